@@ -1,0 +1,41 @@
+/* Differentiation and batching. Each call writes the transformed operations of a closure into `g`,
+ * so they nest in any order. Where a tangent or cotangent is "no value", it is zero. */
+#ifndef EBBTIDE_TRANSFORM_H
+#define EBBTIDE_TRANSFORM_H
+
+#include "ebbtide/graph.h"
+
+EBB_BEGIN_DECLS
+
+/* results = f(args), and their derivatives along `tangents`. Those of integers are zeros. */
+EBB_API void ebb_jvp(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                     const ebb_val *tangents, ebb_val *results, ebb_val *result_tangents);
+
+/* results = f(args). Returns the pullback, which `g` owns: a closure from one cotangent for each
+ * result to one for each argument that is `wanted` (NULL: all of them). */
+EBB_API ebb_closure *ebb_vjp(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                             const bool *wanted, ebb_val *results);
+
+/* results = f(args), the first of which is a float scalar. gradients[i] is its gradient in
+ * argument i if that is `wanted` (NULL: all of them), and otherwise no value. */
+EBB_API void ebb_value_and_grad(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                                const bool *wanted, ebb_val *results, ebb_val *gradients);
+
+/* The Jacobian of each result in argument `which`, of shape result.shape + argument.shape. */
+EBB_API void ebb_jacfwd(ebb_graph *g, const ebb_closure *f, const ebb_val *args, size_t which,
+                        ebb_val *results, ebb_val *jacobians);
+EBB_API void ebb_jacrev(ebb_graph *g, const ebb_closure *f, const ebb_val *args, size_t which,
+                        ebb_val *results, ebb_val *jacobians);
+
+/* f for each of `size` members. Arguments that are `batched` have an extra first axis of that
+ * size. So has every result, unless `results_batched` is given: then a result that is the same for
+ * all members is left without it, and reported as false there. */
+EBB_API void ebb_vmap(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const bool *batched,
+                      int64_t size, ebb_val *results, bool *results_batched);
+
+/* results = f(args); reverse mode recomputes f's intermediate values instead of keeping them. */
+EBB_API void ebb_checkpoint(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                            ebb_val *results);
+
+EBB_END_DECLS
+#endif

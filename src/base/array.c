@@ -1,0 +1,81 @@
+#include <string.h>
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "base/types.h"
+
+/* Larger arrays start on a cache line, so that no vector access straddles two. */
+enum { CACHE_LINE = 64, ALIGNED_FROM_BYTES = 256 };
+
+struct ebb_array {
+    atomic_size_t references;
+    ebb_type type;
+    void *data;
+    void (*release)(void *owner);
+    void *owner;
+    int64_t shape[]; /* Followed by the elements, unless they are wrapped. */
+};
+
+static ebb_status make(ebb_context *ctx, ebb_type type, bool holds_elements, ebb_array **out) {
+    *out = NULL;
+    ebb_status status = ebb_type_validate(type);
+    if (status)
+        return status;
+    if (type.dtype == EBB_STACK)
+        return ebb_fail(EBB_ERR_TYPE, "a stack cannot leave the program that made it");
+    size_t bytes = holds_elements ? ebb_type_bytes(type) : 0;
+    size_t slack = bytes >= ALIGNED_FROM_BYTES ? CACHE_LINE : 0;
+    size_t header_bytes = sizeof(ebb_array) + type.rank * sizeof(int64_t);
+    ebb_array *array = ebb_alloc(ctx, EBB_MEM_ARRAYS, header_bytes + slack + bytes);
+    if (!array)
+        return ebb_fail(EBB_ERR_NOMEM, "%s, for an array of type %s", ebb_last_error(),
+                        ebb_type_text(type).text);
+    char *elements = (char *)array + header_bytes;
+    if (slack)
+        elements += -(uintptr_t)elements % CACHE_LINE;
+    *array = (ebb_array){.references = 1, .type = type, .data = elements};
+    if (type.rank)
+        memcpy(array->shape, type.shape, type.rank * sizeof(int64_t));
+    array->type.shape = array->shape;
+    *out = array;
+    return EBB_OK;
+}
+
+ebb_status ebb_array_new(ebb_context *ctx, ebb_type type, const void *data, ebb_array **out) {
+    ebb_status status = make(ctx, type, true, out);
+    if (*out && data)
+        memcpy((*out)->data, data, ebb_type_bytes(type));
+    return status;
+}
+
+ebb_status ebb_array_wrap(ebb_context *ctx, ebb_type type, void *data, void (*release)(void *owner),
+                          void *owner, ebb_array **out) {
+    ebb_status status = make(ctx, type, false, out);
+    if (*out) {
+        (*out)->data = data;
+        (*out)->release = release;
+        (*out)->owner = owner;
+    }
+    return status;
+}
+
+ebb_array *ebb_array_retain(ebb_array *array) {
+    atomic_fetch_add_explicit(&array->references, 1, memory_order_relaxed);
+    return array;
+}
+
+void ebb_array_release(ebb_array *array) {
+    if (!array || atomic_fetch_sub(&array->references, 1) != 1)
+        return;
+    if (array->release)
+        array->release(array->owner);
+    ebb_free(array);
+}
+
+ebb_type ebb_array_type(const ebb_array *array) {
+    return array->type;
+}
+
+void *ebb_array_data(const ebb_array *array) {
+    return array->data;
+}

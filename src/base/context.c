@@ -1,0 +1,137 @@
+#include "base/context.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/error.h"
+#include "base/platform.h"
+
+enum { MAX_THREADS = 1024 };
+
+static pthread_mutex_t process_lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_once_t fork_handlers = PTHREAD_ONCE_INIT;
+
+void ebb_lock(void) {
+    pthread_mutex_lock(&process_lock);
+}
+
+void ebb_unlock(void) {
+    pthread_mutex_unlock(&process_lock);
+}
+
+static void install_fork_handlers(void) {
+    pthread_atfork(ebb_lock, ebb_unlock, ebb_unlock);
+}
+
+static ebb_status backend_from_environment(ebb_backend *backend) {
+    const char *text = getenv("EBBTIDE_BACKEND");
+    if (!text || !*text || strcmp(text, "auto") == 0)
+        *backend = EBB_BACKEND_AUTO;
+    else if (strcmp(text, "interpreter") == 0)
+        *backend = EBB_BACKEND_INTERPRETER;
+    else if (strcmp(text, "native") == 0)
+        *backend = EBB_BACKEND_NATIVE;
+    else
+        return ebb_fail(EBB_ERR_VALUE, "EBBTIDE_BACKEND is '%s'; use auto, interpreter or native",
+                        text);
+    return EBB_OK;
+}
+
+static ebb_status threads_from_environment(int *count) {
+    const char *text = getenv("EBBTIDE_NUM_THREADS");
+    if (!text || !*text) {
+        *count = ebb_available_cpus();
+        return EBB_OK;
+    }
+    char *end = NULL;
+    long value = strtol(text, &end, 10);
+    if (*end || value < 1 || value > MAX_THREADS)
+        return ebb_fail(EBB_ERR_VALUE, "EBBTIDE_NUM_THREADS is '%s'; use a number from 1 to %d",
+                        text, MAX_THREADS);
+    *count = (int)value;
+    return EBB_OK;
+}
+
+ebb_status ebb_context_new(ebb_context **out) {
+    *out = NULL;
+    ebb_backend backend = EBB_BACKEND_AUTO;
+    int threads = 1;
+    ebb_status status = backend_from_environment(&backend);
+    if (!status)
+        status = threads_from_environment(&threads);
+    if (status)
+        return status;
+    ebb_context *ctx = calloc(1, sizeof *ctx);
+    if (!ctx)
+        return ebb_fail(EBB_ERR_NOMEM, "out of memory for a context");
+    pthread_once(&fork_handlers, install_fork_handlers);
+    ctx->backend = (int)backend;
+    ctx->default_threads = threads;
+    ctx->num_threads = threads;
+    ctx->x64 = true;
+    *out = ctx;
+    return EBB_OK;
+}
+
+void ebb_context_free(ebb_context *ctx) {
+    if (!ctx)
+        return;
+    for (int id = 0; id < EBB_SERVICE_COUNT; id++) {
+        void *state = ctx->services[id].state;
+        if (state)
+            ctx->services[id].destroy(state);
+    }
+    free(ctx);
+}
+
+void *ebb_service_get(ebb_context *ctx, ebb_service_id id, void *(*create)(ebb_context *ctx),
+                      void (*destroy)(void *state)) {
+    ebb_service *service = &ctx->services[id];
+    void *existing = service->state;
+    if (existing)
+        return existing;
+    void *state = create(ctx);
+    if (!state)
+        return NULL;
+    if (!atomic_compare_exchange_strong(&service->state, &existing, state)) {
+        destroy(state);
+        return existing;
+    }
+    service->destroy = destroy;
+    return state;
+}
+
+ebb_status ebb_poll(const ebb_context *ctx) {
+    return ctx->cancelled ? ebb_fail(EBB_ERR_CANCELLED, "the work was cancelled") : EBB_OK;
+}
+
+void ebb_set_cancelled(ebb_context *ctx, bool cancelled) {
+    ctx->cancelled = cancelled ? EBB_ERR_CANCELLED : 0;
+}
+
+void ebb_set_backend(ebb_context *ctx, ebb_backend backend) {
+    ctx->backend = (int)backend;
+}
+
+ebb_backend ebb_get_backend(const ebb_context *ctx) {
+    return (ebb_backend)ctx->backend;
+}
+
+void ebb_set_x64(ebb_context *ctx, bool enabled) {
+    ctx->x64 = enabled;
+}
+
+bool ebb_get_x64(const ebb_context *ctx) {
+    return ctx->x64;
+}
+
+void ebb_set_num_threads(ebb_context *ctx, int count) {
+    if (count > MAX_THREADS)
+        count = MAX_THREADS;
+    ctx->num_threads = count > 0 ? count : ctx->default_threads;
+}
+
+int ebb_get_num_threads(const ebb_context *ctx) {
+    return ctx->num_threads;
+}

@@ -1,0 +1,52 @@
+/* The counted allocator. Every byte that the library holds goes through it. */
+#ifndef EBB_BASE_MEMORY_H
+#define EBB_BASE_MEMORY_H
+
+#include <stdatomic.h>
+
+#include "ebbtide/context.h"
+
+typedef enum {
+    EBB_MEM_ARRAYS,
+    EBB_MEM_GRAPHS,
+    EBB_MEM_PROGRAMS,
+    EBB_MEM_CODE,
+    EBB_MEM_SCRATCH,
+    EBB_MEM_CONTEXT, /* Bookkeeping that lasts as long as the context; not in the live total. */
+    EBB_MEM_KINDS
+} ebb_memory_kind;
+
+typedef struct {
+    atomic_size_t live, peak, limit;
+    atomic_size_t live_by_kind[EBB_MEM_KINDS];
+    _Atomic int64_t fault_countdown;
+    atomic_bool fault_persists, fault_fired;
+} ebb_ledger;
+
+/* Aligned to 16 bytes. On failure these set the thread's error and return NULL, and the caller
+ * reports EBB_ERR_NOMEM. */
+void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes);
+void *ebb_calloc(ebb_context *ctx, ebb_memory_kind kind, size_t count, size_t size);
+void ebb_free(void *block); /* Accepts NULL. */
+
+/* Makes room for `needed` items in the growing array at `*items`, which starts as NULL. On failure
+ * returns false and leaves the array as it was. */
+bool ebb_reserve(ebb_context *ctx, ebb_memory_kind kind, void *items, size_t *capacity,
+                 size_t needed, size_t item_bytes);
+
+/* Counts memory that comes from elsewhere, such as code pages. */
+ebb_status ebb_charge(ebb_context *ctx, ebb_memory_kind kind, size_t bytes);
+void ebb_refund(ebb_context *ctx, ebb_memory_kind kind, size_t bytes);
+
+/* Fault injection: the nth fallible step from now fails, and every later one too if `persist`.
+ * An nth of 0 turns it off. Returns whether the fault that it replaces had fired. */
+bool ebb_inject_fault(ebb_context *ctx, int64_t nth, bool persist);
+
+/* Asked before each fallible step: an allocation, a mapping, a protection change, a new thread. */
+bool ebb_fault_due(ebb_context *ctx);
+
+static inline size_t ebb_round_up(size_t bytes, size_t alignment) {
+    return (bytes + alignment - 1) / alignment * alignment;
+}
+
+#endif

@@ -1,0 +1,17 @@
+/* The context's thread pool. */
+#ifndef EBB_BASE_THREADS_H
+#define EBB_BASE_THREADS_H
+
+#include "ebbtide/context.h"
+
+/* `worker` is below the call's `max_workers`, and no two running tasks share one. */
+typedef ebb_status ebb_task_fn(void *payload, int64_t task, int worker);
+
+/* Runs tasks 0 to ntasks - 1 on the caller, which is worker 0, and on pool threads. Where the pool
+ * is busy, this call is nested in a task, or no thread can start, the caller runs them all.
+ * After a failure no later task starts, and the lowest failed task gives the status and message.
+ * Polls for cancellation between tasks. */
+ebb_status ebb_parallel_for(ebb_context *ctx, int64_t ntasks, int max_workers, ebb_task_fn *run,
+                            void *payload);
+
+#endif
