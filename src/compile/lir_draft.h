@@ -1,0 +1,53 @@
+/* The builder's state: instructions in the order they were made, threaded into blocks. */
+#ifndef EBB_COMPILE_LIR_DRAFT_H
+#define EBB_COMPILE_LIR_DRAFT_H
+
+#include "compile/lir_builder.h"
+
+/* Marks a MUL that must not be fused; an epoch is a NOP, named by a load's operand c. */
+enum { LIR_ROUNDED = 1 };
+
+typedef struct {
+    lir_ins ins;
+    uint32_t block;
+    lir_ref next;  /* In its block's order. */
+    lir_ref link;  /* VAR: its latest SET. SET: the one before. Others: the copy in a region. */
+    uint32_t uses; /* Counted when finishing. */
+} lir_entry;
+
+typedef struct {
+    lir_ref first, last;
+    uint32_t parent;
+    uint32_t floor; /* The outermost block that instructions made here may be lifted to. */
+    uint8_t closer; /* END_LOOP, END_IF, or NOP for the top of a function. */
+    bool open;
+} lir_block;
+
+/* Constants are in no function's list: each function gets a copy of those that it uses. */
+enum { LIR_CONSTANT_BLOCK, LIR_MAIN_BLOCK };
+
+struct lir_builder {
+    ebb_context *ctx;
+    bool failed;
+    lir_entry *entries;
+    size_t nentries, entry_capacity;
+    lir_block *blocks;
+    size_t nblocks, block_capacity;
+    uint32_t current;
+    lir_ref *table; /* Open addressing over pure instructions. */
+    size_t table_size, table_used;
+
+    size_t nregions;
+    uint32_t region; /* Top block of the open task region, or 0. */
+    lir_ref region_slots;
+    lir_ref *captures;
+    size_t ncaptures, capture_capacity;
+};
+
+/* An instruction with no effect: merged with its like, and placed as far out as operands allow. */
+lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins);
+
+/* An instruction that stays where it is made. */
+lir_ref ebb_lir_pinned(lir_builder *b, lir_ins ins);
+
+#endif
