@@ -1,5 +1,10 @@
 #include "base/platform.h"
 
+#include <limits.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -17,7 +22,113 @@ void ebb_unmap_data(void *start, size_t bytes) {
     munmap(start, bytes);
 }
 
+size_t ebb_page_bytes(void) {
+    return (size_t)sysconf(_SC_PAGESIZE);
+}
+
+void *ebb_map_code(size_t bytes) {
+    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED)
+        return NULL;
+#ifdef MADV_NOHUGEPAGE
+    madvise(start, bytes, MADV_NOHUGEPAGE);
+#endif
+    /* Linux merges neighbouring pieces of a mapping again only if they descend from one that had
+     * been written. Otherwise each program would cost a mapping of its own. */
+    *(volatile char *)start = 0;
+    if (ebb_protect_code(start, bytes, false))
+        return start;
+    munmap(start, bytes);
+    return NULL;
+}
+
+bool ebb_protect_code(void *start, size_t bytes, bool writable) {
+    return mprotect(start, bytes, PROT_READ | (writable ? PROT_WRITE : PROT_EXEC)) == 0;
+}
+
+void ebb_discard_code(void *start, size_t bytes) {
+#ifdef __linux__
+    madvise(start, bytes, MADV_DONTNEED);
+#else
+    posix_madvise(start, bytes, POSIX_MADV_DONTNEED);
+#endif
+}
+
+/* The first two numbers in a file. One that is missing, or is "max", reads as 0. */
+static void read_numbers(const char *folder, const char *name, long numbers[2]) {
+    char path[PATH_MAX], text[64];
+    numbers[0] = numbers[1] = 0;
+    if (snprintf(path, sizeof path, "%s/%s", folder, name) >= (int)sizeof path)
+        return;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return;
+    if (fgets(text, sizeof text, file)) {
+        char *rest = NULL;
+        numbers[0] = strtol(text, &rest, 10);
+        numbers[1] = strtol(rest, NULL, 10);
+    }
+    fclose(file);
+}
+
+static int quota_in(const char *folder) {
+    long quota[2], period[2];
+    read_numbers(folder, "cpu.max", quota);
+    if (quota[0] <= 0) { /* The first version of control groups. */
+        read_numbers(folder, "cpu.cfs_quota_us", quota);
+        read_numbers(folder, "cpu.cfs_period_us", period);
+        quota[1] = period[0];
+    }
+    if (quota[0] <= 0 || quota[1] <= 0)
+        return 0;
+    long cpus = (quota[0] - 1) / quota[1] + 1;
+    return cpus < INT_MAX ? (int)cpus : 0;
+}
+
+static int tighter(int limit, int other) {
+    return other && (!limit || other < limit) ? other : limit;
+}
+
+/* A quota on any ancestor binds too, and a container sees its own group at the root. */
+static int quota_along(const char *mount, const char *controllers, const char *group) {
+    char folder[PATH_MAX];
+    if (snprintf(folder, sizeof folder, "%s/%s%s", mount, controllers, group) >= (int)sizeof folder)
+        return 0;
+    int cpus = quota_in(folder);
+    for (char *slash; (slash = strrchr(folder + strlen(mount) + 1, '/'));) {
+        *slash = '\0';
+        cpus = tighter(cpus, quota_in(folder));
+    }
+    return cpus;
+}
+
+int ebb_cgroup_cpus(const char *membership, const char *mount) {
+    FILE *file = fopen(membership, "re");
+    if (!file)
+        return 0;
+    int cpus = 0;
+    for (char line[PATH_MAX]; fgets(line, sizeof line, file);) { /* number:controllers:group */
+        line[strcspn(line, "\n")] = '\0';
+        char *controllers = strchr(line, ':');
+        char *group = controllers ? strchr(++controllers, ':') : NULL;
+        if (!group)
+            continue;
+        *group++ = '\0';
+        if (!*controllers || strstr(controllers, "cpu"))
+            cpus = tighter(cpus, quota_along(mount, controllers, group));
+    }
+    fclose(file);
+    return cpus;
+}
+
 int ebb_available_cpus(void) {
     long online = sysconf(_SC_NPROCESSORS_ONLN);
-    return online > 1 ? (int)online : 1;
+    int cpus = online > 1 ? (int)online : 1;
+#ifdef __linux__
+    cpu_set_t allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0)
+        cpus = tighter(cpus, CPU_COUNT(&allowed));
+    cpus = tighter(cpus, ebb_cgroup_cpus("/proc/self/cgroup", "/sys/fs/cgroup"));
+#endif
+    return cpus;
 }

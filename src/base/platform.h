@@ -2,13 +2,26 @@
 #ifndef EBB_BASE_PLATFORM_H
 #define EBB_BASE_PLATFORM_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 /* Zeroed, writable pages, huge where that helps; NULL on failure. Not counted. */
 void *ebb_map_data(size_t bytes);
 void ebb_unmap_data(void *start, size_t bytes);
 
+size_t ebb_page_bytes(void);
+
+/* Executable pages that take no memory until they are written; NULL on failure. They are unmapped
+ * as data is. A page is writable or executable, never both. */
+void *ebb_map_code(size_t bytes);
+bool ebb_protect_code(void *start, size_t bytes, bool writable);
+void ebb_discard_code(void *start, size_t bytes); /* Gives back the memory, keeps the addresses. */
+
 /* How many threads this process can keep busy; at least 1. */
 int ebb_available_cpus(void);
+
+/* The CPUs that control groups allow, rounded up, or 0 for no limit. `membership` is a file in the
+ * form of /proc/self/cgroup, and `mount` is where the hierarchy is mounted. */
+int ebb_cgroup_cpus(const char *membership, const char *mount);
 
 #endif
