@@ -37,5 +37,25 @@ EBB_API void ebb_vmap(ebb_graph *g, const ebb_closure *f, const ebb_val *args, c
 EBB_API void ebb_checkpoint(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
                             ebb_val *results);
 
+/* Sets the results of a function and their tangents. Tangents that are zero arrive as zeros. */
+typedef void ebb_jvp_rule(ebb_graph *g, const ebb_val *args, const ebb_val *tangents,
+                          ebb_val *results, ebb_val *result_tangents, void *payload);
+
+/* Sets the results of a function and returns its pullback, as ebb_vjp does with all `wanted`: a
+ * closure from ebb_nest_close, which captures whatever it needs from the forward pass. */
+typedef ebb_closure *ebb_vjp_rule(ebb_graph *g, const ebb_val *args, ebb_val *results,
+                                  void *payload);
+
+/* results = f(args), whose derivative in `args` comes from `rule`; in what f captured, it comes
+ * from f itself. The rule is called each time the call is differentiated, perhaps after `g` has
+ * closed, so it may use no value but those it is given. Errors go to ebb_graph_fail.
+ * `destroy(payload)`, if not NULL, is called once the rule is out of reach, even on failure. */
+EBB_API void ebb_custom_jvp(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                            ebb_jvp_rule *rule, void *payload, void (*destroy)(void *payload),
+                            ebb_val *results);
+EBB_API void ebb_custom_vjp(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                            ebb_vjp_rule *rule, void *payload, void (*destroy)(void *payload),
+                            ebb_val *results);
+
 EBB_END_DECLS
 #endif

@@ -1,0 +1,32 @@
+/* Rewrites of loops and branches, for the compiler and for those who build loops. */
+#ifndef EBB_TRANSFORM_LOOPS_H
+#define EBB_TRANSFORM_LOOPS_H
+
+#include "graph/graph.h"
+
+/* Both passes take a SCAN, WHILE, SWITCH or MAP equation that has not been emitted, and emit a
+ * replacement into `g`, setting out[i] wherever used[i]. False declines, and emits nothing. */
+
+/* Drops unused results, dead or unchanging carries and unused operands, inlines a switch on a
+ * literal, and hoists work that depends only on shared operands. Unused results are dropped at every
+ * depth; work is hoisted by one level, so tidy the bodies first. */
+bool ebb_tidy_control(ebb_graph *g, const ebb_eqn *e, const bool *used, ebb_val *out);
+
+/* Moves costly work that comes before or after the recurrence out of a SCAN, and vectorises it. This
+ * makes arrays as long as the scan, so it does not suit a scan that will run on lanes. */
+bool ebb_vectorise_scan(ebb_graph *g, const ebb_eqn *e, const bool *used, ebb_val *out);
+
+/* What reverse mode may assume about a while loop. Zeros are the defaults. */
+typedef struct {
+    int64_t max_iterations; /* A bound that the loop keeps by itself; 0 if there is none. */
+    int64_t budget_bytes;   /* For the residuals of all iterations; past it they are recomputed. */
+} ebb_loop_limits;
+
+enum { EBB_DEFAULT_BUDGET_BYTES = 32 << 20 };
+
+/* As ebb_loop. If the bound shows that the residuals fit the budget, reverse mode keeps them all,
+ * which is the fastest way to compile and to run. */
+void ebb_limited_loop(ebb_graph *g, const ebb_closure *body, const ebb_val *carry,
+                      ebb_loop_limits limits, ebb_val *results);
+
+#endif

@@ -1,0 +1,12 @@
+/* The NaN-checking mode. */
+#ifndef EBB_TRANSFORM_NAN_CHECKS_H
+#define EBB_TRANSFORM_NAN_CHECKS_H
+
+#include "graph/graph.h"
+
+/* As ebb_inline, but the copy stops with EBB_ERR_NAN at the first operation, at any depth, that
+ * makes a NaN from operands that hold none. The message names the operation and its site. */
+void ebb_inline_checking_nans(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                              ebb_val *outputs);
+
+#endif
