@@ -1,0 +1,1 @@
+"""Ebbtide: trace, differentiate and compile many numerical models in flat memory."""

@@ -1,0 +1,58 @@
+"""Calling Python from a running program."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ebbtide import _core
+from ebbtide._pytree import flatten
+from ebbtide._types import PyTree
+
+
+def call_back(
+    function: Callable[..., Any],
+    result_types: PyTree,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any] | None = None,
+    *,
+    effect: bool,
+    when: Any = True,
+) -> PyTree:
+    """Calls `function` with concrete Arrays when the program gets here, if `when` is true.
+
+    `result_types` is a pytree of things with a shape and a dtype, or None. An `effect` is never
+    dropped, merged or reordered. The function's exception reaches whoever ran the program.
+    """
+    leaves, in_tree = flatten((args, kwargs or {}))
+    types, out_tree = flatten(result_types)
+
+    def on_leaves(*values: _core.Array) -> list[Any]:
+        positional, keywords = in_tree.unflatten(values)
+        result = function(*positional, **keywords)
+        return out_tree.flatten_up_to(result) if types else []
+
+    return out_tree.unflatten(_core.callback(on_leaves, when, leaves, types, effect))
+
+
+def pure_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: PyTree,
+    *args: Any,
+    sharding: None = None,
+    vmap_method: str | None = None,
+    vectorized: bool = False,
+    **kwargs: Any,
+) -> PyTree:
+    """Calls a Python function without side effects. Under `vmap` it is called for each member."""
+    return call_back(callback, result_shape_dtypes, args, kwargs, effect=False)
+
+
+def io_callback(
+    callback: Callable[..., Any],
+    result_shape_dtypes: PyTree,
+    *args: Any,
+    sharding: None = None,
+    ordered: bool = False,
+    **kwargs: Any,
+) -> PyTree:
+    """Calls a Python function for its side effects, which always happen in order."""
+    return call_back(callback, result_shape_dtypes, args, kwargs, effect=True)

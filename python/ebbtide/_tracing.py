@@ -1,0 +1,130 @@
+"""Turning Python functions into closures, for the rest of the package.
+
+Each thread has a stack of open traces. While it is not empty, every operation is added to the
+innermost graph, whatever its operands. `bool`, `int`, `float` and `numpy.asarray` of a traced value
+work if the value depends on no unknown input, and otherwise raise ConcretizationTypeError.
+
+An entry point that takes a user's function looks like this:
+
+    def integrate(field, y0):
+        leaves, tree = flatten_arrays(y0)
+
+        def build():
+            body, _ = trace(field, tree.unflatten(leaves))
+            return tree.unflatten(_ext.example.integrate(body, leaves))
+
+        return staged(field, build)
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from ebbtide._caches import cache_for
+from ebbtide._core import Array, Closure, Trace, as_array, is_traced, is_tracing
+from ebbtide._pytree import PyTreeDef, flatten
+from ebbtide._types import PyTree, ShapeDtypeStruct
+
+__all__ = [
+    "Closure",
+    "as_array",
+    "cache_for",
+    "flatten",
+    "flatten_arrays",
+    "function_name",
+    "is_traced",
+    "is_tracing",
+    "row_type",
+    "staged",
+    "trace",
+    "trace_flat",
+]
+
+T = TypeVar("T")
+
+
+def flatten_arrays(tree: PyTree) -> tuple[list[Array], PyTreeDef]:
+    """As `flatten`, with every leaf an Array.
+
+    Python numbers become concrete weak scalars. Unlike literals, those are no part of a graph's
+    structure, so a program is reused when they change.
+    """
+    leaves, structure = flatten(tree)
+    return [as_array(leaf) for leaf in leaves], structure
+
+
+def row_type(x: Array, axis: int = 0) -> ShapeDtypeStruct:
+    """The type of x without one of its axes, which is not negative."""
+    shape = x.shape
+    return ShapeDtypeStruct(shape[:axis] + shape[axis + 1 :], x.dtype, weak_type=x.weak_type)
+
+
+def function_name(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", None)
+    return name if isinstance(name, str) else type(function).__name__
+
+
+def trace_flat(
+    function: Callable[..., PyTree],
+    in_tree: PyTreeDef | None,
+    examples: Sequence[Any],
+    *,
+    known: bool = False,
+    root: bool = False,
+    named: Any = None,
+) -> tuple[Closure, PyTreeDef]:
+    """Traces `function(*in_tree.unflatten(inputs))`, or `function(*inputs)` if there is no tree.
+
+    There is an input with the type of each example: an array, a number or a ShapeDtypeStruct.
+    The trace nests in the open one, unless there is none or `root` is set. With `known`, which
+    needs an open trace, Python control flow may look at the examples' values, so the closure is
+    right only for those. Errors name `named`, a function or a string, or else `function`.
+    Gives the closure and the structure of its results.
+    """
+    name = named if isinstance(named, str) else function_name(function if named is None else named)
+    graph = Trace(name, root)
+    try:
+        args = [graph.input(example, known) for example in examples]
+        leaves, out_tree = flatten(function(*(in_tree.unflatten(args) if in_tree else args)))
+        graph.set_outputs(leaves)
+        del args, leaves  # Whatever is still alive when the trace closes has leaked.
+        return graph.close(), out_tree
+    finally:
+        graph.abandon()
+
+
+def trace(
+    function: Callable[..., PyTree],
+    *args: PyTree,
+    known: bool = False,
+    root: bool = False,
+    named: Any = None,
+) -> tuple[Closure, PyTreeDef]:
+    """As `trace_flat`, for `function(*args)` with an input for each leaf of `args`."""
+    examples, in_tree = flatten(args)
+    return trace_flat(function, in_tree, examples, known=known, root=root, named=named)
+
+
+def staged(owner: Any, build: Callable[[], T]) -> T:
+    """Calls `build` under a trace: the open one, or else a new one that is then run.
+
+    The program is kept in the cache that hangs on `owner`, the user's function, or in none if that
+    is None. `build` returns a pytree, whose leaves other than traced values are passed through.
+    """
+    if is_tracing():
+        return build()
+    graph = Trace(function_name(owner))
+    try:
+        leaves, tree = flatten(build())
+        places = [place for place, leaf in enumerate(leaves) if is_traced(leaf)]
+        graph.set_outputs([leaves[place] for place in places])
+        for place in places:
+            leaves[place] = None
+        closure = graph.close()
+    finally:
+        graph.abandon()
+    for place, result in zip(places, closure((), cache_for(owner))):
+        leaves[place] = result
+    return tree.unflatten(leaves)
