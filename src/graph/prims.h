@@ -50,4 +50,7 @@ ebb_val ebb_number_like(ebb_graph *g, ebb_val x, double value);
 /* x with its last two axes swapped. */
 ebb_val ebb_matrix_transpose(ebb_graph *g, ebb_val x);
 
+/* Broadcasts all but the last two axes of x and y against each other. False if that cannot be. */
+bool ebb_broadcast_batches(ebb_graph *g, ebb_val *x, ebb_val *y);
+
 #endif

@@ -1,0 +1,219 @@
+/* Turning an open graph into a closure: the nodes that are needed, packed into one block. */
+#include <string.h>
+
+#include "base/error.h"
+#include "graph/state.h"
+
+enum { DEAD = 0, LIVE = 1 };
+
+/* Hands out the parts of a block. With no block yet, it only measures them. */
+typedef struct {
+    char *block;
+    size_t used;
+    const ebb_site *last_site, *last_site_copy;
+    const char *last_file, *last_file_copy;
+} packer;
+
+static void *pack(packer *p, const void *data, size_t bytes) {
+    if (!bytes)
+        return NULL;
+    char *part = p->block ? p->block + p->used : NULL;
+    p->used += (bytes + 7) & ~(size_t)7;
+    return part && data ? memcpy(part, data, bytes) : part;
+}
+
+static const ebb_site *pack_site(packer *p, const ebb_site *site) {
+    if (site && site != p->last_site) {
+        if (site->file != p->last_file)
+            p->last_file_copy = pack(p, site->file, strlen(site->file) + 1);
+        ebb_site copy = {.file = p->last_file_copy, .line = site->line};
+        p->last_site_copy = pack(p, &copy, sizeof copy);
+        p->last_file = site->file;
+        p->last_site = site;
+    }
+    return site ? p->last_site_copy : NULL;
+}
+
+/* Copies the arrays of `node`, with operands renumbered by `place` once there is a block. */
+static ebb_node pack_node(packer *p, const ebb_graph *g, const ebb_node *node,
+                          const uint32_t *place, const ebb_node *packed) {
+    ebb_node copy = *node;
+    if (node->prim->op == EBB_OP_INPUT) {
+        copy.prim = &ebb_prim_input;
+        copy.nparams = 0;
+    }
+    uint32_t *in = pack(p, NULL, node->nin * sizeof *in);
+    for (uint32_t i = 0; in && i < node->nin; i++)
+        in[i] = place[node->in[i]];
+    copy.in = in;
+    copy.params = pack(p, node->params, copy.nparams * sizeof *node->params);
+    copy.bodies = pack(p, node->bodies, node->nbodies * sizeof *node->bodies);
+    copy.site = pack_site(p, node->site);
+    if (node->type.rank == 0)
+        return copy;
+    if (node->nin && g->nodes[node->in[0]].type.shape == node->type.shape)
+        copy.type.shape = in ? packed[in[0]].type.shape : NULL;
+    else
+        copy.type.shape = pack(p, node->type.shape, node->type.rank * sizeof(int64_t));
+    return copy;
+}
+
+typedef struct {
+    uint32_t nnodes, narguments, ncaptures;
+} census;
+
+static census mark_live(const ebb_graph *g, uint32_t *marks) {
+    census count = {0};
+    for (uint32_t i = g->nnodes; i--;) {
+        const ebb_node *node = &g->nodes[i];
+        bool is_argument = node->prim == &ebb_prim_input;
+        if (marks[i] == DEAD && !is_argument && !ebb_node_has_effect(node))
+            continue;
+        marks[i] = LIVE;
+        count.nnodes++;
+        count.narguments += is_argument;
+        count.ncaptures += !is_argument && node->prim->op == EBB_OP_INPUT;
+        for (uint32_t k = 0; k < node->nin; k++)
+            marks[node->in[k]] = LIVE;
+        for (uint32_t k = 1; k <= node->nresults; k++) {
+            count.nnodes += marks[i + k] == DEAD;
+            marks[i + k] = LIVE;
+        }
+    }
+    return count;
+}
+
+static uint64_t hash_body(const ebb_body *body) {
+    uint64_t hash = ebb_mix(body->ninputs, body->x64);
+    for (uint32_t i = 0; i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        uint64_t own = ebb_mix_type((uintptr_t)node->prim, node->type);
+        for (uint32_t k = 0; k < node->nin; k++)
+            own = ebb_mix(own, node->in[k]);
+        for (uint32_t k = 0; k < node->nparams; k++)
+            own = ebb_mix(own, (uint64_t)node->params[k]);
+        for (uint32_t k = 0; k < node->nbodies; k++)
+            own = ebb_mix(own, node->bodies[k]->hash);
+        if (node->payload && !node->prim->payload_is_for_rules)
+            own = ebb_mix(own, (uintptr_t)node->payload);
+        hash = ebb_mix(hash, own);
+    }
+    for (uint32_t i = 0; i < body->noutputs; i++)
+        hash = ebb_mix(hash, body->outputs[i]);
+    return hash;
+}
+
+static void adopt_objects(ebb_body *body, const ebb_node *node) {
+    body->has_effects |= ebb_node_has_effect(node);
+    ebb_payload_retain(node->payload);
+    for (uint32_t k = 0; k < node->nbodies; k++)
+        if (ebb_body_retain(node->bodies[k])->depth >= body->depth)
+            body->depth = node->bodies[k]->depth + 1;
+}
+
+static ebb_capture capture_of(const ebb_graph *g, const ebb_node *node) {
+    ebb_array *array = ebb_captured_array(node);
+    if (array)
+        return (ebb_capture){.array = ebb_array_retain(array)};
+    return (ebb_capture){.value = ebb_source_of(g, node)};
+}
+
+/* Each of `marks` is replaced by its node's place in the body. */
+static void fill(const ebb_graph *g, uint32_t *marks, census count, packer *p, ebb_closure *f) {
+    ebb_node *nodes = pack(p, NULL, count.nnodes * sizeof *nodes);
+    uint32_t next_argument = 0, next_other = count.narguments + count.ncaptures;
+    for (uint32_t i = 0; i < g->nnodes; i++) {
+        const ebb_node *node = &g->nodes[i];
+        if (marks[i] == DEAD)
+            continue;
+        if (node->prim == &ebb_prim_input) {
+            marks[i] = next_argument++;
+        } else if (node->prim->op == EBB_OP_INPUT) {
+            marks[i] = count.narguments + (uint32_t)f->ncaptures;
+            f->captures[f->ncaptures++] = capture_of(g, node);
+        } else {
+            marks[i] = next_other++;
+        }
+        nodes[marks[i]] = pack_node(p, g, node, marks, nodes);
+        if (node->nbodies || node->payload || node->prim->effect)
+            adopt_objects(f->body, node);
+    }
+    f->body->nodes = nodes;
+}
+
+/* Spoils the table of equal nodes, so nothing may be added afterwards. NULL on error. */
+static ebb_closure *finish(ebb_graph *g, const ebb_val *outputs, size_t noutputs) {
+    uint32_t *output_nodes = ebb_graph_alloc(g, noutputs, sizeof *output_nodes);
+    for (size_t i = 0; output_nodes && i < noutputs; i++)
+        output_nodes[i] = ebb_localise(g, outputs[i]);
+    if (!output_nodes || ebb_graph_failed(g))
+        return NULL;
+    uint32_t *marks = memset(g->slots, DEAD, g->nnodes * sizeof *marks);
+    for (size_t i = 0; i < noutputs; i++)
+        marks[output_nodes[i]] = LIVE;
+    census count = mark_live(g, marks);
+
+    packer measure = {.used = sizeof(ebb_body) + count.nnodes * sizeof(ebb_node)};
+    pack(&measure, NULL, noutputs * sizeof *output_nodes);
+    for (uint32_t i = 0; i < g->nnodes; i++)
+        if (marks[i] == LIVE)
+            pack_node(&measure, g, &g->nodes[i], NULL, NULL);
+    ebb_context *ctx = g->family->ctx;
+    ebb_body *body = ebb_alloc(ctx, EBB_MEM_GRAPHS, measure.used);
+    size_t closure_bytes = sizeof(ebb_closure) + count.ncaptures * sizeof(ebb_capture);
+    ebb_closure *f = body ? ebb_alloc(ctx, EBB_MEM_GRAPHS, closure_bytes) : NULL;
+    if (!f) {
+        ebb_free(body);
+        ebb_graph_note(g, EBB_ERR_NOMEM);
+        return NULL;
+    }
+    *body = (ebb_body){.references = 1,
+                       .ctx = ctx,
+                       .nnodes = count.nnodes,
+                       .ninputs = count.narguments + count.ncaptures,
+                       .noutputs = (uint32_t)noutputs,
+                       .serial = g->serial,
+                       .depth = 1,
+                       .x64 = g->family->x64};
+    *f = (ebb_closure){.references = 1, .body = body};
+    packer p = {.block = (char *)body, .used = sizeof *body};
+    fill(g, marks, count, &p, f);
+    for (size_t i = 0; i < noutputs; i++)
+        output_nodes[i] = marks[output_nodes[i]];
+    body->outputs = pack(&p, output_nodes, noutputs * sizeof *output_nodes);
+    body->hash = hash_body(body);
+    if (body->depth <= EBB_MAX_NESTING)
+        return f;
+    ebb_closure_release(f);
+    ebb_graph_fail(g, EBB_ERR_LIMIT, "loops and branches may nest at most %d deep",
+                   EBB_MAX_NESTING);
+    return NULL;
+}
+
+ebb_status ebb_graph_close(ebb_graph *g, const ebb_val *outputs, size_t noutputs,
+                           ebb_closure **out) {
+    if (g->parent)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "a nested graph is closed by ebb_nest_close");
+    *out = finish(g, outputs, noutputs);
+    /* Destroying runs payloads' destructors, which may set the thread's message. */
+    char message[EBB_MESSAGE_BYTES];
+    ebb_status status = g->family->status;
+    if (status)
+        memcpy(message, g->family->message, strlen(g->family->message) + 1);
+    ebb_graph_destroy(g);
+    return status ? ebb_fail(status, "%s", message) : EBB_OK;
+}
+
+ebb_closure *ebb_nest_close(ebb_graph *inner, const ebb_val *outputs, size_t noutputs) {
+    if (!inner->parent) {
+        ebb_graph_fail(inner, EBB_ERR_VALUE, "a root graph is closed by ebb_graph_close");
+        return NULL;
+    }
+    ebb_closure *f = finish(inner, outputs, noutputs);
+    if (f && !ebb_graph_hold(inner->parent, EBB_HELD_CLOSURE, f)) {
+        ebb_closure_release(f);
+        f = NULL;
+    }
+    ebb_graph_destroy(inner);
+    return f;
+}

@@ -1,0 +1,283 @@
+/* The elementwise primitives and their derivatives, which follow JAX at ties and kinks. */
+#include "graph/elementwise.h"
+
+static const double two_over_root_pi = 1.12837916709551257390;
+
+static ebb_val reciprocal(ebb_graph *g, ebb_val x) {
+    return ebb_div(g, ebb_number_like(g, x, 1), x);
+}
+
+/* 1 - x^2, without cancellation near 1. */
+static ebb_val one_minus_square(ebb_graph *g, ebb_val x) {
+    ebb_val below = ebb_sub(g, ebb_number_like(g, x, 1), x);
+    return ebb_mul(g, below, ebb_shift(g, x, 1));
+}
+
+static ebb_val gaussian(ebb_graph *g, ebb_val x, double height) {
+    return ebb_scale(g, ebb_exp(g, ebb_neg(g, ebb_square(g, x))), height);
+}
+
+/* dy/dx of y = op(x). */
+static ebb_val slope(ebb_graph *g, ebb_opcode op, ebb_val x, ebb_val y) {
+    switch (op) {
+    case EBB_OP_SQRT: return ebb_div(g, ebb_number_like(g, y, 0.5), y);
+    case EBB_OP_EXP: return y;
+    case EBB_OP_EXPM1: return ebb_shift(g, y, 1);
+    case EBB_OP_LOG: return reciprocal(g, x);
+    case EBB_OP_LOG1P: return reciprocal(g, ebb_shift(g, x, 1));
+    case EBB_OP_SIN: return ebb_cos(g, x);
+    case EBB_OP_COS: return ebb_neg(g, ebb_sin(g, x));
+    case EBB_OP_TAN: return ebb_shift(g, ebb_square(g, y), 1);
+    case EBB_OP_ASIN: return reciprocal(g, ebb_sqrt(g, one_minus_square(g, x)));
+    case EBB_OP_ACOS: return ebb_neg(g, slope(g, EBB_OP_ASIN, x, y));
+    case EBB_OP_ATAN: return reciprocal(g, ebb_shift(g, ebb_square(g, x), 1));
+    case EBB_OP_SINH: return ebb_cosh(g, x);
+    case EBB_OP_COSH: return ebb_sinh(g, x);
+    case EBB_OP_TANH: return one_minus_square(g, y);
+    case EBB_OP_ASINH: return reciprocal(g, ebb_sqrt(g, ebb_shift(g, ebb_square(g, x), 1)));
+    case EBB_OP_ACOSH: return reciprocal(g, ebb_sqrt(g, ebb_abs(g, one_minus_square(g, x))));
+    case EBB_OP_ATANH: return reciprocal(g, one_minus_square(g, x));
+    case EBB_OP_ERF: return gaussian(g, x, two_over_root_pi);
+    default: return gaussian(g, x, -two_over_root_pi);
+    }
+}
+
+static void function_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    *dout = ebb_tan_mul(g, d[0], slope(g, e->prim->op, e->in[0], e->out[0]));
+}
+
+static bool is_linear(const ebb_eqn *e, size_t operand) {
+    return ebb_is_none(e->in[operand]);
+}
+
+static void convert_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    if (ebb_is_float(e->types[0].dtype) && ebb_is_float(ebb_dtype_of(g, e->in[0])))
+        *dout = ebb_convert_like(g, d[0], e->types[0]);
+}
+
+static void convert_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    cin[0] = ebb_convert_like(g, ct[0], e->in_types[0]);
+}
+
+static void identity_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    (void)g;
+    for (size_t i = 0; i < e->nin; i++)
+        if (is_linear(e, i))
+            cin[i] = ct[0];
+}
+
+/* Negation is its own derivative and its own transpose. */
+static void neg_rule(ebb_graph *g, const ebb_eqn *e, const ebb_val *given, ebb_val *out) {
+    (void)e;
+    *out = ebb_tan_neg(g, *given);
+}
+
+static void abs_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val x = e->in[0];
+    ebb_val rising = ebb_ge(g, x, ebb_number_like(g, x, 0));
+    *dout = ebb_where(g, rising, d[0], ebb_neg(g, d[0]));
+}
+
+static void add_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    (void)e;
+    *dout = ebb_tan_add(g, d[0], d[1]);
+}
+
+static void sub_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    (void)e;
+    if (ebb_is_none(d[0]) || ebb_is_none(d[1]))
+        *dout = ebb_tan_add(g, d[0], ebb_tan_neg(g, d[1]));
+    else
+        *dout = ebb_sub(g, d[0], d[1]);
+}
+
+static void sub_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    identity_transpose(g, e, ct, cin);
+    cin[1] = ebb_tan_neg(g, cin[1]);
+}
+
+static void mul_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    if (ebb_same_val(e->in[0], e->in[1]) && ebb_same_val(d[0], d[1])) {
+        *dout = ebb_tan_mul(g, d[0], ebb_add(g, e->in[0], e->in[0]));
+        return;
+    }
+    ebb_val from_x = ebb_tan_mul(g, d[0], e->in[1]);
+    ebb_val from_y = ebb_tan_mul(g, d[1], e->in[0]);
+    *dout = ebb_tan_add(g, from_x, from_y);
+}
+
+static void mul_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    size_t linear = is_linear(e, 1);
+    if (is_linear(e, 1 - linear))
+        ebb_graph_fail(g, EBB_ERR_UNSUPPORTED, "a product of two tangents is not linear");
+    else
+        cin[linear] = ebb_tan_mul(g, ct[0], e->in[1 - linear]);
+}
+
+/* Where the tangent is 0 the factor does not matter, and so neither does its own tangent. */
+static void tan_mul_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val tangent = e->in[0];
+    *dout = ebb_tan_mul(g, d[0], e->in[1]);
+    if (ebb_is_none(d[1]))
+        return;
+    ebb_val matters = ebb_ne(g, tangent, ebb_number_like(g, tangent, 0));
+    *dout = ebb_tan_add(g, *dout, ebb_tan_mul(g, ebb_tan_where(g, matters, d[1]), tangent));
+}
+
+/* d(x/y) = (dx - dy x/y) / y */
+static void div_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val through_y = ebb_tan_neg(g, ebb_tan_mul(g, d[1], e->out[0]));
+    ebb_val numerator = ebb_tan_add(g, d[0], through_y);
+    *dout = ebb_tan_mul(g, numerator, reciprocal(g, e->in[1]));
+}
+
+static void div_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    if (is_linear(e, 1))
+        ebb_graph_fail(g, EBB_ERR_UNSUPPORTED, "a division by a tangent is not linear");
+    else
+        cin[0] = ebb_tan_mul(g, ct[0], reciprocal(g, e->in[1]));
+}
+
+ebb_val ebb_extremum_tangent(ebb_graph *g, ebb_val result, const ebb_val *in, const ebb_val *d) {
+    ebb_val zero = ebb_number_like(g, result, 0);
+    ebb_val half = ebb_number_like(g, result, 0.5);
+    ebb_val one = ebb_number_like(g, result, 1);
+    ebb_val share = ebb_where(g, ebb_eq(g, in[0], in[1]), half, one);
+    ebb_val sum = EBB_NONE;
+    for (int i = 0; i < 2; i++) {
+        if (ebb_is_none(d[i]))
+            continue;
+        /* Selecting, unlike a weight of 0, also stops a NaN tangent of the operand that lost. */
+        ebb_val chosen = ebb_where(g, ebb_eq(g, in[i], result), d[i], zero);
+        sum = ebb_tan_add(g, sum, chosen);
+    }
+    return ebb_tan_mul(g, sum, share);
+}
+
+static void extremum_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    *dout = ebb_extremum_tangent(g, e->out[0], e->in, d);
+}
+
+static void select_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    if (ebb_is_none(d[1]) && ebb_is_none(d[2]))
+        return;
+    ebb_val if_true = ebb_tan_or_zeros(g, d[1], e->types[0]);
+    ebb_val if_false = ebb_tan_or_zeros(g, d[2], e->types[0]);
+    *dout = ebb_where(g, e->in[0], if_true, if_false);
+}
+
+static void select_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    ebb_val zero = ebb_number_like(g, ct[0], 0);
+    if (is_linear(e, 1))
+        cin[1] = ebb_where(g, e->in[0], ct[0], zero);
+    if (is_linear(e, 2))
+        cin[2] = ebb_where(g, e->in[0], zero, ct[0]);
+}
+
+/* d(x^y) = y x^(y-1) dx + log(x) x^y dy. The first term is 0 at y = 0, and the second at x = 0. */
+static void pow_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val x = e->in[0], y = e->in[1];
+    ebb_val zero = ebb_number_like(g, x, 0);
+    if (!ebb_is_none(d[0])) {
+        ebb_val lower = ebb_pow(g, x, ebb_shift(g, y, -1));
+        *dout = ebb_tan_mul(g, d[0], ebb_tan_mul(g, y, lower));
+    }
+    if (!ebb_is_none(d[1])) {
+        ebb_val at_zero = ebb_eq(g, x, zero);
+        ebb_val log_x = ebb_log(g, ebb_where(g, at_zero, ebb_number_like(g, x, 1), x));
+        *dout = ebb_tan_add(g, *dout, ebb_tan_mul(g, d[1], ebb_mul(g, log_x, e->out[0])));
+    }
+}
+
+static void atan2_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val y = e->in[0], x = e->in[1];
+    ebb_val y_squared = ebb_square(g, y);
+    ebb_val radius_squared = ebb_add(g, y_squared, ebb_square(g, x));
+    ebb_val from_y = ebb_tan_mul(g, d[0], ebb_div(g, x, radius_squared));
+    ebb_val from_x = ebb_tan_mul(g, d[1], ebb_div(g, y, radius_squared));
+    *dout = ebb_tan_add(g, from_y, ebb_tan_neg(g, from_x));
+}
+
+static void fmod_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val periods = ebb_trunc(g, ebb_div(g, e->in[0], e->in[1]));
+    *dout = ebb_tan_add(g, d[0], ebb_tan_neg(g, ebb_tan_mul(g, d[1], periods)));
+}
+
+#define PRIM(opcode, text, jvp_rule, transpose_rule)                                               \
+    [EBB_OP_##opcode] = {.name = (text),                                                           \
+                         .op = EBB_OP_##opcode,                                                    \
+                         .fold = ebb_fold_elementwise,                                             \
+                         .jvp = (jvp_rule),                                                        \
+                         .transpose = (transpose_rule),                                            \
+                         .batch = ebb_batch_elementwise}
+
+const ebb_prim ebb_elementwise_prims[EBB_OP_FMOD + 1] = {
+    PRIM(CONVERT, "convert", convert_jvp, convert_transpose),
+    PRIM(BITCAST, "bitcast", NULL, NULL),
+    PRIM(STOP_GRADIENT, "stop_gradient", NULL, identity_transpose),
+    PRIM(NEG, "neg", neg_rule, neg_rule),
+    PRIM(ABS, "abs", abs_jvp, NULL),
+    PRIM(FLOOR, "floor", NULL, NULL),
+    PRIM(CEIL, "ceil", NULL, NULL),
+    PRIM(TRUNC, "trunc", NULL, NULL),
+    PRIM(RINT, "rint", NULL, NULL),
+    PRIM(SQRT, "sqrt", function_jvp, NULL),
+    PRIM(ADD, "add", add_jvp, identity_transpose),
+    PRIM(SUB, "sub", sub_jvp, sub_transpose),
+    PRIM(MUL, "mul", mul_jvp, mul_transpose),
+    PRIM(DIV, "div", div_jvp, div_transpose),
+    PRIM(REM, "rem", NULL, NULL),
+    PRIM(TAN_MUL, "tan_mul", tan_mul_jvp, mul_transpose),
+    PRIM(MIN, "min", extremum_jvp, NULL),
+    PRIM(MAX, "max", extremum_jvp, NULL),
+    PRIM(NOT, "not", NULL, NULL),
+    PRIM(AND, "and", NULL, NULL),
+    PRIM(OR, "or", NULL, NULL),
+    PRIM(XOR, "xor", NULL, NULL),
+    PRIM(SHL, "shift_left", NULL, NULL),
+    PRIM(SHR, "shift_right_logical", NULL, NULL),
+    PRIM(SAR, "shift_right", NULL, NULL),
+    PRIM(EQ, "eq", NULL, NULL),
+    PRIM(NE, "ne", NULL, NULL),
+    PRIM(LT, "lt", NULL, NULL),
+    PRIM(LE, "le", NULL, NULL),
+    PRIM(SELECT, "where", select_jvp, select_transpose),
+    PRIM(EXP, "exp", function_jvp, NULL),
+    PRIM(EXPM1, "expm1", function_jvp, NULL),
+    PRIM(LOG, "log", function_jvp, NULL),
+    PRIM(LOG1P, "log1p", function_jvp, NULL),
+    PRIM(SIN, "sin", function_jvp, NULL),
+    PRIM(COS, "cos", function_jvp, NULL),
+    PRIM(TAN, "tan", function_jvp, NULL),
+    PRIM(ASIN, "asin", function_jvp, NULL),
+    PRIM(ACOS, "acos", function_jvp, NULL),
+    PRIM(ATAN, "atan", function_jvp, NULL),
+    PRIM(SINH, "sinh", function_jvp, NULL),
+    PRIM(COSH, "cosh", function_jvp, NULL),
+    PRIM(TANH, "tanh", function_jvp, NULL),
+    PRIM(ASINH, "asinh", function_jvp, NULL),
+    PRIM(ACOSH, "acosh", function_jvp, NULL),
+    PRIM(ATANH, "atanh", function_jvp, NULL),
+    PRIM(ERF, "erf", function_jvp, NULL),
+    PRIM(ERFC, "erfc", function_jvp, NULL),
+    PRIM(POW, "pow", pow_jvp, NULL),
+    PRIM(ATAN2, "atan2", atan2_jvp, NULL),
+    PRIM(FMOD, "fmod", fmod_jvp, NULL),
+};
+
+const ebb_prim *ebb_prim_for(ebb_opcode op) {
+    static const ebb_prim *const others[] = {
+        [EBB_OP_INPUT] = &ebb_prim_input,     [EBB_OP_RESULT] = &ebb_prim_result,
+        [EBB_OP_LITERAL] = &ebb_prim_literal, [EBB_OP_TABLE] = &ebb_prim_table,
+        [EBB_OP_IOTA] = &ebb_prim_iota,       [EBB_OP_BROADCAST] = &ebb_prim_broadcast,
+        [EBB_OP_RESHAPE] = &ebb_prim_reshape, [EBB_OP_TRANSPOSE] = &ebb_prim_transpose,
+        [EBB_OP_SLICE] = &ebb_prim_slice,     [EBB_OP_GATHER] = &ebb_prim_gather,
+        [EBB_OP_CONCAT] = &ebb_prim_concat,   [EBB_OP_UPDATE] = &ebb_prim_update,
+        [EBB_OP_SCATTER] = &ebb_prim_scatter, [EBB_OP_REDUCE] = &ebb_prim_reduce,
+        [EBB_OP_MATMUL] = &ebb_prim_matmul,   [EBB_OP_SCAN] = &ebb_prim_scan,
+        [EBB_OP_WHILE] = &ebb_prim_while,     [EBB_OP_SWITCH] = &ebb_prim_switch,
+        [EBB_OP_MAP] = &ebb_prim_map,         [EBB_OP_PUSH] = &ebb_prim_push,
+        [EBB_OP_POP] = &ebb_prim_pop,         [EBB_OP_STACK_ADD] = &ebb_prim_stack_add,
+    };
+    return ebb_op_is_elementwise(op) ? &ebb_elementwise_prims[op] : others[op];
+}

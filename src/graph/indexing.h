@@ -1,0 +1,20 @@
+/* What windows and gathers share. */
+#ifndef EBB_GRAPH_INDEXING_H
+#define EBB_GRAPH_INDEXING_H
+
+#include "graph/state.h"
+
+/* An integer index limited to lowest..highest, in a signed type that holds them. */
+ebb_val ebb_clamp_index(ebb_graph *g, ebb_val index, int64_t lowest, int64_t highest);
+
+/* Positions along `axis`, repeated to fill an array of this shape. */
+ebb_val ebb_positions(ebb_graph *g, int rank, const int64_t *shape, int axis);
+
+/* Records an error unless `how` is one of the enumerators. Booleans add and multiply as "or" and
+ * "and", so for them the result is MAX or MIN. */
+ebb_combine ebb_checked_combine(ebb_graph *g, ebb_combine how, ebb_dtype dtype);
+
+/* Gives an array and what goes into it one element type: the array's, unless that is weak. */
+void ebb_match_destination(ebb_graph *g, ebb_val *x, ebb_val *part);
+
+#endif
