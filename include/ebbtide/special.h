@@ -13,7 +13,6 @@ EBB_API ebb_val ebb_log_expit(ebb_graph *g, ebb_val x);
 EBB_API ebb_val ebb_logit(ebb_graph *g, ebb_val p);
 EBB_API ebb_val ebb_softplus(ebb_graph *g, ebb_val x); /* log(1 + exp(x)) */
 EBB_API ebb_val ebb_log1mexp(ebb_graph *g, ebb_val x); /* log(1 - exp(-x)), for x >= 0 */
-EBB_API ebb_val ebb_logaddexp(ebb_graph *g, ebb_val x, ebb_val y);
 
 /* Over the given axes, which only logsumexp removes. Terms of minus infinity count for nothing,
  * in derivatives too. */

@@ -1,6 +1,7 @@
 # Each LAYER/test_NAME.c is one program, LAYER_NAME. Any other C file here is shared by them all.
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 find_library(ZYDIS_LIBRARY Zydis REQUIRED)
+find_library(MPFR_LIBRARY mpfr REQUIRED)
 
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS test_*.c)
 file(GLOB_RECURSE support_sources CONFIGURE_DEPENDS *.c)
@@ -8,7 +9,7 @@ list(REMOVE_ITEM support_sources ${test_sources})
 
 add_library(test_support STATIC ${support_sources})
 target_include_directories(test_support PUBLIC . ${PROJECT_SOURCE_DIR}/src)
-target_link_libraries(test_support PUBLIC ebbtide ${CMOCKA_LIBRARY} ${ZYDIS_LIBRARY})
+target_link_libraries(test_support PUBLIC ebbtide ${CMOCKA_LIBRARY} ${ZYDIS_LIBRARY} ${MPFR_LIBRARY})
 
 foreach(source ${test_sources})
   string(REGEX REPLACE ".*/([^/]+)/test_([^/]+)\\.c$" "\\1_\\2" name ${source})
