@@ -1,0 +1,263 @@
+/* Batching. Straight-line code uses the rules of its primitives. Loops go into a map, together with
+ * the small operations around them, so that each member runs to completion by itself. */
+#include "transform/engines.h"
+
+enum { MAX_NODES_TO_SELECT = 64 };
+
+typedef struct {
+    ebb_graph *g;
+    const ebb_body *body;
+    const ebb_flow *flow; /* Marks what is batched. */
+    int64_t size;
+    ebb_val *values;
+    uint32_t *last_use; /* The number of nodes, for outputs. */
+    ebb_val *rows;      /* One member's values, inside the map being built. */
+} batcher;
+
+static const ebb_val *batch_nodes(ebb_graph *g, const ebb_flow *flow, const ebb_val *inputs,
+                                  int64_t size);
+
+static bool is_batched(const batcher *b, uint32_t index) {
+    return b->flow->marks[index];
+}
+
+/* Whether running every branch and selecting costs little and cannot be noticed. */
+static bool can_select(const ebb_node *node) {
+    size_t nnodes = 0;
+    for (uint32_t k = 0; k < node->nbodies; k++) {
+        const ebb_body *branch = node->bodies[k];
+        nnodes += branch->nnodes - branch->ninputs;
+        if (branch->has_effects || branch->depth > 1 || nnodes > MAX_NODES_TO_SELECT)
+            return false;
+        for (uint32_t i = 0; i < branch->nnodes; i++) {
+            ebb_opcode op = branch->nodes[i].prim->op;
+            if (op == EBB_OP_OTHER || op == EBB_OP_MATMUL ||
+                branch->nodes[i].type.dtype == EBB_STACK)
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool needs_map(const batcher *b, uint32_t index) {
+    const ebb_node *node = &b->body->nodes[index];
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_SWITCH)
+        return is_batched(b, node->in[0]) && !can_select(node);
+    return is_batched(b, index) && (ebb_is_loop(node->prim) || op >= EBB_OP_PUSH);
+}
+
+static bool is_large_and_batched(const batcher *b, uint32_t index) {
+    return is_batched(b, index) && ebb_type_size(b->body->nodes[index].type) > EBB_SMALL_ELEMENTS;
+}
+
+static bool suits_map(const batcher *b, uint32_t index) {
+    const ebb_node *node = &b->body->nodes[index];
+    if (!is_batched(b, index))
+        return !ebb_node_has_effect(node); /* It would overtake the effects in the map. */
+    for (uint32_t k = 0; k < node->nin; k++)
+        if (is_large_and_batched(b, node->in[k]))
+            return false;
+    for (uint32_t r = ebb_first_result(b->body, index); r < ebb_next_node(b->body, index); r++)
+        if (is_large_and_batched(b, r))
+            return false;
+    return true;
+}
+
+/* The end of the run of nodes from `start` that may share a map. It goes on to the last use of any
+ * stack that it makes, so that no member's stack outlives that member. */
+static uint32_t end_of_run(const batcher *b, uint32_t start, bool *has_loop) {
+    const ebb_body *body = b->body;
+    uint32_t end = start, last_stack_use = 0;
+    for (; end < body->nnodes; end = ebb_next_node(body, end)) {
+        if (needs_map(b, end))
+            *has_loop = true;
+        else if (end > last_stack_use && !suits_map(b, end))
+            break;
+        for (uint32_t r = ebb_first_result(body, end); r < ebb_next_node(body, end); r++)
+            if (is_batched(b, r) && body->nodes[r].type.dtype == EBB_STACK &&
+                b->last_use[r] > last_stack_use)
+                last_stack_use = b->last_use[r];
+    }
+    return end;
+}
+
+/* Emits, outside the map, the results of a control node that are the same for all members. */
+static void emit_unbatched_results(const batcher *b, uint32_t index) {
+    const ebb_node *node = &b->body->nodes[index];
+    bool *used = EBB_NEW(b->g, bool, node->nresults), is_any_used = false;
+    for (uint32_t k = 0; used && k < node->nresults; k++) {
+        used[k] = !is_batched(b, index + 1 + k) && b->last_use[index + 1 + k] > 0;
+        is_any_used |= used[k];
+    }
+    ebb_eqn e;
+    ebb_flow *inner = NULL;
+    if (is_any_used && ebb_node_equation(b->g, b->body, index, b->values, &e) &&
+        ebb_flow_needs(b->g, &e, used, true, &inner))
+        ebb_emit_pruned(b->g, &e, used, inner, b->values + index + 1);
+}
+
+static void emit_unchanged(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
+    ebb_eqn e;
+    if (ebb_node_equation(g, body, index, values, &e))
+        ebb_emit(g, &e, values + ebb_first_result(body, index));
+}
+
+static void emit_in_map(batcher *b, uint32_t start, uint32_t end) {
+    const ebb_body *body = b->body;
+    if (!b->rows && !(b->rows = EBB_NEW(b->g, ebb_val, body->nnodes)))
+        return;
+    for (uint32_t i = start; i < end; i++)
+        for (uint32_t k = 0; k < body->nodes[i].nin; k++)
+            b->rows[body->nodes[i].in[k]] = EBB_NONE;
+    ebb_frame map = ebb_frame_map(b->g, b->size);
+    ebb_graph *h = ebb_frame_begin(&map);
+    for (uint32_t i = start; i < end && !ebb_graph_failed(h); i = ebb_next_node(body, i)) {
+        const ebb_node *node = &body->nodes[i];
+        if (!is_batched(b, i)) {
+            emit_unchanged(b->g, body, i, b->values);
+            continue;
+        }
+        for (uint32_t k = 0; k < node->nin; k++) {
+            uint32_t operand = node->in[k];
+            if (!is_batched(b, operand))
+                b->rows[operand] = ebb_frame_share(&map, b->values[operand]);
+            else if (ebb_is_none(b->rows[operand]))
+                b->rows[operand] = ebb_frame_row(&map, b->values[operand]);
+        }
+        emit_unchanged(h, body, i, b->rows);
+        if (ebb_is_control(node->prim))
+            emit_unbatched_results(b, i);
+    }
+    for (uint32_t i = start; i < end; i++)
+        if (is_batched(b, i) && b->last_use[i] >= end)
+            ebb_frame_yield(&map, b->rows[i]);
+    ebb_frame_end(&map);
+    const ebb_val *result = ebb_frame_emit(&map);
+    for (uint32_t i = start; result && i < end; i++)
+        if (is_batched(b, i) && b->last_use[i] >= end)
+            b->values[i] = *result++;
+}
+
+/* Output k of a nested body, given an axis if it must be batched but is not. */
+static ebb_val output_of(ebb_graph *g, const ebb_flow *flow, const ebb_val *values, size_t k,
+                         bool batched, int64_t size) {
+    uint32_t output = flow->body->outputs[k];
+    return batched && !flow->marks[output] ? ebb_repeat_rows(g, values[output], size)
+                                           : values[output];
+}
+
+/* A checkpoint, or a switch on which all members agree, is batched from within. */
+static void batch_bodies(const batcher *b, uint32_t index, const ebb_eqn *e, ebb_val *out) {
+    ebb_frame frame = ebb_frame_like(b->g, e);
+    const ebb_val *operands = e->in + ebb_layout_of(e).first_operand;
+    for (size_t j = 0; j < e->nbodies; j++) {
+        const ebb_flow *flow = &b->flow->inner[index][j];
+        ebb_graph *h = ebb_frame_begin(&frame);
+        const ebb_val *values = batch_nodes(h, flow, operands, b->size);
+        for (size_t k = 0; values && k < e->nout; k++)
+            ebb_frame_yield(&frame,
+                            output_of(h, flow, values, k, is_batched(b, index + 1 + k), b->size));
+        ebb_frame_end(&frame);
+        operands += flow->body->ninputs;
+    }
+    const ebb_val *results = ebb_frame_emit(&frame);
+    for (size_t k = 0; results && k < e->nout; k++)
+        out[k] = results[k];
+}
+
+static void select_among_branches(const batcher *b, uint32_t index, const ebb_eqn *e,
+                                  ebb_val *out) {
+    ebb_graph *g = b->g;
+    const ebb_val *operands = e->in + 1;
+    for (size_t j = 0; j < e->nbodies; j++) {
+        const ebb_flow *flow = &b->flow->inner[index][j];
+        const ebb_val *values = batch_nodes(g, flow, operands, b->size);
+        ebb_val is_reached = ebb_dtype_of(g, e->in[0]) == EBB_BOOL && j == 1
+                                 ? e->in[0]
+                                 : ebb_ge(g, e->in[0], ebb_int(g, (int64_t)j));
+        for (size_t k = 0; values && k < e->nout; k++) {
+            ebb_val result = output_of(g, flow, values, k, true, b->size);
+            ebb_type type = ebb_type_of(g, result);
+            ebb_val mask = ebb_broadcast_in_dim(g, is_reached, type.rank, type.shape, (int[]){0});
+            out[k] = j == 0 ? result : ebb_where(g, mask, result, out[k]);
+        }
+        operands += flow->body->ninputs;
+    }
+}
+
+static void batch_node(batcher *b, uint32_t index) {
+    const ebb_node *node = &b->body->nodes[index];
+    ebb_val *out = b->values + ebb_first_result(b->body, index);
+    ebb_eqn e;
+    if (!ebb_node_equation(b->g, b->body, index, b->values, &e))
+        return;
+    if (!is_batched(b, index)) {
+        ebb_emit(b->g, &e, out);
+    } else if (e.prim->op == EBB_OP_SWITCH && is_batched(b, node->in[0])) {
+        select_among_branches(b, index, &e, out);
+    } else if (ebb_is_control(e.prim)) {
+        batch_bodies(b, index, &e, out);
+    } else {
+        bool few[4];
+        bool *batched = e.nin <= 4 ? few : EBB_NEW(b->g, bool, e.nin);
+        for (size_t k = 0; batched && k < e.nin; k++)
+            batched[k] = is_batched(b, node->in[k]);
+        if (batched && !(e.prim->batch && e.prim->batch(b->g, &e, batched, b->size, out)))
+            emit_in_map(b, index, ebb_next_node(b->body, index));
+    }
+}
+
+/* Returns the values of the body's nodes; NULL after an error. */
+static const ebb_val *batch_nodes(ebb_graph *g, const ebb_flow *flow, const ebb_val *inputs,
+                                  int64_t size) {
+    const ebb_body *body = flow->body;
+    batcher b = {.g = g,
+                 .body = body,
+                 .flow = flow,
+                 .size = size,
+                 .values = EBB_NEW(g, ebb_val, body->nnodes),
+                 .last_use = EBB_NEW(g, uint32_t, body->nnodes)};
+    if (ebb_graph_failed(g))
+        return NULL;
+    for (uint32_t k = 0; k < body->ninputs; k++)
+        b.values[k] = inputs[k];
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i))
+        for (uint32_t k = 0; k < body->nodes[i].nin; k++)
+            b.last_use[body->nodes[i].in[k]] = i;
+    for (uint32_t k = 0; k < body->noutputs; k++)
+        b.last_use[body->outputs[k]] = body->nnodes;
+
+    for (uint32_t i = body->ninputs; i < body->nnodes && !ebb_graph_failed(g);) {
+        bool has_loop = false;
+        uint32_t end = end_of_run(&b, i, &has_loop);
+        if (has_loop) {
+            emit_in_map(&b, i, end);
+            i = end;
+            continue;
+        }
+        do {
+            batch_node(&b, i);
+            i = ebb_next_node(body, i);
+        } while (i < end && !ebb_graph_failed(g));
+    }
+    return ebb_graph_failed(g) ? NULL : b.values;
+}
+
+void ebb_batch_body(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, const bool *batched,
+                    int64_t size, ebb_val *outputs, bool *outputs_batched) {
+    ebb_flow *flow = ebb_flow_new(g, body);
+    for (uint32_t k = 0; flow && k < body->ninputs; k++)
+        flow->marks[k] = batched[k];
+    const ebb_val *values = NULL;
+    if (flow && ebb_flow_forward(g, flow, EBB_FLOW_VALUES))
+        values = batch_nodes(g, flow, inputs, size);
+    for (uint32_t k = 0; k < body->noutputs; k++) {
+        if (outputs_batched)
+            outputs_batched[k] = values && flow->marks[body->outputs[k]];
+        if (values)
+            outputs[k] = ebb_with_weakness(g, output_of(g, flow, values, k, !outputs_batched, size),
+                                           ebb_body_output_type(body, k));
+    }
+    ebb_poison_if_failed(g, outputs, body->noutputs);
+}

@@ -1,0 +1,312 @@
+/* Calls with derivatives of their own. */
+#include "base/memory.h"
+#include "ebbtide/transform.h"
+#include "transform/engines.h"
+
+typedef struct custom_rule custom_rule;
+struct custom_rule {
+    ebb_payload head;
+    size_t nargs; /* Later operands were captured, and are not the rule's concern. */
+
+    /* Either the user's rule, of one kind or the other, */
+    ebb_jvp_rule *jvp;
+    ebb_vjp_rule *vjp;
+    void *payload;
+    void (*destroy)(void *payload);
+
+    /* or the call of which this is a batch. */
+    custom_rule *member_rule;
+    ebb_body *member_body;
+    int64_t size;
+    bool batched[];
+};
+
+static void destroy_rule(ebb_payload *self) {
+    custom_rule *rule = (custom_rule *)self;
+    if (rule->destroy)
+        rule->destroy(rule->payload);
+    ebb_payload_release((ebb_payload *)rule->member_rule);
+    ebb_body_release(rule->member_body);
+    ebb_free(rule);
+}
+
+static custom_rule *new_rule(ebb_graph *g, size_t nargs) {
+    if (ebb_graph_failed(g))
+        return NULL;
+    custom_rule *rule = ebb_calloc(ebb_graph_context(g), EBB_MEM_GRAPHS, 1, sizeof *rule + nargs);
+    if (!rule) {
+        ebb_graph_note(g, EBB_ERR_NOMEM);
+        return NULL;
+    }
+    atomic_init(&rule->head.references, 1);
+    rule->head.destroy = destroy_rule;
+    rule->nargs = nargs;
+    return rule;
+}
+
+/* The linear map whose transpose is a pullback. Its body is the pullback's, its operands are that
+ * body's captures and then tangents, and its params say which argument each tangent belongs to. */
+static ebb_val *pullback_inputs(ebb_graph *g, const ebb_eqn *e) {
+    ebb_val *inputs = EBB_NEW(g, ebb_val, e->bodies[0]->ninputs);
+    for (size_t k = 0; inputs && k < e->nin - e->nparams; k++)
+        inputs[e->nout + k] = e->in[k];
+    return inputs;
+}
+
+static void pushforward_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    ebb_val *inputs = pullback_inputs(g, e), *outputs = EBB_NEW(g, ebb_val, e->bodies[0]->noutputs);
+    if (ebb_graph_failed(g))
+        return;
+    for (size_t k = 0; k < e->nout; k++)
+        inputs[k] = ebb_tan_or_zeros(g, ct[k], e->types[k]);
+    ebb_inline(g, e->bodies[0], inputs, outputs);
+    for (size_t k = 0; k < e->nparams; k++)
+        cin[e->nin - e->nparams + k] = outputs[e->params[k]];
+}
+
+static bool pushforward_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    const ebb_body *pullback = e->bodies[0];
+    ebb_val *inputs = pullback_inputs(g, e), *tangents = EBB_NEW(g, ebb_val, pullback->noutputs);
+    ebb_val *results = EBB_NEW(g, ebb_val, pullback->ninputs);
+    if (ebb_poison_if_failed(g, out, e->nout))
+        return true;
+    for (size_t k = 0; k < e->nout; k++)
+        if (!ebb_has_tangent(e->types[k].dtype))
+            inputs[k] = ebb_zeros(g, e->types[k]);
+    for (size_t k = 0; k < e->nparams; k++)
+        tangents[e->params[k]] = e->in[e->nin - e->nparams + k];
+    ebb_transpose_body(g, pullback, inputs, tangents, results);
+    for (size_t k = 0; k < e->nout; k++)
+        out[k] = ebb_tan_or_zeros(g, results[k], e->types[k]);
+    return true;
+}
+
+static void pushforward_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val *inputs = EBB_NEW(g, ebb_val, e->nin), *results = EBB_NEW(g, ebb_val, e->nout);
+    if (ebb_graph_failed(g))
+        return;
+    ebb_graph *h = ebb_nest(g);
+    for (size_t k = 0; k < e->nin; k++)
+        inputs[k] = ebb_input(h, ebb_type_of(g, e->in[k]));
+    ebb_eqn inside = *e;
+    inside.in = inputs;
+    pushforward_expand(h, &inside, results);
+    ebb_jvp(g, ebb_nest_close(h, results, e->nout), e->in, d, results, dout);
+}
+
+static const ebb_prim pushforward_prim = {.name = "custom_vjp",
+                                          .tuple = true,
+                                          .jvp = pushforward_jvp,
+                                          .transpose = pushforward_transpose,
+                                          .expand = pushforward_expand};
+
+/* x, which a rule gave as the `what` of value k, as a value of the type that it should have. */
+static ebb_val checked(ebb_graph *g, ebb_val x, ebb_type wanted, const char *what, size_t k) {
+    if (ebb_is_none(x))
+        return ebb_graph_fail(g, EBB_ERR_VALUE, "a custom derivative gave no %s %zu", what, k);
+    ebb_type type = ebb_type_of(g, x);
+    if (!ebb_same_shape(type, wanted))
+        return ebb_graph_fail(g, EBB_ERR_SHAPE, "a custom derivative gave %s for %s %zu, not %s",
+                              ebb_type_text(type).text, what, k, ebb_type_text(wanted).text);
+    return type.dtype == wanted.dtype ? x : ebb_convert_like(g, x, wanted);
+}
+
+void ebb_push_forward(ebb_graph *g, const ebb_closure *pullback, const ebb_val *tangents,
+                      ebb_val *result_tangents) {
+    size_t nargs = ebb_closure_noutputs(pullback), nout = ebb_closure_ninputs(pullback);
+    int64_t *params = EBB_NEW(g, int64_t, nargs);
+    ebb_type *types = EBB_NEW(g, ebb_type, nout);
+    if (ebb_poison_if_failed(g, result_tangents, nout))
+        return;
+    for (size_t k = 0; k < nout; k++)
+        types[k] = ebb_closure_input_type(pullback, k);
+    ebb_list operands = {0};
+    for (size_t k = 0; k < pullback->ncaptures; k++)
+        ebb_list_add(g, &operands, ebb_capture_value(g, pullback, k));
+    size_t ntangents = 0;
+    for (size_t k = 0; k < nargs; k++) {
+        if (ebb_is_none(tangents[k]))
+            continue;
+        ebb_type type = ebb_closure_output_type(pullback, k), wanted = ebb_type_of(g, tangents[k]);
+        if (!ebb_same_type(type, wanted))
+            ebb_graph_fail(g, EBB_ERR_TYPE, "a custom pullback gave %s for argument %zu, not %s",
+                           ebb_type_text(type).text, k, ebb_type_text(wanted).text);
+        params[ntangents++] = (int64_t)k;
+        ebb_list_add(g, &operands, tangents[k]);
+    }
+    ebb_eqn linear = {.prim = &pushforward_prim,
+                      .in = operands.items,
+                      .nin = operands.count,
+                      .types = types,
+                      .nout = nout,
+                      .params = params,
+                      .nparams = ntangents,
+                      .bodies = &pullback->body,
+                      .nbodies = 1};
+    ebb_emit(g, &linear, result_tangents);
+}
+
+static void apply_vjp_rule(ebb_graph *g, const ebb_eqn *e, const custom_rule *rule,
+                           const ebb_val *d, ebb_val *out, ebb_val *dout) {
+    const ebb_closure *pullback = rule->vjp(g, e->in, out, rule->payload);
+    size_t ntaken = ebb_closure_ninputs(pullback), ngiven = ebb_closure_noutputs(pullback);
+    if (!pullback || ntaken != e->nout || ngiven != rule->nargs)
+        ebb_graph_fail(g, EBB_ERR_VALUE,
+                       "a custom pullback must take %zu cotangents and give %zu, not %zu and %zu",
+                       e->nout, rule->nargs, ntaken, ngiven);
+    else
+        ebb_push_forward(g, pullback, d, dout);
+}
+
+/* The derivative of a batch of calls is the batch of their derivatives. */
+static void apply_batched_rule(ebb_graph *g, const ebb_eqn *e, const custom_rule *rule,
+                               const ebb_val *d, ebb_val *out, ebb_val *dout) {
+    ebb_val *inputs = EBB_NEW(g, ebb_val, 2 * e->nin), *args = EBB_NEW(g, ebb_val, 2 * e->nin);
+    ebb_val *results = EBB_NEW(g, ebb_val, 2 * e->nout);
+    ebb_type *types = EBB_NEW(g, ebb_type, e->nout);
+    bool *batched = EBB_NEW(g, bool, 2 * e->nin);
+    if (ebb_graph_failed(g))
+        return;
+    ebb_graph *h = ebb_nest(g);
+    size_t nargs = 0;
+    for (size_t j = 0; j < 2 * e->nin; j++) {
+        size_t k = j % e->nin;
+        args[nargs] = j < e->nin ? e->in[k] : d[k];
+        if (ebb_is_none(args[nargs]))
+            continue;
+        batched[nargs++] = rule->batched[k];
+        inputs[j] = ebb_input(h, rule->member_body->nodes[k].type);
+    }
+    for (size_t k = 0; k < e->nout; k++)
+        types[k] = ebb_body_output_type(rule->member_body, k);
+    ebb_eqn member = {.prim = &ebb_prim_custom,
+                      .in = inputs,
+                      .nin = e->nin,
+                      .types = types,
+                      .nout = e->nout,
+                      .bodies = &rule->member_body,
+                      .nbodies = 1,
+                      .payload = &rule->member_rule->head};
+    ebb_differentiate_custom(h, &member, inputs + e->nin, results, results + e->nout);
+    for (size_t k = 0; k < e->nout; k++)
+        results[e->nout + k] = ebb_tan_or_zeros(h, results[e->nout + k], types[k]);
+    ebb_vmap(g, ebb_nest_close(h, results, 2 * e->nout), args, batched, rule->size, results, NULL);
+    for (size_t k = 0; k < e->nout; k++) {
+        out[k] = results[k];
+        dout[k] = results[e->nout + k];
+    }
+}
+
+static void apply_rule(ebb_graph *g, const ebb_eqn *e, const custom_rule *rule, const ebb_val *d,
+                       ebb_val *out, ebb_val *dout) {
+    ebb_val *tangents = EBB_NEW(g, ebb_val, rule->nargs);
+    if (ebb_graph_failed(g))
+        return;
+    if (rule->member_rule) {
+        apply_batched_rule(g, e, rule, d, out, dout);
+    } else if (rule->vjp) {
+        apply_vjp_rule(g, e, rule, d, out, dout);
+    } else {
+        for (size_t k = 0; k < rule->nargs; k++)
+            tangents[k] = ebb_tan_or_zeros(g, d[k], e->bodies[0]->nodes[k].type);
+        rule->jvp(g, e->in, tangents, out, dout, rule->payload);
+    }
+    for (size_t k = 0; k < e->nout; k++) {
+        out[k] = checked(g, out[k], e->types[k], "result", k);
+        if (!ebb_has_tangent(e->types[k].dtype))
+            dout[k] = EBB_NONE;
+        else if (!ebb_is_none(dout[k]))
+            dout[k] = checked(g, dout[k], e->types[k], "tangent", k);
+    }
+}
+
+void ebb_differentiate_custom(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *out,
+                              ebb_val *dout) {
+    const custom_rule *rule = (const custom_rule *)e->payload;
+    bool in_args = false, in_captures = false;
+    for (size_t k = 0; k < e->nin; k++)
+        *(k < rule->nargs ? &in_args : &in_captures) |= !ebb_is_none(d[k]);
+    if (in_args)
+        apply_rule(g, e, rule, d, out, dout);
+    else
+        ebb_emit(g, e, out);
+    if (!in_captures)
+        return;
+    ebb_val *tangents = EBB_NEW(g, ebb_val, e->nin), *extra = EBB_NEW(g, ebb_val, 2 * e->nout);
+    if (ebb_graph_failed(g))
+        return;
+    for (size_t k = rule->nargs; k < e->nin; k++)
+        tangents[k] = d[k];
+    ebb_jvp_body(g, e->bodies[0], e->in, tangents, extra + e->nout, extra);
+    for (size_t k = 0; k < e->nout; k++)
+        dout[k] = ebb_tan_add(g, dout[k], extra[k]);
+}
+
+static bool custom_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, int64_t size,
+                         ebb_val *out) {
+    ebb_val *inputs = EBB_NEW(g, ebb_val, e->nin);
+    custom_rule *rule = new_rule(g, e->nin);
+    if (!rule)
+        return ebb_poison_if_failed(g, out, e->nout);
+    rule->member_rule = (custom_rule *)ebb_payload_retain(e->payload);
+    rule->member_body = ebb_body_retain(e->bodies[0]);
+    rule->size = size;
+    ebb_graph *h = ebb_nest(g);
+    for (size_t k = 0; k < e->nin; k++) {
+        rule->batched[k] = batched[k];
+        inputs[k] = ebb_input(h, ebb_type_of(g, e->in[k]));
+    }
+    ebb_batch_body(h, e->bodies[0], inputs, batched, size, out, NULL);
+    ebb_eqn call = {.prim = &ebb_prim_custom, .payload = &rule->head};
+    ebb_emit_call(g, call, ebb_nest_close(h, out, e->nout), e->in, out);
+    ebb_payload_release(&rule->head);
+    ebb_poison_if_failed(g, out, e->nout);
+    return true;
+}
+
+/* Reached when a rule applies such a call to its tangents. */
+static void custom_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    ebb_transpose_body(g, e->bodies[0], e->in, ct, cin);
+}
+
+static bool custom_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    ebb_inline(g, e->bodies[0], e->in, out);
+    return true;
+}
+
+const ebb_prim ebb_prim_custom = {.name = "custom derivative call",
+                                  .tuple = true,
+                                  .payload_is_for_rules = true,
+                                  .transpose = custom_transpose,
+                                  .batch = custom_batch,
+                                  .expand = custom_expand};
+
+static void emit_custom(ebb_graph *g, const ebb_closure *f, const ebb_val *args, ebb_jvp_rule *jvp,
+                        ebb_vjp_rule *vjp, void *payload, void (*destroy)(void *payload),
+                        ebb_val *results) {
+    if (!jvp && !vjp)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "a custom derivative needs a rule");
+    custom_rule *rule = new_rule(g, ebb_closure_ninputs(f));
+    if (!rule) {
+        ebb_poison_if_failed(g, results, ebb_closure_noutputs(f));
+        if (destroy)
+            destroy(payload);
+        return;
+    }
+    rule->jvp = jvp;
+    rule->vjp = vjp;
+    rule->payload = payload;
+    rule->destroy = destroy;
+    ebb_emit_call(g, (ebb_eqn){.prim = &ebb_prim_custom, .payload = &rule->head}, f, args, results);
+    ebb_payload_release(&rule->head);
+}
+
+void ebb_custom_jvp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, ebb_jvp_rule *rule,
+                    void *payload, void (*destroy)(void *payload), ebb_val *results) {
+    emit_custom(g, f, args, rule, NULL, payload, destroy, results);
+}
+
+void ebb_custom_vjp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, ebb_vjp_rule *rule,
+                    void *payload, void (*destroy)(void *payload), ebb_val *results) {
+    emit_custom(g, f, args, NULL, rule, payload, destroy, results);
+}

@@ -1,0 +1,40 @@
+/* The transforms as they apply to bodies, whose inputs include what their closures captured. */
+#ifndef EBB_TRANSFORM_ENGINES_H
+#define EBB_TRANSFORM_ENGINES_H
+
+#include "transform/flow.h"
+
+/* Copies a body, and its derivative along `tangents`. Zero tangents are "no value", out as in. */
+void ebb_jvp_body(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                  const ebb_val *tangents, ebb_val *outputs, ebb_val *output_tangents);
+
+/* Transposes a body that is linear in the inputs that are "no value". */
+void ebb_transpose_body(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                        const ebb_val *output_cotangents, ebb_val *input_cotangents);
+
+/* As ebb_vmap. */
+void ebb_batch_body(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, const bool *batched,
+                    int64_t size, ebb_val *outputs, bool *outputs_batched);
+
+/* Emits `e`, a tuple that stands for f(args), filling in its operands, types and body. */
+void ebb_emit_call(ebb_graph *g, ebb_eqn e, const ebb_closure *f, const ebb_val *args,
+                   ebb_val *results);
+
+/* A call with a derivative of its own. The rule gives the results as well as their tangents. */
+extern const ebb_prim ebb_prim_custom;
+void ebb_differentiate_custom(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *out,
+                              ebb_val *dout);
+
+/* The linear map whose transpose is `pullback`, applied to one tangent for each of its results. */
+void ebb_push_forward(ebb_graph *g, const ebb_closure *pullback, const ebb_val *tangents,
+                      ebb_val *result_tangents);
+
+/* As ebb_jacrev for every argument that is `wanted`, with one pass back for each result. The block
+ * of result i in argument j is jacobians[i * nargs + j]. */
+void ebb_jacrev_blocks(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const bool *wanted,
+                       ebb_val *results, ebb_val *jacobians);
+
+/* Fills `values` with poisoned values if the graph has failed, and returns whether it has. */
+bool ebb_poison_if_failed(ebb_graph *g, ebb_val *values, size_t count);
+
+#endif

@@ -1,0 +1,121 @@
+/* Forward-mode differentiation. */
+#include "transform/engines.h"
+#include "transform/stacks.h"
+
+static void differentiate_nodes(ebb_graph *g, const ebb_flow *active, ebb_val *values,
+                                ebb_val *tangents);
+
+/* Each operand and result that has a tangent is followed by it, in the same role. */
+static void differentiate_control(ebb_graph *g, const ebb_eqn *e, const ebb_val *d,
+                                  const ebb_flow *inner, const bool *result_is_active, ebb_val *out,
+                                  ebb_val *dout) {
+    ebb_layout layout = ebb_layout_of(e);
+    ebb_frame frame = ebb_frame_like(g, e);
+    size_t operand = layout.first_operand;
+    for (size_t b = 0; b < e->nbodies; b++) {
+        const ebb_body *body = e->bodies[b];
+        ebb_graph *h = ebb_frame_begin(&frame);
+        ebb_val *values = EBB_NEW(h, ebb_val, body->nnodes);
+        ebb_val *tangents = EBB_NEW(h, ebb_val, body->nnodes);
+        if (values && tangents) {
+            for (uint32_t k = 0; k < body->ninputs; k++, operand++) {
+                values[k] = ebb_frame_enter(&frame, e, k, e->in[operand]);
+                ebb_val tangent = d[operand];
+                if (k < layout.ncarry && inner[b].marks[k])
+                    tangent = ebb_tan_or_zeros(g, tangent, body->nodes[k].type);
+                if (!ebb_is_none(tangent))
+                    tangents[k] = ebb_frame_enter(&frame, e, k, tangent);
+            }
+            differentiate_nodes(h, &inner[b], values, tangents);
+            for (size_t k = 0; k < e->nout; k++) {
+                uint32_t output = body->outputs[k];
+                ebb_type type = body->nodes[output].type;
+                ebb_frame_leave(&frame, e, k, values[output]);
+                if (result_is_active[k])
+                    ebb_frame_leave(&frame, e, k, ebb_tan_or_zeros(h, tangents[output], type));
+            }
+        }
+        ebb_frame_end(&frame);
+    }
+    const ebb_val *result = ebb_frame_emit(&frame);
+    for (size_t k = 0; result && k < e->nout; k++) {
+        out[k] = *result++;
+        if (result_is_active[k])
+            dout[k] = *result++;
+    }
+}
+
+static void differentiate_nodes(ebb_graph *g, const ebb_flow *active, ebb_val *values,
+                                ebb_val *tangents) {
+    const ebb_body *body = active->body;
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        const ebb_node *node = &body->nodes[i];
+        uint32_t first = ebb_first_result(body, i);
+        ebb_eqn e;
+        if (!ebb_node_equation(g, body, i, values, &e))
+            return;
+        bool gets_tangent = false, gives_tangent = false;
+        for (size_t k = 0; k < e.nin; k++)
+            gets_tangent |= !ebb_is_none(tangents[node->in[k]]);
+        for (size_t k = 0; k < e.nout; k++)
+            gives_tangent |= active->marks[first + k];
+        if (!gets_tangent || !gives_tangent) {
+            ebb_emit(g, &e, values + first);
+            continue;
+        }
+        ebb_val few[4];
+        ebb_val *d = e.nin <= 4 ? few : EBB_NEW(g, ebb_val, e.nin);
+        if (!d)
+            return;
+        for (size_t k = 0; k < e.nin; k++)
+            d[k] = tangents[node->in[k]];
+        if (ebb_is_control(e.prim)) {
+            differentiate_control(g, &e, d, active->inner[i], active->marks + first, values + first,
+                                  tangents + first);
+        } else if (e.prim == &ebb_prim_custom) {
+            ebb_differentiate_custom(g, &e, d, values + first, tangents + first);
+        } else {
+            ebb_emit(g, &e, values + first);
+            e.out = values + first;
+            if (!ebb_graph_failed(g))
+                ebb_rules_of(e.prim)->jvp(g, &e, d, tangents + first);
+        }
+        for (size_t k = 0; k < e.nout; k++)
+            if (!active->marks[first + k])
+                tangents[first + k] = EBB_NONE;
+        if (ebb_graph_failed(g))
+            return;
+    }
+}
+
+bool ebb_poison_if_failed(ebb_graph *g, ebb_val *values, size_t count) {
+    if (!ebb_graph_failed(g))
+        return false;
+    ebb_poison_all(values, count);
+    return true;
+}
+
+void ebb_jvp_body(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                  const ebb_val *tangents, ebb_val *outputs, ebb_val *output_tangents) {
+    ebb_flow *active = ebb_flow_new(g, body);
+    ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
+    ebb_val *node_tangents = EBB_NEW(g, ebb_val, body->nnodes);
+    if (!ebb_graph_failed(g)) {
+        for (uint32_t k = 0; k < body->ninputs; k++) {
+            values[k] = inputs[k];
+            active->marks[k] =
+                !ebb_is_none(tangents[k]) && ebb_has_tangent(body->nodes[k].type.dtype);
+            if (active->marks[k])
+                node_tangents[k] = tangents[k];
+        }
+        if (ebb_flow_forward(g, active, EBB_FLOW_TANGENTS))
+            differentiate_nodes(g, active, values, node_tangents);
+    }
+    ebb_poison_if_failed(g, output_tangents, body->noutputs);
+    if (ebb_poison_if_failed(g, outputs, body->noutputs))
+        return;
+    for (uint32_t k = 0; k < body->noutputs; k++) {
+        outputs[k] = ebb_with_weakness(g, values[body->outputs[k]], ebb_body_output_type(body, k));
+        output_tangents[k] = node_tangents[body->outputs[k]];
+    }
+}

@@ -1,0 +1,115 @@
+#include "transform/nan_checks.h"
+
+#include <stdio.h>
+
+#include "transform/engines.h"
+
+enum { MESSAGE_BYTES = 512 };
+
+static bool can_make_nan(const ebb_eqn *e) {
+    switch (e->prim->op) {
+    case EBB_OP_OTHER:
+    case EBB_OP_BITCAST:
+    case EBB_OP_SQRT:
+    case EBB_OP_ADD:
+    case EBB_OP_SUB:
+    case EBB_OP_MUL:
+    case EBB_OP_DIV:
+    case EBB_OP_TAN_MUL:
+    case EBB_OP_MATMUL: return true;
+    case EBB_OP_UPDATE:
+    case EBB_OP_SCATTER:
+    case EBB_OP_REDUCE: return e->params[0] == EBB_COMBINE_ADD || e->params[0] == EBB_COMBINE_MUL;
+    default: return ebb_op_is_math(e->prim->op);
+    }
+}
+
+/* Where any float among `values` is NaN: element by element, or else anywhere. */
+static ebb_val find_nans(ebb_graph *g, const ebb_val *values, size_t count, bool by_element) {
+    ebb_val found = EBB_NONE;
+    for (size_t k = 0; k < count; k++) {
+        if (!ebb_is_float(ebb_dtype_of(g, values[k])))
+            continue;
+        ebb_val is_nan = ebb_isnan(g, values[k]);
+        if (!by_element)
+            is_nan = ebb_any(g, is_nan);
+        found = ebb_is_none(found) ? is_nan : ebb_or(g, found, is_nan);
+    }
+    return found;
+}
+
+static void describe(const ebb_node *node, char message[MESSAGE_BYTES]) {
+    const char *name = node->prim->op == EBB_OP_TAN_MUL ? "a derivative" : node->prim->name;
+    char text[MESSAGE_BYTES / 2];
+    if (node->site)
+        snprintf(text, sizeof text, "%s made a NaN at %s:%d", name, node->site->file,
+                 node->site->line);
+    else
+        snprintf(text, sizeof text, "%s made a NaN", name);
+    for (const char *c = text; *c; c++) {
+        if (*c == '{')
+            *message++ = '{';
+        *message++ = *c;
+    }
+    *message = '\0';
+}
+
+static void check_results(ebb_graph *g, const ebb_node *node, const ebb_eqn *e,
+                          const ebb_val *out) {
+    bool by_element = ebb_op_is_elementwise(e->prim->op);
+    ebb_val made = find_nans(g, out, e->nout, by_element);
+    if (ebb_is_none(made))
+        return;
+    ebb_val given = find_nans(g, e->in, e->nin, by_element);
+    if (!ebb_is_none(given))
+        made = ebb_and(g, made, ebb_not(g, given));
+    char message[MESSAGE_BYTES];
+    describe(node, message);
+    ebb_check(g, ebb_any(g, made), EBB_ERR_NAN, message, NULL, 0);
+}
+
+static void check_bodies(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    ebb_frame frame = ebb_frame_like(g, e);
+    const ebb_val *operands = e->in + ebb_layout_of(e).first_operand;
+    for (size_t b = 0; b < e->nbodies; b++) {
+        const ebb_body *body = e->bodies[b];
+        ebb_graph *h = ebb_frame_begin(&frame);
+        ebb_val *inputs = EBB_NEW(h, ebb_val, body->ninputs);
+        if (inputs) {
+            for (uint32_t k = 0; k < body->ninputs; k++)
+                inputs[k] = ebb_frame_enter(&frame, e, k, *operands++);
+            ebb_inline_checking_nans(h, body, inputs, out);
+            for (size_t k = 0; k < e->nout; k++)
+                ebb_frame_leave(&frame, e, k, out[k]);
+        }
+        ebb_frame_end(&frame);
+    }
+    const ebb_val *results = ebb_frame_emit(&frame);
+    for (size_t k = 0; results && k < e->nout; k++)
+        out[k] = results[k];
+}
+
+void ebb_inline_checking_nans(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                              ebb_val *outputs) {
+    ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
+    if (ebb_poison_if_failed(g, outputs, body->noutputs))
+        return;
+    for (uint32_t k = 0; k < body->ninputs; k++)
+        values[k] = inputs[k];
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        ebb_val *out = values + ebb_first_result(body, i);
+        ebb_eqn e;
+        if (!ebb_node_equation(g, body, i, values, &e))
+            break;
+        if (ebb_is_control(e.prim)) {
+            check_bodies(g, &e, out);
+            continue;
+        }
+        ebb_emit(g, &e, out);
+        if (can_make_nan(&e))
+            check_results(g, &body->nodes[i], &e, out);
+    }
+    for (uint32_t k = 0; k < body->noutputs; k++)
+        outputs[k] = ebb_with_weakness(g, values[body->outputs[k]], ebb_body_output_type(body, k));
+    ebb_poison_if_failed(g, outputs, body->noutputs);
+}
