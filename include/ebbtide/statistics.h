@@ -12,6 +12,21 @@ EBB_API ebb_val ebb_mean(ebb_graph *g, ebb_val x, const int *axes, size_t naxes)
 /* The sum of squared deviations, over the count less `ddof`. */
 EBB_API ebb_val ebb_variance(ebb_graph *g, ebb_val x, const int *axes, size_t naxes, double ddof);
 
+/* The same with `weights`, which broadcast to x; their sum stands for the count. An element of
+ * weight 0 counts for nothing, even if it is NaN. */
+EBB_API ebb_val ebb_weighted_mean(ebb_graph *g, ebb_val x, ebb_val weights, const int *axes,
+                                  size_t naxes);
+EBB_API ebb_val ebb_weighted_variance(ebb_graph *g, ebb_val x, ebb_val weights, const int *axes,
+                                      size_t naxes, double ddof);
+
+/* Between the rows of the matrix x, whose columns are observations. Each counts `frequencies`
+ * times, with relative weight `importances`; either vector may be no value. */
+EBB_API ebb_val ebb_covariance(ebb_graph *g, ebb_val x, ebb_val frequencies, ebb_val importances,
+                               double ddof);
+
+/* The p-norm. p may be infinite, negative, or 0 to count the elements that are not. */
+EBB_API ebb_val ebb_vector_norm(ebb_graph *g, ebb_val x, double p, const int *axes, size_t naxes);
+
 /* `reduced`, which is x without `axes`, with those axes put back at size 1. */
 EBB_API ebb_val ebb_keep_dims(ebb_graph *g, ebb_val reduced, ebb_val x, const int *axes,
                               size_t naxes);
@@ -49,6 +64,10 @@ EBB_API ebb_val ebb_quantile(ebb_graph *g, ebb_val x, ebb_val q, int axis,
 /* The broken line through the vectors (xs, ys) at x. It is level beyond the ends, or goes straight
  * on if `extrapolate`. xs rises. */
 EBB_API ebb_val ebb_interp(ebb_graph *g, ebb_val x, ebb_val xs, ebb_val ys, bool extrapolate);
+
+/* Slopes along `axis` by finite differences, of the first order at the ends and the second within.
+ * `spacing` is a scalar, or the vector of coordinates. */
+EBB_API ebb_val ebb_slopes(ebb_graph *g, ebb_val y, ebb_val spacing, int axis);
 
 EBB_END_DECLS
 #endif

@@ -1,0 +1,67 @@
+"""Conventions that the functions of ebbtide.numpy share."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
+
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays
+
+T = TypeVar("T")
+Axes: TypeAlias = int | Sequence[int] | None
+
+# ebb_combine and ebb_bounds, whose numbers are part of the C interface.
+SET, ADD, MUL, MIN, MAX = range(5)
+CHECK, CHECK_FILL, CLIP, FILL, WRAP = range(5)
+
+
+def no_out(out: None) -> None:
+    if out is not None:
+        raise NotImplementedError("arrays are immutable, so `out` is not supported")
+
+
+def option(name: str, value: Any, choices: Mapping[Any, T]) -> T:
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+    return choices[value]
+
+
+def is_scalar(x: Any) -> bool:
+    """Whether an argument that may be one value or several is one."""
+    return not isinstance(x, (tuple, list, range)) and getattr(x, "ndim", 0) == 0
+
+
+def integers(values: Any) -> tuple[int, ...]:
+    return (operator.index(values),) if is_scalar(values) else tuple(map(operator.index, values))
+
+
+def axis_of(axis: int, ndim: int) -> int:
+    if not -ndim <= operator.index(axis) < ndim:
+        raise ValueError(f"axis {axis} is out of bounds for an array with {ndim} axes")
+    return operator.index(axis) % ndim
+
+
+def axes_of(axes: Axes, ndim: int) -> tuple[int, ...]:
+    if axes is None:
+        return tuple(range(ndim))
+    found = tuple(axis_of(axis, ndim) for axis in integers(axes))
+    if len(set(found)) < len(found):
+        raise ValueError(f"an axis is repeated in {axes}")
+    return found
+
+
+def flat_unless(x: Any, axis: int | None) -> tuple[Array, int]:
+    """x and its axis from 0, where None means the one axis of x flattened."""
+    if axis is None:
+        return arrays.ravel(x), 0
+    x = as_array(x)
+    return x, axis_of(axis, x.ndim)
+
+
+def along(axis: int, subscript: Any) -> tuple[Any, ...]:
+    """An index that applies `subscript` to an axis that is not negative."""
+    return (*[slice(None)] * axis, subscript)
+
+
+def cast(x: Any, dtype: Any) -> Array:
+    return as_array(x) if dtype is None else arrays.convert(x, dtype)

@@ -1,0 +1,244 @@
+"""Making arrays. Under a trace, constant and counting ones are structure, and take no memory."""
+
+import math
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array, concrete
+from ebbtide._ext import arrays, ufuncs
+from ebbtide.numpy._common import cast, integers, option
+from ebbtide.numpy._dtypes import converted, result_type
+
+__all__ = [
+    "arange",
+    "array",
+    "asarray",
+    "astype",
+    "copy",
+    "empty",
+    "empty_like",
+    "eye",
+    "from_dlpack",
+    "frombuffer",
+    "fromfunction",
+    "fromiter",
+    "full",
+    "full_like",
+    "geomspace",
+    "identity",
+    "indices",
+    "linspace",
+    "logspace",
+    "meshgrid",
+    "ones",
+    "ones_like",
+    "tri",
+    "vander",
+    "zeros",
+    "zeros_like",
+]
+
+
+def array(
+    object: Any,
+    dtype: Any = None,
+    copy: bool | None = True,
+    order: str | None = "K",
+    ndmin: int = 0,
+    *,
+    device: Any = None,
+) -> Array:
+    """Arrays are immutable and row-major, so `copy` and `order` cannot change the answer."""
+    x = as_array(object) if dtype is None else converted(object, dtype)
+    if ndmin and x.ndim < ndmin:
+        return arrays.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
+    return x
+
+
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: str | None = None,
+    *,
+    copy: bool | None = None,
+    device: Any = None,
+) -> Array:
+    return as_array(a) if dtype is None else converted(a, dtype)
+
+
+def astype(x: Any, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+    return converted(as_array(x), float if dtype is None else dtype)
+
+
+def copy(a: Any, order: str | None = None) -> Array:
+    return as_array(a)
+
+
+def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> Array:
+    return as_array(np.from_dlpack(x))
+
+
+def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
+    return as_array(np.frombuffer(buffer, dtype, count, offset))
+
+
+def fromiter(iterable: Iterable[Any], dtype: Any, count: int = -1) -> Array:
+    return as_array(np.fromiter(iterable, dtype, count))
+
+
+def fromfunction(
+    function: Callable[..., Any], shape: Any, *, dtype: Any = float, **kwargs: Any
+) -> Any:
+    return function(*indices(integers(shape), dtype), **kwargs)
+
+
+def zeros(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return arrays.zeros(shape, dtype)
+
+
+def ones(shape: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return arrays.ones(shape, dtype)
+
+
+def full(shape: Any, fill_value: Any, dtype: Any = None, *, device: Any = None) -> Array:
+    return arrays.broadcast_to(fill_value if dtype is None else cast(fill_value, dtype), shape)
+
+
+def full_like(
+    a: Any, fill_value: Any, dtype: Any = None, shape: Any = None, *, device: Any = None
+) -> Array:
+    if dtype is None and shape is None:
+        return arrays.full_like(a, fill_value)
+    if not hasattr(a, "dtype"):
+        a = as_array(a)
+    return full(
+        a.shape if shape is None else shape, fill_value, a.dtype if dtype is None else dtype
+    )
+
+
+def zeros_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
+    return full_like(a, 0, dtype, shape)
+
+
+def ones_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = None) -> Array:
+    return full_like(a, 1, dtype, shape)
+
+
+empty, empty_like = zeros, zeros_like
+
+
+def eye(
+    N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None
+) -> Array:
+    return arrays.eye(N, N if M is None else M, k, dtype)
+
+
+def identity(n: int, dtype: Any = None) -> Array:
+    return arrays.eye(n, n, 0, dtype)
+
+
+def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
+    return arrays.convert(arrays.tri(N, N if M is None else M, k), dtype)
+
+
+def _known_number(x: Any) -> int | float:
+    if isinstance(x, (int, float)):
+        return x
+    return x.item() if isinstance(x, (np.ndarray, np.generic)) else concrete(x).item()
+
+
+def arange(
+    start: Any, stop: Any = None, step: Any = None, dtype: Any = None, *, device: Any = None
+) -> Array:
+    if stop is None and step is None and type(start) is int and dtype is None:
+        return arrays.iota(max(start, 0))
+    if dtype is None:
+        dtype = result_type(int, *(x for x in (start, stop, step) if x is not None))
+    first, last = map(_known_number, (0, start) if stop is None else (start, stop))
+    stride = 1 if step is None else _known_number(step)
+    if stride == 0:
+        raise ValueError("the step of arange cannot be zero")
+    if isinstance(first, int) and isinstance(last, int) and isinstance(stride, int):
+        count = len(range(first, last, stride))
+        if max(abs(first), abs(last)) > 2**53:  # Past what a float counts exactly.
+            return arrays.iota(count, dtype) * stride + first
+    else:
+        count = max(math.ceil((last - first) / stride), 0)
+    return arrays.progression(first, stride, count, dtype)
+
+
+def linspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    retstep: bool = False,
+    dtype: Any = None,
+    axis: int = 0,
+    *,
+    device: Any = None,
+) -> Any:
+    points = arrays.linspace(start, stop, num, endpoint)
+    if axis != 0:
+        points = arrays.moveaxis(points, 0, axis)
+    if dtype is not None:
+        whole = np.dtype(dtype).kind in "iu"
+        points = arrays.convert(ufuncs.floor(points) if whole else points, dtype)
+    if not retstep:
+        return points
+    return points, ufuncs.subtract(stop, start) / (num - endpoint if num > endpoint else math.nan)
+
+
+def logspace(
+    start: Any,
+    stop: Any,
+    num: int = 50,
+    endpoint: bool = True,
+    base: Any = 10.0,
+    dtype: Any = None,
+    axis: int = 0,
+) -> Array:
+    return cast(ufuncs.power(base, linspace(start, stop, num, endpoint, axis=axis)), dtype)
+
+
+def geomspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
+) -> Array:
+    sign = ufuncs.sign(start)
+    magnitudes = logspace(ufuncs.log10(sign * start), ufuncs.log10(sign * stop), num, endpoint)
+    return cast(arrays.moveaxis(sign * magnitudes, 0, axis), dtype)
+
+
+def meshgrid(
+    *xi: Any, copy: bool = True, sparse: bool = False, indexing: str = "xy"
+) -> list[Array]:
+    places = list(range(len(xi)))
+    if option("indexing", indexing, {"xy": True, "ij": False}) and len(xi) > 1:
+        places[:2] = 1, 0
+    lines = [
+        arrays.reshape(x, [-1 if axis == place else 1 for axis in range(len(xi))])
+        for x, place in zip(xi, places)
+    ]
+    if sparse:
+        return lines
+    shape = np.broadcast_shapes(*(line.shape for line in lines))
+    return [arrays.broadcast_to(line, shape) for line in lines]
+
+
+def indices(dimensions: Sequence[int], dtype: Any = None, sparse: bool = False) -> Any:
+    lines = (arrays.iota(operator.index(size), dtype) for size in dimensions)
+    grids = meshgrid(*lines, sparse=sparse, indexing="ij")
+    if sparse:
+        return tuple(grids)
+    return arrays.stack(grids, 0) if grids else arrays.iota(0, dtype)
+
+
+def vander(x: Any, N: int | None = None, increasing: bool = False) -> Array:
+    x = as_array(x)
+    if x.ndim != 1:
+        raise ValueError(f"vander needs a vector, not shape {x.shape}")
+    powers = arrays.iota(len(x) if N is None else N, x.dtype)
+    return x[:, None] ** (powers if increasing else powers[::-1])

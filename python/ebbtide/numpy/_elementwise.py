@@ -1,0 +1,362 @@
+"""Elementwise functions. Most are the C bindings themselves."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays, ufuncs
+from ebbtide._ext.ufuncs import (
+    absolute,
+    add,
+    arccos,
+    arccosh,
+    arcsin,
+    arcsinh,
+    arctan,
+    arctan2,
+    arctanh,
+    bitwise_and,
+    bitwise_or,
+    bitwise_xor,
+    cbrt,
+    ceil,
+    copysign,
+    cos,
+    cosh,
+    divide,
+    equal,
+    exp,
+    exp2,
+    expm1,
+    fabs,
+    floor,
+    floor_divide,
+    fmax,
+    fmin,
+    fmod,
+    greater,
+    greater_equal,
+    hypot,
+    invert,
+    isfinite,
+    isinf,
+    isnan,
+    left_shift,
+    less,
+    less_equal,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    maximum,
+    minimum,
+    multiply,
+    negative,
+    nextafter,
+    not_equal,
+    power,
+    remainder,
+    right_shift,
+    rint,
+    sign,
+    signbit,
+    sin,
+    sinc,
+    sinh,
+    sqrt,
+    square,
+    subtract,
+    tan,
+    tanh,
+    trunc,
+)
+from ebbtide.numpy._common import no_out
+from ebbtide.numpy._searching import nonzero
+
+__all__ = [
+    "abs",
+    "absolute",
+    "acos",
+    "acosh",
+    "add",
+    "allclose",
+    "arccos",
+    "arccosh",
+    "arcsin",
+    "arcsinh",
+    "arctan",
+    "arctan2",
+    "arctanh",
+    "around",
+    "array_equal",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_not",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
+    "cbrt",
+    "ceil",
+    "clip",
+    "conj",
+    "conjugate",
+    "copysign",
+    "cos",
+    "cosh",
+    "deg2rad",
+    "degrees",
+    "divide",
+    "divmod",
+    "equal",
+    "exp",
+    "exp2",
+    "expm1",
+    "fabs",
+    "fix",
+    "float_power",
+    "floor",
+    "floor_divide",
+    "fmax",
+    "fmin",
+    "fmod",
+    "greater",
+    "greater_equal",
+    "heaviside",
+    "hypot",
+    "imag",
+    "invert",
+    "isclose",
+    "iscomplex",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "isreal",
+    "ldexp",
+    "left_shift",
+    "less",
+    "less_equal",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logaddexp2",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
+    "maximum",
+    "minimum",
+    "mod",
+    "modf",
+    "multiply",
+    "nan_to_num",
+    "negative",
+    "nextafter",
+    "not_equal",
+    "piecewise",
+    "positive",
+    "pow",
+    "power",
+    "rad2deg",
+    "radians",
+    "real",
+    "reciprocal",
+    "remainder",
+    "right_shift",
+    "rint",
+    "round",
+    "select",
+    "sign",
+    "signbit",
+    "sin",
+    "sinc",
+    "sinh",
+    "sqrt",
+    "square",
+    "subtract",
+    "tan",
+    "tanh",
+    "true_divide",
+    "trunc",
+    "where",
+]
+
+abs, mod, pow, true_divide, fix = absolute, remainder, power, divide, trunc
+asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
+asinh, acosh, atanh = arcsinh, arccosh, arctanh
+bitwise_not = bitwise_invert = invert
+bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+
+
+def positive(x: Any, /) -> Array:
+    return as_array(x)
+
+
+def real(val: Any, /) -> Array:
+    return as_array(val.real if hasattr(val, "real") else val)
+
+
+def imag(val: Any, /) -> Array:
+    return as_array(val.imag) if hasattr(val, "imag") else arrays.full_like(val, 0)
+
+
+def conjugate(x: Any, /) -> Any:
+    return x.conjugate() if hasattr(x, "conjugate") else as_array(x)
+
+
+conj = conjugate
+
+
+def reciprocal(x: Any, /) -> Array:
+    return divide(1, x)
+
+
+def float_power(x: Any, y: Any, /) -> Array:
+    return power(ufuncs.to_float(x), y)
+
+
+def deg2rad(x: Any, /) -> Array:
+    return ufuncs.to_float(x) * (math.pi / 180)
+
+
+def rad2deg(x: Any, /) -> Array:
+    return ufuncs.to_float(x) * (180 / math.pi)
+
+
+radians, degrees = deg2rad, rad2deg
+
+
+def logaddexp2(x1: Any, x2: Any, /) -> Array:
+    return logaddexp(multiply(x1, math.log(2)), multiply(x2, math.log(2))) / math.log(2)
+
+
+def ldexp(x1: Any, x2: Any, /) -> Array:
+    x, half = ufuncs.to_float(x1), floor_divide(x2, 2)  # In halves, so that no factor overflows.
+    return x * exp2(half.astype(x.dtype)) * exp2(subtract(x2, half).astype(x.dtype))
+
+
+def divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:
+    return floor_divide(x1, x2), remainder(x1, x2)
+
+
+def modf(x: Any, /) -> tuple[Array, Array]:
+    whole = trunc(ufuncs.to_float(x))
+    return ufuncs.where(isinf(x), 0, subtract(x, whole)), whole
+
+
+def heaviside(x1: Any, x2: Any, /) -> Array:
+    return ufuncs.where(equal(x1, 0), x2, maximum(sign(ufuncs.to_float(x1)), 0))
+
+
+def isposinf(x: Any, /) -> Array:
+    return equal(x, math.inf)
+
+
+def isneginf(x: Any, /) -> Array:
+    return equal(x, -math.inf)
+
+
+def isreal(x: Any, /) -> Array:
+    return equal(imag(x), 0)
+
+
+def iscomplex(x: Any, /) -> Array:
+    return not_equal(imag(x), 0)
+
+
+def round(a: Any, decimals: int = 0, out: None = None) -> Array:
+    no_out(out)
+    return ufuncs.round(a, decimals)
+
+
+around = round
+
+
+def clip(
+    arr: Any = None,
+    /,
+    min: Any = None,
+    max: Any = None,
+    *,
+    a: Any = None,
+    a_min: Any = None,
+    a_max: Any = None,
+    out: None = None,
+) -> Array:
+    no_out(out)
+    low, high = a_min if min is None else min, a_max if max is None else max
+    return ufuncs.clip(a if arr is None else arr, low, high)
+
+
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Array:
+    x = as_array(x)
+    if x.dtype.kind != "f":
+        return x
+    largest = float(np.finfo(x.dtype).max)
+    high = ufuncs.where(x == math.inf, largest if posinf is None else posinf, x)
+    low = ufuncs.where(x == -math.inf, -largest if neginf is None else neginf, high)
+    return ufuncs.where(isnan(x), nan, low).astype(x.dtype)
+
+
+def where(
+    condition: Any, x: Any = None, y: Any = None, /, *, size: Any = None, fill_value: Any = None
+) -> Any:
+    if x is not None and y is not None:
+        return ufuncs.where(condition, x, y)
+    if x is not None or y is not None:
+        raise ValueError("where takes both x and y, or neither")
+    return nonzero(condition, size=size, fill_value=fill_value)
+
+
+def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ValueError(f"select has {len(condlist)} conditions for {len(choicelist)} choices")
+    for condition, choice in reversed(list(zip(condlist, choicelist))):
+        default = ufuncs.where(condition, choice, default)
+    return default
+
+
+def piecewise(
+    x: Any, condlist: Any, funclist: Sequence[Callable[..., Any] | Any], *args: Any, **kw: Any
+) -> Array:
+    x = as_array(x)
+    if not isinstance(condlist, (list, tuple)) and as_array(condlist).ndim == x.ndim:
+        condlist = [condlist]
+    pieces = [f(x, *args, **kw) if callable(f) else f for f in funclist]
+    default = pieces.pop() if len(pieces) == len(condlist) + 1 else 0
+    return arrays.full_like(x, select(list(condlist)[::-1], pieces[::-1], default))
+
+
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    close = ufuncs.isclose(a, b, rtol, atol)
+    return close | (isnan(a) & isnan(b)) if equal_nan else close
+
+
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Array:
+    return isclose(a, b, rtol, atol, equal_nan).all()
+
+
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
+    a1, a2 = as_array(a1), as_array(a2)
+    if a1.shape != a2.shape:
+        return as_array(False)
+    return ((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2).all()

@@ -1,0 +1,287 @@
+"""Reading and updating elements by index, and making indices."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array, concrete
+from ebbtide._ext import arrays, indexing, ufuncs
+from ebbtide.numpy._common import (
+    ADD,
+    CHECK,
+    CHECK_FILL,
+    CLIP,
+    FILL,
+    MAX,
+    MIN,
+    MUL,
+    SET,
+    WRAP,
+    along,
+    flat_unless,
+    integers,
+    no_out,
+    option,
+)
+from ebbtide.numpy._creation import indices as all_indices
+from ebbtide.numpy._shapes import broadcast_arrays
+
+__all__ = [
+    "choose",
+    "compress",
+    "diag_indices",
+    "diag_indices_from",
+    "extract",
+    "fill_diagonal",
+    "ix_",
+    "put",
+    "put_along_axis",
+    "ravel_multi_index",
+    "take",
+    "take_along_axis",
+    "tril_indices",
+    "tril_indices_from",
+    "triu_indices",
+    "triu_indices_from",
+    "unravel_index",
+]
+
+_MODES = {
+    None: CHECK,
+    "promise_in_bounds": CHECK,
+    "raise": CHECK,
+    "clip": CLIP,
+    "fill": FILL,
+    "drop": FILL,
+    "wrap": WRAP,
+}
+
+
+def _bounds(
+    mode: Any = None, indices_are_sorted: bool = False, unique_indices: bool = False
+) -> int:
+    """The last two are promises that allow a faster method, and change no answer."""
+    return option("mode", mode, _MODES)
+
+
+class Places:
+    """What `x.at[index]` gives. Each update returns a new array."""
+
+    __slots__ = ("_array", "_index")
+
+    def __init__(self, array: Array, index: Any) -> None:
+        self._array, self._index = array, index
+
+    def _update(self, values: Any, how: int, options: dict[str, Any]) -> Array:
+        bounds = _bounds(**options) if options else CHECK
+        return indexing.update(self._array, self._index, values, how, bounds)
+
+    def get(self, *, fill_value: Any = None, **options: Any) -> Array:
+        bounds = _bounds(**options)
+        if fill_value is not None and bounds == CHECK:
+            bounds = FILL
+        return indexing.read(self._array, self._index, bounds, fill_value)
+
+    def set(self, values: Any, **options: Any) -> Array:
+        return self._update(values, SET, options)
+
+    def add(self, values: Any, **options: Any) -> Array:
+        return self._update(values, ADD, options)
+
+    def subtract(self, values: Any, **options: Any) -> Array:
+        return self._update(ufuncs.negative(values), ADD, options)
+
+    def multiply(self, values: Any, **options: Any) -> Array:
+        return self._update(values, MUL, options)
+
+    mul = multiply
+
+    def min(self, values: Any, **options: Any) -> Array:
+        return self._update(values, MIN, options)
+
+    def max(self, values: Any, **options: Any) -> Array:
+        return self._update(values, MAX, options)
+
+    def _products(self, values: Any, options: dict[str, Any]) -> Array:
+        """Ones, but for the product of the values that land on each place."""
+        ones = arrays.ones(self._array.shape, ufuncs.multiply(self._array, values).dtype)
+        return Places(ones, self._index).multiply(values, **options)
+
+    def divide(self, values: Any, **options: Any) -> Array:
+        return self._array / self._products(values, options)
+
+    def power(self, values: Any, **options: Any) -> Array:
+        return self._array ** self._products(values, options)
+
+    def apply(self, func: Callable[[Array], Any], **options: Any) -> Array:
+        """Unlike in JAX, a place that the index repeats has `func` applied once."""
+        return self.set(func(self.get(**options)), **options)
+
+
+class Indexer:
+    """What `x.at` gives."""
+
+    __slots__ = ("_array",)
+
+    def __init__(self, array: Array) -> None:
+        self._array = array
+
+    def __getitem__(self, index: Any) -> Places:
+        return Places(self._array, index)
+
+
+def _as_integers(indices: Any) -> Array:
+    indices = as_array(indices)
+    return indices.astype(int) if indices.dtype == bool or indices.size == 0 else indices
+
+
+def take(
+    a: Any,
+    indices: Any,
+    axis: int | None = None,
+    out: None = None,
+    mode: str | None = None,
+    unique_indices: bool = False,
+    indices_are_sorted: bool = False,
+    fill_value: Any = None,
+) -> Array:
+    no_out(out)
+    a, axis = flat_unless(a, axis)
+    indices = _as_integers(indices)
+    if mode == "clip":  # Here a negative index does not count from the end.
+        indices = ufuncs.maximum(indices, 0)
+    bounds = _bounds(mode) if mode else CHECK_FILL if fill_value is None else FILL
+    return indexing.read(a, along(axis, indices), bounds, fill_value)
+
+
+def _along_axis(arr: Array, indices: Any, axis: int) -> tuple[Array, ...]:
+    indices = _as_integers(indices)
+    if indices.ndim != arr.ndim:
+        raise ValueError(f"indices of shape {indices.shape} need as many axes as {arr.shape}")
+    grid = all_indices(arr.shape, sparse=True)
+    return (*grid[:axis], indices, *grid[axis + 1 :])
+
+
+def take_along_axis(
+    arr: Any, indices: Any, axis: int | None = -1, mode: str | None = None, fill_value: Any = None
+) -> Array:
+    arr, axis = flat_unless(arr, axis)
+    bounds = _bounds(mode) if mode else CHECK_FILL if fill_value is None else FILL
+    return indexing.read(arr, _along_axis(arr, indices, axis), bounds, fill_value)
+
+
+def _not_in_place(inplace: bool) -> None:
+    if inplace:
+        raise ValueError("arrays are immutable: pass inplace=False, and use the result")
+
+
+def put_along_axis(
+    arr: Any,
+    indices: Any,
+    values: Any,
+    axis: int | None,
+    inplace: bool = True,
+    *,
+    mode: str | None = None,
+) -> Array:
+    _not_in_place(inplace)
+    target, axis = flat_unless(arr, axis)
+    updated = Places(target, _along_axis(target, indices, axis)).set(values, mode=mode)
+    return arrays.reshape(updated, as_array(arr).shape)
+
+
+def put(a: Any, ind: Any, v: Any, mode: str | None = None, *, inplace: bool = True) -> Array:
+    _not_in_place(inplace)
+    a, places = as_array(a), arrays.ravel(_as_integers(ind))
+    values = take(v, arrays.iota(places.size), mode="wrap")
+    places = ufuncs.maximum(places, 0) if mode == "clip" else places
+    return arrays.reshape(Places(arrays.ravel(a), places).set(values, mode=mode), a.shape)
+
+
+def fill_diagonal(a: Any, val: Any, wrap: bool = False, *, inplace: bool = True) -> Array:
+    _not_in_place(inplace)
+    if wrap:
+        raise NotImplementedError("fill_diagonal does not support wrap=True")
+    a = as_array(a)
+    count = min(a.shape)
+    return Places(a, diag_indices(count, a.ndim)).set(take(val, arrays.iota(count), mode="wrap"))
+
+
+def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Array:
+    no_out(out)
+    which, *options = broadcast_arrays(a, *choices)
+    which = ufuncs.maximum(which, 0) if mode == "clip" else which
+    return take_along_axis(arrays.stack(options, 0), which[None], 0, mode)[0]
+
+
+def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
+    return take(a, np.flatnonzero(concrete(condition)), axis)
+
+
+def extract(condition: Any, arr: Any) -> Array:
+    return compress(condition, arr)
+
+
+def ix_(*args: Any) -> tuple[Array, ...]:
+    lines = [as_array(x) for x in args]
+    lines = [as_array(np.flatnonzero(x)) if x.dtype == bool else _as_integers(x) for x in lines]
+    return tuple(
+        arrays.reshape(x, [len(x) if d == place else 1 for d in range(len(lines))])
+        for place, x in enumerate(lines)
+    )
+
+
+def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
+    return (arrays.iota(n),) * ndim
+
+
+def diag_indices_from(arr: Any) -> tuple[Array, ...]:
+    if len(set(arr.shape)) != 1 or arr.ndim < 2:
+        raise ValueError(f"the diagonal needs two or more axes of one size, not shape {arr.shape}")
+    return diag_indices(arr.shape[0], arr.ndim)
+
+
+def tril_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return tuple(map(as_array, np.tril_indices(n, k, m)))
+
+
+def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
+    return tuple(map(as_array, np.triu_indices(n, k, m)))
+
+
+def tril_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
+    rows, columns = arr.shape
+    return tril_indices(rows, k, columns)
+
+
+def triu_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
+    rows, columns = arr.shape
+    return triu_indices(rows, k, columns)
+
+
+def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
+    """As in JAX, indices out of range are clamped."""
+    sizes, rest = integers(shape), as_array(indices)
+    count = math.prod(sizes)
+    rest = ufuncs.clip(ufuncs.where(rest < 0, rest + count, rest), 0, count - 1)
+    found = []
+    for size in reversed(sizes):
+        rest, coordinate = divmod(rest, size)
+        found.append(coordinate)
+    return tuple(reversed(found))
+
+
+def ravel_multi_index(
+    multi_index: Sequence[Any], dims: Any, mode: str = "raise", order: str = "C"
+) -> Array:
+    if option("mode", mode, {"raise": True, "clip": False, "wrap": False}):
+        known = tuple(np.asarray(concrete(i)) for i in multi_index)
+        return as_array(np.ravel_multi_index(known, dims, order=order))  # type: ignore[call-overload]
+    pairs = list(zip(multi_index, integers(dims), strict=True))
+    flat = as_array(0)
+    for index, size in pairs[:: option("order", order, {"C": 1, "F": -1})]:
+        inside = ufuncs.clip(index, 0, size - 1) if mode == "clip" else as_array(index) % size
+        flat = flat * size + inside
+    return flat

@@ -1,0 +1,204 @@
+"""Joining, splitting and padding arrays."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array, try_concrete
+from ebbtide._ext import arrays as ops
+from ebbtide._ext import ufuncs
+from ebbtide.numpy._common import (
+    along,
+    axis_of,
+    cast,
+    flat_unless,
+    integers,
+    is_scalar,
+    no_out,
+    option,
+)
+from ebbtide.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, ndim
+
+__all__ = [
+    "append",
+    "array_split",
+    "block",
+    "column_stack",
+    "concat",
+    "concatenate",
+    "delete",
+    "dsplit",
+    "dstack",
+    "hsplit",
+    "hstack",
+    "insert",
+    "pad",
+    "split",
+    "stack",
+    "unstack",
+    "vsplit",
+    "vstack",
+]
+
+
+def _parts(arrays: Any) -> Sequence[Any]:
+    return arrays if isinstance(arrays, (list, tuple)) else list(arrays)
+
+
+def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
+    if isinstance(arrays, (Array, np.ndarray)) and arrays.ndim > 1 and axis is not None:
+        axis = axis_of(axis, arrays.ndim - 1)
+        sizes = list(arrays.shape[1:])
+        sizes[axis] *= len(arrays)
+        return cast(ops.reshape(ops.moveaxis(arrays, 0, axis), sizes), dtype)
+    parts = _parts(arrays) if axis is not None else [ops.ravel(x) for x in arrays]
+    return cast(ops.concatenate(parts, axis or 0), dtype)
+
+
+concat = concatenate
+
+
+def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
+    no_out(out)
+    if isinstance(arrays, (Array, np.ndarray)):
+        return cast(ops.moveaxis(arrays, 0, axis), dtype)
+    return cast(ops.stack(_parts(arrays), axis), dtype)
+
+
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
+    return tuple(ops.moveaxis(x, axis, 0))
+
+
+def hstack(tup: Any, dtype: Any = None) -> Array:
+    parts = [atleast_1d(x) for x in tup]
+    return concatenate(parts, 0 if parts and parts[0].ndim == 1 else 1, dtype)
+
+
+def vstack(tup: Any, dtype: Any = None) -> Array:
+    return concatenate([atleast_2d(x) for x in tup], 0, dtype)
+
+
+def dstack(tup: Any, dtype: Any = None) -> Array:
+    return concatenate([atleast_3d(x) for x in tup], 2, dtype)
+
+
+def column_stack(tup: Any) -> Array:
+    return concatenate([x if x.ndim > 1 else atleast_2d(x).T for x in map(as_array, tup)], 1)
+
+
+def block(arrays: Any) -> Array:
+    def depth(x: Any) -> int:
+        if not isinstance(x, list):
+            return 0
+        depths = set(map(depth, x))
+        if len(depths) != 1:
+            raise ValueError("the lists given to block must be nested equally deep, and not empty")
+        return 1 + depths.pop()
+
+    def rank(x: Any) -> int:
+        return max(map(rank, x)) if isinstance(x, list) else ndim(x)
+
+    def join(x: Any, level: int) -> Array:
+        if level:
+            return ops.concatenate([join(part, level - 1) for part in x], -level)
+        x = as_array(x)
+        return ops.reshape(x, (1,) * (axes - x.ndim) + x.shape)
+
+    levels = depth(arrays)
+    axes = max(levels, rank(arrays))
+    return join(arrays, levels)
+
+
+def append(arr: Any, values: Any, axis: int | None = None) -> Array:
+    return concatenate([arr, values], axis)
+
+
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
+    arr, axis = flat_unless(arr, axis)
+    count, values = arr.shape[axis], as_array(values)
+    values = ops.reshape(values, (1,) * (arr.ndim - values.ndim) + values.shape)
+    if isinstance(obj, slice):
+        obj = np.arange(*obj.indices(count))
+    if is_scalar(obj):
+        values = ops.moveaxis(values, 0, axis)
+    added = values.shape[axis] if np.size(obj) == 1 else np.size(obj)
+    sizes = [added if d == axis else n for d, n in enumerate(arr.shape)]
+    values = ops.broadcast_to(values.astype(arr.dtype), sizes)
+    order = np.insert(np.arange(count), np.asarray(obj), np.arange(count, count + added))
+    return ops.concatenate([arr, values], axis)[along(axis, order)]
+
+
+def delete(
+    arr: Any, obj: Any, axis: int | None = None, *, assume_unique_indices: bool = False
+) -> Array:
+    arr, axis = flat_unless(arr, axis)
+    count = arr.shape[axis]
+    if isinstance(obj, Array) and obj.ndim == 0:
+        kept = ops.iota(count - 1)  # One element goes, so the index may be traced.
+        if (known := try_concrete(obj)) is None:
+            return arr[along(axis, kept + (kept >= ufuncs.where(obj < 0, obj + count, obj)))]
+        obj = known
+    gone = np.asarray(obj) if isinstance(obj, Array) else obj
+    return arr[along(axis, np.delete(np.arange(count), gone))]
+
+
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    ary, axis = flat_unless(ary, axis)
+    if is_scalar(indices_or_sections):
+        sections = operator.index(indices_or_sections)
+        if sections < 1:
+            raise ValueError(f"cannot split into {sections} sections")
+        each, extra = divmod(ary.shape[axis], sections)
+        cuts = [i * each + min(i, extra) for i in range(1, sections)]
+    else:
+        cuts = list(integers(indices_or_sections))
+    return [ary[along(axis, slice(*ends))] for ends in itertools.pairwise([0, *cuts, None])]
+
+
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array]:
+    parts = array_split(ary, indices_or_sections, axis)
+    if is_scalar(indices_or_sections) and parts[0].shape != parts[-1].shape:
+        raise ValueError(f"axis {axis} does not split into {len(parts)} equal sections")
+    return parts
+
+
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return split(ary, indices_or_sections, 1 if ndim(ary) > 1 else 0)
+
+
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return split(ary, indices_or_sections, 0)
+
+
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
+    return split(ary, indices_or_sections, 2)
+
+
+_PADDINGS = {name: i for i, name in enumerate(["edge", "reflect", "symmetric", "wrap"])}
+_SUMMARIES = {"maximum": ops.max, "minimum": ops.min, "mean": ops.mean}
+
+
+def _pad_axis(x: Array, axis: int, widths: list[int], mode: str, values: Any) -> Array:
+    before, after = widths
+    if mode in _PADDINGS:
+        return ops.extend(x, axis, before, after, _PADDINGS[mode])
+    if mode in _SUMMARIES:
+        summary = _SUMMARIES[mode](x, axis, True)
+        values = [summary if x.dtype.kind == "f" else ufuncs.rint(summary)] * 2
+    return ops.pad(ops.pad(x, axis, before, 0, values[0]), axis, 0, after, values[1])
+
+
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
+    option("mode", mode, dict.fromkeys(["constant", "empty", *_PADDINGS, *_SUMMARIES]))
+    x = as_array(array)
+    widths = np.broadcast_to(np.asarray(pad_width), (x.ndim, 2)).tolist()
+    if is_scalar(constant_values):
+        values: Any = [[constant_values] * 2] * x.ndim
+    else:
+        values = ops.broadcast_to(constant_values, (x.ndim, 2))
+    for axis in range(x.ndim):
+        x = _pad_axis(x, axis, widths[axis], mode, values[axis])
+    return x

@@ -1,0 +1,73 @@
+"""Applying a function to each slice of an array, by vmap."""
+
+import functools
+import re
+from collections.abc import Callable, Collection
+from typing import Any
+
+import ebbtide
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays
+from ebbtide.errors import ShapeError
+from ebbtide.numpy._common import axis_of
+from ebbtide.numpy._shapes import broadcast_shapes, moveaxis
+
+__all__ = ["apply_along_axis", "vectorize"]
+
+
+def apply_along_axis(
+    func1d: Callable[..., Any], axis: int, arr: Any, *args: Any, **kwargs: Any
+) -> Array:
+    arr = as_array(arr)
+    axis = axis_of(axis, arr.ndim)
+    each = vectorize(lambda row: func1d(row, *args, **kwargs), signature="(n)->()")
+    found = each(arrays.moveaxis(arr, axis, -1))
+    added = range(found.ndim - arr.ndim + 1)
+    return moveaxis(found, [arr.ndim - 1 + d for d in added], [axis + d for d in added])
+
+
+def _core_axes(signature: str) -> list[list[str]]:
+    operand = r"\((\w+(,\w+)*)?\)"
+    text = "".join(signature.split())
+    if not re.fullmatch(rf"{operand}(,{operand})*->{operand}(,{operand})*", text):
+        raise ValueError(f"not a valid signature: {signature!r}")
+    return [re.findall(r"\w+", axes) for axes in re.findall(r"\(.*?\)", text.split("->")[0])]
+
+
+def _loop_shapes(operands: list[Array], cores: list[list[str]]) -> list[tuple[int, ...]]:
+    if len(cores) != len(operands):
+        raise TypeError(f"the signature has {len(cores)} operands, but {len(operands)} were given")
+    sizes: dict[str, int] = {}
+    for x, core in zip(operands, cores):
+        named = zip(reversed(core), reversed(x.shape))
+        if x.ndim < len(core) or any(sizes.setdefault(name, n) != n for name, n in named):
+            raise ShapeError(f"shape {x.shape} does not fit the axes {core}, given sizes {sizes}")
+    return [x.shape[: x.ndim - len(core)] for x, core in zip(operands, cores)]
+
+
+def vectorize(
+    pyfunc: Callable[..., Any], *, excluded: Collection[Any] = (), signature: str | None = None
+) -> Callable[..., Any]:
+    cores = None if signature is None else _core_axes(signature)
+
+    @functools.wraps(pyfunc)
+    def vectorized(*args: Any, **kwargs: Any) -> Any:
+        places = [i for i, x in enumerate(args) if i not in excluded and x is not None]
+        operands = [as_array(args[i]) for i in places]
+
+        def member(*values: Array) -> Any:
+            given = dict(zip(places, values))
+            return pyfunc(*(given.get(i, x) for i, x in enumerate(args)), **kwargs)
+
+        loops = _loop_shapes(operands, cores or [[]] * len(operands))
+        common = broadcast_shapes(*loops)
+        mapped: Callable[..., Any] = member
+        for depth in range(1, len(common) + 1):
+            varies = [len(loop) >= depth and loop[-depth] == common[-depth] for loop in loops]
+            mapped = ebbtide.vmap(mapped, [0 if flag else None for flag in varies])
+        for i, (x, loop) in enumerate(zip(operands, loops)):
+            kept = [n for n, size in zip(loop, common[len(common) - len(loop) :]) if n == size]
+            operands[i] = arrays.reshape(x, (*kept, *x.shape[len(loop) :]))
+        return mapped(*operands)
+
+    return vectorized

@@ -1,0 +1,87 @@
+"""Array's indexing and methods, which are the functions of ebbtide.numpy."""
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from ebbtide._core import Array, as_method, is_operand
+from ebbtide._ext import arrays, indexing, ufuncs
+from ebbtide.numpy import (
+    _creation,
+    _elementwise,
+    _indexing,
+    _products,
+    _reductions,
+    _searching,
+    _shapes,
+)
+
+_FROM_MODULES = {
+    _creation: "astype copy",
+    _elementwise: "clip round",
+    _indexing: "choose take",
+    _products: "dot",
+    _reductions: "all any argmax argmin cumprod cumsum max mean min prod ptp std sum var",
+    _searching: "argpartition argsort nonzero searchsorted sort",
+    _shapes: "diagonal ravel repeat squeeze trace",
+}
+
+
+def _spread(args: tuple[Any, ...]) -> Any:
+    """Sizes or axes, given one by one or as a sequence."""
+    return args[0] if len(args) == 1 else args
+
+
+def _reshape(self: Array, *shape: Any, order: str = "C") -> Array:
+    return _shapes.reshape(self, _spread(shape), order)
+
+
+def _transpose(self: Array, *axes: Any) -> Array:
+    return arrays.transpose(self, _spread(axes) if axes else None)
+
+
+def _view(self: Array, dtype: Any = None) -> Array:
+    return self if dtype is None else arrays.bitcast(self, dtype)
+
+
+def _round(self: Array, ndigits: int | None = None) -> Array:
+    return ufuncs.round(self, 0).astype(int) if ndigits is None else ufuncs.round(self, ndigits)
+
+
+def _setitem(self: Array, index: Any, value: Any) -> NoReturn:
+    raise TypeError("arrays are immutable: in place of x[i] = y, write x = x.at[i].set(y)")
+
+
+def _operators(name: str, function: Callable[[Any, Any], Any]) -> dict[str, Any]:
+    def forward(self: Array, other: Any) -> Any:
+        return function(self, other) if is_operand(other) else NotImplemented
+
+    def reflected(self: Array, other: Any) -> Any:
+        return function(other, self) if is_operand(other) else NotImplemented
+
+    return {f"__{name}__": forward, f"__r{name}__": reflected}
+
+
+def attach() -> None:
+    members = {
+        **{n: getattr(module, n) for module, names in _FROM_MODULES.items() for n in names.split()},
+        **_operators("floordiv", ufuncs.floor_divide),
+        **_operators("mod", ufuncs.remainder),
+        **_operators("divmod", _elementwise.divmod),
+        "__getitem__": as_method(indexing.getitem),
+        "__setitem__": _setitem,
+        "__round__": _round,
+        "at": property(_indexing.Indexer),
+        "T": property(arrays.transpose),
+        "mT": property(_shapes.matrix_transpose),
+        "real": property(_elementwise.positive),
+        "imag": property(_creation.zeros_like),
+        "conj": _elementwise.positive,
+        "conjugate": _elementwise.positive,
+        "flatten": _shapes.ravel,
+        "reshape": _reshape,
+        "swapaxes": as_method(arrays.swapaxes),
+        "transpose": _transpose,
+        "view": _view,
+    }
+    for name, member in members.items():
+        setattr(Array, name, member)

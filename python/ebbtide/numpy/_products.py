@@ -1,0 +1,122 @@
+"""Sums of products. `precision` is accepted because every product is done at full precision."""
+
+import string
+from typing import Any
+
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays
+from ebbtide._ext.arrays import kron, outer
+from ebbtide.errors import ShapeError
+from ebbtide.numpy._common import is_scalar, no_out, option
+
+__all__ = [
+    "convolve",
+    "correlate",
+    "cross",
+    "dot",
+    "einsum",
+    "inner",
+    "kron",
+    "matmul",
+    "matvec",
+    "outer",
+    "tensordot",
+    "vdot",
+    "vecdot",
+    "vecmat",
+]
+
+
+def _as(dtype: Any, *operands: Any) -> Any:
+    return operands if dtype is None else [arrays.convert(x, dtype) for x in operands]
+
+
+def matmul(a: Any, b: Any, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
+    return arrays.matmul(*_as(preferred_element_type, a, b))
+
+
+def dot(a: Any, b: Any, *, precision: Any = None, preferred_element_type: Any = None) -> Array:
+    return arrays.dot(*_as(preferred_element_type, a, b))
+
+
+def vdot(a: Any, b: Any, **options: Any) -> Array:
+    return dot(arrays.ravel(a), arrays.ravel(b), **options)
+
+
+def inner(a: Any, b: Any, **options: Any) -> Array:
+    a, b = as_array(a), as_array(b)
+    return tensordot(a, b, (-1, -1) if a.ndim and b.ndim else 0, **options)
+
+
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1, **options: Any) -> Array:
+    rows = arrays.moveaxis(x1, axis, -1)[..., None, :]
+    return matmul(rows, arrays.moveaxis(x2, axis, -1)[..., None], **options)[..., 0, 0]
+
+
+def matvec(x1: Any, x2: Any, /) -> Array:
+    return arrays.matmul(x1, arrays.expand_dims(x2, -1))[..., 0]
+
+
+def vecmat(x1: Any, x2: Any, /) -> Array:
+    return arrays.matmul(arrays.expand_dims(x1, -2), x2)[..., 0, :]
+
+
+def tensordot(
+    a: Any, b: Any, axes: Any = 2, *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
+    if is_scalar(axes):
+        axes = list(range(-axes, 0)), list(range(axes))
+    left, right = _as(preferred_element_type, a, b)
+    return arrays.tensordot(left, right, *axes)
+
+
+def _spelled(axes: Any) -> str:
+    letters = string.ascii_uppercase + string.ascii_lowercase
+    return "".join("..." if axis is Ellipsis else letters[axis] for axis in axes)
+
+
+def einsum(
+    subscripts: Any,
+    /,
+    *operands: Any,
+    out: None = None,
+    optimize: Any = "auto",
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    no_out(out)
+    if not isinstance(subscripts, str):  # Each operand is followed by a list of its axes.
+        given = [subscripts, *operands]
+        result = "->" + _spelled(given.pop()) if len(given) % 2 else ""
+        subscripts, operands = ",".join(map(_spelled, given[1::2])) + result, tuple(given[::2])
+    return arrays.einsum(subscripts, _as(preferred_element_type, *operands))
+
+
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Array:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = arrays.moveaxis(a, axisa, 0), arrays.moveaxis(b, axisb, 0)
+    if len(a) not in (2, 3) or len(b) not in (2, 3):
+        raise ShapeError(f"cross needs 2 or 3 components, not {len(a)} and {len(b)}")
+    if len(a) == len(b) == 2:
+        return a[0] * b[1] - a[1] * b[0]
+    (a0, a1, a2), (b0, b1, b2) = (arrays.pad(x, 0, 0, 3 - len(x), 0) for x in (a, b))
+    return arrays.stack([a1 * b2 - a2 * b1, a2 * b0 - a0 * b2, a0 * b1 - a1 * b0], axisc)
+
+
+def convolve(
+    a: Any, v: Any, mode: str = "full", *, precision: Any = None, preferred_element_type: Any = None
+) -> Array:
+    longer, shorter = sorted(map(as_array, _as(preferred_element_type, a, v)), key=len)[::-1]
+    width = len(shorter)
+    margins = {"full": (width - 1,) * 2, "same": (width // 2, (width - 1) // 2), "valid": (0, 0)}
+    before, after = option("mode", mode, margins)
+    return arrays.correlate(arrays.pad(longer * 1.0, 0, before, after, 0), shorter[::-1])
+
+
+def correlate(a: Any, v: Any, mode: str = "valid", **options: Any) -> Array:
+    if len(a) < len(v):
+        return correlate(v, a, mode, **options)[::-1]
+    return convolve(a, as_array(v)[::-1], mode, **options)

@@ -1,0 +1,359 @@
+"""Sums, extremes, moments and running totals."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays, ufuncs
+from ebbtide.numpy._common import ADD, MUL, Axes, axes_of, cast, flat_unless, no_out
+
+__all__ = [
+    "all",
+    "amax",
+    "amin",
+    "any",
+    "argmax",
+    "argmin",
+    "average",
+    "count_nonzero",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "max",
+    "mean",
+    "min",
+    "nanargmax",
+    "nanargmin",
+    "nancumprod",
+    "nancumsum",
+    "nanmax",
+    "nanmean",
+    "nanmin",
+    "nanprod",
+    "nanstd",
+    "nansum",
+    "nanvar",
+    "prod",
+    "ptp",
+    "std",
+    "sum",
+    "var",
+]
+
+
+def _total(
+    fold: Callable[..., Array],
+    combine: Callable[[Any, Any], Array],
+    identity: int,
+    a: Any,
+    axis: Axes,
+    dtype: Any,
+    keepdims: bool,
+    initial: Any,
+    where: Any,
+    promote_integers: bool,
+) -> Array:
+    a = cast(a, dtype)
+    if where is not None:
+        a = ufuncs.where(where, a, identity)
+    total = fold(a, axis, keepdims, dtype is not None or not promote_integers)
+    if initial is not None:
+        total = combine(total, arrays.convert(initial, total.dtype))
+    return cast(total, dtype)
+
+
+def sum(
+    a: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+    promote_integers: bool = True,
+) -> Array:
+    if dtype is out is initial is where is None:
+        return arrays.sum(a, axis, keepdims, not promote_integers)
+    no_out(out)
+    options = axis, dtype, keepdims, initial, where, promote_integers
+    return _total(arrays.sum, ufuncs.add, 0, a, *options)
+
+
+def prod(
+    a: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+    promote_integers: bool = True,
+) -> Array:
+    no_out(out)
+    options = axis, dtype, keepdims, initial, where, promote_integers
+    return _total(arrays.prod, ufuncs.multiply, 1, a, *options)
+
+
+def _is_empty_along(a: Array, axis: Axes) -> bool:
+    return a.size == 0 and 0 in (a.shape[d] for d in axes_of(axis, a.ndim))
+
+
+def _extreme(greatest: bool, a: Any, axis: Axes, keepdims: bool, initial: Any, where: Any) -> Array:
+    fold, combine = (arrays.max, ufuncs.maximum) if greatest else (arrays.min, ufuncs.minimum)
+    a = as_array(a)
+    if initial is None:
+        if where is not None or _is_empty_along(a, axis):
+            raise ValueError(f"the extreme of an empty or masked array needs `initial`: {a.shape}")
+        return fold(a, axis, keepdims)
+    initial = arrays.convert(initial, a.dtype)
+    if _is_empty_along(a, axis):
+        return arrays.broadcast_to(initial, arrays.sum(a, axis, keepdims).shape)
+    selected = a if where is None else ufuncs.where(where, a, initial)
+    return combine(fold(selected, axis, keepdims), initial)
+
+
+def max(
+    a: Any,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Array:
+    no_out(out)
+    return _extreme(True, a, axis, keepdims, initial, where)
+
+
+def min(
+    a: Any,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Array:
+    no_out(out)
+    return _extreme(False, a, axis, keepdims, initial, where)
+
+
+amax, amin = max, min
+
+
+def ptp(a: Any, axis: Axes = None, out: None = None, keepdims: bool = False) -> Array:
+    return max(a, axis, out, keepdims) - min(a, axis, out, keepdims)
+
+
+def _truth(a: Any) -> Array:
+    a = as_array(a)
+    return a if a.dtype == np.bool_ else a != 0
+
+
+def all(
+    a: Any, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: Any = None
+) -> Array:
+    a = _truth(a)
+    return min(a, axis, out, keepdims, True if where is not None or not a.size else None, where)
+
+
+def any(
+    a: Any, axis: Axes = None, out: None = None, keepdims: bool = False, *, where: Any = None
+) -> Array:
+    a = _truth(a)
+    return max(a, axis, out, keepdims, False if where is not None or not a.size else None, where)
+
+
+def count_nonzero(a: Any, axis: Axes = None, keepdims: bool = False) -> Array:
+    return arrays.sum(_truth(a), axis, keepdims)
+
+
+def _in_floats(a: Any, dtype: Any) -> Any:
+    return a if dtype is None or np.dtype(dtype).kind != "f" else arrays.convert(a, dtype)
+
+
+def mean(
+    a: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    keepdims: bool = False,
+    *,
+    where: Any = None,
+) -> Array:
+    no_out(out)
+    return cast(arrays.mean(_in_floats(a, dtype), axis, keepdims, where), dtype)
+
+
+def var(
+    a: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = None,
+    correction: float | None = None,
+) -> Array:
+    no_out(out)
+    if correction is not None and ddof != 0:
+        raise ValueError("give ddof or correction, not both")
+    lost = ddof if correction is None else correction
+    return cast(arrays.variance(_in_floats(a, dtype), axis, keepdims, where, lost), dtype)
+
+
+def std(
+    a: Any,
+    axis: Axes = None,
+    dtype: Any = None,
+    out: None = None,
+    ddof: float = 0,
+    keepdims: bool = False,
+    *,
+    where: Any = None,
+    correction: float | None = None,
+) -> Array:
+    return ufuncs.sqrt(var(a, axis, dtype, out, ddof, keepdims, where=where, correction=correction))
+
+
+def average(
+    a: Any, axis: Axes = None, weights: Any = None, returned: bool = False, keepdims: bool = False
+) -> Any:
+    a = as_array(a)
+    if weights is not None and (weights := as_array(weights)).shape != a.shape:
+        axes = axes_of(axis, a.ndim)
+        if axis is None or weights.shape != tuple(a.shape[d] for d in axes):
+            raise ValueError(f"weights of shape {weights.shape} do not fit {a.shape} along {axis}")
+        shape = [size if d in axes else 1 for d, size in enumerate(a.shape)]
+        weights = arrays.reshape(arrays.transpose(weights, np.argsort(axes).tolist()), shape)
+    result = arrays.mean(a, axis, keepdims, weights)
+    if not returned:
+        return result
+    counts = arrays.broadcast_to(1 if weights is None else weights, a.shape)
+    return result, arrays.sum(counts.astype(result.dtype), axis, keepdims)
+
+
+def _position(
+    find: Callable[[Array, int], Array], a: Any, axis: int | None, keepdims: bool | None
+) -> Array:
+    a = as_array(a)
+    found = find(*flat_unless(a, axis))
+    if not keepdims:
+        return found
+    return arrays.reshape(found, (1,) * a.ndim) if axis is None else arrays.expand_dims(found, axis)
+
+
+def argmax(
+    a: Any, axis: int | None = None, out: None = None, keepdims: bool | None = None
+) -> Array:
+    no_out(out)
+    return _position(arrays.argmax, a, axis, keepdims)
+
+
+def argmin(
+    a: Any, axis: int | None = None, out: None = None, keepdims: bool | None = None
+) -> Array:
+    no_out(out)
+    return _position(arrays.argmin, a, axis, keepdims)
+
+
+def cumsum(a: Any, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    no_out(out)
+    return arrays.cumulative(*flat_unless(cast(a, dtype), axis), ADD)
+
+
+def cumprod(a: Any, axis: int | None = None, dtype: Any = None, out: None = None) -> Array:
+    no_out(out)
+    return arrays.cumulative(*flat_unless(cast(a, dtype), axis), MUL)
+
+
+def cumulative_sum(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    return arrays.pad(cumsum(x, axis, dtype), axis or 0, int(include_initial), 0, 0)
+
+
+def cumulative_prod(
+    x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+) -> Array:
+    return arrays.pad(cumprod(x, axis, dtype), axis or 0, int(include_initial), 0, 1)
+
+
+def _without_nan(a: Any, replacement: float) -> Array:
+    a = as_array(a)
+    return ufuncs.where(ufuncs.isnan(a), replacement, a) if a.dtype.kind == "f" else a
+
+
+def _numbers(a: Any, where: Any) -> Array:
+    return ~ufuncs.isnan(a) if where is None else ~ufuncs.isnan(a) & where
+
+
+def nansum(a: Any, *args: Any, **kwargs: Any) -> Array:
+    return sum(_without_nan(a, 0), *args, **kwargs)
+
+
+def nanprod(a: Any, *args: Any, **kwargs: Any) -> Array:
+    return prod(_without_nan(a, 1), *args, **kwargs)
+
+
+def nancumsum(a: Any, *args: Any, **kwargs: Any) -> Array:
+    return cumsum(_without_nan(a, 0), *args, **kwargs)
+
+
+def nancumprod(a: Any, *args: Any, **kwargs: Any) -> Array:
+    return cumprod(_without_nan(a, 1), *args, **kwargs)
+
+
+def nanmean(a: Any, *args: Any, where: Any = None, **kwargs: Any) -> Array:
+    return mean(a, *args, where=_numbers(a, where), **kwargs)
+
+
+def nanvar(a: Any, *args: Any, where: Any = None, **kwargs: Any) -> Array:
+    return var(a, *args, where=_numbers(a, where), **kwargs)
+
+
+def nanstd(a: Any, *args: Any, where: Any = None, **kwargs: Any) -> Array:
+    return std(a, *args, where=_numbers(a, where), **kwargs)
+
+
+def _unless_all_nan(found: Array, a: Any, axis: Axes, keepdims: bool, otherwise: float) -> Array:
+    if as_array(a).dtype.kind != "f":
+        return found
+    return ufuncs.where(all(ufuncs.isnan(a), axis, None, keepdims), otherwise, found)
+
+
+def nanmax(
+    a: Any,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Array:
+    found = max(_without_nan(a, -math.inf), axis, out, keepdims, initial, where)
+    return _unless_all_nan(found, a, axis, keepdims, math.nan) if initial is None else found
+
+
+def nanmin(
+    a: Any,
+    axis: Axes = None,
+    out: None = None,
+    keepdims: bool = False,
+    initial: Any = None,
+    where: Any = None,
+) -> Array:
+    found = min(_without_nan(a, math.inf), axis, out, keepdims, initial, where)
+    return _unless_all_nan(found, a, axis, keepdims, math.nan) if initial is None else found
+
+
+def nanargmax(a: Any, axis: int | None = None, out: None = None, keepdims: bool = False) -> Array:
+    found = argmax(_without_nan(a, -math.inf), axis, out, keepdims)
+    return _unless_all_nan(found, a, axis, keepdims, -1)
+
+
+def nanargmin(a: Any, axis: int | None = None, out: None = None, keepdims: bool = False) -> Array:
+    found = argmin(_without_nan(a, math.inf), axis, out, keepdims)
+    return _unless_all_nan(found, a, axis, keepdims, -1)

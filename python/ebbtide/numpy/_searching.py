@@ -1,0 +1,193 @@
+"""Sorting, searching and sets. Without `size`, a shape that depends on data needs known values."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array, concrete
+from ebbtide._ext import arrays, indexing, ufuncs
+from ebbtide.numpy._common import ADD, CLIP, FILL, flat_unless, is_scalar, option
+from ebbtide.numpy._indexing import take_along_axis, unravel_index
+
+__all__ = [
+    "argpartition",
+    "argsort",
+    "argwhere",
+    "flatnonzero",
+    "intersect1d",
+    "isin",
+    "lexsort",
+    "nonzero",
+    "partition",
+    "searchsorted",
+    "setdiff1d",
+    "setxor1d",
+    "sort",
+    "trim_zeros",
+    "union1d",
+    "unique",
+]
+
+
+def _no_fields(order: None) -> None:
+    if order is not None:
+        raise NotImplementedError("arrays have no fields, so `order` is not supported")
+
+
+def sort(
+    a: Any,
+    axis: int | None = -1,
+    *,
+    kind: str | None = None,
+    order: None = None,
+    stable: bool | None = True,
+    descending: bool = False,
+) -> Array:
+    _no_fields(order)
+    a, axis = flat_unless(a, axis)
+    return arrays.flip(arrays.sort(a, axis), axis) if descending else arrays.sort(a, axis)
+
+
+def argsort(
+    a: Any,
+    axis: int | None = -1,
+    *,
+    kind: str | None = None,
+    order: None = None,
+    stable: bool | None = True,
+    descending: bool = False,
+) -> Array:
+    _no_fields(order)
+    a, axis = flat_unless(a, axis)
+    if not descending:
+        return arrays.argsort(a, axis)
+    # Reversed twice, so that equal elements keep their order.
+    return a.shape[axis] - 1 - arrays.flip(arrays.argsort(arrays.flip(a, axis), axis), axis)
+
+
+def partition(a: Any, kth: int, axis: int = -1) -> Array:
+    return arrays.sort(a, axis)
+
+
+def argpartition(a: Any, kth: int, axis: int = -1) -> Array:
+    return arrays.argsort(a, axis)
+
+
+def lexsort(keys: Any, axis: int = -1) -> Array:
+    first, *others = map(as_array, keys)
+    order = arrays.argsort(first, axis)
+    for key in others:
+        order = take_along_axis(
+            order, arrays.argsort(take_along_axis(key, order, axis), axis), axis
+        )
+    return order
+
+
+def searchsorted(
+    a: Any, v: Any, side: str = "left", sorter: Any = None, *, method: str = "scan"
+) -> Array:
+    right = option("side", side, {"left": False, "right": True})
+    found = arrays.searchsorted(a if sorter is None else as_array(a)[sorter], v, right)
+    return found.astype("int32") if len(a) < 2**31 else found
+
+
+def _known(x: Any) -> np.ndarray[Any, Any]:
+    return np.asarray(concrete(x))
+
+
+def flatnonzero(a: Any, *, size: int | None = None, fill_value: Any = None) -> Array:
+    return nonzero(arrays.ravel(a), size=size, fill_value=fill_value)[0]
+
+
+def nonzero(a: Any, *, size: int | None = None, fill_value: Any = None) -> tuple[Array, ...]:
+    if size is None:
+        return tuple(map(as_array, np.nonzero(_known(a))))
+    a, wanted = as_array(a), arrays.iota(size)
+    counts = arrays.cumulative(arrays.ravel(a) != 0, 0, ADD)
+    flat = arrays.searchsorted(counts, wanted, True)
+    fills = (
+        [0 if fill_value is None else fill_value] * a.ndim if is_scalar(fill_value) else fill_value
+    )
+    coordinates = zip(unravel_index(flat, a.shape), fills, strict=True)
+    return tuple(ufuncs.where(flat < a.size, found, fill) for found, fill in coordinates)
+
+
+def argwhere(a: Any, *, size: int | None = None, fill_value: Any = None) -> Array:
+    if size is None:
+        return as_array(np.argwhere(_known(a)))
+    return arrays.stack(nonzero(a, size=size, fill_value=fill_value), 1)
+
+
+def _unique_sized(ar: Array, size: int, fill_value: Any) -> list[Array]:
+    """The values, the first index of each, the inverse and the counts."""
+    flat = arrays.ravel(ar)
+    order = arrays.argsort(flat, 0)
+    ranked = flat[order]
+    starts = arrays.pad((ranked[1:] != ranked[:-1]) & ~ufuncs.isnan(ranked[:-1]), 0, 1, 0, True)
+    firsts = flatnonzero(starts, size=size)
+    groups = arrays.cumulative(starts, 0, ADD) - 1
+    counts = indexing.update(arrays.zeros(size, int), groups, 1, ADD, FILL)
+    values = indexing.read(ranked, firsts, CLIP)
+    if fill_value is not None:
+        values = ufuncs.where(counts > 0, values, arrays.convert(fill_value, ar.dtype))
+    inverse = arrays.reshape(groups.at[order].set(groups), ar.shape)
+    return [values, order[firsts], inverse, counts]
+
+
+def unique(
+    ar: Any,
+    return_index: bool = False,
+    return_inverse: bool = False,
+    return_counts: bool = False,
+    axis: int | None = None,
+    *,
+    equal_nan: bool = True,
+    size: int | None = None,
+    fill_value: Any = None,
+    sorted: bool = True,
+) -> Any:
+    if size is None:
+        found = list(
+            map(as_array, np.unique(_known(ar), True, True, True, axis, equal_nan=equal_nan))
+        )
+    elif axis is None and equal_nan:
+        found = _unique_sized(as_array(ar), size, fill_value)
+    else:
+        raise NotImplementedError("unique does not support `size` with `axis` or equal_nan=False")
+    wanted = [
+        x for x, asked in zip(found, (True, return_index, return_inverse, return_counts)) if asked
+    ]
+    return tuple(wanted) if len(wanted) > 1 else wanted[0]
+
+
+def isin(
+    element: Any,
+    test_elements: Any,
+    assume_unique: bool = False,
+    invert: bool = False,
+    *,
+    method: str = "auto",
+) -> Array:
+    ranked = arrays.sort(arrays.ravel(test_elements), 0)
+    if ranked.size == 0:
+        return arrays.broadcast_to(invert, as_array(element).shape)
+    found = indexing.read(ranked, arrays.searchsorted(ranked, element, False), CLIP) == element
+    return ~found if invert else found
+
+
+def _by_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
+    def on_known_values(ar1: Any, ar2: Any, *args: Any, **kwargs: Any) -> Any:
+        found = function(_known(ar1), _known(ar2), *args, **kwargs)
+        return tuple(map(as_array, found)) if isinstance(found, tuple) else as_array(found)
+
+    on_known_values.__name__ = function.__name__
+    return on_known_values
+
+
+union1d, intersect1d = _by_numpy(np.union1d), _by_numpy(np.intersect1d)
+setdiff1d, setxor1d = _by_numpy(np.setdiff1d), _by_numpy(np.setxor1d)
+
+
+def trim_zeros(filt: Any, trim: Any = "fb") -> Array:
+    return as_array(np.trim_zeros(_known(filt), trim))

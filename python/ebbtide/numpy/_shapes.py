@@ -1,0 +1,253 @@
+"""Changing the shape of an array, or the order of its elements."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array, concrete
+from ebbtide._ext import arrays, indexing
+from ebbtide._ext.arrays import broadcast_to, swapaxes, transpose, tril, triu
+from ebbtide.errors import ShapeError
+from ebbtide.numpy._common import (
+    ADD,
+    CLIP,
+    Axes,
+    along,
+    axes_of,
+    cast,
+    flat_unless,
+    integers,
+    is_scalar,
+    no_out,
+    option,
+)
+
+__all__ = [
+    "atleast_1d",
+    "atleast_2d",
+    "atleast_3d",
+    "broadcast_arrays",
+    "broadcast_shapes",
+    "broadcast_to",
+    "diag",
+    "diagflat",
+    "diagonal",
+    "expand_dims",
+    "flip",
+    "fliplr",
+    "flipud",
+    "matrix_transpose",
+    "moveaxis",
+    "ndim",
+    "permute_dims",
+    "ravel",
+    "repeat",
+    "reshape",
+    "resize",
+    "roll",
+    "rollaxis",
+    "rot90",
+    "shape",
+    "size",
+    "squeeze",
+    "swapaxes",
+    "tile",
+    "trace",
+    "transpose",
+    "tril",
+    "triu",
+]
+
+permute_dims = transpose
+
+
+def shape(a: Any) -> tuple[int, ...]:
+    found = getattr(a, "shape", None)
+    if found is None:
+        return () if isinstance(a, (int, float)) else as_array(a).shape
+    return tuple(found)
+
+
+def ndim(a: Any) -> int:
+    return len(shape(a))
+
+
+def size(a: Any, axis: Axes = None) -> int:
+    sizes, count = shape(a), 1
+    for d in axes_of(axis, len(sizes)):
+        count *= sizes[d]
+    return count
+
+
+def _by_columns(order: str) -> bool:
+    return option("order", order, {"C": False, "F": True})
+
+
+def reshape(
+    a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
+) -> Array:
+    shape = newshape if shape is None else shape
+    if order != "C" and _by_columns(order):
+        return transpose(arrays.reshape(transpose(a), integers(shape)[::-1]))
+    return arrays.reshape(a, shape)
+
+
+def ravel(a: Any, order: str = "C") -> Array:
+    return arrays.ravel(transpose(a) if _by_columns(order) else a)
+
+
+def squeeze(a: Any, axis: Axes = None) -> Array:
+    a = as_array(a)
+    if axis is None:
+        return arrays.reshape(a, [n for n in a.shape if n != 1])
+    for d in sorted(axes_of(axis, a.ndim), reverse=True):
+        a = arrays.squeeze(a, d)
+    return a
+
+
+def expand_dims(a: Any, axis: int | Sequence[int]) -> Array:
+    if isinstance(axis, int):
+        return arrays.expand_dims(a, axis)
+    a, axes = as_array(a), integers(axis)
+    for d in sorted(axes_of(axes, a.ndim + len(axes))):
+        a = arrays.expand_dims(a, d)
+    return a
+
+
+def moveaxis(a: Any, source: int | Sequence[int], destination: int | Sequence[int]) -> Array:
+    a = as_array(a)
+    sources, destinations = axes_of(source, a.ndim), axes_of(destination, a.ndim)
+    if len(sources) != len(destinations):
+        raise ValueError(f"cannot move axes {source} to {destination}")
+    order = [d for d in range(a.ndim) if d not in sources]
+    for place, d in sorted(zip(destinations, sources)):
+        order.insert(place, d)
+    return transpose(a, order)
+
+
+def rollaxis(a: Any, axis: int, start: int = 0) -> Array:
+    (axis,) = axes_of(axis, ndim(a))
+    start += ndim(a) if start < 0 else 0
+    return arrays.moveaxis(a, axis, start - (start > axis))
+
+
+def matrix_transpose(x: Any, /) -> Array:
+    return swapaxes(x, -1, -2)
+
+
+def _each(results: list[Array]) -> Any:
+    return results[0] if len(results) == 1 else results
+
+
+def atleast_1d(*arys: Any) -> Any:
+    return _each([x if x.ndim else x[None] for x in map(as_array, arys)])
+
+
+def atleast_2d(*arys: Any) -> Any:
+    return _each([x if x.ndim > 1 else atleast_1d(x)[None] for x in map(as_array, arys)])
+
+
+def atleast_3d(*arys: Any) -> Any:
+    return _each([x if x.ndim > 2 else atleast_2d(x)[..., None] for x in map(as_array, arys)])
+
+
+def broadcast_shapes(*shapes: Any) -> tuple[int, ...]:
+    found: list[int] = []
+    for sizes in map(integers, shapes):
+        found[:0] = [1] * (len(sizes) - len(found))
+        for d, n in enumerate(sizes, len(found) - len(sizes)):
+            if found[d] == 1:
+                found[d] = n
+            elif n not in (1, found[d]):
+                raise ShapeError(f"incompatible shapes for broadcasting: {shapes}")
+    return tuple(found)
+
+
+def broadcast_arrays(*args: Any) -> list[Array]:
+    given = [as_array(x) for x in args]
+    common = broadcast_shapes(*(x.shape for x in given))
+    return [x if x.shape == common else broadcast_to(x, common) for x in given]
+
+
+def flip(m: Any, axis: Axes = None) -> Array:
+    m = as_array(m)
+    axes = axes_of(axis, m.ndim)
+    return m[tuple(slice(None, None, -1 if d in axes else 1) for d in range(m.ndim))]
+
+
+def flipud(m: Any) -> Array:
+    return arrays.flip(m, 0)
+
+
+def fliplr(m: Any) -> Array:
+    return arrays.flip(m, 1)
+
+
+def rot90(m: Any, k: int = 1, axes: tuple[int, int] = (0, 1)) -> Array:
+    m = as_array(m)
+    first, second = axes_of(axes, m.ndim)
+    for _ in range(k % 4):
+        m = swapaxes(arrays.flip(m, second), first, second)
+    return m
+
+
+def roll(a: Any, shift: Any, axis: Axes = None) -> Array:
+    a = as_array(a)
+    if axis is None:
+        return arrays.reshape(roll(arrays.ravel(a), shift, 0), a.shape)
+    shifts, axes = [shift] if is_scalar(shift) else list(shift), integers(axis)
+    (count,) = broadcast_shapes(len(shifts), len(axes))
+    for i in range(count):
+        a = arrays.roll(a, shifts[i % len(shifts)], axes[i % len(axes)])
+    return a
+
+
+def tile(A: Any, reps: Any) -> Array:
+    x, copies = as_array(A), integers(reps)
+    x = arrays.reshape(x, (1,) * (len(copies) - x.ndim) + x.shape)
+    for d, count in enumerate(copies, x.ndim - len(copies)):
+        x = arrays.tile(x, count, d)
+    return x
+
+
+def repeat(
+    a: Any, repeats: Any, axis: int | None = None, *, total_repeat_length: int | None = None
+) -> Array:
+    a, axis = flat_unless(a, axis)
+    if total_repeat_length is None:
+        if is_scalar(repeats):
+            return arrays.repeat(a, repeats, axis)
+        return a[along(axis, np.repeat(np.arange(a.shape[axis]), np.asarray(concrete(repeats))))]
+    ends = arrays.cumulative(broadcast_to(repeats, a.shape[axis]), 0, ADD)
+    sources = arrays.searchsorted(ends, arrays.iota(total_repeat_length), True)
+    return indexing.read(a, along(axis, sources), CLIP)
+
+
+def resize(a: Any, new_shape: Any) -> Array:
+    flat, count = arrays.ravel(a), int(np.prod(integers(new_shape)))
+    if flat.size == 0:
+        return arrays.zeros(new_shape, flat.dtype)
+    return arrays.reshape(arrays.tile(flat, -(-count // flat.size), 0)[:count], new_shape)
+
+
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    return arrays.diagonal(moveaxis(a, (axis1, axis2), (-2, -1)), offset)
+
+
+def diag(v: Any, k: int = 0) -> Array:
+    v = as_array(v)
+    if v.ndim not in (1, 2):
+        raise ShapeError(f"diag needs a vector or a matrix, not shape {v.shape}")
+    return arrays.diag_embed(v, k) if v.ndim == 1 else arrays.diagonal(v, k)
+
+
+def diagflat(v: Any, k: int = 0) -> Array:
+    return arrays.diag_embed(arrays.ravel(v), k)
+
+
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: None = None
+) -> Array:
+    no_out(out)
+    return arrays.sum(cast(diagonal(a, offset, axis1, axis2), dtype), -1, False, dtype is not None)

@@ -1,0 +1,174 @@
+"""Quantiles, covariances and counts."""
+
+import math
+from typing import Any
+
+from ebbtide._core import Array, as_array, concrete
+from ebbtide._ext import arrays, indexing, ufuncs
+from ebbtide.numpy._common import ADD, FILL, Axes, axes_of, cast, no_out, option
+from ebbtide.numpy._shapes import atleast_2d
+
+__all__ = [
+    "bincount",
+    "corrcoef",
+    "cov",
+    "digitize",
+    "histogram",
+    "histogram_bin_edges",
+    "median",
+    "nanmedian",
+    "nanpercentile",
+    "nanquantile",
+    "percentile",
+    "quantile",
+]
+
+_METHODS = {name: i for i, name in enumerate(["linear", "lower", "higher", "midpoint", "nearest"])}
+
+
+def _quantile(a: Any, q: Any, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:
+    a, q = as_array(a), as_array(q)
+    axes = axes_of(axis, a.ndim)
+    others = [d for d in range(a.ndim) if d not in axes]
+    shape = [*(a.shape[d] for d in others), math.prod(a.shape[d] for d in axes)]
+    rows = arrays.reshape(arrays.transpose(a, [*others, *axes]), shape)
+    found = arrays.quantile(rows, q, -1, option("method", method, _METHODS), skip_nan)
+    if not keepdims:
+        return found
+    return arrays.reshape(
+        found, [*q.shape, *(1 if d in axes else n for d, n in enumerate(a.shape))]
+    )
+
+
+def quantile(
+    a: Any,
+    q: Any,
+    axis: Axes = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    interpolation: str | None = None,
+) -> Array:
+    no_out(out)
+    return _quantile(a, q, axis, interpolation or method, keepdims, False)
+
+
+def percentile(a: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
+    return quantile(a, ufuncs.divide(q, 100), *args, **kwargs)
+
+
+def median(
+    a: Any,
+    axis: Axes = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    return quantile(a, 0.5, axis, out, keepdims=keepdims)
+
+
+def nanquantile(
+    a: Any,
+    q: Any,
+    axis: Axes = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    interpolation: str | None = None,
+) -> Array:
+    no_out(out)
+    return _quantile(a, q, axis, interpolation or method, keepdims, True)
+
+
+def nanpercentile(a: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
+    return nanquantile(a, ufuncs.divide(q, 100), *args, **kwargs)
+
+
+def nanmedian(
+    a: Any,
+    axis: Axes = None,
+    out: None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+) -> Array:
+    return nanquantile(a, 0.5, axis, out, keepdims=keepdims)
+
+
+def _variables(x: Any, rowvar: bool) -> Array:
+    x = as_array(x)
+    if x.ndim > 2:
+        raise ValueError(f"variables must be a vector or a matrix, not shape {x.shape}")
+    return atleast_2d(x) if rowvar or x.ndim < 2 else x.T
+
+
+def cov(
+    m: Any,
+    y: Any = None,
+    rowvar: bool = True,
+    bias: bool = False,
+    ddof: int | None = None,
+    fweights: Any = None,
+    aweights: Any = None,
+    dtype: Any = None,
+) -> Array:
+    rows = arrays.concatenate([_variables(x, rowvar) for x in (m, y) if x is not None], 0)
+    lost = int(not bias) if ddof is None else ddof
+    return arrays.covariance(cast(rows, dtype), fweights, aweights, lost).squeeze()
+
+
+def corrcoef(x: Any, y: Any = None, rowvar: bool = True, dtype: Any = None) -> Array:
+    covariance = cov(x, y, rowvar, dtype=dtype)
+    if covariance.ndim == 0:
+        return covariance / covariance
+    spread = ufuncs.sqrt(arrays.diagonal(covariance))
+    return ufuncs.clip(covariance / spread[:, None] / spread, -1, 1)
+
+
+def bincount(
+    x: Any, weights: Any = None, minlength: int = 0, *, length: int | None = None
+) -> Array:
+    """As in JAX, negative values count as 0, and those past `length` are dropped."""
+    x = as_array(x)
+    if x.ndim != 1 or x.dtype.kind == "f":
+        raise TypeError(f"bincount needs a vector of integers, not {x.dtype} of shape {x.shape}")
+    if length is None:
+        length = max(minlength, int(concrete(x).max(initial=-1)) + 1)
+    weights = as_array(1 if weights is None else weights)
+    return indexing.update(
+        arrays.zeros(length, weights.dtype), ufuncs.maximum(x, 0), weights, ADD, FILL
+    )
+
+
+def digitize(x: Any, bins: Any, right: bool = False, *, method: str | None = None) -> Array:
+    bins = as_array(bins)
+    rising = arrays.searchsorted(bins, x, not right)
+    if len(bins) < 2:
+        return rising
+    falling = len(bins) - arrays.searchsorted(bins[::-1], x, not right)
+    return ufuncs.where(bins[-1] >= bins[0], rising, falling)
+
+
+def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Array:
+    if isinstance(bins, str):
+        raise NotImplementedError(f"bins={bins!r} is not supported; give a count or the edges")
+    if as_array(bins).ndim == 1:
+        return ufuncs.to_float(bins)
+    a = ufuncs.to_float(a)
+    low, high = (a.min(), a.max()) if range is None else (cast(end, a.dtype) for end in range)
+    margin = ufuncs.where(low == high, 0.5, 0.0)
+    return arrays.linspace(low - margin, high + margin, bins + 1, True)
+
+
+def histogram(
+    a: Any, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
+) -> tuple[Array, Array]:
+    a = ufuncs.to_float(arrays.ravel(a))
+    edges = histogram_bin_edges(a, bins, range)
+    places = ufuncs.where(a == edges[-1], len(edges) - 1, arrays.searchsorted(edges, a, True))
+    weights = arrays.full_like(a, 1) if weights is None else arrays.ravel(weights)
+    counts = bincount(places, weights, length=len(edges))[1:]
+    return counts / arrays.diff(edges, 0) / counts.sum() if density else counts, edges

@@ -1,0 +1,177 @@
+"""Fourier transforms along one axis. There is no complex element type, so a spectrum is a pair."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays, ufuncs
+from ebbtide.numpy._common import Axes, axes_of, option
+from ebbtide.tree_util import register_pytree_node
+
+__all__ = [
+    "ComplexPair",
+    "fft",
+    "fftfreq",
+    "fftshift",
+    "ifft",
+    "ifftshift",
+    "irfft",
+    "rfft",
+    "rfftfreq",
+]
+
+
+def _pair(z: Any) -> "ComplexPair":
+    if isinstance(z, ComplexPair):
+        return z
+    if isinstance(z, (complex, np.complexfloating, np.ndarray)):
+        return ComplexPair(as_array(z.real), as_array(z.imag))
+    real = ufuncs.to_float(z)
+    return ComplexPair(real, arrays.full_like(real, 0))
+
+
+class ComplexPair:
+    """Complex numbers as two real arrays: a pytree with arithmetic, indexing and `abs()`."""
+
+    __array_ufunc__ = None  # NumPy's operators give way to the reflected ones here.
+
+    def __init__(self, real: Array, imag: Array) -> None:
+        self.real, self.imag = real, imag
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.real.shape
+
+    @property
+    def ndim(self) -> int:
+        return self.real.ndim
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.promote_types(self.real.dtype, np.complex64)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.asarray(np.asarray(self.real) + 1j * np.asarray(self.imag), dtype)
+
+    def __repr__(self) -> str:
+        return f"ComplexPair({self.real!r}, {self.imag!r})"
+
+    def __len__(self) -> int:
+        return len(self.real)
+
+    def __getitem__(self, index: Any) -> "ComplexPair":
+        return ComplexPair(self.real[index], self.imag[index])
+
+    def conjugate(self) -> "ComplexPair":
+        return ComplexPair(self.real, -self.imag)
+
+    conj = conjugate
+
+    def __abs__(self) -> Array:
+        return ufuncs.hypot(self.real, self.imag)
+
+    def __neg__(self) -> "ComplexPair":
+        return ComplexPair(-self.real, -self.imag)
+
+    def __add__(self, other: Any) -> "ComplexPair":
+        z = _pair(other)
+        return ComplexPair(self.real + z.real, self.imag + z.imag)
+
+    def __sub__(self, other: Any) -> "ComplexPair":
+        return self + -_pair(other)
+
+    def __rsub__(self, other: Any) -> "ComplexPair":
+        return -self + other
+
+    def __mul__(self, other: Any) -> "ComplexPair":
+        z = _pair(other)
+        return ComplexPair(
+            self.real * z.real - self.imag * z.imag, self.real * z.imag + self.imag * z.real
+        )
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __truediv__(self, other: Any) -> "ComplexPair":
+        z = _pair(other)
+        size = abs(z)
+        return self * ComplexPair(z.real / size / size, -z.imag / size / size)
+
+    def __rtruediv__(self, other: Any) -> "ComplexPair":
+        return _pair(other) / self
+
+
+register_pytree_node(
+    ComplexPair, lambda z: ((z.real, z.imag), None), lambda _, parts: ComplexPair(*parts)
+)
+
+
+def _fitted(x: Array, axis: int, n: int | None) -> Array:
+    """x with `axis` last, cut or padded with zeros to n points."""
+    x = arrays.moveaxis(x, axis, -1)
+    if n is not None and n < 1:
+        raise ValueError(f"a Fourier transform cannot have {n} points")
+    return x if n is None else arrays.pad(x[..., :n], -1, 0, max(n - x.shape[-1], 0), 0)
+
+
+def _packed(a: Any, axis: int, n: int | None) -> Array:
+    z = _pair(a)
+    return arrays.stack([_fitted(z.real, axis, n), _fitted(z.imag, axis, n)], -1)
+
+
+def _unpacked(z: Array, axis: int) -> ComplexPair:
+    return ComplexPair(arrays.moveaxis(z[..., 0], -1, axis), arrays.moveaxis(z[..., 1], -1, axis))
+
+
+def _divisor(norm: str | None, n: int, inverse: bool) -> float:
+    backward, forward = (n, 1) if inverse else (1, n)
+    divisors = {None: backward, "backward": backward, "ortho": math.sqrt(n), "forward": forward}
+    return option("norm", norm, divisors)
+
+
+def fft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> ComplexPair:
+    z = _packed(a, axis, n)
+    return _unpacked(arrays.fft(z, False) / _divisor(norm, z.shape[-2], False), axis)
+
+
+def ifft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> ComplexPair:
+    z = _packed(a, axis, n)
+    return _unpacked(arrays.fft(z, True) / _divisor(norm, z.shape[-2], True), axis)
+
+
+def rfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> ComplexPair:
+    x = _fitted(a, axis, n)
+    return _unpacked(arrays.rfft(x) / _divisor(norm, x.shape[-1], False), axis)
+
+
+def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
+    z = _pair(a)
+    n = 2 * (z.shape[axis] - 1) if n is None else n
+    signal = arrays.irfft(_packed(z, axis, n // 2 + 1), n) / _divisor(norm, n, True)
+    return arrays.moveaxis(signal, -1, axis)
+
+
+def fftfreq(n: int, d: Any = 1.0, *, dtype: Any = None) -> Array:
+    return arrays.roll(arrays.progression(-(n // 2), 1, n, dtype), -(n // 2), 0) / (d * n)
+
+
+def rfftfreq(n: int, d: Any = 1.0, *, dtype: Any = None) -> Array:
+    return arrays.progression(0, 1, n // 2 + 1, dtype) / (d * n)
+
+
+def _rolled_by_half(x: Any, axes: Axes, direction: int) -> Any:
+    if isinstance(x, ComplexPair):
+        return ComplexPair(*(_rolled_by_half(part, axes, direction) for part in (x.real, x.imag)))
+    x = as_array(x)
+    for axis in axes_of(axes, x.ndim):
+        x = arrays.roll(x, direction * (x.shape[axis] // 2), axis)
+    return x
+
+
+def fftshift(x: Any, axes: Axes = None) -> Any:
+    return _rolled_by_half(x, axes, 1)
+
+
+def ifftshift(x: Any, axes: Axes = None) -> Any:
+    return _rolled_by_half(x, axes, -1)

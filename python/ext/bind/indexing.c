@@ -1,0 +1,95 @@
+/* Python's subscripts, read straight into the library's. */
+#define EBB_PY_MODULE "indexing"
+#include "binding.h"
+
+#include "ebbtide/index.h"
+
+/* Enough for every axis, each with a new one beside it, and an ellipsis. */
+enum { MAX_SUBSCRIPTS = 2 * EBB_MAX_RANK + 1 };
+
+static bool read_slice(PyObject *slice, ebb_subscript *out) {
+    Py_ssize_t start, stop, step;
+    if (PySlice_Unpack(slice, &start, &stop, &step) < 0)
+        return false;
+    *out = (ebb_subscript){.kind = EBB_SUBSCRIPT_SLICE, .start = start, .stop = stop, .step = step};
+    return true;
+}
+
+/* Python's and NumPy's integers, but not their booleans or arrays. */
+static bool is_integer(PyObject *item) {
+    return PyLong_CheckExact(item) ||
+           (PyIndex_Check(item) && !PyBool_Check(item) && !ebb_py_array_cast(item) &&
+
+            PyObject_HasAttrString(item, "denominator"));
+}
+
+static bool read_subscript(ebb_py_scope *scope, PyObject *item, ebb_subscript *out) {
+    if (is_integer(item)) {
+        *out = (ebb_subscript){.kind = EBB_SUBSCRIPT_INTEGER,
+                               .start = PyNumber_AsSsize_t(item, PyExc_IndexError)};
+        return out->start != -1 || !PyErr_Occurred();
+    }
+    if (PySlice_Check(item))
+        return read_slice(item, out);
+    if (item == Py_None || item == Py_Ellipsis) {
+        out->kind = item == Py_None ? EBB_SUBSCRIPT_NEW_AXIS : EBB_SUBSCRIPT_ELLIPSIS;
+        return true;
+    }
+    out->kind = EBB_SUBSCRIPT_ARRAY;
+    if (!ebb_py_value(scope, item, &out->array))
+        return false;
+    if (PyList_Check(item) && ebb_size(scope->g, out->array) == 0) /* It would hold floats. */
+        out->array = ebb_convert(scope->g, out->array, EBB_I32);
+    return true;
+}
+
+/* How many subscripts there are, or -1 with an exception set. */
+static Py_ssize_t read_subscripts(ebb_py_call *call, PyObject *index, ebb_subscript *out) {
+    ebb_py_scope *scope = ebb_py_call_scope(call);
+    if (!PyTuple_Check(index))
+        return read_subscript(scope, index, out) ? 1 : -1;
+    Py_ssize_t count = PyTuple_Size(index);
+    if (count > MAX_SUBSCRIPTS) {
+        PyErr_Format(PyExc_IndexError, "too many indices: %zd", count);
+        return -1;
+    }
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!read_subscript(scope, PyTuple_GetItem(index, i), &out[i]))
+            return -1;
+    return count;
+}
+
+EBB_PY_OP_BLOCK(read, "x:v index:o bounds:i? fill:v?") {
+    ebb_subscript subscripts[MAX_SUBSCRIPTS];
+    Py_ssize_t count = read_subscripts(call, a[1].object, subscripts);
+    if (count < 0)
+        return EBB_NONE;
+    return ebb_index(g, a[0].val, subscripts, (size_t)count, (ebb_bounds)a[2].integer, a[3].val);
+}
+
+EBB_PY_OP_BLOCK(update, "x:v index:o values:v how:i bounds:i") {
+    ebb_subscript subscripts[MAX_SUBSCRIPTS];
+    Py_ssize_t count = read_subscripts(call, a[1].object, subscripts);
+    if (count < 0)
+        return EBB_NONE;
+    return ebb_index_update(g, a[0].val, subscripts, (size_t)count, a[2].val,
+                            (ebb_combine)a[3].integer, (ebb_bounds)a[4].integer);
+}
+
+/* Array.__getitem__. A loop over the rows of a concrete array need not build a graph for each. */
+EBB_PY_FUNCTION(getitem, "x:o index:o -> Array") {
+    const ebb_py_array *x = ebb_py_array_cast(a[0].object);
+    if (x && x->array && x->type.rank > 0 && PyLong_CheckExact(a[1].object) &&
+        !ebb_py_is_tracing()) {
+        Py_ssize_t row = PyNumber_AsSsize_t(a[1].object, NULL), rows = x->type.shape[0];
+        if (row >= -rows && row < rows) {
+            ebb_type type = ebb_row_type(x->type);
+            size_t offset = (size_t)(row < 0 ? row + rows : row) * ebb_type_bytes(type);
+            ebb_array *copy;
+            ebb_status status = ebb_array_new(ebb_py_context(), type,
+                                              (char *)ebb_array_data(x->array) + offset, &copy);
+            return status ? ebb_py_raise(status) : ebb_py_wrap(copy);
+        }
+    }
+    return entry_read(NULL, (PyObject *[]){a[0].object, a[1].object}, 2, NULL);
+}

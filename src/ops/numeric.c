@@ -1,0 +1,237 @@
+#include "ebbtide/numeric.h"
+
+#include <float.h>
+#include <math.h>
+
+#include "ebbtide/control.h"
+#include "ops/axes.h"
+
+enum { UNROLLED_COEFFICIENTS = 64 };
+
+static void promote_to_numbers(ebb_graph *g, ebb_val *x, ebb_val *y) {
+    ebb_val pair[] = {*x, *y};
+    if (ebb_dtype_of(g, *x) == EBB_BOOL && ebb_dtype_of(g, *y) == EBB_BOOL)
+        pair[0] = ebb_convert(g, *x, EBB_I32);
+    ebb_promote_all(g, pair, 2);
+    *x = pair[0];
+    *y = pair[1];
+}
+
+static void promote_to_floats(ebb_graph *g, ebb_val *x, ebb_val *y) {
+    promote_to_numbers(g, x, y);
+    *x = ebb_to_float(g, *x);
+    *y = ebb_to_float(g, *y);
+}
+
+static ebb_val equals(ebb_graph *g, ebb_val x, int64_t number) {
+    return ebb_eq(g, x, ebb_int(g, number));
+}
+
+static ebb_val is_negative(ebb_graph *g, ebb_val x) {
+    return ebb_lt(g, x, ebb_int(g, 0));
+}
+
+/* Where truncating division rounded up, leaving `remainder`. */
+static ebb_val rounded_up(ebb_graph *g, ebb_val remainder, ebb_val y) {
+    ebb_val left_over = ebb_not(g, equals(g, remainder, 0));
+    ebb_val below = is_negative(g, remainder);
+    ebb_val signs_differ = ebb_xor(g, below, is_negative(g, y));
+    return ebb_and(g, left_over, signs_differ);
+}
+
+ebb_val ebb_floor_divide(ebb_graph *g, ebb_val x, ebb_val y) {
+    promote_to_numbers(g, &x, &y);
+    bool real = ebb_is_float(ebb_dtype_of(g, x));
+    ebb_val remainder = ebb_fmod(g, x, y);
+    ebb_val quotient = real ? ebb_div(g, ebb_sub(g, x, remainder), y) : ebb_quotient(g, x, y);
+    ebb_val lower = ebb_sub(g, quotient, ebb_int(g, 1));
+    quotient = ebb_where(g, rounded_up(g, remainder, y), lower, quotient);
+    if (!real)
+        return quotient;
+    ebb_val unbounded = ebb_div(g, x, y);
+    return ebb_rint(g, ebb_where(g, equals(g, y, 0), unbounded, quotient));
+}
+
+ebb_val ebb_mod(ebb_graph *g, ebb_val x, ebb_val y) {
+    promote_to_numbers(g, &x, &y);
+    if (!ebb_is_float(ebb_dtype_of(g, y))) /* An integer modulo 0 is 0. */
+        y = ebb_add(g, y, equals(g, y, 0));
+    ebb_val remainder = ebb_fmod(g, x, y);
+    ebb_val shifted = ebb_add(g, remainder, y);
+    return ebb_where(g, rounded_up(g, remainder, y), shifted, remainder);
+}
+
+ebb_val ebb_clip(ebb_graph *g, ebb_val x, ebb_val low, ebb_val high) {
+    if (!ebb_is_none(low))
+        x = ebb_maximum(g, low, x);
+    return ebb_is_none(high) ? x : ebb_minimum(g, high, x);
+}
+
+ebb_val ebb_round(ebb_graph *g, ebb_val x, int decimals) {
+    ebb_type type = ebb_type_of(g, x);
+    bool real = ebb_is_float(type.dtype);
+    if (!real && decimals >= 0)
+        return x;
+    if (decimals == 0)
+        return ebb_rint(g, x);
+    ebb_val wide = real ? x : ebb_convert(g, x, EBB_F64);
+    ebb_val power = ebb_float(g, pow(10, fabs((double)decimals)));
+    ebb_val scaled = decimals > 0 ? ebb_mul(g, wide, power) : ebb_div(g, wide, power);
+    ebb_val whole = ebb_rint(g, scaled);
+    ebb_val rounded = decimals > 0 ? ebb_div(g, whole, power) : ebb_mul(g, whole, power);
+    /* Scaling overflows only a number that has no such decimals to lose. */
+    return ebb_convert_like(g, ebb_where(g, ebb_isfinite(g, scaled), rounded, wide), type);
+}
+
+ebb_val ebb_isinf(ebb_graph *g, ebb_val x) {
+    ebb_val magnitude = ebb_abs(g, ebb_to_float(g, x));
+    return ebb_eq(g, magnitude, ebb_float(g, INFINITY));
+}
+
+static ebb_val bits_of(ebb_graph *g, ebb_val x) {
+    ebb_dtype dtype = ebb_dtype_of(g, x);
+    return ebb_bitcast(g, ebb_convert(g, x, dtype), dtype == EBB_F32 ? EBB_I32 : EBB_I64);
+}
+
+ebb_val ebb_signbit(ebb_graph *g, ebb_val x) {
+    return is_negative(g, ebb_is_float(ebb_dtype_of(g, x)) ? bits_of(g, x) : x);
+}
+
+ebb_val ebb_copysign(ebb_graph *g, ebb_val magnitude, ebb_val sign) {
+    promote_to_floats(g, &magnitude, &sign);
+    ebb_val positive = ebb_abs(g, magnitude);
+    ebb_val negative = ebb_neg(g, positive);
+    return ebb_where(g, ebb_signbit(g, sign), negative, positive);
+}
+
+ebb_val ebb_nextafter(ebb_graph *g, ebb_val x, ebb_val towards) {
+    promote_to_floats(g, &x, &towards);
+    ebb_dtype dtype = ebb_dtype_of(g, x);
+    ebb_val bits = bits_of(g, x), one = ebb_int(g, 1);
+    ebb_val rising = ebb_lt(g, x, towards);
+    ebb_val outwards = ebb_xor(g, rising, is_negative(g, x));
+    ebb_val larger = ebb_add(g, bits, one), smaller = ebb_sub(g, bits, one);
+    ebb_val next = ebb_bitcast(g, ebb_where(g, outwards, larger, smaller), dtype);
+    ebb_val least = ebb_float_as(g, dtype, dtype == EBB_F32 ? FLT_TRUE_MIN : DBL_TRUE_MIN);
+    ebb_val off_zero = ebb_copysign(g, least, towards);
+    next = ebb_where(g, equals(g, x, 0), off_zero, next);
+    ebb_val moves = ebb_or(g, rising, ebb_gt(g, x, towards));
+    ebb_val equal_or_nan = ebb_where(g, ebb_isnan(g, x), x, towards);
+    return ebb_where(g, moves, next, ebb_stop_gradient(g, equal_or_nan));
+}
+
+static ebb_val log_to_base(ebb_graph *g, ebb_val x, double base) {
+    x = ebb_to_float(g, x);
+    ebb_val estimate = ebb_scale(g, ebb_log(g, x), (double)(1 / logl(base)));
+    ebb_val whole = ebb_rint(g, estimate);
+    ebb_val is_power = ebb_eq(g, ebb_pow(g, ebb_float(g, base), whole), x);
+    ebb_val exact = ebb_and(g, is_power, ebb_isfinite(g, whole));
+    ebb_val zero = ebb_float(g, 0);
+    ebb_val wanted = ebb_where(g, exact, whole, zero), found = ebb_where(g, exact, estimate, zero);
+    return ebb_add(g, estimate, ebb_stop_gradient(g, ebb_sub(g, wanted, found)));
+}
+
+ebb_val ebb_log2(ebb_graph *g, ebb_val x) {
+    return log_to_base(g, x, 2);
+}
+
+ebb_val ebb_log10(ebb_graph *g, ebb_val x) {
+    return log_to_base(g, x, 10);
+}
+
+ebb_val ebb_exp2(ebb_graph *g, ebb_val x) {
+    x = ebb_to_float(g, x);
+    return ebb_pow(g, ebb_float(g, 2), x);
+}
+
+/* A third is not a float, so one Newton step follows the power. */
+ebb_val ebb_cbrt(ebb_graph *g, ebb_val x) {
+    x = ebb_to_float(g, x);
+    ebb_val magnitude = ebb_abs(g, x);
+    ebb_val root = ebb_pow(g, magnitude, ebb_float(g, 1.0 / 3));
+    ebb_val excess = ebb_sub(g, root, ebb_div(g, magnitude, ebb_square(g, root)));
+    ebb_val better = ebb_sub(g, root, ebb_scale(g, excess, 1.0 / 3));
+    return ebb_copysign(g, ebb_where(g, ebb_isfinite(g, better), better, root), x);
+}
+
+ebb_val ebb_hypot(ebb_graph *g, ebb_val x, ebb_val y) {
+    promote_to_floats(g, &x, &y);
+    ebb_val a = ebb_abs(g, x), b = ebb_abs(g, y), one = ebb_float(g, 1);
+    ebb_val swapped = ebb_lt(g, a, b);
+    ebb_val longer = ebb_where(g, swapped, b, a), shorter = ebb_where(g, swapped, a, b);
+    ebb_val ratio = ebb_div(g, shorter, ebb_where(g, equals(g, longer, 0), one, longer));
+    ebb_val length = ebb_mul(g, longer, ebb_sqrt(g, ebb_add(g, ebb_square(g, ratio), one)));
+    ebb_val x_infinite = ebb_isinf(g, x);
+    ebb_val infinite = ebb_or(g, x_infinite, ebb_isinf(g, y));
+    return ebb_where(g, infinite, ebb_float(g, INFINITY), length);
+}
+
+/* Selections rather than max and abs, so that the derivatives are smooth across x = y. */
+ebb_val ebb_logaddexp(ebb_graph *g, ebb_val x, ebb_val y) {
+    promote_to_floats(g, &x, &y);
+    ebb_val first = ebb_gt(g, x, y);
+    ebb_val high = ebb_where(g, first, x, y), low = ebb_where(g, first, y, x);
+    ebb_val infinite = ebb_isinf(g, high), zero = ebb_float(g, 0);
+    ebb_val gap = ebb_sub(g, low, ebb_where(g, infinite, zero, high));
+    return ebb_add(g, high, ebb_log1p(g, ebb_exp(g, gap)));
+}
+
+/* Near 0, the series keeps every derivative that is likely to be taken. */
+ebb_val ebb_sinc(ebb_graph *g, ebb_val x) {
+    ebb_val angle = ebb_scale(g, ebb_to_float(g, x), M_PI), one = ebb_float(g, 1);
+    ebb_val square = ebb_square(g, angle), series = one;
+    for (int n = 12; n > 0; n -= 2)
+        series = ebb_add(g, one, ebb_mul(g, series, ebb_scale(g, square, -1.0 / (n * (n + 1)))));
+    ebb_val near = ebb_lt(g, square, ebb_float(g, 0.04));
+    ebb_val far = ebb_where(g, near, one, angle);
+    return ebb_where(g, near, series, ebb_div(g, ebb_sin(g, far), far));
+}
+
+ebb_val ebb_fmin(ebb_graph *g, ebb_val x, ebb_val y) {
+    ebb_val less = ebb_lt(g, x, y);
+    return ebb_where(g, ebb_or(g, less, ebb_isnan(g, y)), x, y);
+}
+
+ebb_val ebb_fmax(ebb_graph *g, ebb_val x, ebb_val y) {
+    ebb_val greater = ebb_gt(g, x, y);
+    return ebb_where(g, ebb_or(g, greater, ebb_isnan(g, y)), x, y);
+}
+
+ebb_val ebb_isclose(ebb_graph *g, ebb_val x, ebb_val y, ebb_val rtol, ebb_val atol) {
+    promote_to_floats(g, &x, &y);
+    ebb_val gap = ebb_abs(g, ebb_sub(g, x, y));
+    ebb_val near = ebb_le(g, gap, ebb_add(g, atol, ebb_mul(g, rtol, ebb_abs(g, y))));
+    ebb_val close = ebb_and(g, near, ebb_isfinite(g, y));
+    return ebb_or(g, close, ebb_eq(g, x, y));
+}
+
+static ebb_val horner_loop(ebb_graph *g, ebb_val start, ebb_val coefficients, ebb_val x) {
+    ebb_graph *step = ebb_nest(g);
+    ebb_val total = ebb_input(step, ebb_type_of(g, start));
+    ebb_val coefficient = ebb_input(step, ebb_row_type(ebb_type_of(g, coefficients)));
+    total = ebb_add(step, ebb_mul(step, total, x), coefficient);
+    ebb_closure *body = ebb_nest_close(step, &total, 1);
+    ebb_val result = start;
+    ebb_scan(g, body, (ebb_val[]){start, coefficients}, 1, ebb_dim(g, coefficients, 0), false,
+             &result);
+    return result;
+}
+
+ebb_val ebb_polyval(ebb_graph *g, ebb_val coefficients, ebb_val x) {
+    promote_to_floats(g, &coefficients, &x);
+    if (ebb_rank(g, coefficients) == 0)
+        return ebb_graph_fail(g, EBB_ERR_SHAPE, "polyval needs an axis of coefficients");
+    int64_t count = ebb_dim(g, coefficients, 0);
+    if (count == 0)
+        return ebb_zeros(g, ebb_type_of(g, x));
+    ebb_val pair[] = {ebb_at(g, coefficients, 0), x};
+    ebb_broadcast_all(g, "polyval", pair, 2);
+    ebb_val total = pair[0];
+    if (count > UNROLLED_COEFFICIENTS)
+        return horner_loop(g, total, ebb_slice_axis(g, coefficients, 0, 1, count), x);
+    for (int64_t i = 1; i < count; i++) {
+        total = ebb_mul(g, total, x);
+        total = ebb_add(g, total, ebb_at(g, coefficients, i));
+    }
+    return total;
+}

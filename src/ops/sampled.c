@@ -1,0 +1,58 @@
+/* Functions known only at some points: their values in between, and their slopes. */
+#include "ebbtide/arrange.h"
+#include "ebbtide/numeric.h"
+#include "ebbtide/statistics.h"
+#include "ops/axes.h"
+
+ebb_val ebb_interp(ebb_graph *g, ebb_val x, ebb_val xs, ebb_val ys, bool extrapolate) {
+    ebb_type knots = ebb_type_of(g, xs), heights = ebb_type_of(g, ys);
+    if (knots.rank != 1 || !ebb_same_shape(knots, heights) || knots.shape[0] == 0)
+        return ebb_graph_fail(g, EBB_ERR_SHAPE,
+                              "interp needs two vectors of one length, not shapes %s and %s",
+                              ebb_shape_text(knots).text, ebb_shape_text(heights).text);
+    int64_t count = knots.shape[0];
+    ebb_val pair[] = {x, xs};
+    ebb_promote_all(g, pair, 2);
+    x = ebb_to_float(g, pair[0]);
+    xs = ebb_to_float(g, pair[1]);
+    ebb_val zero = ebb_int(g, 0), one = ebb_int(g, 1);
+    ebb_val after = ebb_searchsorted(g, xs, x, true);
+    after = ebb_clip(g, after, one, ebb_int(g, count - 1));
+    ebb_val before = ebb_maximum(g, ebb_sub(g, after, one), zero);
+    ys = ebb_to_float(g, ys);
+    ebb_val x0 = ebb_gather(g, xs, &before, 1), x1 = ebb_gather(g, xs, &after, 1);
+    ebb_val y0 = ebb_gather(g, ys, &before, 1), y1 = ebb_gather(g, ys, &after, 1);
+    ebb_val width = ebb_sub(g, x1, x0), along = ebb_sub(g, x, x0);
+    ebb_val step = ebb_eq(g, width, zero);
+    ebb_val share = ebb_div(g, along, ebb_where(g, step, one, width));
+    ebb_val line = ebb_add(g, y0, ebb_mul(g, share, ebb_sub(g, y1, y0)));
+    ebb_val left = ebb_lt(g, x, x0), right = ebb_gt(g, x, x1);
+    line = ebb_where(g, step, ebb_where(g, left, y0, y1), line);
+    return extrapolate ? line : ebb_where(g, left, y0, ebb_where(g, right, y1, line));
+}
+
+/* Within, the secants on either side, each weighted by the other's width. */
+ebb_val ebb_slopes(ebb_graph *g, ebb_val y, ebb_val spacing, int axis) {
+    if ((axis = ebb_axis_of(g, y, axis)) < 0)
+        return y;
+    int64_t count = ebb_dim(g, y, axis);
+    bool even = ebb_rank(g, spacing) == 0;
+    if (count < 2 || (!even && (ebb_rank(g, spacing) > 1 || ebb_size(g, spacing) != count)))
+        return ebb_graph_fail(
+            g, EBB_ERR_SHAPE,
+            "cannot take slopes along axis %d of shape %s with spacing of shape %s", axis,
+            ebb_shape_text(ebb_type_of(g, y)).text, ebb_shape_text(ebb_type_of(g, spacing)).text);
+    ebb_val widths = even ? spacing : ebb_along(g, ebb_diff(g, spacing, 0), axis, ebb_rank(g, y));
+    ebb_val secants = ebb_div(g, ebb_diff(g, ebb_to_float(g, y), axis), widths);
+    ebb_val left = ebb_slice_axis(g, secants, axis, 0, count - 2);
+    ebb_val right = ebb_slice_axis(g, secants, axis, 1, count - 1), share = ebb_float(g, 0.5);
+    if (!even) {
+        ebb_val before = ebb_slice_axis(g, widths, axis, 0, count - 2);
+        ebb_val after = ebb_slice_axis(g, widths, axis, 1, count - 1);
+        share = ebb_div(g, before, ebb_add(g, before, after));
+    }
+    ebb_val parts[3] = {ebb_slice_axis(g, secants, axis, 0, 1)};
+    parts[1] = ebb_add(g, left, ebb_mul(g, share, ebb_sub(g, right, left)));
+    parts[2] = ebb_slice_axis(g, secants, axis, count - 2, count - 1);
+    return ebb_concatenate(g, parts, 3, axis);
+}

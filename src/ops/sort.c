@@ -1,0 +1,194 @@
+/* Order. The one primitive finds the permutation; sorting gathers by it, and so has derivatives. */
+#include <math.h>
+#include <string.h>
+
+#include "base/context.h"
+#include "base/memory.h"
+#include "ebbtide/index.h"
+#include "ebbtide/statistics.h"
+#include "ops/axes.h"
+
+enum {
+    COMPARED_LENGTH = 8, /* Up to here, comparing every pair beats calling a kernel. */
+    COUNTED_LENGTH = 12, /* Up to here, counting beats bisection. */
+    INSERTED_LENGTH = 48,
+    DIGIT_BITS = 8,
+    DIGIT_VALUES = 1 << DIGIT_BITS
+};
+
+static const ebb_prim argsort_prim;
+
+typedef struct {
+    uint64_t key;
+    int64_t position;
+} entry;
+
+/* An unsigned number that orders as the element does, with both zeros equal and NaN last. */
+static uint64_t key_of(ebb_dtype dtype, const void *data, int64_t i) {
+    const uint64_t sign = (uint64_t)1 << 63;
+    switch (dtype) {
+    case EBB_BOOL: return ((const uint8_t *)data)[i];
+    case EBB_I32: return (uint64_t)((int64_t)((const int32_t *)data)[i] - INT32_MIN);
+    case EBB_U32: return ((const uint32_t *)data)[i];
+    case EBB_I64: return ((const uint64_t *)data)[i] ^ sign;
+    default: break;
+    }
+    double value = dtype == EBB_F32 ? ((const float *)data)[i] : ((const double *)data)[i];
+    if (isnan(value))
+        return UINT64_MAX;
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return value < 0 ? sign - (bits & ~sign) : bits | sign;
+}
+
+static void insertion_sort(entry *entries, int64_t count) {
+    for (int64_t i = 1; i < count; i++) {
+        entry next = entries[i];
+        int64_t j = i;
+        for (; j > 0 && entries[j - 1].key > next.key; j--)
+            entries[j] = entries[j - 1];
+        entries[j] = next;
+    }
+}
+
+/* Stable, from the most significant bits in which the keys differ. Each level settles a digit, so
+ * it recurses at most eight deep. */
+static void radix_sort(entry *entries, entry *spare, int64_t count) {
+    if (count <= INSERTED_LENGTH) {
+        insertion_sort(entries, count);
+        return;
+    }
+    uint64_t differing = 0;
+    for (int64_t i = 1; i < count; i++)
+        differing |= entries[i].key ^ entries[0].key;
+    if (!differing)
+        return;
+    int width = 64 - __builtin_clzll(differing),
+        shift = width > DIGIT_BITS ? width - DIGIT_BITS : 0;
+    int64_t ends[DIGIT_VALUES + 1] = {0};
+    for (int64_t i = 0; i < count; i++)
+        ends[(entries[i].key >> shift) % DIGIT_VALUES + 1]++;
+    for (int digit = 0; digit < DIGIT_VALUES; digit++)
+        ends[digit + 1] += ends[digit];
+    for (int64_t i = 0; i < count; i++)
+        spare[ends[(entries[i].key >> shift) % DIGIT_VALUES]++] = entries[i];
+    memcpy(entries, spare, (size_t)count * sizeof *entries);
+    for (int64_t digit = 0, start = 0; digit < DIGIT_VALUES; start = ends[digit++])
+        radix_sort(entries + start, spare, ends[digit] - start);
+}
+
+static ebb_status argsort_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
+    ebb_type type = kernel->types[0];
+    int64_t length = type.shape[type.rank - 1], size = ebb_type_size(type);
+    entry few[INSERTED_LENGTH], *entries = few;
+    if (length > INSERTED_LENGTH &&
+        !(entries = ebb_alloc(ctx, EBB_MEM_SCRATCH, 2 * (size_t)length * sizeof *entries)))
+        return EBB_ERR_NOMEM;
+    ebb_status status = EBB_OK;
+    for (int64_t row = 0; row < size && !(status = ebb_poll(ctx)); row += length) {
+        for (int64_t i = 0; i < length; i++)
+            entries[i] = (entry){key_of(type.dtype, buffers[0], row + i), i};
+        radix_sort(entries, entries + length, length);
+        for (int64_t i = 0; i < length; i++) {
+            if (kernel->types[1].dtype == EBB_I32)
+                ((int32_t *)buffers[1])[row + i] = (int32_t)entries[i].position;
+            else
+                ((int64_t *)buffers[1])[row + i] = entries[i].position;
+        }
+    }
+    if (entries != few)
+        ebb_free(entries);
+    return status;
+}
+
+static ebb_val order_rows(ebb_graph *g, ebb_val x) {
+    ebb_type type = ebb_type_of(g, x);
+    type.dtype = ebb_position_dtype(ebb_dim(g, x, -1));
+    type.weak = false;
+    return ebb_emit_one(g, &argsort_prim, type, &x, 1, NULL, 0);
+}
+
+static bool argsort_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, int64_t size,
+                          ebb_val *out) {
+    (void)batched, (void)size;
+    out[0] = order_rows(g, e->in[0]);
+    return true;
+}
+
+/* x < y, in the order that puts NaN last. */
+static ebb_val precedes(ebb_graph *g, ebb_val x, ebb_val y) {
+    if (!ebb_is_float(ebb_dtype_of(g, x)))
+        return ebb_lt(g, x, y);
+    ebb_val not_after = ebb_not(g, ebb_ge(g, x, y));
+    return ebb_and(g, not_after, ebb_not(g, ebb_isnan(g, x)));
+}
+
+static ebb_val count_last(ebb_graph *g, ebb_val flags) {
+    return ebb_reduce(g, ebb_convert(g, flags, EBB_I32), EBB_COMBINE_ADD, (int[]){-1}, 1);
+}
+
+/* An element's rank is the number that come before it; the order is the inverse of the ranks. */
+static bool argsort_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    ebb_val x = e->in[0];
+    int64_t length = ebb_dim(g, x, -1);
+    if (length > COMPARED_LENGTH || ebb_rank(g, x) == EBB_MAX_RANK)
+        return false;
+    ebb_val i = ebb_axis_positions(g, length, 0, 2), j = ebb_axis_positions(g, length, 1, 2);
+    ebb_val own = ebb_expand_dims(g, x, -1), other = ebb_expand_dims(g, x, -2);
+    ebb_val before = precedes(g, other, own), not_after = ebb_not(g, precedes(g, own, other));
+    ebb_val rank = count_last(g, ebb_where(g, ebb_lt(g, j, i), not_after, before));
+    ebb_val has_rank = ebb_eq(g, ebb_expand_dims(g, rank, -2), i);
+    out[0] = count_last(g, ebb_where(g, has_rank, j, ebb_int(g, 0)));
+    return true;
+}
+
+static const ebb_prim argsort_prim = {
+    .name = "argsort",
+    .batch = argsort_batch,
+    .expand = argsort_expand,
+    .run = argsort_run,
+};
+
+static ebb_val order_along(ebb_graph *g, ebb_val x, int axis) {
+    ebb_val rows = ebb_moveaxis(g, x, axis, -1);
+    return ebb_graph_failed(g) ? x : ebb_moveaxis(g, order_rows(g, rows), -1, axis);
+}
+
+ebb_val ebb_argsort(ebb_graph *g, ebb_val x, int axis) {
+    return ebb_convert(g, order_along(g, x, axis), ebb_default_int(g));
+}
+
+ebb_val ebb_sort(ebb_graph *g, ebb_val x, int axis) {
+    return ebb_take_along_axis(g, x, order_along(g, x, axis), axis, EBB_BOUNDS_CLIP);
+}
+
+static ebb_val counts_before(ebb_graph *g, ebb_val element, ebb_val value, bool right) {
+    return right ? ebb_not(g, precedes(g, value, element)) : precedes(g, element, value);
+}
+
+/* Without branches: the answer lies from `base` to `base + span`, and the span halves. */
+static ebb_val bisect(ebb_graph *g, ebb_val sorted, ebb_val values, bool right) {
+    int64_t length = ebb_size(g, sorted);
+    ebb_val base = ebb_int_as(g, ebb_position_dtype(length), 0);
+    for (int64_t span = length; span > 1; span -= span / 2) {
+        ebb_val middle = ebb_add(g, base, ebb_int(g, span / 2));
+        ebb_val before = counts_before(g, ebb_gather(g, sorted, &middle, 1), values, right);
+        base = ebb_where(g, before, middle, base);
+    }
+    return ebb_add(g, base, counts_before(g, ebb_gather(g, sorted, &base, 1), values, right));
+}
+
+ebb_val ebb_searchsorted(ebb_graph *g, ebb_val sorted, ebb_val values, bool right) {
+    if (ebb_rank(g, sorted) != 1)
+        return ebb_graph_fail(g, EBB_ERR_SHAPE, "searchsorted needs a vector, not shape %s",
+                              ebb_shape_text(ebb_type_of(g, sorted)).text);
+    ebb_val pair[] = {sorted, values};
+    ebb_promote_all(g, pair, 2);
+    sorted = ebb_stop_gradient(g, pair[0]);
+    values = ebb_stop_gradient(g, pair[1]);
+    ebb_val count =
+        ebb_size(g, sorted) > COUNTED_LENGTH
+            ? bisect(g, sorted, values, right)
+            : count_last(g, counts_before(g, sorted, ebb_expand_dims(g, values, -1), right));
+    return ebb_convert(g, count, ebb_default_int(g));
+}

@@ -1,0 +1,137 @@
+#include "ebbtide/statistics.h"
+
+#include <math.h>
+
+#include "ops/axes.h"
+
+static ebb_val total(ebb_graph *g, ebb_val x, uint64_t mask, ebb_combine how) {
+    int axes[EBB_MAX_RANK];
+    size_t naxes = ebb_mask_axes(mask, axes);
+    return ebb_reduce(g, x, how, axes, naxes);
+}
+
+/* The sum over `mask`, divided by the number of its terms less `ddof`. */
+static ebb_val average(ebb_graph *g, ebb_val x, uint64_t mask, double ddof) {
+    double count = 1;
+    for (int d = 0; mask >> d; d++)
+        if (mask >> d & 1)
+            count *= (double)ebb_dim(g, x, d);
+    ebb_val sum = total(g, x, mask, EBB_COMBINE_ADD);
+    return ebb_div(g, sum, ebb_float(g, count > ddof ? count - ddof : NAN));
+}
+
+ebb_val ebb_mean(ebb_graph *g, ebb_val x, const int *axes, size_t naxes) {
+    uint64_t mask = ebb_axis_mask(g, x, axes, naxes);
+    return average(g, ebb_to_float(g, x), mask, 0);
+}
+
+ebb_val ebb_keep_dims(ebb_graph *g, ebb_val reduced, ebb_val x, const int *axes, size_t naxes) {
+    uint64_t mask = ebb_axis_mask(g, x, axes, naxes);
+    ebb_dims shape = ebb_dims_of(g, x);
+    for (int d = 0; d < shape.rank; d++)
+        if (mask >> d & 1)
+            shape.dims[d] = 1;
+    return ebb_reshape_to(g, reduced, &shape);
+}
+
+ebb_val ebb_variance(ebb_graph *g, ebb_val x, const int *axes, size_t naxes, double ddof) {
+    uint64_t mask = ebb_axis_mask(g, x, axes, naxes);
+    x = ebb_to_float(g, x);
+    ebb_val centre = ebb_keep_dims(g, average(g, x, mask, 0), x, axes, naxes);
+    return average(g, ebb_square(g, ebb_sub(g, x, centre)), mask, ddof);
+}
+
+/* x, with 0 wherever its weight is. */
+static ebb_val where_weighted(ebb_graph *g, ebb_val x, ebb_val weights) {
+    ebb_val zero = ebb_int(g, 0);
+    ebb_val weightless = ebb_eq(g, weights, zero);
+    return ebb_where(g, ebb_and(g, weightless, ebb_not(g, ebb_isfinite(g, x))), zero, x);
+}
+
+static ebb_val weighted_average(ebb_graph *g, ebb_val x, ebb_val weights, uint64_t mask,
+                                double ddof) {
+    ebb_val terms = ebb_mul(g, where_weighted(g, x, weights), weights);
+    ebb_val count = total(g, ebb_conform(g, weights, ebb_type_of(g, terms)), mask, EBB_COMBINE_ADD);
+    if (ddof != 0) {
+        ebb_val freedom = ebb_shift(g, count, -ddof), zero = ebb_int(g, 0);
+        ebb_val positive = ebb_gt(g, freedom, zero);
+        count = ebb_where(g, positive, freedom, ebb_float(g, NAN));
+    }
+    return ebb_div(g, total(g, terms, mask, EBB_COMBINE_ADD), count);
+}
+
+ebb_val ebb_weighted_mean(ebb_graph *g, ebb_val x, ebb_val weights, const int *axes, size_t naxes) {
+    uint64_t mask = ebb_axis_mask(g, x, axes, naxes);
+    return weighted_average(g, ebb_to_float(g, x), weights, mask, 0);
+}
+
+ebb_val ebb_weighted_variance(ebb_graph *g, ebb_val x, ebb_val weights, const int *axes,
+                              size_t naxes, double ddof) {
+    uint64_t mask = ebb_axis_mask(g, x, axes, naxes);
+    x = where_weighted(g, ebb_to_float(g, x), weights);
+    ebb_val centre = ebb_keep_dims(g, weighted_average(g, x, weights, mask, 0), x, axes, naxes);
+    return weighted_average(g, ebb_square(g, ebb_sub(g, x, centre)), weights, mask, ddof);
+}
+
+ebb_val ebb_covariance(ebb_graph *g, ebb_val x, ebb_val frequencies, ebb_val importances,
+                       double ddof) {
+    if (ebb_rank(g, x) != 2)
+        return ebb_graph_fail(g, EBB_ERR_SHAPE, "a covariance needs a matrix, not shape %s",
+                              ebb_shape_text(ebb_type_of(g, x)).text);
+    x = ebb_to_float(g, x);
+    ebb_type observations = ebb_row_type(ebb_type_of(g, x));
+    ebb_val one = ebb_int(g, 1);
+    frequencies = ebb_conform(g, ebb_is_none(frequencies) ? one : frequencies, observations);
+    importances = ebb_conform(g, ebb_is_none(importances) ? one : importances, observations);
+    ebb_val weights = ebb_mul(g, frequencies, importances), count = ebb_sum(g, weights);
+    ebb_val centre = ebb_div(g, total(g, ebb_mul(g, x, weights), 2, EBB_COMBINE_ADD), count);
+    ebb_val deviations = ebb_sub(g, x, ebb_expand_dims(g, centre, 1));
+    ebb_val lost = ebb_div(g, ebb_sum(g, ebb_mul(g, weights, importances)), count);
+    ebb_val freedom = ebb_sub(g, count, ebb_scale(g, lost, ddof));
+    ebb_val weighted = ebb_transpose(g, ebb_mul(g, deviations, weights), NULL);
+    return ebb_div(g, ebb_matmul(g, deviations, weighted), freedom);
+}
+
+ebb_val ebb_vector_norm(ebb_graph *g, ebb_val x, double p, const int *axes, size_t naxes) {
+    uint64_t mask = ebb_axis_mask(g, x, axes, naxes);
+    x = ebb_to_float(g, x);
+    if (p == 2)
+        return ebb_sqrt(g, total(g, ebb_square(g, x), mask, EBB_COMBINE_ADD));
+    if (p == 0) {
+        ebb_val counted = ebb_ne(g, x, ebb_int(g, 0));
+        return total(g, ebb_convert_like(g, counted, ebb_type_of(g, x)), mask, EBB_COMBINE_ADD);
+    }
+    ebb_val magnitude = ebb_abs(g, x);
+    if (p == 1 || (p == INFINITY && ebb_size(g, x) == 0))
+        return total(g, magnitude, mask, EBB_COMBINE_ADD);
+    if (isinf(p))
+        return total(g, magnitude, mask, p > 0 ? EBB_COMBINE_MAX : EBB_COMBINE_MIN);
+    ebb_val sum = total(g, ebb_pow(g, magnitude, ebb_float(g, p)), mask, EBB_COMBINE_ADD);
+    return ebb_pow(g, sum, ebb_float(g, 1 / p));
+}
+
+static ebb_val first_extreme(ebb_graph *g, ebb_val x, int axis, ebb_combine how) {
+    if ((axis = ebb_axis_of(g, x, axis)) < 0)
+        return x;
+    int64_t size = ebb_dim(g, x, axis);
+    if (size == 0)
+        return ebb_graph_fail(g, EBB_ERR_VALUE, "axis %d of shape %s is empty, so has no extreme",
+                              axis, ebb_shape_text(ebb_type_of(g, x)).text);
+    x = ebb_stop_gradient(g, x);
+    ebb_val extreme = ebb_expand_dims(g, ebb_reduce(g, x, how, &axis, 1), axis);
+    ebb_val matches = ebb_eq(g, x, extreme);
+    if (ebb_is_float(ebb_dtype_of(g, x)))
+        matches = ebb_or(g, matches, ebb_isnan(g, x));
+    ebb_val position = ebb_axis_positions(g, size, axis, ebb_rank(g, x));
+    ebb_val candidates = ebb_where(g, matches, position, ebb_int(g, size - 1));
+    ebb_val first = ebb_reduce(g, candidates, EBB_COMBINE_MIN, &axis, 1);
+    return ebb_convert(g, first, ebb_default_int(g));
+}
+
+ebb_val ebb_argmax(ebb_graph *g, ebb_val x, int axis) {
+    return first_extreme(g, x, axis, EBB_COMBINE_MAX);
+}
+
+ebb_val ebb_argmin(ebb_graph *g, ebb_val x, int axis) {
+    return first_extreme(g, x, axis, EBB_COMBINE_MIN);
+}
