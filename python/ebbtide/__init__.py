@@ -1,1 +1,101 @@
 """Ebbtide: trace, differentiate and compile many numerical models in flat memory."""
+
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
+from ebbtide import _array as _array
+from ebbtide import errors, numpy, tree, tree_util, typing
+from ebbtide._caches import clear_caches
+from ebbtide._callbacks import pure_callback
+from ebbtide._config import (
+    check_tracer_leaks,
+    checking_indices,
+    checking_leaks,
+    config,
+    debug_nans,
+    default_device,
+    default_matmul_precision,
+    disable_jit,
+    enable_x64,
+    get_backend,
+    get_num_threads,
+    log_compiles,
+    numpy_dtype_promotion,
+    numpy_rank_promotion,
+    set_backend,
+    set_num_threads,
+)
+from ebbtide._core import Array
+from ebbtide._devices import (
+    Device,
+    block_until_ready,
+    default_backend,
+    device_count,
+    device_get,
+    device_put,
+    devices,
+    effects_barrier,
+    local_device_count,
+    local_devices,
+    process_count,
+    process_index,
+)
+from ebbtide._jit import ensure_compile_time_eval, jit, named_call, named_scope
+from ebbtide._types import ShapeDtypeStruct
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Array",
+    "Device",
+    "ShapeDtypeStruct",
+    "block_until_ready",
+    "check_tracer_leaks",
+    "checking_indices",
+    "checking_leaks",
+    "clear_caches",
+    "config",
+    "debug_nans",
+    "default_backend",
+    "default_device",
+    "default_matmul_precision",
+    "device_count",
+    "device_get",
+    "device_put",
+    "devices",
+    "disable_jit",
+    "effects_barrier",
+    "enable_x64",
+    "ensure_compile_time_eval",
+    "errors",
+    "get_backend",
+    "get_num_threads",
+    "jit",
+    "local_device_count",
+    "local_devices",
+    "log_compiles",
+    "named_call",
+    "named_scope",
+    "numpy",
+    "numpy_dtype_promotion",
+    "numpy_rank_promotion",
+    "process_count",
+    "process_index",
+    "pure_callback",
+    "set_backend",
+    "set_num_threads",
+    "tree",
+    "tree_util",
+    "typing",
+]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """Subpackages load when they are first used."""
+    if not name.startswith("_"):
+        try:
+            return _importlib.import_module(f"{__name__}.{name}")
+        except ModuleNotFoundError as error:
+            if error.name != f"{__name__}.{name}":
+                raise
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

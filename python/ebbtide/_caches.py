@@ -5,7 +5,7 @@ import weakref
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
-from ebbtide._core import Cache
+from ebbtide._core import Cache, live_caches
 
 # By identity, since a callable may be unhashable, or equal to another with a different life.
 _caches: dict[int, tuple[weakref.ref[Any], Cache]] = {}
@@ -13,8 +13,8 @@ _caches: dict[int, tuple[weakref.ref[Any], Cache]] = {}
 
 def _is_ours(function: Any) -> bool:
     """The package's own functions never die, so a cache on one would be a global cache."""
-    spec = getattr(function, "__globals__", {}).get("__name__", "")
-    return spec.startswith("ebbtide.") and "<locals>" not in function.__code__.co_qualname
+    module = getattr(function, "__globals__", {}).get("__name__", "")
+    return module.startswith("ebbtide.") and "<locals>" not in function.__code__.co_qualname
 
 
 def _anchor(owner: Any) -> Any:
@@ -49,3 +49,12 @@ def cache_for(owner: Any) -> Cache | None:
     forget = _caches.pop
     reference = weakref.ref(anchor, lambda _: forget(key, None))
     return _caches.setdefault(key, (reference, Cache()))[1]
+
+
+def clear_caches() -> None:
+    """Drops all compiled code, and what `jit` has traced. Memory stays flat without it."""
+    from ebbtide._jit import forget_traces
+
+    forget_traces()
+    for cache in live_caches():
+        cache.clear()

@@ -115,7 +115,7 @@ def staged(owner: Any, build: Callable[[], T]) -> T:
     """
     if is_tracing():
         return build()
-    graph = Trace(function_name(owner))
+    graph = Trace("a function" if owner is None else function_name(owner))
     try:
         leaves, tree = flatten(build())
         places = [place for place, leaf in enumerate(leaves) if is_traced(leaf)]
@@ -125,6 +125,7 @@ def staged(owner: Any, build: Callable[[], T]) -> T:
         closure = graph.close()
     finally:
         graph.abandon()
-    for place, result in zip(places, closure((), cache_for(owner))):
+    cache = None if closure.is_one_off else cache_for(owner)
+    for place, result in zip(places, closure((), cache)):
         leaves[place] = result
     return tree.unflatten(leaves)

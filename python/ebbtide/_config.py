@@ -1,0 +1,177 @@
+"""Settings, under JAX's names and environment variables."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ebbtide import _core
+from ebbtide._devices import require_cpu
+
+# A thread may override these.
+_SWITCHES = {
+    "jax_enable_x64": _core.X64,
+    "jax_check_tracer_leaks": _core.CHECK_LEAKS,
+    "jax_disable_jit": _core.DISABLE_JIT,
+}
+
+_CHECKS = ("jax_debug_nans", "jax_check_indices")
+_PLATFORMS = ("jax_platform_name", "jax_platforms", "jax_default_device")
+
+# Any other value would change answers, or promise errors that we do not raise.
+_FIXED = {
+    "jax_debug_infs": (False,),
+    "jax_default_prng_impl": ("threefry2x32",),
+    "jax_numpy_dtype_promotion": ("standard",),
+    "jax_numpy_rank_promotion": ("allow",),
+    "jax_threefry_partitionable": (True,),
+}
+
+# These steer XLA or diagnostics, and cannot change an answer here.
+_HARMLESS = {
+    "jax_compilation_cache_dir": None,
+    "jax_cpu_enable_async_dispatch": False,
+    "jax_default_matmul_precision": None,
+    "jax_disable_most_optimizations": False,
+    "jax_enable_checks": False,
+    "jax_enable_compilation_cache": False,
+    "jax_explain_cache_misses": False,
+    "jax_log_compiles": False,
+    "jax_logging_level": None,
+    "jax_num_cpu_devices": 1,
+    "jax_persistent_cache_enable_xla_caches": None,
+    "jax_persistent_cache_min_compile_time_secs": 0,
+    "jax_persistent_cache_min_entry_size_bytes": 0,
+    "jax_traceback_filtering": "off",
+    "jax_transfer_guard": None,
+}
+
+_BACKENDS = ("auto", "interpreter", "native")
+
+
+def _truth(name: str, value: Any) -> bool:
+    if not isinstance(value, str):
+        return bool(value)
+    if value.lower() in ("1", "true", "t", "yes", "y", "on"):
+        return True
+    if value.lower() in ("", "0", "false", "f", "no", "n", "off"):
+        return False
+    raise ValueError(f"{name} must be true or false, not {value!r}")
+
+
+class Config:
+    """Read a setting as an attribute, and change it with `update`."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self) -> None:
+        fixed = {name: allowed[0] for name, allowed in _FIXED.items()}
+        values = _HARMLESS | fixed | dict.fromkeys(_CHECKS, False) | dict.fromkeys(_PLATFORMS)
+        self._values: dict[str, Any] = values
+
+    def update(self, name: str, value: Any) -> None:
+        self.read(name)
+        if name in _SWITCHES:
+            _core.set_switch(_SWITCHES[name], _truth(name, value))
+        elif name in _CHECKS:
+            self._set_check(name, _truth(name, value))
+        elif name in _FIXED:
+            wanted = _truth(name, value) if isinstance(self._values[name], bool) else value
+            if wanted not in _FIXED[name]:
+                raise NotImplementedError(f"Ebbtide supports only {name}={self._values[name]!r}")
+        else:
+            if name in _PLATFORMS:
+                require_cpu(value)
+            self._values[name] = value
+
+    def _set_check(self, name: str, on: bool) -> None:
+        if on != self._values[name]:
+            _core.record_sites(on)
+        self._values[name] = on
+        _core.set_checks(*(self._values[check] for check in _CHECKS))
+
+    def read(self, name: str) -> Any:
+        if name in _SWITCHES:
+            return _core.get_switch(_SWITCHES[name])
+        if name in self._values:
+            return self._values[name]
+        raise AttributeError(f"Ebbtide has no setting {name!r}")
+
+    def __getattr__(self, name: str) -> Any:
+        return self.read(name)
+
+    @property
+    def x64_enabled(self) -> bool:
+        return _core.x64_enabled()
+
+    @property
+    def values(self) -> dict[str, Any]:
+        return {name: self.read(name) for name in (*_SWITCHES, *self._values)}
+
+    def parse_flags_with_absl(self) -> None:
+        """Does nothing: no setting is read from the command line."""
+
+    config_with_absl = parse_flags_with_absl
+
+
+config = Config()
+
+for _name in (*_SWITCHES, *_CHECKS, *_PLATFORMS):
+    if os.environ.get(_name.upper()):
+        config.update(_name, os.environ[_name.upper()])
+
+
+def _scoped(name: str, default: Any = True) -> Callable[..., Any]:
+    @contextlib.contextmanager
+    def for_thread(new_val: bool = default) -> Iterator[None]:
+        before = _core.override_switch(_SWITCHES[name], bool(new_val))
+        try:
+            yield
+        finally:
+            _core.override_switch(_SWITCHES[name], before)
+
+    @contextlib.contextmanager
+    def for_process(new_val: Any = default) -> Iterator[None]:
+        before = config.read(name)
+        config.update(name, new_val)
+        try:
+            yield
+        finally:
+            config.update(name, before)
+
+    return for_thread if name in _SWITCHES else for_process
+
+
+enable_x64 = _scoped("jax_enable_x64")
+disable_x64 = _scoped("jax_enable_x64", False)
+check_tracer_leaks = checking_leaks = _scoped("jax_check_tracer_leaks")
+disable_jit = _scoped("jax_disable_jit")
+debug_nans = _scoped("jax_debug_nans")
+checking_indices = _scoped("jax_check_indices")
+default_device = _scoped("jax_default_device")
+default_matmul_precision = _scoped("jax_default_matmul_precision")
+log_compiles = _scoped("jax_log_compiles")
+numpy_dtype_promotion = _scoped("jax_numpy_dtype_promotion")
+numpy_rank_promotion = _scoped("jax_numpy_rank_promotion")
+
+
+def set_num_threads(count: int | None) -> None:
+    """Caps the threads that one call may use, the caller's included. None restores the default."""
+    if count is not None and count < 1:
+        raise ValueError(f"the number of threads must be at least 1, not {count}")
+    _core.set_num_threads(count or 0)
+
+
+def get_num_threads() -> int:
+    return int(_core.get_num_threads())
+
+
+def set_backend(name: str) -> None:
+    """Chooses how programs are compiled from now on: "auto", "interpreter" or "native"."""
+    if name not in _BACKENDS:
+        raise ValueError(f"the back end must be one of {', '.join(_BACKENDS)}, not {name!r}")
+    _core.set_backend(_BACKENDS.index(name))
+
+
+def get_backend() -> str:
+    return _BACKENDS[int(_core.get_backend())]

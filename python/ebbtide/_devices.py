@@ -1,0 +1,82 @@
+"""Devices. There is one, the CPU, and its cores are used through threads."""
+
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ebbtide import _core
+from ebbtide._pytree import tree_map
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, repr=False)
+class Device:
+    id: int = 0
+    platform: str = "cpu"
+    device_kind: str = "cpu"
+    process_index: int = 0
+
+    def __repr__(self) -> str:
+        return f"CpuDevice(id={self.id})"
+
+
+CPU = Device()
+
+
+def require_cpu(platform: Any) -> None:
+    """Accepts None, our device, or a list of platforms, separated by commas, that has the CPU."""
+    if not platform or isinstance(platform, Device):
+        return
+    if "cpu" not in [name.strip().split(":")[0] for name in str(platform).lower().split(",")]:
+        raise RuntimeError(
+            f"the platform {platform!r} was asked for, but Ebbtide runs on CPUs only"
+        )
+
+
+def devices(backend: str | None = None) -> list[Device]:
+    require_cpu(backend)
+    return [CPU]
+
+
+def local_devices(process_index: int | None = None, backend: str | None = None) -> list[Device]:
+    return devices(backend)
+
+
+def device_count(backend: str | None = None) -> int:
+    return len(devices(backend))
+
+
+local_device_count = device_count
+
+
+def default_backend() -> str:
+    return "cpu"
+
+
+def process_count(backend: str | None = None) -> int:
+    return 1
+
+
+def process_index(backend: str | None = None) -> int:
+    return 0
+
+
+def device_put(x: Any, device: Any = None, *, donate: bool = False, may_alias: Any = None) -> Any:
+    require_cpu(device)
+    return tree_map(_core.as_array, x)
+
+
+def device_get(x: Any) -> Any:
+    """The pytree with its arrays as NumPy's."""
+    return tree_map(lambda leaf: np.asarray(leaf) if type(leaf) is _core.Array else leaf, x)
+
+
+def block_until_ready(x: T) -> T:
+    """Returns x: every call has finished by the time that it returns."""
+    return x
+
+
+def effects_barrier() -> None:
+    """Returns at once, since effects are never left pending."""

@@ -1,0 +1,239 @@
+"""`jit`: a function that keeps its traces and their compiled programs."""
+
+import contextlib
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from types import MethodType
+from typing import Any
+
+from ebbtide import _core
+from ebbtide._core import Array
+from ebbtide._devices import require_cpu
+from ebbtide._pytree import PyTreeDef
+from ebbtide._tracing import function_name, trace_flat
+
+# (position or name, type, value) for each. The type is there because 1, 1.0 and True are equal.
+Statics = tuple[tuple[int | str, type, Any], ...]
+
+_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+
+_live: "weakref.WeakSet[Jitted]" = weakref.WeakSet()
+
+
+def _as_tuple(value: Any) -> tuple[Any, ...]:
+    if value is None:
+        return ()
+    return (value,) if isinstance(value, int | str) else tuple(value)
+
+
+def _complete_statics(
+    function: Callable[..., Any], positions: tuple[int, ...], names: tuple[str, ...]
+) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """A static argument is static whether it is passed by position or by name."""
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        return positions, names
+    kinds = {parameter.kind for parameter in parameters}
+    ordered = [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
+    unknown: list[Any] = []
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [i for i in positions if not -len(ordered) <= i < len(ordered)]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        unknown += set(names) - {parameter.name for parameter in parameters}
+    if unknown:
+        raise ValueError(f"{function_name(function)} has no argument {unknown[0]!r} to make static")
+    return (
+        positions + tuple(i for i, name in enumerate(ordered) if name in names),
+        names + tuple(name for i, name in enumerate(ordered) if i in positions),
+    )
+
+
+class Jitted(_core.Jit):
+    """Traced once for each signature of its arguments; what it captured then is frozen."""
+
+    def __init__(
+        self, function: Callable[..., Any], positions: tuple[int, ...], names: tuple[str, ...]
+    ) -> None:
+        if not callable(function):
+            raise TypeError(f"jit needs a function, but got {function!r}")
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._has_statics = bool(positions or names)
+        if self._has_statics:
+            positions, names = _complete_statics(function, positions, names)
+        self._positions, self._names = positions, names
+        _live.add(self)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"<jitted {function_name(self._function)}>"
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """By name if this is a decorated definition; otherwise as the function. Never the code."""
+        name = getattr(self, "__qualname__", "")
+        by_value = "cloudpickle" in sys.modules and self.__module__ == "__main__"
+        found = functools.reduce(
+            lambda scope, part: getattr(scope, part, None),
+            name.split("."),
+            sys.modules.get(self.__module__),
+        )
+        if found is self and not by_value:
+            return name
+        return Jitted, (self._function, self._positions, self._names)
+
+    def clear_cache(self) -> None:
+        """Forgets every trace, so that captured values are read again."""
+        self._traces.clear()
+        self._cache.clear()
+
+    _clear_cache = clear_cache
+
+    def _cache_size(self) -> int:
+        return sum(map(len, self._traces.values()))
+
+    def lower(self, *args: Any, **kwargs: Any) -> "Compiled":
+        """Traces the function for these arguments, which may be ShapeDtypeStructs."""
+        statics: Statics | None = None
+        if self._has_statics:
+            args, kwargs, statics = self._split(args, kwargs)
+        examples, nodes = _core.flatten((args, kwargs or None), None, True)
+        closure, out_tree = self._make_closure(nodes, statics, examples)
+        return Compiled(closure, nodes, out_tree)
+
+    # The extension calls the methods below.
+
+    def _call_unjitted(self, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
+        return self._function(*args, **(kwargs or {}))
+
+    def _leaf_array(self, leaf: Any) -> Array:
+        try:
+            return _core.as_array(leaf)
+        except TypeError as error:
+            raise TypeError(
+                f"{function_name(self._function)} is jitted, so its arguments must be arrays, or "
+                f"else be named in static_argnums or static_argnames: {error}"
+            ) from None
+
+    def _split(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any] | None
+    ) -> tuple[tuple[Any, ...], dict[str, Any], Statics]:
+        count = len(args)
+        positions = sorted({i % count for i in self._positions if -count <= i < count})
+        statics: list[Any] = [(i, type(args[i]), args[i]) for i in positions]
+        dynamic = dict(kwargs or ())
+        for name in sorted(dynamic.keys() & self._names):
+            statics.append((name, type(dynamic[name]), dynamic.pop(name)))
+        for place, kind, value in statics:
+            try:
+                hash(value)
+            except TypeError:
+                raise ValueError(
+                    f"static argument {place!r} of {function_name(self._function)} must be "
+                    f"hashable, but it is a {kind.__name__}"
+                ) from None
+        return tuple([a for i, a in enumerate(args) if i not in positions]), dynamic, tuple(statics)
+
+    def _make_closure(
+        self, nodes: Any, statics: Statics | None, examples: Any
+    ) -> tuple[_core.Closure, PyTreeDef]:
+        function = self._function
+        if nodes is None and not statics:
+            return trace_flat(function, None, examples)
+
+        def call(*inputs: Array) -> Any:
+            tree = (inputs, None) if nodes is None else _core.unflatten(nodes, inputs, len(inputs))
+            args, kwargs = list(tree[0]), tree[1] or {}
+            for place, _, value in statics or ():
+                if isinstance(place, str):
+                    kwargs[place] = value
+                else:
+                    args.insert(place, value)
+            return function(*args, **kwargs)
+
+        return trace_flat(call, None, examples, named=function)
+
+    def _trace(
+        self, signature: bytes, nodes: Any, statics: Statics | None, leaves: tuple[Array, ...]
+    ) -> tuple[Any, ...]:
+        closure, out_tree = self._make_closure(nodes, statics, leaves)
+        entry = (nodes, statics, closure, out_tree.nodes)
+        if not closure.captures_traced:  # Those values end with the enclosing trace.
+            self._traces.setdefault(signature, []).append(entry)
+        return entry
+
+
+class Compiled:
+    """A jitted function for one signature. It takes the arguments that are not static."""
+
+    def __init__(self, closure: _core.Closure, nodes: Any, out_tree: PyTreeDef) -> None:
+        self._closure, self._nodes, self.out_tree = closure, nodes, out_tree
+        self._cache = _core.Cache()
+
+    def compile(self) -> "Compiled":
+        """Compiles now rather than at the first call."""
+        _core.compile(self._closure, self._cache)
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves, nodes = _core.flatten((args, kwargs or None), None, True)
+        if nodes != self._nodes:
+            raise TypeError("the arguments differ in structure from those given to lower()")
+        return self.out_tree.unflatten(self._closure(leaves, self._cache))
+
+
+def jit(
+    fun: Callable[..., Any] | None = None,
+    /,
+    *,
+    static_argnums: int | Iterable[int] | None = None,
+    static_argnames: str | Iterable[str] | None = None,
+    backend: str | None = None,
+    device: Any = None,
+    donate_argnums: Any = None,
+    donate_argnames: Any = None,
+    inline: bool = False,
+    keep_unused: bool = False,
+    compiler_options: Any = None,
+) -> Any:
+    """Compiles `fun` for each combination of argument shapes, element types and static values.
+
+    Donation, `inline`, `keep_unused` and `compiler_options` cannot change a result, and have no
+    effect. Without `fun`, gives a decorator.
+    """
+    require_cpu(backend or device)
+    positions, names = _as_tuple(static_argnums), _as_tuple(static_argnames)
+    if fun is None:
+        return functools.partial(Jitted, positions=positions, names=names)
+    return Jitted(fun, positions, names)
+
+
+def forget_traces() -> None:
+    for jitted in list(_live):
+        jitted._traces.clear()
+
+
+@contextlib.contextmanager
+def ensure_compile_time_eval() -> Iterator[None]:
+    """Sets the open trace aside, so that operations run at once and give concrete arrays."""
+    suspended = _core.swap_trace(None)
+    try:
+        yield
+    finally:
+        _core.swap_trace(suspended)
+
+
+def named_call(fun: Callable[..., Any], *, name: str | None = None) -> Callable[..., Any]:
+    """Returns `fun`: the profiler names operations by their line instead."""
+    return fun
+
+
+@contextlib.contextmanager
+def named_scope(name: str) -> Iterator[None]:
+    """Has no effect, like `named_call`."""
+    yield

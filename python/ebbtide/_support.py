@@ -1,0 +1,214 @@
+"""What the extension asks of Python: uncommon conversions, and the wording of errors."""
+
+import gc
+import linecache
+from collections.abc import Callable
+from types import CodeType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ebbtide import _core, errors
+from ebbtide._core import Array
+from ebbtide._types import ShapeDtypeStruct, type_text
+
+RawSite = tuple[CodeType, int] | None
+
+ARRAY_PRIORITY = 100
+
+_NAMES = ("bool", "int32", "int64", "uint32", "float32", "float64")
+_SUPPORTED = {name: np.dtype(name) for name in _NAMES}
+
+_EXCEPTIONS: dict[str, type[Exception]] = {
+    "EBB_ERR_NOMEM": MemoryError,
+    "EBB_ERR_VALUE": ValueError,
+    "EBB_ERR_SHAPE": errors.ShapeError,
+    "EBB_ERR_TYPE": TypeError,
+    "EBB_ERR_INDEX": IndexError,
+    "EBB_ERR_ESCAPED": errors.UnexpectedTracerError,
+    "EBB_ERR_ABSTRACT": errors.ConcretizationTypeError,
+    "EBB_ERR_LIMIT": errors.LimitError,
+    "EBB_ERR_UNSUPPORTED": NotImplementedError,
+    "EBB_ERR_NAN": FloatingPointError,
+    "EBB_ERR_CANCELLED": errors.CancelledError,
+    "EBB_ERR_IO": OSError,
+}
+
+_NEEDS_VALUE = {
+    "bool": (
+        errors.TracerBoolConversionError,
+        "Python needs its truth value, for an `if`, `while`, `and` or `or`",
+        "Use numpy.where, lax.cond or lax.while_loop, or make the argument static",
+    ),
+    "index": (
+        errors.TracerIntegerConversionError,
+        "Python needs it as an index or a size",
+        "Index an Ebbtide array rather than a list, use lax.fori_loop or lax.dynamic_slice, or "
+        "make the argument static",
+    ),
+    "numpy": (
+        errors.TracerArrayConversionError,
+        "it was given to NumPy, or used to index a NumPy array",
+        "Use ebbtide.numpy's function, or convert the array with ebbtide.numpy.asarray first",
+    ),
+}
+
+
+def locate(site: RawSite) -> tuple[str, int] | None:
+    if site is None:
+        return None
+    code, offset = site
+    lines = (line for start, end, line in code.co_lines() if start <= offset < end)
+    return code.co_filename, next(lines, None) or code.co_firstlineno
+
+
+def _place(site: tuple[str, int] | None, *, quote: bool = False) -> str:
+    if site is None:
+        return "an unknown line"
+    source = linecache.getline(*site).strip() if quote else ""
+    return f"{site[0]}:{site[1]}" + (f" (`{source}`)" if source else "")
+
+
+def error_for(status: str, message: str, site: RawSite) -> Exception:
+    if site is not None:
+        message += f" (at {_place(locate(site))})"
+    return _EXCEPTIONS.get(status, errors.EbbtideRuntimeError)(message)
+
+
+def raise_escaped(value: Array, function: str, still_open: bool) -> NoReturn:
+    fault = "on another thread than its trace" if still_open else "after its trace had closed"
+    raise errors.UnexpectedTracerError(
+        f"a traced {type_text(value)} escaped from {function}: it was made at "
+        f"{_place(_core.origin(value), quote=True)} and used at {_place(_core.user_site())}, "
+        f"{fault}. Return it from the function rather than storing it outside; "
+        "`with ebbtide.checking_leaks():` shows what holds it."
+    )
+
+
+def raise_abstract(value: Array, function: str, use: str) -> NoReturn:
+    need = "its value is needed" if use == "value" else f"it was given to {use}()"
+    fallback = (errors.ConcretizationTypeError, need, "Keep it an array, or make it static")
+    kind, need, advice = _NEEDS_VALUE.get(use, fallback)
+    raise kind(
+        f"a traced {type_text(value)} has no value while {function} is being traced, but at "
+        f"{_place(_core.user_site(), quote=True)} {need}. It was made at "
+        f"{_place(_core.origin(value))}. {advice}."
+    )
+
+
+def collect_garbage() -> None:
+    gc.collect()
+
+
+def leak_reporter() -> Callable[[str, list[Array]], None]:
+    from ebbtide._leaks import report
+
+    return report
+
+
+def is_operand(x: Any) -> bool:
+    """False for types that ask to handle mixed arithmetic themselves, and for non-arrays."""
+    if isinstance(x, np.ndarray | np.generic):
+        return x.dtype.kind not in "SU"
+    if isinstance(x, Array) or getattr(type(x), "__array_ufunc__", True) is None:
+        return False
+    if hasattr(type(x), "__pandas_priority__"):
+        return True
+    if getattr(x, "__array_priority__", 0) > ARRAY_PRIORITY:
+        return False
+    protocols = ("__array__", "__jax_array__", "__array_interface__", "__dlpack__")
+    return isinstance(x, list | tuple | range | complex) or any(hasattr(x, p) for p in protocols)
+
+
+def _as_numpy(x: Any) -> np.ndarray:
+    if isinstance(x, np.ma.MaskedArray) and np.ma.is_masked(x):
+        raise ValueError("a masked array has no value where it is masked; call its filled() first")
+    if hasattr(x, "__dlpack__") and not hasattr(x, "__array__"):
+        return np.from_dlpack(x)
+    if x is None or isinstance(x, str | bytes | dict | set):
+        raise TypeError(f"expected an array or a number, but got {x!r:.80}")
+    array = np.asarray(x)
+    if array.dtype.kind == "O":  # Such as a frame with mixed columns, or a list of fractions.
+        array = _from_objects(array, x)
+    return array
+
+
+def _from_objects(array: np.ndarray, source: Any) -> np.ndarray:
+    items = array.ravel().tolist()
+    for item in items:
+        if not hasattr(item, "__float__"):
+            kind = type(source).__name__
+            within = "" if item is source else f" in a {kind}"
+            raise TypeError(f"expected an array or a number, but got {item!r:.80}{within}")
+    numbers = np.array(items)
+    if numbers.dtype.kind == "O":
+        numbers = np.array([float(item) for item in items])
+    return numbers.reshape(array.shape)
+
+
+def _widened(array: np.ndarray) -> np.dtype:
+    kind, size = array.dtype.kind, array.dtype.itemsize
+    if kind == "f":
+        return _SUPPORTED["float32" if size <= 4 else "float64"]
+    if kind == "b" or (kind in "iu" and size == 4):
+        return _SUPPORTED[array.dtype.name]
+    if kind in "iu" and size < 4:
+        return _SUPPORTED["int32"]
+    if kind == "u" and array.size and int(array.max()) >= 2**63:
+        raise OverflowError(f"{array.max()} does not fit in int64, and uint64 is not supported")
+    if kind in "iu":
+        return _SUPPORTED["int64"]
+    what = "complex numbers are" if kind == "c" else f"the element type {array.dtype} is"
+    raise TypeError(f"{what} not supported; arrays hold {', '.join(_SUPPORTED)}")
+
+
+def clean_array(x: Any) -> np.ndarray | Array:
+    """The Array that x stands for, or else x as a contiguous array of one of our element types."""
+    if isinstance(x, Array):
+        raise TypeError(
+            "a PRNG key was given where numbers are expected; random.key_data gives its bits"
+        )
+    if hasattr(type(x), "__jax_array__"):
+        return _core.as_array(x.__jax_array__())
+    array = _as_numpy(x)
+    if array.ndim > 32:
+        raise errors.LimitError("an array may have at most 32 axes")
+    cleaned = np.require(array, _widened(array), ["C", "A", "E"])
+    return cleaned.view(_SUPPORTED[cleaned.dtype.name])
+
+
+def clean_dtype(dtype: Any) -> np.dtype:
+    name = np.dtype(dtype).name
+    if name not in _SUPPORTED:
+        raise TypeError(
+            f"the element type {name} is not supported; arrays hold {', '.join(_SUPPORTED)}"
+        )
+    return _SUPPORTED[name]
+
+
+def describe(x: Any) -> tuple[tuple[int, ...], Any, bool] | None:
+    """The type of something that states it; None if x must be converted to find out."""
+    if isinstance(x, ShapeDtypeStruct):
+        return x.shape, x.dtype, x.weak_type
+    dtype = getattr(x, "dtype", None)
+    if isinstance(dtype, np.dtype) and dtype.name in _SUPPORTED and hasattr(x, "shape"):
+        return tuple(x.shape), dtype, bool(getattr(x, "weak_type", False))
+    return None
+
+
+def make_type(shape: tuple[int, ...], dtype: np.dtype, weak: bool) -> ShapeDtypeStruct:
+    return ShapeDtypeStruct(shape, dtype, weak_type=weak)
+
+
+def to_numpy(x: Array, dtype: Any, copy: bool | None) -> np.ndarray:
+    view = np.asarray(memoryview(x))  # type: ignore[arg-type]
+    return np.array(view, dtype) if copy else np.asarray(view, dtype)
+
+
+def callback_result(result: Any, wanted: ShapeDtypeStruct) -> np.ndarray:
+    array = np.asarray(result)
+    if array.shape != wanted.shape or not np.can_cast(array.dtype, wanted.dtype, "same_kind"):
+        raise errors.ShapeError(
+            f"a callback returned {type_text(array)}, but {type_text(wanted)} was declared"
+        )
+    return np.require(array, wanted.dtype, ["C", "E"])

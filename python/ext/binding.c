@@ -1,0 +1,304 @@
+/* Calling a binding: matching arguments to its signature, and converting them. */
+#include "core.h"
+
+#include <string.h>
+
+#include "base/arena.h"
+
+struct ebb_py_parameters {
+    int count;
+    struct parameter {
+        PyObject *name;
+        char code;
+        bool optional;
+    } items[];
+};
+
+enum { SCRATCH_WORDS = 96 };
+
+struct ebb_py_call {
+    const ebb_py_binding *binding;
+    ebb_py_scope scope; /* Its graph is NULL unless the binding is an op. */
+    ebb_val *results;
+    size_t nresults;
+    PyObject *held; /* Temporaries that arguments borrow from: a list, or NULL. */
+    ebb_arena overflow;
+    size_t used;
+    int64_t scratch[SCRATCH_WORDS];
+};
+
+bool ebb_py_parse_signature(ebb_py_binding *binding) {
+    const char *text = binding->signature, *arrow = strstr(text, "->");
+    const char *end = arrow ? arrow : text + strlen(text);
+    int count = 0;
+    for (const char *at = text; at < end; at++)
+        count += *at == ':';
+    struct ebb_py_parameters *parameters =
+        PyMem_Calloc(1, sizeof *parameters + count * sizeof *parameters->items);
+    if (!(binding->parameters = parameters))
+        return PyErr_NoMemory();
+    const char *codes = binding->plain ? "aAfFiIdDbBtTsco" : "vVkaAfFiIdDbBtTsco";
+    for (; parameters->count < count; parameters->count++) {
+        text += strspn(text, " ,?");
+        const char *colon = strchr(text, ':');
+        if (count > EBB_PY_MAX_PARAMETERS || !colon[1] || !strchr(codes, colon[1]))
+            return PyErr_Format(PyExc_SystemError, "%s has a bad signature: %s",
+                                binding->method.ml_name, binding->signature);
+        struct parameter *parameter = &parameters->items[parameters->count];
+        *parameter = (struct parameter){PyUnicode_FromStringAndSize(text, colon - text), colon[1],
+                                        colon[2] == '?'};
+        if (!parameter->name)
+            return false;
+        PyUnicode_InternInPlace(&parameter->name);
+        text = colon + 2;
+    }
+    return true;
+}
+
+void *ebb_py_scratch(ebb_py_call *call, size_t count, size_t size) {
+    size_t bytes = 0;
+    if (!__builtin_mul_overflow(count, size, &bytes) &&
+        bytes < (SCRATCH_WORDS - call->used) * sizeof(int64_t)) {
+        void *block = call->scratch + call->used;
+        call->used += (bytes + sizeof(int64_t) - 1) / sizeof(int64_t);
+        return memset(block, 0, bytes);
+    }
+    void *block = ebb_arena_calloc(&call->overflow, count ? count : 1, size);
+    return block ? block : ebb_py_raise(EBB_ERR_NOMEM);
+}
+
+ebb_val *ebb_py_results(ebb_py_call *call, size_t count) {
+    call->results = ebb_py_scratch(call, count, sizeof(ebb_val));
+    call->nresults = call->results ? count : 0;
+    return call->results;
+}
+
+bool ebb_py_expect(ebb_py_call *call, const char *what, size_t given, size_t expected) {
+    return given == expected || PyErr_Format(PyExc_ValueError, "%s: expected %zu %s, but got %zu",
+                                             call->binding->method.ml_name, expected, what, given);
+}
+
+ebb_py_scope *ebb_py_call_scope(ebb_py_call *call) {
+    return &call->scope;
+}
+
+/* Takes over a new reference, and gives it back borrowed until the call returns. */
+static PyObject *hold(ebb_py_call *call, PyObject *object) {
+    if (object && !call->held)
+        call->held = PyList_New(0);
+    bool ok = object && call->held && PyList_Append(call->held, object) == 0;
+    Py_XDECREF(object);
+    return ok ? object : NULL;
+}
+
+static bool require_type(PyObject *object, PyTypeObject *type) {
+    return Py_IS_TYPE(object, type) ||
+           PyErr_Format(PyExc_TypeError, "expected %R, but got %R", type, Py_TYPE(object));
+}
+
+static bool read_closure(ebb_py_call *call, PyObject *object, ebb_closure **f) {
+    if (!require_type(object, ebb_py.closure_type))
+        return false;
+    ebb_py_closure *closure = (ebb_py_closure *)object;
+    *f = closure->f;
+    ebb_py_scope tracing = {.trace = ebb_py_current_trace()};
+    ebb_py_scope *scope = call->scope.g ? &call->scope : tracing.trace ? &tracing : NULL;
+    return !closure->kept || !scope || ebb_py_keep(scope, closure->kept);
+}
+
+static bool read_array(ebb_py_call *call, PyObject *object, ebb_array **array) {
+    bool is_ours = PyObject_TypeCheck(object, ebb_py.array_type);
+    if (is_ours && (*array = ((ebb_py_array *)object)->array))
+        return true;
+    *array = is_ours ? ebb_py_evaluate((ebb_py_array *)object, "value") : ebb_py_concrete(object);
+    return *array && hold(call, ebb_py_wrap_unsited(*array));
+}
+
+static bool read_integer(PyObject *object, int64_t *value) {
+    *value = PyLong_AsLongLong(object);
+    return *value != -1 || !PyErr_Occurred();
+}
+
+static bool read_real(PyObject *object, double *value) {
+    *value = PyFloat_AsDouble(object);
+    return *value != -1 || !PyErr_Occurred();
+}
+
+static bool read_flag(PyObject *object, bool *flag) {
+    int truth = PyObject_IsTrue(object);
+    *flag = truth > 0;
+    return truth >= 0;
+}
+
+static bool is_lone_integer(PyObject *object) {
+    if (PyLong_Check(object))
+        return true;
+    if (PyTuple_Check(object) || PyList_Check(object))
+        return false;
+    if (PyObject_Size(object) >= 0)
+        return false;
+    PyErr_Clear();
+    return !PyIter_Check(object);
+}
+
+static bool read_item(ebb_py_call *call, char code, PyObject *item, ebb_py_arg *arg, size_t i) {
+    switch (code) {
+    case 'V': return item == Py_None || ebb_py_value(&call->scope, item, &arg->vals[i]);
+    case 'A': return read_array(call, item, &arg->arrays[i]);
+    case 'F': return read_closure(call, item, &arg->fs[i]);
+    case 'D': return read_real(item, &arg->reals[i]);
+    case 'B': return read_flag(item, &arg->flags[i]);
+    default:
+        if (!read_integer(item, &arg->ints[i]))
+            return false;
+        int64_t value = arg->ints[i];
+        arg->axes[i] = value > INT_MAX ? INT_MAX : value < INT_MIN ? INT_MIN : (int)value;
+        return true;
+    }
+}
+
+static bool make_room(ebb_py_call *call, char code, ebb_py_arg *arg) {
+    switch (code) {
+    case 'V': return (arg->vals = ebb_py_scratch(call, arg->n, sizeof *arg->vals));
+    case 'A': return (arg->arrays = ebb_py_scratch(call, arg->n, sizeof *arg->arrays));
+    case 'F': return (arg->fs = ebb_py_scratch(call, arg->n, sizeof *arg->fs));
+    case 'D': return (arg->reals = ebb_py_scratch(call, arg->n, sizeof *arg->reals));
+    case 'B': return (arg->flags = ebb_py_scratch(call, arg->n, sizeof *arg->flags));
+    default:
+        return (arg->ints = ebb_py_scratch(call, arg->n, sizeof *arg->ints)) &&
+               (arg->axes = ebb_py_scratch(call, arg->n, sizeof *arg->axes));
+    }
+}
+
+static bool read_sequence(ebb_py_call *call, char code, ebb_py_arg *arg) {
+    if (code == 'I' && is_lone_integer(arg->object)) {
+        arg->n = 1;
+        return make_room(call, code, arg) && read_item(call, code, arg->object, arg, 0);
+    }
+    PyObject *tuple = PySequence_Tuple(arg->object);
+    if (!tuple)
+        return false;
+    arg->n = (size_t)PyTuple_Size(tuple);
+    bool ok = make_room(call, code, arg);
+    for (size_t i = 0; ok && i < arg->n; i++)
+        ok = read_item(call, code, PyTuple_GetItem(tuple, (Py_ssize_t)i), arg, i);
+    if (ok && (code == 'A' || code == 'F'))
+        return hold(call, tuple);
+    Py_DECREF(tuple);
+    return ok;
+}
+
+static bool read_argument(ebb_py_call *call, char code, ebb_py_arg *arg) {
+    PyObject *object = arg->object;
+    switch (code) {
+    case 'o': return true;
+    case 'v': return ebb_py_value(&call->scope, object, &arg->val);
+    case 'k':
+        return ebb_py_is_key(object)
+                   ? ebb_py_array_value(&call->scope, (ebb_py_array *)object, &arg->val)
+                   : ebb_py_value(&call->scope, object, &arg->val);
+    case 'a': return read_array(call, object, &arg->array);
+    case 'f': return read_closure(call, object, &arg->f);
+    case 'i': return read_integer(object, &arg->integer);
+    case 'd': return read_real(object, &arg->real);
+    case 'b': return read_flag(object, &arg->flag);
+    case 't': return ebb_py_parse_dtype(object, &arg->dtype);
+    case 's': return (arg->text = PyUnicode_AsUTF8AndSize(object, NULL));
+    case 'c':
+        return require_type(object, ebb_py.cache_type) &&
+               (arg->cache = ((ebb_py_cache *)object)->cache);
+    case 'T': {
+        int64_t *shape = ebb_py_scratch(call, EBB_MAX_RANK, sizeof *shape);
+        return shape && ebb_py_parse_type(object, shape, &arg->type);
+    }
+    default: return read_sequence(call, code, arg);
+    }
+}
+
+static bool place_keyword(const ebb_py_binding *binding, PyObject *name, PyObject *value,
+                          ebb_py_arg *a) {
+    const struct ebb_py_parameters *parameters = binding->parameters;
+    for (int i = 0; i < parameters->count; i++) {
+        if (name != parameters->items[i].name && PyUnicode_Compare(name, parameters->items[i].name))
+            continue;
+        if (a[i].object)
+            return PyErr_Format(PyExc_TypeError, "%s() got multiple values for argument %R",
+                                binding->method.ml_name, name);
+        a[i].object = value;
+        return true;
+    }
+    return PyErr_Format(PyExc_TypeError, "%s() got an unexpected keyword argument %R",
+                        binding->method.ml_name, name);
+}
+
+static bool match_arguments(const ebb_py_binding *binding, PyObject *self, PyObject *const *args,
+                            Py_ssize_t nargs, PyObject *keywords, ebb_py_arg *a) {
+    const struct ebb_py_parameters *parameters = binding->parameters;
+    Py_ssize_t first = PyModule_CheckExact(self) ? 0 : 1; /* As a method, self comes first. */
+    if (first + nargs > parameters->count)
+        return PyErr_Format(PyExc_TypeError, "%s() takes at most %d arguments, but got %zd",
+                            binding->method.ml_name, parameters->count, first + nargs);
+    for (Py_ssize_t i = 0; i < parameters->count; i++)
+        a[i] = (ebb_py_arg){.object = i < first           ? self
+                                      : i < first + nargs ? args[i - first]
+                                                          : NULL};
+    for (Py_ssize_t i = 0; keywords && i < PyTuple_Size(keywords); i++)
+        if (!place_keyword(binding, PyTuple_GetItem(keywords, i), args[nargs + i], a))
+            return false;
+    for (int i = 0; i < parameters->count; i++) {
+        if (!a[i].object && !parameters->items[i].optional)
+            return PyErr_Format(PyExc_TypeError, "%s() is missing the argument %R",
+                                binding->method.ml_name, parameters->items[i].name);
+        if (parameters->items[i].optional && (!a[i].object || a[i].object == Py_None)) {
+            memset(&a[i], 0, sizeof a[i]);
+            a[i].object = Py_None;
+            a[i].none = true;
+        }
+    }
+    return true;
+}
+
+static bool read_arguments(ebb_py_call *call, ebb_py_arg *a) {
+    const struct ebb_py_parameters *parameters = call->binding->parameters;
+    for (int i = 0; i < parameters->count; i++)
+        if (!a[i].none && !read_argument(call, parameters->items[i].code, &a[i]))
+            return false;
+    return true;
+}
+
+static PyObject *call_op(ebb_py_call *call, ebb_py_arg *a) {
+    ebb_py_scope *scope = &call->scope;
+    if (!ebb_py_begin(scope))
+        return NULL;
+    if (!read_arguments(call, a) || !ebb_py_graph_sound(scope->g))
+        return ebb_py_abandon(scope);
+    if (call->binding->one) {
+        ebb_val result = call->binding->one(scope->g, a, call);
+        return PyErr_Occurred() ? ebb_py_abandon(scope) : ebb_py_end(scope, result);
+    }
+    call->binding->many(scope->g, a, call);
+    return PyErr_Occurred() ? ebb_py_abandon(scope)
+                            : ebb_py_end_many(scope, call->results, call->nresults);
+}
+
+PyObject *ebb_py_dispatch(const ebb_py_binding *binding, PyObject *self, PyObject *const *args,
+                          Py_ssize_t nargs, PyObject *keywords) {
+    ebb_py_arg a[EBB_PY_MAX_PARAMETERS];
+    if (!match_arguments(binding, self, args, nargs, keywords, a))
+        return NULL;
+    ebb_py_call call; /* Field by field, to leave the scratch alone. */
+    call.binding = binding;
+    call.scope = (ebb_py_scope){0};
+    call.results = NULL;
+    call.nresults = call.used = 0;
+    call.held = NULL;
+    call.overflow = (ebb_arena){.ctx = ebb_py.ctx, .kind = EBB_MEM_SCRATCH};
+    PyObject *result = NULL;
+    if (!binding->plain)
+        result = call_op(&call, a);
+    else if (read_arguments(&call, a))
+        result = binding->plain(a, &call);
+    Py_XDECREF(call.held);
+    ebb_arena_free(&call.overflow);
+    return result;
+}

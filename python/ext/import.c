@@ -1,0 +1,212 @@
+/* Copying NumPy's arrays in, and reading element types and array types. */
+#define EBB_PY_MODULE "_core"
+#include "core.h"
+
+#include <string.h>
+
+#include "base/error.h"
+
+static ebb_dtype narrowed(ebb_dtype dtype) {
+    if ((dtype != EBB_F64 && dtype != EBB_I64) || ebb_py_x64())
+        return dtype;
+    return dtype == EBB_F64 ? EBB_F32 : EBB_I32;
+}
+
+/* Whether the elements are ours, in native byte order, aligned and contiguous. */
+static bool is_clean(const Py_buffer *view, ebb_dtype *dtype) {
+    if (!view->format || !view->format[0] || view->format[1] || view->ndim > EBB_MAX_RANK)
+        return false;
+    switch (view->format[0]) {
+    case '?': *dtype = EBB_BOOL; break;
+    case 'i': *dtype = EBB_I32; break;
+    case 'l':
+    case 'q': *dtype = EBB_I64; break;
+    case 'I': *dtype = EBB_U32; break;
+    case 'f': *dtype = EBB_F32; break;
+    case 'd': *dtype = EBB_F64; break;
+    default: return false;
+    }
+    return (size_t)view->itemsize == ebb_dtype_bytes(*dtype) &&
+           (uintptr_t)view->buf % (size_t)view->itemsize == 0 && PyBuffer_IsContiguous(view, 'C');
+}
+
+static bool narrow_integers(int32_t *to, const int64_t *from, int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        if (from[i] < INT32_MIN || from[i] > INT32_MAX)
+            return PyErr_Format(PyExc_OverflowError,
+                                "%lld does not fit in int32, and 64-bit types are off; see "
+                                "config.update(\"jax_enable_x64\", True)",
+                                (long long)from[i]);
+        to[i] = (int32_t)from[i];
+    }
+    return true;
+}
+
+ebb_array *ebb_py_copy_in(ebb_type type, const void *data) {
+    ebb_dtype source = type.dtype;
+    type.dtype = narrowed(source);
+    bool as_is = source == type.dtype && source != EBB_BOOL;
+    ebb_array *array = NULL;
+    ebb_status status = ebb_array_new(ebb_py.ctx, type, as_is ? data : NULL, &array);
+    if (status)
+        ebb_py_raise(status);
+    if (status || as_is)
+        return array;
+    int64_t count = ebb_type_size(type);
+    void *elements = ebb_array_data(array);
+    if (source == EBB_BOOL) {
+        for (int64_t i = 0; i < count; i++)
+            ((uint8_t *)elements)[i] = ((const uint8_t *)data)[i] != 0;
+    } else if (source == EBB_F64) {
+        for (int64_t i = 0; i < count; i++)
+            ((float *)elements)[i] = (float)((const double *)data)[i];
+    } else if (!narrow_integers(elements, data, count)) {
+        ebb_array_release(array);
+        return NULL;
+    }
+    return array;
+}
+
+/* Returns false, with no exception, if the object is not a clean NumPy array or scalar. */
+static bool import_if_clean(PyObject *object, ebb_array **array) {
+    if (!Py_IS_TYPE(object, ebb_py.ndarray_type) &&
+        !PyObject_TypeCheck(object, ebb_py.numpy_scalar_type))
+        return false;
+    Py_buffer view;
+    if (PyObject_GetBuffer(object, &view, PyBUF_RECORDS_RO) < 0) {
+        PyErr_Clear();
+        return false;
+    }
+    ebb_dtype dtype = EBB_BOOL;
+    bool clean = is_clean(&view, &dtype);
+    if (clean)
+        *array = ebb_py_copy_in(ebb_type_make(dtype, view.ndim, (int64_t *)view.shape), view.buf);
+    PyBuffer_Release(&view);
+    return clean;
+}
+
+bool ebb_py_import(PyObject *object, ebb_array **array, PyObject **stand_in) {
+    *array = NULL;
+    *stand_in = NULL;
+    if (import_if_clean(object, array))
+        return *array;
+    PyObject *cleaned = ebb_py_support("clean_array", "(O)", object);
+    if (!cleaned)
+        return false;
+    if (ebb_py_is_array(cleaned)) {
+        *stand_in = cleaned;
+        return true;
+    }
+    if (!import_if_clean(cleaned, array))
+        PyErr_Format(PyExc_TypeError, "cannot make an array of %R", object);
+    Py_DECREF(cleaned);
+    return *array;
+}
+
+/* A copy that keeps its width whatever the x64 setting, for unpickling. */
+EBB_PY_FUNCTION(exact_array, "data:o weak:b") {
+    PyObject *cleaned = ebb_py_support("clean_array", "(O)", a[0].object);
+    Py_buffer view;
+    bool ok = cleaned && PyObject_GetBuffer(cleaned, &view, PyBUF_RECORDS_RO) == 0;
+    Py_XDECREF(cleaned);
+    if (!ok)
+        return NULL;
+    ebb_type type = ebb_type_make(EBB_BOOL, view.ndim, (int64_t *)view.shape);
+    type.weak = a[1].flag;
+    ebb_array *array = NULL;
+    ebb_status status = is_clean(&view, &type.dtype)
+                            ? ebb_array_new(ebb_py.ctx, type, view.buf, &array)
+                            : ebb_fail(EBB_ERR_TYPE, "the data is not an array of numbers");
+    PyBuffer_Release(&view);
+    return status ? ebb_py_raise(status) : ebb_py_wrap(array);
+}
+
+PyObject *ebb_py_dtype(ebb_dtype dtype) {
+    if (dtype >= EBB_STACK)
+        return PyErr_Format(PyExc_TypeError, "a stack has no NumPy element type");
+    return Py_NewRef(ebb_py.dtypes[dtype]);
+}
+
+static bool is_our_dtype(const PyObject *object, ebb_dtype *dtype) {
+    for (int candidate = 0; candidate < EBB_STACK; candidate++)
+        if (object == ebb_py.dtypes[candidate]) {
+            *dtype = (ebb_dtype)candidate;
+            return true;
+        }
+    return false;
+}
+
+static bool parse_exact_dtype(PyObject *object, ebb_dtype *dtype) {
+    if (is_our_dtype(object, dtype))
+        return true;
+    PyObject *cleaned = ebb_py_support("clean_dtype", "(O)", object);
+    bool ok = cleaned && is_our_dtype(cleaned, dtype);
+    if (cleaned && !ok)
+        PyErr_Format(PyExc_TypeError, "the element type %R is not supported", cleaned);
+    Py_XDECREF(cleaned);
+    return ok;
+}
+
+bool ebb_py_parse_dtype(PyObject *object, ebb_dtype *dtype) {
+    if (!parse_exact_dtype(object, dtype))
+        return false;
+    *dtype = narrowed(*dtype);
+    return true;
+}
+
+EBB_PY_FUNCTION(canonical_dtype, "dtype:t") {
+    return ebb_py_dtype(a[0].dtype);
+}
+
+static bool parse_description(PyObject *description, int64_t *shape, ebb_type *type) {
+    PyObject *sizes = NULL, *dtype = NULL;
+    int weak = 0;
+    if (!PyArg_ParseTuple(description, "O!Op", &PyTuple_Type, &sizes, &dtype, &weak))
+        return false;
+    Py_ssize_t rank = PyTuple_Size(sizes);
+    *type = ebb_type_make(EBB_BOOL, rank > EBB_MAX_RANK ? -1 : (int)rank, shape);
+    type->weak = weak;
+    for (Py_ssize_t axis = 0; axis < rank && axis < EBB_MAX_RANK; axis++)
+        if ((shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis))) == -1 &&
+            PyErr_Occurred())
+            return false;
+    if (!ebb_py_parse_dtype(dtype, &type->dtype))
+        return false;
+    ebb_status status = ebb_type_validate(*type);
+    return !status || ebb_py_raise(status);
+}
+
+static void copy_type(ebb_type from, int64_t *shape, ebb_type *type) {
+    if (from.rank)
+        memcpy(shape, from.shape, from.rank * sizeof *shape);
+    *type = from;
+    type->shape = shape;
+}
+
+bool ebb_py_parse_type(PyObject *object, int64_t *shape, ebb_type *type) {
+    if (PyObject_TypeCheck(object, ebb_py.array_type)) {
+        copy_type(((ebb_py_array *)object)->type, shape, type);
+        return true;
+    }
+    bool is_number = PyFloat_CheckExact(object) || PyLong_CheckExact(object);
+    PyObject *description =
+        is_number ? Py_NewRef(Py_None) : ebb_py_support("describe", "(O)", object);
+    if (!description)
+        return false;
+    bool ok = false;
+    if (description != Py_None) {
+        ok = parse_description(description, shape, type);
+    } else {
+        PyObject *array = ebb_py_as_array(object);
+        if ((ok = array))
+            copy_type(((ebb_py_array *)array)->type, shape, type);
+        Py_XDECREF(array);
+    }
+    Py_DECREF(description);
+    return ok;
+}
+
+PyObject *ebb_py_type_object(ebb_type type) {
+    return ebb_py_support("make_type", "(NNN)", ebb_py_shape(type), ebb_py_dtype(type.dtype),
+                          PyBool_FromLong(type.weak));
+}

@@ -1,0 +1,92 @@
+/* Switches that change how functions are traced and run. */
+#define EBB_PY_MODULE "_core"
+#include "core.h"
+
+#include "base/context.h"
+
+typedef enum { INHERIT, FORCED_OFF, FORCED_ON } override;
+
+static bool switches[EBB_PY_SWITCHES] = {[EBB_PY_X64] = true};
+static _Thread_local override overrides[EBB_PY_SWITCHES];
+
+bool ebb_py_switched_on(ebb_py_switch which) {
+    return overrides[which] == INHERIT ? switches[which] : overrides[which] == FORCED_ON;
+}
+
+bool ebb_py_x64(void) {
+    return ebb_py_switched_on(EBB_PY_X64);
+}
+
+static bool is_switch(int64_t which) {
+    return (which >= 0 && which < EBB_PY_SWITCHES) ||
+           PyErr_Format(PyExc_ValueError, "no such switch");
+}
+
+static void follow_x64(void) {
+    ebb_py_trace *trace = ebb_py_current_trace();
+    ebb_set_x64(ebb_py.ctx, switches[EBB_PY_X64]);
+    if (trace)
+        ebb_graph_set_x64(trace->g, ebb_py_x64());
+}
+
+EBB_PY_FUNCTION(get_switch, "which:i") {
+    return is_switch(a[0].integer) ? PyBool_FromLong(ebb_py_switched_on(a[0].integer)) : NULL;
+}
+
+EBB_PY_FUNCTION(set_switch, "which:i on:b") {
+    if (!is_switch(a[0].integer))
+        return NULL;
+    switches[a[0].integer] = a[1].flag;
+    follow_x64();
+    Py_RETURN_NONE;
+}
+
+/* For this thread alone; None ends the override. Returns the one before. */
+EBB_PY_FUNCTION(override_switch, "which:i on:b?") {
+    if (!is_switch(a[0].integer))
+        return NULL;
+    override before = overrides[a[0].integer];
+    overrides[a[0].integer] = a[1].none ? INHERIT : a[1].flag ? FORCED_ON : FORCED_OFF;
+    follow_x64();
+    return before == INHERIT ? Py_NewRef(Py_None) : PyBool_FromLong(before == FORCED_ON);
+}
+
+EBB_PY_FUNCTION(x64_enabled, "") {
+    return PyBool_FromLong(ebb_py_x64());
+}
+
+EBB_PY_FUNCTION(set_checks, "nans:b indices:b") {
+    ebb_py.ctx->check_nans = a[0].flag;
+    ebb_py.ctx->check_indices = a[1].flag;
+    Py_RETURN_NONE;
+}
+
+/* Calls nest: nodes remember the user's line until each that turned it on has turned it off. */
+EBB_PY_FUNCTION(record_sites, "on:b") {
+    ebb_py.record_sites += a[0].flag ? 1 : -1;
+    Py_RETURN_NONE;
+}
+
+EBB_PY_FUNCTION(set_num_threads, "count:i") {
+    ebb_set_num_threads(ebb_py.ctx, a[0].integer > INT_MAX ? INT_MAX : (int)a[0].integer);
+    Py_RETURN_NONE;
+}
+
+EBB_PY_FUNCTION(get_num_threads, "") {
+    return PyLong_FromLong(ebb_get_num_threads(ebb_py.ctx));
+}
+
+EBB_PY_FUNCTION(set_backend, "backend:i") {
+    ebb_set_backend(ebb_py.ctx, (ebb_backend)a[0].integer);
+    Py_RETURN_NONE;
+}
+
+EBB_PY_FUNCTION(get_backend, "") {
+    return PyLong_FromLong(ebb_get_backend(ebb_py.ctx));
+}
+
+EBB_PY_SETUP(settings) {
+    return PyModule_AddIntConstant(module, "X64", EBB_PY_X64) == 0 &&
+           PyModule_AddIntConstant(module, "CHECK_LEAKS", EBB_PY_CHECK_LEAKS) == 0 &&
+           PyModule_AddIntConstant(module, "DISABLE_JIT", EBB_PY_DISABLE_JIT) == 0;
+}

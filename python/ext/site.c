@@ -1,0 +1,71 @@
+/* Finding the line of the user's code that is running. */
+#define EBB_PY_MODULE "_core"
+#include "core.h"
+
+#include <string.h>
+
+static bool is_ours(PyObject *code) {
+    PyObject *file = PyObject_GetAttr(code, ebb_py.names.co_filename);
+    Py_ssize_t length = 0, prefix_length = PyBytes_Size(ebb_py.package_path);
+    const char *path = file ? PyUnicode_AsUTF8AndSize(file, &length) : NULL;
+    if (!path)
+        PyErr_Clear();
+    bool ours = path && length > prefix_length &&
+                memcmp(path, PyBytes_AsString(ebb_py.package_path), (size_t)prefix_length) == 0;
+    Py_XDECREF(file);
+    return ours;
+}
+
+ebb_py_site ebb_py_user_site(void) {
+    ebb_py_site site = {0};
+    PyObject *frame = Py_XNewRef((PyObject *)PyEval_GetFrame());
+    while (frame && frame != Py_None) {
+        PyObject *code = (PyObject *)PyFrame_GetCode((PyFrameObject *)frame);
+        if (!is_ours(code)) {
+            PyObject *offset = PyObject_GetAttr(frame, ebb_py.names.f_lasti);
+            site = (ebb_py_site){code, offset ? (int)PyLong_AsLong(offset) : 0};
+            if (!offset)
+                PyErr_Clear();
+            Py_XDECREF(offset);
+            break;
+        }
+        Py_DECREF(code);
+        PyObject *caller = PyObject_GetAttr(frame, ebb_py.names.f_back);
+        if (!caller)
+            PyErr_Clear();
+        Py_DECREF(frame);
+        frame = caller;
+    }
+    Py_XDECREF(frame);
+    return site;
+}
+
+PyObject *ebb_py_site_object(ebb_py_site site) {
+    return site.code ? Py_BuildValue("Oi", site.code, site.offset) : Py_NewRef(Py_None);
+}
+
+PyObject *ebb_py_user_site_object(void) {
+    ebb_py_site site = ebb_py_user_site();
+    PyObject *object = ebb_py_site_object(site);
+    Py_XDECREF(site.code);
+    return object;
+}
+
+void ebb_py_record_site(ebb_graph *g) {
+    PyObject *place = ebb_py_support("locate", "(N)", ebb_py_user_site_object());
+    ebb_site site = {0};
+    bool found = place && place != Py_None && PyArg_ParseTuple(place, "si", &site.file, &site.line);
+    ebb_graph_set_site(g, found ? &site : NULL);
+    PyErr_Clear();
+    Py_XDECREF(place);
+}
+
+EBB_PY_FUNCTION(user_site, "") {
+    return ebb_py_support("locate", "(N)", ebb_py_user_site_object());
+}
+
+EBB_PY_FUNCTION(origin, "x:o") {
+    if (!PyObject_TypeCheck(a[0].object, ebb_py.array_type))
+        Py_RETURN_NONE;
+    return ebb_py_support("locate", "(N)", ebb_py_site_object(((ebb_py_array *)a[0].object)->site));
+}
