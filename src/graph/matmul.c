@@ -1,4 +1,6 @@
 /* Matrix products. */
+#include "base/blas.h"
+#include "base/gemm.h"
 #include "graph/state.h"
 
 static int64_t rows_of(ebb_type type) {
@@ -126,9 +128,43 @@ static bool matmul_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, in
     return true;
 }
 
+/* Keeps the node, and loads the BLAS table now if it will be needed: not on a pool thread. */
+static bool matmul_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    (void)out;
+    ebb_type type = e->types[0];
+    double work = (double)rows_of(type) * (double)columns_of(type);
+    if (ebb_gemm_wants_blas(type.dtype, work * (double)ebb_dim(g, e->in[0], -1)) &&
+        !ebb_blas_table(ebb_graph_context(g)))
+        ebb_graph_note(g, EBB_ERR_NOMEM);
+    return false;
+}
+
+static ebb_matrix member_of(const ebb_kernel *kernel, void *const *buffers, size_t which,
+                            int64_t member) {
+    ebb_type type = kernel->types[which];
+    int64_t rows = rows_of(type), columns = columns_of(type);
+    char *data = buffers[which];
+    data += (size_t)(member * rows * columns) * ebb_dtype_bytes(type.dtype);
+    if (which < kernel->nparams && kernel->params[which])
+        return ebb_matrix_flip(ebb_matrix_of(data, type.dtype, columns, rows));
+    return ebb_matrix_of(data, type.dtype, rows, columns);
+}
+
+static ebb_status matmul_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
+    ebb_type batch = kernel->types[2];
+    batch.rank -= 2;
+    ebb_status status = EBB_OK;
+    for (int64_t i = 0; i < ebb_type_size(batch) && !status; i++)
+        status = ebb_gemm(ctx, member_of(kernel, buffers, 2, i), member_of(kernel, buffers, 0, i),
+                          member_of(kernel, buffers, 1, i), 0);
+    return status;
+}
+
 const ebb_prim ebb_prim_matmul = {.name = "matmul",
                                   .op = EBB_OP_MATMUL,
                                   .fold = matmul_fold,
                                   .jvp = matmul_jvp,
                                   .transpose = matmul_transpose,
-                                  .batch = matmul_batch};
+                                  .batch = matmul_batch,
+                                  .expand = matmul_expand,
+                                  .run = matmul_run};

@@ -1,0 +1,118 @@
+/* One thread's share of a product. Included once for each kernel, after defining
+ *   NAME(x)   the kernel's version of a name      ELEMENT   the type of number
+ *   TARGET    function attributes                 BYTES     the width of a vector
+ *   ROWS, VECTORS   the block of c that stays in registers
+ *   FUSED(a, b, c)  a b + c on vectors */
+
+typedef ELEMENT NAME(vector) __attribute__((vector_size(BYTES), aligned(4), may_alias));
+#define VECTOR NAME(vector)
+#define LANES ((int64_t)(BYTES / sizeof(ELEMENT)))
+#define WIDTH (VECTORS * LANES)
+
+/* Copies up to `width` columns of b, side by side and padded with zeros. */
+TARGET static inline void NAME(pack)(ELEMENT *restrict panel, ebb_matrix b, int64_t width) {
+    const ELEMENT *restrict from = b.data;
+    if (b.columns == width && b.column_step == 1) {
+        for (int64_t p = 0; p < b.rows; p++)
+            memcpy(panel + p * width, from + p * b.row_step, (size_t)width * sizeof *panel);
+        return;
+    }
+    if (b.columns < width)
+        memset(panel, 0, (size_t)(b.rows * width) * sizeof *panel);
+    for (int64_t p = 0; b.column_step == 1 && p < b.rows; p++)
+        memcpy(panel + p * width, from + p * b.row_step, (size_t)b.columns * sizeof *panel);
+    for (int64_t first = 0; b.column_step != 1 && first < b.rows; first += PACKED_RUN) {
+        int64_t stop = smaller(first + PACKED_RUN, b.rows);
+        for (int64_t j = 0; j < b.columns; j++)
+            for (int64_t p = first; p < stop; p++)
+                panel[p * width + j] = from[p * b.row_step + j * b.column_step];
+    }
+}
+
+TARGET static void NAME(store_edge)(ebb_matrix c, const ELEMENT *block, bool add) {
+    ELEMENT *to = c.data;
+    for (int64_t i = 0; i < c.rows; i++, to += c.row_step, block += WIDTH) {
+        int64_t j = 0;
+        for (; j + LANES <= c.columns; j += LANES) {
+            VECTOR sum = *(const VECTOR *)(block + j);
+            if (add)
+                sum += *(VECTOR *)(to + j);
+            *(VECTOR *)(to + j) = sum;
+        }
+        for (; j < c.columns; j++)
+            to[j] = add ? to[j] + block[j] : block[j];
+    }
+}
+
+/* One block of c from rows of a, which are read in place, and a packed panel of b. Rows past the
+ * end repeat the last, and are not stored. */
+TARGET static inline __attribute__((always_inline)) void
+NAME(block)(ebb_matrix c, ebb_matrix a, const ELEMENT *panel, unsigned flags, int nvectors) {
+    VECTOR sums[ROWS][VECTORS];
+    const ELEMENT *rows[ROWS];
+    UNROLL for (int i = 0; i < ROWS; i++) {
+        rows[i] = (const ELEMENT *)a.data + smaller(i, a.rows - 1) * a.row_step;
+        UNROLL for (int v = 0; v < nvectors; v++) sums[i][v] = (VECTOR){0};
+    }
+    for (int64_t p = 0, at = 0; p < a.columns; p++, at += a.column_step, panel += WIDTH) {
+        UNROLL for (int i = 0; i < ROWS; i++) {
+            VECTOR factor = rows[i][at] - (VECTOR){0};
+            UNROLL for (int v = 0; v < nvectors; v++) sums[i][v] =
+                FUSED(factor, ((const VECTOR *)panel)[v], sums[i][v]);
+        }
+    }
+    ELEMENT edge[ROWS * WIDTH];
+    bool whole = c.rows == ROWS && c.columns == nvectors * LANES;
+    UNROLL for (int i = 0; i < ROWS; i++) {
+        VECTOR *to = (VECTOR *)(whole ? (ELEMENT *)c.data + i * c.row_step : edge + i * WIDTH);
+        UNROLL for (int v = 0; v < nvectors; v++) {
+            VECTOR sum = sums[i][v];
+            if (flags & EBB_GEMM_NEGATE)
+                sum = -sum;
+            if (whole && flags & EBB_GEMM_ADD)
+                sum += to[v];
+            to[v] = sum;
+        }
+    }
+    if (!whole)
+        NAME(store_edge)(c, edge, flags & EBB_GEMM_ADD);
+}
+
+TARGET static void NAME(panel)(const tile *t, int64_t column, int64_t first, int64_t depth,
+                               const ELEMENT *panel, unsigned flags) {
+    int64_t width = smaller(WIDTH, t->c.columns - column);
+    for (int64_t row = 0; row < t->c.rows; row += ROWS) {
+        int64_t height = smaller(ROWS, t->c.rows - row);
+        if (flags & EBB_GEMM_LOWER_C && t->row + row + height <= t->column + column)
+            continue;
+        ebb_matrix c = ebb_matrix_part(t->c, row, column, height, width);
+        ebb_matrix a = ebb_matrix_part(t->a, row, first, height, depth);
+        if (width <= LANES)
+            NAME(block)(c, a, panel, flags, 1);
+        else if (width <= 2 * LANES)
+            NAME(block)(c, a, panel, flags, 2);
+        else
+            NAME(block)(c, a, panel, flags, VECTORS);
+    }
+}
+
+TARGET static void NAME(multiply)(const tile *t) {
+    enum { DEPTH = PANEL_BYTES / (VECTORS * BYTES) };
+    _Alignas(64) ELEMENT panel[DEPTH * WIDTH];
+    int64_t terms = t->a.columns, nslices = (terms + DEPTH - 1) / DEPTH;
+    for (int64_t slice = 0; slice < nslices; slice++) {
+        int64_t first = terms * slice / nslices, depth = terms * (slice + 1) / nslices - first;
+        for (int64_t column = 0; column < t->c.columns; column += WIDTH) {
+            int64_t width = smaller(WIDTH, t->c.columns - column);
+            NAME(pack)(panel, ebb_matrix_part(t->b, first, column, depth, width), WIDTH);
+            NAME(panel)(t, column, first, depth, panel, t->flags | (slice ? EBB_GEMM_ADD : 0));
+        }
+    }
+}
+
+#undef VECTOR
+#undef LANES
+#undef WIDTH
+#undef NAME
+#undef ELEMENT
+#undef FUSED
