@@ -1,4 +1,6 @@
-/* Special functions, as graph operations that fuse, vectorise and have derivatives of any order.
+/* Special functions, as graph operations with derivatives. All but gamma, zeta, polygamma and
+ * the incomplete functions fuse and vectorise.
+ *
  * Operands broadcast and are promoted, and integers become floats. Names and values at the edges
  * follow SciPy; outside its domain a function gives NaN. */
 #ifndef EBBTIDE_SPECIAL_H
@@ -47,7 +49,7 @@ EBB_API ebb_val ebb_zeta(ebb_graph *g, ebb_val s, ebb_val q); /* Hurwitz's, for 
 EBB_API ebb_val ebb_betaln(ebb_graph *g, ebb_val a, ebb_val b);
 EBB_API ebb_val ebb_multigammaln(ebb_graph *g, ebb_val a, int dimension);
 
-/* Regularised incomplete functions, with derivatives in every argument. */
+/* Regularised incomplete functions, whose shapes have first derivatives only. */
 EBB_API ebb_val ebb_gammainc(ebb_graph *g, ebb_val a, ebb_val x);
 EBB_API ebb_val ebb_gammaincc(ebb_graph *g, ebb_val a, ebb_val x);
 EBB_API ebb_val ebb_betainc(ebb_graph *g, ebb_val a, ebb_val b, ebb_val x);

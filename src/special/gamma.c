@@ -1,0 +1,178 @@
+/* The gamma function's family. Each has a polynomial for 1 to 5 with its zeros factored out, one
+ * step of its recurrence below that, an asymptotic form above, and a reflection. */
+#include "ebbtide/special.h"
+
+#include "special/elementwise.h"
+#include "special/polynomials.h"
+#include "special/scalar.h"
+
+/* Takes the poles far from the interval [1, 5]. */
+static ebb_val conformal(ebb_graph *g, ebb_val y) {
+    ebb_val above = ebb_shift(g, y, -2.25);
+    return ebb_div(g, above, ebb_shift(g, y, 2.25));
+}
+
+/* For |r| <= 1/2. */
+static ebb_val sinpi(ebb_graph *g, ebb_val r) {
+    return ebb_mul(g, r, ebb_horner(g, &sinpi_polynomial, ebb_square(g, r)));
+}
+
+/* What Stirling's formula lacks of lgamma(a), for a >= 5. */
+static ebb_val stirling_error(ebb_graph *g, ebb_val a) {
+    ebb_val u = number_over(g, 1, a);
+    return ebb_mul(g, u, ebb_horner(g, &stirling_polynomial, ebb_square(g, u)));
+}
+
+static ebb_val lgamma_formula(ebb_graph *g, const ebb_val *in) {
+    ebb_val a = ebb_abs(g, in[0]);
+    ebb_val log_a = ebb_log(g, a);
+    ebb_val small = is_below(g, a, 1);
+    ebb_val y = ebb_where(g, small, ebb_shift(g, a, 1), a);
+    ebb_val zeros = ebb_where(g, small, a, ebb_shift(g, a, -2));
+    zeros = ebb_mul(g, zeros, ebb_shift(g, a, -1));
+    ebb_val near = ebb_mul(g, zeros, ebb_horner(g, &lgamma_polynomial, conformal(g, y)));
+    near = ebb_add(g, near, only_where(g, ebb_neg(g, log_a), small, 0));
+    ebb_val far = ebb_shift(g, a, -0.5);
+    far = ebb_mul(g, far, ebb_shift(g, log_a, -1));
+    far = ebb_add(g, far, ebb_shift(g, stirling_error(g, a), EBB_HALF_LOG_2PI - 0.5));
+    ebb_val right = ebb_where(g, is_below(g, a, 5), near, far);
+
+    ebb_val sine = ebb_abs(g, sinpi(g, ebb_sub(g, a, ebb_rint(g, a))));
+    ebb_val left = ebb_add(g, right, log_a);
+    left = taken_from(g, log(M_PI), ebb_add(g, left, ebb_log(g, sine)));
+    left = only_where(g, left, is_above(g, sine, 0), INFINITY);
+    return ebb_where(g, is_below(g, in[0], 0), left, right);
+}
+
+static ebb_val lgamma_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    return ebb_digamma(g, in[which]);
+}
+
+ebb_val ebb_lgamma(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_FORMULA("lgamma", 1, lgamma_formula, lgamma_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+static ebb_val digamma_formula(ebb_graph *g, const ebb_val *in) {
+    /* The positive zero, as a sum whose first part f32 holds exactly. */
+    const double zero[2] = {1.4616321325302124, 1.2438149938918909e-08};
+    ebb_val x = in[0];
+    ebb_val negative = is_below(g, x, 0);
+    ebb_val a = ebb_where(g, negative, taken_from(g, 1, x), x);
+    ebb_val u = number_over(g, 1, a);
+    ebb_val small = is_below(g, a, 1);
+    ebb_val y = ebb_where(g, small, ebb_shift(g, a, 1), a);
+    ebb_val offset = ebb_shift(g, ebb_shift(g, y, -zero[0]), -zero[1]);
+    ebb_val near = ebb_mul(g, offset, ebb_horner(g, &digamma_polynomial, conformal(g, y)));
+    near = ebb_sub(g, near, only_where(g, u, small, 0));
+    ebb_val far = ebb_mul(g, u, ebb_horner(g, &far_digamma_polynomial, ebb_square(g, u)));
+    far = ebb_mul(g, u, ebb_shift(g, far, 0.5));
+    far = ebb_sub(g, ebb_log(g, a), far);
+    ebb_val right = ebb_where(g, is_below(g, a, 5), near, far);
+
+    ebb_val r = ebb_sub(g, x, ebb_rint(g, x));
+    ebb_val cosine = sinpi(g, taken_from(g, 0.5, ebb_abs(g, r)));
+    ebb_val left = ebb_sub(g, right, ebb_scale(g, ebb_div(g, cosine, sinpi(g, r)), M_PI));
+    left = except_where(g, left, is_exactly(g, r, 0), NAN);
+    return ebb_where(g, negative, left, right);
+}
+
+static ebb_val digamma_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    return ebb_polygamma(g, 1, in[which]);
+}
+
+ebb_val ebb_digamma(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_FORMULA("digamma", 1, digamma_formula, digamma_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+static double zeta_function(const double *in) {
+    return ebb_scalar_zeta(in[0], in[1]);
+}
+
+static ebb_val zeta_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    if (which == 0)
+        return ebb_graph_fail(g, EBB_ERR_UNSUPPORTED, "zeta(s, q) cannot be differentiated in s");
+    return ebb_neg(g, ebb_mul(g, in[0], ebb_zeta(g, ebb_shift(g, in[0], 1), in[1])));
+}
+
+ebb_val ebb_zeta(ebb_graph *g, ebb_val s, ebb_val q) {
+    static const ebb_special f = EBB_C_FUNCTION("zeta", 2, zeta_function, zeta_partial);
+    return ebb_special_apply(g, &f, (ebb_val[]){s, q});
+}
+
+ebb_val ebb_polygamma(ebb_graph *g, int order, ebb_val x) {
+    if (order < 0)
+        return ebb_graph_fail(g, EBB_ERR_VALUE, "polygamma's order is negative: %d", order);
+    if (order == 0)
+        return ebb_digamma(g, x);
+    x = ebb_to_float(g, x);
+    ebb_val wide = ebb_convert(g, x, EBB_F64);
+    ebb_val zeta = ebb_zeta(g, ebb_float_as(g, EBB_F64, order + 1.0), wide);
+    double factor = (order % 2 ? 1 : -1) * tgamma(order + 1.0);
+    return ebb_convert_like(g, ebb_scale(g, zeta, factor), ebb_type_of(g, x));
+}
+
+static double gamma_function(const double *in) {
+    return tgamma(in[0]);
+}
+
+static ebb_val gamma_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    return ebb_mul(g, out, ebb_digamma(g, in[which]));
+}
+
+ebb_val ebb_gamma(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_C_FUNCTION("gamma", 1, gamma_function, gamma_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+ebb_val ebb_gammasgn(ebb_graph *g, ebb_val x) {
+    x = ebb_stop_gradient(g, ebb_to_float(g, x));
+    ebb_val whole = ebb_floor(g, x);
+    ebb_val parity = ebb_sub(g, whole, ebb_scale(g, ebb_floor(g, ebb_scale(g, whole, 0.5)), 2));
+    ebb_val left = taken_from(g, 1, ebb_scale(g, parity, 2));
+    left = except_where(g, left, ebb_eq(g, whole, x), NAN);
+    ebb_val sign = except_where(g, left, is_above(g, x, 0), 1);
+    ebb_val at_zero = ebb_sign(g, number_over(g, 1, x));
+    return ebb_where(g, is_exactly(g, x, 0), at_zero, sign);
+}
+
+/* Where b is large, lgamma(b) - lgamma(a + b) is worked out without its cancelling terms. */
+static ebb_val betaln_formula(ebb_graph *g, const ebb_val *in) {
+    ebb_val a = ebb_minimum(g, in[0], in[1]);
+    ebb_val b = ebb_maximum(g, in[0], in[1]);
+    ebb_val sum = ebb_add(g, a, b);
+    ebb_val near = lgamma_formula(g, &b);
+    near = ebb_sub(g, near, lgamma_formula(g, &sum));
+    ebb_val far = stirling_error(g, b);
+    far = ebb_sub(g, far, stirling_error(g, sum));
+    ebb_val log_growth = ebb_log1p(g, ebb_div(g, a, b));
+    far = ebb_add(g, far, ebb_sub(g, a, ebb_mul(g, ebb_shift(g, b, -0.5), log_growth)));
+    far = ebb_sub(g, far, ebb_mul(g, a, ebb_log(g, sum)));
+    ebb_val gap = ebb_where(g, is_above(g, ebb_minimum(g, b, sum), 5), far, near);
+    return ebb_add(g, lgamma_formula(g, &a), gap);
+}
+
+static ebb_val betaln_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    ebb_val whole = ebb_digamma(g, ebb_add(g, in[0], in[1]));
+    return ebb_sub(g, ebb_digamma(g, in[which]), whole);
+}
+
+ebb_val ebb_betaln(ebb_graph *g, ebb_val a, ebb_val b) {
+    static const ebb_special f = EBB_FORMULA("betaln", 2, betaln_formula, betaln_partial);
+    return ebb_special_apply(g, &f, (ebb_val[]){a, b});
+}
+
+ebb_val ebb_multigammaln(ebb_graph *g, ebb_val a, int dimension) {
+    if (dimension < 1)
+        return ebb_graph_fail(g, EBB_ERR_VALUE, "multigammaln's dimension is %d", dimension);
+    a = ebb_to_float(g, a);
+    ebb_val halves = ebb_scale(g, ebb_iota(g, ebb_dtype_of(g, a), dimension), 0.5);
+    ebb_val terms = ebb_lgamma(g, ebb_sub(g, ebb_expand_dims(g, a, -1), halves));
+    ebb_val sum = ebb_reduce(g, terms, EBB_COMBINE_ADD, (int[]){-1}, 1);
+    return ebb_shift(g, sum, 0.25 * dimension * (dimension - 1) * log(M_PI));
+}

@@ -1,0 +1,176 @@
+/* Functions made of exp and log that must not overflow or cancel on the way. */
+#include "ebbtide/special.h"
+
+#include "ebbtide/statistics.h"
+#include "special/elementwise.h"
+
+/* exp(-|x|): one node for x and -x, so that a value and its derivatives share it. */
+static ebb_val decay(ebb_graph *g, ebb_val x) {
+    const ebb_node *producer = ebb_producer(g, x);
+    if (producer && producer->prim->op == EBB_OP_NEG)
+        x = ebb_operand(g, x, 0);
+    return ebb_exp(g, ebb_neg(g, ebb_abs(g, x)));
+}
+
+static ebb_val expit_formula(ebb_graph *g, const ebb_val *in) {
+    ebb_val e = decay(g, in[0]);
+    ebb_val above = except_where(g, e, is_above(g, in[0], 0), 1);
+    return ebb_div(g, above, ebb_shift(g, e, 1));
+}
+
+static ebb_val expit_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    return ebb_mul(g, out, ebb_expit(g, ebb_neg(g, in[which])));
+}
+
+ebb_val ebb_expit(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_FORMULA("expit", 1, expit_formula, expit_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+static ebb_val softplus_formula(ebb_graph *g, const ebb_val *in) {
+    ebb_val ramp = only_where(g, in[0], is_above(g, in[0], 0), 0);
+    return ebb_add(g, ramp, ebb_log1p(g, decay(g, in[0])));
+}
+
+static ebb_val softplus_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    return ebb_expit(g, in[which]);
+}
+
+ebb_val ebb_softplus(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_FORMULA("softplus", 1, softplus_formula, softplus_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+ebb_val ebb_log_expit(ebb_graph *g, ebb_val x) {
+    return ebb_neg(g, ebb_softplus(g, ebb_neg(g, ebb_to_float(g, x))));
+}
+
+/* log(1 + |2p - 1| / min(p, 1 - p)), with its sign: accurate near 1/2 as well as at the ends. */
+static ebb_val logit_formula(ebb_graph *g, const ebb_val *in) {
+    ebb_val p = in[0];
+    ebb_val low = is_below(g, p, 0.5);
+    ebb_val tail = ebb_where(g, low, p, taken_from(g, 1, p));
+    ebb_val gap = ebb_abs(g, ebb_shift(g, ebb_scale(g, p, 2), -1));
+    ebb_val size = ebb_log1p(g, ebb_div(g, gap, tail));
+    return ebb_where(g, low, ebb_neg(g, size), size);
+}
+
+static ebb_val logit_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    return number_over(g, 1, ebb_mul(g, in[which], taken_from(g, 1, in[which])));
+}
+
+ebb_val ebb_logit(ebb_graph *g, ebb_val p) {
+    static const ebb_special f = EBB_FORMULA("logit", 1, logit_formula, logit_partial);
+    return ebb_special_apply(g, &f, &p);
+}
+
+static ebb_val log1mexp_formula(ebb_graph *g, const ebb_val *in) {
+    ebb_val minus_x = ebb_neg(g, in[0]);
+    ebb_val near = ebb_log(g, ebb_neg(g, ebb_expm1(g, minus_x)));
+    ebb_val far = ebb_log1p(g, ebb_neg(g, ebb_exp(g, minus_x)));
+    return ebb_where(g, is_below(g, in[0], M_LN2), near, far);
+}
+
+static ebb_val log1mexp_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    return ebb_exp(g, ebb_neg(g, ebb_add(g, in[which], out)));
+}
+
+ebb_val ebb_log1mexp(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_FORMULA("log1mexp", 1, log1mexp_formula, log1mexp_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+/* x less its largest element along the axes, and what that leaves of the exponentials. */
+typedef struct {
+    ebb_val peak, shifted, terms, total;
+} exponentials;
+
+static exponentials exponentiate(ebb_graph *g, ebb_val x, const int *axes, size_t naxes) {
+    exponentials e;
+    x = ebb_to_float(g, x);
+    e.peak = ebb_reduce(g, ebb_stop_gradient(g, x), EBB_COMBINE_MAX, axes, naxes);
+    e.peak = only_where(g, e.peak, ebb_isfinite(g, e.peak), 0);
+    e.shifted = ebb_sub(g, x, ebb_keep_dims(g, e.peak, x, axes, naxes));
+    ebb_val absent = is_exactly(g, x, -INFINITY);
+    e.terms = except_where(g, ebb_exp(g, e.shifted), absent, 0);
+    e.total = ebb_reduce(g, e.terms, EBB_COMBINE_ADD, axes, naxes);
+    return e;
+}
+
+ebb_val ebb_logsumexp(ebb_graph *g, ebb_val x, const int *axes, size_t naxes) {
+    if (ebb_size(g, x) == 0)
+        return ebb_log(g, ebb_reduce(g, x, EBB_COMBINE_ADD, axes, naxes));
+    exponentials e = exponentiate(g, x, axes, naxes);
+    return ebb_add(g, ebb_log(g, e.total), e.peak);
+}
+
+ebb_val ebb_softmax(ebb_graph *g, ebb_val x, const int *axes, size_t naxes) {
+    if (ebb_size(g, x) == 0)
+        return ebb_to_float(g, x);
+    exponentials e = exponentiate(g, x, axes, naxes);
+    return ebb_div(g, e.terms, ebb_keep_dims(g, e.total, x, axes, naxes));
+}
+
+ebb_val ebb_log_softmax(ebb_graph *g, ebb_val x, const int *axes, size_t naxes) {
+    if (ebb_size(g, x) == 0)
+        return ebb_to_float(g, x);
+    exponentials e = exponentiate(g, x, axes, naxes);
+    return ebb_sub(g, e.shifted, ebb_keep_dims(g, ebb_log(g, e.total), x, axes, naxes));
+}
+
+/* x times the logarithm of y or 1 + y. */
+static ebb_val weigh_logarithm(ebb_graph *g, const ebb_val *in, ebb_val logarithm) {
+    ebb_val weightless = is_exactly(g, in[0], 0);
+    weightless = ebb_and(g, weightless, ebb_eq(g, in[1], in[1]));
+    return except_where(g, ebb_mul(g, in[0], logarithm), weightless, 0);
+}
+
+/* x / y, with 0 / 0 as 0. */
+static ebb_val weight_over(ebb_graph *g, ebb_val x, ebb_val y) {
+    ebb_val both_zero = is_exactly(g, x, 0);
+    both_zero = ebb_and(g, both_zero, is_exactly(g, y, 0));
+    return except_where(g, ebb_div(g, x, y), both_zero, 0);
+}
+
+static ebb_val xlogy_formula(ebb_graph *g, const ebb_val *in) {
+    return weigh_logarithm(g, in, ebb_log(g, in[1]));
+}
+
+static ebb_val xlogy_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    return which == 0 ? ebb_log(g, in[1]) : weight_over(g, in[0], in[1]);
+}
+
+ebb_val ebb_xlogy(ebb_graph *g, ebb_val x, ebb_val y) {
+    static const ebb_special f = EBB_FORMULA("xlogy", 2, xlogy_formula, xlogy_partial);
+    return ebb_special_apply(g, &f, (ebb_val[]){x, y});
+}
+
+static ebb_val xlog1py_formula(ebb_graph *g, const ebb_val *in) {
+    return weigh_logarithm(g, in, ebb_log1p(g, in[1]));
+}
+
+static ebb_val xlog1py_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    return which == 0 ? ebb_log1p(g, in[1]) : weight_over(g, in[0], ebb_shift(g, in[1], 1));
+}
+
+ebb_val ebb_xlog1py(ebb_graph *g, ebb_val x, ebb_val y) {
+    static const ebb_special f = EBB_FORMULA("xlog1py", 2, xlog1py_formula, xlog1py_partial);
+    return ebb_special_apply(g, &f, (ebb_val[]){x, y});
+}
+
+ebb_val ebb_entr(ebb_graph *g, ebb_val x) {
+    x = ebb_to_float(g, x);
+    ebb_val entropy = ebb_neg(g, ebb_xlogy(g, x, x));
+    return except_where(g, entropy, is_below(g, x, 0), -INFINITY);
+}
+
+ebb_val ebb_rel_entr(ebb_graph *g, ebb_val x, ebb_val y) {
+    ebb_val in[] = {x, y};
+    ebb_promote_to_float(g, in, 2);
+    ebb_val entropy = ebb_xlogy(g, in[0], weight_over(g, in[0], in[1]));
+    return except_where(g, entropy, is_below(g, ebb_minimum(g, in[0], in[1]), 0), INFINITY);
+}

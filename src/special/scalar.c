@@ -1,0 +1,74 @@
+#include "special/scalar.h"
+
+#include "special/elementwise.h"
+
+/* B(2), B(4), ... */
+static const double bernoulli[] = {1. / 6,  -1. / 30,     1. / 42, -1. / 30,
+                                   5. / 66, -691. / 2730, 7. / 6,  -3617. / 510};
+enum { NBERNOULLI = sizeof bernoulli / sizeof *bernoulli, ASYMPTOTIC = 10 };
+
+double ebb_scalar_digamma(double x) {
+    double sum = 0;
+    while (x < ASYMPTOTIC) {
+        sum -= 1 / x;
+        x += 1;
+    }
+    double series = 0;
+    for (int j = NBERNOULLI; j > 0; j--)
+        series = (series + bernoulli[j - 1] / (2 * j)) / (x * x);
+    return sum + log(x) - 0.5 / x - series;
+}
+
+/* Euler and Maclaurin's formula, after enough terms that it converges. */
+static double positive_zeta(double s, double q) {
+    double sum = 0, term = pow(q, -s);
+    while (q < ASYMPTOTIC + 2 * s) {
+        sum += term;
+        q += 1;
+        term = pow(q, -s);
+        if (term <= 0x1p-56 * sum)
+            return sum;
+    }
+    double factor = s / (2 * q), series = 0.5;
+    for (int j = 1; j <= NBERNOULLI; j++) {
+        series += bernoulli[j - 1] * factor;
+        factor *= (s + 2 * j - 1) * (s + 2 * j) / ((2 * j + 1) * (2 * j + 2) * q * q);
+    }
+    return sum + pow(q, 1 - s) / (s - 1) + term * series;
+}
+
+double ebb_scalar_zeta(double s, double q) {
+    if (!(s >= 1) || isnan(q))
+        return NAN;
+    if (s == 1 || (q <= 0 && q == floor(q)))
+        return INFINITY;
+    if (q > 0)
+        return positive_zeta(s, q);
+    if (s != floor(s))
+        return NAN;
+    double negative_terms = positive_zeta(s, ceil(q) - q) - positive_zeta(s, 1 - q);
+    return positive_zeta(s, q - floor(q)) + (fmod(s, 2) == 0 ? negative_terms : -negative_terms);
+}
+
+double ebb_scalar_log_poisson(double a, double x) {
+    if (a < ASYMPTOTIC)
+        return (a == 0 ? 0 : a * log(x)) - x - log(tgamma(a + 1));
+    double stirling_error = 0;
+    for (int j = NBERNOULLI; j > 0; j--)
+        stirling_error = stirling_error / (a * a) + bernoulli[j - 1] / (2 * j * (2 * j - 1) * a);
+    double deviance = 0, v = (x - a) / (x + a);
+    if (fabs(v) < 0.1) { /* The series of atanh, without the term that cancels. */
+        for (int j = 8; j > 0; j--)
+            deviance = (deviance + 1. / (2 * j + 1)) * v * v;
+        deviance = v * (x - a - 2 * a * deviance);
+    } else {
+        deviance = x - a - a * log(x / a);
+    }
+    return -deviance - stirling_error - 0.5 * log(a) - EBB_HALF_LOG_2PI;
+}
+
+double ebb_scalar_log_binomial(double a, double b, double x) {
+    double n = a + b;
+    return ebb_scalar_log_poisson(a, n * x) + ebb_scalar_log_poisson(b, n * (1 - x)) -
+           ebb_scalar_log_poisson(n, n);
+}

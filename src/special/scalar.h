@@ -1,0 +1,19 @@
+/* Special functions of single doubles, for kernels. */
+#ifndef EBB_SPECIAL_SCALAR_H
+#define EBB_SPECIAL_SCALAR_H
+
+double ebb_scalar_digamma(double x); /* x > 0 */
+
+/* Hurwitz's. q may be negative if s is whole. */
+double ebb_scalar_zeta(double s, double q);
+
+/* log(x^a exp(-x) / gamma(a + 1)) for a >= 0, without cancellation however large both are. */
+double ebb_scalar_log_poisson(double a, double x);
+
+/* log(x^a (1 - x)^b gamma(a + b + 1) / (gamma(a + 1) gamma(b + 1))), likewise. */
+double ebb_scalar_log_binomial(double a, double b, double x);
+
+/* How the logarithm of a gamma variable moves with its shape `a`, at a fixed quantile. */
+double ebb_scalar_log_gamma_velocity(double a, double log_x);
+
+#endif
