@@ -1,21 +1,34 @@
 #include "backend/executable.h"
 
 #include "backend/interpreter.h"
+#include "backend/native.h"
 #include "base/error.h"
 #include "base/memory.h"
 
-typedef struct {
-    const void *start; /* Steps, or machine code. */
-    size_t frame_bytes;
-} entry_point;
-
 struct ebb_executable {
     size_t bytes;
+    code_block code;       /* Zeroed if there is none. */
     entry_point entries[]; /* The interpreter's steps follow. */
 };
 
-bool ebb_native_supported(void) {
-    return false;
+static ebb_status new_native(ebb_context *ctx, const lir_function *functions, size_t nfunctions,
+                             ebb_executable **out) {
+    if (!ebb_native_supported())
+        return ebb_fail(EBB_ERR_UNSUPPORTED,
+                        "native code needs an x86-64 processor with AVX2, FMA and BMI2");
+    size_t bytes = sizeof(ebb_executable) + nfunctions * sizeof(entry_point);
+    ebb_executable *executable = ebb_alloc(ctx, EBB_MEM_PROGRAMS, bytes);
+    if (!executable)
+        return EBB_ERR_NOMEM;
+    ebb_status status =
+        ebb_native_compile(ctx, functions, nfunctions, executable->entries, &executable->code);
+    if (status) {
+        ebb_free(executable);
+        return status;
+    }
+    executable->bytes = bytes + executable->code.bytes;
+    *out = executable;
+    return EBB_OK;
 }
 
 static ebb_status new_interpreted(ebb_context *ctx, const lir_function *functions,
@@ -36,6 +49,7 @@ static ebb_status new_interpreted(ebb_context *ctx, const lir_function *function
             return status;
         }
         entry->start = steps;
+        entry->code_bytes = 0;
         steps += (size_t)functions[i].length + 1;
     }
     *out = executable;
@@ -45,18 +59,27 @@ static ebb_status new_interpreted(ebb_context *ctx, const lir_function *function
 ebb_status ebb_executable_new(ebb_context *ctx, const lir_function *functions, size_t nfunctions,
                               ebb_backend backend, ebb_executable **out) {
     *out = NULL;
-    if (backend == EBB_BACKEND_NATIVE)
-        return ebb_fail(EBB_ERR_UNSUPPORTED, "there is no native back end for this processor");
+    if (backend != EBB_BACKEND_INTERPRETER) {
+        ebb_status status = new_native(ctx, functions, nfunctions, out);
+        if (status != EBB_ERR_UNSUPPORTED || backend == EBB_BACKEND_NATIVE)
+            return status;
+    }
     return new_interpreted(ctx, functions, nfunctions, out);
 }
 
 void ebb_executable_free(ebb_executable *executable) {
+    if (executable)
+        ebb_code_free(&executable->code);
     ebb_free(executable);
 }
 
 bool ebb_executable_is_native(const ebb_executable *executable) {
-    (void)executable;
-    return false;
+    return executable->code.start != NULL;
+}
+
+const void *ebb_executable_code(const ebb_executable *executable, size_t function, size_t *bytes) {
+    *bytes = executable->entries[function].code_bytes;
+    return executable->entries[function].start;
 }
 
 size_t ebb_executable_bytes(const ebb_executable *executable) {
@@ -67,7 +90,15 @@ size_t ebb_executable_frame_bytes(const ebb_executable *executable, size_t funct
     return executable->entries[function].frame_bytes;
 }
 
-int64_t ebb_executable_call(const ebb_executable *executable, size_t function,
-                            const int64_t params[LIR_NPARAMS], void *frame) {
-    return ebb_interpret(executable->entries[function].start, params, frame);
+/* Clang's check of function types reads a signature that generated code does not have. */
+#ifdef __clang__
+__attribute__((no_sanitize("function")))
+#endif
+int64_t
+ebb_executable_call(const ebb_executable *executable, size_t function,
+                    const int64_t params[LIR_NPARAMS], void *frame) {
+    const void *start = executable->entries[function].start;
+    if (ebb_executable_is_native(executable))
+        return ((native_function *)start)(params, frame);
+    return ebb_interpret(start, params, frame);
 }

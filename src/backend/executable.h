@@ -19,6 +19,9 @@ void ebb_executable_free(ebb_executable *executable); /* Accepts NULL. */
 bool ebb_executable_is_native(const ebb_executable *executable);
 size_t ebb_executable_bytes(const ebb_executable *executable); /* All that it holds. */
 
+/* A function's machine code, for inspection. *bytes is 0 if it is interpreted. */
+const void *ebb_executable_code(const ebb_executable *executable, size_t function, size_t *bytes);
+
 /* Room for a call's registers and spills, which are kept off the C stack as they have no bound. */
 size_t ebb_executable_frame_bytes(const ebb_executable *executable, size_t function);
 

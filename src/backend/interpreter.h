@@ -22,6 +22,6 @@ ebb_status ebb_interpreter_prepare(const lir_function *function, interpreter_ste
                                    size_t *frame_bytes);
 
 int64_t ebb_interpret(const interpreter_step *steps, const int64_t params[LIR_NPARAMS],
-                      void *frame);
+                      void *memory);
 
 #endif

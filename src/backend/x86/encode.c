@@ -1,0 +1,180 @@
+#include "backend/x86/encode.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+const x86_description ebb_x86_descriptions[X86_OP_COUNT] = {
+#define X86_DESCRIPTION(name, prefix, map, opcode, gives, reads, traits)                           \
+    {PREFIX_##prefix, MAP_##map, opcode, GIVES_##gives, reads, traits},
+    X86_INSTRUCTIONS(X86_DESCRIPTION)
+#undef X86_DESCRIPTION
+};
+
+enum { REX = 0x40, REX_W = 8, REX_R = 4, REX_X = 2, REX_B = 1, SIB_FOLLOWS = 4 };
+
+static bool fits_byte(int64_t value) {
+    return value >= INT8_MIN && value <= INT8_MAX;
+}
+
+static uint8_t *put32(uint8_t *at, int32_t value) {
+    memcpy(at, &value, 4);
+    return at + 4;
+}
+
+static uint8_t *put_prefixes(uint8_t *at, const x86_description *d, int size, int rex, int vvvv) {
+    if (!(d->traits & VEX)) {
+        if (rex || d->traits & BYTE_REGISTER)
+            *at++ = (uint8_t)(REX | rex);
+        if (d->map == MAP_0F)
+            *at++ = 0x0F;
+        return at;
+    }
+    int tail = (~vvvv & 15) << 3 | (size == 32) << 2 | d->prefix;
+    if (d->map == MAP_0F && !(rex & ~REX_R)) {
+        *at++ = 0xC5;
+        *at++ = (uint8_t)((~rex & REX_R) << 5 | tail);
+    } else {
+        *at++ = 0xC4;
+        *at++ = (uint8_t)((~rex & 7) << 5 | d->map);
+        *at++ = (uint8_t)((rex & REX_W) << 4 | tail);
+    }
+    return at;
+}
+
+static uint8_t *put_address(uint8_t *at, int reg_field, x86_rm rm) {
+    int base = rm.base & 7, mode = fits_byte(rm.offset) ? 0x40 : 0x80;
+    if (rm.offset == 0 && base != RBP)
+        mode = 0;
+    if (rm.index != NO_REGISTER || base == RSP) {
+        int index = rm.index == NO_REGISTER ? RSP : rm.index & 7;
+        *at++ = (uint8_t)(mode | reg_field | SIB_FOLLOWS);
+        *at++ = (uint8_t)(__builtin_ctz(rm.scale) << 6 | index << 3 | base);
+    } else {
+        *at++ = (uint8_t)(mode | reg_field | base);
+    }
+    if (mode == 0x40)
+        *at++ = (uint8_t)rm.offset;
+    return mode == 0x80 ? put32(at, rm.offset) : at;
+}
+
+void ebb_x86_encode(x86_code *code, x86_op op, int size, int reg, int vvvv, x86_rm rm,
+                    int32_t imm) {
+    const x86_description *d = &ebb_x86_descriptions[op];
+    uint32_t traits = d->traits;
+    int opcode = d->opcode, imm_bytes = traits & IMM32 ? 4 : (traits & IMM8) != 0;
+    if (traits & SHORT_IMM && fits_byte(imm)) {
+        opcode += 2;
+        imm_bytes = 1;
+    }
+    if (traits & CONDITIONAL)
+        opcode += imm;
+    if (traits & HAS_DIGIT)
+        reg = (int)(traits >> 16);
+    bool wide = traits & W1 || (traits & SIZED && size == 8);
+    int rex = wide << 3 | (reg & 8) >> 1 | (rm.index & 8) >> 2 | (rm.base & 8) >> 3;
+
+    uint8_t *at = put_prefixes(code->at, d, size, rex, vvvv);
+    *at++ = (uint8_t)opcode;
+    int reg_field = (reg & 7) << 3;
+    if (rm.kind == RM_REGISTER) {
+        *at++ = (uint8_t)(0xC0 | reg_field | (rm.base & 7));
+    } else if (rm.kind == RM_MEMORY) {
+        at = put_address(at, reg_field, rm);
+    } else {
+        *at++ = (uint8_t)(reg_field | RBP);
+        at = put32(at, rm.offset - (int32_t)(at - code->start) - 4 - imm_bytes);
+    }
+    put32(at, imm);
+    code->at = at + imm_bytes;
+}
+
+static void put_with_register(x86_code *code, int rex, int opcode, int reg) {
+    rex |= (reg & 8) >> 3;
+    if (rex)
+        *code->at++ = (uint8_t)(REX | rex);
+    *code->at++ = (uint8_t)(opcode | (reg & 7));
+}
+
+void ebb_x86_move_immediate(x86_code *code, int reg, uint64_t bits) {
+    bool wide = bits > UINT32_MAX;
+    if (wide && (int64_t)bits == (int32_t)bits) {
+        ebb_x86_encode(code, X86_MOV_IMM, 8, 0, 0, x86_register(reg), (int32_t)bits);
+        return;
+    }
+    put_with_register(code, wide ? REX_W : 0, 0xB8, reg);
+    memcpy(code->at, &bits, 8);
+    code->at += wide ? 8 : 4;
+}
+
+void ebb_x86_push(x86_code *code, int reg) {
+    put_with_register(code, 0, 0x50, reg);
+}
+
+void ebb_x86_pop(x86_code *code, int reg) {
+    put_with_register(code, 0, 0x58, reg);
+}
+
+void ebb_x86_sign_to_rdx(x86_code *code, int size) {
+    put_with_register(code, size == 8 ? REX_W : 0, 0x99, 0);
+}
+
+static void put_bytes(x86_code *code, const uint8_t *bytes, size_t count) {
+    memcpy(code->at, bytes, count);
+    code->at += count;
+}
+
+void ebb_x86_zero_upper(x86_code *code) {
+    put_bytes(code, (const uint8_t[]){0xC5, 0xF8, 0x77}, 3);
+}
+
+void ebb_x86_return(x86_code *code) {
+    *code->at++ = 0xC3;
+}
+
+void ebb_x86_align(x86_code *code, size_t alignment) {
+    static const uint8_t nops[8][8] = {{0x90},
+                                       {0x66, 0x90},
+                                       {0x0F, 0x1F, 0x00},
+                                       {0x0F, 0x1F, 0x40},
+                                       {0x0F, 0x1F, 0x44},
+                                       {0x66, 0x0F, 0x1F, 0x44},
+                                       {0x0F, 0x1F, 0x80},
+                                       {0x0F, 0x1F, 0x84}};
+    for (size_t gap; (gap = -x86_position(code) & (alignment - 1));) {
+        size_t count = gap < 8 ? gap : 8;
+        put_bytes(code, nops[count - 1], count);
+    }
+}
+
+static void put_long_jump(x86_code *code, x86_condition condition) {
+    if (condition != CC_ALWAYS)
+        *code->at++ = 0x0F;
+    *code->at++ = condition == CC_ALWAYS ? 0xE9 : (uint8_t)(0x80 + condition);
+}
+
+void ebb_x86_jump_back(x86_code *code, x86_condition condition, size_t target) {
+    int64_t distance = (int64_t)target - (int64_t)x86_position(code) - 2;
+    if (fits_byte(distance)) {
+        *code->at++ = condition == CC_ALWAYS ? 0xEB : (uint8_t)(0x70 + condition);
+        *code->at++ = (uint8_t)distance;
+        return;
+    }
+    put_long_jump(code, condition);
+    code->at = put32(code->at, (int32_t)target - (int32_t)x86_position(code) - 4);
+}
+
+size_t ebb_x86_jump_ahead(x86_code *code, x86_condition condition, size_t chain) {
+    put_long_jump(code, condition);
+    code->at = put32(code->at, (int32_t)chain);
+    return x86_position(code);
+}
+
+void ebb_x86_land(x86_code *code, size_t chain) {
+    while (chain) {
+        uint8_t *field = code->start + chain - 4;
+        uint32_t earlier = 0;
+        memcpy(&earlier, field, 4);
+        put32(field, (int32_t)(x86_position(code) - chain));
+        chain = earlier;
+    }
+}

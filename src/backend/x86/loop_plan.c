@@ -1,0 +1,153 @@
+/* Choosing the values that stay in registers while a loop goes round: its variables first, then
+ * the invariants that it reads most, and then, if there is still room, values that it ignores. */
+#include "backend/x86/registers.h"
+
+enum {
+    MAX_CANDIDATES = 96,
+    MAX_SURVEYED = 600, /* In a longer loop, a few loads more or less do not show. */
+    MIN_VARIABLES = 6,  /* These have registers however crowded the loop is. */
+    CONDITIONAL_WEIGHT = 1,
+    MEMORY_OPERAND_WEIGHT = 4,
+    REGISTER_OPERAND_WEIGHT = 12
+};
+
+typedef struct {
+    mir_ref value;
+    uint32_t weight;
+} candidate;
+
+typedef struct {
+    candidate candidates[MAX_CANDIDATES]; /* In order of first use. */
+    int count;
+    bool complete, calls;
+} survey;
+
+static void count_use(survey *s, mir_node *nodes, mir_ref ref, uint32_t weight) {
+    mir_node *value = &nodes[ref];
+    if (!value->tally) {
+        if (s->count == MAX_CANDIDATES) {
+            s->complete = false;
+            return;
+        }
+        s->candidates[s->count++] = (candidate){.value = ref};
+        value->tally = (uint8_t)s->count;
+    }
+    s->candidates[value->tally - 1].weight += weight;
+}
+
+static uint32_t use_weight(const mir_node *user, int k, bool conditional) {
+    if (conditional)
+        return CONDITIONAL_WEIGHT;
+    bool address = user->scale && k >= IN_RM;
+    return address || (k != IN_RM && !user->vector) ? REGISTER_OPERAND_WEIGHT
+                                                    : MEMORY_OPERAND_WEIGHT;
+}
+
+/* Inner loops plan for themselves, and an IF restores whatever its calls destroy. */
+static void survey_loop(survey *s, mir_node *nodes, mir_ref start) {
+    mir_ref end = (mir_ref)nodes[start].imm, here = start + 1;
+    int open_ifs = 0;
+    s->count = 0;
+    s->complete = true;
+    s->calls = false;
+    for (int seen = 0; here < end && seen < MAX_SURVEYED; here++, seen++) {
+        const mir_node *node = &nodes[here];
+        if (node->op == MIR_NOP)
+            continue;
+        if (node->op == MIR_LOOP) {
+            here = (mir_ref)node->imm;
+            s->complete = false;
+        }
+        open_ifs += (node->op == MIR_IF) - (node->op == MIR_END_IF);
+        s->calls |= node->op == MIR_CALL && !open_ifs;
+        for (int k = 0; k < MIR_OPERANDS; k++) {
+            mir_ref ref = node->in[k];
+            if (ref && (ref < start || mir_is_constant(&nodes[ref])))
+                count_use(s, nodes, ref, use_weight(node, k, open_ifs));
+        }
+    }
+    s->complete &= here >= end;
+}
+
+typedef struct {
+    mir_ref values[NO_REGISTER];
+    int count;
+} choice;
+
+static int take_heaviest(survey *s, const mir_node *nodes, int kind) {
+    int best = -1;
+    for (int i = 0; i < s->count; i++) {
+        const mir_node *value = &nodes[s->candidates[i].value];
+        if (value->vector == kind && value->op != MIR_VARIABLE &&
+            s->candidates[i].weight > (best < 0 ? 0 : s->candidates[best].weight))
+            best = i;
+    }
+    if (best >= 0)
+        s->candidates[best].weight = 0;
+    return best;
+}
+
+/* Returns whether everything that the loop uses has a register. */
+static bool choose(const allocator *a, survey *s, int kind, int room, int max_variables,
+                   choice *chosen) {
+    int wanted = 0;
+    for (int i = 0; i < s->count; i++) {
+        const mir_node *value = &a->nodes[s->candidates[i].value];
+        if (value->vector != kind)
+            continue;
+        wanted++;
+        if (value->op == MIR_VARIABLE && chosen->count < max_variables)
+            chosen->values[chosen->count++] = s->candidates[i].value;
+    }
+    bool fits = s->complete && wanted <= room;
+    if (!fits && !s->calls)
+        room--; /* For loading the others. */
+    for (int i; chosen->count < room && (i = take_heaviest(s, a->nodes, kind)) >= 0;)
+        chosen->values[chosen->count++] = s->candidates[i].value;
+    for (int variables = 1; variables >= 0 && fits; variables--)
+        FOR_EACH_REGISTER(reg, a->now.used & class_registers(kind)) {
+            const mir_node *value = &a->nodes[a->now.value[reg]];
+            if (chosen->count < room && !value->tally && (value->op == MIR_VARIABLE) == variables)
+                chosen->values[chosen->count++] = a->now.value[reg];
+        }
+    return fits;
+}
+
+/* Where an invariant may be evicted, it is saved once beforehand rather than in each round. */
+static bool starts_dirty(const allocator *a, const mir_node *value, bool fits) {
+    if (value->op == MIR_VARIABLE && value->tally)
+        return true;
+    return fits && value->reg != NO_REGISTER && a->now.dirty & BIT(value->reg);
+}
+
+static void plan_class(const allocator *a, survey *s, int kind, register_file *head) {
+    register_set allowed = class_registers(kind);
+    int room = __builtin_popcount(allowed) - (int)a->nodes[a->here].pressure[kind] - 1;
+    int max_variables = room > MIN_VARIABLES ? room : MIN_VARIABLES;
+    if (s->calls && kind == GENERAL) {
+        allowed = CALLEE_SAVED;
+        room = max_variables = __builtin_popcount(allowed);
+    } else if (s->calls) {
+        room = 0;
+    }
+    choice chosen = {.count = 0};
+    bool fits = choose(a, s, kind, room, max_variables, &chosen);
+    for (int staying = 1; staying >= 0; staying--)
+        for (int i = 0; i < chosen.count; i++) {
+            const mir_node *value = &a->nodes[chosen.values[i]];
+            if (staying != (value->reg != NO_REGISTER && allowed & BIT(value->reg)))
+                continue;
+            int reg = staying ? value->reg : 31 - __builtin_clz(allowed & ~head->used);
+            place(head, reg, chosen.values[i], starts_dirty(a, value, fits));
+        }
+}
+
+void ebb_x86_plan_loop(allocator *a, register_file *head) {
+    survey s;
+    survey_loop(&s, a->nodes, a->here);
+    head->used = head->dirty = 0;
+    plan_class(a, &s, GENERAL, head);
+    plan_class(a, &s, VECTOR, head);
+    for (int i = 0; i < s.count; i++)
+        a->nodes[s.candidates[i].value].tally = 0;
+}

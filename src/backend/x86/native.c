@@ -1,0 +1,61 @@
+#include "backend/native.h"
+
+#include <string.h>
+
+#include "backend/executable.h"
+#include "backend/x86/machine.h"
+#include "base/memory.h"
+
+bool ebb_native_supported(void) {
+#if defined(__x86_64__) && defined(__LP64__) && !defined(__CYGWIN__)
+    /* These also ask whether the system saves the vector registers. */
+    return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
+           __builtin_cpu_supports("bmi2");
+#else
+    return false;
+#endif
+}
+
+/* The functions follow one another, and the first starts at `first`. */
+static ebb_status install(const x86_object *object, size_t first, entry_point *entries,
+                          size_t nfunctions, code_block *out) {
+    size_t row = sizeof *object->pool, pool_bytes = ebb_round_up(object->pool_rows * row, 64);
+    size_t code_bytes = x86_position(&object->code);
+    ebb_status status = ebb_code_open(object->ctx, pool_bytes + code_bytes, out);
+    if (status)
+        return status;
+    uint8_t *origin = out->start + pool_bytes;
+    for (size_t i = 0; i < object->pool_rows; i++)
+        memcpy(origin - (i + 1) * row, object->pool[i], row);
+    memcpy(origin, object->code.start, code_bytes);
+    for (size_t i = 0; i < nfunctions; i++) {
+        entries[i].start = origin + first;
+        first += entries[i].code_bytes;
+    }
+    if ((status = ebb_code_seal(out))) {
+        ebb_code_free(out);
+        *out = (code_block){0};
+    }
+    return status;
+}
+
+ebb_status ebb_native_compile(ebb_context *ctx, const lir_function *functions, size_t nfunctions,
+                              entry_point *entries, code_block *out) {
+    mir_function machine = {.ctx = ctx};
+    x86_object object = {.ctx = ctx};
+    ebb_status status = ebb_x86_begin(&object);
+    size_t first = status ? 0 : x86_position(&object.code);
+    for (size_t i = 0; i < nfunctions && !status; i++) {
+        size_t start = x86_position(&object.code);
+        if (!(status = ebb_x86_select(&functions[i], &machine)) &&
+            !(status = ebb_x86_find_uses(&machine)))
+            status = ebb_x86_emit(&machine, &object, &entries[i].frame_bytes);
+        entries[i].code_bytes = x86_position(&object.code) - start;
+    }
+    ebb_free(machine.nodes);
+    if (!status)
+        status = install(&object, first, entries, nfunctions, out);
+    ebb_free(object.code.start);
+    ebb_free(object.pool);
+    return status;
+}

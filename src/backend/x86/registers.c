@@ -1,0 +1,189 @@
+#include "backend/x86/registers.h"
+
+#include <string.h>
+
+enum { ROW = 32, SMALL = 8 };
+
+static int32_t new_slot(allocator *a, bool large) {
+    mir_ref *list = &a->free_slots[large];
+    if (*list) {
+        const mir_node *dead = &a->nodes[*list];
+        *list = dead->link;
+        return dead->slot;
+    }
+    size_t offset = a->next_small_slot;
+    if (large || offset % ROW == 0) {
+        offset = a->frame_bytes;
+        a->frame_bytes += ROW;
+    }
+    if (!large)
+        a->next_small_slot = offset + SMALL;
+    return (int32_t)(offset + 1);
+}
+
+void ebb_x86_release_slot(allocator *a, mir_ref ref) {
+    mir_node *value = &a->nodes[ref];
+    if (value->slot <= 0)
+        return;
+    mir_ref *list = &a->free_slots[value->bytes > SMALL];
+    value->link = *list;
+    *list = ref;
+}
+
+static int32_t pool_constant(x86_object *object, const mir_node *value) {
+    bool large = value->bytes > SMALL;
+    int32_t offset = object->next_scalar;
+    if (large || offset % ROW == 0) {
+        memset(object->pool[object->pool_rows++], 0, ROW);
+        offset = -ROW * (int32_t)object->pool_rows;
+    }
+    if (!large)
+        object->next_scalar = offset + SMALL;
+    uint8_t *bytes = &object->pool[(-offset - 1) / ROW][offset & (ROW - 1)];
+    if (value->op == MIR_TABLE)
+        memcpy(bytes, value->table, value->bytes);
+    else
+        for (int at = 0; at < value->bytes; at += SMALL)
+            memcpy(bytes + at, &value->bits, SMALL);
+    return offset;
+}
+
+x86_rm ebb_x86_memory_of(allocator *a, mir_node *value) {
+    if (!value->slot)
+        value->slot = mir_is_constant(value) ? pool_constant(a->object, value)
+                                             : new_slot(a, value->bytes > SMALL);
+    if (value->slot < 0)
+        return (x86_rm){.kind = RM_RELATIVE, .index = NO_REGISTER, .offset = value->slot};
+    return x86_memory(RBP, value->slot - 1 - FRAME_BIAS);
+}
+
+static void store(allocator *a, int reg, mir_node *value) {
+    x86_op op = value->bytes > SMALL ? X86_VMOVUPS_STORE : X86_VMOVSD_STORE;
+    ebb_x86_encode(a->code, value->vector ? op : X86_MOV_STORE, value->bytes, reg, 0,
+                   ebb_x86_memory_of(a, value), 0);
+}
+
+static void load(allocator *a, int reg, mir_node *value) {
+    bool constant = value->op == MIR_CONSTANT;
+    if (constant && !value->vector) {
+        ebb_x86_move_immediate(a->code, reg, value->bits);
+    } else if (constant && value->bits == 0) {
+        ebb_x86_encode(a->code, X86_VXORPS, 16, reg, reg, x86_register(reg), 0);
+    } else {
+        x86_op op = value->bytes > SMALL ? X86_VMOVUPS : X86_VMOVSD;
+        ebb_x86_encode(a->code, value->vector ? op : X86_MOV, value->bytes, reg, 0,
+                       ebb_x86_memory_of(a, value), 0);
+    }
+}
+
+void ebb_x86_copy_to(allocator *a, int reg, mir_node *value) {
+    if (value->reg == NO_REGISTER)
+        load(a, reg, value);
+    else if (value->reg != reg)
+        ebb_x86_encode(a->code, value->vector ? X86_VMOVAPS : X86_MOV, value->bytes, reg, 0,
+                       x86_register(value->reg), 0);
+}
+
+void ebb_x86_evict(allocator *a, int reg) {
+    mir_node *value = &a->nodes[a->now.value[reg]];
+    if (a->now.dirty & BIT(reg))
+        store(a, reg, value);
+    vacate(a, value);
+}
+
+/* A value that needs no store counts as twice as far. */
+static int furthest_used(const allocator *a, register_set candidates) {
+    uint64_t furthest = 0;
+    int choice = 0;
+    FOR_EACH_REGISTER(reg, candidates) {
+        const mir_node *value = &a->nodes[a->now.value[reg]];
+        mir_ref next = value->next;
+        if (next > a->loop_end && value->home != NO_REGISTER)
+            next = a->loop_end;
+        uint64_t distance = (uint64_t)(next - a->here) << (~a->now.dirty >> reg & 1);
+        if (distance >= furthest) {
+            furthest = distance;
+            choice = (int)reg;
+        }
+    }
+    return choice;
+}
+
+int ebb_x86_take_register(allocator *a, const mir_node *value) {
+    register_set allowed = class_registers(value->vector) & ~a->locked;
+    register_set available = allowed & ~a->now.used;
+    if (!available) {
+        int reg = furthest_used(a, allowed);
+        ebb_x86_evict(a, reg);
+        return reg;
+    }
+    if (a->homes) {
+        int home = value->home;
+        if (home == NO_REGISTER && a->nodes[value->end].op == MIR_SET)
+            home = a->nodes[value->hint].home;
+        if (home != NO_REGISTER && available & BIT(home))
+            return home;
+        if (available & ~a->homes)
+            available &= ~a->homes;
+    }
+    return (int)lowest_register(available & ~CALLEE_SAVED ? available & ~CALLEE_SAVED : available);
+}
+
+static void save_what_leaves(allocator *a, const register_file *target, mir_ref needed_at) {
+    register_set unsaved = a->now.dirty;
+    FOR_EACH_REGISTER(reg, target->dirty) {
+        int source = a->nodes[target->value[reg]].reg;
+        if (source != NO_REGISTER)
+            unsaved &= ~BIT(source);
+    }
+    FOR_EACH_REGISTER(reg, unsaved) {
+        mir_node *value = &a->nodes[a->now.value[reg]];
+        if (value->end >= needed_at)
+            store(a, (int)reg, value);
+    }
+}
+
+void ebb_x86_transfer(allocator *a, const register_file *target, mir_ref needed_at) {
+    save_what_leaves(a, target, needed_at);
+    register_set moves = 0, loads = 0;
+    FOR_EACH_REGISTER(reg, target->used) {
+        register_set source = a->nodes[target->value[reg]].reg;
+        if (source == NO_REGISTER)
+            loads |= BIT(reg);
+        else if (source != reg)
+            moves |= BIT(reg);
+    }
+    while (moves) {
+        register_set still_read = 0;
+        FOR_EACH_REGISTER(reg, moves) {
+            still_read |= BIT(a->nodes[target->value[reg]].reg);
+        }
+        register_set ready = moves & ~still_read;
+        FOR_EACH_REGISTER(reg, ready) {
+            ebb_x86_copy_to(a, (int)reg, &a->nodes[target->value[reg]]);
+        }
+        if (!ready) { /* Only cycles are left: one value goes through its slot. */
+            ready = BIT(lowest_register(moves));
+            mir_node *value = &a->nodes[target->value[lowest_register(moves)]];
+            if (!mir_is_constant(value))
+                store(a, value->reg, value);
+            loads |= ready;
+        }
+        moves &= ~ready;
+    }
+    FOR_EACH_REGISTER(reg, loads) {
+        load(a, (int)reg, &a->nodes[target->value[reg]]);
+    }
+}
+
+void ebb_x86_adopt(allocator *a, const register_file *state) {
+    FOR_EACH_REGISTER(reg, a->now.used) {
+        a->nodes[a->now.value[reg]].reg = NO_REGISTER;
+    }
+    a->now.used = state->used;
+    a->now.dirty = state->dirty;
+    FOR_EACH_REGISTER(reg, state->used) {
+        a->now.value[reg] = state->value[reg];
+        a->nodes[state->value[reg]].reg = (uint8_t)reg;
+    }
+}

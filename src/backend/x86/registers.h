@@ -1,0 +1,100 @@
+/* Which value is in which register, while code is emitted in one forward pass.
+ *
+ * A value that is in no register is in its frame slot, or is a constant. When registers run out,
+ * the value whose next use is furthest leaves. Nothing here changes the flags. */
+#ifndef EBB_BACKEND_X86_REGISTERS_H
+#define EBB_BACKEND_X86_REGISTERS_H
+
+#include "backend/x86/machine.h"
+
+typedef uint32_t register_set;
+
+#define BIT(reg) ((register_set)1 << (reg))
+#define GENERAL_REGISTERS (0xFFFFu & ~(BIT(RSP) | BIT(RBP))) /* RBP points into the frame. */
+#define VECTOR_REGISTERS 0xFFFF0000u
+#define CALLEE_SAVED (BIT(RBX) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15))
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `reg` is declared here. */
+#define FOR_EACH_REGISTER(reg, set)                                                                \
+    for (register_set rest_ = (set), reg; rest_ && (reg = lowest_register(rest_), true);           \
+         rest_ &= rest_ - 1)
+
+enum { FRAME_BIAS = 128 }; /* RBP is this far in, so that more offsets fit a byte. */
+
+typedef struct {
+    register_set used;
+    register_set dirty; /* Newer than the value's slot. */
+    mir_ref value[NO_REGISTER];
+} register_file;
+
+typedef struct {
+    mir_node *nodes;
+    x86_object *object;
+    x86_code *code;
+    mir_ref here;
+    register_file now;
+    register_set locked; /* Read by the instruction at hand. */
+    register_set homes;  /* Spoken for when the innermost loop goes round. */
+    mir_ref loop_end;
+    size_t frame_bytes, next_small_slot;
+    mir_ref free_slots[2]; /* Dead values that had 8 bytes, and 32. */
+} allocator;
+
+static inline register_set lowest_register(register_set set) {
+    return (register_set)__builtin_ctz(set);
+}
+
+static inline register_set class_registers(int kind) {
+    return kind == VECTOR ? VECTOR_REGISTERS : GENERAL_REGISTERS;
+}
+
+static inline void place(register_file *file, int reg, mir_ref ref, bool dirty) {
+    file->value[reg] = ref;
+    file->used |= BIT(reg);
+    file->dirty |= (register_set)dirty << reg;
+}
+
+static inline void occupy(allocator *a, int reg, mir_ref ref, bool dirty) {
+    place(&a->now, reg, ref, dirty);
+    a->nodes[ref].reg = (uint8_t)reg;
+}
+
+/* Forgets the value's register, if it has one, without saving it. */
+static inline void vacate(allocator *a, mir_node *value) {
+    register_set kept = (register_set) ~((uint64_t)1 << value->reg);
+    a->now.used &= kept;
+    a->now.dirty &= kept;
+    value->reg = NO_REGISTER;
+}
+
+/* A free register for the value, not a locked one; another value may have to leave. */
+int ebb_x86_take_register(allocator *a, const mir_node *value);
+void ebb_x86_evict(allocator *a, int reg);
+
+/* Its slot or its place in the pool, which is made on first need. */
+x86_rm ebb_x86_memory_of(allocator *a, mir_node *value);
+void ebb_x86_release_slot(allocator *a, mir_ref ref);
+
+/* Copies the value from wherever it is, and records nothing. */
+void ebb_x86_copy_to(allocator *a, int reg, mir_node *value);
+
+/* Emits the stores, moves and loads that lead to `target`, but leaves the present state as it is.
+ * Values that end before `needed_at` are not saved. */
+void ebb_x86_transfer(allocator *a, const register_file *target, mir_ref needed_at);
+void ebb_x86_adopt(allocator *a, const register_file *state);
+
+/* What should be in registers at the head of the loop that starts here. */
+void ebb_x86_plan_loop(allocator *a, register_file *head);
+
+/* Allocates and encodes the x86 instruction, COPY, SET or CALL at hand. */
+void ebb_x86_emit_instruction(allocator *a);
+void ebb_x86_emit_copy(allocator *a);
+void ebb_x86_emit_call(allocator *a, bool uses_ymm);
+
+/* The register of operand k, loaded if need be, and locked. */
+int ebb_x86_operand_register(allocator *a, int k);
+
+/* Moves each operand on to its next use, and frees what has none. */
+void ebb_x86_finish_operands(allocator *a);
+
+#endif
