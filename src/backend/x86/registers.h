@@ -14,10 +14,11 @@ typedef uint32_t register_set;
 #define VECTOR_REGISTERS 0xFFFF0000u
 #define CALLEE_SAVED (BIT(RBX) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15))
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `reg` is declared here. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `reg` is declared here. */
 #define FOR_EACH_REGISTER(reg, set)                                                                \
     for (register_set rest_ = (set), reg; rest_ && (reg = lowest_register(rest_), true);           \
          rest_ &= rest_ - 1)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 enum { FRAME_BIAS = 128 }; /* RBP is this far in, so that more offsets fit a byte. */
 
