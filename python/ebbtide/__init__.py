@@ -1,7 +1,7 @@
 """Ebbtide: trace, differentiate and compile many numerical models in flat memory."""
 
 import importlib as _importlib
-from types import ModuleType as _ModuleType
+from typing import Any as _Any
 
 from ebbtide import _array as _array
 from ebbtide import errors, numpy, tree, tree_util, typing
@@ -90,7 +90,7 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> _ModuleType:
+def __getattr__(name: str) -> _Any:
     """Subpackages load when they are first used."""
     if not name.startswith("_"):
         try:

@@ -62,15 +62,17 @@ def _truth(name: str, value: Any) -> bool:
 class Config:
     """Read a setting as an attribute, and change it with `update`."""
 
-    __slots__ = ("_values",)
+    __slots__ = ("_chosen", "_values")
 
     def __init__(self) -> None:
         fixed = {name: allowed[0] for name, allowed in _FIXED.items()}
         values = _HARMLESS | fixed | dict.fromkeys(_CHECKS, False) | dict.fromkeys(_PLATFORMS)
         self._values: dict[str, Any] = values
+        self._chosen: set[str] = set()
 
     def update(self, name: str, value: Any) -> None:
         self.read(name)
+        self._chosen.add(name)
         if name in _SWITCHES:
             _core.set_switch(_SWITCHES[name], _truth(name, value))
         elif name in _CHECKS:
@@ -119,6 +121,11 @@ config = Config()
 for _name in (*_SWITCHES, *_CHECKS, *_PLATFORMS):
     if os.environ.get(_name.upper()):
         config.update(_name, os.environ[_name.upper()])
+
+
+def default_to_32_bits() -> None:
+    if "jax_enable_x64" not in config._chosen:
+        _core.set_switch(_core.X64, False)
 
 
 def _scoped(name: str, default: Any = True) -> Callable[..., Any]:

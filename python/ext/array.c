@@ -251,3 +251,12 @@ EBB_PY_FUNCTION(is_traced, "x:o") {
     PyObject *x = a[0].object;
     return PyBool_FromLong(PyObject_TypeCheck(x, ebb_py.array_type) && !((ebb_py_array *)x)->array);
 }
+
+EBB_PY_FUNCTION(live_arrays, "") {
+    PyObject *list = PyList_New(0);
+    for (ebb_py_array *array = ebb_py.concrete; list && array; array = array->next)
+        /* A subclass's deallocator may run Python code before ours unlinks the array. */
+        if (Py_REFCNT((PyObject *)array) > 0 && PyList_Append(list, (PyObject *)array) < 0)
+            Py_CLEAR(list);
+    return list;
+}

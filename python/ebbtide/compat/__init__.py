@@ -1,0 +1,73 @@
+"""Maps the peers' import names onto Ebbtide, so that their scripts run unchanged."""
+
+import os
+import sys
+from collections.abc import Iterable
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+from ebbtide import _config, _core
+from ebbtide.compat._finder import PACKAGES, Finder, StandIn
+
+__all__ = ["PACKAGES", "install", "installed"]
+
+_finder = Finder()
+
+
+class _WorkerHook(str):
+    """An entry of sys.path that installs the mapping wherever it is unpickled.
+
+    multiprocessing and joblib send sys.path to each worker that they start, before it imports the
+    main script. Unlike an environment variable, this leaves unrelated subprocesses alone.
+    """
+
+    __slots__ = ()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _start_worker, (installed(), _core.x64_enabled())
+
+
+def _start_worker(packages: tuple[str, ...], x64: bool) -> str:
+    if not installed():
+        _config.config.update("jax_enable_x64", x64)
+    install(only=packages)
+    return next(entry for entry in sys.path if isinstance(entry, _WorkerHook))
+
+
+def import_mapped(name: str, packages: tuple[str, ...], x64: bool) -> ModuleType:
+    """Pickled stand-in modules name this function, which is how the mapping reaches a cluster."""
+    _start_worker(packages, x64)
+    return import_module(name)
+
+
+def _names(value: str | Iterable[str]) -> set[str]:
+    names = set(value.replace(",", " ").split() if isinstance(value, str) else value)
+    unknown = sorted(names - PACKAGES.keys())
+    if unknown:
+        raise ValueError(f"cannot map {unknown[0]!r}; choose from {', '.join(PACKAGES)}")
+    return names
+
+
+def install(only: str | Iterable[str] | None = None, exclude: str | Iterable[str] = ()) -> None:
+    """Makes `import jax`, `import numpyro` and the rest of PACKAGES give Ebbtide from now on.
+
+    Floats become 32 bits wide, as in the peers, unless the width has been set explicitly.
+    """
+    chosen = (set(PACKAGES) if only is None else _names(only)) - _names(exclude)
+    for name in sorted(chosen):
+        if name in sys.modules and not isinstance(sys.modules[name], StandIn):
+            raise RuntimeError(
+                f"the real {name} is already imported. Call ebbtide.compat.install() before "
+                f"importing it (in a notebook, restart the kernel), or pass exclude={name!r}"
+            )
+    _finder.packages |= chosen
+    if _finder not in sys.meta_path:
+        sys.meta_path.insert(0, _finder)
+        sys.path.append(_WorkerHook(os.path.join(__path__[0], "workers")))
+        _config.default_to_32_bits()
+
+
+def installed() -> tuple[str, ...]:
+    """The packages that are mapped now."""
+    return tuple(sorted(_finder.packages))

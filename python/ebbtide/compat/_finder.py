@@ -1,0 +1,194 @@
+"""The import hook, and the modules that stand in for the peers'."""
+
+import importlib
+import importlib.machinery
+import importlib.util
+from collections.abc import Sequence
+from types import MappingProxyType, ModuleType
+from typing import Any
+
+from ebbtide import _core
+
+PACKAGES = MappingProxyType(
+    {
+        "jax": "ebbtide",
+        "diffrax": "ebbtide.diffeq",
+        "equinox": "ebbtide.module",
+        "optax": "ebbtide.optim",
+        "pychastic": "ebbtide.sde",
+        "numpyro": "ebbtide.ppl",
+        "gpytorch": "ebbtide.gp",
+        "linear_operator": "ebbtide.linop",
+        "torch": "ebbtide.compat.torch",
+    }
+)
+
+# The releases whose interfaces we follow. Scripts assert on these.
+VERSIONS = {
+    "jax": "0.10.2",
+    "diffrax": "0.7.2",
+    "equinox": "0.13.2",
+    "optax": "0.2.6",
+    "pychastic": "0.2.2",
+    "numpyro": "0.21.0",
+    "gpytorch": "1.14",
+    "linear_operator": "0.6",
+    "torch": "2.5.0",
+}
+
+# Modules that have moved in the peer.
+_MOVED = {
+    "jax.experimental.optimizers": "ebbtide.example_libraries.optimizers",
+    "jax.experimental.stax": "ebbtide.example_libraries.stax",
+}
+
+# Mapped along with the package that scripts use them with: name -> (that package, ours).
+COMPANIONS = {
+    "jaxtyping": ("jax", "ebbtide.compat._jaxtyping"),
+    "lineax": ("diffrax", "ebbtide.diffeq.lineax"),
+    "optimistix": ("diffrax", "ebbtide.diffeq.optimistix"),
+}
+
+# These work on Ebbtide as they are, so we stand in only where they are not installed.
+_PREFER_INSTALLED = ("jaxtyping",)
+
+_stand_ins: dict[str, "StandIn"] = {}
+
+
+def missing_message(name: str) -> str:
+    return (
+        f"Ebbtide, which is standing in for {name.partition('.')[0]}, does not provide {name}; "
+        "`ebbtide check SCRIPT` lists all such names in a script"
+    )
+
+
+def _target_name(name: str) -> str:
+    package, dot, rest = name.partition(".")
+    base = COMPANIONS[package][1] if package in COMPANIONS else PACKAGES[package]
+    return _MOVED.get(name, base + dot + rest)
+
+
+def _extras(name: str) -> dict[str, Any] | None:
+    """Names that the peer has and that `import ebbtide` should not: mostly removed spellings."""
+    if name.partition(".")[0] != "jax":
+        return None
+    from ebbtide.compat._jax import EXTRAS
+
+    return EXTRAS.get(name)
+
+
+def _exists(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except ModuleNotFoundError as error:
+        if error.name and f"{module}.".startswith(f"{error.name}."):
+            return False
+        raise
+
+
+def stand_in(name: str) -> "StandIn | None":
+    """The stand-in for the peer's module `name`. It enters sys.modules only by being imported."""
+    if name not in _stand_ins:
+        target, extras = _target_name(name), _extras(name)
+        if _exists(target):
+            _stand_ins.setdefault(name, StandIn(name, importlib.import_module(target), extras))
+        elif extras is not None:
+            _stand_ins.setdefault(name, StandIn(name, ModuleType(name), extras))
+    return _stand_ins.get(name)
+
+
+class StandIn(ModuleType):
+    """A peer's module, whose attributes are those of one of ours."""
+
+    __slots__ = ("_extras", "_target")
+    _extras: dict[str, Any]
+    _target: ModuleType
+
+    def __init__(self, name: str, target: ModuleType, extras: dict[str, Any] | None) -> None:
+        super().__init__(name, target.__doc__)
+        super().__setattr__("_target", target)
+        super().__setattr__("_extras", extras or {})
+        vars(self).update(self._extras, __path__=[])
+        if name in VERSIONS:
+            version = VERSIONS[name]
+            numbers = tuple(map(int, version.split(".")))
+            vars(self).update(__version__=version, __version_info__=numbers)
+
+    def __getattr__(self, name: str) -> Any:
+        qualified = f"{self.__name__}.{name}"
+        if name.startswith("__"):
+            if name == "__all__":
+                return list(getattr(self._target, name, None) or _public(vars(self._target)))
+            raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+        try:
+            value = getattr(self._target, name)
+        except AttributeError:
+            value = stand_in(qualified)
+            if value is None:
+                raise AttributeError(missing_message(qualified), name=name, obj=self) from None
+        if isinstance(value, ModuleType) and value.__name__ == _target_name(qualified):
+            value = stand_in(qualified) or value
+        if callable(value) or isinstance(value, ModuleType):  # Other values may be rebound.
+            vars(self)[name] = value
+        return value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if isinstance(value, StandIn):
+            # Importing a submodule binds it here, but must not hide a function of the same name.
+            if isinstance(vars(self._target).get(name, value), ModuleType):
+                vars(self)[name] = value
+        elif name.startswith("__"):
+            vars(self)[name] = value
+        else:
+            vars(self).pop(name, None)
+            setattr(self._target, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        vars(self).pop(name, None)
+        delattr(self._target, name)
+
+    def __dir__(self) -> list[str]:
+        """Only what is loaded, since scripts read every listed name while they walk sys.modules."""
+        return sorted({*_public(vars(self._target)), *vars(self)})
+
+    def __repr__(self) -> str:
+        return f"<module {self.__name__!r}, provided by {self._target.__name__}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from ebbtide.compat import import_mapped, installed
+
+        return import_mapped, (self.__name__, installed(), _core.x64_enabled())
+
+
+def _public(names: dict[str, Any]) -> list[str]:
+    return [name for name in names if not name.startswith("_")]
+
+
+class Finder:
+    """Finds and loads the modules of the packages that it has been given."""
+
+    def __init__(self) -> None:
+        self.packages: set[str] = set()
+
+    def _claims(self, name: str) -> bool:
+        package = name.partition(".")[0]
+        if package in _PREFER_INSTALLED and importlib.machinery.PathFinder.find_spec(package):
+            return False
+        return (COMPANIONS[package][0] if package in COMPANIONS else package) in self.packages
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> importlib.machinery.ModuleSpec | None:
+        if not self._claims(name):
+            return None
+        if _extras(name) is None and not _exists(_target_name(name)):
+            # Without `name=`, the message also survives `from package import missing`.
+            raise ModuleNotFoundError(missing_message(name))
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader, is_package=True)
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
+        return stand_in(spec.name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        """A stand-in is complete when it is made."""

@@ -1,0 +1,87 @@
+"""Spellings that JAX has removed or keeps in its corners, but that scripts still use."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import ebbtide
+from ebbtide import _core, _devices, errors, tree_util
+from ebbtide._callbacks import call_back
+
+
+class _TracerType(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return _core.is_traced(instance)
+
+
+class Tracer(metaclass=_TracerType):
+    """Traced values are ordinary Arrays here; this class serves `isinstance`."""
+
+
+def _get_backend(platform: str | None = None) -> _devices.Device:
+    return _devices.devices(platform)[0]
+
+
+def _updater(method: str) -> Callable[..., Any]:
+    def update(x: Any, index: Any, values: Any, **hints: bool) -> Any:
+        return getattr(_core.as_array(x).at[index], method)(values)
+
+    return update
+
+
+def _concrete_or_error(force: Callable[[Any], Any] | None, value: Any, context: str = "") -> Any:
+    value = _core.concrete(value) if _core.is_traced(value) else value
+    return force(value) if force else value
+
+
+def _host_call(callback: Any, arg: Any, *, result_shape: Any = None) -> Any:
+    return call_back(callback, result_shape, (arg,), effect=True)
+
+
+def _id_tap(tap_func: Any, arg: Any, *, result: Any = None) -> Any:
+    call_back(lambda value: tap_func(value, ()), None, (arg,), effect=True)
+    return arg if result is None else result
+
+
+_TREE_NAMES = ("flatten", "leaves", "map", "structure", "transpose", "unflatten")
+_BACKEND = {"get_backend": _get_backend, "clear_backends": ebbtide.clear_caches}
+_CORE = {
+    "Tracer": Tracer,
+    "ShapedArray": ebbtide.ShapeDtypeStruct,
+    "concrete_or_error": _concrete_or_error,
+    "is_concrete": lambda x: not _core.is_traced(x),
+    "ConcretizationTypeError": errors.ConcretizationTypeError,
+    "UnexpectedTracerError": errors.UnexpectedTracerError,
+    "trace_state_clean": lambda: not _core.is_tracing(),
+}
+
+EXTRAS: dict[str, dict[str, Any]] = {
+    "jax": {
+        "clear_backends": ebbtide.clear_caches,
+        "live_arrays": lambda platform=None: _core.live_arrays(),
+        "partial": functools.partial,
+        "tree_multimap": tree_util.tree_map,
+        **{f"tree_{name}": getattr(tree_util, f"tree_{name}") for name in _TREE_NAMES},
+    },
+    "jax.config": {"config": ebbtide.config, "update": ebbtide.config.update},
+    "jax.core": _CORE,
+    "jax.experimental.host_callback": {"call": _host_call, "id_tap": _id_tap},
+    "jax.extend": {},
+    "jax.extend.backend": _BACKEND,
+    "jax.interpreters": {},
+    "jax.interpreters.xla": {"DeviceArray": ebbtide.Array},
+    "jax.lib": {},
+    "jax.lib.xla_bridge": _BACKEND,
+    "jax.numpy": {"DeviceArray": ebbtide.Array},
+    "jax.ops": {
+        "index": np.s_,
+        "index_update": _updater("set"),
+        "index_add": _updater("add"),
+        "index_mul": _updater("multiply"),
+        "index_min": _updater("min"),
+        "index_max": _updater("max"),
+    },
+    "jax.tree_util": {"tree_multimap": tree_util.tree_map},
+}

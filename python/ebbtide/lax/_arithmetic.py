@@ -1,0 +1,188 @@
+"""The arithmetic of `jax.lax` whose arguments or meaning differ from NumPy's."""
+
+import enum
+import importlib
+import string
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays
+from ebbtide._pytree import tree_leaves, tree_map
+from ebbtide._types import PyTree
+from ebbtide.errors import ShapeError
+from ebbtide.lax._control import scan
+
+
+class Precision(enum.Enum):
+    """Products always have the full precision of their element type."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+
+def _special(name: str) -> Callable[..., Array]:
+    """A function of ebbtide.scipy.special, which loads at the first call."""
+
+    def call(*args: Any) -> Array:
+        return getattr(importlib.import_module("ebbtide.scipy.special"), name)(*args)
+
+    call.__name__ = call.__qualname__ = name
+    return call
+
+
+bessel_i0e, bessel_i1e, betainc = _special("i0e"), _special("i1e"), _special("betainc")
+digamma, polygamma, lgamma = _special("digamma"), _special("polygamma"), _special("gammaln")
+igamma, igammac = _special("gammainc"), _special("gammaincc")
+erf_inv, logistic = _special("erfinv"), _special("expit")
+
+
+def convert_element_type(operand: Any, new_dtype: Any) -> Array:
+    return jnp.asarray(operand, new_dtype)
+
+
+def rsqrt(x: Any) -> Array:
+    return 1 / jnp.sqrt(x)
+
+
+def round(x: Any, rounding_method: Any = 0) -> Array:
+    """Halves go away from zero; with RoundingMethod.TO_NEAREST_EVEN, to the even neighbour."""
+    if RoundingMethod(rounding_method) is RoundingMethod.TO_NEAREST_EVEN:
+        return jnp.rint(x)
+    whole = jnp.trunc(x)
+    return jnp.where(jnp.abs(x - whole) >= 0.5, whole + jnp.sign(x), whole)
+
+
+class RoundingMethod(enum.IntEnum):
+    AWAY_FROM_ZERO = 0
+    TO_NEAREST_EVEN = 1
+
+
+def clamp(min: Any, x: Any, max: Any) -> Array:
+    return jnp.clip(x, min, max)
+
+
+def select(pred: Any, on_true: Any, on_false: Any) -> Array:
+    return jnp.where(pred, on_true, on_false)
+
+
+def select_n(which: Any, *cases: Any) -> Array:
+    chosen, which = as_array(cases[0]), as_array(which)
+    for number, case in enumerate(cases[1:], 1):
+        chosen = jnp.where(which >= number, case, chosen)
+    return chosen
+
+
+def _typed(x: Any, dtype: Any) -> Any:
+    return x if dtype is None else jnp.asarray(x, dtype)
+
+
+def dot(lhs: Any, rhs: Any, precision: Any = None, preferred_element_type: Any = None) -> Array:
+    return jnp.dot(_typed(lhs, preferred_element_type), _typed(rhs, preferred_element_type))
+
+
+def batch_matmul(lhs: Any, rhs: Any, precision: Any = None) -> Array:
+    return jnp.matmul(lhs, rhs)
+
+
+def dot_general(
+    lhs: Any,
+    rhs: Any,
+    dimension_numbers: Sequence[Sequence[Sequence[int]]],
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The result has the batch axes, then what is left of `lhs`, then what is left of `rhs`."""
+    (lhs_summed, rhs_summed), (lhs_batch, rhs_batch) = dimension_numbers
+    left = list(string.ascii_lowercase[: jnp.ndim(lhs)])
+    right = list(string.ascii_uppercase[: jnp.ndim(rhs)])
+    for i, j in zip([*lhs_summed, *lhs_batch], [*rhs_summed, *rhs_batch], strict=True):
+        right[j] = left[i]
+    free = [axis for axis in left + right if (axis in left) != (axis in right)]
+    formula = f"{''.join(left)},{''.join(right)}->{''.join([left[i] for i in lhs_batch] + free)}"
+    return jnp.einsum(formula, *(_typed(x, preferred_element_type) for x in (lhs, rhs)))
+
+
+def _reduction(function: Callable[..., Array]) -> Callable[[Any, Sequence[int]], Array]:
+    return lambda operand, axes: function(operand, tuple(axes))
+
+
+reduce_sum, reduce_prod = _reduction(jnp.sum), _reduction(jnp.prod)
+reduce_max, reduce_min = _reduction(jnp.max), _reduction(jnp.min)
+
+
+def argmax(operand: Any, axis: int, index_dtype: Any) -> Array:
+    return jnp.argmax(operand, axis).astype(index_dtype)
+
+
+def argmin(operand: Any, axis: int, index_dtype: Any) -> Array:
+    return jnp.argmin(operand, axis).astype(index_dtype)
+
+
+def associative_scan(
+    fn: Callable[[Any, Any], Any], elems: PyTree, reverse: bool = False, axis: int = 0
+) -> PyTree:
+    """The running combinations of the elements along an axis, worked out in order."""
+
+    def as_rows(x: Any) -> Array:
+        """Each row keeps the axis, with size 1, since `fn` is written for slices."""
+        return jnp.expand_dims(jnp.moveaxis(x, axis, 0), axis % jnp.ndim(x) + 1)
+
+    rows = tree_map(as_rows, elems)
+    lengths = {leaf.shape[0] for leaf in tree_leaves(rows)}
+    if len(lengths) != 1:
+        raise ShapeError(f"associative_scan got axes of different sizes: {sorted(lengths)}")
+    if lengths == {0}:
+        return elems
+    first = tree_map(lambda x: x[-1 if reverse else 0], rows)
+    others = tree_map(lambda x: x[:-1] if reverse else x[1:], rows)
+    _, running = scan(lambda total, row: (fn(total, row),) * 2, first, others, reverse=reverse)
+
+    def joined(start: Array, rest: Array) -> Array:
+        stacked = jnp.concatenate([rest, start[None]] if reverse else [start[None], rest])
+        place = axis % start.ndim
+        return jnp.moveaxis(jnp.squeeze(stacked, place + 1), 0, place)
+
+    return tree_map(joined, first, running)
+
+
+def _cumulative(how: int) -> Callable[..., Array]:
+    def accumulate(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
+        return arrays.cumulative(operand, axis, how, reverse)
+
+    return accumulate
+
+
+cumsum, cumprod, cummin, cummax = map(_cumulative, range(1, 5))  # As in ebb_combine.
+
+
+def cumlogsumexp(operand: Any, axis: int = 0, reverse: bool = False) -> Array:
+    return associative_scan(jnp.logaddexp, as_array(operand), reverse, axis)
+
+
+def sort(operand: Any, dimension: int = -1, is_stable: bool = True, num_keys: int = 1) -> Any:
+    """Sorts an array, or each of a sequence of arrays by the first `num_keys` of them."""
+    if not isinstance(operand, tuple | list):
+        return jnp.sort(operand, dimension)
+    columns = tuple(operand)
+    for key in reversed(range(num_keys)):
+        order = jnp.argsort(columns[key], dimension)
+        columns = tuple(jnp.take_along_axis(x, order, dimension) for x in columns)
+    return columns
+
+
+def sort_key_val(
+    keys: Any, values: Any, dimension: int = -1, is_stable: bool = True
+) -> tuple[Array, Array]:
+    return sort((keys, values), dimension)
+
+
+def top_k(operand: Any, k: int) -> tuple[Array, Array]:
+    """The k greatest elements along the last axis, and their places. Ties keep their order."""
+    x = as_array(operand)
+    if x.ndim == 0 or not 0 <= k <= x.shape[-1]:
+        raise ValueError(f"top_k cannot take {k} elements from the shape {x.shape}")
+    places = (x.shape[-1] - 1 - jnp.argsort(x[..., ::-1], -1)[..., ::-1])[..., :k]
+    return jnp.take_along_axis(x, places, -1), places.astype(jnp.int32)

@@ -1,0 +1,178 @@
+"""Making, cutting and rearranging arrays, in the terms of `jax.lax`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide import numpy as jnp
+from ebbtide._core import Array, as_array
+from ebbtide._ext import lax as ops
+from ebbtide.errors import ShapeError
+
+broadcast_in_dim = ops.broadcast_in_dim
+iota = ops.iota
+
+
+def _axis(axis: int, rank: int) -> int:
+    if not -rank <= axis < rank:
+        raise ShapeError(f"axis {axis} is out of bounds for an array of dimension {rank}")
+    return axis % rank
+
+
+def _along(x: Array, axis: int, index: Any) -> tuple[Any, ...]:
+    return (np.s_[:],) * _axis(axis, x.ndim) + (index,)
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
+    return np.broadcast_shapes(*map(tuple, shapes))
+
+
+def broadcast(operand: Any, sizes: Sequence[int]) -> Array:
+    return jnp.broadcast_to(operand, (*sizes, *jnp.shape(operand)))
+
+
+def broadcast_to_rank(x: Any, rank: int) -> Array:
+    return broadcast(x, (1,) * (rank - jnp.ndim(x)))
+
+
+def broadcasted_iota(dtype: Any, shape: Sequence[int], dimension: int) -> Array:
+    return broadcast_in_dim(iota(dtype, shape[dimension]), shape, (dimension,))
+
+
+def full(shape: Sequence[int], fill_value: Any, dtype: Any = None) -> Array:
+    return jnp.full(shape, fill_value, dtype)
+
+
+def full_like(x: Any, fill_value: Any, dtype: Any = None, shape: Any = None) -> Array:
+    return jnp.full_like(x, fill_value, dtype=dtype, shape=shape)
+
+
+def reshape(operand: Any, new_sizes: Sequence[int], dimensions: Any = None) -> Array:
+    return jnp.reshape(operand if dimensions is None else transpose(operand, dimensions), new_sizes)
+
+
+def collapse(operand: Any, start_dimension: int, stop_dimension: int | None = None) -> Array:
+    shape = jnp.shape(operand)
+    start, stop, _ = np.s_[start_dimension:stop_dimension].indices(len(shape))
+    return jnp.reshape(operand, (*shape[:start], int(np.prod(shape[start:stop])), *shape[stop:]))
+
+
+def transpose(operand: Any, permutation: Sequence[int]) -> Array:
+    return jnp.transpose(operand, permutation)
+
+
+def squeeze(array: Any, dimensions: Sequence[int]) -> Array:
+    return jnp.squeeze(array, tuple(dimensions))
+
+
+def expand_dims(array: Any, dimensions: Sequence[int]) -> Array:
+    return jnp.expand_dims(array, tuple(dimensions))
+
+
+def rev(operand: Any, dimensions: Sequence[int]) -> Array:
+    return jnp.flip(operand, tuple(dimensions))
+
+
+def concatenate(operands: Sequence[Any], dimension: int) -> Array:
+    return jnp.concatenate(operands, dimension)
+
+
+def pad(operand: Any, padding_value: Any, padding_config: Sequence[Sequence[int]]) -> Array:
+    """Each axis has (before, after, between) elements of padding; negative ends cut instead."""
+    x = as_array(operand)
+    if len(padding_config) != x.ndim:
+        raise ShapeError(f"pad got {len(padding_config)} paddings for the shape {x.shape}")
+    shape, places, kept = [], [], []
+    for size, (before, after, between) in zip(x.shape, padding_config):
+        start, span = max(before, 0), size + max(size - 1, 0) * between
+        shape.append(start + span + max(after, 0))
+        places.append(np.s_[start : start + span : between + 1])
+        kept.append(np.s_[max(-before, 0) : shape[-1] + min(after, 0)])
+    return jnp.full(shape, padding_value, x.dtype).at[tuple(places)].set(x)[tuple(kept)]
+
+
+def slice(
+    operand: Any,
+    start_indices: Sequence[int],
+    limit_indices: Sequence[int],
+    strides: Sequence[int] | None = None,
+) -> Array:
+    x = as_array(operand)
+    fits = all(0 <= a <= b <= n for a, b, n in zip(start_indices, limit_indices, x.shape))
+    if not fits or not len(start_indices) == len(limit_indices) == x.ndim:
+        raise ShapeError(
+            f"cannot slice the shape {x.shape} from {start_indices} to {limit_indices}"
+        )
+    steps = [1] * x.ndim if strides is None else strides
+    return x[tuple(np.s_[a:b:c] for a, b, c in zip(start_indices, limit_indices, steps))]
+
+
+def slice_in_dim(
+    operand: Any, start_index: int | None, limit_index: int | None, stride: int = 1, axis: int = 0
+) -> Array:
+    x = as_array(operand)
+    return x[_along(x, axis, np.s_[start_index:limit_index:stride])]
+
+
+def index_in_dim(operand: Any, index: int, axis: int = 0, keepdims: bool = True) -> Array:
+    x = as_array(operand)
+    picked = x[_along(x, axis, index)]
+    return jnp.expand_dims(picked, axis) if keepdims else picked
+
+
+def index_take(src: Any, idxs: Sequence[Any], axes: Sequence[int]) -> Array:
+    x = jnp.moveaxis(src, tuple(axes), tuple(range(len(axes))))
+    return x[tuple(as_array(index) % size for index, size in zip(idxs, x.shape))]
+
+
+def dynamic_slice(
+    operand: Any,
+    start_indices: Any,
+    slice_sizes: Sequence[int],
+    *,
+    allow_negative_indices: Any = True,
+) -> Array:
+    """A window whose start may be traced. It is moved, if need be, to fit inside the array."""
+    return ops.dynamic_slice(operand, _starts(start_indices, allow_negative_indices), slice_sizes)
+
+
+def dynamic_update_slice(
+    operand: Any, update: Any, start_indices: Any, *, allow_negative_indices: Any = True
+) -> Array:
+    return ops.dynamic_update_slice(operand, update, _starts(start_indices, allow_negative_indices))
+
+
+def _starts(starts: Any, from_end: Any) -> Any:
+    if from_end is True:
+        return starts
+    allowed = np.broadcast_to(from_end, len(starts))
+    return [start if wraps else jnp.maximum(start, 0) for start, wraps in zip(starts, allowed)]
+
+
+def _replaced(items: Sequence[Any], axis: int, item: Any) -> list[Any]:
+    changed = list(items)
+    changed[_axis(axis, len(changed))] = item
+    return changed
+
+
+def dynamic_slice_in_dim(operand: Any, start_index: Any, slice_size: int, axis: int = 0) -> Array:
+    shape = jnp.shape(operand)
+    starts = _replaced([0] * len(shape), axis, start_index)
+    return ops.dynamic_slice(operand, starts, _replaced(shape, axis, slice_size))
+
+
+def dynamic_index_in_dim(operand: Any, index: Any, axis: int = 0, keepdims: bool = True) -> Array:
+    picked = dynamic_slice_in_dim(operand, index, 1, axis)
+    return picked if keepdims else jnp.squeeze(picked, axis)
+
+
+def dynamic_update_slice_in_dim(operand: Any, update: Any, start_index: Any, axis: int) -> Array:
+    starts = _replaced([0] * jnp.ndim(operand), axis, start_index)
+    return ops.dynamic_update_slice(operand, update, starts)
+
+
+def dynamic_update_index_in_dim(operand: Any, update: Any, index: Any, axis: int) -> Array:
+    if jnp.ndim(update) != jnp.ndim(operand):
+        update = jnp.expand_dims(update, axis)
+    return dynamic_update_slice_in_dim(operand, update, index, axis)
