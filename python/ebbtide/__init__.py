@@ -41,7 +41,15 @@ from ebbtide._devices import (
     process_index,
 )
 from ebbtide._jit import ensure_compile_time_eval, jit, named_call, named_scope
+from ebbtide._transforms.batching import vmap
+from ebbtide._transforms.custom import custom_gradient, custom_jvp, custom_vjp
+from ebbtide._transforms.derivatives import float0, grad, hessian, jacfwd, jacrev, value_and_grad
+from ebbtide._transforms.linear import jvp, linear_transpose, linearize, vjp
+from ebbtide._transforms.staging import checkpoint, eval_shape
 from ebbtide._types import ShapeDtypeStruct
+
+jacobian = jacrev
+remat = checkpoint
 
 __version__ = "0.1.0"
 
@@ -53,8 +61,12 @@ __all__ = [
     "check_tracer_leaks",
     "checking_indices",
     "checking_leaks",
+    "checkpoint",
     "clear_caches",
     "config",
+    "custom_gradient",
+    "custom_jvp",
+    "custom_vjp",
     "debug_nans",
     "default_backend",
     "default_device",
@@ -68,9 +80,19 @@ __all__ = [
     "enable_x64",
     "ensure_compile_time_eval",
     "errors",
+    "eval_shape",
+    "float0",
     "get_backend",
     "get_num_threads",
+    "grad",
+    "hessian",
+    "jacfwd",
+    "jacobian",
+    "jacrev",
     "jit",
+    "jvp",
+    "linear_transpose",
+    "linearize",
     "local_device_count",
     "local_devices",
     "log_compiles",
@@ -82,11 +104,15 @@ __all__ = [
     "process_count",
     "process_index",
     "pure_callback",
+    "remat",
     "set_backend",
     "set_num_threads",
     "tree",
     "tree_util",
     "typing",
+    "value_and_grad",
+    "vjp",
+    "vmap",
 ]
 
 

@@ -1,0 +1,184 @@
+"""Products with a Jacobian: jvp, vjp, and the linear functions that they leave behind."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide._core import Array, Cache, Closure
+from ebbtide._ext import arrays
+from ebbtide._ext import lax as lax_ops
+from ebbtide._ext import transform as ops
+from ebbtide._pytree import PyTreeDef, flatten
+from ebbtide._tracing import as_array, cache_for, flatten_arrays, staged, trace_flat
+from ebbtide._transforms.common import (
+    Auxiliary,
+    at_user_line,
+    leaf_path,
+    program_owner,
+    require_callable,
+    without_keys,
+)
+from ebbtide._transforms.derivatives import float0
+from ebbtide._types import PyTree, type_text
+from ebbtide.errors import ShapeError
+from ebbtide.tree_util import Partial
+
+
+def _trace(
+    fun: Callable[..., Any], tree: PyTreeDef, leaves: list[Array], aux: Auxiliary | None
+) -> tuple[Closure, PyTreeDef]:
+    """The closure, which gives the value and then the traced auxiliary leaves; the value's tree."""
+    if aux is None:
+        return trace_flat(fun, tree, leaves, known=True)
+
+    def with_aux(*args: Any) -> tuple[PyTree, list[Array]]:
+        value, traced = aux.split(fun(*args), fun)
+        return value, [lax_ops.stop_gradient(leaf) for leaf in traced]
+
+    closure, out_tree = trace_flat(with_aux, tree, leaves, known=True, named=fun)
+    return closure, out_tree.children()[0]
+
+
+def _matching(what: str, given: PyTree, tree: PyTreeDef, types: Sequence[Any]) -> list[Any]:
+    """The leaves of tangents or cotangents, checked. Those of integers are None."""
+    leaves, given_tree = flatten(given)
+    if given_tree != tree and given_tree != without_keys(tree):
+        raise TypeError(
+            f"the {what}s must have the structure {tree}, not {given_tree}{at_user_line()}"
+        )
+    for index, (leaf, wanted) in enumerate(zip(leaves, types)):
+        if wanted.dtype.kind != "f":
+            leaves[index] = None
+            continue
+        leaf = leaves[index] = as_array(leaf)
+        adapts = leaf.weak_type or (wanted.weak_type and leaf.dtype.kind == "f")
+        if leaf.shape != wanted.shape or not (leaf.dtype == wanted.dtype or adapts):
+            raise ShapeError(
+                f"the {what}{leaf_path(tree, index)} must be {type_text(wanted)}, not "
+                f"{type_text(leaf)}{at_user_line()}"
+            )
+        if leaf.dtype != wanted.dtype:
+            leaves[index] = lax_ops.convert(leaf, wanted.dtype, wanted.weak_type)
+    return leaves
+
+
+def _as_tangents(tree: PyTreeDef, leaves: Sequence[Array]) -> PyTree:
+    return without_keys(tree).unflatten(
+        x if x.dtype.kind == "f" else np.zeros(x.shape, float0) for x in leaves
+    )
+
+
+def jvp(
+    fun: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> tuple[Any, ...]:
+    """`fun(*primals)` and its derivative along `tangents`; with `has_aux`, the aux too."""
+    require_callable(fun, "jvp")
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError(
+            "jvp takes a tuple of arguments and a tuple of their tangents, but got "
+            f"{type(primals).__name__} and {type(tangents).__name__}{at_user_line()}"
+        )
+    leaves, tree = flatten_arrays(tuple(primals))
+    aux = Auxiliary() if has_aux else None
+
+    def build() -> tuple[Any, ...]:
+        directions = _matching("tangent", tuple(tangents), tree, leaves)
+        closure, value_tree = _trace(fun, tree, leaves, aux)
+        results = ops.jvp(closure, leaves, directions)
+        count, total = value_tree.num_leaves, len(results) // 2
+        derivative = _as_tangents(value_tree, results[total : total + count])
+        return value_tree.unflatten(results[:count]), derivative, results[count:total]
+
+    value, derivative, traced_aux = staged(program_owner(fun), build)
+    return (value, derivative) if aux is None else (value, derivative, aux.rebuild(traced_aux))
+
+
+class _LinearMap:
+    """A closure from tangents or cotangents, and then residuals, to the same at the other end."""
+
+    def __init__(
+        self, what: str, closure: Closure, trees: tuple[PyTreeDef, PyTreeDef], cache: Cache | None
+    ) -> None:
+        self.what, self.closure, self.cache = what, closure, cache
+        self.in_tree, self.out_tree = trees
+        self.types = closure.input_types
+
+    def __call__(self, residuals: Sequence[Any], *given: PyTree) -> PyTree:
+        if self.what == "cotangent":
+            if len(given) != 1:
+                raise TypeError(
+                    f"the function from vjp takes one argument, shaped like the result, but got "
+                    f"{len(given)}{at_user_line()}"
+                )
+            (given,) = given
+        leaves = _matching(self.what, given, self.in_tree, self.types)
+        leaves += [None] * (len(self.types) - len(leaves) - len(residuals))
+        inputs = [
+            arrays.full_like(like, 0) if x is None else x for x, like in zip(leaves, self.types)
+        ]
+        return _as_tangents(self.out_tree, self.closure([*inputs, *residuals], self.cache))
+
+
+def vjp(
+    fun: Callable[..., Any], *primals: Any, has_aux: bool = False, reduce_axes: Sequence[Any] = ()
+) -> tuple[Any, ...]:
+    """`fun(*primals)` and a function from its cotangent to those of the primals; then any aux.
+
+    That function is a pytree, which holds what it needs of the forward pass.
+    """
+    require_callable(fun, "vjp")
+    if reduce_axes:
+        raise NotImplementedError("vjp does not support reduce_axes")
+    leaves, tree = flatten_arrays(primals)
+    aux = Auxiliary() if has_aux else None
+    owner = program_owner(fun)
+
+    def build() -> tuple[Any, ...]:
+        closure, value_tree = _trace(fun, tree, leaves, aux)
+        total = len(closure.output_types)
+        passes = ops.vjp(closure, tuple(leaves))
+        if passes is None:  # The residuals of a while loop cannot be kept, so it runs again.
+            again, _ = trace_flat(lambda *x: ops.checkpoint(closure, x), None, leaves, named=fun)
+            passes = ops.vjp(again, tuple(leaves))
+        assert passes is not None
+        back, results = passes
+        pullback = _LinearMap("cotangent", back, (value_tree, tree), cache_for(owner))
+        count = value_tree.num_leaves
+        value = value_tree.unflatten(results[:count])
+        return value, Partial(pullback, results[total:]), results[count:total]
+
+    value, pullback, traced_aux = staged(owner, build)
+    return (value, pullback) if aux is None else (value, pullback, aux.rebuild(traced_aux))
+
+
+def linearize(fun: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """`fun(*primals)` and a function from tangents to its derivative along them; then any aux."""
+    require_callable(fun, "linearize")
+    leaves, tree = flatten_arrays(primals)
+    aux = Auxiliary() if has_aux else None
+    owner = program_owner(fun)
+
+    def build() -> tuple[Any, ...]:
+        closure, value_tree = _trace(fun, tree, leaves, aux)
+        results = closure(leaves)
+        count, total = value_tree.num_leaves, len(results)
+
+        def derivative(*tangents: Array) -> Sequence[Array]:
+            return ops.jvp(closure, leaves, tangents)[total : total + count]
+
+        lifted, residuals = ops.lift(trace_flat(derivative, None, leaves, named=fun)[0])
+        pushforward = _LinearMap("tangent", lifted, (tree, value_tree), cache_for(owner))
+        value = value_tree.unflatten(results[:count])
+        return value, Partial(pushforward, residuals), results[count:]
+
+    value, pushforward, traced_aux = staged(owner, build)
+    return (value, pushforward) if aux is None else (value, pushforward, aux.rebuild(traced_aux))
+
+
+def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[[Any], Any]:
+    """The transpose of a linear function. Only the shapes and types of `primals` are used."""
+    examples, tree = flatten(primals)
+    zeros = [arrays.full_like(x, 0) for x in examples]
+    pullback: Callable[[Any], Any] = vjp(fun, *tree.unflatten(zeros))[1]
+    return pullback

@@ -1,0 +1,58 @@
+"""Transformations that change how a function is run, but not its value."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ebbtide._ext import transform as ops
+from ebbtide._pytree import flatten
+from ebbtide._tracing import flatten_arrays, is_tracing, trace_flat
+from ebbtide._transforms.common import (
+    positions,
+    require_callable,
+    with_replaced,
+    without_keys,
+    wrapping,
+)
+from ebbtide._types import PyTree
+
+
+def checkpoint(
+    fun: Callable[..., Any] | None = None,
+    *,
+    prevent_cse: bool = True,
+    policy: Any = None,
+    static_argnums: int | Sequence[int] = (),
+) -> Callable[..., Any]:
+    """`fun`, except that reverse mode recomputes its intermediate values rather than keep them.
+
+    `prevent_cse` and `policy` change no result, and are ignored.
+    """
+    if fun is None:
+        return functools.partial(checkpoint, static_argnums=static_argnums)
+    require_callable(fun, "checkpoint")
+
+    def recomputed(*args: Any, **kwargs: Any) -> Any:
+        if not is_tracing():
+            return fun(*args, **kwargs)
+        static = positions(static_argnums, len(args), "static_argnums")
+        leaves, tree = flatten_arrays((with_replaced(args, static, [None] * len(static)), kwargs))
+
+        def call(dynamic: list[Any], keywords: dict[str, Any]) -> Any:
+            return fun(*with_replaced(dynamic, static, [args[i] for i in static]), **keywords)
+
+        closure, out_tree = trace_flat(call, tree, leaves, known=True, named=fun)
+        return out_tree.unflatten(ops.checkpoint(closure, leaves))
+
+    return wrapping(recomputed, fun)
+
+
+def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> PyTree:
+    """A ShapeDtypeStruct for each result of `fun`, which is traced but not run.
+
+    Arguments may be ShapeDtypeStructs too. A typed PRNG key is described by its data.
+    """
+    require_callable(fun, "eval_shape")
+    examples, tree = flatten((args, kwargs))
+    closure, out_tree = trace_flat(lambda a, k: fun(*a, **k), tree, examples, named=fun)
+    return without_keys(out_tree).unflatten(closure.output_types)
