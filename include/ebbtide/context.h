@@ -52,9 +52,13 @@ EBB_API const char *ebb_last_error(void);
 typedef struct ebb_context ebb_context;
 
 /* Gives: *out; free it after everything that was made in it.
- * Fails: EBB_ERR_NOMEM, or EBB_ERR_VALUE for a bad EBBTIDE_BACKEND or EBBTIDE_NUM_THREADS. */
+ * Fails: EBB_ERR_NOMEM, or EBB_ERR_VALUE for a bad EBBTIDE_BACKEND, EBBTIDE_NUM_THREADS or
+ *        EBBTIDE_MEMORY_LIMIT. */
 EBB_API EBB_MUST_USE ebb_status ebb_context_new(ebb_context **out);
-EBB_API void ebb_context_free(ebb_context *ctx);
+
+/* Accepts NULL. If anything made in the context is still alive, fails with EBB_ERR_VALUE, names
+ * the survivors, and leaves the context as it is, so that they can still be freed. */
+EBB_API ebb_status ebb_context_free(ebb_context *ctx);
 
 typedef enum ebb_backend {
     EBB_BACKEND_AUTO,        /* Native code where it can run, otherwise the interpreter. */
@@ -78,12 +82,19 @@ EBB_API int ebb_get_num_threads(const ebb_context *ctx);
 /* While set, running programs stop with EBB_ERR_CANCELLED. Safe in a signal handler. */
 EBB_API void ebb_set_cancelled(ebb_context *ctx, bool cancelled);
 
+/* Sets that flag `seconds` from now, from a thread that waits until then. Each call replaces the
+ * deadline before it, and clears the flag if that one had passed. INFINITY is no deadline.
+ * Fails: EBB_ERR_VALUE for NaN, or EBB_ERR_NOMEM if the thread cannot start. */
+EBB_API ebb_status ebb_set_deadline(ebb_context *ctx, double seconds);
+
 /* Bytes held now and at most so far, code pages included. */
 EBB_API size_t ebb_live_bytes(const ebb_context *ctx);
 EBB_API size_t ebb_peak_bytes(const ebb_context *ctx);
 
-/* Allocations that would take live bytes past `bytes` fail with EBB_ERR_NOMEM. 0 is no cap. */
+/* An allocation that would take live bytes past `bytes` first empties the caches, and then fails
+ * with EBB_ERR_NOMEM. 0 is no cap. It starts as EBBTIDE_MEMORY_LIMIT, such as 500M. */
 EBB_API void ebb_set_memory_limit(ebb_context *ctx, size_t bytes);
+EBB_API size_t ebb_get_memory_limit(const ebb_context *ctx);
 
 EBB_END_DECLS
 #endif

@@ -37,6 +37,7 @@ static ebb_status make(ebb_context *ctx, ebb_type type, bool holds_elements, ebb
     if (type.rank)
         memcpy(array->shape, type.shape, type.rank * sizeof(int64_t));
     array->type.shape = array->shape;
+    ebb_label_block(array, &array->type);
     *out = array;
     return EBB_OK;
 }

@@ -6,17 +6,28 @@
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "base/tracking.h"
 
 enum { MAX_THREADS = 1024 };
 
 static pthread_mutex_t process_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_once_t fork_handlers = PTHREAD_ONCE_INIT;
+static _Thread_local bool holds_lock;
 
 void ebb_lock(void) {
     pthread_mutex_lock(&process_lock);
+    holds_lock = true;
+}
+
+bool ebb_lock_unless_held(void) {
+    if (holds_lock)
+        return false;
+    ebb_lock();
+    return true;
 }
 
 void ebb_unlock(void) {
+    holds_lock = false;
     pthread_mutex_unlock(&process_lock);
 }
 
@@ -53,13 +64,23 @@ static ebb_status threads_from_environment(int *count) {
     return EBB_OK;
 }
 
+static ebb_status limit_from_environment(size_t *bytes) {
+    const char *text = getenv("EBBTIDE_MEMORY_LIMIT");
+    if (text && *text && ebb_parse_bytes(text, bytes))
+        return ebb_fail(EBB_ERR_VALUE, "EBBTIDE_MEMORY_LIMIT: %s", ebb_last_error());
+    return EBB_OK;
+}
+
 ebb_status ebb_context_new(ebb_context **out) {
     *out = NULL;
     ebb_backend backend = EBB_BACKEND_AUTO;
     int threads = 1;
+    size_t limit = 0;
     ebb_status status = backend_from_environment(&backend);
     if (!status)
         status = threads_from_environment(&threads);
+    if (!status)
+        status = limit_from_environment(&limit);
     if (status)
         return status;
     ebb_context *ctx = calloc(1, sizeof *ctx);
@@ -70,19 +91,24 @@ ebb_status ebb_context_new(ebb_context **out) {
     ctx->default_threads = threads;
     ctx->num_threads = threads;
     ctx->x64 = true;
+    ctx->ledger.limit = limit;
     *out = ctx;
     return EBB_OK;
 }
 
-void ebb_context_free(ebb_context *ctx) {
+ebb_status ebb_context_free(ebb_context *ctx) {
     if (!ctx)
-        return;
+        return EBB_OK;
+    if (ctx->ledger.live)
+        return ebb_fail(EBB_ERR_VALUE, "the context cannot be freed with %s",
+                        ebb_holders_text(ctx, 0).text);
     for (int id = 0; id < EBB_SERVICE_COUNT; id++) {
         void *state = ctx->services[id].state;
         if (state)
             ctx->services[id].destroy(state);
     }
     free(ctx);
+    return EBB_OK;
 }
 
 void *ebb_service_get(ebb_context *ctx, ebb_service_id id, void *(*create)(ebb_context *ctx),

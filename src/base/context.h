@@ -8,8 +8,8 @@
 
 /* State that another file keeps in the context, made on first need and destroyed in this order. */
 typedef enum {
+    EBB_SERVICE_DEADLINE,
     EBB_SERVICE_THREADS,
-    EBB_SERVICE_PROFILER,
     EBB_SERVICE_BLAS,
     EBB_SERVICE_CODE,
     EBB_SERVICE_COUNT
@@ -29,6 +29,7 @@ struct ebb_context {
     atomic_bool x64;
     atomic_bool check_nans;    /* Compile programs that stop at the first NaN made. */
     atomic_bool check_indices; /* Trace indexing that fails rather than clamps. */
+    _Atomic(struct ebb_profile *) profile; /* The one that is recording. Set under ebb_lock. */
     ebb_service services[EBB_SERVICE_COUNT];
 };
 
@@ -44,5 +45,9 @@ ebb_status ebb_poll(const ebb_context *ctx);
  * It is not recursive: call nothing under it that releases objects. */
 void ebb_lock(void);
 void ebb_unlock(void);
+
+/* For the allocator, which may be called under the lock: takes it and returns true, unless this
+ * thread has it already. */
+bool ebb_lock_unless_held(void);
 
 #endif

@@ -6,6 +6,8 @@
 #include "base/context.h"
 #include "base/error.h"
 #include "base/platform.h"
+#include "base/profile.h"
+#include "base/tracking.h"
 
 /* From this size a block has its own mapping, so freeing it gives the memory back at once. */
 #define MAPPED_BYTES ((size_t)2 << 20)
@@ -13,8 +15,9 @@
 
 typedef struct {
     ebb_context *ctx;
-    uint64_t bytes : 56; /* This header included. */
-    uint64_t kind : 8;
+    uint64_t bytes : 56; /* This header included, and the record before it if it is tracked. */
+    uint64_t kind : 7;
+    uint64_t tracked : 1;
 } block_header;
 
 bool ebb_inject_fault(ebb_context *ctx, int64_t nth, bool persist) {
@@ -36,7 +39,72 @@ bool ebb_fault_due(ebb_context *ctx) {
 }
 
 static ebb_status out_of_memory(size_t bytes) {
-    return ebb_fail(EBB_ERR_NOMEM, "out of memory: %zu bytes could not be allocated", bytes);
+    return ebb_fail(EBB_ERR_NOMEM, "out of memory: %s could not be allocated",
+                    ebb_bytes_text(bytes).text);
+}
+
+void ebb_evictable_add(ebb_context *ctx, ebb_evictable *cache) {
+    ebb_lock();
+    cache->link = &ctx->ledger.caches;
+    cache->next = *cache->link;
+    if (cache->next)
+        cache->next->link = &cache->next;
+    *cache->link = cache;
+    ebb_unlock();
+}
+
+void ebb_evictable_remove(ebb_evictable *cache) {
+    ebb_lock();
+    *cache->link = cache->next;
+    if (cache->next)
+        cache->next->link = cache->link;
+    ebb_unlock();
+}
+
+/* Empties some caches that hold anything, and returns whether there were any. Releasing may free
+ * other caches, so no place in the list is kept across it. */
+static bool evict_some(ebb_ledger *ledger) {
+    enum { BATCH = 64 };
+    struct {
+        void (*release)(void *contents);
+        void *contents;
+    } taken[BATCH];
+    size_t count = 0;
+    if (!ebb_lock_unless_held())
+        return false;
+    for (ebb_evictable *cache = ledger->caches; cache && count < BATCH; cache = cache->next) {
+        taken[count].release = cache->release;
+        taken[count].contents = cache->detach(cache);
+        count += taken[count].contents != NULL;
+    }
+    ebb_unlock();
+    for (size_t i = 0; i < count; i++)
+        taken[i].release(taken[i].contents);
+    return count > 0;
+}
+
+static void raise_peak(atomic_size_t *peak, size_t live) {
+    size_t seen = atomic_load_explicit(peak, memory_order_relaxed);
+    while (live > seen && !atomic_compare_exchange_weak(peak, &seen, live)) {
+    }
+}
+
+/* A refused request is never added, even briefly, or it could make another thread's fail. */
+static bool add_within_limit(ebb_ledger *ledger, size_t bytes, size_t *live) {
+    size_t limit = atomic_load_explicit(&ledger->limit, memory_order_relaxed);
+    size_t before = atomic_load_explicit(&ledger->live, memory_order_relaxed);
+    do {
+        *live = before + bytes;
+        if (limit && *live > limit)
+            return false;
+    } while (!atomic_compare_exchange_weak(&ledger->live, &before, *live));
+    return true;
+}
+
+static ebb_status over_the_limit(ebb_context *ctx, size_t bytes) {
+    return ebb_fail(EBB_ERR_NOMEM, "out of memory: %s more would pass the limit of %s, with %s",
+                    ebb_bytes_text(bytes).text, ebb_bytes_text(ctx->ledger.limit).text,
+                    ebb_holders_text(ctx, 0).text);
 }
 
 ebb_status ebb_charge(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
@@ -44,20 +112,16 @@ ebb_status ebb_charge(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
     if (bytes > MAX_BYTES || ebb_fault_due(ctx))
         return out_of_memory(bytes);
     if (kind != EBB_MEM_CONTEXT) {
-        size_t live = atomic_fetch_add(&ledger->live, bytes) + bytes;
-        size_t limit = ledger->limit;
-        if (limit && live > limit) {
-            ledger->live -= bytes;
-            return ebb_fail(EBB_ERR_NOMEM,
-                            "out of memory: %zu more bytes on top of %zu would pass the limit of "
-                            "%zu",
-                            bytes, live - bytes, limit);
-        }
-        size_t peak = ledger->peak;
-        while (live > peak && !atomic_compare_exchange_weak(&ledger->peak, &peak, live)) {
-        }
+        size_t live = 0;
+        while (!add_within_limit(ledger, bytes, &live))
+            if (bytes > ledger->limit || !evict_some(ledger))
+                return over_the_limit(ctx, bytes);
+        raise_peak(&ledger->peak, live);
+        if (ebb_profiling(ctx))
+            ebb_span_charge(bytes, live);
     }
-    ledger->live_by_kind[kind] += bytes;
+    size_t live_of_kind = atomic_fetch_add(&ledger->live_by_kind[kind], bytes) + bytes;
+    raise_peak(&ledger->peak_by_kind[kind], live_of_kind);
     return EBB_OK;
 }
 
@@ -68,17 +132,29 @@ void ebb_refund(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
 }
 
 void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
-    size_t total = bytes > MAX_BYTES ? bytes : bytes + sizeof(block_header);
+    bool tracked = atomic_load_explicit(&ctx->ledger.tracking, memory_order_relaxed) &&
+                   kind != EBB_MEM_CONTEXT;
+    size_t record_bytes = tracked ? sizeof(ebb_tracked) : 0;
+    size_t total = bytes > MAX_BYTES ? bytes : record_bytes + sizeof(block_header) + bytes;
     if (ebb_charge(ctx, kind, total))
         return NULL;
-    block_header *header = total >= MAPPED_BYTES ? ebb_map_data(total) : malloc(total);
-    if (!header) {
+    char *start = total >= MAPPED_BYTES ? ebb_map_data(total) : malloc(total);
+    if (!start) {
         ebb_refund(ctx, kind, total);
         out_of_memory(bytes);
         return NULL;
     }
-    *header = (block_header){.ctx = ctx, .bytes = total, .kind = kind};
+    if (tracked)
+        ebb_track(ctx, (ebb_tracked *)start, kind, total);
+    block_header *header = (block_header *)(start + record_bytes);
+    *header = (block_header){.ctx = ctx, .bytes = total, .kind = kind, .tracked = tracked};
     return header + 1;
+}
+
+void ebb_label_block(void *block, const ebb_type *type) {
+    block_header *header = (block_header *)block - 1;
+    if (header->tracked)
+        ((ebb_tracked *)header - 1)->type = type;
 }
 
 void *ebb_calloc(ebb_context *ctx, ebb_memory_kind kind, size_t count, size_t size) {
@@ -96,11 +172,12 @@ void ebb_free(void *block) {
         return;
     block_header *header = (block_header *)block - 1;
     size_t total = header->bytes;
+    void *start = header->tracked ? ebb_untrack((ebb_tracked *)header - 1) : (void *)header;
     ebb_refund(header->ctx, (ebb_memory_kind)header->kind, total);
     if (total >= MAPPED_BYTES)
-        ebb_unmap_data(header, total);
+        ebb_unmap_data(start, total);
     else
-        free(header);
+        free(start);
 }
 
 bool ebb_reserve(ebb_context *ctx, ebb_memory_kind kind, void *items, size_t *capacity,
@@ -136,4 +213,23 @@ size_t ebb_peak_bytes(const ebb_context *ctx) {
 
 void ebb_set_memory_limit(ebb_context *ctx, size_t bytes) {
     ctx->ledger.limit = bytes;
+}
+
+size_t ebb_get_memory_limit(const ebb_context *ctx) {
+    return ctx->ledger.limit;
+}
+
+size_t ebb_live_bytes_of(const ebb_context *ctx, ebb_memory_kind kind) {
+    return (unsigned)kind <= EBB_MEM_CONTEXT ? ctx->ledger.live_by_kind[kind] : 0;
+}
+
+size_t ebb_peak_bytes_of(const ebb_context *ctx, ebb_memory_kind kind) {
+    return (unsigned)kind <= EBB_MEM_CONTEXT ? ctx->ledger.peak_by_kind[kind] : 0;
+}
+
+void ebb_reset_peaks(ebb_context *ctx) {
+    ebb_ledger *ledger = &ctx->ledger;
+    ledger->peak = ledger->live;
+    for (int kind = 0; kind < EBB_MEM_KINDS; kind++)
+        ledger->peak_by_kind[kind] = ledger->live_by_kind[kind];
 }

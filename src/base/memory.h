@@ -4,23 +4,30 @@
 
 #include <stdatomic.h>
 
-#include "ebbtide/context.h"
+#include "ebbtide/array.h"
+#include "ebbtide/memory.h"
 
-typedef enum {
-    EBB_MEM_ARRAYS,
-    EBB_MEM_GRAPHS,
-    EBB_MEM_PROGRAMS,
-    EBB_MEM_CODE,
-    EBB_MEM_SCRATCH,
-    EBB_MEM_CONTEXT, /* Bookkeeping that lasts as long as the context; not in the live total. */
-    EBB_MEM_KINDS
-} ebb_memory_kind;
+enum { EBB_MEM_KINDS = EBB_MEM_CONTEXT + 1 };
+
+/* A cache, which gives up its contents before an allocation fails for the cap. `detach` is called
+ * under ebb_lock, to take them out (NULL if there are none); `release` frees them after it. */
+typedef struct ebb_evictable {
+    void *(*detach)(struct ebb_evictable *self);
+    void (*release)(void *contents);
+    struct ebb_evictable *next, **link;
+} ebb_evictable;
+
+void ebb_evictable_add(ebb_context *ctx, ebb_evictable *cache); /* Both take ebb_lock. */
+void ebb_evictable_remove(ebb_evictable *cache);
 
 typedef struct {
     atomic_size_t live, peak, limit;
-    atomic_size_t live_by_kind[EBB_MEM_KINDS];
+    atomic_size_t live_by_kind[EBB_MEM_KINDS], peak_by_kind[EBB_MEM_KINDS];
     _Atomic int64_t fault_countdown;
-    atomic_bool fault_persists, fault_fired;
+    atomic_bool fault_persists, fault_fired, tracking;
+    ebb_evictable *caches; /* This and the rest are guarded by ebb_lock. */
+    struct ebb_tracked *tracked;
+    uint64_t tracked_so_far;
 } ebb_ledger;
 
 /* Aligned to 16 bytes. On failure these set the thread's error and return NULL, and the caller
@@ -28,6 +35,9 @@ typedef struct {
 void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes);
 void *ebb_calloc(ebb_context *ctx, ebb_memory_kind kind, size_t count, size_t size);
 void ebb_free(void *block); /* Accepts NULL. */
+
+/* Has snapshots show the block as an array of `*type`, which lasts as long as it does. */
+void ebb_label_block(void *block, const ebb_type *type);
 
 /* Makes room for `needed` items in the growing array at `*items`, which starts as NULL. On failure
  * returns false and leaves the array as it was. */
@@ -44,6 +54,9 @@ bool ebb_inject_fault(ebb_context *ctx, int64_t nth, bool persist);
 
 /* Asked before each fallible step: an allocation, a mapping, a protection change, a new thread. */
 bool ebb_fault_due(ebb_context *ctx);
+
+/* Reads a size such as 4096, 500M or 1.5GiB. The units are powers of 1024. */
+ebb_status ebb_parse_bytes(const char *text, size_t *bytes);
 
 static inline size_t ebb_round_up(size_t bytes, size_t alignment) {
     return (bytes + alignment - 1) / alignment * alignment;
