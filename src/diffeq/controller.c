@@ -1,0 +1,217 @@
+/* Adaptive step sizes: Soderlind's PID control, and Hairer's choice of the first step. The slots
+ * are the next step's size, then the logarithms of the last two errors if they are needed. */
+#include <float.h>
+#include <math.h>
+
+#include "diffeq/plan.h"
+
+/* How far below the first step the steps may fall near t = 0, where rounding sets no floor. */
+static const double DEEPEST_FALL = 1e-30;
+
+static ebb_val setting(ebb_graph *g, ebb_val given, double fallback) {
+    return ebb_is_none(given) ? ebb_f64(g, fallback) : ebb_convert(g, given, EBB_F64);
+}
+
+static ebb_val error_order(ebb_graph *g, const ebb_ode_plan *plan) {
+    double own = plan->problem->stochastic ? 1 : plan->scheme->error_order;
+    return setting(g, plan->options->controller->error_order, own);
+}
+
+/* atol + rtol * magnitude. It is never 0, so an exact zero has no error. */
+static ebb_val tolerance(ebb_graph *g, const ebb_ode_plan *plan, ebb_val magnitude) {
+    const ebb_ode_controller *c = plan->options->controller;
+    ebb_dtype dtype = ebb_dtype_of(g, magnitude);
+    ebb_val atol = ebb_shift(g, ebb_convert(g, c->atol, dtype), ebb_smallest_normal(dtype));
+    return ebb_add(g, atol, ebb_times_scalar(g, magnitude, c->rtol));
+}
+
+/* The squared norm of arrays[i] / scales[i], as f64. */
+static ebb_val square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *arrays,
+                           const ebb_val *scales) {
+    const ebb_closure *norm = plan->options->controller->norm;
+    ebb_val *ratios = ebb_ode_list(g, plan, plan->ny), total = EBB_NONE;
+    for (size_t i = 0; i < plan->ny; i++)
+        ratios[i] = ebb_div(g, arrays[i], scales[i]);
+    if (norm) {
+        ebb_apply(g, norm, ratios, &total);
+        return ebb_square(g, ebb_convert(g, total, EBB_F64));
+    }
+    double count = 0;
+    for (size_t i = 0; i < plan->ny; i++) {
+        ebb_val sum = ebb_convert(g, ebb_sum(g, ebb_square(g, ratios[i])), EBB_F64);
+        total = i ? ebb_add(g, total, sum) : sum;
+        count += (double)ebb_size(g, ratios[i]);
+    }
+    return ebb_scale(g, total, 1 / fmax(count, 1));
+}
+
+/* Hairer, Norsett and Wanner, Solving Ordinary Differential Equations I, section II.4. */
+static ebb_val first_step(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *start) {
+    if (plan->problem->control)
+        return ebb_f64(g, 0.01);
+    size_t n = plan->ny;
+    ebb_val *scales = ebb_ode_list(g, plan, 4 * n), *f0 = scales + n, *y1 = f0 + n, *f1 = y1 + n;
+    for (size_t i = 0; i < n; i++)
+        scales[i] = tolerance(g, plan, ebb_abs(g, start->y[i]));
+    if (plan->nstate && plan->tableau->fsal)
+        ebb_copy_values(f0, plan->carry + plan->state, n);
+    else
+        ebb_ode_rates(g, plan, start, start->t, start->y, f0);
+    ebb_val y_size = square_norm(g, plan, start->y, scales);
+    ebb_val f_size = square_norm(g, plan, f0, scales);
+    ebb_val cautious = ebb_f64(g, 1e-6);
+    ebb_val ratio = ebb_scale(g, ebb_sqrt(g, ebb_div(g, y_size, f_size)), 0.01);
+    ebb_val smaller = ebb_minimum(g, y_size, f_size);
+    ebb_val trial = ebb_where(g, ebb_lt(g, smaller, ebb_f64(g, 1e-10)), cautious, ratio);
+
+    ebb_val h = ebb_ode_along(g, plan, trial);
+    for (size_t i = 0; i < n; i++)
+        y1[i] = ebb_add(g, start->y[i], ebb_times_scalar(g, f0[i], h));
+    ebb_ode_rates(g, plan, start, ebb_add(g, start->t, h), y1, f1);
+    for (size_t i = 0; i < n; i++)
+        f1[i] = ebb_sub(g, f1[i], f0[i]);
+    ebb_val change = square_norm(g, plan, f1, scales);
+    ebb_val larger = ebb_maximum(g, f_size, ebb_div(g, change, ebb_square(g, trial)));
+    ebb_val power = ebb_div(g, ebb_f64(g, 0.5), error_order(g, plan));
+    ebb_val fitted = ebb_pow(g, ebb_div(g, ebb_f64(g, 1e-4), larger), power);
+    ebb_val flat = ebb_le(g, larger, ebb_f64(g, 1e-30));
+    ebb_val timid = ebb_maximum(g, cautious, ebb_scale(g, trial, 1e-3));
+    ebb_val guess = ebb_where(g, flat, timid, fitted);
+    guess = ebb_minimum(g, guess, ebb_scale(g, trial, 100));
+    /* The trial may have left the field's domain, or the norms overflowed. */
+    return ebb_where(g, ebb_gt(g, guess, ebb_f64(g, 0)), guess, cautious);
+}
+
+static ebb_val within_limits(ebb_graph *g, const ebb_ode_controller *c, ebb_val dt) {
+    if (!ebb_is_none(c->dt_max))
+        dt = ebb_minimum(g, dt, setting(g, c->dt_max, 0));
+    if (!ebb_is_none(c->dt_min))
+        dt = ebb_maximum(g, dt, setting(g, c->dt_min, 0));
+    return ebb_stop_gradient(g, dt);
+}
+
+/* A step that time cannot resolve. */
+static ebb_val unresolved(ebb_graph *g, ebb_val s) {
+    return ebb_scale(g, ebb_abs(g, s), 2 * DBL_EPSILON);
+}
+
+static void check_tolerances(ebb_graph *g, const ebb_ode_plan *plan) {
+    const ebb_ode_controller *c = plan->options->controller;
+    if (ebb_is_none(c->rtol) || ebb_is_none(c->atol)) {
+        ebb_graph_fail(g, EBB_ERR_VALUE, "adaptive steps need both rtol and atol");
+        return;
+    }
+    ebb_val zero = ebb_f64(g, 0);
+    ebb_val neither_negative = ebb_ge(g, ebb_minimum(g, c->rtol, c->atol), zero);
+    ebb_val one_positive = ebb_gt(g, ebb_maximum(g, c->rtol, c->atol), zero);
+    ebb_ode_require(g, plan, ebb_and(g, neither_negative, one_positive),
+                    "rtol and atol must not be negative, or both zero", NULL, 0);
+}
+
+void ebb_ode_carry_controller(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *start) {
+    const ebb_ode_controller *c = plan->options->controller;
+    check_tolerances(g, plan);
+    ebb_val dt = ebb_is_none(plan->dt) ? first_step(g, plan, start) : plan->dt;
+    dt = ebb_maximum(g, dt, ebb_scale(g, unresolved(g, plan->s0), 100));
+    dt = within_limits(g, c, dt);
+    plan->least_dt = ebb_scale(g, dt, DEEPEST_FALL);
+    plan->control = ebb_ode_carry(plan, dt);
+    plan->history = plan->ncarry;
+    plan->nhistory = ebb_is_none(c->pcoeff) && ebb_is_none(c->dcoeff) ? 0 : 2;
+    for (size_t i = 0; i < plan->nhistory; i++)
+        ebb_ode_carry(plan, ebb_f64(g, 0));
+    plan->accepted = ebb_ode_carry(plan, ebb_i64(g, 0));
+}
+
+ebb_val ebb_ode_error_square(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step) {
+    ebb_val *scales = ebb_ode_list(g, plan, plan->ny);
+    for (size_t i = 0; i < plan->ny; i++) {
+        ebb_val before = ebb_abs(g, step->y[i]);
+        scales[i] = tolerance(g, plan, ebb_maximum(g, before, ebb_abs(g, step->y1[i])));
+    }
+    ebb_val square = square_norm(g, plan, step->error, scales);
+    if (!ebb_is_none(step->diverged)) { /* Added, so that a NaN stays one. */
+        ebb_val infinite = ebb_add(g, square, ebb_f64(g, INFINITY));
+        square = ebb_where(g, step->diverged, infinite, square);
+    }
+    return ebb_stop_gradient(g, square);
+}
+
+static ebb_val at_dt_min(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now) {
+    return ebb_le(g, now[plan->control], setting(g, plan->options->controller->dt_min, 0));
+}
+
+ebb_val ebb_ode_acceptable(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
+                           ebb_val square) {
+    const ebb_ode_controller *c = plan->options->controller;
+    ebb_val accurate = ebb_lt(g, square, ebb_f64(g, 1));
+    if (ebb_is_none(c->dt_min) || c->stop_at_dt_min)
+        return accurate;
+    ebb_val forced = at_dt_min(g, plan, now);
+    return ebb_or(g, accurate, ebb_and(g, forced, ebb_isfinite(g, square)));
+}
+
+/* The logarithm of the factor that the errors ask for, given that of this one's square. */
+static ebb_val feedback(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
+                        ebb_val log_square, ebb_val accepted, ebb_val *next) {
+    const ebb_ode_controller *c = plan->options->controller;
+    ebb_val gain = ebb_div(g, ebb_f64(g, -0.5), error_order(g, plan));
+    ebb_val i = setting(g, c->icoeff, 1);
+    if (!plan->nhistory)
+        return ebb_mul(g, ebb_mul(g, gain, i), log_square);
+    ebb_val p = setting(g, c->pcoeff, 0);
+    ebb_val d = setting(g, c->dcoeff, 0);
+    const ebb_val *past = now + plan->history;
+    ebb_val pd = ebb_add(g, p, d);
+    ebb_val sum = ebb_mul(g, d, past[1]);
+    sum = ebb_sub(g, sum, ebb_mul(g, ebb_add(g, pd, d), past[0]));
+    sum = ebb_add(g, sum, ebb_mul(g, ebb_add(g, pd, i), log_square));
+
+    ebb_val finite = ebb_isfinite(g, log_square);
+    ebb_val kept = ebb_where(g, finite, log_square, ebb_f64(g, 0));
+    next[plan->history] = ebb_where(g, accepted, kept, past[0]);
+    next[plan->history + 1] = ebb_where(g, accepted, past[0], past[1]);
+    return ebb_mul(g, gain, sum);
+}
+
+static void give_up_if_stalled(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
+                               ebb_val dt, ebb_val square, ebb_val accepted, ebb_val diverged,
+                               ebb_val *next) {
+    const ebb_ode_controller *c = plan->options->controller;
+    ebb_val floor = ebb_add(g, plan->least_dt, unresolved(g, now[EBB_SLOT_TIME]));
+    ebb_val stalled = ebb_lt(g, dt, floor);
+    if (!ebb_is_none(c->dt_min) && c->stop_at_dt_min) {
+        stalled = ebb_or(g, stalled, ebb_lt(g, dt, setting(g, c->dt_min, 0)));
+    } else if (!ebb_is_none(c->dt_min)) {
+        ebb_val rejected = ebb_not(g, accepted);
+        stalled = ebb_or(g, stalled, ebb_and(g, rejected, at_dt_min(g, plan, now)));
+    }
+    ebb_val reason = ebb_i64(g, EBB_ODE_DT_MIN_REACHED);
+    if (!ebb_is_none(diverged))
+        reason = ebb_where(g, diverged, ebb_i64(g, EBB_ODE_NONLINEAR_DIVERGENCE), reason);
+    ebb_val nan = ebb_isnan(g, square);
+    reason = ebb_where(g, nan, ebb_i64(g, EBB_ODE_NONFINITE), reason);
+    next[EBB_SLOT_RESULT] = ebb_where(g, stalled, reason, next[EBB_SLOT_RESULT]);
+}
+
+void ebb_ode_adapt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, ebb_val ds,
+                   ebb_val square, ebb_val accepted, ebb_val diverged, ebb_val *next) {
+    const ebb_ode_controller *c = plan->options->controller;
+    ebb_val proposed = now[plan->control];
+    ebb_val taken = ebb_minimum(g, ebb_stop_gradient(g, ds), proposed);
+    ebb_val safe = ebb_mul(g, taken, setting(g, c->safety, 0.9));
+    ebb_val wanted =
+        ebb_mul(g, safe, ebb_exp(g, feedback(g, plan, now, ebb_log(g, square), accepted, next)));
+
+    /* An accepted step never shrinks the next, even if a stop cut it short. NaN takes the least. */
+    ebb_val shrunk = ebb_mul(g, taken, setting(g, c->factor_min, 0.2));
+    ebb_val grown = ebb_mul(g, taken, setting(g, c->factor_max, 10));
+    ebb_val least = ebb_where(g, accepted, proposed, shrunk);
+    ebb_val most = ebb_where(g, accepted, grown, safe);
+    ebb_val dt = ebb_where(g, ebb_lt(g, most, wanted), most, wanted);
+    dt = ebb_where(g, ebb_gt(g, dt, least), dt, least);
+
+    give_up_if_stalled(g, plan, now, dt, square, accepted, diverged, next);
+    next[plan->control] = within_limits(g, c, dt);
+    next[plan->accepted] = ebb_add(g, now[plan->accepted], ebb_convert(g, accepted, EBB_I64));
+}

@@ -1,0 +1,294 @@
+/* Checking a request, and calling the user's closures. */
+#include "diffeq/plan.h"
+
+#include "ebbtide/numeric.h"
+
+/* Past this many nodes in all stages together, compiling costs more than a loop over them does. */
+enum { DEFAULT_MAX_STEPS = 4096, MOST_UNROLLED_NODES = 1500 };
+
+static bool refuse(ebb_graph *g, const char *message) {
+    ebb_graph_fail(g, EBB_ERR_VALUE, "%s", message);
+    return false;
+}
+
+static bool sizes_are_right(const ebb_ode_problem *problem, const ebb_ode_options *options) {
+    if (problem->size != sizeof *problem || options->size != sizeof *options)
+        return false;
+    for (size_t i = 0; i < options->nsaves; i++)
+        if (options->saves[i].size != sizeof *options->saves)
+            return false;
+    for (size_t i = 0; i < options->nevents; i++)
+        if (options->events[i].size != sizeof *options->events)
+            return false;
+    return (!options->controller || options->controller->size == sizeof *options->controller) &&
+           (!options->backward || options->backward->size == sizeof *options);
+}
+
+static bool has_arity(ebb_graph *g, const char *what, const ebb_closure *f, size_t ninputs,
+                      size_t noutputs) {
+    if (!f || (ebb_closure_ninputs(f) == ninputs && ebb_closure_noutputs(f) == noutputs))
+        return true;
+    ebb_graph_fail(g, EBB_ERR_SHAPE,
+                   "%s must take %zu arrays and give %zu, but takes %zu and gives %zu", what,
+                   ninputs, noutputs, ebb_closure_ninputs(f), ebb_closure_noutputs(f));
+    return false;
+}
+
+static bool broadcasts_to(ebb_type from, ebb_type to) {
+    if (from.rank > to.rank)
+        return false;
+    for (int axis = 1; axis <= from.rank; axis++) {
+        int64_t size = from.shape[from.rank - axis];
+        if (size != 1 && size != to.shape[to.rank - axis])
+            return false;
+    }
+    return true;
+}
+
+/* Whether f, which may be NULL, gives something of the state's shapes. */
+static bool gives_state(ebb_graph *g, const ebb_ode_problem *problem, const char *what,
+                        const ebb_closure *f, size_t nextra) {
+    if (!has_arity(g, what, f, 1 + problem->ny + nextra, problem->ny))
+        return false;
+    for (size_t i = 0; f && i < problem->ny; i++) {
+        ebb_type given = ebb_closure_output_type(f, i), wanted = ebb_type_of(g, problem->y0[i]);
+        if (!broadcasts_to(given, wanted)) {
+            ebb_graph_fail(g, EBB_ERR_SHAPE, "%s returned shape %s for a state of shape %s", what,
+                           ebb_shape_text(given).text, ebb_shape_text(wanted).text);
+            return false;
+        }
+    }
+    return true;
+}
+
+static bool closures_fit(ebb_graph *g, const ebb_ode_problem *p, const ebb_ode_options *o) {
+    if (!p->control != !p->product || (!p->field && !p->product))
+        return refuse(g, "an equation needs a field, or a control with its product, or both");
+    size_t ndx = ebb_closure_noutputs(p->control);
+    bool fit = gives_state(g, p, "the vector field", p->field, 0) &&
+               gives_state(g, p, "the control term", p->product, ndx) &&
+               has_arity(g, "the control", p->control, 2, ndx) &&
+               has_arity(g, "the progress function", o->progress, 1, 0) &&
+               has_arity(g, "the norm", o->controller ? o->controller->norm : NULL, p->ny, 1);
+    for (size_t i = 0; fit && i < o->nsaves; i++) {
+        const ebb_closure *fn = o->saves[i].fn;
+        fit = has_arity(g, "a function to save", fn, 1 + p->ny, ebb_closure_noutputs(fn));
+    }
+    for (size_t i = 0; fit && i < o->nevents; i++) {
+        if (!o->events[i].condition)
+            return refuse(g, "an event needs a condition");
+        fit = has_arity(g, "an event's condition", o->events[i].condition, 1 + p->ny, 1) &&
+              gives_state(g, p, "an event's reset", o->events[i].reset, 0);
+    }
+    return fit;
+}
+
+static bool method_suits(ebb_graph *g, const ebb_ode_plan *plan) {
+    const ebb_ode_problem *p = plan->problem;
+    const ebb_ode_options *o = plan->options;
+    const char *fault = NULL;
+    if (plan->scheme->stiff && p->control)
+        fault = "solves only ordinary differential equations, with no control term";
+    else if (o->method >= EBB_ODE_EULER_HEUN && !p->control)
+        fault = "is for equations with a diffusion term";
+    else if (o->controller && plan->scheme->error_order == 0)
+        fault = "has no error estimate, so its steps cannot be adaptive";
+    else if (o->method == EBB_ODE_SEMI_IMPLICIT_EULER && (o->nfirst == 0 || o->nfirst >= p->ny))
+        fault = "needs a state in two parts";
+    else if (plan->scheme->step == ebb_esdirk_step && !o->controller &&
+             (ebb_is_none(o->newton_rtol) || ebb_is_none(o->newton_atol)))
+        fault = "needs tolerances for its implicit stages: use adaptive steps, or give its root "
+                "finder an rtol and an atol";
+    if (fault)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "%s %s", plan->scheme->name, fault);
+    return !fault;
+}
+
+/* Counts the nodes of a body, and notes any whose derivative is not elementwise. */
+static size_t survey(const ebb_body *body, bool *has_products) {
+    size_t count = body->nnodes;
+    for (uint32_t i = 0; i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        *has_products |= node->prim->op == EBB_OP_MATMUL ||
+                         (node->prim->op == EBB_OP_OTHER && node->type.rank > 1 && !node->nbodies);
+        for (uint32_t j = 0; j < node->nbodies; j++)
+            count += survey(node->bodies[j], has_products);
+    }
+    return count;
+}
+
+static void choose_form(ebb_ode_plan *plan) {
+    const ebb_ode_problem *p = plan->problem;
+    bool has_products = false;
+    size_t nodes = p->field ? survey(p->field->body, &has_products) : 0;
+    nodes += p->product ? survey(p->product->body, &has_products) : 0;
+    int stages = plan->tableau->stages;
+    plan->looped = plan->scheme->stiff || (stages > 2 && nodes * stages > MOST_UNROLLED_NODES);
+    plan->gated = plan->options->controller && (has_products || plan->scheme->stiff);
+    plan->stages_are_rates = plan->scheme->step == ebb_explicit_step && !p->control;
+}
+
+static bool allocate(ebb_graph *g, ebb_ode_plan *plan) {
+    const ebb_ode_options *o = plan->options;
+    size_t capacity = 32 + (EBB_MAX_STAGES + 8) * plan->ny + 2 * o->nevents +
+                      ebb_closure_noutputs(plan->problem->control);
+    for (size_t i = 0; i < o->nsaves; i++)
+        capacity += 3 + ebb_ode_saved_arrays(plan, &o->saves[i]);
+    plan->capacity = capacity;
+    plan->carry = ebb_graph_alloc(g, 2 * capacity, sizeof *plan->carry);
+    plan->spare = plan->carry ? plan->carry + capacity : NULL;
+    plan->saves = ebb_graph_alloc(g, o->nsaves + 1, sizeof *plan->saves);
+    return plan->carry && plan->saves;
+}
+
+static bool take_types(ebb_graph *g, ebb_ode_plan *plan) {
+    const ebb_ode_problem *p = plan->problem;
+    const ebb_closure *f = p->field ? p->field : p->product;
+    ebb_val *y0 = ebb_ode_list(g, plan, plan->ny);
+    bool floats = true;
+    for (size_t i = 0; i <= plan->ny; i++)
+        floats &= ebb_is_float(ebb_closure_input_type(f, i).dtype);
+    if (!floats)
+        return refuse(g, "the time and the state of a differential equation must be floats");
+    for (size_t i = 0; i < plan->ny; i++)
+        y0[i] = ebb_convert(g, p->y0[i], ebb_closure_input_type(f, i + 1).dtype);
+    plan->y0 = y0;
+    plan->time_dtype = ebb_closure_input_type(f, 0).dtype;
+    return true;
+}
+
+static bool take_interval(ebb_graph *g, ebb_ode_plan *plan) {
+    const ebb_ode_problem *p = plan->problem;
+    if (ebb_is_none(p->t0) || ebb_is_none(p->t1) || ebb_rank(g, p->t0) || ebb_rank(g, p->t1))
+        return refuse(g, "t0 and t1 must be scalars");
+    ebb_val ends[2];
+    ends[0] = ebb_ode_own_time(g, plan, p->t0);
+    ends[1] = ebb_ode_own_time(g, plan, p->t1);
+    if (plan->options->direction < 0) {
+        plan->direction = ebb_f64(g, -1);
+    } else if (plan->options->direction == 0) {
+        ebb_val backward = ebb_lt(g, ends[1], ends[0]);
+        ebb_val minus = ebb_f64(g, -1);
+        plan->direction = ebb_where(g, backward, minus, ebb_f64(g, 1));
+    }
+    plan->s0 = ebb_ode_along(g, plan, ends[0]);
+    plan->s1 = ebb_ode_along(g, plan, ends[1]);
+    ebb_val finite = ebb_isfinite(g, plan->s0);
+    ebb_val sound = ebb_and(g, finite, ebb_le(g, plan->s0, plan->s1));
+    ebb_ode_require(g, plan, sound, "cannot solve from t0 = {} to t1 = {}", ends, 2);
+    return true;
+}
+
+bool ebb_ode_prepare(ebb_graph *g, const ebb_ode_problem *problem, const ebb_ode_options *options,
+                     ebb_ode_plan *plan) {
+    if (ebb_graph_failed(g))
+        return false;
+    if (!sizes_are_right(problem, options))
+        return refuse(g, "the size of each struct of a solve must be its sizeof");
+    *plan = (ebb_ode_plan){.problem = problem, .options = options, .ny = problem->ny};
+    plan->scheme = ebb_ode_scheme_of(options->method);
+    if (!plan->scheme)
+        return refuse(g, "there is no such method");
+    if (problem->ny == 0)
+        return refuse(g, "the state y0 holds no arrays");
+    plan->tableau = plan->scheme->tableau ? plan->scheme->tableau : &ebb_euler;
+    plan->max_steps = options->max_steps == 0 ? DEFAULT_MAX_STEPS : options->max_steps;
+    if (plan->max_steps < 0)
+        plan->max_steps = 0;
+    if (!closures_fit(g, problem, options) || !method_suits(g, plan))
+        return false;
+    choose_form(plan);
+    return allocate(g, plan) && take_types(g, plan) && take_interval(g, plan) &&
+           !ebb_graph_failed(g);
+}
+
+ebb_val *ebb_ode_list(ebb_graph *g, const ebb_ode_plan *plan, size_t count) {
+    ebb_val *list = ebb_graph_alloc(g, count + 1, sizeof *list);
+    return list ? list : plan->spare;
+}
+
+size_t ebb_ode_carry(ebb_ode_plan *plan, ebb_val first) {
+    plan->carry[plan->ncarry] = first;
+    return plan->ncarry++;
+}
+
+ebb_val ebb_ode_along(ebb_graph *g, const ebb_ode_plan *plan, ebb_val x) {
+    return ebb_times_scalar(g, x, plan->direction);
+}
+
+ebb_val ebb_ode_own_time(ebb_graph *g, const ebb_ode_plan *plan, ebb_val t) {
+    return ebb_ode_along(g, plan, ebb_convert(g, ebb_convert(g, t, plan->time_dtype), EBB_F64));
+}
+
+void ebb_ode_call(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *f, ebb_val t,
+                  const ebb_val *y, ebb_val *results) {
+    ebb_val *args = ebb_ode_list(g, plan, 1 + plan->ny);
+    args[0] = ebb_convert(g, t, ebb_closure_input_type(f, 0).dtype);
+    ebb_copy_values(args + 1, y, plan->ny);
+    ebb_apply(g, f, args, results);
+}
+
+/* A stage on a jump is moved just to this step's side of it, and keeps its derivative. */
+ebb_val ebb_ode_field_time(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
+                           ebb_val t) {
+    t = ebb_convert(g, t, plan->time_dtype);
+    if (ebb_is_none(step->earliest))
+        return t;
+    ebb_val nudge = ebb_sub(g, ebb_clip(g, t, step->earliest, step->latest), t);
+    return ebb_add(g, t, ebb_stop_gradient(g, nudge));
+}
+
+static void conform(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *arrays) {
+    for (size_t i = 0; i < plan->ny; i++)
+        arrays[i] = ebb_conform(g, arrays[i], ebb_type_of(g, plan->y0[i]));
+}
+
+void ebb_ode_rates(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step, ebb_val t,
+                   const ebb_val *y, ebb_val *rates) {
+    if (plan->problem->field)
+        ebb_ode_call(g, plan, plan->problem->field, ebb_ode_field_time(g, plan, step, t), y, rates);
+    for (size_t i = 0; !plan->problem->field && i < plan->ny; i++)
+        rates[i] = ebb_float(g, 0);
+    conform(g, plan, rates);
+}
+
+void ebb_ode_product(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step, ebb_val t,
+                     const ebb_val *y, const ebb_val *dx, ebb_val *changes) {
+    size_t ndx = ebb_closure_noutputs(plan->problem->control);
+    ebb_val *args = ebb_ode_list(g, plan, 1 + plan->ny + ndx);
+    args[0] = ebb_ode_field_time(g, plan, step, t);
+    ebb_copy_values(args + 1, y, plan->ny);
+    ebb_copy_values(args + 1 + plan->ny, dx, ndx);
+    ebb_apply(g, plan->problem->product, args, changes);
+    conform(g, plan, changes);
+}
+
+void ebb_ode_increments(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step, ebb_val t,
+                        const ebb_val *y, ebb_val *changes) {
+    const ebb_ode_problem *p = plan->problem;
+    if (p->product)
+        ebb_ode_product(g, plan, step, t, y, step->dx, changes);
+    if (!p->field)
+        return;
+    ebb_val *rates = ebb_ode_list(g, plan, plan->ny);
+    ebb_ode_rates(g, plan, step, t, y, rates);
+    for (size_t i = 0; i < plan->ny; i++) {
+        ebb_val drift = ebb_times_scalar(g, rates[i], step->h);
+        changes[i] = p->product ? ebb_add(g, changes[i], drift) : drift;
+    }
+}
+
+ebb_closure *ebb_ode_flat_field(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
+                                ebb_val t, ebb_type vector) {
+    ebb_graph *inner = ebb_nest(g);
+    ebb_val *y = ebb_ode_list(g, plan, 2 * plan->ny), *rates = y + plan->ny;
+    ebb_split_arrays(inner, ebb_input(inner, vector), plan->y0, plan->ny, y);
+    ebb_ode_rates(inner, plan, step, t, y, rates);
+    ebb_val joined = ebb_join_arrays(inner, rates, plan->ny);
+    return ebb_nest_close(inner, &joined, 1);
+}
+
+void ebb_ode_require(ebb_graph *g, const ebb_ode_plan *plan, ebb_val holds, const char *message,
+                     const ebb_val *values, size_t nvalues) {
+    ebb_ode_check(g, plan, ebb_not(g, ebb_all(g, holds)), EBB_ERR_VALUE, message, values, nvalues);
+}

@@ -1,0 +1,290 @@
+/* The loop of a solve: attempt a step, judge it, look for events, save, and go on. */
+#include "diffeq/plan.h"
+#include "transform/loops.h"
+
+/* An attempt's results as one list: these, then y1, the state, the memo and the stages. */
+enum { TRIED_ACCEPTED, TRIED_SQUARE, TRIED_DIVERGED, TRIED_Y };
+
+static void restore(ebb_graph *g, const char *whose, const ebb_val *given, size_t ngiven,
+                    ebb_val *slots, size_t nslots) {
+    if (given && ngiven != nslots)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "the %s's state comes from another kind of solve", whose);
+    for (size_t i = 0; given && ngiven == nslots && i < nslots; i++)
+        slots[i] = ebb_conform(g, given[i], ebb_type_of(g, slots[i]));
+}
+
+static ebb_val unfinished(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *carry) {
+    ebb_val sound = ebb_eq(g, carry[EBB_SLOT_RESULT], ebb_i64(g, EBB_ODE_SUCCESSFUL));
+    return ebb_and(g, sound, ebb_lt(g, carry[EBB_SLOT_TIME], plan->s1));
+}
+
+static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
+    const ebb_ode_options *o = plan->options;
+    ebb_val *carry = plan->carry;
+    ebb_ode_prepare_steps(g, plan);
+    carry[EBB_SLOT_TIME] = plan->s0;
+    carry[EBB_SLOT_STEPS] = ebb_i64(g, 0);
+    carry[EBB_SLOT_RESULT] = ebb_i64(g, EBB_ODE_SUCCESSFUL);
+    ebb_copy_values(carry + EBB_SLOT_Y, plan->y0, plan->ny);
+
+    ebb_ode_step start = {.t = ebb_ode_along(g, plan, plan->s0), .y = plan->y0};
+    ebb_ode_bound_times(g, plan, plan->s0, &start);
+    plan->state = EBB_SLOT_Y + plan->ny;
+    plan->nstate = ebb_ode_first_state(g, plan, &start, carry + plan->state);
+    restore(g, "solver", o->solver_state, o->nsolver_state, carry + plan->state, plan->nstate);
+    plan->memo = plan->state + plan->nstate;
+    plan->nmemo = ebb_ode_first_memo(g, plan, carry + plan->memo);
+    plan->ncarry = plan->memo + plan->nmemo;
+
+    ebb_ode_carry_steps(g, plan, &start);
+    restore(g, "controller", o->controller_state, o->ncontroller_state, carry + plan->history,
+            plan->nhistory);
+    if (o->controller && plan->stages_are_rates && plan->max_steps && !o->quietly)
+        plan->stiff = ebb_ode_carry(plan, ebb_bool(g, false));
+    ebb_ode_carry_events(g, plan);
+    ebb_ode_carry_saves(g, plan);
+    ebb_ode_carry_dense(g, plan);
+    ebb_ode_end_with(g, ebb_any_nan(g, plan->y0, plan->ny), EBB_ODE_NONFINITE, carry);
+    carry[EBB_SLOT_GO] = unfinished(g, plan, carry);
+}
+
+static const ebb_val *control_increment(ebb_graph *g, const ebb_ode_plan *plan,
+                                        const ebb_ode_step *step) {
+    const ebb_closure *control = plan->problem->control;
+    if (!control)
+        return NULL;
+    ebb_val ends[2], *dx = ebb_ode_list(g, plan, ebb_closure_noutputs(control));
+    ends[0] = ebb_convert(g, step->t, ebb_closure_input_type(control, 0).dtype);
+    ends[1] = ebb_convert(g, step->t_end, ebb_closure_input_type(control, 1).dtype);
+    ebb_apply(g, control, ends, dx);
+    return dx;
+}
+
+/* Takes the step and judges it. The step's lists are left pointing into the result. */
+static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
+                        ebb_ode_step *step) {
+    size_t n = plan->ny;
+    size_t count = TRIED_Y + n + plan->nstate + plan->nmemo + plan->tableau->stages * n;
+    ebb_val *tried = ebb_ode_list(g, plan, count);
+    step->y1 = tried + TRIED_Y;
+    step->state1 = step->y1 + n;
+    step->memo1 = step->state1 + plan->nstate;
+    step->stages = step->memo1 + plan->nmemo;
+    step->error = ebb_ode_list(g, plan, n);
+
+    ebb_graph *in = plan->gated ? ebb_nest(g) : g;
+    plan->scheme->step(in, plan, step);
+    bool iterates = !ebb_is_none(step->diverged);
+    if (plan->options->controller) {
+        tried[TRIED_SQUARE] = ebb_ode_error_square(in, plan, step);
+        tried[TRIED_ACCEPTED] = ebb_ode_acceptable(in, plan, now, tried[TRIED_SQUARE]);
+    }
+    if (plan->gated) {
+        tried[TRIED_DIVERGED] = iterates ? step->diverged : tried[TRIED_ACCEPTED];
+        ebb_close_gated(g, in, tried, count, tried);
+        step->diverged = iterates ? tried[TRIED_DIVERGED] : EBB_NONE;
+    }
+    return tried;
+}
+
+static ebb_val if_accepted(ebb_graph *g, ebb_val accepted, ebb_val x, ebb_val otherwise) {
+    return ebb_is_none(accepted) ? x : ebb_where(g, accepted, x, otherwise);
+}
+
+/* After a jump or a reset, what the method remembered of the field no longer holds. */
+static void restart_when(ebb_graph *g, const ebb_ode_plan *plan, ebb_val needed, ebb_val *next) {
+    if (ebb_is_none(needed) || !plan->nstate)
+        return;
+    ebb_val *state = ebb_ode_list(g, plan, plan->nstate), s = next[EBB_SLOT_TIME];
+    ebb_graph *in = ebb_nest(g);
+    ebb_ode_step start = {.t = ebb_ode_along(in, plan, s), .y = next + EBB_SLOT_Y};
+    ebb_ode_bound_times(in, plan, s, &start);
+    ebb_ode_first_state(in, plan, &start, state);
+    ebb_close_when(g, needed, in, state, plan->nstate, next + plan->state);
+}
+
+static ebb_val fraction_done(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
+    ebb_val done = ebb_sub(g, s, plan->s0);
+    return ebb_stop_gradient(g, ebb_div(g, done, ebb_sub(g, plan->s1, plan->s0)));
+}
+
+static void report_progress(ebb_graph *g, const ebb_ode_plan *plan, ebb_val from, ebb_val to) {
+    if (!plan->options->progress)
+        return;
+    ebb_val before = ebb_floor(g, ebb_scale(g, fraction_done(g, plan, from), 100));
+    ebb_val fraction = fraction_done(g, plan, to);
+    ebb_val further = ebb_gt(g, ebb_floor(g, ebb_scale(g, fraction, 100)), before);
+    ebb_graph *in = ebb_nest(g);
+    fraction = ebb_convert(in, fraction, ebb_closure_input_type(plan->options->progress, 0).dtype);
+    ebb_apply(in, plan->options->progress, &fraction, plan->spare);
+    ebb_close_when(g, further, in, plan->spare, 0, plan->spare);
+}
+
+/* Without a controller: moves on along the grid unless an event cut the step, and stops on a fault.
+ */
+static void follow_grid(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
+                        ebb_val end, ebb_val *next) {
+    ebb_val point = next[plan->control];
+    ebb_val reached = plan->events ? ebb_ge(g, next[EBB_SLOT_TIME], end) : ebb_bool(g, true);
+    next[plan->control] = ebb_add(g, point, ebb_convert(g, reached, ebb_dtype_of(g, point)));
+    if (!ebb_is_none(step->diverged))
+        ebb_ode_end_with(g, step->diverged, EBB_ODE_NONLINEAR_DIVERGENCE, next);
+    ebb_ode_end_with(g, ebb_any_nan(g, next + EBB_SLOT_Y, plan->ny), EBB_ODE_NONFINITE, next);
+}
+
+static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, ebb_val *next) {
+    ebb_copy_values(next, now, plan->ncarry);
+    ebb_val s = now[EBB_SLOT_TIME], restart = EBB_NONE;
+    ebb_val end = ebb_ode_step_end(g, plan, now, &restart);
+    ebb_val ds = ebb_sub(g, end, s);
+    ebb_ode_step step = {
+        .y = now + EBB_SLOT_Y, .state = now + plan->state, .memo = now + plan->memo};
+    step.t = ebb_ode_along(g, plan, s);
+    step.h = ebb_ode_along(g, plan, ds);
+    step.t_end = ebb_ode_along(g, plan, end);
+    ebb_ode_bound_times(g, plan, s, &step);
+    step.dx = control_increment(g, plan, &step);
+
+    const ebb_val *tried = attempt(g, plan, now, &step);
+    ebb_val accepted = tried[TRIED_ACCEPTED];
+    next[EBB_SLOT_STEPS] = ebb_add(g, now[EBB_SLOT_STEPS], ebb_i64(g, 1));
+    if (plan->options->controller)
+        ebb_ode_adapt(g, plan, now, ds, tried[TRIED_SQUARE], accepted, step.diverged, next);
+    ebb_ode_outcome outcome = {.accepted = accepted, .s = end, .y = step.y1};
+    ebb_val was_reset = ebb_ode_handle_events(g, plan, &step, &outcome, next);
+
+    next[EBB_SLOT_TIME] = if_accepted(g, accepted, outcome.s, s);
+    for (size_t i = 0; i < plan->ny; i++)
+        next[EBB_SLOT_Y + i] = if_accepted(g, accepted, outcome.y[i], step.y[i]);
+    for (size_t i = 0; i < plan->nstate; i++)
+        next[plan->state + i] = if_accepted(g, accepted, step.state1[i], step.state[i]);
+    ebb_copy_values(next + plan->memo, step.memo1, plan->nmemo);
+    if (!ebb_is_none(restart))
+        restart = ebb_and(g, restart, accepted);
+    if (!ebb_is_none(was_reset))
+        restart = ebb_is_none(restart) ? was_reset : ebb_or(g, restart, was_reset);
+    restart_when(g, plan, restart, next);
+    if (!plan->options->controller)
+        follow_grid(g, plan, &step, end, next);
+
+    ebb_ode_save_step(g, plan, &step, &outcome, next);
+    ebb_ode_keep_dense(g, plan, &step, &outcome, now, next);
+    ebb_ode_watch_stiffness(g, plan, &step, next);
+    report_progress(g, plan, s, next[EBB_SLOT_TIME]);
+    ebb_val go = unfinished(g, plan, next);
+    if (plan->max_steps)
+        go = ebb_and(g, go, ebb_lt(g, next[EBB_SLOT_STEPS], ebb_i64(g, plan->max_steps)));
+    next[EBB_SLOT_GO] = go;
+}
+
+static void run_loop(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *last) {
+    ebb_graph *body = ebb_nest(g);
+    ebb_val *now = ebb_ode_list(g, plan, plan->ncarry), *next = ebb_ode_list(g, plan, plan->ncarry);
+    ebb_inputs_like(body, plan->carry, plan->ncarry, now);
+    iterate(body, plan, now, next);
+    ebb_loop_limits limits = {plan->max_steps, (int64_t)plan->options->tape_bytes};
+    ebb_limited_loop(g, ebb_nest_close(body, next, plan->ncarry), plan->carry, limits, last);
+    ebb_ode_end_with(g, unfinished(g, plan, last), EBB_ODE_MAX_STEPS_REACHED, last);
+}
+
+/* The path is not differentiated: the last state moves as a root of the field does. */
+static void run_to_steady_state(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *last) {
+    bool only_the_end = !plan->dense && !plan->problem->control;
+    for (size_t i = 0; i < plan->options->nsaves; i++)
+        only_the_end &= !plan->saves[i] && !plan->options->saves[i].t0;
+    if (!only_the_end)
+        ebb_graph_fail(
+            g, EBB_ERR_VALUE,
+            "the implicit adjoint gives only the last state of an ODE: save nothing but t1");
+    ebb_graph *frozen = ebb_nest(g);
+    run_loop(frozen, plan, last);
+    ebb_close_frozen(g, frozen, last, plan->ncarry, last);
+    ebb_val t = ebb_ode_along(g, plan, last[EBB_SLOT_TIME]);
+    ebb_val y = ebb_join_arrays(g, last + EBB_SLOT_Y, plan->ny);
+    ebb_closure *field = ebb_ode_flat_field(g, plan, &(ebb_ode_step){0}, t, ebb_type_of(g, y));
+    ebb_split_arrays(g, ebb_as_root(g, field, y), plan->y0, plan->ny, last + EBB_SLOT_Y);
+}
+
+static ebb_ode_outputs collect(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *last) {
+    ebb_val *out = ebb_ode_list(g, plan, plan->capacity);
+    out[EBB_OUT_TIME] =
+        ebb_convert(g, ebb_ode_along(g, plan, last[EBB_SLOT_TIME]), plan->time_dtype);
+    out[EBB_OUT_RESULT] = ebb_convert(g, last[EBB_SLOT_RESULT], EBB_I32);
+    out[EBB_OUT_STEPS] = ebb_convert(g, last[EBB_SLOT_STEPS], EBB_I32);
+    out[EBB_OUT_ACCEPTED] = ebb_convert(g, ebb_ode_accepted(plan, last), EBB_I32);
+    out[EBB_OUT_REJECTED] = ebb_sub(g, out[EBB_OUT_STEPS], out[EBB_OUT_ACCEPTED]);
+    out[EBB_OUT_EVENT] =
+        ebb_convert(g, plan->events ? last[plan->events] : ebb_i64(g, -1), EBB_I32);
+    ebb_copy_values(out + EBB_OUT_Y, last + EBB_SLOT_Y, plan->ny);
+    size_t count = EBB_OUT_Y + plan->ny;
+    for (size_t i = 0; i < plan->options->nsaves; i++) {
+        ebb_ode_finish_save(g, plan, i, last, out + count);
+        count += 1 + ebb_ode_saved_arrays(plan, &plan->options->saves[i]);
+    }
+    const size_t rest[3][2] = {{plan->dense, plan->dense ? 1 + plan->ny : 0},
+                               {plan->state, plan->nstate},
+                               {plan->history, plan->nhistory}};
+    for (int i = 0; i < 3; i++) {
+        ebb_copy_values(out + count, last + rest[i][0], rest[i][1]);
+        count += rest[i][1];
+    }
+    return (ebb_ode_outputs){ebb_graph_failed(g) ? NULL : out, count, plan->nstate, plan->nhistory};
+}
+
+static ebb_ode_outputs integrate(ebb_graph *g, ebb_ode_plan *plan) {
+    carry_everything(g, plan);
+    if (ebb_graph_failed(g))
+        return (ebb_ode_outputs){0};
+    ebb_val *last = ebb_ode_list(g, plan, plan->ncarry);
+    if (plan->options->adjoint == EBB_ADJOINT_IMPLICIT)
+        run_to_steady_state(g, plan, last);
+    else
+        run_loop(g, plan, last);
+    if (!plan->options->quietly)
+        ebb_ode_raise_failure(g, plan, last);
+    return collect(g, plan, last);
+}
+
+ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, const ebb_ode_problem *problem,
+                                  const ebb_ode_options *options) {
+    ebb_ode_plan plan;
+    return ebb_ode_prepare(g, problem, options, &plan) ? integrate(g, &plan) : (ebb_ode_outputs){0};
+}
+
+const ebb_ode_solution *ebb_ode_solve(ebb_graph *g, const ebb_ode_problem *problem,
+                                      const ebb_ode_options *options) {
+    ebb_ode_plan plan;
+    if (!ebb_ode_prepare(g, problem, options, &plan))
+        return NULL;
+    bool backsolve = options->adjoint == EBB_ADJOINT_BACKSOLVE;
+    ebb_ode_outputs outputs = backsolve ? ebb_ode_backsolve(g, &plan) : integrate(g, &plan);
+    ebb_ode_solution *solution = ebb_graph_alloc(g, 1, sizeof *solution);
+    ebb_ode_saved *saved = ebb_graph_alloc(g, options->nsaves + 1, sizeof *saved);
+    const ebb_val *out = outputs.values;
+    if (!out || !solution || !saved)
+        return NULL;
+    *solution = (ebb_ode_solution){.t = out[EBB_OUT_TIME],
+                                   .y = out + EBB_OUT_Y,
+                                   .saved = saved,
+                                   .result = out[EBB_OUT_RESULT],
+                                   .steps = out[EBB_OUT_STEPS],
+                                   .accepted = out[EBB_OUT_ACCEPTED],
+                                   .rejected = out[EBB_OUT_REJECTED],
+                                   .event = out[EBB_OUT_EVENT],
+                                   .nsolver_state = outputs.nsolver_state,
+                                   .ncontroller_state = outputs.ncontroller_state};
+    out += EBB_OUT_Y + plan.ny;
+    for (size_t i = 0; i < options->nsaves; i++) {
+        saved[i] =
+            (ebb_ode_saved){out[0], out + 1, ebb_ode_saved_arrays(&plan, &options->saves[i])};
+        out += 1 + saved[i].nys;
+    }
+    if (options->dense) {
+        solution->dense_ts = out[0];
+        solution->dense = out + 1;
+        out += 1 + plan.ny;
+    }
+    solution->solver_state = out;
+    solution->controller_state = out + outputs.nsolver_state;
+    return solution;
+}

@@ -1,0 +1,142 @@
+/* Where steps end: on a constant grid, at given times, or as the controller proposes. */
+#include <float.h>
+#include <math.h>
+
+#include "diffeq/plan.h"
+#include "ebbtide/arrange.h"
+#include "ebbtide/statistics.h"
+
+/* Rising times between two infinities, so that every s has a neighbour on each side. */
+static ebb_val fenced(ebb_graph *g, const ebb_ode_plan *plan, ebb_val ts) {
+    if (ebb_is_none(ts))
+        return ts;
+    if (ebb_rank(g, ts) != 1)
+        return ebb_graph_fail(g, EBB_ERR_SHAPE,
+                              "step_ts and jump_ts must be vectors, not of shape %s",
+                              ebb_shape_text(ebb_type_of(g, ts)).text);
+    ebb_val parts[3];
+    parts[0] = ebb_filled_rows(g, 1, ebb_scalar_type(EBB_F64), -INFINITY);
+    parts[1] = ebb_sort(g, ebb_ode_own_time(g, plan, ts), 0);
+    parts[2] = ebb_filled_rows(g, 1, ebb_scalar_type(EBB_F64), INFINITY);
+    return ebb_concatenate(g, parts, 3, 0);
+}
+
+static ebb_val place_after(ebb_graph *g, ebb_val times, ebb_val s) {
+    return ebb_searchsorted(g, times, s, true);
+}
+
+static void prepare_grid(ebb_graph *g, ebb_ode_plan *plan) {
+    ebb_val ts = plan->options->step_to;
+    if (ebb_rank(g, ts) != 1 || ebb_size(g, ts) < 2) {
+        ebb_graph_fail(g, EBB_ERR_SHAPE, "the times to step to must be a vector of at least two");
+        return;
+    }
+    plan->grid = ebb_ode_own_time(g, plan, ts);
+    ebb_val gaps = ebb_diff(g, plan->grid, 0);
+    ebb_ode_require(g, plan, ebb_gt(g, gaps, ebb_f64(g, 0)),
+                    "the times to step to must run strictly from t0 towards t1", NULL, 0);
+    ebb_val starts = ebb_eq(g, ebb_at(g, plan->grid, 0), plan->s0);
+    ebb_val ends = ebb_eq(g, ebb_at(g, plan->grid, ebb_size(g, ts) - 1), plan->s1);
+    ebb_ode_require(g, plan, ebb_and(g, starts, ends),
+                    "the times to step to must begin with t0 and end with t1", NULL, 0);
+}
+
+/* The ends were rounded to the user's type, so a grid may miss t1 by that much and still mean it.
+ */
+static void prepare_constant(ebb_graph *g, ebb_ode_plan *plan) {
+    ebb_val first = ebb_abs(g, plan->s0);
+    ebb_val reach = ebb_add(g, first, ebb_abs(g, plan->s1));
+    ebb_val rounding = ebb_scale(g, reach, 2 * ebb_epsilon_of(plan->time_dtype));
+    plan->slack = ebb_minimum(g, rounding, ebb_scale(g, plan->dt, 0.5));
+}
+
+void ebb_ode_prepare_steps(ebb_graph *g, ebb_ode_plan *plan) {
+    const ebb_ode_options *o = plan->options;
+    bool has_dt0 = !ebb_is_none(o->dt0), has_grid = !ebb_is_none(o->step_to);
+    if (has_grid && (has_dt0 || o->controller))
+        ebb_graph_fail(g, EBB_ERR_VALUE,
+                       "the times to step to leave no place for dt0 or a controller");
+    if (!has_grid && !has_dt0 && !o->controller)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "constant steps need a step size: give dt0");
+    if (has_dt0 && ebb_rank(g, o->dt0) != 0)
+        ebb_graph_fail(g, EBB_ERR_SHAPE, "dt0 must be a scalar");
+    if (has_dt0) {
+        plan->dt = ebb_ode_along(g, plan, ebb_convert(g, o->dt0, EBB_F64));
+        ebb_val onward = ebb_gt(g, plan->dt, ebb_f64(g, 0));
+        ebb_ode_require(g, plan, ebb_or(g, onward, ebb_eq(g, plan->s0, plan->s1)),
+                        "dt0 is {}, but must have the sign of t1 - t0", &o->dt0, 1);
+    }
+    if (o->controller) {
+        plan->stops = fenced(g, plan, o->controller->step_ts);
+        plan->jumps = fenced(g, plan, o->controller->jump_ts);
+    } else if (has_grid) {
+        prepare_grid(g, plan);
+    } else {
+        prepare_constant(g, plan);
+    }
+}
+
+/* Without a controller, the one slot is the number of the next point of the grid. */
+void ebb_ode_carry_steps(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *start) {
+    if (plan->options->controller)
+        ebb_ode_carry_controller(g, plan, start);
+    else
+        plan->control =
+            ebb_ode_carry(plan, ebb_is_none(plan->grid) ? ebb_f64(g, 1) : ebb_i64(g, 1));
+}
+
+/* The jump, as a true time, moved by an ulp or two towards `side`. An infinity stays as it is. */
+static ebb_val beside(ebb_graph *g, const ebb_ode_plan *plan, ebb_val jump, double side) {
+    ebb_val ulp = ebb_scale(g, ebb_abs(g, jump), side * ebb_epsilon_of(plan->time_dtype));
+    ebb_val moved =
+        ebb_add(g, jump, ebb_shift(g, ulp, side * ebb_smallest_normal(plan->time_dtype)));
+    ebb_val bound = ebb_where(g, ebb_isfinite(g, jump), moved, jump);
+    return ebb_convert(g, ebb_ode_along(g, plan, bound), plan->time_dtype);
+}
+
+void ebb_ode_bound_times(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s, ebb_ode_step *step) {
+    if (ebb_is_none(plan->jumps))
+        return;
+    ebb_val place = place_after(g, plan->jumps, s);
+    ebb_val behind =
+        beside(g, plan, ebb_row_at(g, plan->jumps, ebb_sub(g, place, ebb_int(g, 1))), 1);
+    ebb_val ahead = beside(g, plan, ebb_row_at(g, plan->jumps, place), -1);
+    step->earliest = ebb_minimum(g, behind, ahead);
+    step->latest = ebb_maximum(g, behind, ahead);
+}
+
+/* The nearer of `limit` and the next of `times`. A tie takes the derivative of the limit. */
+static ebb_val nearer(ebb_graph *g, ebb_val limit, ebb_val times, ebb_val s) {
+    if (ebb_is_none(times))
+        return limit;
+    ebb_val next = ebb_row_at(g, times, place_after(g, times, s));
+    return ebb_where(g, ebb_lt(g, next, limit), next, limit);
+}
+
+static ebb_val up_to(ebb_graph *g, ebb_val s, ebb_val limit, ebb_val slack) {
+    return ebb_where(g, ebb_ge(g, s, ebb_sub(g, limit, slack)), limit, s);
+}
+
+ebb_val ebb_ode_step_end(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
+                         ebb_val *at_jump) {
+    ebb_val s = now[EBB_SLOT_TIME], control = now[plan->control];
+    if (!ebb_is_none(plan->grid))
+        return ebb_row_at(g, plan->grid, control);
+    if (!plan->options->controller)
+        return up_to(g, ebb_add(g, plan->s0, ebb_mul(g, control, plan->dt)), plan->s1, plan->slack);
+    ebb_val limit = nearer(g, nearer(g, plan->s1, plan->jumps, s), plan->stops, s);
+    ebb_val slack = ebb_scale(g, ebb_abs(g, limit), 100 * DBL_EPSILON);
+    ebb_val end = up_to(g, ebb_add(g, s, control), limit, slack);
+    if (!ebb_is_none(plan->jumps))
+        *at_jump = ebb_ge(g, end, ebb_row_at(g, plan->jumps, place_after(g, plan->jumps, s)));
+    return end;
+}
+
+ebb_val ebb_ode_step_size(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now) {
+    if (plan->options->controller)
+        return now[plan->control];
+    if (ebb_is_none(plan->grid))
+        return plan->dt;
+    ebb_val gaps = ebb_diff(g, plan->grid, 0);
+    return ebb_row_at(g, gaps, ebb_sub(g, now[plan->control], ebb_i64(g, 1)));
+}

@@ -1,0 +1,247 @@
+/* Steps for stiff problems: ESDIRK and Rosenbrock. Both work on all of y as one vector, with exact
+ * Jacobians, and their stages are increments. */
+#include <math.h>
+
+#include "diffeq/stages.h"
+#include "ebbtide/linalg.h"
+#include "ebbtide/transform.h"
+
+/* From this size a factorisation costs more than the iterations that a stale one adds. */
+enum { LEAST_SIZE_TO_KEEP = 13, DEFAULT_ITERATIONS = 10 };
+
+/* The factors of I - h gamma J, and the h that they were made for; 0 once they serve no more. */
+enum { MEMO_LU, MEMO_ORDER, MEMO_H, MEMO_COUNT };
+
+/* What ESDIRK stages pass on: whether any diverged, and the most iterations that one took. */
+enum { PASSED_DIVERGED, PASSED_ITERATIONS, PASSED_COUNT };
+
+static const double NEWTON_TOLERANCE = 0.01; /* As a fraction of the step's own. */
+static const double MOST_H_DRIFT = 0.25;     /* Before a kept factorisation is made again. */
+static const double SLOW_ITERATIONS = 5;
+
+typedef struct {
+    const ebb_ode_plan *plan;
+    const ebb_ode_step *step;
+    ebb_val y;
+    ebb_type type;
+    ebb_val factors[MEMO_COUNT];
+    ebb_val weights;    /* ESDIRK: what turns a correction into tolerances. */
+    ebb_val time_slope; /* Rosenbrock: h^2 df/dt. */
+} stiff_step;
+
+static stiff_step begin(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step) {
+    ebb_val y = ebb_join_arrays(g, step->y, plan->ny);
+    return (stiff_step){.plan = plan, .step = step, .y = y, .type = ebb_type_of(g, y)};
+}
+
+/* h f(t, y) */
+static ebb_val increment(ebb_graph *g, const stiff_step *self, ebb_val t, ebb_val y) {
+    size_t n = self->plan->ny;
+    ebb_val *parts = ebb_ode_list(g, self->plan, 2 * n);
+    ebb_split_arrays(g, y, self->plan->y0, n, parts);
+    ebb_ode_rates(g, self->plan, self->step, t, parts, parts + n);
+    return ebb_times_scalar(g, ebb_join_arrays(g, parts + n, n), self->step->h);
+}
+
+static void factorise(ebb_graph *g, const stiff_step *self, ebb_val *factors) {
+    const ebb_ode_step *step = self->step;
+    ebb_closure *field = ebb_ode_flat_field(g, self->plan, step, step->t, self->type);
+    ebb_val rates = EBB_NONE, jacobian = EBB_NONE;
+    ebb_jacfwd(g, field, &self->y, 0, &rates, &jacobian);
+    int64_t size = ebb_type_size(self->type);
+    ebb_val scaled =
+        ebb_times_scalar(g, jacobian, ebb_scale(g, step->h, self->plan->tableau->gamma));
+    ebb_val matrix = ebb_sub(g, ebb_eye(g, self->type.dtype, size, size, 0), scaled);
+    ebb_lu_factors lu = ebb_lu_factor(g, matrix);
+    factors[MEMO_LU] = lu.lu;
+    factors[MEMO_ORDER] = lu.permutation;
+    factors[MEMO_H] = step->h;
+}
+
+static ebb_val solve(ebb_graph *g, const stiff_step *self, ebb_val x) {
+    ebb_lu_factors lu = {.lu = self->factors[MEMO_LU], .permutation = self->factors[MEMO_ORDER]};
+    return ebb_lu_solve(g, lu, x, false);
+}
+
+static void finish(ebb_graph *g, const stiff_step *self, const ebb_val *k, ebb_ode_step *step) {
+    const ebb_ode_plan *plan = self->plan;
+    const ebb_tableau *m = plan->tableau;
+    ebb_val y1 = ebb_add(g, self->y, ebb_weighted_sum(g, m->b, m->stages, k, 1));
+    ebb_split_arrays(g, y1, plan->y0, plan->ny, step->y1);
+    ebb_split_arrays(g, ebb_weighted_sum(g, m->e, m->stages, k, 1), plan->y0, plan->ny,
+                     step->error);
+    for (int j = 0; j < m->stages; j++)
+        ebb_split_arrays(g, k[j], plan->y0, plan->ny, step->stages + j * plan->ny);
+}
+
+/* ---- ESDIRK ---- */
+
+size_t ebb_ode_first_memo(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *memo) {
+    if (plan->scheme->step != ebb_esdirk_step || !plan->options->controller)
+        return 0;
+    ebb_val y = ebb_join_arrays(g, plan->y0, plan->ny);
+    int64_t size = ebb_size(g, y);
+    if (size < LEAST_SIZE_TO_KEEP)
+        return 0;
+    memo[MEMO_LU] = ebb_filled_rows(g, size, ebb_type_of(g, y), 0);
+    memo[MEMO_ORDER] = ebb_iota(g, EBB_I32, size);
+    memo[MEMO_H] = ebb_f64(g, 0);
+    return MEMO_COUNT;
+}
+
+static void refresh_factors(ebb_graph *g, stiff_step *self) {
+    const ebb_ode_step *step = self->step;
+    ebb_graph *frozen = ebb_nest(g);
+    ebb_val factors[MEMO_COUNT];
+    if (self->plan->nmemo) {
+        ebb_val drift = ebb_shift(frozen, ebb_div(frozen, step->memo[MEMO_H], step->h), -1);
+        ebb_val stale = ebb_gt(frozen, ebb_abs(frozen, drift), ebb_f64(frozen, MOST_H_DRIFT));
+        ebb_graph *branch = ebb_nest(frozen);
+        ebb_val fresh[MEMO_COUNT] = {0};
+        factorise(branch, self, fresh);
+        ebb_copy_values(factors, step->memo, MEMO_COUNT);
+        ebb_close_when(frozen, stale, branch, fresh, MEMO_COUNT, factors);
+    } else {
+        factorise(frozen, self, factors);
+    }
+    ebb_close_frozen(g, frozen, factors, MEMO_COUNT, self->factors);
+}
+
+/* gamma / (atol + rtol |y|), with rtol kept far enough above rounding for the test to be met. */
+static ebb_val newton_weights(ebb_graph *g, const stiff_step *self) {
+    const ebb_ode_plan *plan = self->plan;
+    const ebb_ode_options *o = plan->options;
+    ebb_val rtol = ebb_is_none(o->newton_rtol) ? o->controller->rtol : o->newton_rtol;
+    ebb_val atol = ebb_is_none(o->newton_atol) ? o->controller->atol : o->newton_atol;
+    ebb_val *scales = ebb_ode_list(g, plan, plan->ny);
+    for (size_t i = 0; i < plan->ny; i++) {
+        ebb_dtype dtype = ebb_dtype_of(g, plan->y0[i]);
+        ebb_val least = ebb_float_as(g, dtype, 1000 * ebb_epsilon_of(dtype));
+        ebb_val relative = ebb_maximum(g, ebb_convert(g, rtol, dtype), least);
+        ebb_val absolute = ebb_shift(g, ebb_convert(g, atol, dtype), ebb_smallest_normal(dtype));
+        scales[i] = ebb_add(g, absolute, ebb_mul(g, relative, ebb_abs(g, self->step->y[i])));
+    }
+    return ebb_div(g, ebb_float(g, plan->tableau->gamma), ebb_join_arrays(g, scales, plan->ny));
+}
+
+/* k - h f(t, base + gamma k) */
+static ebb_val stage_residual(ebb_graph *g, const stiff_step *self, ebb_val t, ebb_val base,
+                              ebb_val k) {
+    ebb_val y = ebb_add(g, base, ebb_scale(g, k, self->plan->tableau->gamma));
+    return ebb_sub(g, k, increment(g, self, t, y));
+}
+
+enum { NEWTON_GO, NEWTON_K, NEWTON_SIZE, NEWTON_ITERATIONS, NEWTON_CONVERGED, NEWTON_COUNT };
+
+/* Corrections that shrink at a rate r leave an error of size r / (1 - r), where r is size / last.
+ * A tiny correction proves less if the Jacobian may be stale, since a huge one damps them all. */
+static ebb_val has_converged(ebb_graph *g, const stiff_step *self, ebb_val size, ebb_val last) {
+    ebb_val margin = ebb_scale(g, ebb_sub(g, last, size), NEWTON_TOLERANCE);
+    ebb_val contracting = ebb_lt(g, ebb_square(g, size), margin);
+    return ebb_or(g, contracting, ebb_lt(g, size, ebb_f64(g, self->plan->nmemo ? 1e-5 : 1e-3)));
+}
+
+static void iterate(ebb_graph *g, const stiff_step *self, ebb_val t, ebb_val base, ebb_val *carry) {
+    int limit = self->plan->options->newton_iterations;
+    ebb_graph *in = ebb_nest(g);
+    ebb_val now[NEWTON_COUNT], next[NEWTON_COUNT];
+    ebb_inputs_like(in, carry, NEWTON_COUNT, now);
+    ebb_val correction = solve(in, self, stage_residual(in, self, t, base, now[NEWTON_K]));
+    ebb_val squares = ebb_sum(in, ebb_square(in, ebb_mul(in, correction, self->weights)));
+    double share = 1 / fmax(1, (double)ebb_type_size(self->type));
+    ebb_val size = ebb_sqrt(in, ebb_scale(in, ebb_convert(in, squares, EBB_F64), share));
+    next[NEWTON_K] = ebb_sub(in, now[NEWTON_K], correction);
+    next[NEWTON_SIZE] = size;
+    next[NEWTON_ITERATIONS] = ebb_shift(in, now[NEWTON_ITERATIONS], 1);
+    next[NEWTON_CONVERGED] = has_converged(in, self, size, now[NEWTON_SIZE]);
+
+    /* The last size starts as NaN, which neither converges nor diverges. */
+    ebb_val diverging = ebb_gt(in, size, ebb_scale(in, now[NEWTON_SIZE], 2));
+    ebb_val spent =
+        ebb_ge(in, next[NEWTON_ITERATIONS], ebb_f64(in, limit > 0 ? limit : DEFAULT_ITERATIONS));
+    ebb_val hopeless = ebb_or(in, diverging, spent);
+    next[NEWTON_GO] = ebb_not(in, ebb_or(in, next[NEWTON_CONVERGED], hopeless));
+    ebb_loop(g, ebb_nest_close(in, next, NEWTON_COUNT), carry, carry);
+}
+
+static void esdirk_stage(ebb_graph *g, const ebb_stage *stage, ebb_val *k, ebb_val *passed,
+                         const void *data) {
+    const stiff_step *self = data;
+    const ebb_tableau *m = self->plan->tableau;
+    ebb_val t = ebb_stage_time(g, stage, m->c, self->step);
+    ebb_val base = ebb_add(g, self->y, ebb_stage_sum(g, stage, m->a, 0));
+    ebb_val newton[NEWTON_COUNT];
+    newton[NEWTON_GO] = ebb_bool(g, true);
+    newton[NEWTON_K] = ebb_stage_sum(g, stage, m->link, 0);
+    newton[NEWTON_SIZE] = ebb_f64(g, NAN);
+    newton[NEWTON_ITERATIONS] = ebb_f64(g, 0);
+    newton[NEWTON_CONVERGED] = ebb_bool(g, false);
+    ebb_graph *frozen = ebb_nest(g);
+    iterate(frozen, self, t, base, newton);
+    ebb_close_frozen(g, frozen, newton, NEWTON_COUNT, newton);
+
+    ebb_graph *inner = ebb_nest(g);
+    ebb_val residual = stage_residual(inner, self, t, base, ebb_input(inner, self->type));
+    k[0] = ebb_as_root(g, ebb_nest_close(inner, &residual, 1), newton[NEWTON_K]);
+    passed[PASSED_DIVERGED] =
+        ebb_or(g, passed[PASSED_DIVERGED], ebb_not(g, newton[NEWTON_CONVERGED]));
+    passed[PASSED_ITERATIONS] =
+        ebb_maximum(g, passed[PASSED_ITERATIONS], newton[NEWTON_ITERATIONS]);
+}
+
+void ebb_esdirk_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+    stiff_step self = begin(g, plan, step);
+    refresh_factors(g, &self);
+    self.weights = newton_weights(g, &self);
+    ebb_val k[EBB_MAX_STAGES] = {0}, passed[PASSED_COUNT];
+    k[0] = ebb_times_scalar(g, ebb_join_arrays(g, step->state, plan->ny), step->h);
+    passed[PASSED_DIVERGED] = ebb_bool(g, false);
+    passed[PASSED_ITERATIONS] = ebb_f64(g, 0);
+    ebb_run_stages(g, plan, &(ebb_stage_rule){esdirk_stage, &self, 1, PASSED_COUNT, passed}, k);
+    finish(g, &self, k, step);
+    step->diverged = passed[PASSED_DIVERGED];
+
+    /* The last stage gives the next rate without magnifying the iteration's error, as f would. */
+    ebb_val rate =
+        ebb_div(g, k[plan->tableau->stages - 1], ebb_convert(g, step->h, self.type.dtype));
+    ebb_split_arrays(g, rate, plan->y0, plan->ny, step->state1);
+    if (!plan->nmemo)
+        return;
+    ebb_val slow = ebb_gt(g, passed[PASSED_ITERATIONS], ebb_f64(g, SLOW_ITERATIONS));
+    ebb_val worn = ebb_or(g, slow, step->diverged);
+    ebb_copy_values(step->memo1, self.factors, MEMO_COUNT);
+    step->memo1[MEMO_H] = ebb_where(g, worn, ebb_f64(g, 0), self.factors[MEMO_H]);
+}
+
+/* ---- Rosenbrock ---- */
+
+/* (I - h gamma J) k = gamma (h f(t_i, y + sum a k) + sum C k + d_i h^2 df/dt) */
+static void rosenbrock_stage(ebb_graph *g, const ebb_stage *stage, ebb_val *k, ebb_val *passed,
+                             const void *data) {
+    (void)passed;
+    const stiff_step *self = data;
+    const ebb_tableau *m = self->plan->tableau;
+    ebb_val t = ebb_stage_time(g, stage, m->c, self->step);
+    ebb_val y = ebb_add(g, self->y, ebb_stage_sum(g, stage, m->a, 0));
+    ebb_val forcing = ebb_times_scalar(g, self->time_slope, ebb_stage_number(g, stage, m->d));
+    ebb_val known = ebb_add(g, forcing, ebb_stage_sum(g, stage, m->link, 0));
+    k[0] = solve(g, self, ebb_scale(g, ebb_add(g, increment(g, self, t, y), known), m->gamma));
+}
+
+void ebb_rosenbrock_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+    const ebb_tableau *m = plan->tableau;
+    stiff_step self = begin(g, plan, step);
+    factorise(g, &self, self.factors);
+
+    ebb_graph *inner = ebb_nest(g);
+    ebb_val first = increment(inner, &self, ebb_input(inner, ebb_scalar_type(EBB_F64)), self.y);
+    ebb_jvp(g, ebb_nest_close(inner, &first, 1), &step->t, &step->h, &first, &self.time_slope);
+    self.time_slope = ebb_tan_or_zeros(g, self.time_slope, self.type);
+
+    ebb_val k[EBB_MAX_STAGES] = {0};
+    ebb_val driven = ebb_add(g, first, ebb_scale(g, self.time_slope, m->d[0]));
+    k[0] = solve(g, &self, ebb_scale(g, driven, m->gamma));
+    ebb_run_stages(g, plan,
+                   &(ebb_stage_rule){.build = rosenbrock_stage, .data = &self, .narrays = 1}, k);
+    finish(g, &self, k, step);
+}
