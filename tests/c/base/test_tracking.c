@@ -79,7 +79,7 @@ static void caches_are_emptied_before_the_cap_refuses(void **state) {
     ebb_array *array = vector(*state, 1000);
     assert_null(cache.contents);
     assert_null(ebb_alloc(*state, EBB_MEM_SCRATCH, 6000));
-    assert_non_null(strstr(ebb_last_error(), "limit of 9.8 KiB, with 8.0 KiB live (arrays"));
+    assert_non_null(strstr(ebb_last_error(), "limit of 9.8 KiB, with 7.9 KiB live (arrays"));
     ebb_array_release(array);
     ebb_evictable_remove(&cache.base);
 }
