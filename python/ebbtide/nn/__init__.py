@@ -1,0 +1,170 @@
+"""Activations and their relatives, as in `jax.nn`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide._core import Array, as_array
+from ebbtide._ext import special as _special
+from ebbtide._ext.special import expit as sigmoid
+from ebbtide._ext.special import log1mexp, relu, silu, softplus
+from ebbtide._ext.special import log_expit as log_sigmoid
+from ebbtide.nn import initializers
+from ebbtide.numpy import tanh
+from ebbtide.scipy import special as _scipy
+from ebbtide.scipy.special import logsumexp
+
+__all__ = [
+    "celu",
+    "elu",
+    "gelu",
+    "glu",
+    "hard_sigmoid",
+    "hard_silu",
+    "hard_swish",
+    "hard_tanh",
+    "identity",
+    "initializers",
+    "leaky_relu",
+    "log1mexp",
+    "log_sigmoid",
+    "log_softmax",
+    "logmeanexp",
+    "logsumexp",
+    "mish",
+    "one_hot",
+    "relu",
+    "relu6",
+    "selu",
+    "sigmoid",
+    "silu",
+    "soft_sign",
+    "softmax",
+    "softplus",
+    "sparse_plus",
+    "sparse_sigmoid",
+    "squareplus",
+    "standardize",
+    "swish",
+    "tanh",
+]
+
+Axis = int | Sequence[int] | None
+
+swish = silu
+
+
+def identity(x: Any) -> Array:
+    return as_array(x)
+
+
+def elu(x: Any, alpha: Any = 1.0) -> Array:
+    return _special.elu(x, alpha)
+
+
+def celu(x: Any, alpha: Any = 1.0) -> Array:
+    x = as_array(x)
+    return jnp.where(x > 0, x, alpha * jnp.expm1(x / alpha))
+
+
+def selu(x: Any) -> Array:
+    return 1.0507009873554805 * elu(x, 1.6732632423543772)
+
+
+def gelu(x: Any, approximate: bool = True) -> Array:
+    return _special.gelu(x, approximate)
+
+
+def glu(x: Any, axis: int = -1) -> Array:
+    value, gate = jnp.split(x, 2, axis)
+    return value * sigmoid(gate)
+
+
+def leaky_relu(x: Any, negative_slope: Any = 1e-2) -> Array:
+    x = as_array(x)
+    return jnp.where(x >= 0, x, negative_slope * x)
+
+
+def relu6(x: Any) -> Array:
+    x = relu(x)
+    return jnp.where(x >= 6, 6.0, x)
+
+
+def hard_tanh(x: Any) -> Array:
+    x = as_array(x)
+    return jnp.where(abs(x) > 1, jnp.sign(x), x)
+
+
+def hard_sigmoid(x: Any) -> Array:
+    return relu6(as_array(x) + 3) / 6
+
+
+def hard_silu(x: Any) -> Array:
+    return hard_sigmoid(x) * x
+
+
+hard_swish = hard_silu
+
+
+def mish(x: Any) -> Array:
+    return tanh(softplus(x)) * x
+
+
+def soft_sign(x: Any) -> Array:
+    x = as_array(x)
+    return x / (abs(x) + 1)
+
+
+def squareplus(x: Any, b: Any = 4) -> Array:
+    x = as_array(x)
+    root = jnp.sqrt(x * x + b)
+    return jnp.where(x < 0, b / (root - x), root + x) / 2
+
+
+def sparse_plus(x: Any) -> Array:
+    x = as_array(x)
+    return jnp.where(x >= 1, x, relu(x + 1) ** 2 / 4)
+
+
+def sparse_sigmoid(x: Any) -> Array:
+    return (hard_tanh(x) + 1) / 2
+
+
+def softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
+    if where is None:
+        return _scipy.softmax(x, axis=axis)
+    return jnp.where(where, softmax(jnp.where(where, x, -math.inf), axis), 0)
+
+
+def log_softmax(x: Any, axis: Axis = -1, where: Any = None) -> Array:
+    if where is None:
+        return _scipy.log_softmax(x, axis=axis)
+    return jnp.where(where, log_softmax(jnp.where(where, x, -math.inf), axis), -math.inf)
+
+
+def logmeanexp(x: Any, axis: Axis = None, where: Any = None, keepdims: bool = False) -> Array:
+    total = logsumexp(x, axis, keepdims=keepdims, where=where)
+    count = jnp.sum(jnp.ones_like(x, total.dtype), axis, keepdims=keepdims, where=where)
+    return total - jnp.log(count)
+
+
+def standardize(
+    x: Any,
+    axis: Axis = -1,
+    mean: Any = None,
+    variance: Any = None,
+    epsilon: Any = 1e-5,
+    where: Any = None,
+) -> Array:
+    if mean is None:
+        mean = jnp.mean(x, axis, keepdims=True, where=where)
+    if variance is None:
+        variance = jnp.var(x, axis, keepdims=True, where=where)
+    return jnp.subtract(x, mean) / jnp.sqrt(variance + epsilon)
+
+
+def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:
+    """A class that is out of range gives a row of zeros."""
+    hot = jnp.expand_dims(x, -1) == jnp.arange(num_classes)
+    return jnp.moveaxis(hot, -1, axis).astype(dtype or float)

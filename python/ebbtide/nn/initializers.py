@@ -1,0 +1,130 @@
+"""Functions `(key, shape, dtype)` that draw starting weights, as in `jax.nn.initializers`."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide import random
+from ebbtide._core import Array
+
+__all__ = [
+    "Initializer",
+    "constant",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "kaiming_normal",
+    "kaiming_uniform",
+    "lecun_normal",
+    "lecun_uniform",
+    "normal",
+    "ones",
+    "orthogonal",
+    "truncated_normal",
+    "uniform",
+    "variance_scaling",
+    "xavier_normal",
+    "xavier_uniform",
+    "zeros",
+]
+
+Initializer = Callable[..., Array]
+Shape = Sequence[int]
+
+_SPREAD_WITHIN_TWO = 0.8796256610342398  # Of a standard normal that is cut off at 2.
+
+
+def _initializer(draw: Callable[[Any, Shape, Any], Array], default: Any) -> Initializer:
+    def initialize(key: Any, shape: Shape, dtype: Any = None) -> Array:
+        return draw(key, tuple(shape), dtype or default or float)
+
+    return initialize
+
+
+def constant(value: Any, dtype: Any = None) -> Initializer:
+    return _initializer(lambda key, shape, kind: jnp.full(shape, value, kind), dtype)
+
+
+zeros, ones = constant(0), constant(1)
+
+
+def uniform(scale: float = 1e-2, dtype: Any = None) -> Initializer:
+    return _initializer(lambda *where: random.uniform(*where) * scale, dtype)
+
+
+def normal(stddev: float = 1e-2, dtype: Any = None) -> Initializer:
+    return _initializer(lambda *where: random.normal(*where) * stddev, dtype)
+
+
+def truncated_normal(
+    stddev: float = 1e-2, dtype: Any = None, lower: float = -2.0, upper: float = 2.0
+) -> Initializer:
+    def draw(key: Any, shape: Shape, kind: Any) -> Array:
+        return random.truncated_normal(key, lower, upper, shape, kind) * stddev
+
+    return _initializer(draw, dtype)
+
+
+def _extent(shape: Shape, axes: int | Shape) -> int:
+    return math.prod(shape[axis] for axis in ((axes,) if isinstance(axes, int) else axes))
+
+
+def variance_scaling(
+    scale: float,
+    mode: str,
+    distribution: str,
+    in_axis: int | Shape = -2,
+    out_axis: int | Shape = -1,
+    batch_axis: int | Shape = (),
+    dtype: Any = None,
+) -> Initializer:
+    """Weights whose variance is `scale` over the number of inputs, of outputs, or their mean."""
+
+    def draw(key: Any, shape: Shape, kind: Any) -> Array:
+        if len(shape) < 2 and in_axis == -2:
+            raise ValueError(f"weights of shape {shape} have no input and output axes")
+        each = math.prod(shape) / _extent(shape, batch_axis)
+        inputs, outputs = each / _extent(shape, out_axis), each / _extent(shape, in_axis)
+        fans = {
+            "fan_in": inputs,
+            "fan_out": outputs,
+            "fan_avg": (inputs + outputs) / 2,
+            "fan_geo_avg": math.sqrt(inputs * outputs),
+        }
+        if mode not in fans:
+            raise ValueError(f"mode must be one of {', '.join(fans)}, not {mode!r}")
+        spread = math.sqrt(scale / fans[mode])
+        if distribution == "truncated_normal":
+            return truncated_normal(spread / _SPREAD_WITHIN_TWO)(key, shape, kind)
+        if distribution == "normal":
+            return normal(spread)(key, shape, kind)
+        if distribution == "uniform":
+            return random.uniform(key, shape, kind, -1) * (math.sqrt(3) * spread)
+        raise ValueError(f"there is no distribution {distribution!r} for weights")
+
+    return _initializer(draw, dtype)
+
+
+glorot_uniform = xavier_uniform = functools.partial(variance_scaling, 1, "fan_avg", "uniform")
+glorot_normal = xavier_normal = functools.partial(
+    variance_scaling, 1, "fan_avg", "truncated_normal"
+)
+he_uniform = kaiming_uniform = functools.partial(variance_scaling, 2, "fan_in", "uniform")
+he_normal = kaiming_normal = functools.partial(variance_scaling, 2, "fan_in", "truncated_normal")
+lecun_uniform = functools.partial(variance_scaling, 1, "fan_in", "uniform")
+lecun_normal = functools.partial(variance_scaling, 1, "fan_in", "truncated_normal")
+
+
+def orthogonal(scale: float = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:
+    def draw(key: Any, shape: Shape, kind: Any) -> Array:
+        if len(shape) < 2:
+            raise ValueError(f"orthogonal weights need at least two axes, not shape {shape}")
+        others = list(shape)
+        columns = others.pop(column_axis)
+        matrix = random.orthogonal(key, math.prod(others), (), kind, columns)
+        return scale * jnp.moveaxis(matrix.reshape((*others, columns)), -1, column_axis)
+
+    return _initializer(draw, dtype)

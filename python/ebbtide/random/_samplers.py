@@ -1,0 +1,330 @@
+"""JAX's argument conventions over the samplers in C."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ebbtide import _core
+from ebbtide import numpy as jnp
+from ebbtide._core import Array, as_array
+from ebbtide._ext import random as _random
+from ebbtide.errors import ShapeError
+from ebbtide.random._keys import split
+
+Shape = int | Sequence[int]
+
+
+def shape_for(shape: Shape | None, *parameters: Any) -> tuple[int, ...]:
+    """The shape that was asked for, or else that of the parameters, which must fit into it."""
+    shapes = [jnp.shape(parameter) for parameter in parameters]
+    if shape is None:
+        return np.broadcast_shapes(*shapes)
+    wanted = tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))  # type: ignore[arg-type]
+    for own in shapes:
+        if len(own) > len(wanted) or any(m not in (1, n) for m, n in zip(own[::-1], wanted[::-1])):
+            raise ShapeError(f"a parameter of shape {own} does not broadcast to {wanted}")
+    return wanted
+
+
+def _require_plain(mode: str | None) -> None:
+    if mode not in (None, "low"):
+        raise NotImplementedError(f"mode={mode!r} is not supported; draw in float64 instead")
+
+
+def bits(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    """With 64-bit types on, the default is int64, which holds the bits of JAX's uint64."""
+    return _random.bits(key, shape, dtype or (np.int64 if _core.x64_enabled() else np.uint32))
+
+
+def uniform(
+    key: Any, shape: Shape = (), dtype: Any = None, minval: Any = 0.0, maxval: Any = 1.0
+) -> Array:
+    return _random.uniform_between(key, shape, dtype or float, minval, maxval)
+
+
+def normal(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    return _random.normal(key, shape, dtype or float)
+
+
+def exponential(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    return _random.exponential(key, shape, dtype or float)
+
+
+def gumbel(key: Any, shape: Shape = (), dtype: Any = None, mode: str | None = None) -> Array:
+    _require_plain(mode)
+    return _random.gumbel(key, shape, dtype or float)
+
+
+def laplace(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    return _random.laplace(key, shape, dtype or float)
+
+
+def logistic(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    return _random.logistic(key, shape, dtype or float)
+
+
+def cauchy(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    return _random.cauchy(key, shape, dtype or float)
+
+
+def randint(key: Any, shape: Shape, minval: Any, maxval: Any, dtype: Any = None) -> Array:
+    """Integers from `minval` to `maxval` - 1."""
+    # A bound such as 2**31 is in range for 32-bit results, though no 32-bit integer holds it.
+    low, high = (
+        _core.exact_array(np.array(bound, np.int64), False) if type(bound) is int else bound
+        for bound in (minval, maxval)
+    )
+    return _random.randint(key, shape, dtype or int, low, high)
+
+
+def bernoulli(key: Any, p: Any = 0.5, shape: Shape | None = None, mode: str = "low") -> Array:
+    _require_plain(mode)
+    return _random.bernoulli(key, shape_for(shape, p), bool, p)
+
+
+def permutation(key: Any, x: Any, axis: int = 0, independent: bool = False) -> Array:
+    """x shuffled along `axis`, or `arange(x)` shuffled."""
+    x = as_array(x)
+    if x.ndim == 0:
+        x = jnp.arange(operator.index(x))
+    if independent or x.ndim == 1:
+        return _random.shuffle(key, x, axis)
+    return jnp.take(x, _random.shuffle(key, jnp.arange(x.shape[axis]), 0), axis)
+
+
+def choice(
+    key: Any,
+    a: Any,
+    shape: Shape = (),
+    replace: bool = True,
+    p: Any = None,
+    axis: int = 0,
+    mode: str | None = None,
+) -> Array:
+    """Items of `a` along `axis`, or of `arange(a)`, with weights `p`."""
+    _require_plain(mode)
+    a = as_array(a)
+    count = a.shape[axis] if a.ndim else int(a)
+    chosen = _random.choice(key, shape, int, count, p, replace)
+    return jnp.take(a, chosen, axis) if a.ndim else chosen
+
+
+def categorical(
+    key: Any,
+    logits: Any,
+    axis: int = -1,
+    shape: Shape | None = None,
+    replace: bool = True,
+    mode: str | None = None,
+) -> Array:
+    _require_plain(mode)
+    logits = as_array(logits)
+    last = jnp.moveaxis(logits, axis, -1)
+    batch = last.shape[:-1]
+    shape = shape_for(shape, np.broadcast_to(0, batch))
+    if replace:
+        return _random.categorical(key, shape, int, logits, axis)
+    count = math.prod(shape[: len(shape) - len(batch)])
+    if count > last.shape[-1]:
+        raise ValueError(f"cannot draw {count} of {last.shape[-1]} categories without replacement")
+    scores = logits + gumbel(key, logits.shape, jnp.result_type(logits, float))
+    order = jnp.moveaxis(jnp.argsort(-scores, axis=axis), axis, 0)
+    return order[:count].reshape(shape)
+
+
+def truncated_normal(
+    key: Any, lower: Any, upper: Any, shape: Shape | None = None, dtype: Any = None
+) -> Array:
+    shape = shape_for(shape, lower, upper)
+    return _random.truncated_normal(key, shape, dtype or float, lower, upper)
+
+
+def gamma(key: Any, a: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.gamma(key, shape_for(shape, a), dtype or float, a)
+
+
+def loggamma(key: Any, a: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.loggamma(key, shape_for(shape, a), dtype or float, a)
+
+
+def beta(key: Any, a: Any, b: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.beta(key, shape_for(shape, a, b), dtype or float, a, b)
+
+
+def t(key: Any, df: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.t(key, shape_for(shape or None, df), dtype or float, df)
+
+
+def vonmises(key: Any, kappa: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.von_mises(key, shape_for(shape, kappa), dtype or float, kappa)
+
+
+def poisson(key: Any, lam: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.poisson(key, shape_for(shape, lam), dtype or int, lam)
+
+
+def binomial(key: Any, n: Any, p: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.binomial(key, shape_for(shape, n, p), dtype or float, n, p)
+
+
+def geometric(key: Any, p: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return _random.geometric(key, shape_for(shape, p), dtype or int, p)
+
+
+def _vectors(name: str, x: Any) -> Array:
+    x = as_array(x)
+    if x.ndim == 0:
+        raise ShapeError(f"{name} must have at least one axis")
+    return x
+
+
+def dirichlet(key: Any, alpha: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """`shape` leaves out the last axis."""
+    alpha = _vectors("alpha", alpha)
+    batch = alpha.shape[:-1] if shape is None else shape_for(shape)
+    return _random.dirichlet(key, (*batch, alpha.shape[-1]), dtype or float, alpha)
+
+
+def multinomial(
+    key: Any, n: Any, p: Any, *, shape: Shape | None = None, dtype: Any = None, unroll: Any = 1
+) -> Array:
+    """`shape` includes the last axis."""
+    p = _vectors("p", p)
+    shape = shape_for(shape, jnp.expand_dims(n, -1), p)
+    return _random.multinomial(key, shape, dtype or float, n, p)
+
+
+def multivariate_normal(
+    key: Any,
+    mean: Any,
+    cov: Any,
+    shape: Shape | None = None,
+    dtype: Any = None,
+    method: str = "cholesky",
+) -> Array:
+    """`shape` leaves out the last axis. The methods "eigh" and "svd" allow a singular `cov`."""
+    mean, cov = _vectors("mean", mean), as_array(cov)
+    size = mean.shape[-1]
+    if cov.shape[-2:] != (size, size):
+        raise ShapeError(f"a mean of shape {mean.shape} has a covariance of shape {cov.shape}")
+    if method == "cholesky":
+        factor = jnp.linalg.cholesky(cov)
+    elif method == "eigh":
+        variances, directions = jnp.linalg.eigh(cov)
+        factor = directions * jnp.sqrt(jnp.maximum(variances, 0))[..., None, :]
+    elif method == "svd":
+        directions, variances, _ = jnp.linalg.svd(cov)
+        factor = directions * jnp.sqrt(variances)[..., None, :]
+    else:
+        raise ValueError(f"method must be 'cholesky', 'eigh' or 'svd', not {method!r}")
+    if shape is None:
+        shape = np.broadcast_shapes(mean.shape[:-1], cov.shape[:-2])
+    dtype = dtype or jnp.result_type(mean, factor)
+    return _random.multivariate_normal(key, (*shape_for(shape), size), dtype, mean, factor)
+
+
+def _cast(parameter: Any, like: Array) -> Array:
+    return jnp.asarray(parameter, like.dtype)
+
+
+def rademacher(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    return (2 * bernoulli(key, 0.5, shape) - 1).astype(dtype or int)
+
+
+def chisquare(key: Any, df: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    return 2 * gamma(key, as_array(df) / 2, shape, dtype)
+
+
+def f(key: Any, dfnum: Any, dfden: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    shape = shape_for(shape, dfnum, dfden)
+    above, below = (
+        loggamma(own, as_array(df) / 2, shape, dtype) - jnp.log(df)
+        for own, df in zip(split(key), (dfnum, dfden))
+    )
+    return jnp.exp(above - below).astype(dtype or float)
+
+
+def lognormal(key: Any, sigma: Any = 1.0, shape: Shape | None = None, dtype: Any = None) -> Array:
+    z = normal(key, shape_for(shape, sigma), dtype)
+    return jnp.exp(z * _cast(sigma, z))
+
+
+def pareto(key: Any, b: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    e = exponential(key, shape_for(shape, b), dtype)
+    return jnp.exp(e / _cast(b, e))
+
+
+def rayleigh(key: Any, scale: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    e = exponential(key, shape_for(shape, scale), dtype)
+    return _cast(scale, e) * jnp.sqrt(2 * e)
+
+
+def weibull_min(
+    key: Any, scale: Any, concentration: Any, shape: Shape = (), dtype: Any = None
+) -> Array:
+    e = exponential(key, shape_for(shape or None, scale, concentration), dtype)
+    return _cast(scale, e) * e ** (1 / _cast(concentration, e))
+
+
+def maxwell(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    return jnp.sqrt(jnp.square(normal(key, (*shape_for(shape), 3), dtype)).sum(-1))
+
+
+def double_sided_maxwell(
+    key: Any, loc: Any, scale: Any, shape: Shape = (), dtype: Any = None
+) -> Array:
+    """`shape` comes before the parameters' own."""
+    shape = shape_for(shape) + shape_for(None, loc, scale)
+    for_size, for_sign = split(key)
+    x = maxwell(for_size, shape, dtype) * rademacher(for_sign, shape, dtype or float)
+    return _cast(loc, x) + _cast(scale, x) * x
+
+
+def triangular(
+    key: Any, left: Any, mode: Any, right: Any, shape: Shape | None = None, dtype: Any = None
+) -> Array:
+    u = uniform(key, shape_for(shape, left, mode, right), dtype)
+    left, mode, right = (_cast(x, u) for x in (left, mode, right))
+    width = right - left
+    rising = left + jnp.sqrt(u * width * (mode - left))
+    falling = right - jnp.sqrt((1 - u) * width * (right - mode))
+    return jnp.where(u * width < mode - left, rising, falling)
+
+
+def wald(key: Any, mean: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
+    """By the two roots of Michael, Schucany and Haas (1976), whose product is mean squared."""
+    shape = shape_for(shape, mean)
+    for_roots, for_choice = split(key)
+    z = normal(for_roots, shape, dtype)
+    mean = _cast(mean, z)
+    w = mean * z * z / 2
+    ratio = 1 + w + jnp.sqrt(w * (w + 2))
+    smaller = uniform(for_choice, shape, dtype) * (1 + ratio) < ratio
+    return jnp.where(smaller, mean / ratio, mean * ratio)
+
+
+def generalized_normal(key: Any, p: Any, shape: Shape = (), dtype: Any = None) -> Array:
+    for_size, for_sign = split(key)
+    logarithm = loggamma(for_size, 1 / as_array(p), shape, dtype)
+    return rademacher(for_sign, shape, logarithm.dtype) * jnp.exp(logarithm / _cast(p, logarithm))
+
+
+def ball(key: Any, d: int, p: float = 2, shape: Shape = (), dtype: Any = None) -> Array:
+    """Uniform in the unit ball of the p-norm in `d` dimensions."""
+    for_direction, for_radius = split(key)
+    x = generalized_normal(for_direction, p, (*shape_for(shape), d), dtype)
+    total = (abs(x) ** p).sum(-1) + exponential(for_radius, shape, dtype)
+    return x / total[..., None] ** (1 / p)
+
+
+def orthogonal(
+    key: Any, n: int, shape: Shape = (), dtype: Any = None, m: int | None = None
+) -> Array:
+    """Uniform among the n by m matrices with orthonormal rows or columns."""
+    m = n if m is None else m
+    q, r = jnp.linalg.qr(normal(key, (*shape_for(shape), max(n, m), min(n, m)), dtype))
+    q = q * jnp.sign(jnp.diagonal(r, axis1=-2, axis2=-1))[..., None, :]
+    return q if n >= m else jnp.swapaxes(q, -1, -2)

@@ -1,0 +1,12 @@
+"""SciPy's functions for traced arrays, as in `jax.scipy`."""
+
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
+__all__ = ["linalg", "special", "stats"]
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,49 @@
+#define EBB_PY_MODULE "special"
+#include "binding.h"
+
+#include "ebbtide/special.h"
+
+#define OVER_AXES(id) EBB_PY_OP(id, "x:v axes:I", ebb_##id(g, a[0].val, a[1].axes, a[1].n))
+
+static int saturated(int64_t count) {
+    return count < INT_MIN ? INT_MIN : count > INT_MAX ? INT_MAX : (int)count;
+}
+
+EBB_PY_UNARY(expit, ebb_expit)
+EBB_PY_UNARY(log_expit, ebb_log_expit)
+EBB_PY_UNARY(logit, ebb_logit)
+EBB_PY_UNARY(softplus, ebb_softplus)
+EBB_PY_UNARY(log1mexp, ebb_log1mexp)
+OVER_AXES(logsumexp)
+OVER_AXES(softmax)
+OVER_AXES(log_softmax)
+EBB_PY_BINARY(xlogy, ebb_xlogy)
+EBB_PY_BINARY(xlog1py, ebb_xlog1py)
+EBB_PY_UNARY(entr, ebb_entr)
+EBB_PY_OP(rel_entr, "p:v q:v", ebb_rel_entr(g, a[0].val, a[1].val))
+EBB_PY_UNARY(erf, ebb_erf)
+EBB_PY_UNARY(erfc, ebb_erfc)
+EBB_PY_UNARY(erfinv, ebb_erfinv)
+EBB_PY_UNARY(erfcx, ebb_erfcx)
+EBB_PY_UNARY(ndtr, ebb_ndtr)
+EBB_PY_UNARY(log_ndtr, ebb_log_ndtr)
+EBB_PY_OP(ndtri, "p:v", ebb_ndtri(g, a[0].val))
+EBB_PY_UNARY(ndtri_exp, ebb_ndtri_exp)
+EBB_PY_OP(log_ndtr_between, "low:v high:v", ebb_log_ndtr_between(g, a[0].val, a[1].val))
+EBB_PY_UNARY(gammaln, ebb_lgamma)
+EBB_PY_UNARY(gammasgn, ebb_gammasgn)
+EBB_PY_UNARY(gamma, ebb_gamma)
+EBB_PY_UNARY(digamma, ebb_digamma)
+EBB_PY_OP(zeta, "x:v q:v", ebb_zeta(g, a[0].val, a[1].val))
+EBB_PY_OP(polygamma, "n:i x:v", ebb_polygamma(g, saturated(a[0].integer), a[1].val))
+EBB_PY_OP(betaln, "a:v b:v", ebb_betaln(g, a[0].val, a[1].val))
+EBB_PY_OP(multigammaln, "a:v d:i", ebb_multigammaln(g, a[0].val, saturated(a[1].integer)))
+EBB_PY_OP(gammainc, "a:v x:v", ebb_gammainc(g, a[0].val, a[1].val))
+EBB_PY_OP(gammaincc, "a:v x:v", ebb_gammaincc(g, a[0].val, a[1].val))
+EBB_PY_OP(betainc, "a:v b:v x:v", ebb_betainc(g, a[0].val, a[1].val, a[2].val))
+EBB_PY_UNARY(i0e, ebb_i0e)
+EBB_PY_UNARY(i1e, ebb_i1e)
+EBB_PY_UNARY(relu, ebb_relu)
+EBB_PY_UNARY(silu, ebb_silu)
+EBB_PY_OP(elu, "x:v alpha:v", ebb_elu(g, a[0].val, a[1].val))
+EBB_PY_OP(gelu, "x:v approximate:b", ebb_gelu(g, a[0].val, a[1].flag))
