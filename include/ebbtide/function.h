@@ -36,6 +36,9 @@ EBB_API EBB_MUST_USE ebb_status ebb_runner_new(ebb_closure *f, ebb_cache *cache,
  * nothing, and allocates only for stacks, threads and library kernels. */
 EBB_API EBB_MUST_USE ebb_status ebb_runner_call(ebb_runner *runner, const void *const *args,
                                                 void *const *results);
+
+/* The most working memory that a call takes, stacks and library kernels aside. */
+EBB_API size_t ebb_runner_scratch_bytes(const ebb_runner *runner);
 EBB_API void ebb_runner_free(ebb_runner *runner); /* Accepts NULL. */
 
 /* The value of x while its graph is still open, if it depends on no unknown input.

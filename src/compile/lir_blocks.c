@@ -153,7 +153,8 @@ lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins) {
     if (b->failed)
         return 0;
     lir_ref *slot = slot_of(b, &ins);
-    if (*slot && b->blocks[b->entries[*slot].block].open && !is_outside_region(b, *slot))
+    uint32_t found = b->entries[*slot].block;
+    if (*slot && found <= b->current && b->blocks[found].open && !is_outside_region(b, *slot))
         return *slot;
     uint32_t block = ins.op == LIR_CONST ? LIR_CONSTANT_BLOCK : b->blocks[b->current].floor;
     block = deeper(b, deeper(b, deeper(b, block, ins.a), ins.b), ins.c);
@@ -168,6 +169,16 @@ lir_ref ebb_lir_pinned(lir_builder *b, lir_ins ins) {
 
 lir_ref ebb_lir_epoch(lir_builder *b) {
     return ebb_lir_pinned(b, (lir_ins){.op = LIR_NOP, .type = EBB_I64, .lanes = 1});
+}
+
+uint32_t ebb_lir_rewind(lir_builder *b, lir_ref epoch) {
+    uint32_t current = b->current;
+    b->current = b->entries[epoch].block;
+    return current;
+}
+
+void ebb_lir_resume(lir_builder *b, uint32_t block) {
+    b->current = block;
 }
 
 void ebb_lir_loop(lir_builder *b) {

@@ -68,6 +68,10 @@ lir_ref ebb_lir_epoch(lir_builder *b);
 lir_ref ebb_lir_load(lir_builder *b, ebb_dtype type, int lanes, lir_address at, lir_ref epoch);
 void ebb_lir_store(lir_builder *b, lir_address at, lir_ref value);
 
+/* Until ebb_lir_resume, instructions go to the epoch's block, ahead of the blocks open in it. */
+uint32_t ebb_lir_rewind(lir_builder *b, lir_ref epoch);
+void ebb_lir_resume(lir_builder *b, uint32_t block);
+
 lir_ref ebb_lir_var(lir_builder *b, ebb_dtype type, int lanes);
 void ebb_lir_set(lir_builder *b, lir_ref var, lir_ref value);
 lir_ref ebb_lir_get(lir_builder *b, lir_ref var);

@@ -1,0 +1,27 @@
+/* Rough costs, from shapes alone, for choosing between ways to run a body. */
+#ifndef EBB_COMPILE_COST_H
+#define EBB_COMPILE_COST_H
+
+#include "graph/body.h"
+
+/* Arrays of up to this many elements become scalars. */
+enum { EBB_SMALL_SIZE = 12 };
+
+/* The work of one element of an operation, where an addition is 1. */
+int ebb_op_weight(ebb_opcode op);
+
+/* Covers nested bodies too. */
+typedef struct {
+    double work;
+    double wide_work; /* The part that is on arrays long enough to vectorise by themselves. */
+    int64_t longest_map;
+    bool has_while;
+    bool has_kernel;   /* Other than checks. */
+    bool has_callback; /* Whose calls must stay in order, on the caller's thread. */
+    bool has_f64;
+    bool pushes;
+} ebb_cost;
+
+ebb_cost ebb_body_cost(const ebb_body *body);
+
+#endif

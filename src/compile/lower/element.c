@@ -1,0 +1,301 @@
+/* One element of a node, at any position. Views only change the position, so a slice or diagonal
+ * of an expression computes no more than it needs. */
+#include <string.h>
+
+#include "compile/lower/lowering.h"
+
+enum { MOST_SELECTED = 4, MOST_SELECTED_IN_LANES = 8, FEWEST_PACKED = 3 };
+
+void ebb_new_position(lowering *lw, position *at) {
+    at->id = ++lw->npositions;
+    at->is_flat = false;
+}
+
+void ebb_flat_position(lowering *lw, position *at, coord flat) {
+    at->id = ++lw->npositions;
+    at->is_flat = true;
+    at->flat = flat;
+}
+
+coord ebb_flatten(lowering *lw, const position *at, ebb_type type) {
+    if (at->is_flat)
+        return at->flat;
+    coord flat = {0};
+    int64_t stride = ebb_type_size(type);
+    for (int axis = 0; axis < type.rank; axis++) {
+        stride /= type.shape[axis];
+        flat = ebb_coord_add(lw, flat, at->axis[axis], stride);
+    }
+    return flat;
+}
+
+void ebb_unflatten(lowering *lw, coord flat, ebb_type type, coord *axes) {
+    int64_t stride = ebb_type_size(type);
+    for (int axis = 0; axis < type.rank; axis++) {
+        stride /= type.shape[axis];
+        if (type.shape[axis] == 1 || stride == 1) {
+            axes[axis] = type.shape[axis] == 1 ? ebb_fixed(0) : flat;
+        } else if (!flat.base && !flat.step) {
+            axes[axis] = ebb_fixed(flat.offset / stride);
+            flat.offset %= stride;
+        } else {
+            lir_ref whole = ebb_coord_value(lw, flat);
+            lir_ref part = ebb_lir_binary(lw->b, LIR_DIV, whole, ebb_index_constant(lw, stride));
+            axes[axis] = ebb_coord_of(lw, part);
+            flat = ebb_coord_add(lw, ebb_coord_of(lw, whole), axes[axis], -stride);
+        }
+    }
+}
+
+static lir_ref pick_scalar(frame *f, uint32_t index, coord at) {
+    lowering *lw = f->lw;
+    node_state *state = &f->nodes[index];
+    const lir_ref *scalars = state->value.scalars;
+    int64_t size = f->plan.nodes[index].size;
+    if (size == 1 || (!at.base && !at.step))
+        return scalars[size == 1 ? 0 : at.offset];
+    if (!at.base && at.step) {
+        lir_ref lanes[LIR_MAX_LANES];
+        for (int lane = 0; lane < lw->reads.count; lane++)
+            lanes[lane] = scalars[at.offset + lane * at.step];
+        return ebb_lir_pack(lw->b, lanes, lw->reads.count, lw->reads.lanes);
+    }
+    bool differs = ebb_lir_lanes(lw->b, at.base) > 1;
+    if (!at.step && size <= (differs ? MOST_SELECTED_IN_LANES : MOST_SELECTED)) {
+        lir_ref which = ebb_coord_value(lw, at), picked = scalars[0];
+        for (int64_t i = 1; i < size; i++) {
+            lir_ref here = ebb_lir_binary(lw->b, LIR_EQ, which, ebb_index_constant(lw, i));
+            picked = ebb_lir_select(lw->b, here, scalars[i], picked);
+        }
+        return picked;
+    }
+    if (state->spill_epoch != lw->reads.epoch) {
+        uint32_t block = ebb_lir_rewind(lw->b, lw->reads.epoch);
+        place spill = ebb_new_place(lw, f->body->nodes[index].type.dtype, size);
+        ebb_store_packed(lw, spill, scalars, size);
+        ebb_lir_resume(lw->b, block);
+        spill.buffer->next_spill = lw->reads.spills;
+        lw->reads.spills = spill.buffer;
+        spill.buffer = NULL;
+        state->value.at = spill;
+        state->spill_epoch = lw->reads.epoch;
+    }
+    return ebb_load(lw, state->value.at, at, lw->reads.epoch);
+}
+
+lir_ref ebb_element(frame *f, uint32_t index, const position *at) {
+    node_state *state = &f->nodes[index];
+    if (state->memo_position == at->id)
+        return state->memo;
+    lir_ref x = 0;
+    if (f->plan.nodes[index].role == ROLE_DEFERRED) {
+        x = ebb_compute_element(f, index, at);
+    } else {
+        coord flat = ebb_flatten(f->lw, at, f->body->nodes[index].type);
+        x = state->value.scalars ? pick_scalar(f, index, flat)
+                                 : ebb_load(f->lw, state->value.at, flat, f->lw->reads.epoch);
+    }
+    state->memo_position = at->id;
+    return state->memo = x;
+}
+
+coord ebb_window_start(frame *f, uint32_t start, int64_t whole, int64_t length, int64_t step) {
+    int64_t reach = (length - 1) * step;
+    return ebb_clamped(f->lw, f->nodes[start].value.scalars[0], reach < 0 ? -reach : 0,
+                       whole - 1 - (reach > 0 ? reach : 0));
+}
+
+static void locate_in_reshaped(frame *f, const ebb_node *node, const position *at, position *in) {
+    lowering *lw = f->lw;
+    const node_plan *operand = &f->plan.nodes[node->in[0]];
+    ebb_type from = f->body->nodes[node->in[0]].type, to = node->type;
+    if (at->is_flat || operand->flat || operand->role != ROLE_DEFERRED ||
+        !ebb_reshape_only_splits(from, to)) {
+        ebb_flat_position(lw, in, ebb_flatten(lw, at, to));
+        return;
+    }
+    for (int axis = 0, next = 0; axis < from.rank; axis++) {
+        in->axis[axis] = ebb_fixed(0);
+        for (int64_t stride = from.shape[axis]; stride > 1; next++) {
+            stride /= to.shape[next];
+            in->axis[axis] = ebb_coord_add(lw, in->axis[axis], at->axis[next], stride);
+        }
+    }
+}
+
+static void locate_in_gathered(frame *f, const ebb_node *node, const coord *axes, position *in) {
+    ebb_type from = f->body->nodes[node->in[0]].type;
+    int nindices = (int)node->nin - 1, index_rank = node->type.rank - (from.rank - nindices);
+    position among_indices;
+    ebb_new_position(f->lw, &among_indices);
+    memcpy(among_indices.axis, axes, (size_t)index_rank * sizeof *axes);
+    for (int axis = 0; axis < nindices; axis++) {
+        lir_ref wanted = ebb_element(f, node->in[axis + 1], &among_indices);
+        in->axis[axis] = ebb_clamped(f->lw, wanted, 0, from.shape[axis] - 1);
+    }
+    for (int axis = nindices; axis < from.rank; axis++)
+        in->axis[axis] = axes[index_rank + axis - nindices];
+}
+
+static void locate_in_operand(frame *f, const ebb_node *node, const coord *axes, position *in) {
+    ebb_type from = f->body->nodes[node->in[0]].type;
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_GATHER) {
+        locate_in_gathered(f, node, axes, in);
+        return;
+    }
+    for (int axis = 0; axis < from.rank; axis++) {
+        int64_t param = node->params[axis];
+        if (op == EBB_OP_BROADCAST) {
+            in->axis[axis] = from.shape[axis] == 1 ? ebb_fixed(0) : axes[param];
+        } else if (op == EBB_OP_TRANSPOSE) {
+            in->axis[param] = axes[axis];
+        } else {
+            coord start = ebb_window_start(f, node->in[axis + 1], from.shape[axis],
+                                           node->type.shape[axis], param);
+            in->axis[axis] = ebb_coord_add(f->lw, start, axes[axis], param);
+        }
+    }
+}
+
+/* Terms `first` to `first + count - 1` of a short reduction, as a balanced tree. */
+static lir_ref fold_terms(frame *f, const ebb_node *node, const coord *axes, int64_t first,
+                          int64_t count) {
+    if (count > 1) {
+        int64_t most = count <= 4 ? count - 1 : count / 2; /* A chain fuses its products. */
+        lir_ref left = fold_terms(f, node, axes, first, most);
+        lir_ref right = fold_terms(f, node, axes, first + most, count - most);
+        return ebb_combined(f->lw, (ebb_combine)node->params[0], left, right);
+    }
+    ebb_type from = f->body->nodes[node->in[0]].type;
+    position in;
+    ebb_new_position(f->lw, &in);
+    for (int axis = from.rank, kept = node->type.rank; axis--;) {
+        if (node->params[1] >> axis & 1) {
+            in.axis[axis] = ebb_fixed(first % from.shape[axis]);
+            first /= from.shape[axis];
+        } else {
+            in.axis[axis] = axes[--kept];
+        }
+    }
+    return ebb_element(f, node->in[0], &in);
+}
+
+static lir_ref iota_element(lowering *lw, ebb_type type, coord at) {
+    if (!at.step || type.shape[0] > INT32_MAX || type.dtype == EBB_I64)
+        return ebb_lir_convert(lw->b, type.dtype, ebb_coord_value(lw, at));
+    /* Narrow lanes take half the registers, and convert to floats in one instruction. */
+    lir_ref lane = ebb_lir_lane_ids(lw->b, EBB_I32, lw->reads.lanes);
+    lir_ref steps = ebb_lir_binary(lw->b, LIR_MUL, lane, ebb_lir_int(lw->b, EBB_I32, at.step));
+    at.step = 0;
+    lir_ref first = ebb_lir_convert(lw->b, EBB_I32, ebb_coord_value(lw, at));
+    return ebb_lir_convert(lw->b, type.dtype, ebb_lir_binary(lw->b, LIR_ADD, first, steps));
+}
+
+lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at) {
+    lowering *lw = f->lw;
+    const ebb_node *node = &f->body->nodes[index];
+    ebb_opcode op = node->prim->op;
+    if (ebb_op_is_elementwise(op)) {
+        lir_ref operands[3] = {0};
+        for (uint32_t i = 0; i < node->nin; i++)
+            operands[i] = ebb_element(f, node->in[i], at);
+        return ebb_lower_elementwise(lw, op, node->type.dtype, operands);
+    }
+    if (op == EBB_OP_IOTA)
+        return iota_element(lw, node->type, ebb_flatten(lw, at, node->type));
+    int64_t size = f->plan.nodes[index].size, operand_size = f->plan.nodes[node->in[0]].size;
+    if (operand_size == 1)
+        return f->nodes[node->in[0]].value.scalars[0];
+    position in;
+    ebb_new_position(lw, &in);
+    if (op == EBB_OP_RESHAPE || (op == EBB_OP_BROADCAST && size == operand_size)) {
+        locate_in_reshaped(f, node, at, &in);
+        return ebb_element(f, node->in[0], &in);
+    }
+    coord unflattened[EBB_MAX_RANK];
+    const coord *axes = at->is_flat ? unflattened : at->axis;
+    if (at->is_flat)
+        ebb_unflatten(lw, at->flat, node->type, unflattened);
+    if (op == EBB_OP_REDUCE)
+        return fold_terms(f, node, axes, 0, operand_size / size);
+    locate_in_operand(f, node, axes, &in);
+    return ebb_element(f, node->in[0], &in);
+}
+
+lir_ref *ebb_row_scalars(frame *f, uint32_t index, coord row) {
+    ebb_type row_type = ebb_row_type(f->body->nodes[index].type);
+    int64_t size = ebb_type_size(row_type);
+    lir_ref *scalars = ebb_lowering_alloc(f->lw, (size_t)size, sizeof *scalars);
+    for (int64_t i = 0; i < size; i++) {
+        position at;
+        ebb_new_position(f->lw, &at);
+        at.axis[0] = row;
+        ebb_unflatten(f->lw, ebb_fixed(i), row_type, at.axis + 1);
+        scalars[i] = ebb_element(f, index, &at);
+    }
+    return scalars;
+}
+
+static lir_ref literal(lir_builder *b, const ebb_node *node) {
+    ebb_dtype dtype = ebb_machine_type(node->type.dtype);
+    if (!ebb_is_float(dtype))
+        return ebb_lir_int(b, dtype, node->params[0]);
+    double number = 0;
+    memcpy(&number, node->params, sizeof number);
+    return ebb_lir_float(b, dtype, number);
+}
+
+static lir_ref table_entry(lir_builder *b, const ebb_node *node, int64_t i) {
+    ebb_dtype dtype = ebb_machine_type(node->type.dtype);
+    const uint8_t *entry = (const uint8_t *)node->params + (size_t)i * ebb_dtype_bytes(dtype);
+    if (dtype == EBB_I64 || dtype == EBB_F64)
+        return ebb_lir_bits(b, dtype, (uint64_t)node->params[i]);
+    uint32_t bits = *entry;
+    if (dtype != EBB_BOOL)
+        memcpy(&bits, entry, sizeof bits);
+    return ebb_lir_bits(b, dtype, bits);
+}
+
+static void small_elementwise(frame *f, const ebb_node *node, int size, lir_ref *scalars) {
+    lowering *lw = f->lw;
+    ebb_opcode op = node->prim->op;
+    lir_ref operands[3] = {0};
+    if (ebb_op_is_math(op) && size >= FEWEST_PACKED && lw->members == 1) {
+        for (uint32_t i = 0; i < node->nin; i++)
+            operands[i] =
+                ebb_lir_pack(lw->b, f->nodes[node->in[i]].value.scalars, size, ebb_lanes_for(size));
+        lir_ref packed = ebb_lower_elementwise(lw, op, node->type.dtype, operands);
+        for (int lane = 0; lane < size; lane++)
+            scalars[lane] = ebb_lir_lane(lw->b, packed, lane);
+        return;
+    }
+    for (int element = 0; element < size; element++) {
+        for (uint32_t i = 0; i < node->nin; i++)
+            operands[i] = f->nodes[node->in[i]].value.scalars[element];
+        scalars[element] = ebb_lower_elementwise(lw, op, node->type.dtype, operands);
+    }
+}
+
+void ebb_lower_small(frame *f, uint32_t index) {
+    lowering *lw = f->lw;
+    const ebb_node *node = &f->body->nodes[index];
+    ebb_opcode op = node->prim->op;
+    int size = (int)f->plan.nodes[index].size;
+    lir_ref *scalars = ebb_lowering_alloc(lw, (size_t)size, sizeof *scalars);
+    f->nodes[index].value.scalars = scalars;
+    if (ebb_op_is_elementwise(op)) {
+        small_elementwise(f, node, size, scalars);
+    } else if (op == EBB_OP_LITERAL || op == EBB_OP_TABLE) {
+        for (int i = 0; i < size; i++)
+            scalars[i] = op == EBB_OP_TABLE ? table_entry(lw->b, node, i) : literal(lw->b, node);
+    } else {
+        reading outer = ebb_begin_reading(lw);
+        for (int i = 0; i < size; i++) {
+            position at;
+            ebb_flat_position(lw, &at, ebb_fixed(i));
+            scalars[i] = ebb_compute_element(f, index, &at);
+        }
+        ebb_end_reading(lw, outer);
+    }
+}

@@ -1,0 +1,176 @@
+/* Maps: tiles of members run to completion on lanes, and tasks of tiles on threads. */
+#include "compile/lower/lowering.h"
+
+enum {
+    LANES_WITH_F64 = 8,
+    LANES_WITH_F32 = 16,
+    MAX_TASKS = 256,
+    MAX_SUMMING_TASKS = 16,
+    MAX_PARTIAL_SUM_BYTES = 16 << 20
+};
+
+typedef struct {
+    frame *f;
+    const ebb_node *node;
+    const ebb_body *body;
+    int64_t length;
+    int lanes;         /* That this map's members take; 1 if they run one at a time. */
+    uint32_t nstacked; /* The results before the sums. */
+    place *results;
+    place *parts; /* Of each sum, one for each task. */
+    place *sums;  /* What the current task adds to. */
+    task_split split;
+} mapping;
+
+static int choose_lanes(const lowering *lw, const ebb_cost *cost, int64_t length) {
+    if (lw->members > 1 || cost->has_kernel || cost->has_callback ||
+        2 * cost->wide_work > cost->work || cost->longest_map > 4 * length)
+        return 1;
+    int most = cost->has_f64 ? LANES_WITH_F64 : LANES_WITH_F32;
+    return length < most ? ebb_lanes_for(length) : most;
+}
+
+static int64_t size_of_output(const mapping *m, uint32_t i) {
+    return ebb_type_size(ebb_body_output_type(m->body, i));
+}
+
+static int64_t most_tasks(const mapping *m, const ebb_cost *cost) {
+    if (cost->has_callback)
+        return 1;
+    size_t bytes = 0;
+    for (uint32_t i = m->nstacked; i < m->body->noutputs; i++)
+        bytes += ebb_type_bytes(ebb_body_output_type(m->body, i));
+    if (!bytes)
+        return MAX_TASKS;
+    int64_t affordable = 2 + (int64_t)(MAX_PARTIAL_SUM_BYTES / bytes);
+    return affordable < MAX_SUMMING_TASKS ? affordable : MAX_SUMMING_TASKS;
+}
+
+static place share_of_sum(const mapping *m, uint32_t i) {
+    lowering *lw = m->f->lw;
+    if (m->split.ntasks == 1)
+        return m->results[i];
+    coord task = ebb_coord_of(lw, m->split.task);
+    return ebb_advance(lw, m->parts[i],
+                       ebb_coord_add(lw, ebb_fixed(0), task, size_of_output(m, i)));
+}
+
+/* The member in each lane. Lanes past the end repeat the last, so they need no mask: they write
+ * what it writes, and finish when it does. */
+static coord members_from(const mapping *m, lir_ref first) {
+    lowering *lw = m->f->lw;
+    if (m->lanes == 1)
+        return ebb_coord_of(lw, first);
+    lir_ref member =
+        ebb_lir_binary(lw->b, LIR_ADD, first, ebb_lir_lane_ids(lw->b, EBB_I64, m->lanes));
+    if (m->length % m->lanes) {
+        lir_ref last = ebb_index_constant(lw, m->length - 1);
+        lw->real_members = ebb_lir_binary(lw->b, LIR_LE, member, last);
+        member = ebb_lir_binary(lw->b, LIR_MIN, member, last);
+    }
+    return (coord){.base = member};
+}
+
+static void add_terms(const mapping *m, const value *outputs) {
+    lowering *lw = m->f->lw;
+    bool spares_repeats = m->lanes > 1 && lw->real_members;
+    if (spares_repeats) {
+        lw->mask = lw->real_members;
+        lw->mask_depth++;
+    }
+    for (uint32_t i = m->nstacked; i < m->body->noutputs; i++) {
+        ebb_copy(lw, m->sums[i], outputs[i], size_of_output(m, i), EBB_COMBINE_ADD);
+        ebb_drop_reader(outputs[i].at);
+    }
+    if (spares_repeats) {
+        lw->mask = 0;
+        lw->mask_depth--;
+    }
+}
+
+static void lower_tiles(const mapping *m) {
+    frame *f = m->f;
+    lowering *lw = f->lw;
+    value *inputs = ebb_lowering_alloc(lw, m->node->nin, sizeof *inputs);
+    slot *slots = ebb_lowering_alloc(lw, m->node->nresults, sizeof *slots);
+    reading outer = ebb_begin_reading(lw);
+    counted_loop loop = ebb_begin_share(lw, &m->split, m->lanes);
+    ebb_poll_cancellation(lw);
+    lir_ref mark = ebb_mark_stack(lw, m->body);
+    coord member = members_from(m, loop.index);
+    for (uint32_t i = 0; i < m->node->nin; i++)
+        inputs[i] = i < m->node->params[EBB_MAP_NXS] ? ebb_row_of(f, m->node->in[i], member)
+                                                     : ebb_lend(&f->nodes[m->node->in[i]].value);
+    for (uint32_t i = 0; i < m->nstacked; i++)
+        slots[i] = ebb_row_slot(lw, m->results[i], ebb_body_output_type(m->body, i), member);
+    add_terms(m, ebb_lower_into(lw, m->body, inputs, slots));
+    ebb_release_stack(lw, mark);
+    ebb_end_counting(lw, loop);
+    ebb_end_reading(lw, outer);
+}
+
+static void fold_members(lowering *lw, place to, place from, int64_t size) {
+    if (!size)
+        return;
+    lir_ref zero = ebb_index_constant(lw, 0);
+    counted_loop loop = ebb_begin_counting(lw, zero, ebb_index_constant(lw, size), 1);
+    coord at = ebb_coord_of(lw, loop.index);
+    ebb_store(lw, to, at, ebb_fold_lanes(lw, EBB_COMBINE_ADD, ebb_load(lw, from, at, 0), 1));
+    ebb_end_counting(lw, loop);
+}
+
+static void lower_task(const mapping *m) {
+    lowering *lw = m->f->lw;
+    if (m->lanes > 1)
+        lw->members = m->lanes;
+    for (uint32_t i = m->nstacked; i < m->body->noutputs; i++) {
+        ebb_dtype dtype = m->results[i].dtype;
+        int64_t size = size_of_output(m, i);
+        m->sums[i] = m->lanes > 1 ? ebb_new_place(lw, dtype, size) : share_of_sum(m, i);
+        ebb_fill(lw, m->sums[i], ebb_lir_int(lw->b, dtype, 0), size);
+    }
+    if (m->length)
+        lower_tiles(m);
+    if (m->lanes == 1)
+        return;
+    for (uint32_t i = m->nstacked; i < m->body->noutputs; i++) {
+        fold_members(lw, share_of_sum(m, i), m->sums[i], size_of_output(m, i));
+        ebb_drop_reader(m->sums[i]);
+    }
+    lw->members = 1;
+    lw->real_members = 0;
+}
+
+void ebb_lower_map(frame *f, uint32_t index) {
+    lowering *lw = f->lw;
+    const ebb_node *node = &f->body->nodes[index];
+    uint32_t nresults = node->nresults;
+    mapping m = {.f = f,
+                 .node = node,
+                 .body = node->bodies[0],
+                 .length = node->params[EBB_MAP_LENGTH],
+                 .nstacked = nresults - (uint32_t)node->params[EBB_MAP_NSUMS],
+                 .results = ebb_lowering_alloc(lw, 3 * (size_t)nresults, sizeof(place))};
+    m.parts = m.results + nresults;
+    m.sums = m.parts + nresults;
+    ebb_cost cost = ebb_body_cost(m.body);
+    m.lanes = choose_lanes(lw, &cost, m.length);
+    m.split = ebb_split_work(lw, ebb_ceil_div(m.length, m.lanes), (double)m.length * cost.work,
+                             most_tasks(&m, &cost));
+    for (uint32_t i = 0; i < nresults; i++) {
+        m.results[i] = ebb_place_for(f, index + 1 + i);
+        if (i >= m.nstacked && m.split.ntasks > 1)
+            m.parts[i] =
+                ebb_new_place(lw, m.results[i].dtype, m.split.ntasks * size_of_output(&m, i));
+    }
+    ebb_begin_tasks(lw, &m.split);
+    lower_task(&m);
+    ebb_end_tasks(lw, &m.split);
+    for (uint32_t i = 0; i < nresults; i++) {
+        if (m.parts[i].buffer)
+            ebb_combine_parts(lw, m.results[i], m.parts[i], m.split.ntasks, size_of_output(&m, i),
+                              EBB_COMBINE_ADD);
+        ebb_drop_reader(m.parts[i]);
+        ebb_define(f, index + 1 + i, m.results[i]);
+    }
+}

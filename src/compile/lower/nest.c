@@ -1,0 +1,221 @@
+/* Counted loops, their division into tasks, and vectorised nests of them. */
+#include "base/context.h"
+#include "compile/lower/lowering.h"
+
+enum {
+    VECTOR_BYTES = 32,
+    /* Work, as ebb_op_weight counts it, below which waking a thread costs more than it saves. */
+    PARALLEL_WORK = 240000,
+    WORK_PER_TASK = 60000,
+    MAX_NEST_TASKS = 64,
+    POLLED_WORK = 20000000,
+    /* Four interleaved vectors hide latency, until their spills cost more than that gains. */
+    MOST_WORK_FOR_FOUR = 48,
+    MOST_UNROLLED = 4,
+    MOST_UNROLLED_WORK = 200
+};
+
+counted_loop ebb_begin_counting(lowering *lw, lir_ref begin, lir_ref end, int64_t stride) {
+    counted_loop loop = {.index = begin, .end = end, .stride = stride};
+    int64_t first = 0, last = 0;
+    if (ebb_lir_known_int(lw->b, begin, &first) && ebb_lir_known_int(lw->b, end, &last) &&
+        (stride > 0 ? first + stride >= last : first + stride <= last))
+        return loop;
+    loop.counter = ebb_lir_var(lw->b, EBB_I64, 1);
+    ebb_lir_set(lw->b, loop.counter, begin);
+    ebb_lir_loop(lw->b);
+    loop.index = ebb_lir_get(lw->b, loop.counter);
+    return loop;
+}
+
+void ebb_end_counting(lowering *lw, counted_loop loop) {
+    lir_builder *b = lw->b;
+    if (!loop.counter)
+        return;
+    /* Taken from a fresh read, so that it is not merged with an earlier sum and kept alive. */
+    lir_ref index = ebb_lir_get(b, loop.counter);
+    lir_ref next = ebb_lir_binary(b, LIR_ADD, index, ebb_index_constant(lw, loop.stride));
+    ebb_lir_set(b, loop.counter, next);
+    ebb_lir_break_if(b, loop.stride > 0 ? ebb_lir_binary(b, LIR_LE, loop.end, next)
+                                        : ebb_lir_binary(b, LIR_LE, next, loop.end));
+    ebb_lir_end(b);
+}
+
+void ebb_poll_cancellation(lowering *lw) {
+    lir_address flag = {.base = ebb_address_constant(lw, (const void *)&lw->ctx->cancelled)};
+    ebb_lir_return_if(lw->b, ebb_lir_load(lw->b, EBB_I32, 1, flag, 0));
+}
+
+void ebb_call_support(lowering *lw, lir_helper *helper, lir_ref x, lir_ref y) {
+    lir_ref worker = ebb_lir_param(lw->b, EBB_PARAM_WORKER);
+    ebb_lir_return_if(lw->b, ebb_lir_call(lw->b, helper, worker, x, y));
+}
+
+task_split ebb_split_work(const lowering *lw, int64_t trips, double work, int64_t most_tasks) {
+    task_split split = {.ntasks = 1, .trips = trips, .trips_per_task = trips};
+    if (work < PARALLEL_WORK || lw->pool != &lw->main_pool || lw->members > 1 || trips < 2)
+        return split;
+    /* A power of two divides evenly among the usual numbers of threads. */
+    int64_t wanted = 1;
+    while (2 * wanted <= most_tasks && 2.0 * (double)wanted * WORK_PER_TASK <= work)
+        wanted *= 2;
+    split.trips_per_task = ebb_ceil_div(trips, wanted);
+    split.ntasks = ebb_ceil_div(trips, split.trips_per_task);
+    return split;
+}
+
+void ebb_begin_tasks(lowering *lw, task_split *split) {
+    if (split->ntasks == 1) {
+        split->task = ebb_index_constant(lw, 0);
+        return;
+    }
+    split->function = ebb_lir_begin_tasks(lw->b, EBB_PARAM_SLOTS);
+    split->task = ebb_lir_param(lw->b, EBB_PARAM_TASK);
+    lw->task_pool = (scratch_pool){.base = ebb_lir_param(lw->b, EBB_PARAM_SCRATCH)};
+    lw->pool = &lw->task_pool;
+}
+
+counted_loop ebb_begin_share(lowering *lw, const task_split *split, int64_t stride) {
+    lir_ref share = ebb_index_constant(lw, split->trips_per_task * stride);
+    lir_ref begin = ebb_lir_binary(lw->b, LIR_MUL, split->task, share);
+    lir_ref full_end = ebb_lir_binary(lw->b, LIR_ADD, begin, share);
+    lir_ref last_end = ebb_index_constant(lw, split->trips * stride);
+    return ebb_begin_counting(lw, begin, ebb_lir_binary(lw->b, LIR_MIN, full_end, last_end),
+                              stride);
+}
+
+void ebb_end_tasks(lowering *lw, const task_split *split) {
+    if (split->ntasks == 1)
+        return;
+    if (lw->task_pool.peak > lw->task_scratch_bytes)
+        lw->task_scratch_bytes = lw->task_pool.peak;
+    lw->pool = &lw->main_pool;
+    place slots = ebb_new_shared_place(lw, EBB_I64, (int64_t)ebb_lir_end_tasks(lw->b));
+    ebb_lir_store_captures(lw->b, (lir_address){.base = slots.base});
+    lir_ref work = ebb_index_constant(lw, (int64_t)split->function << 32 | split->ntasks);
+    ebb_call_support(lw, ebb_support_spread, work, slots.base);
+    ebb_drop_reader(slots);
+}
+
+/* The innermost loop, whose elements are adjacent, unless it is too short to fill a vector. */
+static int choose_vector_level(const loop_nest *nest, int native) {
+    int last = nest->nlevels - 1;
+    if (nest->lw->members > 1 || nest->axis[last] < nest->first_vector)
+        return -1;
+    int enough = nest->work > MOST_WORK_FOR_FOUR ? native : 3;
+    for (int level = last; level >= 0 && nest->axis[level] >= nest->first_vector; level--)
+        if (nest->length[level] >= (level == last ? enough : 2 * native))
+            return level;
+    return last;
+}
+
+static void choose_lanes(loop_nest *nest, int native) {
+    int64_t length = nest->length[nest->vector_level];
+    int vectors = 1;
+    if (nest->vector_level == nest->nlevels - 1)
+        vectors = nest->work <= MOST_WORK_FOR_FOUR ? 4 : 2;
+    nest->lanes = native * vectors;
+    if (length % nest->lanes)
+        nest->tail_lanes = ebb_lanes_for(length % nest->lanes);
+}
+
+void ebb_shape_nest(loop_nest *nest) {
+    int64_t size = ebb_type_size(nest->type);
+    for (int axis = 0; axis < nest->type.rank && !nest->flat; axis++) {
+        if (nest->type.shape[axis] > 1) {
+            nest->axis[nest->nlevels] = axis;
+            nest->length[nest->nlevels++] = nest->type.shape[axis];
+        }
+    }
+    if (!nest->nlevels) {
+        nest->flat = true;
+        nest->length[nest->nlevels++] = size;
+    }
+    int native = VECTOR_BYTES / (nest->widest > 4 ? 8 : 4);
+    nest->lanes = 1;
+    nest->vector_level = size > 1 ? choose_vector_level(nest, native) : -1;
+    if (nest->vector_level >= 0)
+        choose_lanes(nest, native);
+    int64_t most = nest->first_vector ? 1 : nest->most_tasks;
+    int64_t trips = nest->length[0] / (nest->vector_level == 0 ? nest->lanes : 1);
+    nest->split = ebb_split_work(nest->lw, trips, (double)size * nest->work,
+                                 most && most < MAX_NEST_TASKS ? most : MAX_NEST_TASKS);
+}
+
+static void emit_level(loop_nest *nest, int level, position *at);
+
+static void emit_trip(loop_nest *nest, int level, position *at, coord index) {
+    *(nest->flat ? &at->flat : &at->axis[nest->axis[level]]) = index;
+    if (level + 1 < nest->nlevels) {
+        emit_level(nest, level + 1, at);
+    } else {
+        at->id = ++nest->lw->npositions;
+        nest->visit(nest, at);
+    }
+}
+
+static void emit_loop(loop_nest *nest, int level, position *at, int lanes, bool vectorised) {
+    lowering *lw = nest->lw;
+    lir_ref zero = ebb_index_constant(lw, 0);
+    lir_ref end = ebb_index_constant(lw, nest->length[level] / lanes * lanes);
+    counted_loop loop =
+        level ? ebb_begin_counting(lw, zero, end, lanes) : ebb_begin_share(lw, &nest->split, lanes);
+    if (!level && (double)ebb_type_size(nest->type) * nest->work > POLLED_WORK)
+        ebb_poll_cancellation(lw);
+    coord index = ebb_coord_of(lw, loop.index);
+    index.step = vectorised;
+    emit_trip(nest, level, at, index);
+    ebb_end_counting(lw, loop);
+}
+
+static void emit_vector_loop(loop_nest *nest, int level, position *at) {
+    lowering *lw = nest->lw;
+    int64_t length = nest->length[level], left = length % nest->lanes;
+    if (length >= nest->lanes) {
+        lw->reads.lanes = lw->reads.count = nest->lanes;
+        emit_loop(nest, level, at, nest->lanes, true);
+    }
+    if (left) {
+        bool last_task_only = level == 0 && nest->split.ntasks > 1;
+        if (last_task_only)
+            ebb_lir_if(lw->b, ebb_lir_binary(lw->b, LIR_EQ, nest->split.task,
+                                             ebb_index_constant(lw, nest->split.ntasks - 1)));
+        lw->reads.lanes = nest->tail_lanes;
+        lw->reads.count = (int)left;
+        nest->in_tail = true;
+        emit_trip(nest, level, at, (coord){.offset = length - left, .step = 1});
+        nest->in_tail = false;
+        if (last_task_only)
+            ebb_lir_end(lw->b);
+    }
+    lw->reads.lanes = lw->reads.count = 1;
+}
+
+static void emit_level(loop_nest *nest, int level, position *at) {
+    int64_t length = nest->length[level];
+    if (nest->enter)
+        nest->enter(nest, level);
+    if (level == nest->vector_level) {
+        emit_vector_loop(nest, level, at);
+    } else if (level && level == nest->nlevels - 1 && length <= MOST_UNROLLED &&
+               (float)length * nest->work <= MOST_UNROLLED_WORK) {
+        for (int64_t i = 0; i < length; i++)
+            emit_trip(nest, level, at, ebb_fixed(i));
+    } else {
+        emit_loop(nest, level, at, 1, false);
+    }
+    if (nest->leave)
+        nest->leave(nest, level, at);
+}
+
+void ebb_emit_nest(loop_nest *nest) {
+    position at;
+    at.is_flat = nest->flat;
+    for (int axis = 0; axis < nest->type.rank; axis++)
+        at.axis[axis] = ebb_fixed(0);
+    ebb_begin_tasks(nest->lw, &nest->split);
+    reading outer = ebb_begin_reading(nest->lw);
+    emit_level(nest, 0, &at);
+    ebb_end_reading(nest->lw, outer);
+    ebb_end_tasks(nest->lw, &nest->split);
+}

@@ -1,0 +1,72 @@
+/* Fusion and scheduling: what becomes of each node of a body, in what order, and when it dies. */
+#ifndef EBB_COMPILE_LOWER_PLAN_H
+#define EBB_COMPILE_LOWER_PLAN_H
+
+#include "base/arena.h"
+#include "compile/cost.h"
+
+typedef enum {
+    ROLE_GIVEN,    /* An input, or a result of a tuple. */
+    ROLE_SERIAL,   /* A step by itself: anything small, control flow, writes, products, aliases. */
+    ROLE_DEFERRED, /* Never stored: each reader computes the elements that it wants. */
+    ROLE_FUSED     /* Computed in one loop with its stage's other nodes of the same shape. */
+} node_role;
+
+typedef struct {
+    int64_t size;
+    int64_t footprint; /* Of the largest array that its elementwise ancestry reads. */
+    float tree_size;   /* Operations in that ancestry, counted once for each path. */
+    float work;        /* For one element, with what is deferred into it. */
+    uint32_t nreaders;
+    uint32_t site; /* The one node through which every reader reaches it, if there is one. */
+    uint32_t stage, ready_fused, ready_apart, reads_done;
+    uint32_t first_read_stage, last_read_stage;
+    uint32_t step, last_step, reads_in_last_step;
+    uint32_t next_dying;
+    uint32_t output; /* 1 + the output whose destination it would like to be written to. */
+    uint8_t role;
+    uint8_t depth;  /* Of deferred readers above it. */
+    uint8_t widest; /* Element bytes, with what is deferred into it. */
+    bool small;
+    bool short_fold; /* A reduction over few enough elements to unroll at each reader. */
+    bool flat;       /* An element can be found from its row-major number alone. */
+    bool repeated;   /* Some element would be computed more than once if it were deferred. */
+    bool needs_memory;
+    bool overwritten; /* Some reader would like to change it in place. */
+    bool read_apart;  /* Some reader is not a fused loop that reads it at the loop's own index. */
+    bool stored;
+} node_plan;
+
+typedef struct {
+    node_plan *nodes;
+    uint32_t *order; /* Serial and fused nodes, as they run. */
+    uint32_t
+        *step_start; /* Step s, counted from 1, is order[step_start[s] .. step_start[s + 1]). */
+    uint32_t *first_dying; /* For each step, 1 + the first of the nodes that die with it. */
+    uint32_t nsteps;
+} body_plan;
+
+/* False when out of memory. */
+bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, body_plan *plan);
+
+/* Whether the node folds its operand inside the fused loop, which then has the operand's shape. */
+static inline bool ebb_is_loop_reduction(const ebb_node *node, const node_plan *plan) {
+    return node->prim->op == EBB_OP_REDUCE && !plan->short_fold;
+}
+
+static inline ebb_type ebb_loop_type(const ebb_body *body, const body_plan *plan, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    return ebb_is_loop_reduction(node, &plan->nodes[index]) ? body->nodes[node->in[0]].type
+                                                            : node->type;
+}
+
+/* Decides each node's role. The first half of ebb_plan_body. */
+void ebb_choose_roles(const ebb_body *body, node_plan *plans);
+
+/* Whether the node's elements are found from its flat position if its operands' are. */
+bool ebb_passes_flat(const ebb_body *body, const node_plan *plans, uint32_t index);
+
+/* Whether every axis of `to` lies within one axis of `from`. */
+bool ebb_reshape_only_splits(ebb_type from, ebb_type to);
+
+#endif

@@ -1,0 +1,262 @@
+/* Which arrays are stored at all. */
+#include "base/types.h"
+#include "compile/lower/plan.h"
+
+enum {
+    MAX_DEFERRED_DEPTH = 40, /* Bounds the recursion that computes an element. */
+    SHORT_FOLD = 8,
+    MAX_UNROLLED_TREE = 256,
+    MAX_GENERATED_TREE = 6,
+    /* An outer product this much larger than its sources is recomputed rather than stored. */
+    HUGE_SIZE = 1 << 22,
+    HUGE_EXPANSION = 64,
+    MAX_RECOMPUTED_TREE = 1000
+};
+
+#define NO_SITE 0U
+
+typedef enum { SAME_INDEX, EACH_ONCE, MANY_TIMES, IN_MEMORY } demand;
+
+static bool is_view(ebb_opcode op) {
+    return op == EBB_OP_IOTA || (op >= EBB_OP_BROADCAST && op <= EBB_OP_SLICE);
+}
+
+static bool is_computed_by_element(ebb_opcode op) {
+    return is_view(op) || ebb_op_is_elementwise(op) || op == EBB_OP_GATHER;
+}
+
+bool ebb_reshape_only_splits(ebb_type from, ebb_type to) {
+    int next = 0;
+    for (int axis = 0; axis < from.rank; axis++) {
+        int64_t covered = 1;
+        while (covered < from.shape[axis] && next < to.rank)
+            covered *= to.shape[next++];
+        if (covered != from.shape[axis])
+            return false;
+    }
+    return true;
+}
+
+static int long_axes(ebb_type type) {
+    int count = 0;
+    for (int axis = 0; axis < type.rank; axis++)
+        count += type.shape[axis] != 1;
+    return count;
+}
+
+bool ebb_passes_flat(const ebb_body *body, const node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_BROADCAST && plans[node->in[0]].size == 1)
+        return true;
+    bool keeps_order = ebb_op_is_elementwise(op) || op == EBB_OP_RESHAPE ||
+                       (op == EBB_OP_BROADCAST && plans[node->in[0]].size == plans[index].size);
+    if (!keeps_order)
+        return long_axes(node->type) <= 1;
+    for (uint32_t i = 0; i < node->nin; i++) {
+        const node_plan *operand = &plans[node->in[i]];
+        if (!operand->flat && operand->role != ROLE_FUSED)
+            return false;
+    }
+    return true;
+}
+
+static uint32_t ncarry_of(const ebb_node *node) {
+    if (node->prim->op == EBB_OP_WHILE)
+        return node->nresults;
+    return node->prim->op == EBB_OP_SCAN ? (uint32_t)node->params[EBB_SCAN_NCARRY] : 0;
+}
+
+static uint32_t noverwritten(const ebb_node *node) {
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_UPDATE || op == EBB_OP_SCATTER)
+        return 1;
+    return op == EBB_OP_SWITCH ? node->nin : ncarry_of(node);
+}
+
+/* What the node would cost if all of its elementwise ancestry were deferred. */
+static void measure_ancestry(const ebb_body *body, node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    node_plan *plan = &plans[index];
+    ebb_opcode op = node->prim->op;
+    float copies = 1;
+    if (op == EBB_OP_REDUCE) {
+        int64_t folded = plans[node->in[0]].size / plan->size;
+        copies = (float)folded;
+        plan->short_fold =
+            folded <= SHORT_FOLD && copies * plans[node->in[0]].tree_size <= MAX_UNROLLED_TREE;
+    }
+    if (!is_computed_by_element(op) && !plan->short_fold)
+        return;
+    plan->flat = ebb_passes_flat(body, plans, index);
+    if (op == EBB_OP_GATHER)
+        return;
+    plan->footprint = 0;
+    plan->tree_size = is_view(op) ? 0 : 1;
+    for (uint32_t i = 0; i < node->nin; i++) {
+        const node_plan *operand = &plans[node->in[i]];
+        plan->tree_size += copies * operand->tree_size;
+        if (operand->footprint > plan->footprint)
+            plan->footprint = operand->footprint;
+    }
+    if (plan->tree_size > 2 * MAX_RECOMPUTED_TREE)
+        plan->tree_size = 2 * MAX_RECOMPUTED_TREE;
+}
+
+/* Such as the terms of a product of small matrices. */
+static bool is_made_of_scalars(const node_plan *plan) {
+    return plan->small || (plan->footprint <= EBB_SMALL_SIZE &&
+                           (float)plan->size * (plan->tree_size + 1) <= MAX_UNROLLED_TREE);
+}
+
+static bool is_cheap_to_recompute(const node_plan *plan) {
+    if (plan->footprint <= 1 && plan->tree_size <= MAX_GENERATED_TREE)
+        return true;
+    return plan->size >= HUGE_SIZE && plan->footprint <= plan->size / HUGE_EXPANSION &&
+           plan->tree_size <= MAX_RECOMPUTED_TREE;
+}
+
+/* Whether its elements lie in its operand's memory, adjacent and in order. */
+static bool can_alias(const ebb_body *body, const node_plan *plans, const ebb_node *node) {
+    if (node->prim->op == EBB_OP_RESHAPE)
+        return true;
+    if (node->prim->op != EBB_OP_SLICE || plans[node->in[0]].overwritten ||
+        plans[node->in[0]].size >= HUGE_SIZE)
+        return false;
+    ebb_type whole = body->nodes[node->in[0]].type;
+    bool started = false;
+    for (int axis = 0; axis < whole.rank; axis++) {
+        int64_t length = node->type.shape[axis];
+        if ((length > 1 && node->params[axis] != 1) || (started && length != whole.shape[axis]))
+            return false;
+        started |= length > 1;
+    }
+    return true;
+}
+
+static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    const node_plan *plan = &plans[index];
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_INPUT || op == EBB_OP_RESULT)
+        return ROLE_GIVEN;
+    if (ebb_is_loop_reduction(node, plan))
+        return ROLE_FUSED;
+    if (plan->small || (!is_computed_by_element(op) && !plan->short_fold))
+        return ROLE_SERIAL;
+    if (plan->needs_memory)
+        return can_alias(body, plans, node) ? ROLE_SERIAL : ROLE_FUSED;
+    /* A lazy piece of an array would stop that array from being changed in place. */
+    bool pins = (op == EBB_OP_SLICE || op == EBB_OP_GATHER) && plans[node->in[0]].overwritten &&
+                plan->size < plans[node->in[0]].size;
+    if (pins || plan->depth > MAX_DEFERRED_DEPTH)
+        return ROLE_FUSED;
+    return is_view(op) || !plan->repeated || is_cheap_to_recompute(plan) ? ROLE_DEFERRED
+                                                                         : ROLE_FUSED;
+}
+
+static demand demand_of_loop(const ebb_body *body, const ebb_node *node, uint32_t i) {
+    uint32_t ncarry = ncarry_of(node);
+    if (i < ncarry)
+        return EACH_ONCE;
+    if (node->prim->op == EBB_OP_WHILE)
+        return IN_MEMORY;
+    int64_t nxs = node->params[node->prim->op == EBB_OP_SCAN ? EBB_SCAN_NXS : EBB_MAP_NXS];
+    ebb_type row = ebb_row_type(body->nodes[node->in[i]].type);
+    return i < ncarry + nxs && ebb_type_size(row) <= EBB_SMALL_SIZE ? MANY_TIMES : IN_MEMORY;
+}
+
+static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t index, uint32_t i) {
+    const ebb_node *node = &body->nodes[index];
+    const node_plan *plan = &plans[index], *operand = &plans[node->in[i]];
+    bool aliases = plan->role == ROLE_SERIAL && !plan->small;
+    switch (node->prim->op) {
+    case EBB_OP_REDUCE: return plan->short_fold ? EACH_ONCE : SAME_INDEX;
+    case EBB_OP_BROADCAST: return plan->size == operand->size ? EACH_ONCE : MANY_TIMES;
+    case EBB_OP_RESHAPE:
+        /* Finding the operand's position would otherwise take a division for each element. */
+        if (!operand->flat && operand->size < HUGE_SIZE &&
+            !ebb_reshape_only_splits(body->nodes[node->in[0]].type, node->type))
+            return IN_MEMORY;
+        return aliases ? IN_MEMORY : EACH_ONCE;
+    case EBB_OP_SLICE: return aliases ? IN_MEMORY : EACH_ONCE;
+    case EBB_OP_GATHER:
+        return (i ? plan->size == operand->size : 2 * plan->size <= operand->size) ? EACH_ONCE
+                                                                                   : MANY_TIMES;
+    case EBB_OP_TRANSPOSE:
+    case EBB_OP_CONCAT:
+    case EBB_OP_UPDATE:
+    case EBB_OP_PUSH: return EACH_ONCE;
+    case EBB_OP_SCATTER: return i ? MANY_TIMES : EACH_ONCE;
+    case EBB_OP_MATMUL: return i ? IN_MEMORY : MANY_TIMES;
+    case EBB_OP_SCAN:
+    case EBB_OP_WHILE:
+    case EBB_OP_MAP: return demand_of_loop(body, node, i);
+    default: return ebb_op_is_elementwise(node->prim->op) ? SAME_INDEX : IN_MEMORY;
+    }
+}
+
+static void place_demands(const ebb_body *body, node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    const node_plan *plan = &plans[index];
+    bool deferred = plan->role == ROLE_DEFERRED;
+    for (uint32_t i = 0; i < node->nin; i++) {
+        node_plan *operand = &plans[node->in[i]];
+        if (operand->small)
+            continue;
+        demand wanted = demand_on(body, plans, index, i);
+        uint32_t site = deferred && wanted == SAME_INDEX ? plan->site : index;
+        operand->repeated |= wanted == MANY_TIMES || (deferred && plan->repeated) ||
+                             (operand->site != NO_SITE && operand->site != site);
+        operand->site = site;
+        operand->needs_memory |= wanted == IN_MEMORY;
+        operand->read_apart |= wanted != SAME_INDEX || (deferred && plan->read_apart);
+        operand->nreaders++;
+        if (deferred && plan->depth >= operand->depth)
+            operand->depth = plan->depth + 1;
+    }
+}
+
+/* What is changed in place on its way to an output is best made there in the first place. */
+static void pass_destination_back(const ebb_body *body, node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    ebb_opcode op = node->prim->op;
+    uint32_t source = 0;
+    if (op == EBB_OP_UPDATE || op == EBB_OP_SCATTER ||
+        (op == EBB_OP_RESHAPE && plans[index].role == ROLE_SERIAL))
+        source = node->in[0];
+    else if (op == EBB_OP_RESULT && node->params[0] < ncarry_of(&body->nodes[node->in[0]]))
+        source = body->nodes[node->in[0]].in[node->params[0]];
+    else
+        return;
+    if (!plans[source].output)
+        plans[source].output = plans[index].output;
+}
+
+void ebb_choose_roles(const ebb_body *body, node_plan *plans) {
+    for (uint32_t index = 0; index < body->nnodes; index++) {
+        const ebb_node *node = &body->nodes[index];
+        node_plan *plan = &plans[index];
+        plan->size = node->prim->tuple ? 0 : ebb_type_size(node->type);
+        plan->footprint = plan->size;
+        plan->small = plan->size <= EBB_SMALL_SIZE;
+        plan->flat = true;
+        if (!plan->small)
+            measure_ancestry(body, plans, index);
+        else if (node->prim->op == EBB_OP_REDUCE)
+            plan->short_fold = is_made_of_scalars(&plans[node->in[0]]);
+        for (uint32_t i = noverwritten(node); i--;)
+            plans[node->in[i]].overwritten = true;
+    }
+    for (uint32_t i = body->noutputs; i--;) {
+        node_plan *plan = &plans[body->outputs[i]];
+        plan->needs_memory = plan->read_apart = true;
+        plan->output = i + 1;
+    }
+    for (uint32_t index = body->nnodes; index--;) {
+        plans[index].role = (uint8_t)role_of(body, plans, index);
+        place_demands(body, plans, index);
+        if (plans[index].output)
+            pass_destination_back(body, plans, index);
+    }
+}

@@ -1,0 +1,93 @@
+#include "compile/products.h"
+
+#include <string.h>
+
+#include "compile/cost.h"
+#include "graph/prims.h"
+
+/* Register tiles do not repack, so they need the right operand to stay in the cache. */
+enum { MOST_TILED_BYTES = 512 << 10, THIN = 12 };
+
+static bool is_transposed_matrix(ebb_graph *g, ebb_val x) {
+    const ebb_node *node = ebb_producer(g, x);
+    if (!node || node->prim->op != EBB_OP_TRANSPOSE)
+        return false;
+    int rank = node->type.rank;
+    for (int axis = 0; axis < rank - 2; axis++)
+        if (node->params[axis] != axis)
+            return false;
+    return node->params[rank - 1] == rank - 2;
+}
+
+static ebb_val summed(ebb_graph *g, ebb_val x, ebb_val y, int axis, ebb_type result) {
+    ebb_val sum = ebb_reduce(g, ebb_mul(g, x, y), EBB_COMBINE_ADD, &axis, 1);
+    return ebb_convert_like(g, ebb_reshape(g, sum, result.rank, result.shape), result);
+}
+
+/* Sums along the matrix's axis `inner`, -1 or -2, reading the matrix in the order it is stored. */
+static ebb_val times_vector(ebb_graph *g, ebb_val matrix, ebb_val vector, int inner,
+                            ebb_type result) {
+    if (is_transposed_matrix(g, matrix)) {
+        matrix = ebb_operand(g, matrix, 0);
+        inner = -3 - inner;
+    }
+    int64_t shape[EBB_MAX_RANK];
+    memcpy(shape, result.shape, result.rank * sizeof *shape);
+    shape[result.rank + inner] = ebb_dim(g, matrix, inner);
+    shape[result.rank - 3 - inner] = 1;
+    return summed(g, matrix, ebb_reshape(g, vector, result.rank, shape), inner, result);
+}
+
+static ebb_status run_library_product(ebb_context *ctx, const ebb_kernel *kernel,
+                                      void *const *buffers) {
+    int64_t shapes[2][EBB_MAX_RANK];
+    ebb_type types[3];
+    memcpy(types, kernel->types, sizeof types);
+    for (int i = 0; i < 2; i++) {
+        int rank = types[i].rank;
+        if (!kernel->params[i])
+            continue;
+        memcpy(shapes[i], types[i].shape, (size_t)rank * sizeof(int64_t));
+        shapes[i][rank - 1] = types[i].shape[rank - 2];
+        shapes[i][rank - 2] = types[i].shape[rank - 1];
+        types[i].shape = shapes[i];
+    }
+    ebb_kernel logical = *kernel;
+    logical.types = types;
+    return ebb_prim_matmul.run(ctx, &logical, buffers);
+}
+
+/* Its operands are as they are stored, and its params say which to transpose. */
+static const ebb_prim library_product = {.name = "matmul", .run = run_library_product};
+
+static ebb_val call_library(ebb_graph *g, const ebb_eqn *e) {
+    ebb_val stored[2];
+    int64_t transposed[EBB_MATMUL_NPARAMS];
+    ebb_prim_matmul.expand(g, e, stored); /* Loads the library. */
+    for (int i = 0; i < 2; i++) {
+        transposed[i] = is_transposed_matrix(g, e->in[i]);
+        stored[i] = transposed[i] ? ebb_operand(g, e->in[i], 0) : e->in[i];
+    }
+    return ebb_emit_one(g, &library_product, e->types[0], stored, 2, transposed, 2);
+}
+
+bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    ebb_val x = e->in[0], y = e->in[1];
+    ebb_type result = e->types[0];
+    int64_t rows = ebb_dim(g, x, -2), depth = ebb_dim(g, x, -1), columns = ebb_dim(g, y, -1);
+    if (columns == 1) {
+        *out = times_vector(g, x, y, -1, result);
+    } else if (rows == 1) {
+        *out = times_vector(g, y, x, -2, result);
+    } else if (ebb_size(g, x) <= EBB_SMALL_SIZE && ebb_size(g, y) <= EBB_SMALL_SIZE &&
+               result.rank < EBB_MAX_RANK) {
+        ebb_val left = ebb_expand_dims(g, x, -1);
+        *out = summed(g, left, ebb_expand_dims(g, y, -3), -2, result);
+    } else if (ebb_is_float(result.dtype) && rows > THIN && columns > THIN &&
+               (size_t)(depth * columns) * ebb_dtype_bytes(result.dtype) > MOST_TILED_BYTES) {
+        *out = call_library(g, e);
+    } else {
+        return false;
+    }
+    return true;
+}

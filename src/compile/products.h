@@ -1,0 +1,11 @@
+/* Choosing how a matrix product is computed. */
+#ifndef EBB_COMPILE_PRODUCTS_H
+#define EBB_COMPILE_PRODUCTS_H
+
+#include "graph/prim.h"
+
+/* Tiny and matrix-vector products become sums, which fuse with their neighbours, and those too
+ * large for the cache become calls to BLAS. False leaves the rest to generated register tiles. */
+bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out);
+
+#endif

@@ -1,0 +1,203 @@
+#include "compile/simplify.h"
+
+#include <math.h>
+
+#include "base/context.h"
+#include "base/error.h"
+#include "compile/products.h"
+#include "graph/prims.h"
+#include "transform/loops.h"
+#include "transform/nan_checks.h"
+
+/* Longer sums of f32 are accumulated in f64, or they would lose digits in proportion. */
+enum { LONGEST_F32_SUM = 4096 };
+
+typedef enum { CHECK_NANS, EXPAND, TIDY, VECTORISE } pass_kind;
+
+typedef struct {
+    pass_kind kind;
+    bool may_vectorise; /* False inside a map, whose lanes are taken. */
+    bool changed_loops;
+} pass;
+
+static ebb_status simplify(ebb_body *body, bool may_vectorise, ebb_body **out);
+static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, ebb_val *outputs,
+                    pass *p);
+
+static bool is_unusual_reduction(const int64_t *params, ebb_type operand, ebb_type result) {
+    int64_t size = ebb_type_size(operand);
+    return size == 0 || (operand.dtype == EBB_F32 && params[0] == EBB_COMBINE_ADD &&
+                         size > LONGEST_F32_SUM * ebb_type_size(result));
+}
+
+static ebb_val rewrite_reduction(ebb_graph *g, const ebb_eqn *e) {
+    ebb_type result = e->types[0];
+    if (ebb_size(g, e->in[0]) == 0) {
+        double extreme = result.dtype == EBB_BOOL ? 0 : -INFINITY;
+        const double neutral[] = {
+            [EBB_COMBINE_MUL] = 1, [EBB_COMBINE_MIN] = INFINITY, [EBB_COMBINE_MAX] = extreme};
+        return ebb_full(g, result, neutral[e->params[0]]);
+    }
+    ebb_type wide = ebb_type_make(EBB_F64, result.rank, result.shape);
+    ebb_val terms = ebb_convert(g, e->in[0], EBB_F64);
+    ebb_val sum = ebb_emit_one(g, e->prim, wide, &terms, 1, e->params, e->nparams);
+    return ebb_convert_like(g, sum, result);
+}
+
+/* An expansion may itself need expanding, so it is traced apart and then rewritten. */
+static bool expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out, pass *p) {
+    ebb_graph *inner = ebb_nest(g);
+    bool expanded = e->prim->expand(inner, e, out);
+    const ebb_closure *expansion = ebb_nest_close(inner, out, expanded ? e->nout : 0);
+    const ebb_val *operands = expanded ? ebb_closure_operands(g, expansion, NULL) : NULL;
+    if (operands)
+        rewrite(g, expansion->body, operands, out, p);
+    return expanded;
+}
+
+static void rewrite_control(ebb_graph *g, ebb_eqn e, const bool *used, ebb_val *out, pass *p) {
+    ebb_body **bodies = ebb_graph_alloc(g, e.nbodies, sizeof *bodies);
+    if (!bodies)
+        return;
+    if (p->kind == EXPAND) {
+        bool may_vectorise = p->may_vectorise && e.prim->op != EBB_OP_MAP;
+        for (size_t i = 0; i < e.nbodies && !ebb_graph_failed(g); i++)
+            ebb_graph_note(g, simplify(e.bodies[i], may_vectorise, &bodies[i]));
+        e.bodies = bodies;
+    }
+    if (!ebb_graph_failed(g)) {
+        bool replaced = p->kind != VECTORISE
+                            ? ebb_tidy_control(g, &e, used, out)
+                            : e.prim->op == EBB_OP_SCAN && ebb_vectorise_scan(g, &e, used, out);
+        p->changed_loops |= replaced;
+        if (!replaced)
+            ebb_emit(g, &e, out);
+    }
+    for (size_t i = 0; i < e.nbodies; i++)
+        ebb_body_release(bodies[i]);
+}
+
+static bool needs_expanding(const ebb_body *body, const ebb_node *node) {
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_REDUCE)
+        return is_unusual_reduction(node->params, body->nodes[node->in[0]].type, node->type);
+    return op == EBB_OP_OTHER ? node->prim->expand != NULL : op == EBB_OP_MATMUL;
+}
+
+static bool expand_node(ebb_graph *g, const ebb_eqn *e, ebb_val *out, pass *p) {
+    if (e->prim->op == EBB_OP_REDUCE) {
+        *out = rewrite_reduction(g, e);
+        return true;
+    }
+    return e->prim->op == EBB_OP_MATMUL ? ebb_rewrite_product(g, e, out) : expand(g, e, out, p);
+}
+
+static bool *find_used(ebb_graph *g, const ebb_body *body) {
+    bool *used = ebb_graph_alloc(g, body->nnodes, sizeof *used);
+    for (uint32_t i = 0; used && i < body->noutputs; i++)
+        used[body->outputs[i]] = true;
+    for (uint32_t index = 0; used && index < body->nnodes; index++)
+        for (uint32_t i = 0; i < body->nodes[index].nin; i++)
+            used[body->nodes[index].in[i]] = true;
+    return used;
+}
+
+static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, ebb_val *outputs,
+                    pass *p) {
+    ebb_val *values = ebb_graph_alloc(g, body->nnodes, sizeof *values);
+    const bool *used = find_used(g, body);
+    for (uint32_t index = 0; index < body->nnodes && !ebb_graph_failed(g); index++) {
+        const ebb_node *node = &body->nodes[index];
+        ebb_eqn e;
+        if (index < body->ninputs)
+            values[index] = inputs[index];
+        if (index < body->ninputs || node->prim->op == EBB_OP_RESULT ||
+            !ebb_node_equation(g, body, index, values, &e))
+            continue;
+        ebb_val *out = values + ebb_first_result(body, index);
+        if (node->nbodies && node->prim->op != EBB_OP_OTHER)
+            rewrite_control(g, e, used + index + 1, out, p);
+        else if (p->kind != EXPAND || !needs_expanding(body, node) || !expand_node(g, &e, out, p))
+            ebb_emit(g, &e, out);
+    }
+    for (uint32_t i = 0; i < body->noutputs; i++)
+        outputs[i] = ebb_graph_failed(g) ? ebb_poison() : values[body->outputs[i]];
+}
+
+/* Replaces *body, or leaves it as it is and fails. */
+static ebb_status run_pass(ebb_body **body, pass *p) {
+    const ebb_body *old = *body;
+    ebb_graph *g = NULL;
+    ebb_status status = ebb_poll(old->ctx);
+    if (status || (status = ebb_graph_open(old->ctx, "simplify", &g)))
+        return status;
+    ebb_graph_set_x64(g, old->x64);
+    ebb_val *inputs = ebb_graph_alloc(g, (size_t)old->ninputs + old->noutputs, sizeof *inputs);
+    ebb_val *outputs = inputs ? inputs + old->ninputs : NULL;
+    for (uint32_t i = 0; inputs && i < old->ninputs; i++)
+        inputs[i] = ebb_input(g, old->nodes[i].type);
+    if (inputs && p->kind == CHECK_NANS)
+        ebb_inline_checking_nans(g, old, inputs, outputs);
+    else if (inputs)
+        rewrite(g, old, inputs, outputs, p);
+    ebb_closure *result = NULL;
+    status = ebb_graph_close(g, outputs, outputs ? old->noutputs : 0, &result);
+    if (!status && result->ncaptures)
+        status = ebb_fail(EBB_ERR_UNSUPPORTED, "a primitive captured an array while expanding");
+    if (!status) {
+        ebb_body_release(*body);
+        *body = ebb_body_retain(result->body);
+    }
+    ebb_closure_release(result);
+    return status;
+}
+
+typedef struct {
+    uint32_t expandable, control, scans;
+} census;
+
+static census count_nodes(const ebb_body *body) {
+    census counts = {0};
+    for (uint32_t index = body->ninputs; index < body->nnodes; index++) {
+        const ebb_node *node = &body->nodes[index];
+        counts.expandable += needs_expanding(body, node);
+        counts.control += node->nbodies > 0;
+        counts.scans += node->prim->op == EBB_OP_SCAN;
+    }
+    return counts;
+}
+
+static ebb_status run_passes(ebb_body **body, bool may_vectorise) {
+    census before = count_nodes(*body);
+    if (!before.expandable && !before.control)
+        return EBB_OK;
+    pass p = {.kind = EXPAND, .may_vectorise = may_vectorise};
+    ebb_status status = run_pass(body, &p);
+    /* Tidying one loop may have left results of an earlier one unused. */
+    if (!status && p.changed_loops && count_nodes(*body).control > 1)
+        status = run_pass(body, &(pass){.kind = TIDY});
+    if (status || !may_vectorise || !count_nodes(*body).scans)
+        return status;
+    p = (pass){.kind = VECTORISE};
+    status = run_pass(body, &p);
+    return status || !p.changed_loops ? status : run_pass(body, &(pass){.kind = EXPAND});
+}
+
+static ebb_status released_on_failure(ebb_status status, ebb_body **body) {
+    if (status) {
+        ebb_body_release(*body);
+        *body = NULL;
+    }
+    return status;
+}
+
+static ebb_status simplify(ebb_body *body, bool may_vectorise, ebb_body **out) {
+    *out = ebb_body_retain(body);
+    return released_on_failure(run_passes(out, may_vectorise), out);
+}
+
+ebb_status ebb_simplify(ebb_body *body, bool check_nans, ebb_body **out) {
+    *out = ebb_body_retain(body);
+    ebb_status status = check_nans ? run_pass(out, &(pass){.kind = CHECK_NANS}) : EBB_OK;
+    return released_on_failure(status ? status : run_passes(out, true), out);
+}

@@ -1,0 +1,16 @@
+/* A body's structure as plain words. A program keeps this instead of the body, and so holds
+ * nothing of the function that it came from. */
+#ifndef EBB_RUNTIME_KEY_H
+#define EBB_RUNTIME_KEY_H
+
+#include "graph/body.h"
+
+typedef struct {
+    uint64_t *words; /* Free with ebb_free. */
+    size_t count;
+} ebb_key;
+
+ebb_status ebb_key_of(const ebb_body *body, ebb_key *out);
+bool ebb_key_matches(ebb_key key, const ebb_body *body);
+
+#endif

@@ -1,0 +1,86 @@
+#include "runtime/program.h"
+
+#include "base/context.h"
+#include "compile/cost.h"
+#include "compile/simplify.h"
+#include "graph/profiled.h"
+
+/* About what the interpreter does in the time that making and freeing a code page takes. */
+enum { MOST_INTERPRETED_WORK = 16000 };
+
+ebb_compile_options ebb_current_options(const ebb_context *ctx) {
+    return (ebb_compile_options){ebb_get_backend(ctx), ctx->check_nans};
+}
+
+static ebb_backend backend_for(const ebb_body *body, ebb_backend asked, bool runs_once) {
+    if (asked != EBB_BACKEND_AUTO || !runs_once)
+        return asked;
+    ebb_cost cost = ebb_body_cost(body);
+    return cost.work <= MOST_INTERPRETED_WORK && !cost.has_while ? EBB_BACKEND_INTERPRETER : asked;
+}
+
+static void measure(ebb_program *program, const ebb_lowered *lowered) {
+    program->scratch_bytes = lowered->scratch_bytes;
+    program->task_scratch_bytes = lowered->task_scratch_bytes;
+    for (size_t i = 0; i < lowered->nfunctions; i++) {
+        size_t *most = i ? &program->task_frame_bytes : &program->frame_bytes;
+        size_t bytes = ebb_round_up(ebb_executable_frame_bytes(program->executable, i), 64);
+        *most = bytes > *most ? bytes : *most;
+    }
+    program->bytes = sizeof *program + program->constants.arena.bytes +
+                     ebb_executable_bytes(program->executable);
+}
+
+static ebb_status build(ebb_program *program, ebb_body *body, ebb_compile_options options,
+                        bool runs_once) {
+    ebb_arena arena = {.ctx = body->ctx, .kind = EBB_MEM_SCRATCH};
+    ebb_body *simple = NULL;
+    ebb_lowered lowered = {0};
+    ebb_status status = ebb_simplify(body, options.check_nans, &simple);
+    if (!status)
+        status = ebb_lower(simple, &arena, &program->constants, &lowered);
+    if (!status)
+        status = ebb_poll(body->ctx);
+    if (!status)
+        status = ebb_executable_new(body->ctx, lowered.functions, lowered.nfunctions,
+                                    backend_for(simple, options.backend, runs_once),
+                                    &program->executable);
+    if (!status)
+        measure(program, &lowered);
+    ebb_arena_free(&arena);
+    ebb_body_release(simple);
+    return status;
+}
+
+ebb_status ebb_compile(ebb_body *body, ebb_compile_options options, bool runs_once,
+                       ebb_program **out) {
+    ebb_context *ctx = body->ctx;
+    *out = ebb_alloc(ctx, EBB_MEM_PROGRAMS, sizeof **out);
+    if (!*out)
+        return EBB_ERR_NOMEM;
+    **out = (ebb_program){
+        .references = 1, .ctx = ctx, .constants.arena = {.ctx = ctx, .kind = EBB_MEM_PROGRAMS}};
+    ebb_span span;
+    bool profiled = !runs_once && ebb_span_begin(ctx, &span);
+    ebb_status status = build(*out, body, options, runs_once);
+    if (profiled)
+        ebb_span_end_body(&span, "compile", body);
+    if (status) {
+        ebb_program_release(*out);
+        *out = NULL;
+    }
+    return status;
+}
+
+ebb_program *ebb_program_retain(ebb_program *program) {
+    atomic_fetch_add_explicit(&program->references, 1, memory_order_relaxed);
+    return program;
+}
+
+void ebb_program_release(ebb_program *program) {
+    if (!program || atomic_fetch_sub(&program->references, 1) != 1)
+        return;
+    ebb_executable_free(program->executable);
+    ebb_constants_free(&program->constants);
+    ebb_free(program);
+}
