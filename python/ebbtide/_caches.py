@@ -17,6 +17,10 @@ def _is_ours(function: Any) -> bool:
     return module.startswith("ebbtide.") and "<locals>" not in function.__code__.co_qualname
 
 
+def _is_our_class(kind: type) -> bool:
+    return kind.__module__.startswith("ebbtide.")
+
+
 def _anchor(owner: Any) -> Any:
     """The object that stays the same when `owner` is made again for the next call."""
     while True:
@@ -28,6 +32,8 @@ def _anchor(owner: Any) -> Any:
             return None if _is_ours(owner) else owner
         elif owner is None or isinstance(owner, BuiltinFunctionType):
             return None
+        elif hasattr(type(type(owner)), "pytree_functions") and not _is_our_class(type(owner)):
+            return type(owner)  # A module is rebuilt whenever it is updated or traced.
         elif type(owner).__weakrefoffset__:
             return owner
         else:

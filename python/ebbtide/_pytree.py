@@ -15,6 +15,11 @@ _flatten = _core.flatten
 _unflatten = _core.unflatten
 
 
+def functions_of(kind: type) -> Any:
+    """(flatten, unflatten, flatten with keys), as registered or as its metaclass has them."""
+    return _core.node_types.get(kind) or getattr(type(kind), "pytree_functions", None)
+
+
 def _is_leaf_node(node: Node) -> bool:
     return node is None or node[1] < 0
 
@@ -115,7 +120,7 @@ def _text(nodes: Iterator[Node]) -> str:
         return f"[{joined}]"
     if kind is dict:
         return "{" + ", ".join(f"{key!r}: {part}" for key, part in zip(auxiliary, parts)) + "}"
-    if kind in _core.node_types:
+    if functions_of(kind):
         return f"CustomNode({kind.__name__}[{auxiliary!r}], [{joined}])"
     return f"CustomNode(namedtuple[{kind.__name__}], [{joined}])"
 
@@ -174,7 +179,7 @@ def register(
 ) -> None:
     if not isinstance(nodetype, type):
         raise TypeError(f"only a class can be a pytree node type, not {nodetype!r}")
-    if nodetype in _core.node_types or nodetype in (tuple, list, dict, type(None)):
+    if functions_of(nodetype) or nodetype in (tuple, list, dict, type(None)):
         raise ValueError(f"{nodetype.__name__} is already registered as a pytree node type")
     _core.node_types[nodetype] = (flatten_func, unflatten_func, flatten_with_keys_func)
 

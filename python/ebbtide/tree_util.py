@@ -11,6 +11,7 @@ from ebbtide._pytree import (
     IsLeaf,
     PyTreeDef,
     broadcast_prefix,
+    functions_of,
     tree_flatten,
     tree_leaves,
     tree_map,
@@ -107,8 +108,8 @@ def _child_keys(tree: PyTree, arity: int, auxiliary: Any) -> Iterable[Any]:
     kind = type(tree)
     if kind in (dict, OrderedDict, defaultdict):
         return map(DictKey, auxiliary[1] if kind is defaultdict else auxiliary)
-    if kind in _core.node_types:
-        with_keys = _core.node_types[kind][2]
+    if functions_of(kind):
+        with_keys = functions_of(kind)[2]
         if with_keys is None:
             return map(FlattenedIndexKey, range(arity))
         return [key for key, _ in with_keys(tree)[0]]
@@ -190,7 +191,7 @@ def all_leaves(iterable: Iterable[Any], is_leaf: IsLeaf = None) -> bool:
 def is_tree_node(typ: type) -> bool:
     builtin = typ in (tuple, list, dict, type(None))
     return (
-        builtin or typ in _core.node_types or (issubclass(typ, tuple) and hasattr(typ, "_fields"))
+        builtin or bool(functions_of(typ)) or (issubclass(typ, tuple) and hasattr(typ, "_fields"))
     )
 
 

@@ -31,6 +31,21 @@ static bool open_dict(PyObject *dict, PyObject **children, PyObject **auxiliary)
     return *children;
 }
 
+/* The registered functions of a node type, borrowed, or NULL. A metaclass may supply them for all
+ * its classes, which then need no entry to keep them alive. */
+static PyObject *functions_of(PyObject *type) {
+    PyObject *functions = PyDict_GetItem(ebb_py.node_types, type);
+    if (functions || Py_IS_TYPE(type, &PyType_Type))
+        return functions;
+    functions = PyObject_GetAttrString((PyObject *)Py_TYPE(type), "pytree_functions");
+    if (!functions || !PyTuple_Check(functions) || PyTuple_Size(functions) != 3) {
+        PyErr_Clear();
+        Py_CLEAR(functions);
+    }
+    Py_XDECREF(functions); /* The metaclass holds it. */
+    return functions;
+}
+
 static bool open_registered(PyObject *object, PyObject *functions, PyObject **children,
                             PyObject **auxiliary) {
     PyObject *returned = PyObject_CallFunctionObjArgs(PyTuple_GetItem(functions, 0), object, NULL);
@@ -58,7 +73,7 @@ static bool open_node(PyObject *object, PyObject **children, PyObject **node) {
         ok = (*children = PyTuple_New(0));
     else if (PyDict_CheckExact(object))
         ok = open_dict(object, children, &auxiliary);
-    else if ((functions = PyDict_GetItem(ebb_py.node_types, type)))
+    else if ((functions = functions_of(type)))
         ok = open_registered(object, functions, children, &auxiliary);
     else if (PyTuple_CheckExact(object) || PyList_CheckExact(object) ||
              (PyTuple_Check(object) && PyObject_HasAttrString(type, "_fields")))
@@ -148,7 +163,7 @@ static PyObject *make_node(PyObject *type, PyObject *auxiliary, PyObject *childr
         return make_dict(auxiliary, children);
     if (type == (PyObject *)Py_TYPE(Py_None))
         Py_RETURN_NONE;
-    PyObject *functions = PyDict_GetItem(ebb_py.node_types, type);
+    PyObject *functions = functions_of(type);
     if (functions)
         return PyObject_CallFunctionObjArgs(PyTuple_GetItem(functions, 1), auxiliary, children,
                                             NULL);

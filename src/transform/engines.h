@@ -29,10 +29,12 @@ void ebb_differentiate_custom(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, 
 void ebb_push_forward(ebb_graph *g, const ebb_closure *pullback, const ebb_val *tangents,
                       ebb_val *result_tangents);
 
-/* As ebb_jacrev for every argument that is `wanted`, with one pass back for each result. The block
- * of result i in argument j is jacobians[i * nargs + j]. */
+/* As ebb_vjp, and as ebb_jacrev in every argument that is `wanted`, for the first `nout` results
+ * only. The block of result i in argument j is jacobians[i * nargs + j]. */
+ebb_closure *ebb_vjp_of_first(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                              const bool *wanted, size_t nout, ebb_val *results);
 void ebb_jacrev_blocks(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const bool *wanted,
-                       ebb_val *results, ebb_val *jacobians);
+                       size_t nout, ebb_val *results, ebb_val *jacobians);
 
 /* Fills `values` with poisoned values if the graph has failed, and returns whether it has. */
 bool ebb_poison_if_failed(ebb_graph *g, ebb_val *values, size_t count);

@@ -92,9 +92,8 @@ static ebb_val cotangent_of_argument(ebb_graph *g, const ebb_closure *f, const e
     return ebb_with_weakness(g, ebb_tan_or_zeros(g, cin ? cin[k] : EBB_NONE, type), type);
 }
 
-ebb_closure *ebb_vjp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const bool *wanted,
-                     ebb_val *results) {
-    size_t nout = ebb_closure_noutputs(f);
+ebb_closure *ebb_vjp_of_first(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                              const bool *wanted, size_t nout, ebb_val *results) {
     linearised linear;
     ebb_val *cotangents = EBB_NEW(g, ebb_val, nout);
     if (!linearise(g, f, args, wanted, nout, results, &linear))
@@ -108,6 +107,11 @@ ebb_closure *ebb_vjp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, co
         if (is_wanted(wanted, k))
             cin[count++] = cotangent_of_argument(h, f, cin, k);
     return ebb_nest_close(h, cin, count);
+}
+
+ebb_closure *ebb_vjp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const bool *wanted,
+                     ebb_val *results) {
+    return ebb_vjp_of_first(g, f, args, wanted, ebb_closure_noutputs(f), results);
 }
 
 static void check_differentiable(ebb_graph *g, const ebb_closure *f, size_t k) {
@@ -229,8 +233,8 @@ void ebb_jacfwd(ebb_graph *g, const ebb_closure *f, const ebb_val *args, size_t 
 }
 
 void ebb_jacrev_blocks(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const bool *wanted,
-                       ebb_val *results, ebb_val *jacobians) {
-    size_t nargs = ebb_closure_ninputs(f), nout = ebb_closure_noutputs(f);
+                       size_t nout, ebb_val *results, ebb_val *jacobians) {
+    size_t nargs = ebb_closure_ninputs(f);
     ebb_val *cotangents = EBB_NEW(g, ebb_val, nout);
     linearised linear;
     bool is_sound = linearise(g, f, args, wanted, nout, results, &linear);
@@ -263,7 +267,7 @@ void ebb_jacrev(ebb_graph *g, const ebb_closure *f, const ebb_val *args, size_t 
     if (!check_jacobian(g, f, which, results, jacobians))
         return;
     wanted[which] = true;
-    ebb_jacrev_blocks(g, f, args, wanted, results, blocks);
+    ebb_jacrev_blocks(g, f, args, wanted, nout, results, blocks);
     for (size_t k = 0; k < nout; k++)
         jacobians[k] = blocks[k * nargs + which];
 }

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from ebbtide._core import Array, Closure
-from ebbtide._ext import lax as lax_ops
 from ebbtide._ext import transform as ops
 from ebbtide._pytree import PyTreeDef
 from ebbtide._tracing import flatten_arrays, function_name, staged, trace_flat
@@ -55,8 +54,7 @@ class _Call:
             result = fun(*with_replaced(args, places, chosen), **kwargs)
             if aux is None:
                 return result, []
-            value, traced = aux.split(result, fun)
-            return value, [lax_ops.stop_gradient(leaf) for leaf in traced]
+            return aux.split(result, fun)
 
         self.fun, self.leaves, self.tree, self.floats = fun, leaves, tree, floats
         self.aux, self.on_floats = aux, on_floats
@@ -156,11 +154,11 @@ def _differentiate(call: _Call, gives_value: bool) -> Any:
     return ((value, aux), gradient) if gives_value else (gradient, aux)
 
 
-def _jacobian(call: _Call, op: Callable[[Closure, list[Array]], tuple[Array, ...]]) -> Any:
+def _jacobian(call: _Call, op: Callable[[Closure, list[Array], int], tuple[Array, ...]]) -> Any:
     def build() -> tuple[PyTreeDef, list[Any], list[Sequence[Array]], Sequence[Array]]:
         closure, inputs, out_tree = call.trace()
         value_tree = out_tree.children()[0]
-        results = op(closure, inputs)
+        results = op(closure, inputs, value_tree.num_leaves)
         count, total, width = value_tree.num_leaves, out_tree.num_leaves, len(inputs)
         if op is ops.jacrev:
             for index, result in enumerate(results[:count]):

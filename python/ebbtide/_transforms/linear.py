@@ -33,8 +33,7 @@ def _trace(
         return trace_flat(fun, tree, leaves, known=True)
 
     def with_aux(*args: Any) -> tuple[PyTree, list[Array]]:
-        value, traced = aux.split(fun(*args), fun)
-        return value, [lax_ops.stop_gradient(leaf) for leaf in traced]
+        return aux.split(fun(*args), fun)
 
     closure, out_tree = trace_flat(with_aux, tree, leaves, known=True, named=fun)
     return closure, out_tree.children()[0]
@@ -113,7 +112,6 @@ class _LinearMap:
                 )
             (given,) = given
         leaves = _matching(self.what, given, self.in_tree, self.types)
-        leaves += [None] * (len(self.types) - len(leaves) - len(residuals))
         inputs = [
             arrays.full_like(like, 0) if x is None else x for x, like in zip(leaves, self.types)
         ]
@@ -136,15 +134,14 @@ def vjp(
 
     def build() -> tuple[Any, ...]:
         closure, value_tree = _trace(fun, tree, leaves, aux)
-        total = len(closure.output_types)
-        passes = ops.vjp(closure, tuple(leaves))
+        count, total = value_tree.num_leaves, len(closure.output_types)
+        passes = ops.vjp(closure, tuple(leaves), count)
         if passes is None:  # The residuals of a while loop cannot be kept, so it runs again.
             again, _ = trace_flat(lambda *x: ops.checkpoint(closure, x), None, leaves, named=fun)
-            passes = ops.vjp(again, tuple(leaves))
+            passes = ops.vjp(again, tuple(leaves), count)
         assert passes is not None
         back, results = passes
         pullback = _LinearMap("cotangent", back, (value_tree, tree), cache_for(owner))
-        count = value_tree.num_leaves
         value = value_tree.unflatten(results[:count])
         return value, Partial(pullback, results[total:]), results[count:total]
 

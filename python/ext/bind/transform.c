@@ -28,23 +28,29 @@ EBB_PY_OP_MANY(value_and_grad, "f:f args:V") {
         ebb_value_and_grad(g, a[0].f, a[1].vals, NULL, out, out + nout);
 }
 
-/* Both give the results, then for each result its Jacobian in each argument. */
-EBB_PY_OP_MANY(jacrev, "f:f args:V") {
+/* How many results are differentiated; the rest are auxiliary. */
+static size_t count_of(const ebb_py_arg *a) {
     size_t nout = ebb_closure_noutputs(a[0].f);
-    ebb_val *out = results_for(a, call, nout * (1 + a[1].n));
-    if (out)
-        ebb_jacrev_blocks(g, a[0].f, a[1].vals, NULL, out, out + nout);
+    return (size_t)a[2].integer < nout ? (size_t)a[2].integer : nout;
 }
 
-EBB_PY_OP_MANY(jacfwd, "f:f args:V") {
+/* Both give the results, then for each of the first `count` its Jacobian in each argument. */
+EBB_PY_OP_MANY(jacrev, "f:f args:V count:i") {
+    size_t nout = ebb_closure_noutputs(a[0].f);
+    ebb_val *out = results_for(a, call, nout + count_of(a) * a[1].n);
+    if (out)
+        ebb_jacrev_blocks(g, a[0].f, a[1].vals, NULL, count_of(a), out, out + nout);
+}
+
+EBB_PY_OP_MANY(jacfwd, "f:f args:V count:i") {
     size_t nargs = a[1].n, nout = ebb_closure_noutputs(a[0].f);
-    ebb_val *out = results_for(a, call, nout * (1 + nargs));
+    ebb_val *out = results_for(a, call, nout + count_of(a) * nargs);
     ebb_val *column = out ? ebb_py_scratch(call, nout + 1, sizeof *column) : NULL;
     if (column && nargs == 0)
         ebb_apply(g, a[0].f, a[1].vals, out);
     for (size_t j = 0; column && j < nargs; j++) {
         ebb_jacfwd(g, a[0].f, a[1].vals, j, out, column);
-        for (size_t k = 0; k < nout; k++)
+        for (size_t k = 0; k < count_of(a); k++)
             out[nout + k * nargs + j] = column[k];
     }
 }
@@ -163,14 +169,14 @@ EBB_PY_FUNCTION(lift, "f:f -> tuple[Closure, tuple[Array, ...]]") {
 /* A closure with no arguments that gives f's results and then the pullback's residuals. NULL if
  * those hold a stack, which cannot leave its program. */
 static ebb_closure *forward_pass(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
-                                 ebb_closure **pullback) {
+                                 size_t count, ebb_closure **pullback) {
     ebb_list outputs = {0};
     for (size_t k = 0; k < ebb_closure_noutputs(f); k++)
         ebb_list_add(g, &outputs, EBB_NONE);
     if (ebb_graph_failed(g))
         return NULL;
     ebb_graph *h = ebb_nest(g);
-    const ebb_closure *back = ebb_vjp(h, f, args, NULL, outputs.items);
+    const ebb_closure *back = ebb_vjp_of_first(h, f, args, NULL, count, outputs.items);
     bool has_stack = false;
     for (size_t k = 0; back && k < back->ncaptures; k++) {
         ebb_val residual = ebb_capture_value(h, back, k);
@@ -184,7 +190,7 @@ static ebb_closure *forward_pass(ebb_graph *g, const ebb_closure *f, const ebb_v
 
 /* Given a tuple of arguments: the pullback, which takes cotangents
  * and then residuals, and the results followed by the residuals. None if a residual is a stack. */
-EBB_PY_FUNCTION(vjp, "f:f args:o -> tuple[Closure, tuple[Array, ...]] | None") {
+EBB_PY_FUNCTION(vjp, "f:f args:o count:i -> tuple[Closure, tuple[Array, ...]] | None") {
     ebb_py_scope scope;
     if (!begin_in_trace(&scope))
         return NULL;
@@ -197,7 +203,7 @@ EBB_PY_FUNCTION(vjp, "f:f args:o -> tuple[Closure, tuple[Array, ...]] | None") {
             return ebb_py_abandon(&scope);
     }
     ebb_closure *pullback = NULL;
-    const ebb_closure *forward = forward_pass(g, a[0].f, args, &pullback);
+    const ebb_closure *forward = forward_pass(g, a[0].f, args, count_of(a), &pullback);
     ebb_val *values = EBB_NEW(g, ebb_val, ebb_closure_noutputs(forward));
     if (forward && values)
         ebb_apply(g, forward, NULL, values);
@@ -206,4 +212,9 @@ EBB_PY_FUNCTION(vjp, "f:f args:o -> tuple[Closure, tuple[Array, ...]] | None") {
     PyObject *nothing = ebb_py_end_many(&scope, values, 0);
     Py_XDECREF(nothing);
     return nothing ? Py_NewRef(Py_None) : NULL;
+}
+
+EBB_PY_OP_MANY(check, "failed:v message:s") {
+    ebb_check(g, ebb_any(g, a[0].val), EBB_ERR_RUNTIME, a[1].text, NULL, 0);
+    ebb_py_results(call, 0);
 }

@@ -1,0 +1,179 @@
+"""Module: a frozen dataclass that is a pytree of its fields."""
+
+import abc
+import dataclasses
+import typing
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+from ebbtide._pytree import tree_flatten
+from ebbtide.module._printing import tree_pformat
+from ebbtide.module._trees import tree_equal
+from ebbtide.tree_util import GetAttrKey
+
+T = TypeVar("T")
+
+# The identities of the modules whose __init__ is running, which alone may be assigned to.
+_initialising: set[int] = set()
+
+
+class AbstractVar(Generic[T]):
+    """Annotates an attribute that a subclass must supply, as a field or a property."""
+
+
+class AbstractClassVar(Generic[T]):
+    """Annotates a class attribute that a subclass must supply."""
+
+
+def field(
+    *, converter: Callable[[Any], Any] | None = None, static: bool = False, **kwargs: Any
+) -> Any:
+    """As `dataclasses.field`.
+
+    A `static` field belongs to the pytree's structure and not to its leaves. A `converter` is
+    applied to the value when the module is made.
+    """
+    metadata = dict(kwargs.pop("metadata", None) or {})
+    if converter is not None:
+        metadata["converter"] = converter
+    if static:
+        metadata["static"] = True
+    return dataclasses.field(metadata=metadata, **kwargs)
+
+
+def static_field(**kwargs: Any) -> Any:
+    return field(static=True, **kwargs)
+
+
+def _is_abstract(annotation: Any) -> bool:
+    if isinstance(annotation, str):
+        return annotation.partition("[")[0].endswith(("AbstractVar", "AbstractClassVar"))
+    return (typing.get_origin(annotation) or annotation) in (AbstractVar, AbstractClassVar)
+
+
+@typing.dataclass_transform(field_specifiers=(dataclasses.field, field, static_field))
+class _ModuleMeta(abc.ABCMeta):
+    _dynamic_fields: tuple[str, ...]
+    _static_fields: tuple[str, ...]
+    _converters: dict[str, Callable[[Any], Any]]
+    _abstract_vars: frozenset[str]
+    _has_own_init: bool
+    pytree_functions: tuple[Callable[..., Any], ...]
+
+    def __new__(
+        mcs,
+        name: str,
+        bases: tuple[type, ...],
+        namespace: dict[str, Any],
+        strict: Any = False,
+        **kwargs: Any,
+    ) -> "_ModuleMeta":
+        cls = super().__new__(mcs, name, bases, namespace, **kwargs)
+        annotations = cls.__annotations__
+        declared = {key for key, annotation in annotations.items() if _is_abstract(annotation)}
+        for key in declared:
+            del annotations[key]
+        cls._has_own_init = "__init__" in namespace or getattr(cls, "_has_own_init", False)
+        cls.__doc__ = cls.__doc__ or name  # Or `dataclass` would spend long on making one up.
+        dataclasses.dataclass(init=not cls._has_own_init, repr=False, eq=False)(cls)  # type: ignore[arg-type]
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        cls._dynamic_fields = tuple(f.name for f in fields if not f.metadata.get("static"))
+        cls._static_fields = tuple(f.name for f in fields if f.metadata.get("static"))
+        cls._converters = {
+            f.name: f.metadata["converter"] for f in fields if "converter" in f.metadata
+        }
+        owed = declared.union(*(getattr(base, "_abstract_vars", ()) for base in bases))
+        supplied = {f.name for f in fields}
+        cls._abstract_vars = frozenset(
+            key for key in owed if key not in supplied and not hasattr(cls, key)
+        )
+        return cls
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        if cls._abstract_vars:
+            raise TypeError(f"{cls.__name__} is abstract: it lacks {sorted(cls._abstract_vars)}")
+        self: Any = object.__new__(typing.cast(type, cls))
+        _initialising.add(id(self))
+        try:
+            self.__init__(*args, **kwargs)
+        finally:
+            _initialising.discard(id(self))
+        values = self.__dict__
+        for name in cls._dynamic_fields + cls._static_fields:
+            if name not in values:
+                if not hasattr(self, name):
+                    raise TypeError(f"{cls.__name__}.__init__ did not set the field `{name}`")
+                values[name] = getattr(self, name)
+        for name, converter in cls._converters.items():
+            values[name] = converter(values[name])
+        for base in cls.__mro__:
+            if "__check_init__" in base.__dict__:
+                base.__dict__["__check_init__"](self)
+        return self
+
+
+class Module(metaclass=_ModuleMeta):
+    """Subclass this and annotate the fields. Instances are immutable; see `tree_at`."""
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "__orig_class__":  # Set on instances of a subscripted Generic.
+            if id(self) not in _initialising:
+                raise dataclasses.FrozenInstanceError(
+                    f"cannot assign to `{name}`: a {type(self).__name__} is immutable; use tree_at"
+                )
+            if name not in self.__dataclass_fields__:  # type: ignore[attr-defined]
+                raise AttributeError(
+                    f"cannot assign to `{name}`: annotate it as a field of {type(self).__name__}"
+                )
+        object.__setattr__(self, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        raise dataclasses.FrozenInstanceError(f"cannot delete `{name}` from a module")
+
+    def __repr__(self) -> str:
+        return tree_pformat(self)
+
+    def __eq__(self, other: object) -> Any:
+        return tree_equal(self, other)
+
+    def __hash__(self) -> int:
+        return hash(tuple(tree_flatten(self)[0]))
+
+
+def _flatten(module: Any) -> tuple[list[Any], tuple[Any, ...]]:
+    cls, values = type(module), module.__dict__
+    try:
+        static = (cls, *[values[name] for name in cls._static_fields])
+        return [values[name] for name in cls._dynamic_fields], static
+    except KeyError as missing:
+        raise AttributeError(f"the field {missing} of this {cls.__name__} is not set yet") from None
+
+
+def _flatten_with_keys(module: Any) -> tuple[list[tuple[Any, Any]], Any]:
+    children, static = _flatten(module)
+    return list(zip(map(GetAttrKey, type(module)._dynamic_fields), children)), static
+
+
+def _unflatten(static: tuple[Any, ...], children: Sequence[Any]) -> Any:
+    cls = static[0]
+    module = object.__new__(cls)
+    module.__dict__.update(zip(cls._dynamic_fields + cls._static_fields, (*children, *static[1:])))
+    return module
+
+
+# The registry would keep every module class alive.
+_ModuleMeta.pytree_functions = (_flatten, _unflatten, _flatten_with_keys)
+
+
+class Partial(Module):
+    """As `functools.partial`, but a pytree of its function and arguments."""
+
+    func: Callable[..., Any]
+    args: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+    def __init__(self, func: Callable[..., Any], /, *args: Any, **keywords: Any) -> None:
+        self.func, self.args, self.keywords = func, args, keywords
+
+    def __call__(self, *args: Any, **keywords: Any) -> Any:
+        return self.func(*self.args, *args, **{**self.keywords, **keywords})
