@@ -41,6 +41,7 @@ from ebbtide._devices import (
     process_index,
 )
 from ebbtide._jit import ensure_compile_time_eval, jit, named_call, named_scope
+from ebbtide._sweep import SweepFailure, SweepResults, sweep
 from ebbtide._transforms.batching import vmap
 from ebbtide._transforms.custom import custom_gradient, custom_jvp, custom_vjp
 from ebbtide._transforms.derivatives import float0, grad, hessian, jacfwd, jacrev, value_and_grad
@@ -57,6 +58,8 @@ __all__ = [
     "Array",
     "Device",
     "ShapeDtypeStruct",
+    "SweepFailure",
+    "SweepResults",
     "block_until_ready",
     "check_tracer_leaks",
     "checking_indices",
@@ -107,6 +110,7 @@ __all__ = [
     "remat",
     "set_backend",
     "set_num_threads",
+    "sweep",
     "tree",
     "tree_util",
     "typing",

@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterator, Sequence
+from types import CodeType
 from typing import Any, TypeVar
 
 import numpy as np
@@ -88,6 +89,8 @@ class Closure:
     def is_one_off(self) -> bool:
         """Whether it calls back a Python function, so that no later trace can be the same."""
 
+    @property
+    def site(self) -> tuple[CodeType, int] | None: ...
     @property
     def has_effects(self) -> bool: ...
     def __call__(self, args: Sequence[Any], cache: Cache | None = None, /) -> tuple[Array, ...]: ...

@@ -72,6 +72,10 @@ def _place(site: tuple[str, int] | None, *, quote: bool = False) -> str:
 def error_for(status: str, message: str, site: RawSite) -> Exception:
     if site is not None:
         message += f" (at {_place(locate(site))})"
+    if status == "EBB_ERR_NOMEM":
+        from ebbtide.memory import largest_holders
+
+        message += largest_holders()
     return _EXCEPTIONS.get(status, errors.EbbtideRuntimeError)(message)
 
 

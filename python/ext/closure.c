@@ -2,6 +2,9 @@
 #define EBB_PY_MODULE "_core"
 #include "core.h"
 
+#include "base/error.h"
+#include "graph/profiled.h"
+
 enum { FEW = 16 };
 
 /* `few` if the arrays fit there, and otherwise memory for `release_room`. */
@@ -19,13 +22,31 @@ static void release_room(ebb_array **arrays, size_t count, ebb_array **few) {
         PyMem_Free(arrays);
 }
 
+static ebb_status name_the_work(const ebb_body *body) {
+    const ebb_prim *prim = ebb_sole_operation(body);
+    return ebb_fail(EBB_ERR_NOMEM, "%s, in %s%s%s", ebb_last_error(),
+                    prim ? prim->name : "a program", body->noutputs ? " giving " : "",
+                    body->noutputs ? ebb_type_text(ebb_body_output_type(body, 0)).text : "");
+}
+
+/* Work without effects is tried again after a stray interrupt, and once if the cap refuses it
+ * while garbage cycles may be holding memory. */
 static bool run_without_gil(const ebb_closure *f, ebb_cache *cache, ebb_array *const *args,
                             ebb_array **results) {
+    bool repeatable = !f->body->has_effects, may_collect = repeatable;
     for (;;) {
         ebb_py_pause pause = ebb_py_release_gil();
         ebb_status status = ebb_run(f, cache, args, results);
-        bool again = false;
-        bool ok = ebb_py_acquire_gil_or_retry(pause, status, f->body->has_effects ? NULL : &again);
+        if (status == EBB_ERR_NOMEM)
+            name_the_work(f->body);
+        bool again = status == EBB_ERR_NOMEM && may_collect && ebb_get_memory_limit(ebb_py.ctx);
+        if (again) {
+            may_collect = false;
+            ebb_py_acquire_gil(pause, EBB_OK);
+            PyGC_Collect();
+            continue;
+        }
+        bool ok = ebb_py_acquire_gil_or_retry(pause, status, repeatable ? &again : NULL);
         if (!again)
             return ok;
     }
@@ -122,6 +143,7 @@ PyObject *ebb_py_new_closure(ebb_closure *f, PyObject *kept) {
         return NULL;
     }
     self->f = f;
+    self->site = ebb_py_user_site();
     if (kept && !(self->kept = PyList_AsTuple(kept)))
         Py_CLEAR(self);
     return (PyObject *)self;
@@ -150,6 +172,7 @@ static int closure_clear(PyObject *self) {
 static void closure_dealloc(PyObject *self) {
     PyObject_GC_UnTrack(self);
     ebb_closure_release(((ebb_py_closure *)self)->f);
+    Py_XDECREF(((ebb_py_closure *)self)->site.code);
     closure_clear(self);
     ebb_py_free_instance(self);
 }
@@ -193,7 +216,12 @@ static PyObject *get_is_one_off(PyObject *self, EBB_PY_UNUSED void *unused) {
     return PyBool_FromLong(((ebb_py_closure *)self)->is_one_off);
 }
 
+static PyObject *get_site(PyObject *self, EBB_PY_UNUSED void *unused) {
+    return ebb_py_site_object(((ebb_py_closure *)self)->site);
+}
+
 static PyGetSetDef attributes[] = {
+    {.name = "site", .get = get_site},
     {.name = "input_types", .get = get_input_types},
     {.name = "output_types", .get = get_output_types},
     {.name = "captures_traced", .get = get_captures_traced},

@@ -45,6 +45,7 @@ ebb_py_site ebb_py_user_site(void);             /* Owns its code, which is NULL 
 PyObject *ebb_py_site_object(ebb_py_site site); /* (code, offset), or None. */
 PyObject *ebb_py_user_site_object(void);
 void ebb_py_record_site(ebb_graph *g);
+void ebb_py_announce_site(void); /* To the profiler, for the work that this thread does next. */
 
 /* ---- Arrays ---- */
 
@@ -120,6 +121,7 @@ typedef struct {
     PyObject_HEAD
     ebb_closure *f;
     PyObject *kept;
+    ebb_py_site site;
     bool is_one_off;
 } ebb_py_closure;
 

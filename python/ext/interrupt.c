@@ -9,6 +9,8 @@
 #include <signal.h>
 #include <time.h>
 
+#include "base/profile.h"
+
 enum { CHECK_HANDLER_EVERY_NS = 2000000 };
 
 static unsigned long main_thread;
@@ -54,6 +56,8 @@ static void install_handler(void) {
 ebb_py_pause ebb_py_release_gil(void) {
     bool on_main = PyThread_get_thread_ident() == main_thread;
     ebb_py_mark_caller();
+    if (ebb_profiling(ebb_py.ctx))
+        ebb_py_announce_site();
     if (on_main) {
         install_handler();
         main_depth++;

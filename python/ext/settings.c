@@ -2,6 +2,10 @@
 #define EBB_PY_MODULE "_core"
 #include "core.h"
 
+#include <dlfcn.h>
+
+#include "backend/executable.h"
+#include "base/blas.h"
 #include "base/context.h"
 
 typedef enum { INHERIT, FORCED_OFF, FORCED_ON } override;
@@ -89,4 +93,20 @@ EBB_PY_SETUP(settings) {
     return PyModule_AddIntConstant(module, "X64", EBB_PY_X64) == 0 &&
            PyModule_AddIntConstant(module, "CHECK_LEAKS", EBB_PY_CHECK_LEAKS) == 0 &&
            PyModule_AddIntConstant(module, "DISABLE_JIT", EBB_PY_DISABLE_JIT) == 0;
+}
+
+EBB_PY_FUNCTION(native_supported, "") {
+    return PyBool_FromLong(ebb_native_supported());
+}
+
+/* The file that holds the BLAS in use, loading it if need be; None if we use our own kernels. */
+EBB_PY_FUNCTION(blas_library, "") {
+    ebb_py_pause pause = ebb_py_release_gil();
+    const ebb_blas *blas = ebb_blas_table(ebb_py.ctx);
+    if (!ebb_py_acquire_gil(pause, blas ? EBB_OK : EBB_ERR_NOMEM))
+        return NULL;
+    Dl_info place;
+    if (!blas->dgemm || !dladdr((void *)blas->dgemm, &place))
+        Py_RETURN_NONE;
+    return PyUnicode_DecodeFSDefault(place.dli_fname);
 }

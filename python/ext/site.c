@@ -2,7 +2,10 @@
 #define EBB_PY_MODULE "_core"
 #include "core.h"
 
+#include <stdio.h>
 #include <string.h>
+
+#include "ebbtide/memory.h"
 
 static bool is_ours(PyObject *code) {
     PyObject *file = PyObject_GetAttr(code, ebb_py.names.co_filename);
@@ -51,13 +54,28 @@ PyObject *ebb_py_user_site_object(void) {
     return object;
 }
 
-void ebb_py_record_site(ebb_graph *g) {
+/* The file lasts until this thread's next call, and is NULL if it is not known. */
+static ebb_site user_line(void) {
+    static _Thread_local char file[1024];
     PyObject *place = ebb_py_support("locate", "(N)", ebb_py_user_site_object());
     ebb_site site = {0};
-    bool found = place && place != Py_None && PyArg_ParseTuple(place, "si", &site.file, &site.line);
-    ebb_graph_set_site(g, found ? &site : NULL);
+    if (place && place != Py_None && PyArg_ParseTuple(place, "si", &site.file, &site.line)) {
+        (void)snprintf(file, sizeof file, "%s", site.file);
+        site.file = file;
+    }
     PyErr_Clear();
     Py_XDECREF(place);
+    return site;
+}
+
+void ebb_py_record_site(ebb_graph *g) {
+    ebb_site site = user_line();
+    ebb_graph_set_site(g, site.file ? &site : NULL);
+}
+
+void ebb_py_announce_site(void) {
+    ebb_site site = user_line();
+    ebb_set_site(site.file, site.line);
 }
 
 EBB_PY_FUNCTION(user_site, "") {

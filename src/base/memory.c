@@ -151,6 +151,10 @@ void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
     return header + 1;
 }
 
+size_t ebb_block_bytes(const void *block) {
+    return ((const block_header *)block - 1)->bytes;
+}
+
 void ebb_label_block(void *block, const ebb_type *type) {
     block_header *header = (block_header *)block - 1;
     if (header->tracked)

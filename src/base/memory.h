@@ -36,6 +36,8 @@ void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes);
 void *ebb_calloc(ebb_context *ctx, ebb_memory_kind kind, size_t count, size_t size);
 void ebb_free(void *block); /* Accepts NULL. */
 
+size_t ebb_block_bytes(const void *block); /* As it is counted. */
+
 /* Has snapshots show the block as an array of `*type`, which lasts as long as it does. */
 void ebb_label_block(void *block, const ebb_type *type);
 

@@ -9,19 +9,24 @@ static bool is_incidental(const ebb_node *node) {
            op == EBB_OP_BROADCAST || op == EBB_OP_CONVERT || op == EBB_OP_RESHAPE;
 }
 
-static const char *name_of(const ebb_body *body) {
+const ebb_prim *ebb_sole_operation(const ebb_body *body) {
     const ebb_node *main = NULL;
     for (uint32_t i = 0; i < body->nnodes; i++) {
         if (is_incidental(&body->nodes[i]))
             continue;
         if (main)
-            return "program";
+            return NULL;
         main = &body->nodes[i];
     }
     if (!main && body->noutputs == 1)
         main = &body->nodes[body->outputs[0]];
+    return main ? main->prim : NULL;
+}
+
+static const char *name_of(const ebb_body *body) {
+    const ebb_prim *prim = ebb_sole_operation(body);
     /* A kernel has a row of its own, and should not be counted twice under one name. */
-    return main && !main->prim->run ? main->prim->name : "program";
+    return prim && !prim->run ? prim->name : "program";
 }
 
 void ebb_span_end_body(ebb_span *span, const char *name, const ebb_body *body) {

@@ -17,6 +17,9 @@ static inline ebb_status ebb_run_kernel(ebb_context *ctx, const ebb_kernel *kern
     return status;
 }
 
+/* What a body does, if that is one operation; otherwise NULL. */
+const ebb_prim *ebb_sole_operation(const ebb_body *body);
+
 /* Ends a span over work on `body`, with the shapes of its inputs. Without a `name` it is a run,
  * which takes the name of the body's one operation, or else "program". */
 void ebb_span_end_body(ebb_span *span, const char *name, const ebb_body *body);

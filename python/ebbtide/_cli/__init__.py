@@ -35,6 +35,14 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--except", dest="exclude", metavar="NAMES", action="append", help="leave these unmapped"
     )
+    run.add_argument("--memory-limit", metavar="SIZE", help="cap Ebbtide's memory, as in 500M")
+    run.add_argument(
+        "--memory-report", action="store_true", help="sum up and plot memory use at exit"
+    )
+    run.add_argument("--memory-plot", metavar="FILE", help="also save that plot, with matplotlib")
+    run.add_argument(
+        "--line-memory", action="store_true", help="show memory by line in @profile functions"
+    )
     check = commands.add_parser("check", help="list the names in a script that Ebbtide lacks")
     check.add_argument("scripts", metavar="SCRIPT", nargs="+", help="a .py file or a notebook")
     commands.add_parser("info", help="show the back end, threads and BLAS in use")

@@ -2,6 +2,7 @@
 
 import argparse
 import builtins
+import contextlib
 import importlib.machinery
 import importlib.util
 import os
@@ -10,6 +11,7 @@ import sys
 import zipfile
 from types import ModuleType, TracebackType
 
+import ebbtide
 from ebbtide import compat
 from ebbtide._cli import UsageError
 
@@ -59,15 +61,7 @@ def _from_users_code(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
-def main(options: argparse.Namespace) -> int:
-    if not options.argv:
-        raise UsageError("run needs a script, or -m and a module")
-    try:
-        only = None if options.only is None else ",".join(options.only)
-        compat.install(only, ",".join(options.exclude or ()))
-    except (ValueError, RuntimeError) as error:
-        raise UsageError(str(error)) from None
-    sys.argv[:] = options.argv
+def _run(options: argparse.Namespace) -> int:
     try:
         (_run_module if options.module else _run_script)(options.argv[0])
     except UsageError:
@@ -77,3 +71,26 @@ def main(options: argparse.Namespace) -> int:
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
         return 1
     return 0
+
+
+def main(options: argparse.Namespace) -> int:
+    if not options.argv:
+        raise UsageError("run needs a script, or -m and a module")
+    try:
+        only = None if options.only is None else ",".join(options.only)
+        compat.install(only, ",".join(options.exclude or ()))
+        if options.memory_limit is not None:
+            ebbtide.memory.limit(options.memory_limit)
+    except (ValueError, RuntimeError) as error:
+        raise UsageError(str(error)) from None
+    sys.argv[:] = options.argv
+    with contextlib.ExitStack() as reports:
+        if options.memory_report or options.memory_plot:
+            from ebbtide._cli.memory_report import reporting
+
+            reports.enter_context(reporting(options.memory_plot))
+        if options.line_memory:
+            from ebbtide._cli.line_memory import profiling_lines
+
+            reports.enter_context(profiling_lines())
+        return _run(options)

@@ -1,0 +1,86 @@
+"""Digests that tell one sweep from another, and stay the same from one process to the next.
+
+They are stored, so a change here is a change of the journal's format. Pickles would not serve:
+they vary with hash seeds and object identity, and name a function without its code.
+"""
+
+import functools
+import hashlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+
+from ebbtide import _core
+from ebbtide._jit import Jitted
+
+_ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes, range, np.dtype)
+
+
+def _closed_over(function: FunctionType) -> Iterator[Any]:
+    """Mutable containers are left out: they are more often counters and logs than parameters."""
+    for cell in function.__closure__ or ():
+        try:
+            value = cell.cell_contents
+        except ValueError:
+            continue
+        kinds = (*_ATOMS, tuple, np.ndarray, np.generic, _core.Array, FunctionType, Jitted)
+        yield value if isinstance(value, kinds) else None
+
+
+def _parts(x: Any) -> Any:
+    """What identifies x, in simpler terms."""
+    if isinstance(x, Jitted):
+        return x._function
+    if isinstance(x, FunctionType):
+        if x.__globals__.get("__name__", "").startswith("ebbtide."):  # Its code varies by release.
+            return x.__name__, list(_closed_over(x))
+        return x.__qualname__, x.__code__, x.__defaults__, x.__kwdefaults__, list(_closed_over(x))
+    if isinstance(x, CodeType):
+        return x.co_code, x.co_names, x.co_consts
+    if isinstance(x, MethodType):
+        return x.__func__, x.__self__
+    if isinstance(x, functools.partial):
+        return x.func, x.args, x.keywords
+    if isinstance(x, type | ModuleType):
+        return x.__name__
+    if isinstance(x, os.PathLike):
+        return os.fspath(x)
+    if "pandas" in sys.modules and hasattr(x, "to_numpy"):
+        return x.to_numpy(), [list(axis) for axis in getattr(x, "axes", ())]
+    try:
+        reduced = x.__reduce_ex__(4)
+    except Exception:
+        return getattr(x, "__dict__", None)
+    if isinstance(reduced, str):
+        return reduced
+    return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
+
+
+def _digest(x: Any, enclosing: set[int]) -> bytes:
+    if isinstance(x, _core.Array):
+        x = np.asarray(_core.retype(x, _core.Array))
+    if id(x) in enclosing:
+        return b"cycle"
+    enclosing.add(id(x))
+    if isinstance(x, np.ndarray | np.generic):
+        elements = _digest(x.tolist(), enclosing) if x.dtype.hasobject else x.tobytes()
+        pieces = [f"{x.dtype}{x.shape}".encode(), elements]
+    elif isinstance(x, _ATOMS):
+        pieces = [x if isinstance(x, bytes) else ascii(x).encode()]
+    elif isinstance(x, list | tuple):
+        pieces = [_digest(item, enclosing) for item in x]
+    elif isinstance(x, set | frozenset | Mapping):
+        entries = x.items() if isinstance(x, Mapping) else x
+        pieces = sorted(_digest(entry, enclosing) for entry in entries)
+    else:
+        pieces = [_digest(_parts(x), enclosing)]
+    enclosing.remove(id(x))
+    return hashlib.sha256(b"\0".join([type(x).__name__.encode(), *pieces])).digest()
+
+
+def fingerprint(x: Any) -> str:
+    return _digest(x, set()).hex()

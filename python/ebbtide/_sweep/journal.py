@@ -1,0 +1,82 @@
+"""A sweep's saved results: one SQLite file, with a transaction for each result."""
+
+import os
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ebbtide._sweep.fingerprint import fingerprint
+from ebbtide._sweep.outcomes import Outcome
+
+FILE_NAME = "sweep.sqlite"
+APPLICATION_ID = 0x45626253  # "EbbS"
+FORMAT_VERSION = 1
+
+
+class Journal:
+    def __init__(
+        self, directory: str | os.PathLike[str], function: Callable[..., Any], items: list[Any]
+    ) -> None:
+        self._directory = os.fspath(directory)
+        identity = (fingerprint(function), fingerprint(items))
+        folder = Path(directory)
+        if folder.exists() and not folder.is_dir():
+            raise self._refusal("is a file, not a directory")
+        folder.mkdir(parents=True, exist_ok=True)
+        visible = [name for name in os.listdir(folder) if not name.startswith(".")]
+        if visible and FILE_NAME not in visible:
+            raise self._refusal("holds other files; give a new or empty directory")
+        path = folder.absolute() / FILE_NAME
+        self._database = sqlite3.connect(path, timeout=0, isolation_level=None)
+        try:
+            self._claim(identity)
+        except sqlite3.DatabaseError as error:
+            self.close()
+            if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
+                raise self._refusal("is in use by a sweep that is still running") from None
+            raise self._refusal(f"has a {FILE_NAME} that cannot be used: {error}") from None
+        except BaseException:
+            self.close()
+            raise
+
+    def _refusal(self, fault: str) -> ValueError:
+        return ValueError(f"the sweep directory {self._directory!r} {fault}")
+
+    def _claim(self, identity: tuple[str, str]) -> None:
+        execute = self._database.execute
+        execute("PRAGMA locking_mode = EXCLUSIVE")
+        execute("BEGIN EXCLUSIVE")
+        if execute("SELECT count(*) FROM sqlite_master").fetchone() == (0,):
+            execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            execute("CREATE TABLE sweep (function TEXT, items TEXT)")
+            execute("CREATE TABLE results (item INTEGER PRIMARY KEY, pickle, error, traceback)")
+            execute("INSERT INTO sweep VALUES (?, ?)", identity)
+        if execute("PRAGMA application_id").fetchone() != (APPLICATION_ID,):
+            raise self._refusal(f"has a {FILE_NAME} that Ebbtide did not write")
+        if execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
+            raise self._refusal("was written by a newer release of Ebbtide")
+        stored = execute("SELECT function, items FROM sweep").fetchone()
+        if stored != identity:
+            other = "another function" if stored[0] != identity[0] else "other items"
+            raise self._refusal(f"belongs to a sweep with {other}")
+        execute("COMMIT")
+        # A commit then outlasts the process at once, and reaches the disk a little later.
+        execute("PRAGMA journal_mode = WAL")
+        execute("PRAGMA synchronous = NORMAL")
+
+    def load(self, without_failures: bool) -> dict[int, Any]:
+        rows = self._database.execute("SELECT item, pickle, error, traceback FROM results")
+        return {
+            index: Outcome(None, pickled, error, traceback).value(index)
+            for index, pickled, error, traceback in rows
+            if error is None or not without_failures
+        }
+
+    def add(self, index: int, outcome: Outcome) -> None:
+        row = (index, outcome.pickled, outcome.error, outcome.traceback)
+        self._database.execute("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?)", row)
+
+    def close(self) -> None:
+        self._database.close()
