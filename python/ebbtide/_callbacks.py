@@ -28,7 +28,7 @@ def call_back(
     def on_leaves(*values: _core.Array) -> list[Any]:
         positional, keywords = in_tree.unflatten(values)
         result = function(*positional, **keywords)
-        return out_tree.flatten_up_to(result) if types else []
+        return out_tree.flatten_up_to(result) if out_tree.num_leaves else []
 
     return out_tree.unflatten(_core.callback(on_leaves, when, leaves, types, effect))
 

@@ -1,0 +1,125 @@
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from ebbtide._cli import main
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(source, *options, args=()):
+        (tmp_path / "script.py").write_text(textwrap.dedent(source))
+        command = [sys.executable, "-m", "ebbtide", "run", *options]
+        command += args if "-m" in options else ["script.py", *args]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+
+    return run
+
+
+def test_a_script_runs_as_under_python(run, tmp_path):
+    source = """
+        import sys
+        import jax, jax.numpy as jnp, jax.ops
+        from jax.config import config
+        from jaxtyping import Array, Float
+
+        def double(x: Float[Array, "n"]):
+            return 2 * x
+
+        print(__name__, sys.argv, sys.path[0], jax.tree_map(double, [jnp.ones(1)]))
+        config.update("jax_enable_x64", True)
+        assert jnp.ones(1).dtype == "float64" and jax.config.jax_enable_x64
+        jax.clear_backends()
+        for name, module in sys.modules.items():
+            for attribute in dir(module) if name.startswith("jax") else ():
+                hasattr(getattr(module, attribute), "cache_clear")
+        sys.exit(7)
+    """
+    result = run(source, args=["--only", "-h"])
+    assert (result.returncode, result.stderr) == (7, "")
+    argv = ["script.py", "--only", "-h"]
+    assert result.stdout == f"__main__ {argv} {tmp_path} [Array([2.], dtype=float32)]\n"
+
+
+def test_a_missing_name_says_so_from_the_scripts_own_frame(run):
+    result = run("import jax.numpy as jnp\njnp.no_such_thing")
+    assert result.returncode == 1 and "script.py" in result.stderr.splitlines()[1]
+    assert "does not provide jax.numpy.no_such_thing" in result.stderr
+
+
+def test_modules_and_choosing_packages(run):
+    source = """
+        import sys, ebbtide.compat
+        print(__name__, sys.argv[1:], ebbtide.compat.installed())
+    """
+    result = run(source, "--only", "jax,optax", "--except=optax", "-m", args=["script", "-q"])
+    assert result.stdout == "__main__ ['-q'] ('jax',)\n"
+
+
+def test_the_mapping_reaches_spawned_workers(run):
+    source = """
+        import multiprocessing
+        import jax.numpy as jnp
+
+        def work(n):
+            return jnp.arange(n).sum()
+
+        if __name__ == "__main__":
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.map(work, [4]))
+    """
+    assert run(source).stdout == "[Array(6, dtype=int32)]\n"
+
+
+def test_memory_options(run):
+    source = """
+        import jax.numpy as jnp
+
+        @profile
+        def work():
+            kept = jnp.ones(2**20)
+            del kept
+
+        work()
+        jnp.ones(2**24)
+    """
+    result = run(source, "--memory-limit", "20M", "--memory-report", "--line-memory")
+    assert result.returncode == 1 and "limit of 20.0 MiB" in result.stderr
+    assert "Peak held: 4.0 MiB" in result.stderr and "# held by Ebbtide" in result.stderr
+    rows = {line.split("   ")[-1].strip(): line.split() for line in result.stdout.splitlines()}
+    assert (rows["kept = jnp.ones(2**20)"][7], rows["del kept"][7]) == ("4.0", "-4.0")
+
+
+@pytest.mark.parametrize(
+    "args, words",
+    [(["absent.py"], "absent.py"), (["--fast", "a.py"], "--fast"), (["--only", "tf", "a.py"], "tf")],
+)
+def test_a_bad_command_gives_one_line(args, words, tmp_path):
+    command = [sys.executable, "-m", "ebbtide", "run", *args]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
+    assert result.returncode == 2 and result.stderr.count("\n") == 1 and words in result.stderr
+
+
+def test_check_lists_missing_names_without_running(tmp_path, capsys):
+    lines = ["import jax.numpy as jnp\n", "from jax import absent, jit\n", "jnp.sin(jnp.gone.x)\n"]
+    script, notebook = tmp_path / "a.py", tmp_path / "b.ipynb"
+    script.write_text("".join(lines) + "raise SystemExit")
+    cell = {"cell_type": "code", "source": ["%matplotlib inline\n", *lines]}
+    notebook.write_text(json.dumps({"cells": [cell]}))
+    assert main(["check", str(script), str(notebook)]) == 1
+    assert capsys.readouterr().out.splitlines() == [
+        f"{script}:2: jax.absent is not provided",
+        f"{script}:3: jax.numpy.gone is not provided",
+        f"{notebook}:cell 1:3: jax.absent is not provided",
+        f"{notebook}:cell 1:4: jax.numpy.gone is not provided",
+    ]
+    assert "jax" not in sys.modules
+
+
+def test_info(capsys):
+    assert main(["info"]) == 0
+    printed = capsys.readouterr().out
+    assert all(f"{fact}:" in printed for fact in ("Back end", "Threads", "BLAS"))
