@@ -86,7 +86,8 @@ class LiveObject:
 
 
 def _listed(kind: str, identity: int, nbytes: int, description: str, site: Any) -> LiveObject:
-    return LiveObject(kind, nbytes, description, *(site or (None, None)), identity)
+    file, line = site or (None, None)
+    return LiveObject(kind, nbytes, description, file, line, identity)
 
 
 def live_objects() -> list[LiveObject]:

@@ -234,7 +234,7 @@ static bool place_keyword(const ebb_py_binding *binding, PyObject *name, PyObjec
 static bool match_arguments(const ebb_py_binding *binding, PyObject *self, PyObject *const *args,
                             Py_ssize_t nargs, PyObject *keywords, ebb_py_arg *a) {
     const struct ebb_py_parameters *parameters = binding->parameters;
-    Py_ssize_t first = PyModule_CheckExact(self) ? 0 : 1; /* As a method, self comes first. */
+    Py_ssize_t first = self && !PyModule_CheckExact(self); /* As a method, self comes first. */
     if (first + nargs > parameters->count)
         return PyErr_Format(PyExc_TypeError, "%s() takes at most %d arguments, but got %zd",
                             binding->method.ml_name, parameters->count, first + nargs);

@@ -44,7 +44,7 @@ class Sampler(threading.Thread):
             self._sample()
             if len(self.samples) == MOST_SAMPLES:
                 pairs = zip(self.samples[::2], self.samples[1::2])
-                self.samples = [Sample(*map(max, a, b)) for a, b in pairs]
+                self.samples = [Sample._make(map(max, a, b)) for a, b in pairs]
                 interval *= 2
 
     def finish(self) -> None:
