@@ -9,6 +9,7 @@ typedef struct {
     const ebb_body *body;
     const ebb_flow *flow; /* Marks what is batched. */
     int64_t size;
+    bool runs_singly; /* Large operations are then better off in the map too, but for products. */
     ebb_val *values;
     uint32_t *last_use; /* The number of nodes, for outputs. */
     ebb_val *rows;      /* One member's values, inside the map being built. */
@@ -44,17 +45,31 @@ static bool needs_map(const batcher *b, uint32_t index) {
     ebb_opcode op = node->prim->op;
     if (op == EBB_OP_SWITCH)
         return is_batched(b, node->in[0]) && !can_select(node);
-    return is_batched(b, index) && (ebb_is_loop(node->prim) || op >= EBB_OP_PUSH);
+    bool holds_loops = node->prim == &ebb_prim_checkpoint && node->bodies[0]->depth > 1;
+    return is_batched(b, index) && (ebb_is_loop(node->prim) || holds_loops || op >= EBB_OP_PUSH);
 }
 
 static bool is_large_and_batched(const batcher *b, uint32_t index) {
     return is_batched(b, index) && ebb_type_size(b->body->nodes[index].type) > EBB_SMALL_ELEMENTS;
 }
 
+/* Whether some loop's state is too large for lanes, so that members run one at a time anyway. */
+static bool has_large_state(const batcher *b) {
+    for (uint32_t i = b->body->ninputs; b->body->depth > 1 && i < b->body->nnodes; i++) {
+        ebb_eqn form = ebb_node_form(&b->body->nodes[i]);
+        for (size_t k = 0; k < ebb_layout_of(&form).ncarry; k++)
+            if (is_large_and_batched(b, i + 1 + k))
+                return true;
+    }
+    return false;
+}
+
 static bool suits_map(const batcher *b, uint32_t index) {
     const ebb_node *node = &b->body->nodes[index];
     if (!is_batched(b, index))
         return !ebb_node_has_effect(node); /* It would overtake the effects in the map. */
+    if (b->runs_singly && node->prim->op != EBB_OP_MATMUL)
+        return true;
     for (uint32_t k = 0; k < node->nin; k++)
         if (is_large_and_batched(b, node->in[k]))
             return false;
@@ -227,6 +242,7 @@ static const ebb_val *batch_nodes(ebb_graph *g, const ebb_flow *flow, const ebb_
             b.last_use[body->nodes[i].in[k]] = i;
     for (uint32_t k = 0; k < body->noutputs; k++)
         b.last_use[body->outputs[k]] = body->nnodes;
+    b.runs_singly = has_large_state(&b);
 
     for (uint32_t i = body->ninputs; i < body->nnodes && !ebb_graph_failed(g);) {
         bool has_loop = false;

@@ -90,7 +90,12 @@ static void call_python_rule(ebb_graph *g, const ebb_val *args, const ebb_val *t
         in[k] = args[k];
         in[nargs + k] = tangents[k];
     }
-    ebb_py_call_in(g, ebb_py_payload_target(rule->function), in, 2 * nargs, out, 2 * nresults);
+    PyObject *function = ebb_py_payload_target(rule->function);
+    if (function)
+        ebb_py_call_in(g, function, in, 2 * nargs, out, 2 * nresults);
+    else
+        ebb_graph_fail(g, ebb_py_defer_error(), "a custom rule has been dropped");
+    Py_XDECREF(function);
     for (size_t k = 0; k < nresults; k++) {
         results[k] = out[k];
         result_tangents[k] = out[nresults + k];

@@ -1,0 +1,188 @@
+"""Layers as pairs of functions.
+
+`init(key, input_shape)` gives (output_shape, params), and `apply(params, inputs, rng=None)` the
+outputs. Keys are split as in JAX, so a seed gives the same first weights.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ebbtide.numpy as jnp
+from ebbtide import nn, random
+from ebbtide.nn import initializers
+
+__all__ = [
+    "BatchNorm",
+    "Dense",
+    "Dropout",
+    "Elu",
+    "Exp",
+    "FanInConcat",
+    "FanInSum",
+    "FanOut",
+    "Flatten",
+    "Gelu",
+    "Identity",
+    "LeakyRelu",
+    "LogSoftmax",
+    "Relu",
+    "Selu",
+    "Sigmoid",
+    "Softmax",
+    "Softplus",
+    "Tanh",
+    "elementwise",
+    "glorot",
+    "glorot_normal",
+    "logsoftmax",
+    "normal",
+    "ones",
+    "parallel",
+    "randn",
+    "serial",
+    "shape_dependent",
+    "zeros",
+]
+
+Layer = tuple[Callable[..., tuple[Any, Any]], Callable[..., Any]]
+
+glorot = glorot_normal = initializers.glorot_normal
+randn = normal = initializers.normal
+ones, zeros = initializers.ones, initializers.zeros
+logsoftmax = nn.log_softmax
+
+_GLOROT, _SMALL_NORMAL = glorot(), randn()
+
+
+def Dense(out_dim: int, W_init: Any = _GLOROT, b_init: Any = _SMALL_NORMAL) -> Layer:
+    def init(rng: Any, input_shape: tuple[int, ...]) -> tuple[Any, Any]:
+        weight_key, bias_key = random.split(rng)
+        params = W_init(weight_key, (input_shape[-1], out_dim)), b_init(bias_key, (out_dim,))
+        return (*input_shape[:-1], out_dim), params
+
+    return init, lambda params, inputs, **_: jnp.dot(inputs, params[0]) + params[1]
+
+
+def BatchNorm(
+    axis: int | tuple[int, ...] = (0, 1, 2),
+    epsilon: float = 1e-5,
+    center: bool = True,
+    scale: bool = True,
+    beta_init: Any = zeros,
+    gamma_init: Any = ones,
+) -> Layer:
+    """Standardises over `axis` with the batch's own statistics."""
+    axes = (axis,) if isinstance(axis, int) else tuple(axis)
+
+    def init(rng: Any, input_shape: tuple[int, ...]) -> tuple[Any, Any]:
+        shape = tuple(size for i, size in enumerate(input_shape) if i not in axes)
+        shift_key, scale_key = random.split(rng)
+        shift = beta_init(shift_key, shape) if center else ()
+        return input_shape, (shift, gamma_init(scale_key, shape) if scale else ())
+
+    def apply(params: Any, x: Any, **_: Any) -> Any:
+        z = nn.standardize(x, axes, epsilon=epsilon)
+        z = z * jnp.expand_dims(params[1], axes) if scale else z
+        return z + jnp.expand_dims(params[0], axes) if center else z
+
+    return init, apply
+
+
+def _without_parameters(shape_of: Callable[[Any], Any], function: Callable[[Any], Any]) -> Layer:
+    return (
+        lambda rng, input_shape: (shape_of(input_shape), ()),
+        lambda params, inputs, **_: function(inputs),
+    )
+
+
+def elementwise(fun: Callable[..., Any], **fun_kwargs: Any) -> Layer:
+    return _without_parameters(lambda shape: shape, lambda x: fun(x, **fun_kwargs))
+
+
+Tanh = elementwise(jnp.tanh)
+Relu = elementwise(nn.relu)
+Exp = elementwise(jnp.exp)
+LogSoftmax = elementwise(nn.log_softmax, axis=-1)
+Softmax = elementwise(nn.softmax, axis=-1)
+Softplus = elementwise(nn.softplus)
+Sigmoid = elementwise(nn.sigmoid)
+Elu = elementwise(nn.elu)
+LeakyRelu = elementwise(nn.leaky_relu)
+Selu = elementwise(nn.selu)
+Gelu = elementwise(nn.gelu)
+Identity = elementwise(lambda x: x)
+Flatten = _without_parameters(
+    lambda shape: (shape[0], math.prod(shape[1:])), lambda x: jnp.reshape(x, (len(x), -1))
+)
+FanInSum = _without_parameters(lambda shapes: shapes[0], sum)
+
+
+def FanOut(num: int) -> Layer:
+    return _without_parameters(lambda shape: [shape] * num, lambda x: [x] * num)
+
+
+def FanInConcat(axis: int = -1) -> Layer:
+    def shape_of(shapes: Any) -> tuple[int, ...]:
+        joined = list(shapes[0])
+        joined[axis] = sum(shape[axis] for shape in shapes)
+        return tuple(joined)
+
+    return _without_parameters(shape_of, lambda xs: jnp.concatenate(xs, axis))
+
+
+def Dropout(rate: float, mode: str = "train") -> Layer:
+    """As in JAX, `rate` is the chance that an element is kept."""
+
+    def apply(params: Any, inputs: Any, rng: Any = None, **_: Any) -> Any:
+        if rng is None:
+            raise ValueError("Dropout needs a key: call apply(params, inputs, rng=key)")
+        if mode != "train":
+            return inputs
+        return jnp.where(random.bernoulli(rng, rate, inputs.shape), inputs / rate, 0)
+
+    return Identity[0], apply
+
+
+def _keys(rng: Any, count: int) -> Any:
+    return [None] * count if rng is None else random.split(rng, count)
+
+
+def serial(*layers: Layer) -> Layer:
+    def init(rng: Any, input_shape: Any) -> tuple[Any, Any]:
+        params = []
+        for init_layer, _ in layers:
+            rng, key = random.split(rng)
+            input_shape, layer_params = init_layer(key, input_shape)
+            params.append(layer_params)
+        return input_shape, params
+
+    def apply(params: Any, inputs: Any, rng: Any = None, **kwargs: Any) -> Any:
+        for (_, apply_layer), own, key in zip(layers, params, _keys(rng, len(layers))):
+            inputs = apply_layer(own, inputs, rng=key, **kwargs)
+        return inputs
+
+    return init, apply
+
+
+def parallel(*layers: Layer) -> Layer:
+    """Applies each layer to its own input."""
+
+    def init(rng: Any, input_shape: Any) -> tuple[Any, Any]:
+        keys = _keys(rng, len(layers))
+        shapes, params = zip(*(f(k, shape) for (f, _), k, shape in zip(layers, keys, input_shape)))
+        return shapes, params
+
+    def apply(params: Any, inputs: Any, rng: Any = None, **kwargs: Any) -> Any:
+        rows = zip(layers, params, inputs, _keys(rng, len(layers)))
+        return [f(own, x, rng=key, **kwargs) for (_, f), own, x, key in rows]
+
+    return init, apply
+
+
+def shape_dependent(make_layer: Callable[[Any], Layer]) -> Layer:
+    """A layer that is made once its input's shape is known."""
+    return (
+        lambda rng, input_shape: make_layer(input_shape)[0](rng, input_shape),
+        lambda params, inputs, **kwargs: make_layer(inputs.shape)[1](params, inputs, **kwargs),
+    )

@@ -1,0 +1,98 @@
+"""Whole optimisers. A learning rate is a number, or a schedule of the step count."""
+
+from typing import Any
+
+from ebbtide.optim._base import GradientTransformation, ScalarOrSchedule, chain, identity
+from ebbtide.optim._transforms import (
+    add_decayed_weights,
+    scale_by_adam,
+    scale_by_belief,
+    scale_by_learning_rate,
+    scale_by_rms,
+    scale_by_rss,
+    trace,
+)
+
+
+def sgd(
+    learning_rate: ScalarOrSchedule, momentum: Any = None, nesterov: bool = False
+) -> GradientTransformation:
+    inertia = identity() if momentum is None else trace(momentum, nesterov)
+    return chain(inertia, scale_by_learning_rate(learning_rate))
+
+
+def adam(
+    learning_rate: ScalarOrSchedule,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    eps_root: Any = 0.0,
+    *,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """Kingma and Ba (2015)."""
+    direction = scale_by_adam(b1, b2, eps, eps_root, nesterov=nesterov)
+    return chain(direction, scale_by_learning_rate(learning_rate))
+
+
+def nadam(learning_rate: ScalarOrSchedule, *args: Any, **kwargs: Any) -> GradientTransformation:
+    """Adam with Nesterov momentum."""
+    return adam(learning_rate, *args, **{"nesterov": True, **kwargs})
+
+
+def adamw(
+    learning_rate: ScalarOrSchedule,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    eps_root: Any = 0.0,
+    *,
+    weight_decay: Any = 1e-4,
+    mask: Any = None,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """Adam with decoupled weight decay (Loshchilov and Hutter, 2019). Its update needs `params`."""
+    return chain(
+        scale_by_adam(b1, b2, eps, eps_root, nesterov=nesterov),
+        add_decayed_weights(weight_decay, mask),
+        scale_by_learning_rate(learning_rate),
+    )
+
+
+def adabelief(
+    learning_rate: ScalarOrSchedule,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-16,
+    eps_root: Any = 1e-16,
+    *,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """Zhuang and others (2020)."""
+    direction = scale_by_belief(b1, b2, eps, eps_root, nesterov=nesterov)
+    return chain(direction, scale_by_learning_rate(learning_rate))
+
+
+def adagrad(
+    learning_rate: ScalarOrSchedule, initial_accumulator_value: float = 0.1, eps: Any = 1e-7
+) -> GradientTransformation:
+    return chain(
+        scale_by_rss(initial_accumulator_value, eps), scale_by_learning_rate(learning_rate)
+    )
+
+
+def rmsprop(
+    learning_rate: ScalarOrSchedule,
+    decay: Any = 0.9,
+    eps: Any = 1e-8,
+    initial_scale: float = 0.0,
+    eps_in_sqrt: bool = True,
+    *,
+    momentum: Any = None,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    return chain(
+        scale_by_rms(decay, eps, initial_scale, eps_in_sqrt),
+        scale_by_learning_rate(learning_rate),
+        identity() if momentum is None else trace(momentum, nesterov),
+    )

@@ -1,0 +1,199 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import ebbtide
+import ebbtide.module as eqx
+import ebbtide.numpy as jnp
+from ebbtide import optim, random
+from ebbtide.example_libraries import optimizers, stax
+
+START, RATE = np.array([1.0, -2.0, 0.5]), 0.1
+
+
+def by_hand(direction):
+    """Five steps down sum(x^4) / 4. `direction` takes (t, x, g, m, v) and gives (step, m, v)."""
+    x, m, v = START, 0.0, 0.0
+    for t in range(1, 6):
+        step, m, v = direction(t, x, x**3, m, v)
+        x = x - RATE * step
+    return x
+
+
+def adam(t, x, g, m, v, decay=0.0):
+    m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
+    return m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8) + decay * x, m, v
+
+
+def adabelief(t, x, g, m, v):
+    m = 0.9 * m + 0.1 * g
+    v = 0.999 * v + 0.001 * (g - m) ** 2 + 1e-16
+    return m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-16), m, v
+
+
+def sgd(t, x, g, m, v):
+    return g, m, v
+
+
+def momentum(t, x, g, m, v):
+    return 0.5 * m + g, 0.5 * m + g, v
+
+
+def nesterov(t, x, g, m, v):
+    return g + 0.5 * (0.5 * m + g), 0.5 * m + g, v
+
+
+def rmsprop(t, x, g, m, v):
+    v = 0.9 * v + 0.1 * g**2
+    return g / np.sqrt(v + 1e-8), m, v
+
+
+def adamax(t, x, g, m, v):
+    m, v = 0.9 * m + 0.1 * g, np.maximum(0.999 * v, abs(g))
+    return m / (1 - 0.9**t) / (v + 1e-8), m, v
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, ebbtide.jit])
+@pytest.mark.parametrize(
+    ("optimiser", "direction"),
+    [
+        (optim.sgd(RATE), sgd),
+        (optim.sgd(RATE, 0.5), momentum),
+        (optim.sgd(RATE, 0.5, nesterov=True), nesterov),
+        (optim.adam(RATE), adam),
+        (optim.inject_hyperparams(optim.adam)(lambda count: RATE), adam),
+        (optim.adamw(RATE, weight_decay=0.3), lambda *state: adam(*state, 0.3)),
+        (optim.adabelief(RATE), adabelief),
+        (optim.rmsprop(RATE), rmsprop),
+        (
+            optim.adagrad(RATE),
+            lambda t, x, g, m, v: (g / np.sqrt(0.1 + v + g**2 + 1e-7), m, v + g**2),
+        ),
+        (optim.sgd(lambda count: RATE / (count + 1)), lambda t, x, g, m, v: (g / t, m, v)),
+        (
+            optim.chain(optim.clip(1.0), optim.sgd(RATE)),
+            lambda t, x, g, m, v: (g.clip(-1, 1), m, v),
+        ),
+        (
+            optim.chain(optim.clip_by_global_norm(1.0), optim.sgd(RATE)),
+            lambda t, x, g, m, v: (g / max(1, np.linalg.norm(g)), m, v),
+        ),
+    ],
+)
+def test_optimisers_follow_their_formulas_and_pass_none(optimiser, direction, stage):
+    params = {"x": jnp.asarray(START), "frozen": None}
+    state, update = optimiser.init(params), stage(optimiser.update)
+    for _ in range(5):
+        updates, state = update({"x": params["x"] ** 3, "frozen": None}, state, params)
+        params = optim.apply_updates(params, updates)
+    assert params["frozen"] is None
+    assert_allclose(params["x"], by_hand(direction), 1e-7)
+
+
+def test_labels_choose_the_transformation():
+    optimiser = optim.multi_transform(
+        {"train": optim.sgd(0.5, 0.9), "hold": optim.set_to_zero()}, {"a": "train", "b": "hold"}
+    )
+    params = {"a": [1.0, 2.0], "b": 3.0}
+    assert optimiser.update(params, optimiser.init(params))[0] == {"a": [-0.5, -1], "b": 0}
+
+
+def test_float32_parameters_stay_float32_in_a_loop():
+    optimiser = optim.adamw(optim.cosine_decay_schedule(0.1, 5))
+
+    def step(_, carry):
+        updates, state = optimiser.update(carry[0], carry[1], carry[0])
+        return optim.apply_updates(carry[0], updates), state
+
+    x = jnp.ones(2, "float32")
+    assert ebbtide.lax.fori_loop(0, 3, step, (x, optimiser.init(x)))[0].dtype == "float32"
+
+
+@pytest.mark.parametrize(
+    ("schedule", "values"),
+    [
+        (optim.linear_schedule(1.0, 0.0, 4, 2), {0: 1, 3: 0.75, 9: 0}),
+        (optim.cosine_decay_schedule(2.0, 6, 0.5), {0: 2, 2: 1.75, 9: 1}),
+        (optim.exponential_decay(1.0, 2, 0.25, end_value=0.1), {1: 0.5, 9: 0.1}),
+        (optim.exponential_decay(1.0, 2, 0.25, staircase=True), {1: 1, 3: 0.25}),
+        (optim.piecewise_constant_schedule(1.0, {2: 0.5, 4: 0.1}), {1: 1, 2: 0.5, 5: 0.05}),
+        (optim.warmup_cosine_decay_schedule(0.0, 2.0, 2, 6, 1.0), {1: 1, 2: 2, 4: 1.5, 7: 1}),
+        (optimizers.piecewise_constant([2], [1.0, 0.5]), {2: 1, 3: 0.5}),
+        (optimizers.inverse_time_decay(1.0, 2, 3.0, staircase=True), {1: 1, 3: 0.25}),
+    ],
+)
+def test_schedules(schedule, values):
+    assert_allclose([schedule(count) for count in values], list(values.values()), atol=1e-15)
+
+
+def test_losses():
+    logits, chances = np.log([[1.0, 3.0]]), np.array([[0.0, 1.0]])
+    assert_allclose(optim.softmax_cross_entropy(logits, chances), [-np.log(0.75)])
+    assert_allclose(
+        optim.softmax_cross_entropy_with_integer_labels(logits, np.array([0])), [np.log(4)]
+    )
+    assert_allclose(optim.sigmoid_binary_cross_entropy(logits, chances), -np.log([[0.5, 0.75]]))
+    assert_allclose(optim.huber_loss(START), [0.5, 1.5, 0.125])
+    assert_allclose(optim.l2_loss(START, 2 * START), START**2 / 2)
+
+
+def test_weight_decay_needs_the_parameters():
+    optimiser = optim.adamw(0.1)
+    with pytest.raises(ValueError, match="needs the parameters"):
+        optimiser.update(START, optimiser.init(START))
+
+
+def test_a_module_learns():
+    x = jnp.linspace(-1, 1, 32)[:, None]
+    model = eqx.nn.MLP(1, 1, 16, 1, jnp.tanh, key=random.key(0))
+    optimiser = optim.adam(0.03)
+    state = optimiser.init(eqx.filter(model, eqx.is_array))
+
+    @eqx.filter_jit
+    def step(model, state):
+        loss, grads = eqx.filter_value_and_grad(
+            lambda m: jnp.mean((ebbtide.vmap(m)(x) - x**2) ** 2)
+        )(model)
+        updates, state = optimiser.update(grads, state)
+        return eqx.apply_updates(model, updates), state, loss
+
+    for _ in range(300):
+        model, state, loss = step(model, state)
+    assert loss < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("triple", "direction"),
+    [
+        (optimizers.sgd(RATE), sgd),
+        (optimizers.momentum(RATE, 0.5), momentum),
+        (optimizers.nesterov(RATE, 0.5), nesterov),
+        (optimizers.adam(RATE), adam),
+        (optimizers.adamax(RATE), adamax),
+        (optimizers.rmsprop(RATE), rmsprop),
+        (optimizers.rmsprop_momentum(RATE, momentum=0.0), rmsprop),
+        (optimizers.adagrad(RATE, 0.0), lambda t, x, g, m, v: (g / np.sqrt(v + g**2), m, v + g**2)),
+    ],
+)
+def test_example_optimisers(triple, direction):
+    init, update, get_params = triple
+    state = init({"x": START})
+    for step in range(5):
+        state = ebbtide.jit(update)(step, {"x": get_params(state)["x"] ** 3}, state)
+    state = optimizers.pack_optimizer_state(optimizers.unpack_optimizer_state(state))
+    assert_allclose(get_params(state)["x"], by_hand(direction))
+
+
+def test_stax():
+    residual = stax.parallel(stax.serial(stax.Dense(6), stax.Tanh), stax.Identity)
+    init, apply = stax.serial(
+        stax.Flatten, stax.FanOut(2), residual, stax.FanInSum, stax.BatchNorm(0)
+    )
+    shape, params = init(random.key(0), (-1, 2, 3))
+    x = np.random.default_rng(0).normal(size=(5, 6))
+    weight, bias = map(np.asarray, params[2][0][0])
+    y = np.tanh(x @ weight + bias) + x
+    assert shape == (-1, 6)
+    assert_allclose(
+        apply(params, x.reshape(5, 2, 3)), (y - y.mean(0)) / np.sqrt(y.var(0) + 1e-5), 1e-6
+    )

@@ -1,0 +1,164 @@
+"""The rules here are wrong on purpose, so that a result shows which was used."""
+
+import functools
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ebbtide
+import ebbtide.numpy as jnp
+from ebbtide import custom_jvp, custom_vjp, grad, jacfwd, jit, lax, vmap
+
+X = np.array([0.5, -1.0, 2.0])
+
+
+@custom_jvp
+def forward(x, scale=1.0):
+    return scale * jnp.exp(x)
+
+
+@forward.defjvp
+def forward_rule(primals, tangents):
+    y = forward(*primals)
+    return y, 2 * y * tangents[0]
+
+
+@custom_vjp
+def backward(x, scale=1.0):
+    return scale * jnp.exp(x)
+
+
+backward.defvjp(lambda x, scale: (backward(x, scale),) * 2, lambda y, g: (2 * y * g, None))
+
+WRAPPERS = {
+    "plain": lambda f: f,
+    "jit": jit,
+    "vmap": lambda f: lambda x: vmap(vmap(f))(x * jnp.ones((2, 2))).mean(),
+    "scan": lambda f: lambda x: lax.scan(lambda c, _: (f(x), None), 0.0, None, 2)[0],
+    "while": lambda f: lambda x: lax.while_loop(lambda c: c < 0, lambda c: f(x), -1.0),
+    "cond": lambda f: lambda x: lax.cond(x > 0, f, jnp.sin, x),
+    "checkpoint": ebbtide.checkpoint,
+}
+
+
+@pytest.mark.parametrize("wrap", WRAPPERS)
+@pytest.mark.parametrize("f", [forward, backward])
+def test_a_rule_survives_other_transforms(f, wrap):
+    g = WRAPPERS[wrap](f)
+    assert_allclose(g(0.5), np.exp(0.5))
+    for derivative in (grad, jacfwd):
+        assert_allclose(derivative(g)(0.5), 2 * np.exp(0.5))
+        assert_allclose(derivative(grad(g))(0.5), 4 * np.exp(0.5))
+
+
+@pytest.mark.parametrize("f", [forward, backward])
+def test_keywords_are_resolved_to_positions(f):
+    assert_allclose(grad(lambda x: f(scale=3.0, x=x))(0.0), 6)
+
+
+def test_nondifferentiable_arguments_come_first_in_the_rule():
+    @functools.partial(custom_jvp, nondiff_argnums=(1,))
+    def apply(x, function):
+        return function(x)
+
+    apply.defjvp(lambda function, primals, tangents: (function(*primals), 7 * tangents[0]))
+    assert grad(apply)(1.0, jnp.sin) == 7
+
+
+def test_a_rule_may_close_over_traced_values():
+    def clipped_slope(x, limit):
+        bound = 2 * limit
+
+        @custom_vjp
+        def clip_gradient(y):
+            return y
+
+        clip_gradient.defvjp(lambda y: (y, None), lambda _, g: (jnp.clip(g, -bound, bound),))
+        return 5 * clip_gradient(x)
+
+    assert grad(jit(clipped_slope))(1.0, 1.0) == 2
+    assert_array_equal(grad(lambda x: vmap(clipped_slope)(x, X**2).sum())(X), [0.5, 2, 5])
+    with pytest.raises(NotImplementedError, match="linear backward rule"):
+        jacfwd(clipped_slope)(1.0, 1.0)
+
+
+def test_captured_values_are_differentiated_through_the_function():
+    def f(x, a):
+        scaled = custom_jvp(lambda y: a * y)
+        scaled.defjvp(lambda primals, tangents: (scaled(*primals), 10 * a * tangents[0]))
+        return scaled(x)
+
+    assert grad(f, (0, 1))(2.0, 3.0) == (30, 2)
+    assert grad(grad(f), 1)(2.0, 3.0) == 10
+
+
+def test_an_implicit_rule_with_loops_and_a_pullback_as_residual():
+    def iterate(f, x):
+        return lax.while_loop(
+            lambda c: abs(c[0] - c[1]) > 1e-14, lambda c: (c[1], f(c[1])), (x, f(x))
+        )[1]
+
+    @functools.partial(custom_vjp, nondiff_argnums=(0,))
+    def fixed_point(f, a, guess):
+        return iterate(lambda x: f(a, x), guess)
+
+    def fwd(f, a, guess):
+        x = fixed_point(f, a, guess)
+        return x, ebbtide.vjp(f, a, x)[1]
+
+    def bwd(f, pullback, g):
+        return pullback(iterate(lambda w: g + pullback(w)[1], g))[0], None
+
+    fixed_point.defvjp(fwd, bwd)
+
+    def root(a):
+        return fixed_point(lambda a, x: (x + a / x) / 2, a, a)
+
+    assert_allclose(vmap(grad(root))(X**2), 0.5 / abs(X))
+    assert_allclose(grad(grad(root))(4.0), -1 / 32)
+
+
+def test_a_rule_may_branch_on_concrete_values():
+    f = custom_jvp(lambda x: x if x > 0 else 0 * x)
+    f.defjvps(lambda t, y, x: 3 * t if x > 0 else 4 * t)
+    assert (grad(f)(1.0), grad(f)(-1.0)) == (3, 4)
+
+
+def test_custom_gradient():
+    f = ebbtide.custom_gradient(lambda x, y: (x * y, lambda g: (g * x, g * y)))
+    assert grad(f, (0, 1))(2.0, 3.0) == (2, 3)
+
+
+def test_a_rule_goes_with_its_function():
+    def build():
+        f = custom_jvp(jnp.sin)
+        compiled = jit(f)
+        f.defjvp(lambda primals, tangents: (compiled(*primals), tangents[0]))
+        assert grad(compiled)(1.0) == 1
+        return weakref.ref(f)
+
+    reference = build()
+    gc.collect()
+    assert reference() is None
+
+
+def test_bad_rules():
+    f = custom_jvp(jnp.sin)
+    with pytest.raises(AttributeError, match="defjvp"):
+        f(1.0)
+    f.defjvp(lambda primals, tangents: (primals[0], jnp.ones(2) * tangents[0]))
+    with pytest.raises(TypeError, match=r"float64\[\] for tangent, not float64\[2\]"):
+        grad(f)(1.0)
+    f.defjvp(lambda primals, tangents: (primals[0], jnp.sin(tangents[0])))
+    with pytest.raises(NotImplementedError, match="must be linear"):
+        grad(f)(1.0)
+    f.defjvp(lambda primals, tangents: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        grad(f)(1.0)
+    g = custom_vjp(jnp.add)
+    g.defvjp(lambda x, y: (x + y, None), lambda _, ct: (ct,))
+    with pytest.raises(TypeError, match="cotangents with the structure"):
+        grad(g)(1.0, 2.0)
