@@ -6,8 +6,8 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator
-from types import MethodType
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, NamedTuple
 
 from ebbtide import _core
 from ebbtide._core import Array
@@ -75,17 +75,25 @@ class Jitted(_core.Jit):
         return f"<jitted {function_name(self._function)}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name if this is a decorated definition; otherwise as the function. Never the code."""
+        """By name where another process can import it, and otherwise as its function."""
         name = getattr(self, "__qualname__", "")
-        by_value = "cloudpickle" in sys.modules and self.__module__ == "__main__"
-        found = functools.reduce(
-            lambda scope, part: getattr(scope, part, None),
-            name.split("."),
-            sys.modules.get(self.__module__),
-        )
-        if found is self and not by_value:
-            return name
-        return Jitted, (self._function, self._positions, self._names)
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is not self:
+            return Jitted, (self._function, self._positions, self._names)
+        if self.__module__ == "__main__" and isinstance(self._function, FunctionType):
+            return Jitted, (self._undecorated, self._positions, self._names)
+        return name
+
+    @functools.cached_property
+    def _undecorated(self) -> FunctionType:
+        """The function under a name that pickle can look up. cloudpickle takes its code instead."""
+        f: Any = self._function
+        copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        copy.__kwdefaults__, copy.__module__ = f.__kwdefaults__, f.__module__
+        copy.__qualname__ = f"{f.__qualname__}._undecorated"
+        return copy
 
     def clear_cache(self) -> None:
         """Forgets every trace, so that captured values are read again."""
@@ -168,6 +176,19 @@ class Jitted(_core.Jit):
         return entry
 
 
+class MemoryAnalysis(NamedTuple):
+    """What one call takes. Stacks for reverse-mode `while_loop` and kernels' own work are extra."""
+
+    argument_size_in_bytes: int
+    output_size_in_bytes: int
+    temp_size_in_bytes: int
+    generated_code_size_in_bytes: int
+
+    @property
+    def peak_memory_in_bytes(self) -> int:
+        return sum(self)
+
+
 class Compiled:
     """A jitted function for one signature. It takes the arguments that are not static."""
 
@@ -179,6 +200,15 @@ class Compiled:
         """Compiles now rather than at the first call."""
         _core.compile(self._closure, self._cache)
         return self
+
+    def memory_analysis(self) -> MemoryAnalysis:
+        """Known before the program runs."""
+        working = _core.compile(self._closure, self._cache)
+        arguments, results = (
+            sum(x.size * x.dtype.itemsize for x in types)
+            for types in (self._closure.input_types, self._closure.output_types)
+        )
+        return MemoryAnalysis(arguments, results, working, self._cache.nbytes)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, nodes = _core.flatten((args, kwargs or None), None, True)

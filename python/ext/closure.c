@@ -3,6 +3,7 @@
 #include "core.h"
 
 #include "base/error.h"
+#include "graph/prims.h"
 #include "graph/profiled.h"
 
 enum { FEW = 16 };
@@ -29,21 +30,35 @@ static ebb_status name_the_work(const ebb_body *body) {
                     body->noutputs ? ebb_type_text(ebb_body_output_type(body, 0)).text : "");
 }
 
-/* Work without effects is tried again after a stray interrupt, and once if the cap refuses it
- * while garbage cycles may be holding memory. */
+/* Checks are effects too, but repeating them does no harm. */
+static bool is_repeatable(const ebb_body *body) {
+    for (uint32_t i = 0; body->has_effects && i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        if (node->prim->effect && node->prim != &ebb_prim_check)
+            return false;
+        for (uint32_t k = 0; k < node->nbodies; k++)
+            if (!is_repeatable(node->bodies[k]))
+                return false;
+    }
+    return true;
+}
+
+/* Repeatable work is tried again after a stray interrupt, and once if the cap refuses it while
+ * garbage cycles may be holding memory. */
 static bool run_without_gil(const ebb_closure *f, ebb_cache *cache, ebb_array *const *args,
                             ebb_array **results) {
-    bool repeatable = !f->body->has_effects, may_collect = repeatable;
-    for (;;) {
-        ebb_py_pause pause = ebb_py_release_gil();
+    for (bool collected = false;;) {
+        bool has_loops = f->body->depth > 1;
+        ebb_py_pause pause = has_loops ? ebb_py_release_gil() : ebb_py_release_gil_briefly();
         ebb_status status = ebb_run(f, cache, args, results);
         if (status == EBB_ERR_NOMEM)
             name_the_work(f->body);
-        bool again = status == EBB_ERR_NOMEM && may_collect && ebb_get_memory_limit(ebb_py.ctx);
-        if (again) {
-            may_collect = false;
+        bool repeatable = status && is_repeatable(f->body), again = false;
+        if (repeatable && status == EBB_ERR_NOMEM && !collected &&
+            ebb_get_memory_limit(ebb_py.ctx)) {
             ebb_py_acquire_gil(pause, EBB_OK);
             PyGC_Collect();
+            collected = true;
             continue;
         }
         bool ok = ebb_py_acquire_gil_or_retry(pause, status, repeatable ? &again : NULL);
@@ -245,10 +260,12 @@ EBB_PY_SETUP(closure) {
     return (ebb_py.closure_type = ebb_py_add_type(module, &spec));
 }
 
+/* Puts the program in the cache, and gives the bytes of working memory that a call will take. */
 EBB_PY_FUNCTION(compile, "f:f cache:c") {
     ebb_runner *runner = NULL;
     ebb_py_pause pause = ebb_py_release_gil();
     ebb_status status = ebb_runner_new(a[0].f, a[1].cache, &runner);
+    size_t bytes = status ? 0 : ebb_runner_scratch_bytes(runner);
     ebb_runner_free(runner);
-    return ebb_py_acquire_gil(pause, status) ? Py_NewRef(Py_None) : NULL;
+    return ebb_py_acquire_gil(pause, status) ? PyLong_FromSize_t(bytes) : NULL;
 }

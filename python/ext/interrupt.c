@@ -29,16 +29,20 @@ static void on_interrupt(int number) {
         ebb_set_cancelled(ebb_py.ctx, false);
 }
 
-/* signal.signal replaces our handler, and Jupyter calls it for every cell. Looking costs a system
- * call, so calls in quick succession share one look. */
-static void install_handler(void) {
-    static int64_t checked_ns;
+/* Looking at the handler costs a system call, so brief calls in quick succession share one look. */
+static bool looked_recently(void) {
+    static int64_t looked_ns;
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     int64_t now_ns = now.tv_sec * 1000000000 + now.tv_nsec;
-    if (now_ns - checked_ns < CHECK_HANDLER_EVERY_NS)
-        return;
-    checked_ns = now_ns;
+    if (now_ns - looked_ns < CHECK_HANDLER_EVERY_NS)
+        return true;
+    looked_ns = now_ns;
+    return false;
+}
+
+/* signal.signal replaces our handler, and Jupyter calls it for every cell. */
+static void install_handler(void) {
     struct sigaction action;
     if (sigaction(SIGINT, NULL, &action) || (action.sa_flags & SA_SIGINFO))
         return;
@@ -53,16 +57,25 @@ static void install_handler(void) {
     sigaction(SIGINT, &action, NULL);
 }
 
-ebb_py_pause ebb_py_release_gil(void) {
+static ebb_py_pause release_gil(bool briefly) {
     bool on_main = PyThread_get_thread_ident() == main_thread;
     ebb_py_mark_caller();
     if (ebb_profiling(ebb_py.ctx))
         ebb_py_announce_site();
     if (on_main) {
-        install_handler();
+        if (!briefly || !looked_recently())
+            install_handler();
         main_depth++;
     }
     return (ebb_py_pause){PyEval_SaveThread(), on_main};
+}
+
+ebb_py_pause ebb_py_release_gil(void) {
+    return release_gil(false);
+}
+
+ebb_py_pause ebb_py_release_gil_briefly(void) {
+    return release_gil(true);
 }
 
 bool ebb_py_acquire_gil_or_retry(ebb_py_pause pause, ebb_status status, bool *retry) {

@@ -126,8 +126,11 @@ static PyObject *trace_input(PyObject *object, PyObject *const *args, Py_ssize_t
     ebb_py_trace *self = (ebb_py_trace *)object;
     if (nargs < 1 || nargs > 2)
         return PyErr_Format(PyExc_TypeError, "input takes one or two arguments");
-    if (!require_current(self))
-        return NULL;
+    const ebb_py_trace *open = current; /* An enclosing trace may still gain inputs. */
+    while (open && open != self)
+        open = open->previous;
+    if (!open)
+        return PyErr_Format(PyExc_RuntimeError, "the trace of %U is not open", self->name);
     ebb_val input;
     if (nargs == 2 && args[1] == Py_True && self->root != self) {
         if (!known_input(self, args[0], &input))

@@ -97,7 +97,9 @@ def test_a_function_that_refers_to_itself_is_collected_with_what_it_captured():
 
 
 def test_lowering_ahead_of_time():
-    lowered = jit(lambda x, n: x**n, static_argnums=1).lower(ebbtide.ShapeDtypeStruct((2,), "f8"), 3)
+    lowered = jit(lambda x, n: x**n, static_argnums=1).lower(
+        ebbtide.ShapeDtypeStruct((2,), "f8"), 3
+    )
     assert lowered.compile()(np.array([1.0, 2.0])).tolist() == [1, 8]
     with pytest.raises(TypeError):
         lowered.compile()(np.ones(3))
@@ -110,7 +112,10 @@ def test_jitted_functions_pickle():
 def test_disabling_jit_gives_python_concrete_values():
     @jit
     def collatz(n):
-        step = lambda state: (state[0] // 2 if state[0] % 2 == 0 else 3 * state[0] + 1, state[1] + 1)
+        step = lambda state: (
+            state[0] // 2 if state[0] % 2 == 0 else 3 * state[0] + 1,
+            state[1] + 1,
+        )
         return ebbtide.lax.while_loop(lambda state: state[0] != 1, step, (n, 0))[1]
 
     with ebbtide.disable_jit():
@@ -126,3 +131,11 @@ def test_settings_that_we_cannot_honour_are_refused():
         ebbtide.config.update("jax_threefry_partitionable", False)
     with pytest.raises(AttributeError, match="jax_enable_x46"):
         ebbtide.config.update("jax_enable_x46", True)
+
+
+def test_a_program_states_its_memory_before_it_runs():
+    x = jnp.ones(100_000)
+    compiled = jit(lambda x: jnp.sort(x)[::2] + jnp.cumsum(x)[::2]).lower(x).compile()
+    stated = compiled.memory_analysis()
+    assert (stated.argument_size_in_bytes, stated.output_size_in_bytes) == (800_000, 400_000)
+    assert stated.temp_size_in_bytes >= 800_000

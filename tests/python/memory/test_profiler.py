@@ -35,9 +35,9 @@ def test_kernels_inside_a_program_have_rows():
 def test_names_stay_text(tmp_path):
     name = 'fit "A"\n\\ é'
     with profile() as recording, record_function(name):
-        jnp.ones(1000)
+        jnp.ones(100_000)
     (region,) = [row for row in recording.events() if row.key == name]
-    assert region.cpu_memory_usage >= 8000 > region.self_cpu_memory_usage
+    assert region.cpu_memory_usage >= 800_000 > region.self_cpu_memory_usage
     assert 'fit "A"\\n' in recording.key_averages().table()
     recording.export_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
