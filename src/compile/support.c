@@ -18,10 +18,9 @@ static void *pointer(int64_t address) {
     return (void *)(intptr_t)address;
 }
 
-int64_t ebb_support_spread(int64_t worker, int64_t function_and_ntasks, int64_t slots) {
+int64_t ebb_support_spread(int64_t worker, int64_t tasks, int64_t slots) {
     ebb_worker *self = pointer(worker);
-    return self->spread(self, (size_t)(function_and_ntasks >> 32), function_and_ntasks & INT32_MAX,
-                        pointer(slots));
+    return self->spread(self, pointer(tasks), pointer(slots));
 }
 
 int64_t ebb_support_kernel(int64_t worker, int64_t kernel, int64_t buffers) {

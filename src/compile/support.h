@@ -15,13 +15,19 @@ enum {
 
 typedef struct ebb_stack_chunk ebb_stack_chunk;
 
+/* Calls 0 to count - 1 of one of the program's functions. */
+typedef struct {
+    size_t function;
+    int64_t count;
+    bool brief; /* Short and even: keeping data in each core's cache matters more than balance. */
+} ebb_tasks;
+
 /* One thread's share of a call. Set `ctx` and `spread`, and zero the rest. */
 typedef struct ebb_worker {
     char *stack_next, *stack_end; /* Compiled code takes cells from here itself. */
     ebb_stack_chunk *chunks, *spare_chunks;
     ebb_context *ctx;
-    /* Runs tasks 0 to ntasks - 1 of one of the program's functions. */
-    ebb_status (*spread)(struct ebb_worker *self, size_t function, int64_t ntasks, void *slots);
+    ebb_status (*spread)(struct ebb_worker *self, const ebb_tasks *tasks, void *slots);
 } ebb_worker;
 
 /* Drops every stack cell; the second also gives their memory back. */
@@ -46,7 +52,7 @@ typedef struct ebb_cell {
 } ebb_cell;
 
 /* These are lir_helpers: pointers come as integers, and the result is a status. */
-int64_t ebb_support_spread(int64_t worker, int64_t function_and_ntasks, int64_t slots);
+int64_t ebb_support_spread(int64_t worker, int64_t tasks, int64_t slots);
 int64_t ebb_support_kernel(int64_t worker, int64_t kernel, int64_t buffers);
 int64_t ebb_support_grow_stack(int64_t worker, int64_t bytes, int64_t unused);
 int64_t ebb_support_release_stack(int64_t worker, int64_t mark, int64_t unused);

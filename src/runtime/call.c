@@ -38,11 +38,12 @@ static ebb_status run_function(const ebb_program *program, size_t function, ebb_
 
 typedef struct {
     ebb_call *call;
-    size_t function;
+    const ebb_tasks *tasks;
     void *slots;
+    int64_t nshares; /* Runs of adjacent tasks, which the pool hands out. */
 } task_batch;
 
-static ebb_status run_task(void *payload, int64_t task, int worker) {
+static ebb_status run_share(void *payload, int64_t share, int worker) {
     const task_batch *batch = payload;
     const ebb_program *program = batch->call->program;
     struct ebb_task_worker *self = &batch->call->task_workers[worker];
@@ -53,10 +54,15 @@ static ebb_status run_task(void *payload, int64_t task, int worker) {
         if (!self->memory)
             return EBB_ERR_NOMEM;
     }
-    return run_function(program, batch->function, &self->worker, self->memory, batch->slots, task);
+    ebb_status status = EBB_OK;
+    int64_t count = batch->tasks->count, end = (share + 1) * count / batch->nshares;
+    for (int64_t task = share * count / batch->nshares; task < end && !status; task++)
+        status = run_function(program, batch->tasks->function, &self->worker, self->memory,
+                              batch->slots, task);
+    return status;
 }
 
-static ebb_status spread(ebb_worker *worker, size_t function, int64_t ntasks, void *slots) {
+static ebb_status spread(ebb_worker *worker, const ebb_tasks *tasks, void *slots) {
     ebb_call *call = (ebb_call *)worker;
     if (!call->task_workers) {
         int count = ebb_get_num_threads(worker->ctx);
@@ -66,9 +72,11 @@ static ebb_status spread(ebb_worker *worker, size_t function, int64_t ntasks, vo
             return EBB_ERR_NOMEM;
         call->ntask_workers = count;
     }
-    task_batch batch = {call, function, slots};
+    task_batch batch = {call, tasks, slots, tasks->count};
+    if (tasks->brief && call->ntask_workers < tasks->count)
+        batch.nshares = call->ntask_workers;
     ebb_status status =
-        ebb_parallel_for(worker->ctx, ntasks, call->ntask_workers, run_task, &batch);
+        ebb_parallel_for(worker->ctx, batch.nshares, call->ntask_workers, run_share, &batch);
     for (int i = 0; i < call->ntask_workers; i++)
         ebb_worker_adopt(worker, &call->task_workers[i].worker);
     return status;

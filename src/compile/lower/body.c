@@ -93,7 +93,7 @@ static void release_dying(frame *f) {
 }
 
 value *ebb_lower_body(lowering *lw, const ebb_body *body, const value *inputs,
-                      const place *destinations) {
+                      const destination *destinations) {
     frame f = {.lw = lw, .body = body, .destinations = destinations};
     checked(lw, ebb_plan_body(lw->arena, body, &f.plan) ? &f : NULL);
     f.nodes = ebb_lowering_alloc(lw, body->nnodes, sizeof *f.nodes);

@@ -151,7 +151,7 @@ static bool can_overwrite_destination(const frame *f, uint32_t index) {
     uint32_t output = f->plan.nodes[index].output;
     if (!output)
         return false;
-    const place *wanted = &f->destinations[output - 1];
+    const place *wanted = &f->destinations[output - 1].at;
     if (!wanted->buffer || wanted->buffer->readers != 1)
         return false;
     for (uint32_t dying = f->plan.first_dying[f->step]; dying;
@@ -181,7 +181,7 @@ static void add_member(fused_loop *loop, member *m, uint32_t index) {
         m->overwrites = plan->stored && can_overwrite_destination(f, index);
     }
     if (m->overwrites) {
-        m->to = f->destinations[plan->output - 1];
+        m->to = f->destinations[plan->output - 1].at;
         ebb_add_reader(m->to);
     } else if (plan->stored) {
         m->to = ebb_place_for(f, index);

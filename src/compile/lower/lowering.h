@@ -92,13 +92,19 @@ typedef struct {
     lir_ref spill_epoch; /* While this is the current epoch, value.at is a copy of the scalars. */
 } node_state;
 
+/* Where an output will end up. */
+typedef struct {
+    place at;  /* With no buffer if that is not memory. */
+    int holds; /* On entering the body. Any more, and a loop or branch in the body is using it. */
+} destination;
+
 /* One body, while it is being lowered. */
 typedef struct {
     lowering *lw;
     const ebb_body *body;
     body_plan plan;
     node_state *nodes;
-    const place *destinations; /* For each output; one with no buffer is no preference. */
+    const destination *destinations; /* For each output. */
     uint32_t step;
 } frame;
 
@@ -147,7 +153,7 @@ void *ebb_program_data(lowering *lw, const void *contents, size_t bytes);
 /* Gives each output a value, which counts as a reader of its buffer. Large outputs are made in
  * their destinations where that is possible. */
 value *ebb_lower_body(lowering *lw, const ebb_body *body, const value *inputs,
-                      const place *destinations);
+                      const destination *destinations);
 
 /* Makes `at`, of which the node is already a reader, its value; or loads it, if it is small. */
 void ebb_define(frame *f, uint32_t index, place at);
@@ -232,6 +238,7 @@ void ebb_poll_cancellation(lowering *lw);
 typedef struct {
     int64_t ntasks, trips, trips_per_task;
     size_t function;
+    bool brief; /* As in ebb_tasks. */
     lir_ref task;
 } task_split;
 

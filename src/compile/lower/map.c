@@ -157,6 +157,7 @@ void ebb_lower_map(frame *f, uint32_t index) {
     m.lanes = choose_lanes(lw, &cost, m.length);
     m.split = ebb_split_work(lw, ebb_ceil_div(m.length, m.lanes), (double)m.length * cost.work,
                              most_tasks(&m, &cost));
+    m.split.brief &= !cost.has_while;
     for (uint32_t i = 0; i < nresults; i++) {
         m.results[i] = ebb_place_for(f, index + 1 + i);
         if (i >= m.nstacked && m.split.ntasks > 1)

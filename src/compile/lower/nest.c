@@ -9,8 +9,9 @@ enum {
     WORK_PER_TASK = 60000,
     MAX_NEST_TASKS = 64,
     POLLED_WORK = 20000000,
-    /* Four interleaved vectors hide latency, until their spills cost more than that gains. */
-    MOST_WORK_FOR_FOUR = 48,
+    /* Four interleaved vectors hide latency. A short, heavy loop takes two, to compile sooner. */
+    LIGHT_WORK = 48,
+    LONG_LOOP = 256,
     MOST_UNROLLED = 4,
     MOST_UNROLLED_WORK = 200
 };
@@ -59,6 +60,7 @@ task_split ebb_split_work(const lowering *lw, int64_t trips, double work, int64_
     int64_t wanted = 1;
     while (2 * wanted <= most_tasks && 2.0 * (double)wanted * WORK_PER_TASK <= work)
         wanted *= 2;
+    split.brief = work < POLLED_WORK;
     split.trips_per_task = ebb_ceil_div(trips, wanted);
     split.ntasks = ebb_ceil_div(trips, split.trips_per_task);
     return split;
@@ -92,7 +94,8 @@ void ebb_end_tasks(lowering *lw, const task_split *split) {
     lw->pool = &lw->main_pool;
     place slots = ebb_new_shared_place(lw, EBB_I64, (int64_t)ebb_lir_end_tasks(lw->b));
     ebb_lir_store_captures(lw->b, (lir_address){.base = slots.base});
-    lir_ref work = ebb_index_constant(lw, (int64_t)split->function << 32 | split->ntasks);
+    const ebb_tasks tasks = {split->function, split->ntasks, split->brief};
+    lir_ref work = ebb_address_constant(lw, ebb_program_data(lw, &tasks, sizeof tasks));
     ebb_call_support(lw, ebb_support_spread, work, slots.base);
     ebb_drop_reader(slots);
 }
@@ -102,7 +105,7 @@ static int choose_vector_level(const loop_nest *nest, int native) {
     int last = nest->nlevels - 1;
     if (nest->lw->members > 1 || nest->axis[last] < nest->first_vector)
         return -1;
-    int enough = nest->work > MOST_WORK_FOR_FOUR ? native : 3;
+    int enough = nest->work > LIGHT_WORK ? native : 3;
     for (int level = last; level >= 0 && nest->axis[level] >= nest->first_vector; level--)
         if (nest->length[level] >= (level == last ? enough : 2 * native))
             return level;
@@ -113,7 +116,7 @@ static void choose_lanes(loop_nest *nest, int native) {
     int64_t length = nest->length[nest->vector_level];
     int vectors = 1;
     if (nest->vector_level == nest->nlevels - 1)
-        vectors = nest->work <= MOST_WORK_FOR_FOUR ? 4 : 2;
+        vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
     nest->lanes = native * vectors;
     if (length % nest->lanes)
         nest->tail_lanes = ebb_lanes_for(length % nest->lanes);

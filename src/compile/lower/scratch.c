@@ -1,5 +1,6 @@
 /* Planning scratch memory: a buffer's bytes are reused as soon as its last reader has run. */
 #include "compile/lower/lowering.h"
+#include "graph/profiled.h"
 
 enum { ALIGNMENT = 64 };
 
@@ -112,11 +113,15 @@ void ebb_unhold(place at) {
 place ebb_place_for(frame *f, uint32_t index) {
     const node_plan *plan = &f->plan.nodes[index];
     if (plan->output && !plan->small) {
-        place wanted = f->destinations[plan->output - 1];
-        if (wanted.buffer && !wanted.buffer->readers) {
-            ebb_add_reader(wanted);
-            return wanted;
+        const destination *wanted = &f->destinations[plan->output - 1];
+        const buffer *space = wanted->at.buffer;
+        if (space && !space->readers && space->holds == wanted->holds) {
+            ebb_add_reader(wanted->at);
+            return wanted->at;
         }
     }
-    return ebb_new_place(f->lw, f->body->nodes[index].type.dtype, plan->size);
+    place made = ebb_new_place(f->lw, f->body->nodes[index].type.dtype, plan->size);
+    if (!plan->small && ebb_profiling(f->lw->ctx))
+        ebb_profile_stored_node(f->body, index, made.buffer->bytes);
+    return made;
 }

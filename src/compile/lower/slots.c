@@ -80,9 +80,10 @@ static void move_aside(lowering *lw, value *output, int64_t size) {
 
 value *ebb_lower_into(lowering *lw, const ebb_body *body, const value *inputs, const slot *slots) {
     uint32_t count = body->noutputs;
-    place *destinations = ebb_lowering_alloc(lw, count, sizeof *destinations);
+    destination *destinations = ebb_lowering_alloc(lw, count, sizeof *destinations);
     for (uint32_t i = 0; i < count; i++)
-        destinations[i] = slots[i].at;
+        destinations[i] =
+            (destination){slots[i].at, slots[i].at.buffer ? slots[i].at.buffer->holds : 0};
     value *outputs = ebb_lower_body(lw, body, inputs, destinations);
     for (uint32_t i = 0; i < count; i++)
         if (slots[i].at.buffer)

@@ -201,6 +201,11 @@ class Program:
     def like(self, values):
         return tuple(self.shaped(value.shape) for value in values)
 
+    def pair(self):
+        """Often of one shape, so that a body can swap them."""
+        first = self.pick()
+        return first, self.shaped(first.shape) if self.random.random() < 0.5 else self.pick()
+
     def some_rows(self):
         x = self.pick(ranked=True)
         return x[: 19 if self.depth == 0 else 3]
@@ -212,7 +217,7 @@ class Program:
             inner = body(x, *carry)
             return inner.like(carry), inner.pick()
 
-        first = (self.pick(), self.pick())
+        first = self.pair()
         carry, ys = self.engine.scan(step, first, self.some_rows(), self.random.random() < 0.3)
         return (*carry, ys)
 
@@ -222,7 +227,7 @@ class Program:
         def step(state):
             return (state[0] - 1, *body(*state[1:]).like(state[1:]))
 
-        first = (self.index(4).astype("int32"), self.pick(), self.pick())
+        first = (self.index(4).astype("int32"), *self.pair())
         return self.engine.while_loop(lambda state: state[0] > 0, step, first)[1:]
 
     def switch(self):
@@ -230,7 +235,7 @@ class Program:
             return lambda operands: body(*operands).like(operands)
 
         branches = [branch(self.body()) for _ in range(self.random.randint(2, 3))]
-        return self.engine.switch(self.index(5) - 1, branches, (self.pick(), self.pick()))
+        return self.engine.switch(self.index(5) - 1, branches, self.pair())
 
     def vmap(self):
         body = self.body()
@@ -297,3 +302,16 @@ def test_forward_and_reverse_derivatives_agree(seed):
     terms = [np.vdot(a, b) for a, b in zip(pushed, cotangents, strict=True)]
     other_way = sum(np.vdot(a, b) for a, b in zip(pulled, tangents, strict=True))
     assert abs(sum(terms) - other_way) <= 1e-9 * (1 + sum(map(abs, terms)))
+
+
+def test_an_inner_loop_may_return_the_outer_carries_swapped():
+    def step(carry, _):
+        a, b, total = carry
+        _, p, q = lax.while_loop(
+            lambda s: s[0] < 2, lambda s: (s[0] + 1, s[1] + 1, s[2] * 2), (0, b * 1, b)
+        )
+        return (q, p, total + a), None
+
+    ones = np.ones(20)
+    last = lax.scan(step, (ones, ones, ones), None, length=2)[0]
+    np.testing.assert_array_equal(last, [12 * ones, 5 * ones, 6 * ones])

@@ -1,0 +1,121 @@
+"""What the compiler promises beyond right values: the same bits, and nothing large unasked."""
+
+import numpy as np
+import pytest
+
+import ebbtide
+import ebbtide.numpy as jnp
+from ebbtide import lax
+
+RNG = np.random.default_rng(0)
+
+
+def halvings(x):
+    return lax.while_loop(lambda y: y > 1e-3, lambda y: jnp.sin(y) / 2, x)
+
+
+def shared_weights(weights, rows):
+    def member(row):
+        return lax.fori_loop(0, 5, lambda _, y: jnp.tanh(y * weights + row), row).sum()
+
+    return ebbtide.vmap(member)(rows).sum()
+
+
+THREADED = {
+    "sum": (lambda x: jnp.sum(jnp.exp(x)), [(200_003,)]),
+    "columns": (lambda x: jnp.sum(jnp.sin(x), axis=0), [(4001, 37)]),
+    "rows": (lambda x: jnp.max(jnp.sin(x), axis=1), [(4001, 37)]),
+    "matrix": (lambda x, y: x @ y, [(203, 101), (101, 77)]),
+    "large matrix": (lambda x, y: x.T @ y, [(400, 150), (400, 401)]),
+    "batched matrix": (lambda x, y: x @ y, [(33, 20, 31), (33, 31, 19)]),
+    "vector by matrix": (lambda x, y: x @ y, [(5000,), (5000, 25)]),
+    "loops": (lambda x: ebbtide.vmap(halvings)(jnp.abs(x)), [(5001,)]),
+    "loop gradients": (ebbtide.grad(lambda x: ebbtide.vmap(halvings)(x * x).sum()), [(5001,)]),
+    "shared gradient": (ebbtide.grad(shared_weights), [(3,), (3001, 3)]),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("case", THREADED)
+def test_threads_change_no_bit(case, dtype):
+    function, shapes = THREADED[case]
+    inputs = [RNG.normal(size=shape).astype(dtype) for shape in shapes]
+    results, usual = [], ebbtide.get_num_threads()
+    try:
+        for threads in (1, 2, 7):
+            ebbtide.set_num_threads(threads)
+            results.append(np.asarray(ebbtide.jit(function)(*inputs)).tobytes())
+    finally:
+        ebbtide.set_num_threads(usual)
+    assert results[0] == results[1] == results[2]
+
+
+def test_threaded_work_is_right():
+    x, y = RNG.normal(size=(4001, 37)), RNG.normal(size=(37, 45))
+    folded = ebbtide.jit(lambda x: (jnp.sin(x).sum(0), jnp.sin(x).max(1), jnp.sin(x).sum(), x @ y))
+    wanted = np.sin(x).sum(0), np.sin(x).max(1), np.sin(x).sum(), x @ y
+    for got, expected in zip(folded(x), wanted, strict=True):
+        np.testing.assert_allclose(got, expected, atol=1e-10)
+
+
+def kernel(x):
+    distance = jnp.abs(x[:, None] - x[None, :])
+    return (1 + distance) * jnp.exp(-distance) + 0.5 * jnp.eye(len(x))
+
+
+def test_pieces_of_a_matrix_far_too_large_to_store():
+    x = np.linspace(0, 1, 1_000_000)  # The matrix would take 8 TB.
+
+    def pieces(x):
+        matrix = kernel(x)
+        return jnp.diagonal(matrix), matrix[5:25, 7:27], jnp.trace(matrix), matrix[3].sum()
+
+    diagonal, block, trace, row = ebbtide.jit(pieces)(x)
+    np.testing.assert_array_equal(diagonal, 1.5)
+    np.testing.assert_allclose(block, np.asarray(kernel(x[:30]))[5:25, 7:27], rtol=1e-14)
+    assert trace == 1.5 * len(x)
+    distance = np.abs(x - x[3])
+    assert row == pytest.approx(((1 + distance) * np.exp(-distance)).sum() + 0.5)
+
+
+def test_a_kernel_times_a_vector_stores_no_matrix():
+    x = RNG.normal(size=(3000, 3))
+
+    def product(x):
+        matrix = jnp.exp(-((x[:, None] - x[None]) ** 2).sum(-1))
+        return matrix @ x[:, 0], matrix.sum(0)
+
+    compiled = ebbtide.jit(product)
+    assert compiled.lower(x).compile().memory_analysis().temp_size_in_bytes < 3000**2
+    first_row = np.exp(-((x[0] - x) ** 2).sum(-1))
+    got = compiled(x)
+    np.testing.assert_allclose([got[0][0], got[1][0]], [first_row @ x[:, 0], first_row.sum()])
+
+
+def test_a_long_counted_loop_stores_no_counter():
+    compiled = ebbtide.jit(lambda x: lax.fori_loop(0, 3_000_000, lambda i, total: total + i, x))
+    assert compiled.lower(0).compile().memory_analysis().temp_size_in_bytes < 10_000
+    assert compiled(0) == 3_000_000 * 2_999_999 // 2
+
+
+def test_buffers_are_reused_along_a_chain():
+    def chain(x):
+        for _ in range(50):
+            x = x / x.sum() + 1
+        return x
+
+    x = np.ones(100_000)
+    compiled = ebbtide.jit(chain)
+    assert compiled.lower(x).compile().memory_analysis().temp_size_in_bytes < 3 * x.nbytes
+    np.testing.assert_allclose(compiled(x), 1 + 1e-5)
+
+
+def test_long_sums_of_float32_keep_their_digits():
+    tenths = np.full(5_000_000, 0.1, np.float32)
+    assert float(jnp.sum(tenths)) == pytest.approx(tenths.sum(dtype=np.float64), rel=1e-6)
+    np.testing.assert_allclose(jnp.mean(tenths.reshape(-1, 2), axis=0), 0.1, rtol=1e-6)
+
+
+@pytest.mark.parametrize("size", [2, 3, 5, 13, 17, 33, 65])
+def test_equal_elements_give_equal_bits_wherever_they_lie(size):
+    assert len(np.unique(jnp.exp(jnp.sin(jnp.asarray(np.full(size, 0.7)))))) == 1
