@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import ebbtide
 from ebbtide._core import Array, as_array, concrete
 from ebbtide._ext import arrays, indexing, ufuncs
 from ebbtide.numpy._common import (
@@ -26,6 +27,7 @@ from ebbtide.numpy._common import (
     option,
 )
 from ebbtide.numpy._creation import indices as all_indices
+from ebbtide.numpy._dtypes import result_type
 from ebbtide.numpy._shapes import broadcast_arrays
 
 __all__ = [
@@ -106,7 +108,7 @@ class Places:
 
     def _products(self, values: Any, options: dict[str, Any]) -> Array:
         """Ones, but for the product of the values that land on each place."""
-        ones = arrays.ones(self._array.shape, ufuncs.multiply(self._array, values).dtype)
+        ones = arrays.ones(self._array.shape, result_type(self._array, as_array(values)))
         return Places(ones, self._index).multiply(values, **options)
 
     def divide(self, values: Any, **options: Any) -> Array:
@@ -116,8 +118,13 @@ class Places:
         return self._array ** self._products(values, options)
 
     def apply(self, func: Callable[[Array], Any], **options: Any) -> Array:
-        """Unlike in JAX, a place that the index repeats has `func` applied once."""
-        return self.set(func(self.get(**options)), **options)
+        """Applies an elementwise function, once for each time that the index names a place."""
+        counts = Places(arrays.zeros(self._array.shape, int), self._index).add(1, **options)
+
+        def once_more(done: Array, x: Array) -> Array:
+            return ufuncs.where(done < counts, arrays.full_like(x, func(x)), x)
+
+        return ebbtide.lax.fori_loop(0, counts.max(initial=0), once_more, self._array)
 
 
 class Indexer:
