@@ -91,5 +91,5 @@ EBB_PY_FUNCTION(getitem, "x:o index:o -> Array") {
             return status ? ebb_py_raise(status) : ebb_py_wrap(copy);
         }
     }
-    return entry_read(NULL, (PyObject *[]){a[0].object, a[1].object}, 2, NULL);
+    return entry_read(a[0].object, &a[1].object, 1, NULL);
 }
