@@ -1,10 +1,8 @@
 /* Appending nodes, with loads folded into their users and variables read in place. */
 #include "backend/x86/select.h"
 
-mir_ref ebb_mir_current(selector *s, mir_ref x) {
+mir_ref ebb_mir_twin(selector *s, mir_ref x) {
     mir_node *node = &s->nodes[x];
-    if (!node->twin)
-        return x;
     /* A loop that began later might set the variable further down. */
     if (s->nodes[node->twin].last_set <= node->twin_since && s->loop < node->twin_since)
         return node->twin;
@@ -28,16 +26,16 @@ mir_ref ebb_mir_node(selector *s, int op, int size, mir_ref reg, mir_ref vvvv, m
         ebb_mir_value(s, op, gives >= GIVES_LOW, gives == GIVES_FULL ? size : result_bytes[gives]);
     mir_node *node = &s->nodes[ref];
     node->size = (uint8_t)size;
-    node->in[IN_REG] = ebb_mir_current(s, reg);
-    node->in[IN_VVVV] = ebb_mir_current(s, vvvv);
-    node->in[IN_RM] = ebb_mir_current(s, rm);
+    node->in[IN_REG] = current(s, reg);
+    node->in[IN_VVVV] = current(s, vvvv);
+    node->in[IN_RM] = current(s, rm);
     return ref;
 }
 
 mir_ref ebb_mir_memory(selector *s, int op, int size, mir_ref reg, mir_ref vvvv, mir_address at) {
     mir_ref ref = ebb_mir_node(s, op, size, reg, vvvv, at.base);
     mir_node *node = &s->nodes[ref];
-    node->in[IN_INDEX] = ebb_mir_current(s, at.index);
+    node->in[IN_INDEX] = current(s, at.index);
     node->scale = (uint8_t)(at.index ? at.scale : 1) & 15;
     node->offset = at.offset;
     return ref;
@@ -92,7 +90,7 @@ mir_ref ebb_mir_fused(selector *s, int op, int size, mir_ref x, mir_ref y, mir_r
 
 mir_ref ebb_mir_blend(selector *s, int width, int size, mir_ref mask, mir_ref yes, mir_ref no) {
     mir_ref ref = ebb_mir_node(s, X86_VBLENDVPS + (width == 8), size, 0, no, yes);
-    s->nodes[ref].in[IN_INDEX] = ebb_mir_current(s, mask);
+    s->nodes[ref].in[IN_INDEX] = current(s, mask);
     return ref;
 }
 

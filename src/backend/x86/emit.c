@@ -73,13 +73,6 @@ static void emit_prologue(x86_code *code) {
     ebb_x86_encode(code, X86_LEA, 8, RBP, 0, x86_memory(RSI, FRAME_BIAS), 0);
 }
 
-static void emit_return_if(allocator *a) {
-    int reg = ebb_x86_operand_register(a, IN_REG);
-    ebb_x86_encode(a->code, X86_TEST, 8, reg, 0, x86_register(reg), 0);
-    ebb_x86_jump_back(a->code, CC_NOT_EQUAL, a->object->returning[reg]);
-    ebb_x86_finish_operands(a);
-}
-
 /* Drops the values that end by `end`. A value that is unsaved on either path is so where they meet.
  */
 static void prepare_meeting(const allocator *a, register_file *state, mir_ref end) {
@@ -206,7 +199,7 @@ static void emit_node(emitter *e) {
     case MIR_END_LOOP: end_loop(e, CC_ALWAYS); break;
     case MIR_IF: begin_if(e, (x86_condition)node->condition); break;
     case MIR_END_IF: end_block(e); break;
-    case MIR_RETURN_IF: emit_return_if(a); break;
+    case MIR_RETURN_IF: ebb_x86_emit_return_if(a); break;
     default: break;
     }
 }

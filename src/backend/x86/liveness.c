@@ -15,8 +15,8 @@ static void note_pressure(loop_scope *loop, int kind, uint32_t count) {
 }
 
 /* A value that ends up in a variable is expected to take that variable's register. */
-static bool adds_pressure(const mir_node *nodes, const mir_node *value) {
-    return value->bytes && !mir_is_constant(value) && nodes[value->end].op != MIR_SET;
+static bool adds_pressure(const mir_node *value) {
+    return value->bytes && !mir_is_constant(value) && !value->hinted;
 }
 
 /* A value from outside a loop is needed until the loop ends. */
@@ -34,9 +34,10 @@ static void note_last_use(mir_node *nodes, loop_scope *loop, mir_ref ref, mir_re
         loop->dying = ref;
         loop--;
     } else if (nodes[here].op == MIR_SET) {
+        value->hinted = true;
         value->hint = nodes[here].in[IN_REG];
     }
-    if (adds_pressure(nodes, value))
+    if (adds_pressure(value))
         note_pressure(loop, value->vector, ++loop->live[value->vector]);
 }
 
@@ -53,8 +54,10 @@ static bool is_overwritten(const mir_node *nodes, const loop_scope *loop, mir_re
 
 static void note_operands(mir_node *nodes, loop_scope *loop, mir_ref here) {
     mir_node *node = &nodes[here];
+#pragma GCC unroll 4
     for (int k = 0; k < MIR_OPERANDS; k++) {
         mir_ref ref = node->in[k];
+        node->next_use[k] = USE_AROUND;
         if (!ref)
             continue;
         mir_node *value = &nodes[ref];
@@ -67,6 +70,7 @@ static void note_operands(mir_node *nodes, loop_scope *loop, mir_ref here) {
         bool stale = value->op == MIR_VARIABLE && is_overwritten(nodes, loop, ref, here);
         node->next_use[k] = stale ? USE_LAST : value->next;
     }
+#pragma GCC unroll 4
     for (int k = 0; k < MIR_OPERANDS; k++)
         nodes[node->in[k]].next = here;
 }
@@ -100,7 +104,7 @@ ebb_status ebb_x86_find_uses(mir_function *function) {
             node->op = MIR_NOP;
             continue;
         }
-        if (node->end && adds_pressure(nodes, node))
+        if (node->end && adds_pressure(node))
             loop->live[node->vector]--;
         function->uses_ymm |= node->size == 32 || node->bytes == 32;
         if (node->op == MIR_END_LOOP)

@@ -3,64 +3,77 @@
 
 enum { SOON = 4 }; /* Instructions. */
 
-static mir_node *operand(const allocator *a, int k) {
-    return &a->nodes[a->nodes[a->here].in[k]];
+/* A missing operand is node 0, which is never in a register and has no slot. */
+static inline mir_node *operand(const allocator *a, const mir_node *node, int k) {
+    return &a->nodes[node->in[k]];
 }
 
-static bool in_memory(const allocator *a, int k) {
-    return operand(a, k)->reg == NO_REGISTER;
+static inline bool in_memory(const allocator *a, const mir_node *node, int k) {
+    return operand(a, node, k)->reg == NO_REGISTER;
 }
 
-static bool can_be_overwritten(const allocator *a, int k) {
-    return a->nodes[a->here].next_use[k] == USE_LAST && !in_memory(a, k);
+static inline bool can_be_overwritten(const allocator *a, const mir_node *node, int k) {
+    return (node->next_use[k] == USE_LAST) & !in_memory(a, node, k);
 }
 
-int ebb_x86_operand_register(allocator *a, int k) {
-    mir_node *value = operand(a, k);
-    if (value->reg == NO_REGISTER) {
-        int reg = ebb_x86_take_register(a, value);
-        ebb_x86_copy_to(a, reg, value);
-        occupy(a, reg, a->nodes[a->here].in[k], false);
-    }
-    a->locked |= BIT(value->reg);
-    return value->reg;
+static int load_operand(allocator *a, mir_ref ref) {
+    int reg = take_register(a, &a->nodes[ref]);
+    ebb_x86_copy_to(a, reg, &a->nodes[ref]);
+    occupy(a, reg, ref, false);
+    a->locked |= BIT(reg);
+    return reg;
 }
 
-/* A missing operand is node 0, which is never in a register. */
-static void lock_operands(allocator *a) {
+static inline int operand_register(allocator *a, const mir_node *node, int k) {
+    int reg = operand(a, node, k)->reg;
+    return reg != NO_REGISTER ? reg : load_operand(a, node->in[k]);
+}
+
+static inline void lock_operands(allocator *a, const mir_node *node) {
+    uint64_t held = 0;
+#pragma GCC unroll 4
     for (int k = 0; k < MIR_OPERANDS; k++)
-        a->locked |= (register_set)((uint64_t)1 << operand(a, k)->reg);
+        held |= (uint64_t)1 << operand(a, node, k)->reg;
+    a->locked |= (register_set)held;
 }
 
-static void free_operand_registers(allocator *a) {
-    const mir_node *node = &a->nodes[a->here];
+/* Moves each operand on to its next use, without a branch, as deaths are hard to predict. Returns
+ * whether one that died has a slot. */
+static inline bool free_operand_registers(allocator *a, const mir_node *node) {
+    uint64_t freed = 0;
+    bool has_slot = false;
+#pragma GCC unroll 4
     for (int k = 0; k < MIR_OPERANDS; k++) {
-        if (!node->in[k])
-            continue;
-        operand(a, k)->next = node->next_use[k];
-        if (node->next_use[k] == USE_LAST)
-            vacate(a, operand(a, k));
+        mir_node *value = operand(a, node, k);
+        bool dies = node->next_use[k] == USE_LAST;
+        int reg = value->reg;
+        freed |= (uint64_t)dies << reg;
+        has_slot |= dies & (value->slot > 0);
+        value->next = node->next_use[k];
+        value->reg = (uint8_t)(reg + ((NO_REGISTER - reg) & -(int)dies));
     }
+    a->now.used &= ~(register_set)freed;
+    a->now.dirty &= a->now.used;
     a->locked = 0;
+    return has_slot;
 }
 
-/* Last of all, as a value evicted for the result must not land on a memory operand. */
-static void free_operand_slots(allocator *a) {
+static void free_operand_slots(allocator *a, const mir_node *node) {
     for (int k = 0; k < MIR_OPERANDS; k++) {
-        mir_node *value = operand(a, k);
+        mir_node *value = operand(a, node, k);
         if (value->slot > 0 && value->end == a->here) {
-            ebb_x86_release_slot(a, a->nodes[a->here].in[k]);
+            ebb_x86_release_slot(a, node->in[k]);
             value->end = 0; /* It may be another operand too. */
         }
     }
 }
 
-void ebb_x86_finish_operands(allocator *a) {
-    free_operand_registers(a);
-    free_operand_slots(a);
+static void finish_operands(allocator *a, const mir_node *node) {
+    if (free_operand_registers(a, node))
+        free_operand_slots(a, node);
 }
 
-static void swap_operands(mir_node *node, int j, int k) {
+static inline void swap_operands(mir_node *node, int j, int k) {
     mir_ref ref = node->in[j], next = node->next_use[j];
     node->in[j] = node->in[k];
     node->next_use[j] = node->next_use[k];
@@ -69,27 +82,24 @@ static void swap_operands(mir_node *node, int j, int k) {
 }
 
 /* How well operand k serves as the one that the result overwrites. */
-static int overwriting_merit(const allocator *a, int k) {
-    if (!can_be_overwritten(a, k))
-        return in_memory(a, k);
-    return a->homes & BIT(operand(a, k)->reg) ? 3 : 2;
+static inline int overwriting_merit(const allocator *a, const mir_node *node, int k) {
+    int at_home = (int)((uint64_t)a->homes >> operand(a, node, k)->reg & 1);
+    return can_be_overwritten(a, node, k) * (2 + at_home) + in_memory(a, node, k);
 }
 
 /* Any order of a multiply-add's operands has a form. The node's imm is the addend's place. */
 static void arrange_fused(allocator *a, mir_node *node) {
-    int last = node->scale ? IN_VVVV : IN_RM, addend = node->imm;
-    int first = addend <= last ? addend : IN_REG, best = overwriting_merit(a, first);
-    for (int k = IN_REG; k <= last && best < 3; k++) {
-        int merit = overwriting_merit(a, k);
-        if (merit > best) {
-            best = merit;
-            first = k;
-        }
+    int addend = node->imm, best = 0;
+#pragma GCC unroll 3
+    for (int k = IN_REG; k <= IN_RM; k++) { /* By merit, then the addend, then the place. */
+        int rank = 8 * overwriting_merit(a, node, k) + 4 * (k == addend) + k;
+        best = rank > best && (k < IN_RM || !node->scale) ? rank : best;
     }
+    int first = best & 3;
     swap_operands(node, IN_REG, first);
     if (addend == first || addend == IN_REG)
         addend = first - addend;
-    if (!node->scale && in_memory(a, IN_VVVV)) {
+    if (!node->scale && in_memory(a, node, IN_VVVV)) {
         swap_operands(node, IN_VVVV, IN_RM);
         if (addend != IN_REG)
             addend = IN_VVVV + IN_RM - addend;
@@ -98,9 +108,9 @@ static void arrange_fused(allocator *a, mir_node *node) {
 }
 
 static void arrange_commuting(allocator *a, mir_node *node, bool tied) {
-    if (tied && overwriting_merit(a, IN_RM) > overwriting_merit(a, IN_REG))
+    if (tied && overwriting_merit(a, node, IN_RM) > overwriting_merit(a, node, IN_REG))
         swap_operands(node, IN_REG, IN_RM);
-    else if (!tied && in_memory(a, IN_VVVV))
+    else if (!tied && in_memory(a, node, IN_VVVV))
         swap_operands(node, IN_VVVV, IN_RM);
 }
 
@@ -110,28 +120,28 @@ static bool is_worth_loading(const allocator *a, const mir_node *node, const mir
     return next != USE_LAST && next - a->here <= SOON && (spare & (spare - 1));
 }
 
-static x86_rm rm_operand(allocator *a, const mir_node *node) {
+static inline x86_rm rm_operand(allocator *a, const mir_node *node) {
     if (node->scale) {
-        x86_rm rm = x86_memory(ebb_x86_operand_register(a, IN_RM), node->offset);
+        x86_rm rm = x86_memory(operand_register(a, node, IN_RM), node->offset);
         if (node->in[IN_INDEX]) {
-            rm.index = (uint8_t)ebb_x86_operand_register(a, IN_INDEX);
+            rm.index = (uint8_t)operand_register(a, node, IN_INDEX);
             rm.scale = node->scale;
         }
         return rm;
     }
-    mir_node *value = operand(a, IN_RM);
+    mir_node *value = operand(a, node, IN_RM);
     if (value->reg == NO_REGISTER && x86_can_read(node->op, node->size, value->bytes) &&
         !is_worth_loading(a, node, value))
         return ebb_x86_memory_of(a, value);
-    return x86_register(ebb_x86_operand_register(a, IN_RM));
+    return x86_register(operand_register(a, node, IN_RM));
 }
 
 /* A register that holds operand k and may be overwritten with `result`. */
-static int overwritable_register(allocator *a, int k, const mir_node *result) {
-    if (can_be_overwritten(a, k))
-        return operand(a, k)->reg;
-    int reg = ebb_x86_take_register(a, result);
-    ebb_x86_copy_to(a, reg, operand(a, k));
+static inline int overwritable_register(allocator *a, const mir_node *node, int k, const mir_node *result) {
+    if (can_be_overwritten(a, node, k))
+        return operand(a, node, k)->reg;
+    int reg = take_register(a, result);
+    ebb_x86_copy_to(a, reg, operand(a, node, k));
     return reg;
 }
 
@@ -155,15 +165,15 @@ static void emit_on_rdx_rax(allocator *a, const mir_node *node) {
     a->locked = BIT(RAX) | BIT(RDX);
     clear_register(a, RAX);
     clear_register(a, RDX);
-    lock_operands(a);
+    lock_operands(a, node);
     x86_rm rm = rm_operand(a, node);
-    ebb_x86_copy_to(a, RAX, operand(a, IN_REG));
+    ebb_x86_copy_to(a, RAX, operand(a, node, IN_REG));
     if (node->op == X86_IDIV)
         ebb_x86_sign_to_rdx(a->code, node->size);
     else if (node->op == X86_DIV)
         ebb_x86_move_immediate(a->code, RDX, 0);
     ebb_x86_encode(a->code, (x86_op)node->op, node->size, 0, 0, rm, 0);
-    ebb_x86_finish_operands(a);
+    finish_operands(a, node);
     occupy(a, node->imm, a->here, true);
 }
 
@@ -179,20 +189,20 @@ void ebb_x86_emit_instruction(allocator *a) {
     else if (traits & COMMUTES && node->in[IN_RM] && !node->scale)
         arrange_commuting(a, node, traits & TIED);
 
-    lock_operands(a);
+    lock_operands(a, node);
     int reg = 0, result = 0, imm = node->imm;
-    int vvvv = node->in[IN_VVVV] ? ebb_x86_operand_register(a, IN_VVVV) : 0;
+    int vvvv = node->in[IN_VVVV] ? operand_register(a, node, IN_VVVV) : 0;
     if (node->in[IN_INDEX] && !node->scale)
-        imm = (ebb_x86_operand_register(a, IN_INDEX) & 15) << 4;
+        imm = (operand_register(a, node, IN_INDEX) & 15) << 4;
     if (node->in[IN_REG] && !(traits & TIED))
-        reg = ebb_x86_operand_register(a, IN_REG);
+        reg = operand_register(a, node, IN_REG);
     x86_rm rm = node->in[IN_RM] ? rm_operand(a, node) : x86_register(0);
     if (traits & TIED)
-        result = overwritable_register(a, IN_REG, node);
-    free_operand_registers(a);
+        result = overwritable_register(a, node, IN_REG, node);
+    bool has_slot = free_operand_registers(a, node);
     if (node->bytes) {
         if (!(traits & TIED))
-            result = ebb_x86_take_register(a, node);
+            result = take_register(a, node);
         occupy(a, result, a->here, true);
         if (traits & INTO_RM)
             rm = x86_register(result);
@@ -202,21 +212,22 @@ void ebb_x86_emit_instruction(allocator *a) {
             reg = result;
     }
     ebb_x86_encode(a->code, (x86_op)node->op, node->size, reg, vvvv, rm, imm);
-    free_operand_slots(a);
+    if (has_slot) /* Only now, or a value evicted for the result could land on an operand. */
+        free_operand_slots(a, node);
 }
 
 void ebb_x86_emit_copy(allocator *a) {
     const mir_node *node = &a->nodes[a->here];
     bool sets = node->op == MIR_SET;
     if (sets && node->next_use[IN_REG] == USE_LAST) {
-        ebb_x86_finish_operands(a);
+        finish_operands(a, node);
         return;
     }
     mir_ref ref = sets ? node->in[IN_REG] : a->here;
     vacate(a, &a->nodes[ref]);
-    lock_operands(a);
-    int reg = overwritable_register(a, IN_RM, &a->nodes[ref]);
-    ebb_x86_finish_operands(a);
+    lock_operands(a, node);
+    int reg = overwritable_register(a, node, IN_RM, &a->nodes[ref]);
+    finish_operands(a, node);
     occupy(a, reg, ref, true);
 }
 
@@ -257,7 +268,15 @@ void ebb_x86_emit_call(allocator *a, bool uses_ymm) {
         ebb_x86_zero_upper(a->code);
     ebb_x86_move_immediate(a->code, RAX, node->bits);
     ebb_x86_encode(a->code, X86_CALL, 8, 0, 0, x86_register(RAX), 0);
-    ebb_x86_finish_operands(a);
+    finish_operands(a, node);
     if (node->end)
         occupy(a, node->vector ? XMM0 : RAX, a->here, true);
+}
+
+void ebb_x86_emit_return_if(allocator *a) {
+    const mir_node *node = &a->nodes[a->here];
+    int reg = operand_register(a, node, IN_REG);
+    ebb_x86_encode(a->code, X86_TEST, 8, reg, 0, x86_register(reg), 0);
+    ebb_x86_jump_back(a->code, CC_NOT_EQUAL, a->object->returning[reg]);
+    finish_operands(a, node);
 }

@@ -92,41 +92,18 @@ void ebb_x86_evict(allocator *a, int reg) {
 }
 
 /* A value that needs no store counts as twice as far. */
-static int furthest_used(const allocator *a, register_set candidates) {
+int ebb_x86_evict_furthest(allocator *a, register_set candidates) {
     uint64_t furthest = 0;
-    int choice = 0;
     FOR_EACH_REGISTER(reg, candidates) {
         const mir_node *value = &a->nodes[a->now.value[reg]];
-        mir_ref next = value->next;
-        if (next > a->loop_end && value->home != NO_REGISTER)
-            next = a->loop_end;
+        mir_ref horizon = a->loop_end | -(mir_ref)(value->home == NO_REGISTER);
+        mir_ref next = value->next < horizon ? value->next : horizon;
         uint64_t distance = (uint64_t)(next - a->here) << (~a->now.dirty >> reg & 1);
-        if (distance >= furthest) {
-            furthest = distance;
-            choice = (int)reg;
-        }
+        uint64_t ranked = distance * NO_REGISTER + reg;
+        furthest = ranked > furthest ? ranked : furthest;
     }
-    return choice;
-}
-
-int ebb_x86_take_register(allocator *a, const mir_node *value) {
-    register_set allowed = class_registers(value->vector) & ~a->locked;
-    register_set available = allowed & ~a->now.used;
-    if (!available) {
-        int reg = furthest_used(a, allowed);
-        ebb_x86_evict(a, reg);
-        return reg;
-    }
-    if (a->homes) {
-        int home = value->home;
-        if (home == NO_REGISTER && a->nodes[value->end].op == MIR_SET)
-            home = a->nodes[value->hint].home;
-        if (home != NO_REGISTER && available & BIT(home))
-            return home;
-        if (available & ~a->homes)
-            available &= ~a->homes;
-    }
-    return (int)lowest_register(available & ~CALLEE_SAVED ? available & ~CALLEE_SAVED : available);
+    ebb_x86_evict(a, (int)(furthest % NO_REGISTER));
+    return (int)(furthest % NO_REGISTER);
 }
 
 static void save_what_leaves(allocator *a, const register_file *target, mir_ref needed_at) {

@@ -68,9 +68,28 @@ static inline void vacate(allocator *a, mir_node *value) {
     value->reg = NO_REGISTER;
 }
 
-/* A free register for the value, not a locked one; another value may have to leave. */
-int ebb_x86_take_register(allocator *a, const mir_node *value);
 void ebb_x86_evict(allocator *a, int reg);
+int ebb_x86_evict_furthest(allocator *a, register_set candidates);
+
+static inline register_set preferring(register_set set, register_set wanted) {
+    return set & wanted ? set & wanted : set;
+}
+
+/* A free register for the value, not a locked one; another value may have to leave. */
+static inline int take_register(allocator *a, const mir_node *value) {
+    register_set allowed = class_registers(value->vector) & ~a->locked;
+    register_set available = allowed & ~a->now.used;
+    if (!available)
+        return ebb_x86_evict_furthest(a, allowed);
+    if (a->homes) {
+        int home = value->home;
+        if (value->hinted && home == NO_REGISTER)
+            home = a->nodes[value->hint].home;
+        available = preferring(available, (register_set)((uint64_t)1 << home));
+        available = preferring(available, ~a->homes);
+    }
+    return (int)lowest_register(preferring(available, ~CALLEE_SAVED));
+}
 
 /* Its slot or its place in the pool, which is made on first need. */
 x86_rm ebb_x86_memory_of(allocator *a, mir_node *value);
@@ -87,15 +106,10 @@ void ebb_x86_adopt(allocator *a, const register_file *state);
 /* What should be in registers at the head of the loop that starts here. */
 void ebb_x86_plan_loop(allocator *a, register_file *head);
 
-/* Allocates and encodes the x86 instruction, COPY, SET or CALL at hand. */
+/* Allocates and encodes the x86 instruction, COPY, SET, CALL or RETURN_IF at hand. */
 void ebb_x86_emit_instruction(allocator *a);
 void ebb_x86_emit_copy(allocator *a);
 void ebb_x86_emit_call(allocator *a, bool uses_ymm);
-
-/* The register of operand k, loaded if need be, and locked. */
-int ebb_x86_operand_register(allocator *a, int k);
-
-/* Moves each operand on to its next use, and frees what has none. */
-void ebb_x86_finish_operands(allocator *a);
+void ebb_x86_emit_return_if(allocator *a);
 
 #endif

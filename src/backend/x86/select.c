@@ -75,7 +75,7 @@ static void set_variable(selector *s, const lir_ins *ins) {
     const mir_ref *in = operand_parts(s, ins->b, made_width(s, ins->a));
     for (int i = 0; i < variable_parts(s, ins->a); i++) {
         mir_ref variable = parts_of(s, ins->a)[i];
-        if (ebb_mir_current(s, in[i]) == variable)
+        if (current(s, in[i]) == variable)
             continue;
         mir_ref set =
             with_imm(s, ebb_mir_node(s, MIR_SET, 0, variable, 0, in[i]), (int32_t)s->block);

@@ -88,7 +88,10 @@ mir_ref ebb_mir_integer(selector *s, uint64_t bits);
 mir_ref ebb_mir_vector(selector *s, uint64_t bits, int bytes);
 
 /* The variable that now holds the same as x, if there is one, so that x need not be kept. */
-mir_ref ebb_mir_current(selector *s, mir_ref x);
+mir_ref ebb_mir_twin(selector *s, mir_ref x);
+static inline mir_ref current(selector *s, mir_ref x) {
+    return s->nodes[x].twin ? ebb_mir_twin(s, x) : x;
+}
 
 /* Whether x is a load that could be repeated here, and from where. */
 bool ebb_mir_loaded_from(const selector *s, mir_ref x, mir_address *at);
