@@ -8,10 +8,19 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+/* Only aligned stretches get huge pages, so the mapping is cut from a longer one. */
 void *ebb_map_data(size_t bytes) {
-    void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED)
+    const size_t huge = (size_t)2 << 20, page = ebb_page_bytes();
+    bytes = (bytes + page - 1) / page * page;
+    char *mapped =
+        mmap(NULL, bytes + huge, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (mapped == MAP_FAILED)
         return NULL;
+    size_t before = (huge - (size_t)mapped % huge) % huge;
+    char *start = mapped + before;
+    if (before)
+        munmap(mapped, before);
+    munmap(start + bytes, huge - before);
 #ifdef MADV_HUGEPAGE
     madvise(start, bytes, MADV_HUGEPAGE);
 #endif

@@ -43,7 +43,7 @@ typedef struct {
     uint8_t scale : 4;   /* Not 0 if r/m is memory. */
     uint8_t vector : 1;  /* The result's register class. */
     uint8_t movable : 1; /* A plain load that may become its user's memory operand. */
-    uint8_t hinted : 1; /* Its last use is a SET. */
+    uint8_t hinted : 1;  /* Its last use is a SET. */
     uint8_t reg;         /* Where the value is now. */
     uint8_t home;        /* Where the innermost loop wants it when it goes round. */
     uint8_t tally;       /* While a loop is surveyed, 1 + its place among the candidates. */

@@ -137,7 +137,8 @@ static inline x86_rm rm_operand(allocator *a, const mir_node *node) {
 }
 
 /* A register that holds operand k and may be overwritten with `result`. */
-static inline int overwritable_register(allocator *a, const mir_node *node, int k, const mir_node *result) {
+static inline int overwritable_register(allocator *a, const mir_node *node, int k,
+                                        const mir_node *result) {
     if (can_be_overwritten(a, node, k))
         return operand(a, node, k)->reg;
     int reg = take_register(a, result);
