@@ -89,8 +89,10 @@ TARGET static void NAME(panel)(const tile *t, int64_t column, int64_t first, int
         ebb_matrix a = ebb_matrix_part(t->a, row, first, height, depth);
         if (width <= LANES)
             NAME(block)(c, a, panel, flags, 1);
+#if VECTORS > 2
         else if (width <= 2 * LANES)
             NAME(block)(c, a, panel, flags, 2);
+#endif
         else
             NAME(block)(c, a, panel, flags, VECTORS);
     }

@@ -1,0 +1,256 @@
+"""Linear algebra with the interface of `jax.numpy.linalg`."""
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ebbtide.numpy as jnp
+from ebbtide._callbacks import call_back
+from ebbtide._core import Array, as_array
+from ebbtide._ext import linalg
+from ebbtide._types import ShapeDtypeStruct
+from ebbtide.errors import ShapeError
+from ebbtide.numpy._common import option
+from ebbtide.numpy._norms import matrix_norm, norm, vector_norm
+from ebbtide.numpy.fft import ComplexPair
+
+__all__ = [
+    "LinAlgError",
+    "cholesky",
+    "cond",
+    "cross",
+    "det",
+    "diagonal",
+    "eig",
+    "eigh",
+    "eigvals",
+    "eigvalsh",
+    "inv",
+    "lstsq",
+    "matmul",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "matrix_transpose",
+    "multi_dot",
+    "norm",
+    "outer",
+    "pinv",
+    "qr",
+    "slogdet",
+    "solve",
+    "svd",
+    "svdvals",
+    "tensordot",
+    "trace",
+    "vecdot",
+    "vector_norm",
+]
+
+LinAlgError = np.linalg.LinAlgError
+det, inv, solve = linalg.det, linalg.inv, linalg.solve
+cross, matmul, matrix_transpose = jnp.cross, jnp.matmul, jnp.matrix_transpose
+outer, tensordot, vecdot = jnp.outer, jnp.tensordot, jnp.vecdot
+
+
+class EighResult(NamedTuple):
+    eigenvalues: Array
+    eigenvectors: Array
+
+
+class EigResult(NamedTuple):
+    eigenvalues: ComplexPair
+    eigenvectors: ComplexPair
+
+
+class QRResult(NamedTuple):
+    Q: Array
+    R: Array
+
+
+class SlogdetResult(NamedTuple):
+    sign: Array
+    logabsdet: Array
+
+
+class SVDResult(NamedTuple):
+    U: Array
+    S: Array
+    Vh: Array
+
+
+def cholesky(a: Any, *, upper: bool = False, symmetrize_input: bool = True) -> Array:
+    return linalg.cholesky(a, upper, symmetrize_input)
+
+
+def slogdet(a: Any, *, method: str | None = None) -> SlogdetResult:
+    option("method", method, dict.fromkeys((None, "lu", "qr")))
+    return SlogdetResult(*linalg.slogdet(a))
+
+
+def eigh(a: Any, UPLO: str | None = None, symmetrize_input: bool = True) -> EighResult:
+    upper = option("UPLO", UPLO, {None: False, "L": False, "U": True})
+    return EighResult(*linalg.eigh(a, upper, symmetrize_input))
+
+
+def eigvalsh(a: Any, UPLO: str | None = "L", *, symmetrize_input: bool = True) -> Array:
+    return eigh(a, UPLO, symmetrize_input).eigenvalues
+
+
+def _eig_by_numpy(a: Array) -> tuple[np.ndarray, ...]:
+    finite = np.isfinite(np.asarray(a)).all(axis=(-2, -1), keepdims=True)
+    values, vectors = np.linalg.eig(np.where(finite, np.asarray(a), 0))
+    values, vectors = np.where(finite[..., 0], values, np.nan), np.where(finite, vectors, np.nan)
+    return values.real, values.imag, vectors.real, vectors.imag
+
+
+def eig(a: Any) -> EigResult:
+    """Of a general matrix, by NumPy's LAPACK. It has no derivative."""
+    a = linalg.as_squares(a, "eig")
+    values, vectors = ShapeDtypeStruct(a.shape[:-1], a.dtype), ShapeDtypeStruct(a.shape, a.dtype)
+    parts = call_back(_eig_by_numpy, (values, values, vectors, vectors), (a,), effect=False)
+    return EigResult(ComplexPair(*parts[:2]), ComplexPair(*parts[2:]))
+
+
+def eigvals(a: Any) -> ComplexPair:
+    return eig(a).eigenvalues
+
+
+def _squared_off(a: Array) -> Array:
+    """A tall matrix with columns of zeros after its own."""
+    rows, columns = a.shape[-2:]
+    return jnp.concatenate([a, jnp.zeros((*a.shape[:-1], rows - columns), a.dtype)], -1)
+
+
+def _completed(basis: Array) -> Array:
+    """Orthonormal columns, followed by enough others to span the whole space."""
+    rows, columns = basis.shape[-2:]
+    if rows == columns:
+        return basis
+    return jnp.concatenate([basis, linalg.qr(_squared_off(basis))[0][..., columns:]], -1)
+
+
+def qr(a: Any, mode: str = "reduced") -> Any:
+    complete = option("mode", mode, {"reduced": False, "r": False, "complete": True})
+    a = linalg.as_matrices(a, "qr")
+    rows, columns = a.shape[-2:]
+    q, r = linalg.qr(_squared_off(a) if complete and rows > columns else a)
+    return r if mode == "r" else QRResult(q, r[..., :columns])
+
+
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    u, values, vt = linalg.svd(a)
+    if not compute_uv:
+        return values
+    if full_matrices:
+        u, vt = _completed(u), matrix_transpose(_completed(matrix_transpose(vt)))
+    return SVDResult(u, values, vt)
+
+
+def svdvals(x: Any, /) -> Array:
+    return linalg.svd(x)[1]
+
+
+def _rounding(a: Array) -> float:
+    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+
+
+def pinv(
+    a: Any, rtol: float | None = None, hermitian: bool = False, *, rcond: float | None = None
+) -> Array:
+    a = linalg.as_matrices(a, "pinv")
+    cutoff = rcond if rtol is None else rtol
+    return linalg.pinv(a, 10 * _rounding(a) if cutoff is None else float(cutoff))
+
+
+def lstsq(
+    a: Any, b: Any, rcond: float | None = None, *, numpy_resid: bool = False
+) -> tuple[Array, Array, Array, Array]:
+    """The least-squares solution of least norm, squared residuals, rank and singular values."""
+    a, b = as_array(a), as_array(b)
+    if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
+        raise ShapeError(f"lstsq got incompatible shapes: {a.shape} and {b.shape}")
+    a = linalg.as_matrices(a.astype(jnp.result_type(a, b)), "lstsq")
+    if rcond is None:
+        rcond = _rounding(a)
+    elif rcond < 0:
+        rcond = float(np.finfo(a.dtype).eps)
+    solution, values = linalg.pinv(a, float(rcond)) @ b, svdvals(a)
+    rank = jnp.sum(values > rcond * values[:1])
+    residuals = jnp.atleast_1d(jnp.sum(jnp.square(b - a @ solution), 0))
+    if numpy_resid and (a.shape[0] <= a.shape[1] or rank < a.shape[1]):
+        residuals = residuals[:0]
+    return solution, residuals, rank, values
+
+
+def matrix_rank(M: Any, rtol: Any = None, *, hermitian: bool = False, tol: Any = None) -> Array:
+    """Counts singular values above `tol`, or else above `rtol` times the largest."""
+    M = as_array(M)
+    if M.ndim < 2:
+        return jnp.any(M != 0).astype(np.int32)
+    M = linalg.as_matrices(M, "matrix_rank")
+    values = svdvals(M)
+    if tol is None:
+        tol = values[..., 0] * (_rounding(M) if rtol is None else rtol)
+    return jnp.sum(values > jnp.expand_dims(tol, -1), -1)
+
+
+def cond(x: Any, p: Any = None) -> Array:
+    if p in (None, 2, -2):
+        values = svdvals(x)
+        ratio = values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    else:
+        ratio = matrix_norm(x, ord=p) * matrix_norm(inv(x), ord=p)
+    singular = jnp.isnan(ratio) & ~jnp.any(jnp.isnan(x), axis=(-2, -1))
+    return jnp.where(singular, math.inf, ratio)
+
+
+def matrix_power(a: Any, n: int) -> Array:
+    a, n = as_array(a), operator.index(n)
+    if a.ndim < 2 or a.shape[-1] != a.shape[-2]:
+        raise ShapeError(f"matrix_power needs a square matrix, not one of shape {a.shape}")
+    if n < 0:
+        return matrix_power(inv(a), -n)
+    if n < 2:
+        return a if n else jnp.broadcast_to(jnp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+    half = matrix_power(a @ a, n // 2)
+    return half @ a if n % 2 else half
+
+
+def multi_dot(arrays: Sequence[Any], *, precision: Any = None) -> Array:
+    """The product of a chain of matrices, in the order that takes the fewest multiplications."""
+    chain = [as_array(a) for a in arrays]
+    if len(chain) < 2:
+        raise ValueError("multi_dot needs at least two arrays")
+    sizes = [math.prod(chain[0].shape[:-1]), *(a.shape[0] for a in chain[1:])]
+    sizes.append(math.prod(chain[-1].shape[1:]))
+
+    @functools.cache
+    def best(first: int, stop: int) -> tuple[int, int]:
+        ends = sizes[first] * sizes[stop]
+        cuts = range(first + 1, stop)
+        costs = ((best(first, k)[0] + best(k, stop)[0] + ends * sizes[k], k) for k in cuts)
+        return min(costs, default=(0, first))
+
+    def product(first: int, stop: int) -> Array:
+        cut = best(first, stop)[1]
+        return chain[first] if cut == first else product(first, cut) @ product(cut, stop)
+
+    try:
+        return product(0, len(chain))
+    finally:
+        chain.clear()  # The recursive functions form a cycle, which must not hold traced values.
+
+
+def diagonal(x: Any, /, *, offset: int = 0) -> Array:
+    return jnp.diagonal(x, offset, -2, -1)
+
+
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Array:
+    return jnp.sum(diagonal(x, offset=offset), -1, dtype)

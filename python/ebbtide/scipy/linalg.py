@@ -1,0 +1,196 @@
+"""Linear algebra with the interface of `jax.scipy.linalg`.
+
+As there, `overwrite_*` and `check_finite` are accepted, and change nothing.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import ebbtide.numpy as jnp
+from ebbtide._core import Array, as_array
+from ebbtide._ext import linalg
+from ebbtide.errors import ShapeError
+from ebbtide.numpy import linalg as numpy_linalg
+from ebbtide.numpy._common import option
+
+__all__ = [
+    "block_diag",
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "det",
+    "eigh",
+    "expm",
+    "inv",
+    "lu",
+    "lu_factor",
+    "lu_solve",
+    "qr",
+    "solve",
+    "solve_triangular",
+    "svd",
+    "toeplitz",
+]
+
+_TRANSPOSED = {0: False, "N": False, 1: True, "T": True, 2: True, "C": True}
+
+
+def _solved(a: Any, b: Any, solver: Callable[[Array, Array], Array]) -> Array:
+    """Here, unlike in NumPy, b is a batch of vectors if it has one axis fewer than a."""
+    a, b = as_array(a), as_array(b)
+    if 1 < b.ndim == a.ndim - 1 and b.shape[-1] == a.shape[-1]:
+        return solver(a, b[..., None])[..., 0]
+    return solver(a, b)
+
+
+def cholesky(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> Array:
+    return linalg.cholesky(a, not lower, False)
+
+
+def cho_factor(
+    a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, bool]:
+    return cholesky(a, lower), lower
+
+
+def cho_solve(
+    c_and_lower: tuple[Any, bool], b: Any, overwrite_b: bool = False, check_finite: bool = True
+) -> Array:
+    factor, lower = c_and_lower
+    return _solved(factor, b, lambda c, b: linalg.cholesky_solve(c, b, bool(lower)))
+
+
+def solve_triangular(
+    a: Any,
+    b: Any,
+    trans: int | str = 0,
+    lower: bool = False,
+    unit_diagonal: bool = False,
+    overwrite_b: bool = False,
+    debug: Any = None,
+    check_finite: bool = True,
+) -> Array:
+    flags = lower, option("trans", trans, _TRANSPOSED), unit_diagonal
+    return _solved(a, b, lambda a, b: linalg.solve_triangular(a, b, *flags))
+
+
+def solve(
+    a: Any,
+    b: Any,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    debug: bool = False,
+    check_finite: bool = True,
+    assume_a: str = "gen",
+) -> Array:
+    if not option("assume_a", assume_a, {"gen": False, "sym": False, "her": False, "pos": True}):
+        return _solved(a, b, linalg.solve)
+    return _solved(a if lower else jnp.matrix_transpose(a), b, linalg.solve_definite)
+
+
+def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
+    factors, pivots, _ = linalg.lu_factor(a)
+    return factors, pivots
+
+
+def lu_solve(
+    lu_and_piv: tuple[Any, Any],
+    b: Any,
+    trans: int = 0,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Array:
+    factors, pivots = lu_and_piv
+    transposed = option("trans", trans, _TRANSPOSED)
+    return _solved(factors, b, lambda a, b: linalg.lu_solve(a, pivots, b, transposed))
+
+
+def lu(
+    a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
+) -> tuple[Array, ...]:
+    """(p, l, u) with a = p l u, or (p l, u), of a square matrix."""
+    factors, _, order = linalg.lu_factor(a)
+    n = factors.shape[-1]
+    p = (jnp.arange(n)[:, None] == order[..., None, :]).astype(factors.dtype)
+    lower, upper = jnp.tril(factors, -1) + jnp.eye(n, dtype=factors.dtype), jnp.triu(factors)
+    return (p @ lower, upper) if permute_l else (p, lower, upper)
+
+
+def det(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linalg.det(a)
+
+
+def inv(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> Array:
+    return linalg.inv(a)
+
+
+def eigh(
+    a: Any,
+    b: Any = None,
+    lower: bool = True,
+    eigvals_only: bool = False,
+    overwrite_a: bool = False,
+    overwrite_b: bool = False,
+    check_finite: bool = True,
+) -> Any:
+    """With a positive definite `b`, solves a v = w b v."""
+    if b is not None:
+        root = linalg.cholesky(b, False, True)
+        for _ in range(2):
+            a = jnp.matrix_transpose(linalg.solve_triangular(root, a, True, False, False))
+    values, vectors = linalg.eigh(a, not lower, True)
+    if b is not None and not eigvals_only:
+        vectors = linalg.solve_triangular(root, vectors, True, True, False)
+    return values if eigvals_only else (values, vectors)
+
+
+def qr(
+    a: Any,
+    overwrite_a: bool = False,
+    lwork: Any = None,
+    mode: str = "full",
+    pivoting: bool = False,
+    check_finite: bool = True,
+) -> tuple[Array, ...]:
+    if pivoting:
+        raise NotImplementedError("qr does not provide column pivoting")
+    modes = {"full": "complete", "r": "complete", "economic": "reduced"}
+    q, r = numpy_linalg.qr(a, option("mode", mode, modes))
+    return (r,) if mode == "r" else (q, r)
+
+
+def svd(
+    a: Any,
+    full_matrices: bool = True,
+    compute_uv: bool = True,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    lapack_driver: str = "gesdd",
+) -> Any:
+    return numpy_linalg.svd(a, full_matrices, compute_uv)
+
+
+def expm(A: Any, *, upper_triangular: bool = False, max_squarings: int = 16) -> Array:
+    """The matrix exponential. It squares as often as it must, whatever `max_squarings` is."""
+    return linalg.expm(A)
+
+
+def block_diag(*arrs: Any) -> Array:
+    blocks = [jnp.atleast_2d(a) for a in arrs] or [jnp.zeros((1, 0))]
+    width, before, rows = sum(block.shape[-1] for block in blocks), 0, []
+    for block in blocks:
+        if block.ndim > 2:
+            raise ShapeError(f"block_diag needs matrices, not an array of shape {block.shape}")
+        rows.append(jnp.pad(block, ((0, 0), (before, width - before - block.shape[1]))))
+        before += block.shape[1]
+    return jnp.concatenate(rows)
+
+
+def toeplitz(c: Any, r: Any = None) -> Array:
+    column = jnp.atleast_1d(c)
+    row = column if r is None else jnp.atleast_1d(r)
+    lags = jnp.arange(column.shape[-1])[:, None] - jnp.arange(row.shape[-1])
+    return jnp.where(lags >= 0, column[..., jnp.maximum(lags, 0)], row[..., jnp.maximum(-lags, 0)])

@@ -1,0 +1,70 @@
+/* What the primitives of linear algebra share. */
+#ifndef EBB_LINALG_MATRICES_H
+#define EBB_LINALG_MATRICES_H
+
+#include "base/gemm.h"
+#include "ebbtide/arrange.h"
+#include "ebbtide/linalg.h"
+#include "graph/prims.h"
+
+/* Up to this size a factorisation is written out in scalars, which fuse and run on lanes. */
+enum { EBB_SMALL_MATRIX = 6 };
+
+/* `a` as floats that are not weak. Records an error, naming `operation`, unless it holds matrices,
+ * or square ones. */
+ebb_val ebb_as_matrices(ebb_graph *g, const char *operation, ebb_val a);
+ebb_val ebb_as_squares(ebb_graph *g, const char *operation, ebb_val a);
+
+/* `type` without its last `dropped` axes, and with these. The shape belongs to `g`. */
+ebb_type ebb_ending_in(ebb_graph *g, ebb_type type, int dropped, int rank, const int64_t *shape);
+
+ebb_val ebb_identity_like(ebb_graph *g, ebb_val a); /* n by n, for a of (..., n). */
+ebb_val ebb_symmetrise(ebb_graph *g, ebb_val a);
+ebb_val ebb_sum_last(ebb_graph *g, ebb_val x, int naxes);
+ebb_val ebb_matmul_transposed(ebb_graph *g, ebb_val a, ebb_val b); /* a' b */
+
+/* Emits `solver`, whose operands are b and then `count` arrays that describe matrices, the first
+ * being (..., n, n), and whose result is like b. Handles vectors and broadcasts batch axes; those
+ * that only b has become more columns, so the matrices are not copied. */
+ebb_val ebb_emit_solver(ebb_graph *g, const ebb_prim *solver, ebb_val b, const ebb_val *matrices,
+                        size_t count, int64_t param);
+bool ebb_solver_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, int64_t size,
+                      ebb_val *out);
+
+/* Gives a and b their common float type. */
+void ebb_match_system(ebb_graph *g, const char *operation, ebb_val *a, ebb_val *b);
+
+/* Writes a primitive out for one matrix, given its operands without batch axes. */
+typedef void ebb_member_fn(ebb_graph *g, const ebb_eqn *e, const ebb_val *in, ebb_val *out);
+
+/* Expands a node whose first operand holds matrices by mapping `member` over them. */
+void ebb_expand_members(ebb_graph *g, const ebb_eqn *e, ebb_member_fn *member, ebb_val *out);
+
+ebb_val ebb_element(ebb_graph *g, ebb_val matrix, int64_t row, int64_t column);
+ebb_val ebb_from_elements(ebb_graph *g, ebb_val elements[][EBB_SMALL_MATRIX], int64_t n);
+
+/* In a kernel: how many matrices operand 0 holds, and one matrix of an operand or result. */
+int64_t ebb_member_count(const ebb_kernel *kernel);
+ebb_matrix ebb_member(const ebb_kernel *kernel, void *const *buffers, size_t which, int64_t index);
+
+/* The Cholesky factor of `a` plus the least of 0, `first`, 10 `first`... that works, in at most
+ * `tries` additions; `added` has one for each matrix. If none does, the program fails. */
+ebb_val ebb_cholesky_with_jitter(ebb_graph *g, ebb_val a, double first, int tries, ebb_val *added);
+
+/* (lower lower')^-1, without derivatives. */
+ebb_val ebb_inverse_from_cholesky(ebb_graph *g, ebb_val lower);
+
+/* A matrix with its factors, through which nothing is differentiated: derivatives go straight to
+ * `a`. Without a permutation, `factor` is the Cholesky factor; with one, it is L and U. */
+typedef struct {
+    ebb_val a, factor, permutation;
+} ebb_factored;
+
+ebb_val ebb_factored_solve(ebb_graph *g, ebb_factored f, ebb_val b, bool transposed);
+ebb_val ebb_factored_inverse(ebb_graph *g, ebb_factored f);
+ebb_val ebb_factored_logdet(ebb_graph *g, ebb_factored f); /* Of the absolute value. */
+
+/* a' a, whose derivatives take half the work of a general product's. */
+ebb_val ebb_gram(ebb_graph *g, ebb_val a);
+
+#endif

@@ -1,0 +1,173 @@
+/* Eigenvalues, QR, singular values and the pseudo-inverse, with their derivatives. */
+#include "base/blas.h"
+#include "graph/literal.h"
+#include "linalg/matrices.h"
+#include "linalg/orthogonal_runs.h"
+
+static void emit_factors(ebb_graph *g, const ebb_prim *prim, ebb_val a, const ebb_type *types,
+                         size_t nout, ebb_val *out) {
+    ebb_emit(g, &(ebb_eqn){.prim = prim, .in = &a, .nin = 1, .types = types, .nout = nout}, out);
+}
+
+/* Keeps the node, and loads LAPACK now if it will be needed: not on a pool thread. */
+static bool load_lapack(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    (void)out;
+    if (ebb_dim(g, e->in[0], -1) >= EBB_LAPACK_FROM && !ebb_blas_table(ebb_graph_context(g)))
+        ebb_graph_note(g, EBB_ERR_NOMEM);
+    return false;
+}
+
+static ebb_val as_row(ebb_graph *g, ebb_val values) {
+    return ebb_expand_dims(g, values, -2);
+}
+
+/* 1 / (values[j] - values[i]), and 0 on the diagonal. */
+static ebb_val inverse_gaps(ebb_graph *g, ebb_val values) {
+    ebb_val identity = ebb_identity_like(g, values), row = as_row(g, values);
+    ebb_val gaps = ebb_sub(g, row, ebb_expand_dims(g, values, -1));
+    ebb_val off_diagonal = ebb_sub(g, ebb_number_like(g, values, 1), identity);
+    return ebb_div(g, off_diagonal, ebb_add(g, gaps, identity));
+}
+
+static ebb_val column_dots(ebb_graph *g, ebb_val a, ebb_val tangent) {
+    return ebb_reduce(g, ebb_tan_mul(g, tangent, a), EBB_COMBINE_ADD, (int[]){-2}, 1);
+}
+
+static void eigh_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val vectors = e->out[1];
+    ebb_val moved = ebb_matmul(g, ebb_symmetrise(g, d[0]), vectors);
+    ebb_val mixing = ebb_matmul_transposed(g, vectors, moved);
+    dout[0] = column_dots(g, vectors, moved);
+    dout[1] = ebb_matmul(g, vectors, ebb_tan_mul(g, mixing, inverse_gaps(g, e->out[0])));
+}
+
+static const ebb_prim eigh_prim = {.name = "eigh",
+                                   .tuple = true,
+                                   .jvp = eigh_jvp,
+                                   .batch = ebb_batch_elementwise,
+                                   .expand = load_lapack,
+                                   .run = ebb_eigh_run};
+
+ebb_val ebb_eigh(ebb_graph *g, ebb_val a, ebb_val *vectors) {
+    a = ebb_as_squares(g, "eigh", a);
+    ebb_type type = ebb_type_of(g, a), types[] = {ebb_ending_in(g, type, 1, 0, NULL), type};
+    ebb_val out[2];
+    emit_factors(g, &eigh_prim, a, types, 2, out);
+    if (vectors)
+        *vectors = out[1];
+    return out[0];
+}
+
+/* With C = da r^-1, and W the skew matrix that shares the strictly lower part of q' C:
+ * dr = (q' C - W) r and dq = C - q (q' C - W). */
+static void qr_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val q = e->out[0], r = e->out[1];
+    ebb_val c =
+        ebb_solve_triangular(g, r, ebb_matrix_transpose(g, d[0]), EBB_UPPER | EBB_TRANSPOSED);
+    c = ebb_matrix_transpose(g, c);
+    ebb_val within = ebb_matmul_transposed(g, q, c);
+    ebb_val folded = ebb_matrix_transpose(g, ebb_tril(g, within, -1));
+    ebb_val upper = ebb_add(g, ebb_triu(g, within, 0), folded);
+    dout[0] = ebb_sub(g, c, ebb_matmul(g, q, upper));
+    dout[1] = ebb_matmul(g, upper, r);
+}
+
+static const ebb_prim qr_prim = {
+    .name = "qr", .tuple = true, .jvp = qr_jvp, .batch = ebb_batch_elementwise, .run = ebb_qr_run};
+
+void ebb_qr(ebb_graph *g, ebb_val a, ebb_val *q, ebb_val *r) {
+    a = ebb_as_matrices(g, "qr", a);
+    int64_t m = ebb_dim(g, a, -2), n = ebb_dim(g, a, -1), k = m < n ? m : n;
+    ebb_val left = ebb_slice_axis(g, a, -1, 0, k), out[2];
+    ebb_type type = ebb_type_of(g, left);
+    ebb_type types[] = {type, ebb_ending_in(g, type, 2, 2, (int64_t[]){k, k})};
+    emit_factors(g, &qr_prim, left, types, 2, out);
+    ebb_val beside = ebb_matmul_transposed(g, out[0], ebb_slice_axis(g, a, -1, k, n));
+    *q = out[0];
+    *r = ebb_concatenate(g, (ebb_val[]){out[1], beside}, 2, -1);
+}
+
+static ebb_val plus_transpose(ebb_graph *g, ebb_val a) {
+    return ebb_add(g, a, ebb_matrix_transpose(g, a));
+}
+
+/* Townsend (2016), "Differentiating the singular value decomposition". */
+static void svd_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val values = e->out[0], u = e->out[1], v = ebb_matrix_transpose(g, e->out[2]);
+    ebb_val moved = ebb_matmul(g, d[0], v), mixing = ebb_matmul_transposed(g, u, moved);
+    ebb_val gaps = inverse_gaps(g, ebb_square(g, values)), row = as_row(g, values);
+    ebb_val left = plus_transpose(g, ebb_tan_mul(g, mixing, row));
+    ebb_val right = plus_transpose(g, ebb_tan_mul(g, mixing, ebb_expand_dims(g, values, -1)));
+    dout[0] = column_dots(g, u, moved);
+    dout[1] = ebb_matmul(g, u, ebb_tan_mul(g, left, gaps));
+    dout[2] = ebb_matrix_transpose(g, ebb_matmul(g, v, ebb_tan_mul(g, right, gaps)));
+    if (ebb_dim(g, u, -2) > ebb_dim(g, u, -1)) {
+        ebb_val outside = ebb_sub(g, moved, ebb_matmul(g, u, mixing));
+        ebb_val inverse = ebb_div(g, ebb_number_like(g, row, 1), row);
+        dout[1] = ebb_add(g, dout[1], ebb_tan_mul(g, outside, inverse));
+    }
+}
+
+static const ebb_prim svd_prim = {.name = "svd",
+                                  .tuple = true,
+                                  .jvp = svd_jvp,
+                                  .batch = ebb_batch_elementwise,
+                                  .expand = load_lapack,
+                                  .run = ebb_svd_run};
+
+ebb_val ebb_svd(ebb_graph *g, ebb_val a, ebb_val *u, ebb_val *vt) {
+    a = ebb_as_matrices(g, "svd", a);
+    bool is_wide = ebb_dim(g, a, -2) < ebb_dim(g, a, -1);
+    a = is_wide ? ebb_matrix_transpose(g, a) : a;
+    ebb_type type = ebb_type_of(g, a), types[3];
+    int64_t square[] = {ebb_dim(g, a, -1), ebb_dim(g, a, -1)};
+    types[0] = ebb_ending_in(g, type, 2, 1, square);
+    types[1] = type;
+    types[2] = ebb_ending_in(g, type, 2, 2, square);
+    ebb_val out[3];
+    emit_factors(g, &svd_prim, a, types, 3, out);
+    if (u)
+        *u = is_wide ? ebb_matrix_transpose(g, out[2]) : out[1];
+    if (vt)
+        *vt = is_wide ? ebb_matrix_transpose(g, out[1]) : out[2];
+    return out[0];
+}
+
+/* Golub and Pereyra (1973), for constant rank. Unlike the derivative of the singular vectors, it
+ * holds where values repeat. The matrix is tall, so no product is larger than it is.
+ *   dp = -p da p + p p' da' (I - a p) + (I - p a) da' p' p */
+static void pinv_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    ebb_val a = e->in[0], p = e->out[0], p_da = ebb_matmul(g, p, d[0]);
+    ebb_val within = ebb_matmul(g, p_da, p);
+    ebb_val da_t = ebb_matrix_transpose(g, d[0]);
+    ebb_val off_range = ebb_sub(g, da_t, ebb_matmul(g, ebb_matmul(g, da_t, a), p));
+    ebb_val second = ebb_matmul(g, ebb_matmul(g, p, ebb_matrix_transpose(g, p)), off_range);
+    ebb_val third = ebb_matmul_transposed(g, p_da, p);
+    third = ebb_sub(g, third, ebb_matmul(g, ebb_matmul(g, p, a), third));
+    *dout = ebb_sub(g, ebb_add(g, second, third), within);
+}
+
+static bool pinv_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    double cutoff = (ebb_number){.integer = e->params[0]}.real;
+    ebb_val u, vt, values = ebb_svd(g, e->in[0], &u, &vt);
+    ebb_val floor = ebb_scale(g, ebb_slice_axis(g, values, -1, 0, 1), cutoff);
+    ebb_val is_dropped = ebb_le(g, values, floor);
+    ebb_val inverse = ebb_div(g, ebb_number_like(g, values, 1), values);
+    inverse = ebb_where(g, is_dropped, ebb_number_like(g, values, 0), inverse);
+    ebb_val scaled = ebb_mul(g, u, as_row(g, inverse));
+    *out = ebb_matrix_transpose(g, ebb_matmul(g, scaled, vt));
+    return true;
+}
+
+static const ebb_prim pinv_prim = {
+    .name = "pinv", .jvp = pinv_jvp, .batch = ebb_batch_elementwise, .expand = pinv_expand};
+
+ebb_val ebb_pinv(ebb_graph *g, ebb_val a, double cutoff) {
+    a = ebb_as_matrices(g, "pinv", a);
+    int64_t m = ebb_dim(g, a, -2), n = ebb_dim(g, a, -1);
+    if (m < n)
+        return ebb_matrix_transpose(g, ebb_pinv(g, ebb_matrix_transpose(g, a), cutoff));
+    ebb_type type = ebb_ending_in(g, ebb_type_of(g, a), 2, 2, (int64_t[]){n, m});
+    int64_t param = (ebb_number){.real = cutoff}.integer;
+    return ebb_emit_one(g, &pinv_prim, type, &a, 1, &param, 1);
+}
