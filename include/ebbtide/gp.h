@@ -1,5 +1,5 @@
 /* Gaussian processes, as graph. Points are (..., n, d), values at them (..., n), and covariances
- * are linear operators. Batch axes broadcast. Every `jitter` may be NULL, for the default. */
+ * are linear operators. Batch axes broadcast. Every `jitter` may be NULL, as in linop.h. */
 #ifndef EBBTIDE_GP_H
 #define EBBTIDE_GP_H
 
@@ -51,7 +51,8 @@ EBB_API ebb_val ebb_gp_variance(ebb_graph *g, ebb_gp_normal normal);
 EBB_API ebb_gp_normal ebb_gp_condition(ebb_graph *g, ebb_gp_normal joint, const ebb_linop *noise,
                                        ebb_val y, ebb_jitter *jitter);
 
-/* KL(q || p); or from q to the standard normal, if p has no covariance. */
+/* KL(q || p); or from q to the standard normal, if p has no covariance. If q has none, it is a
+ * point, and this is its negative log density. */
 EBB_API ebb_val ebb_gp_kl(ebb_graph *g, ebb_gp_normal q, ebb_gp_normal p, ebb_jitter *jitter);
 
 /* The normal with natural parameters vector = S^-1 m and matrix = -S^-1 / 2. Gradients that reach

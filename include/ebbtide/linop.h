@@ -33,7 +33,8 @@ EBB_API const ebb_linop *ebb_linop_block_diagonal(ebb_graph *g, const ebb_linop 
                                                   bool interleaved);
 
 /* Writes k(x1[..., i, :], x2[..., j, :]) into `g`: for every i and j, as (..., n, m), or if
- * `paired` only for i = j, as (..., n). It is called with any subsets of the points. */
+ * `paired` only for i = j, as (..., n). It is called with any subsets of the points, and must be
+ * symmetric in them. */
 typedef ebb_val ebb_covariance_fn(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, void *payload);
 
 /* `payload` must last as long as the operator. */
@@ -46,7 +47,7 @@ EBB_API const ebb_linop *ebb_linop_transpose(ebb_graph *g, const ebb_linop *a);
 
 /* Rows or columns of an operator. */
 typedef struct ebb_selection {
-    ebb_val first; /* An integer scalar; or a vector of all the indices, which are clamped. */
+    ebb_val first; /* An integer scalar; or a vector of all the indices. Both are clamped. */
     int64_t count, step;
 } ebb_selection;
 
@@ -67,16 +68,13 @@ EBB_API ebb_val ebb_linop_matmul(ebb_graph *g, const ebb_linop *a, ebb_val b);
 /* What to do with a matrix that is not positive definite: add `first` to its diagonal, then ten
  * times as much, `tries` times in all. After that the program fails, naming the pivot. */
 typedef struct ebb_jitter {
-    double first;
+    double first; /* 0 stands for 1e-6 in f32, and 1e-8 in f64. */
     int tries;
     ebb_val added; /* Set by each call: the most that any call has added, or no value. */
 } ebb_jitter;
 
-/* Three tries, from 1e-6 for f32 and 1e-8 for f64. */
-EBB_API ebb_jitter ebb_default_jitter(ebb_dtype dtype);
-
 /* These are exact, and need `a` to be symmetric positive definite, diagonal or triangular.
- * `jitter` may be NULL, for the default. A matrix that must be formed and cannot fit in memory is
+ * `jitter` may be NULL, for three tries. A matrix that must be formed and cannot fit in memory is
  * refused with EBB_ERR_NOMEM while tracing. */
 EBB_API ebb_val ebb_linop_solve(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_jitter *jitter);
 EBB_API ebb_val ebb_linop_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter);
@@ -86,7 +84,8 @@ EBB_API const ebb_linop *ebb_linop_cholesky(ebb_graph *g, const ebb_linop *a, eb
 
 /* Solves by conjugate gradients, with products alone, until each residual is at most `tolerance`
  * times its right-hand side; the program fails if `max_steps` are not enough. The preconditioner is
- * a pivoted Cholesky factor of this `rank`, which may be 0, plus a diagonal. */
+ * a pivoted Cholesky factor of this `rank`, which may be 0, plus a diagonal; a batch of
+ * operators gets the diagonal alone. */
 EBB_API ebb_val ebb_linop_solve_iteratively(ebb_graph *g, const ebb_linop *a, ebb_val b,
                                             double tolerance, int64_t max_steps, int64_t rank);
 

@@ -24,7 +24,7 @@ static void factor_in_scalars(ebb_graph *g, const ebb_eqn *e, const ebb_val *in,
     ebb_val zero = ebb_number_like(g, in[0], 0), nan = ebb_number_like(g, in[0], NAN);
     for (int64_t j = 0; j < n; j++) {
         for (int64_t i = j; i < n; i++) {
-            ebb_val rest = ebb_element(g, in[0], i, j);
+            ebb_val rest = ebb_matrix_entry(g, in[0], i, j);
             for (int64_t k = 0; k < j; k++)
                 rest = ebb_sub(g, rest, ebb_mul(g, lower[i][k], lower[j][k]));
             lower[j][i] = zero;

@@ -77,7 +77,7 @@ static void factor_in_scalars(ebb_graph *g, const ebb_eqn *e, const ebb_val *in,
     for (int64_t i = 0; i < n; i++) {
         order[i] = ebb_int_as(g, EBB_I32, i);
         for (int64_t j = 0; j < n; j++)
-            a[i][j] = ebb_element(g, in[0], i, j);
+            a[i][j] = ebb_matrix_entry(g, in[0], i, j);
     }
     for (int64_t j = 0; j < n; j++) {
         ebb_val largest = ebb_abs(g, a[j][j]);

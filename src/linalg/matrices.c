@@ -134,7 +134,7 @@ void ebb_expand_members(ebb_graph *g, const ebb_eqn *e, ebb_member_fn *member, e
         out[i] = reshape_to(g, out[i], e->types[i]);
 }
 
-ebb_val ebb_element(ebb_graph *g, ebb_val matrix, int64_t row, int64_t column) {
+ebb_val ebb_matrix_entry(ebb_graph *g, ebb_val matrix, int64_t row, int64_t column) {
     ebb_val place[2];
     place[0] = ebb_int_as(g, EBB_I64, row);
     place[1] = ebb_int_as(g, EBB_I64, column);

@@ -40,7 +40,7 @@ typedef void ebb_member_fn(ebb_graph *g, const ebb_eqn *e, const ebb_val *in, eb
 /* Expands a node whose first operand holds matrices by mapping `member` over them. */
 void ebb_expand_members(ebb_graph *g, const ebb_eqn *e, ebb_member_fn *member, ebb_val *out);
 
-ebb_val ebb_element(ebb_graph *g, ebb_val matrix, int64_t row, int64_t column);
+ebb_val ebb_matrix_entry(ebb_graph *g, ebb_val matrix, int64_t row, int64_t column);
 ebb_val ebb_from_elements(ebb_graph *g, ebb_val elements[][EBB_SMALL_MATRIX], int64_t n);
 
 /* In a kernel: how many matrices operand 0 holds, and one matrix of an operand or result. */

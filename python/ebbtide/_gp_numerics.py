@@ -1,0 +1,63 @@
+"""The numerics of Gaussian processes, on arrays and operators. include/ebbtide/gp.h defines each."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from ebbtide._core import Array
+from ebbtide._ext import gp
+from ebbtide.linop._operator import LinearOperator, received, value_of
+from ebbtide.numpy._common import option
+
+# In the order of the C enum ebb_gp_family.
+_NAMES = "rbf", "matern12", "matern32", "matern52", "rq", "periodic", "linear"
+_FAMILIES = {name: number for number, name in enumerate(_NAMES)}
+
+distance, quadrature = gp.distance, gp.quadrature
+expected_gaussian, expected_probit = gp.expected_gaussian, gp.expected_probit
+
+
+class Normal(NamedTuple):
+    mean: Array
+    covariance: LinearOperator | None
+
+
+def kernel(
+    family: str, x1: Any, x2: Any, diag: bool, lengthscale: Any = None, shape: Any = None
+) -> Array:
+    return gp.kernel(option("family", family, _FAMILIES), x1, x2, diag, lengthscale, shape)
+
+
+def log_density(normal: Normal, y: Any) -> Array:
+    return value_of(gp.log_density(*normal, y))
+
+
+def variance(normal: Normal) -> Array:
+    return value_of(gp.variance(*normal))
+
+
+def condition(joint: Normal, noise: LinearOperator, y: Any) -> Normal:
+    return Normal(*received(gp.condition(*joint, noise, y)))
+
+
+def kl(q: Normal, p: Normal | None = None) -> Array:
+    return value_of(gp.kl(*q, None, None) if p is None else gp.kl(*q, *p))
+
+
+def from_natural(vector: Any, matrix: Any) -> Normal:
+    return Normal(*received(gp.from_natural(vector, matrix)))
+
+
+def sparse_predict(joint: Normal, whitened: Normal, nugget: float) -> Normal:
+    return Normal(*received(gp.sparse_predict(*joint, *whitened, nugget)))
+
+
+def sparse_sum(
+    joint: Normal, whitened: Normal, nugget: float, term: Callable[..., Any], *data: Any
+) -> Array:
+    return value_of(gp.sparse_sum(*joint, *whitened, nugget, lambda *args: (term(*args),), data))
+
+
+def sparse_gaussian_sum(
+    joint: Normal, whitened: Normal, nugget: float, y: Any, noise: Any
+) -> Array:
+    return value_of(gp.sparse_gaussian_sum(*joint, *whitened, nugget, y, noise))

@@ -1,0 +1,40 @@
+"""Indexing the batch axes of an operator, without evaluating it."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+import ebbtide.numpy as jnp
+from ebbtide._core import Array
+from ebbtide.linop._kinds import Kind
+from ebbtide.linop._operator import LinearOperator, _holding
+
+# How many of the last axes of `x` are not batch axes.
+_OWN_AXES = {Kind.DENSE: 2, Kind.TRIANGULAR: 2, Kind.DIAG: 1, Kind.SCALED: 0}
+
+
+def _picked(x: Array, batch: tuple[int, ...], index: tuple[Any, ...], own_axes: int) -> Array:
+    return jnp.broadcast_to(x, batch + x.shape[x.ndim - own_axes :])[index]
+
+
+def _picked_result(function: Any, pick: Any, x1: Array, x2: Array) -> tuple[Array]:
+    return (pick(function(x1, x2)[0]),)
+
+
+def members(op: LinearOperator, batch: tuple[int, ...], index: tuple[Any, ...]) -> LinearOperator:
+    """op, broadcast to the batch shape, at an index with one item for each of those axes."""
+    parts = op._parts
+    shape = np.broadcast_to(0, batch)[index].shape + op.matrix_shape
+    inner_batch, inner_index = batch, index
+    if parts.kind == Kind.BLOCKS:
+        inner_batch, inner_index = (*batch, parts.a.shape[-3]), (*index, slice(None))
+    a, b = (child and members(child, inner_batch, inner_index) for child in (parts.a, parts.b))
+    parts = parts._replace(shape=shape, a=a, b=b)
+    if parts.kind in _OWN_AXES:
+        parts = parts._replace(x=_picked(parts.x, batch, index, _OWN_AXES[Kind(parts.kind)]))
+    elif parts.kind == Kind.KERNEL:
+        picks = (functools.partial(_picked, batch=batch, index=index, own_axes=n) for n in (2, 1))
+        functions = (functools.partial(_picked_result, *pair) for pair in zip(parts.functions, picks))
+        parts = parts._replace(functions=tuple(functions))
+    return _holding(type(op), parts)
