@@ -11,7 +11,7 @@ import ebbtide.numpy as jnp
 from ebbtide._callbacks import call_back
 from ebbtide._core import Array, as_array, is_traced, try_concrete
 from ebbtide._ext import linop
-from ebbtide._pytree import register_pytree_node
+from ebbtide.tree_util import register_pytree_node
 from ebbtide.errors import EbbtideRuntimeError, ShapeError
 
 NotPSDError = EbbtideRuntimeError
