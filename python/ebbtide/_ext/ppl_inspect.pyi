@@ -1,0 +1,4 @@
+from collections.abc import Sequence
+from typing import Any
+
+def used_sources(values: Sequence[Any], sources: Sequence[Any]) -> tuple[Any, ...]: ...

@@ -1,0 +1,56 @@
+"""Values that are given for a whole scan, as one of its steps sees them."""
+
+from typing import Any, NamedTuple
+
+from ebbtide import numpy as jnp
+from ebbtide._core import as_array
+from ebbtide.ppl._arrays import operand, shape_of
+from ebbtide.ppl._stack import Message
+
+
+class Step(NamedTuple):
+    """Inside scans, `msg["steps"]` has one of these for each, outermost first."""
+
+    position: Any
+    length: int
+
+
+def at_steps(value: Any, steps: list[Step]) -> Any:
+    for step in steps:
+        value = value[step.position]
+    return value
+
+
+def supply(msg: Message, value: Any) -> None:
+    """Gives the site a value from outside. One that covers only the first steps of a scan is used
+    for those, and the rest are drawn."""
+    if msg["type"] != "sample":
+        steps = msg.get("steps") if msg["type"] == "deterministic" else None
+        msg["value"] = at_steps(as_array(value), steps) if steps else value
+        return
+    value, fn = operand(value), msg["fn"]
+    steps, sample_shape = msg.get("steps"), msg["kwargs"]["sample_shape"]
+    if not steps or len(shape_of(value)) <= len(fn.shape(sample_shape)):
+        msg["value"] = value
+        return
+    covered = None
+    for step, given in zip(steps, value.shape):
+        if given > step.length:
+            raise ValueError(
+                f"site '{msg['name']}' is given {given} values in a scan of {step.length} steps"
+            )
+        if given < step.length:
+            within = step.position < given
+            covered = within if covered is None else covered & within
+    if covered is None:
+        msg["value"] = msg["step_value"] = at_steps(value, steps)
+        msg["whole_value"] = value
+        return
+    key = msg["kwargs"]["rng_key"]
+    if key is None:
+        raise ValueError(
+            f"site '{msg['name']}' has values for only the first steps of its scan. The others "
+            "must be drawn, as under Predictive or handlers.seed; fit without them"
+        )
+    drawn = fn.sample(key, sample_shape)
+    msg["value"] = jnp.where(covered, at_steps(value, steps), drawn) if value.size else drawn

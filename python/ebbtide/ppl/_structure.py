@@ -1,0 +1,53 @@
+"""Objects that are pytrees by way of their attributes, with no flattening code of their own."""
+
+from typing import Any, Self
+
+import numpy as np
+
+from ebbtide._core import Array
+
+
+def _flatten(node: Any) -> tuple[Any, Any]:
+    children, layout = node.tree_flatten()
+    return children, (type(node), layout)
+
+
+def _unflatten(auxiliary: Any, children: Any) -> Any:
+    kind, layout = auxiliary
+    return kind.tree_unflatten(layout, children)
+
+
+def _holds_arrays(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return any(map(_holds_arrays, value))
+    if isinstance(value, dict):
+        return any(map(_holds_arrays, value.values()))
+    if isinstance(value, Structured):
+        return any(map(_holds_arrays, vars(value).values()))
+    return isinstance(value, Array | np.ndarray)
+
+
+class _TreeType(type):
+    """Its classes are pytrees without an entry in the registry, which would keep them for ever."""
+
+    pytree_functions = (_flatten, _unflatten, None)
+
+
+class Structured(metaclass=_TreeType):
+    """Attributes that hold arrays, at any depth, are the children. The others are static."""
+
+    def tree_flatten(self) -> tuple[Any, Any]:
+        names = vars(self).get("_children") or tuple(
+            name for name, value in vars(self).items() if _holds_arrays(value)
+        )
+        static = tuple(item for item in vars(self).items() if item[0] not in (*names, "_children"))
+        return [vars(self)[name] for name in names], (names, static)
+
+    @classmethod
+    def tree_unflatten(cls, layout: Any, children: Any) -> Self:
+        names, static = layout
+        made = object.__new__(cls)
+        vars(made).update(static)
+        # Remembered, since a caller may put things other than arrays in their places.
+        vars(made).update(zip(names, children), _children=names)
+        return made

@@ -1,0 +1,1 @@
+"""Extras that NumPyro keeps under `contrib`."""

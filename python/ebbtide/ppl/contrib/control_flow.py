@@ -1,0 +1,166 @@
+"""Loops and branches whose bodies may hold sites."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ebbtide import lax, random
+from ebbtide import numpy as jnp
+from ebbtide._core import Array
+from ebbtide._ext import ppl_model
+from ebbtide._tracing import flatten, function_name
+from ebbtide._types import PyTree
+from ebbtide.ppl._stack import Message, Messenger, state
+from ebbtide.ppl._steps import Step
+from ebbtide.ppl.distributions._stacked import Stacked
+from ebbtide.ppl.distributions.distribution import Distribution
+from ebbtide.ppl.handlers import record
+from ebbtide.ppl.primitives import plate, prng_key
+
+__all__ = ["scan"]
+
+# What a message holds that may differ from step to step.
+_VARYING = ("value", "scale", "derived")
+
+
+class _Boundary(Messenger):
+    """Stands between a scan's body and the handlers outside, and collects the body's sites."""
+
+    def __init__(self, step: Step, key: Any) -> None:
+        super().__init__()
+        self.step, self.key, self.keys_given = step, key, 0
+        self.outer = state.stack[::-1]
+        self.sites: dict[str, Message] = {}
+
+    def process_message(self, msg: Message) -> None:
+        if not msg.get("is_stacked"):
+            self._give_key(msg)
+            self._consult_outer(msg)
+        msg["stop"] = True
+
+    def _give_key(self, msg: Message) -> None:
+        if (
+            self.key is not None
+            and msg["value"] is None
+            and msg["kwargs"].get("rng_key", 0) is None
+        ):
+            step_key = random.fold_in(self.key, self.step.position)
+            msg["kwargs"]["rng_key"] = random.fold_in(step_key, self.keys_given)
+            self.keys_given += 1
+
+    def _consult_outer(self, msg: Message) -> None:
+        msg["steps"] = [self.step]
+        for handler in self.outer:
+            if isinstance(handler, _Boundary):
+                msg["steps"].insert(0, handler.step)
+            elif handler.acts_inside_scan:
+                handler.process_message(msg)
+                if msg.get("stop"):
+                    msg["hidden_by"] = handler
+                    return
+
+    def postprocess_message(self, msg: Message) -> None:
+        if msg["type"] in ("sample", "deterministic", "param"):
+            record(self.sites, msg)
+
+
+class _Template:
+    """A site without the arrays that the body made, which leave it as the scan's results."""
+
+    def __init__(self, msg: Message, step: Array, results: list[Any]) -> None:
+        steps = msg.pop("steps", [])
+        is_whole = msg.pop("step_value", None) is msg["value"] and len(steps) == 1
+        whole = msg.pop("whole_value", None)
+        self.whole = whole if is_whole and not ppl_model.same_trace(whole, step) else None
+        if self.whole is not None:
+            msg["value"] = None
+        parts = {field: msg.pop(field, None) for field in _VARYING}
+        fn = msg.pop("fn")
+        parts["fn"] = fn if msg["type"] == "sample" else None
+        self.shapes = (fn.batch_shape, fn.event_shape) if msg["type"] == "sample" else None
+        msg["args"] = ()
+        msg["kwargs"] = {**msg["kwargs"], "rng_key": None}
+        self.msg, self.parts = msg, {}
+        for field, part in parts.items():
+            leaves, tree = flatten(part)
+            places = {}
+            for place, leaf in enumerate(leaves):
+                if field == "value" or ppl_model.same_trace(leaf, step):
+                    places[place], leaves[place] = len(results), None
+                    results.append(leaf)
+            self.parts[field] = (tree, leaves, places)
+
+    def stacked(self, results: list[Array], length: int) -> Message:
+        msg = {**self.msg, "is_stacked": True, "stop": False}
+        for field, (tree, leaves, places) in self.parts.items():
+            filled = [results[places[i]] if i in places else leaf for i, leaf in enumerate(leaves)]
+            if field == "fn" and self.shapes is not None:
+                msg["fn"] = Stacked(tree, filled, tuple(places), length, *self.shapes)
+            elif msg["type"] == "param":
+                msg[field] = tree.unflatten(
+                    [x[0] if i in places else x for i, x in enumerate(filled)]
+                )
+            else:
+                msg[field] = tree.unflatten(filled)
+        if self.whole is not None:
+            msg["value"] = self.whole
+        if self.parts["scale"][2] and isinstance(msg["fn"], Distribution):
+            missing = len(msg["fn"].batch_shape) - msg["scale"].ndim
+            msg["scale"] = jnp.expand_dims(msg["scale"], tuple(range(1, 1 + missing)))
+        return msg
+
+
+def _announce(msg: Message) -> None:
+    """Shows a stacked site to the handlers that did not see it in the body."""
+    reached = []
+    for handler in state.stack[::-1]:
+        if handler is msg.get("hidden_by"):
+            break
+        if not handler.acts_inside_scan:
+            handler.process_message(msg)
+        reached.append(handler)
+        if msg["stop"]:
+            break
+    for handler in reversed(reached):
+        handler.postprocess_message(msg)
+
+
+def scan(
+    f: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    init: PyTree,
+    xs: PyTree,
+    length: int | None = None,
+    reverse: bool = False,
+    history: int = 1,
+) -> tuple[PyTree, PyTree]:
+    """As `lax.scan`, where `f` may hold sites. Each is stacked over the steps.
+
+    A value from `condition` or `substitute` has a row for each step, or for the first steps only.
+    `history` concerns enumeration alone, and changes nothing here.
+    """
+    if not state.stack:
+        return lax.scan(f, init, xs, length=length, reverse=reverse)
+    for handler in state.stack:
+        if isinstance(handler, plate):
+            raise NotImplementedError(
+                f"move plate '{handler.name}' inside the function of the scan"
+            )
+    rows = flatten(xs)[0]
+    if length is None and not rows:
+        raise ValueError("scan needs xs or a length")
+    count = len(rows[0]) if length is None else int(length)
+    key = prng_key()
+    templates: list[_Template] = []
+
+    def body(carry: PyTree, row: tuple[Array, PyTree]) -> tuple[PyTree, PyTree]:
+        step, x = row
+        with _Boundary(Step(step, count), key) as boundary:
+            carry, y = f(carry, x)
+        results: list[Any] = []
+        templates[:] = [_Template(msg, step, results) for msg in boundary.sites.values()]
+        return carry, (y, results)
+
+    body.__name__ = function_name(f)
+    carry, (ys, results) = lax.scan(body, init, (jnp.arange(count), xs), reverse=reverse)
+    for template in templates:
+        _announce(template.stacked(results, count))
+    return carry, ys

@@ -1,0 +1,99 @@
+"""Distributions whose formulas are a row of the tables in src/infer."""
+
+from typing import Any, ClassVar
+
+from ebbtide._ext import ppl_model
+from ebbtide.ppl._arrays import Shape, as_shape, broadcast_shapes, operand, shape_of, without_last
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions.distribution import Distribution
+
+
+class Family(Distribution):
+    """`class Normal(Family, row="normal")` takes its parameters and support from that row."""
+
+    _row: ClassVar[str]
+    _ranks: ClassVar[dict[str, int]]  # The parameters, in order, with the axes of their events.
+    _bounded_support: ClassVar[Any]
+    _bounds: ClassVar[tuple[str, ...]]
+
+    def __init_subclass__(cls, row: str | None = None, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if row is None:
+            return
+        parameters, support, *bounds = ppl_model.describe_family(row)
+        pairs = (parameter.split(":") for parameter in parameters.split())
+        cls._row = row
+        cls.arg_constraints = {name: constraints._named(domain) for name, domain in pairs}
+        cls._ranks = {name: domain.event_dim for name, domain in cls.arg_constraints.items()}
+        cls._bounds = tuple(bound for bound in bounds if bound is not None)
+        cls._bounded_support = constraints._named(support)
+        cls.support = property(cls._support_now) if cls._bounds else cls._bounded_support
+        cls.has_enumerate_support = support in ("boolean", "integer_interval")
+        discrete = bool(ppl_model.describe_support(support)[2])
+        cls.is_discrete = discrete  # type: ignore[assignment]
+        cls.reparametrized_params = [] if discrete or row == "von_mises" else list(cls._ranks)
+
+    def _bind(self, validate_args: bool | None, *values: Any, event_shape: Shape = ()) -> None:
+        batch_shape: Shape = ()
+        own = vars(self)
+        for (name, rank), value in zip(self._ranks.items(), values):
+            if value is None:
+                raise ValueError(f"{type(self).__name__} needs {name}")
+            own[name] = value = operand(value)
+            shape = shape_of(value)
+            if len(shape) < rank:
+                raise ValueError(f"the {name} of {type(self).__name__} needs {rank} or more axes")
+            try:
+                batch_shape = broadcast_shapes(batch_shape, without_last(shape, rank))
+            except ValueError:
+                raise ValueError(
+                    f"the {name} of {type(self).__name__} has shape {shape}, which does not "
+                    f"broadcast with the batch shape {batch_shape} of the parameters before it"
+                ) from None
+        Distribution.__init__(self, batch_shape, event_shape, validate_args=validate_args)
+
+    def _values(self) -> list[Any]:
+        own = vars(self)
+        return [own[name] for name in self._ranks]
+
+    def _bound(self, formula: str) -> Any:
+        return int(formula) if formula.isdigit() else vars(self)[formula]
+
+    def _support_now(self) -> Any:
+        return self._bounded_support(*map(self._bound, self._bounds))
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        compute = ppl_model.log_prob if checked else ppl_model.log_prob_inside
+        return compute(
+            self._row, self._values(), self.shape() if self._event_shape else None, value
+        )
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        if key is None:
+            raise ValueError(f"{type(self).__name__}.sample needs a key")
+        return ppl_model.sample(self._row, self._values(), self.shape(as_shape(sample_shape)), key)
+
+    @property
+    def mean(self) -> Any:
+        return ppl_model.mean(self._row, self._values(), self.shape())
+
+    @property
+    def variance(self) -> Any:
+        return ppl_model.variance(self._row, self._values(), self.shape())
+
+    def entropy(self) -> Any:
+        return ppl_model.entropy(self._row, self._values(), self.shape())
+
+    def cdf(self, value: Any) -> Any:
+        return ppl_model.cdf(self._row, self._values(), None, value)
+
+    def icdf(self, q: Any) -> Any:
+        return ppl_model.icdf(self._row, self._values(), None, q)
+
+
+def exactly_one(name: str, **choices: Any) -> str:
+    """Which of several alternative parameters was given."""
+    given = [choice for choice, value in choices.items() if value is not None]
+    if len(given) != 1:
+        raise ValueError(f"{name} takes exactly one of {' and '.join(choices)}")
+    return given[0]

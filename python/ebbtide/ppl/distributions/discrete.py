@@ -1,0 +1,281 @@
+"""Distributions of counts and categories."""
+
+from typing import Any
+
+from ebbtide.ppl._arrays import rule, shape_of
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions._family import Family, exactly_one
+
+__all__ = [
+    "Bernoulli",
+    "BernoulliLogits",
+    "BernoulliProbs",
+    "BetaBinomial",
+    "Binomial",
+    "BinomialLogits",
+    "BinomialProbs",
+    "Categorical",
+    "CategoricalLogits",
+    "CategoricalProbs",
+    "DirichletMultinomial",
+    "DiscreteUniform",
+    "GammaPoisson",
+    "Geometric",
+    "GeometricLogits",
+    "GeometricProbs",
+    "Multinomial",
+    "MultinomialLogits",
+    "MultinomialProbs",
+    "NegativeBinomial",
+    "NegativeBinomial2",
+    "NegativeBinomialLogits",
+    "NegativeBinomialProbs",
+    "OrderedLogistic",
+    "Poisson",
+]
+
+
+class _ByProbs(Family):
+    probs: Any
+
+    @property
+    def logits(self) -> Any:
+        return rule("logits_from_probs", self.probs)
+
+
+class _ByLogits(Family):
+    logits: Any
+
+    @property
+    def probs(self) -> Any:
+        return rule("probs_from_logits", self.logits)
+
+
+class _ByCategoryProbs(Family):
+    probs: Any
+
+    @property
+    def logits(self) -> Any:
+        return rule("category_logits", self.probs)
+
+
+class _ByCategoryLogits(Family):
+    logits: Any
+
+    @property
+    def probs(self) -> Any:
+        return rule("category_probs", self.logits)
+
+
+class BernoulliProbs(_ByProbs, row="bernoulli_probs"):
+    def __init__(self, probs: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, probs)
+
+
+class BernoulliLogits(_ByLogits, row="bernoulli_logits"):
+    def __init__(self, logits: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, logits)
+
+
+def Bernoulli(
+    probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
+) -> Family:
+    if exactly_one("Bernoulli", probs=probs, logits=logits) == "probs":
+        return BernoulliProbs(probs, validate_args=validate_args)
+    return BernoulliLogits(logits, validate_args=validate_args)
+
+
+class BinomialProbs(_ByProbs, row="binomial_probs"):
+    def __init__(
+        self, probs: Any, total_count: Any = 1, *, validate_args: bool | None = None
+    ) -> None:
+        self._bind(validate_args, probs, total_count)
+
+
+class BinomialLogits(_ByLogits, row="binomial_logits"):
+    def __init__(
+        self, logits: Any, total_count: Any = 1, *, validate_args: bool | None = None
+    ) -> None:
+        self._bind(validate_args, logits, total_count)
+
+
+def Binomial(
+    total_count: Any = 1,
+    probs: Any = None,
+    logits: Any = None,
+    *,
+    validate_args: bool | None = None,
+) -> Family:
+    if exactly_one("Binomial", probs=probs, logits=logits) == "probs":
+        return BinomialProbs(probs, total_count, validate_args=validate_args)
+    return BinomialLogits(logits, total_count, validate_args=validate_args)
+
+
+class BetaBinomial(Family, row="beta_binomial"):
+    def __init__(
+        self,
+        concentration1: Any,
+        concentration0: Any,
+        total_count: Any = 1,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._bind(validate_args, concentration1, concentration0, total_count)
+
+
+class CategoricalProbs(_ByCategoryProbs, row="categorical_probs"):
+    def __init__(self, probs: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, probs)
+
+    def _support_now(self) -> Any:
+        return constraints.integer_interval(0, self.probs.shape[-1] - 1)
+
+
+class CategoricalLogits(_ByCategoryLogits, row="categorical_logits"):
+    def __init__(self, logits: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, logits)
+
+    def _support_now(self) -> Any:
+        return constraints.integer_interval(0, self.logits.shape[-1] - 1)
+
+
+def Categorical(
+    probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
+) -> Family:
+    if exactly_one("Categorical", probs=probs, logits=logits) == "probs":
+        return CategoricalProbs(probs, validate_args=validate_args)
+    return CategoricalLogits(logits, validate_args=validate_args)
+
+
+class OrderedLogistic(Family, row="ordered_logistic"):
+    predictor: Any
+    cutpoints: Any
+
+    def __init__(
+        self, predictor: Any, cutpoints: Any, *, validate_args: bool | None = None
+    ) -> None:
+        self._bind(validate_args, predictor, cutpoints)
+
+    def _support_now(self) -> Any:
+        return constraints.integer_interval(0, self.cutpoints.shape[-1])
+
+    @property
+    def probs(self) -> Any:
+        return rule("ordered_probs", self.predictor, self.cutpoints)
+
+
+class DiscreteUniform(Family, row="discrete_uniform"):
+    """Both bounds are included."""
+
+    def __init__(self, low: Any = 0, high: Any = 1, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, low, high)
+
+
+class Poisson(Family, row="poisson"):
+    def __init__(
+        self, rate: Any, *, is_sparse: bool = False, validate_args: bool | None = None
+    ) -> None:
+        self._bind(validate_args, rate)
+
+
+class GeometricProbs(_ByProbs, row="geometric_probs"):
+    """The number of failures before the first success."""
+
+    def __init__(self, probs: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, probs)
+
+
+class GeometricLogits(_ByLogits, row="geometric_logits"):
+    def __init__(self, logits: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, logits)
+
+
+def Geometric(
+    probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
+) -> Family:
+    if exactly_one("Geometric", probs=probs, logits=logits) == "probs":
+        return GeometricProbs(probs, validate_args=validate_args)
+    return GeometricLogits(logits, validate_args=validate_args)
+
+
+class GammaPoisson(Family, row="gamma_poisson"):
+    def __init__(
+        self, concentration: Any, rate: Any = 1.0, *, validate_args: bool | None = None
+    ) -> None:
+        self._bind(validate_args, concentration, rate)
+
+
+class NegativeBinomial2(Family, row="negative_binomial2"):
+    def __init__(self, mean: Any, concentration: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, mean, concentration)
+
+
+class NegativeBinomialProbs(_ByProbs, row="negative_binomial_probs"):
+    """The number of successes before `total_count` failures."""
+
+    def __init__(self, total_count: Any, probs: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, total_count, probs)
+
+
+class NegativeBinomialLogits(_ByLogits, row="negative_binomial_logits"):
+    def __init__(self, total_count: Any, logits: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, total_count, logits)
+
+
+def NegativeBinomial(
+    total_count: Any, probs: Any = None, logits: Any = None, *, validate_args: bool | None = None
+) -> Family:
+    if exactly_one("NegativeBinomial", probs=probs, logits=logits) == "probs":
+        return NegativeBinomialProbs(total_count, probs, validate_args=validate_args)
+    return NegativeBinomialLogits(total_count, logits, validate_args=validate_args)
+
+
+class MultinomialProbs(_ByCategoryProbs, row="multinomial_probs"):
+    def __init__(
+        self,
+        probs: Any,
+        total_count: Any = 1,
+        *,
+        total_count_max: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._bind(validate_args, probs, total_count, event_shape=shape_of(probs)[-1:])
+
+
+class MultinomialLogits(_ByCategoryLogits, row="multinomial_logits"):
+    def __init__(
+        self,
+        logits: Any,
+        total_count: Any = 1,
+        *,
+        total_count_max: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._bind(validate_args, logits, total_count, event_shape=shape_of(logits)[-1:])
+
+
+def Multinomial(
+    total_count: Any = 1,
+    probs: Any = None,
+    logits: Any = None,
+    *,
+    total_count_max: int | None = None,
+    validate_args: bool | None = None,
+) -> Family:
+    if exactly_one("Multinomial", probs=probs, logits=logits) == "probs":
+        return MultinomialProbs(probs, total_count, validate_args=validate_args)
+    return MultinomialLogits(logits, total_count, validate_args=validate_args)
+
+
+class DirichletMultinomial(Family, row="dirichlet_multinomial"):
+    def __init__(
+        self,
+        concentration: Any,
+        total_count: Any = 1,
+        *,
+        total_count_max: int | None = None,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._bind(
+            validate_args, concentration, total_count, event_shape=shape_of(concentration)[-1:]
+        )

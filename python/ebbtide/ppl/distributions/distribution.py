@@ -1,0 +1,538 @@
+"""The base class of distributions, and those that wrap another."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+from ebbtide import numpy as jnp
+from ebbtide.ppl._arrays import (
+    Shape,
+    add_last_axes,
+    as_shape,
+    broadcast_against,
+    broadcast_shapes,
+    operand,
+    rule,
+    shape_of,
+    sum_rightmost,
+    without_last,
+)
+from ebbtide.ppl._stack import state
+from ebbtide.ppl._structure import Structured
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions._conditions import Condition, deeper, refuse
+from ebbtide.ppl.distributions.constraints import Constraint, _elementary, _widened
+from ebbtide.ppl.distributions.transforms import AbsTransform, ComposeTransform, Transform
+
+__all__ = [
+    "Delta",
+    "Distribution",
+    "ExpandedDistribution",
+    "FoldedDistribution",
+    "ImproperUniform",
+    "Independent",
+    "MaskedDistribution",
+    "TransformedDistribution",
+    "Unit",
+    "enable_validation",
+    "validation_enabled",
+]
+
+
+class Distribution(Structured):
+    """A batch of distributions over arrays of `event_shape`.
+
+    A subclass sets `support` and `arg_constraints`, and defines `log_prob` and `sample`.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    reparametrized_params: Any = ()
+    support: Any = None
+    has_enumerate_support: Any = False
+    _validate_args = True
+    _checks_when_made = False
+
+    def __init__(
+        self,
+        batch_shape: Sequence[int] = (),
+        event_shape: Sequence[int] = (),
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._batch_shape, self._event_shape = tuple(batch_shape), tuple(event_shape)
+        if validate_args is not None:
+            self._validate_args = validate_args
+        # Inside a model, the check waits for the site, so that the error can name it.
+        if (self._checks_when_made if validate_args is None else validate_args) and not state.stack:
+            self.validate_args()
+
+    @staticmethod
+    def set_default_validate_args(value: bool) -> None:
+        Distribution._validate_args = Distribution._checks_when_made = bool(value)
+
+    def validate_args(self, strict: bool = True) -> None:
+        """Raises ValueError if a parameter is known to be invalid."""
+        refuse(self._own_conditions(thorough=True))
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self._batch_shape
+
+    @property
+    def event_shape(self) -> Shape:
+        return self._event_shape
+
+    @property
+    def event_dim(self) -> int:
+        return len(self.event_shape)
+
+    @property
+    def is_discrete(self) -> bool:
+        return bool(getattr(self.support, "is_discrete", False))
+
+    @property
+    def has_rsample(self) -> bool:
+        return set(self.reparametrized_params) == set(self.arg_constraints)
+
+    def shape(self, sample_shape: Sequence[int] = ()) -> Shape:
+        return (*sample_shape, *self.batch_shape, *self.event_shape)
+
+    def _lacks(self, what: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} has no {what}")
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        raise self._lacks("sampler")
+
+    def rsample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        if not self.has_rsample:
+            raise self._lacks("differentiable sampler")
+        return self.sample(key, sample_shape)
+
+    def sample_with_intermediates(
+        self, key: Any, sample_shape: Shape = ()
+    ) -> tuple[Any, list[Any]]:
+        return self.sample(key, sample_shape), []
+
+    def __call__(self, *, rng_key: Any, sample_shape: Shape = ()) -> Any:
+        return self.sample(rng_key, sample_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Any:
+        """Minus infinity outside the support, unless validation is off."""
+        return self._log_prob(operand(value), self._validate_args)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        """Unless `checked`, the caller answers for the support. Call this through `density`."""
+        raise self._lacks("density")
+
+    @property
+    def mean(self) -> Any:
+        raise self._lacks("mean")
+
+    @property
+    def variance(self) -> Any:
+        raise self._lacks("variance")
+
+    def entropy(self) -> Any:
+        raise self._lacks("entropy")
+
+    def cdf(self, value: Any) -> Any:
+        raise self._lacks("cdf")
+
+    def icdf(self, q: Any) -> Any:
+        raise self._lacks("icdf")
+
+    def enumerate_support(self, expand: bool = True) -> Any:
+        """Every value, along a new first axis."""
+        if not self.has_enumerate_support:
+            raise self._lacks("finite support")
+        low, high = (jnp.ravel(self.support.lower_bound), jnp.ravel(self.support.upper_bound))
+        if jnp.any(low != low[0]) or jnp.any(high != high[0]):
+            raise NotImplementedError("the members of the batch have different supports")
+        values = add_last_axes(jnp.arange(int(low[0]), int(high[0]) + 1), len(self.batch_shape))
+        return broadcast_against(values, self.batch_shape) if expand else values
+
+    def expand(self, batch_shape: Sequence[int]) -> "Distribution":
+        """Independent copies, to fill `batch_shape`."""
+        shape = as_shape(batch_shape)
+        return self if shape == self.batch_shape else ExpandedDistribution(self, shape)
+
+    def expand_by(self, sample_shape: Sequence[int]) -> "Distribution":
+        return self.expand((*sample_shape, *self.batch_shape))
+
+    def to_event(self, reinterpreted_batch_ndims: int | None = None) -> "Distribution":
+        """Takes the last batch axes, by default all, into the event."""
+        count = reinterpreted_batch_ndims
+        count = len(self.batch_shape) if count is None else count
+        return Independent(self, count) if count else self
+
+    def mask(self, mask: Any) -> "Distribution":
+        """The density is 0 wherever `mask` is false."""
+        return self if mask is True else MaskedDistribution(self, mask)
+
+    def get_args(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.arg_constraints}
+
+    def _condition(self, what: str, constraint: Any, value: Any, thorough: bool) -> list[Condition]:
+        if not isinstance(constraint, Constraint) or constraints.is_dependent(constraint):
+            return []
+        if constraint._shows_in_density and not thorough:
+            return []
+        base = _elementary(constraint)
+        subject = f"the {what} of {type(self).__name__}"
+        inner_dims = constraint.event_dim - base.event_dim
+        name = repr(base) if thorough else ""
+        return [Condition(subject, name, base.event_dim, value, base(value), inner_dims)]
+
+    def _own_conditions(self, thorough: bool) -> list[Condition]:
+        found = []
+        for name, constraint in self.arg_constraints.items():
+            value = vars(self).get(name)
+            if value is not None:
+                found += self._condition(name, constraint, value, thorough)
+        return found
+
+    def _value_conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        if value is None:
+            return []
+        return self._condition(
+            "observation",
+            _widened(self.support, self.event_dim) if self.support else None,
+            value,
+            thorough,
+        )
+
+    def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        """On the parameters, and on `value` unless it is None. Unless `thorough`, those are left
+        out whose failure makes the density NaN anyway."""
+        if not self._validate_args:
+            return []
+        return self._own_conditions(thorough) + self._value_conditions(value, thorough)
+
+    def _rule_out(self, value: Any, log_prob: Any) -> Any:
+        """`log_prob`, or minus infinity where `value` is outside the support."""
+        support = self.support
+        if support is None or constraints.is_dependent(support) or support._shows_in_density:
+            return log_prob
+        return jnp.where(_widened(support, self.event_dim)(value), log_prob, -jnp.inf)
+
+    def __repr__(self) -> str:
+        shapes = f"batch_shape={self.batch_shape}, event_shape={self.event_shape}"
+        return f"{type(self).__name__}({shapes})"
+
+
+def density(d: Distribution, value: Any, checked: bool) -> Any:
+    """The log density, by a user's own `log_prob` if there is one."""
+    if type(d).log_prob is Distribution.log_prob:
+        return d._log_prob(value, checked and d._validate_args)
+    return d.log_prob(value)
+
+
+def enable_validation(is_validate: bool = True) -> None:
+    """Sites are checked by default. True also checks distributions outside models, as they are
+    made, and False turns every check off."""
+    Distribution.set_default_validate_args(is_validate)
+
+
+@contextlib.contextmanager
+def validation_enabled(is_validate: bool = True) -> Iterator[None]:
+    before = Distribution._validate_args, Distribution._checks_when_made
+    enable_validation(is_validate)
+    try:
+        yield
+    finally:
+        Distribution._validate_args, Distribution._checks_when_made = before
+
+
+class _Wrapper(Distribution):
+    """Has the values of `base_dist`, arranged or weighed differently."""
+
+    def __init__(self, base_dist: Distribution, batch_shape: Shape, event_shape: Shape) -> None:
+        self.base_dist, self._batch_shape, self._event_shape = base_dist, batch_shape, event_shape
+
+    @property
+    def support(self) -> Any:
+        return self.base_dist.support
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.base_dist.is_discrete
+
+    @property
+    def has_rsample(self) -> bool:
+        return self.base_dist.has_rsample
+
+    @property
+    def has_enumerate_support(self) -> Any:
+        return self.base_dist.has_enumerate_support and self.event_dim == self.base_dist.event_dim
+
+    @property
+    def mean(self) -> Any:
+        return jnp.broadcast_to(self.base_dist.mean, self.shape())
+
+    @property
+    def variance(self) -> Any:
+        return jnp.broadcast_to(self.base_dist.variance, self.shape())
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        return self.base_dist.sample(key, sample_shape)
+
+    def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        return self.base_dist._conditions(value, thorough)
+
+
+class ExpandedDistribution(_Wrapper):
+    def __init__(self, base_dist: Distribution, batch_shape: Sequence[int] = ()) -> None:
+        try:
+            shape = broadcast_shapes(as_shape(batch_shape), base_dist.batch_shape)
+        except ValueError:
+            raise ValueError(
+                f"cannot expand batch shape {base_dist.batch_shape} to {tuple(batch_shape)}"
+            ) from None
+        if isinstance(base_dist, ExpandedDistribution):
+            base_dist = base_dist.base_dist
+        super().__init__(base_dist, shape, base_dist.event_shape)
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        own, shape = self.base_dist.batch_shape, self.shape(sample_shape)
+        start = len(shape) - self.event_dim - len(own)
+        grown = [start + axis for axis, size in enumerate(own) if size != shape[start + axis]]
+        draws = self.base_dist.sample(key, shape[:start] + tuple(shape[axis] for axis in grown))
+        # An axis that grew from 1 was drawn in front, and trades places with the one it grew from.
+        for place, axis in enumerate(grown):
+            draws = jnp.swapaxes(draws, start + place, axis + len(grown))
+        return jnp.reshape(draws, shape) if grown else draws
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        return broadcast_against(density(self.base_dist, value, checked), self.batch_shape)
+
+    def entropy(self) -> Any:
+        return broadcast_against(self.base_dist.entropy(), self.batch_shape)
+
+    def cdf(self, value: Any) -> Any:
+        return broadcast_against(self.base_dist.cdf(value), self.batch_shape)
+
+    def icdf(self, q: Any) -> Any:
+        return broadcast_against(self.base_dist.icdf(q), self.batch_shape)
+
+
+class Independent(_Wrapper):
+    def __init__(
+        self,
+        base_dist: Distribution,
+        reinterpreted_batch_ndims: int,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        kept = len(base_dist.batch_shape) - reinterpreted_batch_ndims
+        if kept < 0 or reinterpreted_batch_ndims < 0:
+            raise ValueError(
+                f"cannot take {reinterpreted_batch_ndims} axes of batch shape "
+                f"{base_dist.batch_shape} into the event"
+            )
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+        if validate_args is not None:
+            self._validate_args = validate_args
+        super().__init__(base_dist, base_dist.batch_shape[:kept], base_dist.shape()[kept:])
+
+    @property
+    def support(self) -> Any:
+        return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        return sum_rightmost(
+            density(self.base_dist, value, checked), self.reinterpreted_batch_ndims
+        )
+
+    def entropy(self) -> Any:
+        return sum_rightmost(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
+
+    def expand(self, batch_shape: Sequence[int]) -> Distribution:
+        count = self.reinterpreted_batch_ndims
+        return self.base_dist.expand(as_shape(batch_shape) + self.event_shape[:count]).to_event(
+            count
+        )
+
+    def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        return deeper(self.base_dist._conditions(value, thorough), self.reinterpreted_batch_ndims)
+
+
+class MaskedDistribution(_Wrapper):
+    def __init__(self, base_dist: Distribution, mask: Any) -> None:
+        self._mask = mask if isinstance(mask, bool) else jnp.asarray(mask, bool)
+        base_dist = base_dist.expand(broadcast_shapes(shape_of(self._mask), base_dist.batch_shape))
+        super().__init__(base_dist, base_dist.batch_shape, base_dist.event_shape)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        if self._mask is False:
+            shape = without_last(shape_of(value), self.event_dim)
+            return jnp.zeros(broadcast_shapes(shape, self.batch_shape))
+        if self.event_dim and self._mask is not True:
+            # A NaN that went through a matrix product would reach the gradient.
+            with contextlib.suppress(NotImplementedError):
+                spare = self.support.feasible_like(value)
+                value = jnp.where(add_last_axes(self._mask, self.event_dim), value, spare)
+        return jnp.where(self._mask, density(self.base_dist, value, checked), 0.0)
+
+    def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        if self._mask is False:
+            return []
+        ignored = jnp.logical_not(self._mask)
+        return [
+            c._replace(holds=c.holds | add_last_axes(ignored, c.inner_dims))
+            for c in self.base_dist._conditions(value, thorough)
+        ]
+
+
+class TransformedDistribution(Distribution):
+    """The distribution of `transforms` applied, in order, to draws of `base_distribution`."""
+
+    def __init__(
+        self,
+        base_distribution: Distribution,
+        transforms: Transform | Sequence[Transform],
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.transforms: list[Transform] = (
+            [transforms] if isinstance(transforms, Transform) else list(transforms)
+        )
+        if not all(isinstance(transform, Transform) for transform in self.transforms):
+            raise ValueError("transforms must be a Transform or a list of them")
+        base = base_distribution
+        if isinstance(base, TransformedDistribution) and type(base) is TransformedDistribution:
+            base, self.transforms = base.base_dist, base.transforms + self.transforms
+        whole = ComposeTransform(self.transforms)
+        if len(base.shape()) < whole._input_dim:
+            raise ValueError(
+                f"the transforms need {whole._input_dim} axes, but draws have shape {base.shape()}"
+            )
+        shape = whole.forward_shape(base.shape())
+        base = base.expand(without_last(whole.inverse_shape(shape), base.event_dim))
+        self.base_dist: Distribution = base.to_event(max(whole._input_dim - base.event_dim, 0))
+        batch_shape = without_last(shape, self.base_dist.event_dim + whole._growth)
+        super().__init__(batch_shape, shape[len(batch_shape) :], validate_args=validate_args)
+
+    @property
+    def support(self) -> Any:
+        reached = ComposeTransform(self.transforms)._reach(self.base_dist.support)
+        return _widened(reached, self.event_dim)
+
+    @property
+    def has_rsample(self) -> bool:
+        return self.base_dist.has_rsample
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        return ComposeTransform(self.transforms)(self.base_dist.sample(key, sample_shape))
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        y, event_dim, log_det = value, self.event_dim, 0.0
+        for transform in reversed(self.transforms):
+            x = transform.inv(y)
+            event_dim += transform.domain.event_dim - transform.codomain.event_dim
+            part = transform.log_abs_det_jacobian(x, y)
+            log_det = log_det + sum_rightmost(part, event_dim - transform.domain.event_dim)
+            y = x
+        log_prob = density(self.base_dist, y, checked) - log_det
+        return self._rule_out(value, log_prob) if checked else log_prob
+
+    def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        return self.base_dist._conditions(None, thorough) + super()._conditions(value, thorough)
+
+    def cdf(self, value: Any) -> Any:
+        whole = ComposeTransform(self.transforms)
+        return rule("flipped", whole.sign, self.base_dist.cdf(whole.inv(value)))
+
+    def icdf(self, q: Any) -> Any:
+        whole = ComposeTransform(self.transforms)
+        return whole(self.base_dist.icdf(rule("flipped", whole.sign, q)))
+
+
+class FoldedDistribution(TransformedDistribution):
+    """The absolute value of a scalar."""
+
+    support = constraints.nonnegative
+
+    def __init__(self, base_dist: Distribution, *, validate_args: bool | None = None) -> None:
+        if base_dist.event_shape:
+            raise ValueError("only a distribution of scalars can be folded")
+        super().__init__(base_dist, AbsTransform(), validate_args=validate_args)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        sides = (density(self.base_dist, side, True) for side in (value, -value))
+        log_prob = rule("folded_log_prob", *sides)
+        return self._rule_out(value, log_prob) if checked else log_prob
+
+
+class ImproperUniform(Distribution):
+    """A flat prior on `support`, which may depend on other sites. It cannot be sampled."""
+
+    def __init__(
+        self,
+        support: Constraint,
+        batch_shape: Sequence[int],
+        event_shape: Sequence[int],
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        if len(event_shape) < support.event_dim:
+            raise ValueError(f"{support!r} needs an event_shape of {support.event_dim} axes")
+        self.support = _widened(support, len(event_shape))
+        super().__init__(as_shape(batch_shape), as_shape(event_shape), validate_args=validate_args)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        shape = without_last(shape_of(value), self.event_dim)
+        flat = jnp.zeros(broadcast_shapes(shape, self.batch_shape))
+        return self._rule_out(value, flat) if checked else flat
+
+
+class Delta(Distribution):
+    """All its mass is at `v`, where its log density is `log_density`."""
+
+    def __init__(
+        self,
+        v: Any = 0.0,
+        log_density: Any = 0.0,
+        event_dim: int = 0,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.v, self.log_density = operand(v), operand(log_density)
+        shape = shape_of(self.v)
+        if event_dim > len(shape):
+            raise ValueError(f"a value of shape {shape} has no event of {event_dim} axes")
+        self.support = _widened(constraints.real, event_dim)
+        batch_shape = without_last(shape, event_dim)
+        super().__init__(batch_shape, shape[len(batch_shape) :], validate_args=validate_args)
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        return broadcast_against(self.v, self.shape(sample_shape))
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        if value is self.v:
+            return broadcast_against(jnp.asarray(self.log_density), self.batch_shape)
+        misses = jnp.where(jnp.equal(value, self.v), 0.0, -jnp.inf)
+        return sum_rightmost(misses, self.event_dim) + self.log_density
+
+    @property
+    def mean(self) -> Any:
+        return self.v
+
+    @property
+    def variance(self) -> Any:
+        return jnp.zeros(self.shape())
+
+
+class Unit(Distribution):
+    """The distribution of an empty array, whose log density is `log_factor`."""
+
+    support = constraints.real_vector
+
+    def __init__(self, log_factor: Any, *, validate_args: bool | None = False) -> None:
+        self.log_factor = jnp.asarray(log_factor)
+        super().__init__(self.log_factor.shape, (0,), validate_args=validate_args)
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        return jnp.zeros(self.shape(sample_shape))
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        return broadcast_against(self.log_factor * 1.0, shape_of(value)[:-1])

@@ -1,0 +1,528 @@
+"""Invertible maps with their Jacobians, and `biject_to`, which finds one for a constraint."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide._core import try_concrete
+from ebbtide._ext import ppl_model
+from ebbtide.ppl._arrays import (
+    Shape,
+    as_shape,
+    broadcast_against,
+    broadcast_shapes,
+    operand,
+    shape_of,
+    sum_rightmost,
+    without_last,
+)
+from ebbtide.ppl._structure import Structured
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions.constraints import Constraint, _elementary, _widened
+
+__all__ = [
+    "AbsTransform",
+    "AffineTransform",
+    "CholeskyTransform",
+    "ComposeTransform",
+    "CorrCholeskyTransform",
+    "CorrMatrixCholeskyTransform",
+    "ExpTransform",
+    "IdentityTransform",
+    "IndependentTransform",
+    "L1BallTransform",
+    "LowerCholeskyAffine",
+    "LowerCholeskyTransform",
+    "OrderedTransform",
+    "PermuteTransform",
+    "PowerTransform",
+    "ReshapeTransform",
+    "ScaledUnitLowerCholeskyTransform",
+    "SigmoidTransform",
+    "SimplexToOrderedTransform",
+    "SoftplusLowerCholeskyTransform",
+    "SoftplusTransform",
+    "StickBreakingTransform",
+    "Transform",
+    "ZeroSumTransform",
+    "biject_to",
+]
+
+
+class Transform(Structured):
+    """Subclasses define `__call__`, `_inverse` and `log_abs_det_jacobian`."""
+
+    domain: Any = constraints.real
+    codomain: Any = constraints.real
+
+    def __call__(self, x: Any) -> Any:
+        raise NotImplementedError
+
+    def _inverse(self, y: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no inverse")
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} has no Jacobian")
+
+    @property
+    def inv(self) -> "Transform":
+        return _Inverse(self)
+
+    @property
+    def sign(self) -> Any:
+        """1 for a rising map of scalars, and -1 for a falling one."""
+        raise NotImplementedError(f"{type(self).__name__} is not known to be monotonic")
+
+    def call_with_intermediates(self, x: Any) -> tuple[Any, Any]:
+        return self(x), None
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return shape
+
+
+class _Inverse(Transform):
+    def __init__(self, original: Transform) -> None:
+        self._original = original
+        self.domain, self.codomain = original.codomain, original.domain
+
+    def __call__(self, x: Any) -> Any:
+        return self._original._inverse(x)
+
+    def _inverse(self, y: Any) -> Any:
+        return self._original(y)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        return -self._original.log_abs_det_jacobian(y, x, None)
+
+    @property
+    def inv(self) -> Transform:
+        return self._original
+
+    @property
+    def sign(self) -> Any:
+        return self._original.sign
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return self._original.inverse_shape(shape)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self._original.forward_shape(shape)
+
+
+class _Listed(Transform):
+    """A row of the table in src/infer/dist_supports.c."""
+
+    _name: str
+    _parameters: tuple[Any, ...] = ()
+
+    def __call__(self, x: Any) -> Any:
+        return ppl_model.transform(self._name, self._parameters, x, False)
+
+    def _inverse(self, y: Any) -> Any:
+        return ppl_model.transform(self._name, self._parameters, y, True)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        log_det = ppl_model.log_det(self._name, self._parameters, x, y)
+        return broadcast_against(log_det, without_last(shape_of(y), self.codomain.event_dim))
+
+    @property
+    def sign(self) -> Any:
+        return -1 if self._name == "under" else 1
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        from ebbtide import ShapeDtypeStruct, eval_shape
+
+        return eval_shape(self, ShapeDtypeStruct(shape, float)).shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return ppl_model.input_shape(self._name, shape)
+
+
+class _Elementwise(_Listed):
+    def forward_shape(self, shape: Shape) -> Shape:
+        for parameter in self._parameters:
+            shape = broadcast_shapes(shape, shape_of(parameter))
+        return shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.forward_shape(shape)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        log_det = ppl_model.log_det(self._name, self._parameters, x, y)
+        return sum_rightmost(broadcast_against(log_det, shape_of(y)), self.domain.event_dim)
+
+
+class _Onto(_Listed):
+    """The map that the table of supports names for `codomain`."""
+
+    def __init__(self, codomain: Any) -> None:
+        self._name, self._parameters, self.codomain = codomain._bijector, codomain._bounds, codomain
+        self.domain = _widened(constraints.real, min(codomain.event_dim, 1))
+
+
+class IdentityTransform(_Elementwise):
+    _name = "identity"
+
+    def __call__(self, x: Any) -> Any:
+        return x
+
+
+def _image(transform: Any, rising: bool = True) -> Constraint | None:
+    """The set that a monotonic map makes of its domain, if the domain has bounds."""
+    domain = _elementary(transform.domain)
+    low, high = (getattr(domain, end, None) for end in ("lower_bound", "upper_bound"))
+    low, high = (None if end is None else transform(end) for end in (low, high))
+    image: Constraint
+    if low is not None and high is not None:
+        image = constraints.interval(jnp.minimum(low, high), jnp.maximum(low, high))
+    elif low is None and high is None:
+        return None
+    else:
+        end = high if low is None else low
+        above = (low is not None) == rising
+        image = constraints.greater_than_eq(end) if above else constraints.less_than_eq(end)
+    return _widened(image, transform.domain.event_dim)
+
+
+class AffineTransform(_Elementwise):
+    """loc + scale * x. A scale that is not known while tracing is taken to be positive."""
+
+    _name = "affine"
+
+    def __init__(self, loc: Any, scale: Any, domain: Constraint = constraints.real) -> None:
+        self._parameters, self.domain = (operand(loc), operand(scale)), domain
+
+    @property
+    def loc(self) -> Any:
+        return self._parameters[0]
+
+    @property
+    def scale(self) -> Any:
+        return self._parameters[1]
+
+    @property
+    def sign(self) -> Any:
+        return jnp.sign(self.scale)
+
+    @property
+    def codomain(self) -> Any:
+        if _elementary(self.domain) is constraints.real:
+            return self.domain
+        falling = try_concrete(jnp.all(jnp.less(self.scale, 0)))
+        return _image(self, rising=not falling) or _widened(constraints.real, self.domain.event_dim)
+
+
+class ExpTransform(_Elementwise):
+    _name = "exp"
+
+    def __init__(self, domain: Constraint = constraints.real) -> None:
+        self.domain = domain
+
+    @property
+    def codomain(self) -> Any:
+        if self.domain is constraints.ordered_vector:
+            return constraints.positive_ordered_vector
+        high = getattr(self.domain, "upper_bound", None)
+        if high is not None and not hasattr(self.domain, "lower_bound"):
+            return constraints.interval(0.0, self(high))
+        return _image(self) or _widened(constraints.positive, self.domain.event_dim)
+
+
+class PowerTransform(_Elementwise):
+    _name, domain, codomain = "power", constraints.positive, constraints.positive
+
+    def __init__(self, exponent: Any) -> None:
+        self._parameters = (operand(exponent),)
+
+    @property
+    def exponent(self) -> Any:
+        return self._parameters[0]
+
+    @property
+    def sign(self) -> Any:
+        return jnp.sign(self.exponent)
+
+
+class SigmoidTransform(_Elementwise):
+    _name, codomain = "sigmoid", constraints.unit_interval
+
+
+class SoftplusTransform(_Elementwise):
+    _name, codomain = "softplus", constraints.softplus_positive
+
+
+class AbsTransform(Transform):
+    """Not invertible: its inverse gives the positive branch."""
+
+    codomain = constraints.positive
+
+    def __call__(self, x: Any) -> Any:
+        return jnp.abs(x)
+
+    def _inverse(self, y: Any) -> Any:
+        return y
+
+
+class _OfVectors(_Listed):
+    domain: Any = constraints.real_vector
+
+
+class OrderedTransform(_OfVectors):
+    _name, codomain = "ordered", constraints.ordered_vector
+
+
+class StickBreakingTransform(_OfVectors):
+    _name, codomain = "stick_breaking", constraints.simplex
+
+
+class L1BallTransform(_OfVectors):
+    _name, codomain = "l1_ball", constraints.l1_ball
+
+
+class ZeroSumTransform(_OfVectors):
+    _name = "zero_sum"
+
+    def __init__(self, transform_ndims: int = 1) -> None:
+        self.codomain = constraints.zero_sum(transform_ndims)
+
+
+class LowerCholeskyTransform(_OfVectors):
+    _name, codomain = "lower_cholesky", constraints.lower_cholesky
+
+
+class SoftplusLowerCholeskyTransform(_OfVectors):
+    _name, codomain = "softplus_lower_cholesky", constraints.softplus_lower_cholesky
+
+
+class ScaledUnitLowerCholeskyTransform(_OfVectors):
+    _name, codomain = "scaled_unit_lower_cholesky", constraints.scaled_unit_lower_cholesky
+
+
+class CorrCholeskyTransform(_OfVectors):
+    _name, codomain = "corr_cholesky", constraints.corr_cholesky
+
+
+class CholeskyTransform(_Listed):
+    _name, domain, codomain = "cholesky", constraints.positive_definite, constraints.lower_cholesky
+
+
+class CorrMatrixCholeskyTransform(_Listed):
+    _name = "corr_matrix_cholesky"
+    domain, codomain = constraints.corr_matrix, constraints.corr_cholesky
+
+
+class SimplexToOrderedTransform(_Listed):
+    """From the probabilities of ordered categories to the cutpoints that give them."""
+
+    _name, domain, codomain = "simplex_to_ordered", constraints.simplex, constraints.ordered_vector
+
+    def __init__(self, anchor_point: Any = 0.0) -> None:
+        self._parameters = (operand(anchor_point),)
+
+
+class LowerCholeskyAffine(_OfVectors):
+    """loc + scale_tril @ x"""
+
+    _name, codomain = "lower_cholesky_affine", constraints.real_vector
+
+    def __init__(self, loc: Any, scale_tril: Any) -> None:
+        self._parameters = (operand(loc), operand(scale_tril))
+
+    @property
+    def loc(self) -> Any:
+        return self._parameters[0]
+
+    @property
+    def scale_tril(self) -> Any:
+        return self._parameters[1]
+
+
+class PermuteTransform(Transform):
+    domain = codomain = constraints.real_vector
+
+    def __init__(self, permutation: Any) -> None:
+        self.permutation = operand(permutation)
+
+    def __call__(self, x: Any) -> Any:
+        return jnp.asarray(x)[..., self.permutation]
+
+    def _inverse(self, y: Any) -> Any:
+        return jnp.asarray(y)[..., jnp.argsort(self.permutation)]
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        return jnp.zeros(shape_of(x)[:-1])
+
+
+class ReshapeTransform(Transform):
+    def __init__(self, forward_shape: Sequence[int], inverse_shape: Sequence[int]) -> None:
+        self._after, self._before = as_shape(forward_shape), as_shape(inverse_shape)
+        if math.prod(self._after) != math.prod(self._before):
+            raise ValueError(f"cannot reshape {self._before} to {self._after}")
+        self.domain = _widened(constraints.real, len(self._before))
+        self.codomain = _widened(constraints.real, len(self._after))
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return without_last(shape, len(self._before)) + self._after
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return without_last(shape, len(self._after)) + self._before
+
+    def __call__(self, x: Any) -> Any:
+        return jnp.reshape(x, self.forward_shape(shape_of(x)))
+
+    def _inverse(self, y: Any) -> Any:
+        return jnp.reshape(y, self.inverse_shape(shape_of(y)))
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        return jnp.zeros(without_last(shape_of(x), len(self._before)))
+
+
+class IndependentTransform(Transform):
+    """`base_transform`, with more of the last axes taken as one event."""
+
+    def __init__(self, base_transform: Transform, reinterpreted_batch_ndims: int) -> None:
+        self.base_transform = base_transform
+        self.reinterpreted_batch_ndims = reinterpreted_batch_ndims
+
+    @property
+    def domain(self) -> Any:
+        return constraints.independent(self.base_transform.domain, self.reinterpreted_batch_ndims)
+
+    @property
+    def codomain(self) -> Any:
+        return constraints.independent(self.base_transform.codomain, self.reinterpreted_batch_ndims)
+
+    def __call__(self, x: Any) -> Any:
+        return self.base_transform(x)
+
+    def _inverse(self, y: Any) -> Any:
+        return self.base_transform._inverse(y)
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        log_det = self.base_transform.log_abs_det_jacobian(x, y, intermediates)
+        return sum_rightmost(log_det, self.reinterpreted_batch_ndims)
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        return self.base_transform.forward_shape(shape)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        return self.base_transform.inverse_shape(shape)
+
+
+class ComposeTransform(Transform):
+    """Applies `parts` from first to last."""
+
+    def __init__(self, parts: Sequence[Transform]) -> None:
+        self.parts = list(parts)
+        self._input_dim = self._growth = 0
+        for part in self.parts:
+            self._input_dim = max(self._input_dim, part.domain.event_dim - self._growth)
+            self._growth += part.codomain.event_dim - part.domain.event_dim
+
+    @property
+    def domain(self) -> Any:
+        return _widened(self.parts[0].domain if self.parts else constraints.real, self._input_dim)
+
+    @property
+    def codomain(self) -> Any:
+        return _widened(self._reach(self.domain), self._input_dim + self._growth)
+
+    def _reach(self, start: Constraint) -> Constraint:
+        """Where values from `start` end up. Maps of the whole line carry bounds along."""
+        for part in self.parts:
+            if type(part) is AffineTransform and part.domain is constraints.real:
+                start = AffineTransform(part.loc, part.scale, start).codomain
+            elif type(part) is ExpTransform and part.domain is constraints.real:
+                start = ExpTransform(start).codomain
+            elif type(part) is not IdentityTransform:
+                start = part.codomain
+        return start
+
+    @property
+    def sign(self) -> Any:
+        return math.prod(part.sign for part in self.parts)
+
+    def __call__(self, x: Any) -> Any:
+        for part in self.parts:
+            x = part(x)
+        return x
+
+    def _inverse(self, y: Any) -> Any:
+        for part in reversed(self.parts):
+            y = part._inverse(y)
+        return y
+
+    def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Any:
+        total, event_dim = 0.0, self._input_dim
+        for place, part in enumerate(self.parts, 1):
+            after = y if place == len(self.parts) else part(x)
+            log_det = part.log_abs_det_jacobian(x, after)
+            total = total + sum_rightmost(log_det, event_dim - part.domain.event_dim)
+            event_dim += part.codomain.event_dim - part.domain.event_dim
+            x = after
+        return total
+
+    def forward_shape(self, shape: Shape) -> Shape:
+        for part in self.parts:
+            shape = part.forward_shape(shape)
+        return shape
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        for part in reversed(self.parts):
+            shape = part.inverse_shape(shape)
+        return shape
+
+
+Factory = Callable[[Any], Transform]
+
+
+class _Registry:
+    """`biject_to(constraint)` maps the real line, or vectors on it, onto the constraint."""
+
+    def __init__(self) -> None:
+        self._factories: dict[Any, Factory] = {}
+
+    def register(self, constraint: Any, factory: Factory | None = None) -> Any:
+        """Sets the factory for a class of constraints; without one, this is a decorator."""
+        if factory is None:
+            return lambda decorated: self.register(constraint, decorated)
+        if not isinstance(constraint, type):
+            constraint = getattr(constraint, "_name", type(constraint))
+        self._factories[constraint] = factory
+        return factory
+
+    def __call__(self, constraint: Constraint) -> Transform:
+        for key in (getattr(constraint, "_name", None), *type(constraint).__mro__):
+            if key in self._factories:
+                return self._factories[key](constraint)
+        raise NotImplementedError(f"no transform is registered for the constraint {constraint!r}")
+
+
+def _listed_transform(constraint: Any) -> Transform:
+    if constraint._bijector is None:
+        raise NotImplementedError(f"no transform maps the real line onto {constraint!r}")
+    if constraint._name.endswith("interval") and constraint._bounds:
+        low, high = (_is_infinite(bound) for bound in constraint._bounds)
+        if low or high:
+            below = constraints.real if high else constraints.less_than(constraint.upper_bound)
+            return biject_to(below if low else constraints.greater_than(constraint.lower_bound))
+    return _Onto(constraint)
+
+
+def _is_infinite(bound: Any) -> bool:
+    return isinstance(bound, float) and math.isinf(bound)
+
+
+biject_to = _Registry()
+biject_to.register(constraints._Listed, _listed_transform)
+biject_to.register(constraints.real, lambda _: IdentityTransform())
+biject_to.register(constraints.positive, lambda _: ExpTransform())
+biject_to.register(constraints.unit_interval, lambda _: SigmoidTransform())
+biject_to.register(
+    constraints.independent,
+    lambda c: IndependentTransform(biject_to(c.base_constraint), c.reinterpreted_batch_ndims),
+)

@@ -1,0 +1,230 @@
+"""Running a model on unconstrained values, and reading its density off the sites."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebbtide import numpy as jnp
+from ebbtide import random
+from ebbtide._core import Array, Trace, as_array, is_traced
+from ebbtide._tracing import function_name
+from ebbtide._types import ShapeDtypeStruct
+from ebbtide.errors import ShapeError
+from ebbtide.ppl import handlers
+from ebbtide.ppl._arrays import Shape, default_float, default_int, shape_of
+from ebbtide.ppl._stack import Message, Messenger, state
+from ebbtide.ppl._steps import at_steps, supply
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions._conditions import refuse_known_faults
+from ebbtide.ppl.distributions.distribution import density
+from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.tree_util import tree_leaves
+
+Model = Callable[..., Any]
+Sites = Mapping[str, Message]
+
+
+class Call(NamedTuple):
+    """A model with its arguments."""
+
+    model: Model
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+
+    def sites(self, *inner_to_outer: Messenger) -> Sites:
+        """Runs it under the handlers, and under none of those that are active outside."""
+        outer, state.stack = state.stack, list(reversed(inner_to_outer))
+        try:
+            return handlers.trace(self.model).get_trace(*self.args, **self.kwargs)
+        finally:
+            state.stack = outer
+
+
+def is_latent(site: Message) -> bool:
+    return site["type"] == "sample" and not site["is_observed"]
+
+
+def transform_of(site: Message) -> Transform:
+    fn = site["fn"]
+    try:
+        return biject_to(constraints._widened(fn.support, fn.event_dim))
+    except (NotImplementedError, AttributeError):
+        raise NotImplementedError(
+            f"site '{site['name']}': no transform is known for the support {fn.support!r}"
+        ) from None
+
+
+def free_shape(site: Message, transform: Transform | None) -> Shape:
+    """Of a latent site's unconstrained value, over all the steps of any scans around it."""
+    shape = site["fn"].shape(site["kwargs"]["sample_shape"])
+    steps = (step.length for step in site.get("steps", ()))
+    return (*steps, *(shape if transform is None else transform.inverse_shape(shape)))
+
+
+class Constrained(Messenger):
+    """Gives latent sites their values from unconstrained ones, and notes each Jacobian.
+
+    Supports are read as the model runs, so they may depend on earlier sites.
+    """
+
+    acts_inside_scan = True
+
+    def __init__(self, free: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.free = free
+
+    def _free_value(self, msg: Message, transform: Transform | None) -> Any:
+        return self.free[msg["name"]]
+
+    def _covers(self, msg: Message) -> bool:
+        return msg["name"] in self.free
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] != "sample" or msg["value"] is not None or not self._covers(msg):
+            return
+        fn = msg["fn"]
+        is_free = fn.support is constraints.real
+        transform = None if is_free or fn.is_discrete else transform_of(msg)
+        value = at_steps(as_array(self._free_value(msg, transform)), msg.get("steps", []))
+        if transform is None or constraints._elementary(fn.support) is constraints.real:
+            msg["value"] = value
+            return
+        msg["value"] = transform(value)
+        msg["derived"] = {"log_det": transform.log_abs_det_jacobian(value, msg["value"])}
+
+
+class Unknowns(Constrained):
+    """Makes each latent site a new input of `graph`, so that no shape need be known beforehand."""
+
+    def __init__(self, graph: Trace) -> None:
+        self.inputs: dict[str, Array] = {}
+        self._graph = graph
+        super().__init__(self.inputs)
+
+    def _covers(self, msg: Message) -> bool:
+        return True
+
+    def _free_value(self, msg: Message, transform: Transform | None) -> Any:
+        name = msg["name"]
+        if name not in self.inputs:  # The body of a scan may be traced twice.
+            dtype = default_int() if msg["fn"].is_discrete else default_float()
+            self.inputs[name] = self._graph.input(
+                ShapeDtypeStruct(free_shape(msg, transform), dtype)
+            )
+        return self.inputs[name]
+
+
+class Initialised(Messenger):
+    """Gives latent sites their values from an init strategy, and notes the unconstrained ones."""
+
+    acts_inside_scan = True
+
+    def __init__(self, strategy: Callable[[Message], Any]) -> None:
+        super().__init__()
+        self._strategy = strategy
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] != "sample" or msg["value"] is not None:
+            return
+        fn, options = msg["fn"], msg["kwargs"]
+        value = self._strategy(msg)
+        supply(msg, fn(**options) if value is None else value)
+        shape, dtype = fn.shape(options["sample_shape"]), int if fn.is_discrete else float
+        try:
+            msg["value"] = value = jnp.broadcast_to(jnp.asarray(msg["value"], dtype), shape)
+        except ValueError:
+            raise ValueError(
+                f"site '{msg['name']}' has shape {shape}, "
+                f"but its initial value has shape {shape_of(msg['value'])}"
+            ) from None
+        msg["derived"] = {"free": value if fn.is_discrete else transform_of(msg).inv(value)}
+
+
+def derived(site: Message, what: str) -> Any:
+    return (site.get("derived") or {}).get(what)
+
+
+def initial_free_values(call: Call, strategy: Callable[[Message], Any], key: Any) -> dict[str, Any]:
+    sites = call.sites(handlers.seed(rng_seed=key), Initialised(strategy))
+    found = {name: derived(site, "free") for name, site in sites.items()}
+    return {name: free for name, free in found.items() if free is not None}
+
+
+def unchecked_log_prob(site: Message) -> Any:
+    try:
+        return density(site["fn"], site["value"], False)
+    except ShapeError as error:
+        raise ShapeError(
+            f"site '{site['name']}': a value of shape {shape_of(site['value'])} does not fit "
+            f"{site['fn']!r} ({error})"
+        ) from None
+
+
+def scaled(site: Message, log_prob: Any) -> Any:
+    return log_prob if site["scale"] is None else site["scale"] * log_prob
+
+
+def site_log_prob(site: Message) -> Any:
+    """For each member, before scaling: minus infinity where a value or parameter is invalid."""
+    log_prob = unchecked_log_prob(site)
+    for condition in site["fn"]._conditions(site["value"], False):
+        inner = min(condition.inner_dims, condition.holds.ndim)
+        holds = jnp.all(condition.holds, tuple(range(-inner, 0))) if inner else condition.holds
+        log_prob = jnp.where(holds, log_prob, -jnp.inf)
+    return log_prob
+
+
+def total_log_prob(sites: Sites) -> Any:
+    total = jnp.zeros(())
+    for site in sites.values():
+        if site["type"] == "sample":
+            total = total + jnp.sum(scaled(site, site_log_prob(site)))
+    return total
+
+
+class LatentSketch(NamedTuple):
+    shape: Shape  # Unconstrained.
+    event_dim: int
+    is_discrete: bool
+    support: Any  # None if its bounds are arrays, which may be different at the next call.
+    subsampled: tuple[tuple[str, int, int, int], ...]  # Plates: name, size, subsample size, dim.
+
+
+class Sketch(NamedTuple):
+    latents: dict[str, LatentSketch]
+    deterministic: list[str]
+
+
+def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:
+    fn, plates = site["fn"], []
+    for frame in site["cond_indep_stack"]:
+        own = sites.get(frame.name)
+        if own is not None and own["type"] == "plate" and own["args"][0] != frame.size:
+            plates.append((frame.name, own["args"][0], frame.size, frame.dim))
+    is_fixed = not any(isinstance(x, Array | np.ndarray) for x in tree_leaves(fn.support))
+    support = constraints._widened(fn.support, fn.event_dim) if is_fixed else None
+    return LatentSketch(free.shape, fn.event_dim, fn.is_discrete, support, tuple(plates))
+
+
+def sketch(call: Call) -> Sketch:
+    """Traces a model with nothing known of its latent values. Whatever is invalid even so is bad
+    input, and raises an error that names the site, the index and the value."""
+    graph = Trace(function_name(call.model))
+    try:
+        unknowns = Unknowns(graph)
+        key = graph.input(random.PRNGKey(0))
+        sites = call.sites(unknowns, handlers.seed(rng_seed=key))
+        for site in sites.values():
+            if site["type"] == "sample":
+                refuse_known_faults(site)
+        return Sketch(
+            {name: _sketch_of(sites[name], free, sites) for name, free in unknowns.inputs.items()},
+            [name for name, site in sites.items() if site["type"] == "deterministic"],
+        )
+    finally:
+        graph.abandon()
+
+
+def holds_traced(tree: Any) -> bool:
+    return any(map(is_traced, tree_leaves(tree)))

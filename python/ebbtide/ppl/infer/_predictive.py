@@ -1,0 +1,160 @@
+"""Running a model once for each posterior draw."""
+
+import math
+import warnings
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide import random
+from ebbtide._tracing import staged
+from ebbtide.ppl import handlers
+from ebbtide.ppl._arrays import Shape, shape_of
+from ebbtide.ppl._stack import Message
+from ebbtide.ppl.distributions._conditions import refuse_known_faults
+from ebbtide.ppl.infer._latents import Call, Model, Sites, site_log_prob
+from ebbtide.ppl.util import soft_vmap
+
+Values = Mapping[str, Any]
+
+
+def _batch_shape(draws: Values, batch_ndims: int) -> Shape | None:
+    shapes = {name: shape_of(x)[:batch_ndims] for name, x in draws.items()}
+    first = next(iter(shapes), None)
+    for name, shape in shapes.items():
+        if len(shape) < batch_ndims:
+            raise ValueError(f"the draws of site '{name}' have fewer than {batch_ndims} axes")
+        if first is not None and shape != shapes[first]:
+            raise ValueError(
+                f"site '{first}' has draws of batch shape {shapes[first]}, but '{name}' has {shape}"
+            )
+    return None if first is None else shapes[first]
+
+
+def _sites_at(
+    call: Call, draw: Values, *others: handlers.Messenger, recompute: bool = True
+) -> Sites:
+    def value_of(site: Message) -> Any:
+        return None if recompute and site["type"] == "deterministic" else draw.get(site["name"])
+
+    sites = call.sites(handlers.substitute(substitute_fn=value_of), *others)
+    for site in sites.values():
+        if site["type"] == "sample":
+            refuse_known_faults(site)
+    return sites
+
+
+class Predictive:
+    """Draws a model's other sites, given `posterior_samples`, a `guide` with its `params`, or
+    nothing, for the prior. Calling it takes a key and then the model's arguments."""
+
+    def __init__(
+        self,
+        model: Model,
+        posterior_samples: Values | None = None,
+        *,
+        guide: Model | None = None,
+        params: Values | None = None,
+        num_samples: int | None = None,
+        return_sites: Collection[str] | None = None,
+        infer_discrete: bool = False,
+        parallel: bool = False,
+        batch_ndims: int | None = None,
+        exclude_deterministic: bool = True,
+    ) -> None:
+        if infer_discrete:
+            raise NotImplementedError("infer_discrete is not implemented: use DiscreteHMCGibbs")
+        if isinstance(return_sites, str):
+            raise TypeError(f"return_sites is a list of names, not the string {return_sites!r}")
+        self.model, self.guide, self.params = model, guide, params or {}
+        self.posterior_samples = dict(posterior_samples or {})
+        self.return_sites, self.exclude_deterministic = return_sites, exclude_deterministic
+        self.parallel = parallel  # Draws always share lanes and threads.
+        self.batch_ndims = 1 if batch_ndims is None else batch_ndims
+        shape = _batch_shape(self.posterior_samples, self.batch_ndims)
+        if shape is None:
+            if num_samples is None:
+                raise ValueError("Predictive needs posterior_samples or num_samples")
+            shape = (1,) * (self.batch_ndims - 1) + (num_samples,)
+        elif num_samples not in (None, math.prod(shape)):
+            warnings.warn(
+                f"num_samples is {num_samples}, but there are {math.prod(shape)} posterior samples; "
+                "using those",
+                stacklevel=2,
+            )
+        self._batch_shape, self.num_samples = shape, math.prod(shape)
+        # With a guide, batch_ndims counts axes of the params, each row of which is a fit.
+        self._fits_ndims = (
+            batch_ndims if guide is not None and batch_ndims and not posterior_samples else 0
+        )
+
+    def _one(
+        self, key: Any, given: Values, params: Values, args: Any, kwargs: Any
+    ) -> dict[str, Any]:
+        fixed = handlers.substitute(data=params)
+        others: list[handlers.Messenger] = [fixed]
+        guided: Sites = {}
+        if self.guide is not None:
+            guide_key, key = random.split(key)
+            guided = _sites_at(
+                Call(self.guide, args, kwargs), given, fixed, handlers.seed(rng_seed=guide_key)
+            )
+            others.append(handlers.replay(trace=guided))
+        others.append(handlers.seed(rng_seed=key))
+        sites = _sites_at(
+            Call(self.model, args, kwargs), given, *others, recompute=self.exclude_deterministic
+        )
+        if self.return_sites is not None:
+            return {
+                name: site["value"] for name, site in sites.items() if name in self.return_sites
+            }
+        return {
+            name: site["value"]
+            for name, site in sites.items()
+            if site["type"] == "deterministic"
+            or (site["type"] == "sample" and name not in given and name not in guided)
+        }
+
+    def __call__(self, rng_key: Any, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        def for_fit(key: Any, params: Values, shape: Shape) -> dict[str, Any]:
+            keys = (
+                random.split(key, shape)
+                if self.num_samples > 1
+                else jnp.stack([random.key_data(key)]).reshape(*shape, 2)
+            )
+            one = lambda row: self._one(row[0], row[1], params, args, kwargs)
+            return soft_vmap(one, (keys, self.posterior_samples), len(shape))
+
+        def build() -> dict[str, Any]:
+            if not self._fits_ndims:
+                return for_fit(rng_key, self.params, self._batch_shape)
+            fits = soft_vmap(
+                lambda p: for_fit(rng_key, p, (self.num_samples,)), self.params, self._fits_ndims
+            )
+            return {name: jnp.moveaxis(x, self._fits_ndims, 0) for name, x in fits.items()}
+
+        return staged(self.model, build)
+
+
+def log_likelihood(
+    model: Model,
+    posterior_samples: Values,
+    *args: Any,
+    parallel: bool = False,
+    batch_ndims: int = 1,
+    **kwargs: Any,
+) -> dict[str, Any]:
+    """The log density of each member of each observed site, at each draw."""
+
+    def one(draw: Values) -> dict[str, Any]:
+        sites = _sites_at(Call(model, args, kwargs), draw)
+        return {
+            name: site_log_prob(site)
+            for name, site in sites.items()
+            if site["type"] == "sample" and site["is_observed"]
+        }
+
+    if _batch_shape(posterior_samples, batch_ndims) is None:
+        alone = staged(model, lambda: one({}))
+        return {name: x.reshape((1,) * batch_ndims + x.shape) for name, x in alone.items()}
+    return staged(model, lambda: soft_vmap(one, dict(posterior_samples), batch_ndims))

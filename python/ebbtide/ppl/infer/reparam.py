@@ -1,0 +1,139 @@
+"""Rewrites of a site, for `handlers.reparam`.
+
+Each takes (name, distribution, observation). It gives a new distribution and observation, or None
+and the value of a site that has become deterministic.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide.ppl._arrays import rule
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions._family import Family
+from ebbtide.ppl.distributions.continuous import LogNormal, Normal
+from ebbtide.ppl.distributions.distribution import (
+    Distribution,
+    ExpandedDistribution,
+    ImproperUniform,
+    Independent,
+    MaskedDistribution,
+    TransformedDistribution,
+)
+from ebbtide.ppl.distributions.transforms import (
+    AffineTransform,
+    ComposeTransform,
+    ExpTransform,
+    Transform,
+)
+from ebbtide.ppl.primitives import factor, param, sample
+
+__all__ = ["CircularReparam", "ExplicitReparam", "LocScaleReparam", "Reparam", "TransformReparam"]
+
+Rewritten = tuple[Distribution | None, Any]
+
+
+class Reparam:
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        raise NotImplementedError
+
+
+def _unwrapped(fn: Distribution) -> tuple[Distribution, Callable[[Distribution], Distribution]]:
+    """The distribution inside any wrappers, and a function that gives another the same shapes."""
+    inner = fn
+    while isinstance(inner, ExpandedDistribution | Independent | MaskedDistribution):
+        inner = inner.base_dist
+    extra = fn.event_dim - inner.event_dim
+    batch_shape = fn.batch_shape + fn.event_shape[:extra]
+    return inner, lambda other: other.expand(batch_shape).to_event(extra)
+
+
+def _require_latent(reparam: Reparam, name: str, obs: Any) -> None:
+    if obs is not None:
+        raise ValueError(
+            f"site '{name}' is observed, so {type(reparam).__name__} cannot rewrite it"
+        )
+
+
+class LocScaleReparam(Reparam):
+    """Samples `name + "_decentered"` instead. `centered` runs from 0, for a standardised site, to
+    1, for no change; None makes it a param. `shape_params` are further parameters to pass on."""
+
+    def __init__(self, centered: Any = None, shape_params: Sequence[str] = ()) -> None:
+        if isinstance(centered, int | float) and not 0 <= centered <= 1:
+            raise ValueError(f"centered must be between 0 and 1, not {centered}")
+        self.centered, self.shape_params = centered, shape_params
+
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        _require_latent(self, name, obs)
+        inner: Any
+        inner, rewrap = _unwrapped(fn)
+        is_real = constraints._elementary(fn.support) is constraints.real
+        if not (is_real and hasattr(inner, "loc") and hasattr(inner, "scale")):
+            raise ValueError(
+                f"site '{name}': LocScaleReparam needs a distribution on the real line with a loc "
+                f"and a scale, not {type(inner).__name__}"
+            )
+        centered = self.centered
+        if centered is None:
+            initial = jnp.full(fn.event_shape, 0.5)
+            centered = param(f"{name}_centered", initial, constraint=constraints.unit_interval)
+        is_number = isinstance(centered, int | float)
+        if is_number and centered == 1:
+            return fn, obs
+        kept = inner.arg_constraints if isinstance(inner, Family) else self.shape_params
+        parameters = {key: getattr(inner, key) for key in kept}
+        if is_number and centered == 0:
+            parameters.update(loc=0.0, scale=1.0)
+        else:
+            parameters["loc"] = rule("decentred_loc", inner.loc, centered)
+            parameters["scale"] = rule("decentred_scale", inner.scale, centered)
+        value = sample(f"{name}_decentered", rewrap(type(inner)(**parameters)))
+        if is_number and centered == 0:
+            return None, AffineTransform(inner.loc, inner.scale)(value)
+        return None, rule("recentred", inner.loc, inner.scale, centered, value)
+
+
+class TransformReparam(Reparam):
+    """Samples the base of a TransformedDistribution instead, as `name + "_base"`."""
+
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        _require_latent(self, name, obs)
+        inner, rewrap = _unwrapped(fn)
+        if isinstance(inner, LogNormal):
+            inner = TransformedDistribution(Normal(*inner._values()), ExpTransform())
+        if not isinstance(inner, TransformedDistribution):
+            raise ValueError(
+                f"site '{name}': TransformReparam needs a TransformedDistribution, "
+                f"not {type(inner).__name__}"
+            )
+        return None, ComposeTransform(inner.transforms)(
+            sample(f"{name}_base", rewrap(inner.base_dist))
+        )
+
+
+class ExplicitReparam(Reparam):
+    """Samples the image of the site under `transform` instead, as `name + "_base"`."""
+
+    def __init__(self, transform: Transform | Sequence[Transform]) -> None:
+        self.transform = (
+            transform if isinstance(transform, Transform) else ComposeTransform(transform)
+        )
+
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        _require_latent(self, name, obs)
+        return None, self.transform.inv(
+            sample(f"{name}_base", TransformedDistribution(fn, self.transform))
+        )
+
+
+class CircularReparam(Reparam):
+    """Samples an angle on the whole line, as `name + "_unwrapped"`, so that it can cross pi."""
+
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        if constraints._elementary(fn.support) != constraints.circular:
+            raise ValueError(f"site '{name}' is not an angle")
+        flat = ImproperUniform(constraints.real, fn.batch_shape, fn.event_shape)
+        value = rule("wrapped_angle", sample(f"{name}_unwrapped", flat, obs=obs))
+        factor(f"{name}_factor", fn.log_prob(value))
+        return None, value

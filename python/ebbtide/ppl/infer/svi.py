@@ -1,0 +1,261 @@
+"""Stochastic variational inference."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import ebbtide
+from ebbtide import lax, random
+from ebbtide import numpy as jnp
+from ebbtide._core import is_tracing
+from ebbtide._tracing import staged
+from ebbtide._types import PyTree
+from ebbtide.ppl import handlers
+from ebbtide.ppl._arrays import shape_of
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions._conditions import Condition, refuse, refuse_known_faults
+from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch
+from ebbtide.ppl.infer.autoguide import AutoGuide
+from ebbtide.ppl.infer.elbo import ELBO
+from ebbtide.ppl.infer.util import transform_fn
+from ebbtide.ppl.optim import _NumPyroOptim, optax_to_numpyro
+from ebbtide.tree_util import tree_map
+
+__all__ = ["SVI", "SVIRunResult", "SVIState"]
+
+_PROGRESS_UPDATES = 20
+
+
+class SVIState(NamedTuple):
+    optim_state: Any
+    mutable_state: None
+    rng_key: Any
+
+
+class SVIRunResult(NamedTuple):
+    params: dict[str, Any]
+    state: SVIState
+    losses: Any
+
+
+def _as_float(x: Any) -> Any:
+    x = jnp.asarray(x)
+    return x.astype(x.dtype if x.dtype.kind == "f" else float)
+
+
+def _free_param(site: dict[str, Any]) -> tuple[PyTree, Transform | None]:
+    value = tree_map(_as_float, site["value"])
+    constraint = site["kwargs"].get("constraint", constraints.real)
+    if constraint is constraints.real:
+        return value, None
+    base = constraints._elementary(constraint)
+    subject = f"the initial value of param '{site['name']}'"
+    refuse([Condition(subject, repr(base), base.event_dim, value, base(value))])
+    transform = biject_to(constraint)
+    return transform.inv(value), transform
+
+
+class SVI:
+    """Fits the params of `guide`, and of `model`, by minimising `loss` with `optim`.
+
+    `static_kwargs` go to the model and the guide at every call.
+    """
+
+    def __init__(
+        self, model: Model, guide: Model, optim: Any, loss: ELBO, **static_kwargs: Any
+    ) -> None:
+        self.model, self.guide, self.loss, self.static_kwargs = model, guide, loss, static_kwargs
+        self.optim = optim if isinstance(optim, _NumPyroOptim) else optax_to_numpyro(optim)
+        self._transforms: dict[str, Transform] | None = None
+
+    def constrain_fn(self, free: Mapping[str, Any]) -> dict[str, Any]:
+        if self._transforms is None:
+            raise RuntimeError("call init or run before using this SVI")
+        return transform_fn(self._transforms, free)
+
+    def _check_guide(self, sites: Sites, guided: Sites) -> None:
+        for name, site in guided.items():
+            if site["type"] == "sample":
+                refuse_known_faults(site)
+            if is_latent(site) and site["fn"].is_discrete and not self.loss.can_infer_discrete:
+                message = f"site '{name}' of the guide is discrete: use TraceGraph_ELBO"
+                warnings.warn(message, stacklevel=2)
+        for name, site in sites.items():
+            if not is_latent(site):
+                continue
+            if name not in guided:
+                warnings.warn(f"site '{name}' is in the model but not in the guide", stacklevel=2)
+                continue
+            wanted, given = (
+                site["fn"].shape(site["kwargs"]["sample_shape"]),
+                shape_of(site["value"]),
+            )
+            if (1,) * len(given) + wanted != (1,) * len(wanted) + given and given[
+                len(given) - len(wanted) :
+            ] != wanted:
+                raise ValueError(
+                    f"site '{name}' has shape {wanted} in the model, but {given} in the guide"
+                )
+
+    def init(
+        self, rng_key: Any, *args: Any, init_params: Mapping[str, Any] | None = None, **kwargs: Any
+    ) -> SVIState:
+        """The first state. `init_params` overrides the initial values of params."""
+        kwargs = {**kwargs, **self.static_kwargs}
+        model, guide = Call(self.model, args, kwargs), Call(self.guide, args, kwargs)
+        given = handlers.substitute(data=init_params or {})
+        if isinstance(self.guide, AutoGuide):
+            self.guide._prepare(args, kwargs)
+        else:
+            sketch(Call(handlers.substitute(self.model, init_params or {}), args, kwargs))
+
+        def build() -> tuple[SVIState, dict[str, Transform]]:
+            next_key, model_key, guide_key = random.split(rng_key, 3)
+            guided = guide.sites(given, handlers.seed(rng_seed=guide_key))
+            shared = {
+                name: site["value"] for name, site in guided.items() if site["type"] == "param"
+            }
+            sites = model.sites(
+                given,
+                handlers.substitute(data=shared),
+                handlers.replay(trace=guided),
+                handlers.seed(rng_seed=model_key),
+            )
+            params = {
+                n: _free_param(s)
+                for part in (sites, guided)
+                for n, s in part.items()
+                if s["type"] == "param"
+            }
+            self._check_guide(sites, guided)
+            state = self.optim.init({name: free for name, (free, _) in params.items()})
+            return SVIState(state, None, next_key), {
+                n: t for n, (_, t) in params.items() if t is not None
+            }
+
+        state, self._transforms = staged(self.model, build)
+        if isinstance(self.guide, AutoGuide) and not is_tracing() and not init_params:
+            self.guide._refuse_bad_start(self.get_params(state))
+        return state
+
+    def get_params(self, svi_state: SVIState) -> dict[str, Any]:
+        """The params, within their constraints."""
+        return self.constrain_fn(self.optim.get_params(svi_state.optim_state))
+
+    def _loss(self, key: Any, free: Mapping[str, Any], args: Any, kwargs: Any) -> Any:
+        params = self.constrain_fn(free)
+        return self.loss.loss(
+            key, params, self.model, self.guide, *args, **kwargs, **self.static_kwargs
+        )
+
+    def _advance(
+        self, step: Callable[..., Any], state: SVIState, forward: bool, args: Any, kwargs: Any
+    ) -> tuple[SVIState, Any]:
+        def build() -> tuple[SVIState, Any]:
+            next_key, key = random.split(state.rng_key)
+            objective = lambda free: (self._loss(key, free, args, kwargs), None)
+            (loss, _), optim_state = step(objective, state.optim_state, forward)
+            return SVIState(optim_state, None, next_key), loss
+
+        return staged(self.model, build)
+
+    def update(
+        self,
+        svi_state: SVIState,
+        *args: Any,
+        forward_mode_differentiation: bool = False,
+        **kwargs: Any,
+    ) -> tuple[SVIState, Any]:
+        """One step, which can itself be traced. Gives the next state and the loss."""
+        return self._advance(
+            self.optim.eval_and_update, svi_state, forward_mode_differentiation, args, kwargs
+        )
+
+    def stable_update(
+        self,
+        svi_state: SVIState,
+        *args: Any,
+        forward_mode_differentiation: bool = False,
+        **kwargs: Any,
+    ) -> tuple[SVIState, Any]:
+        """As `update`, but the params stay as they are if the loss or gradient is not finite."""
+        return self._advance(
+            self.optim.eval_and_stable_update, svi_state, forward_mode_differentiation, args, kwargs
+        )
+
+    def evaluate(self, svi_state: SVIState, *args: Any, **kwargs: Any) -> Any:
+        """The loss that the next step would see."""
+        free = self.optim.get_params(svi_state.optim_state)
+        return staged(
+            self.model, lambda: self._loss(random.split(svi_state.rng_key)[1], free, args, kwargs)
+        )
+
+    def run(
+        self,
+        rng_key: Any,
+        num_steps: int,
+        *args: Any,
+        progress_bar: bool = True,
+        stable_update: bool = False,
+        forward_mode_differentiation: bool = False,
+        init_state: SVIState | None = None,
+        init_params: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> SVIRunResult:
+        """`num_steps` of `update`, from `init_state` or else from `init`."""
+        if num_steps < 1:
+            raise ValueError(f"num_steps must be at least 1, not {num_steps}")
+        state = init_state
+        if state is None or self._transforms is None:
+            fresh = self.init(rng_key, *args, init_params=init_params, **kwargs)
+            state = fresh if state is None else state
+        update = self.stable_update if stable_update else self.update
+
+        def step(before: SVIState) -> tuple[SVIState, Any]:
+            return update(
+                before, *args, forward_mode_differentiation=forward_mode_differentiation, **kwargs
+            )
+
+        if is_tracing():
+            state, losses = lax.scan(lambda before, _: step(before), state, None, length=num_steps)
+        else:
+            state, losses = _run_in_stretches(step, state, num_steps, progress_bar)
+        return SVIRunResult(self.get_params(state), state, losses)
+
+
+def _run_in_stretches(
+    step: Callable[[Any], Any], state: Any, num_steps: int, progress_bar: bool
+) -> tuple[Any, Any]:
+    """One program serves every stretch, with or without a bar, so a bar changes no result."""
+    longest = -(-num_steps // _PROGRESS_UPDATES)
+
+    @ebbtide.jit
+    def stretch(first: Any, count: Any) -> tuple[Any, Any]:
+        def advance(i: Any, carry: tuple[Any, Any]) -> tuple[Any, Any]:
+            after, loss = step(carry[0])
+            return after, carry[1].at[i].set(loss)
+
+        return lax.fori_loop(0, count, advance, (first, jnp.zeros(longest)))
+
+    bar = None
+    if progress_bar:
+        from tqdm.auto import tqdm
+
+        bar = tqdm(total=num_steps)
+    parts = []
+    try:
+        for done in range(0, num_steps, longest):
+            count = min(longest, num_steps - done)
+            state, losses = stretch(state, count)
+            parts.append(np.asarray(losses)[:count])
+            if bar is not None:
+                recent = f"avg. loss [{done + 1}-{done + count}]: {parts[-1].mean():.4f}"
+                bar.set_postfix_str(f"init loss: {parts[0][0]:.4f}, {recent}", refresh=False)
+                bar.update(count)
+    finally:
+        if bar is not None:
+            bar.close()
+    return state, jnp.asarray(np.concatenate(parts))

@@ -1,0 +1,250 @@
+"""A model's density, and the maps between its sites and unconstrained values."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import ebbtide
+from ebbtide import lax, random
+from ebbtide import numpy as jnp
+from ebbtide._core import is_traced
+from ebbtide._tracing import staged
+from ebbtide.ppl import handlers
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.ppl.infer._latents import (
+    Call,
+    Constrained,
+    Model,
+    Sites,
+    derived,
+    initial_free_values,
+    scaled,
+    site_log_prob,
+    sketch,
+    total_log_prob,
+)
+from ebbtide.ppl.infer._predictive import Predictive, log_likelihood
+from ebbtide.ppl.infer.initialization import init_to_uniform, init_to_value
+from ebbtide.ppl.util import is_prng_key
+from ebbtide.tree_util import tree_leaves
+
+__all__ = [
+    "ModelInfo",
+    "ParamInfo",
+    "Predictive",
+    "compute_log_probs",
+    "constrain_fn",
+    "find_valid_initial_params",
+    "init_to_value",
+    "initialize_model",
+    "log_density",
+    "log_likelihood",
+    "potential_energy",
+    "transform_fn",
+    "unconstrain_fn",
+]
+
+Values = Mapping[str, Any]
+Args = tuple[Any, ...]
+
+_TRIES = 100
+
+
+class ParamInfo(NamedTuple):
+    z: dict[str, Any]
+    potential_energy: Any
+    z_grad: dict[str, Any]
+
+
+class ModelInfo(NamedTuple):
+    param_info: ParamInfo
+    potential_fn: Callable[..., Any]
+    postprocess_fn: Callable[..., Any]
+    model_trace: Sites
+
+
+def _traced_with(model: Model, args: Args, kwargs: Values, params: Values) -> Sites:
+    return handlers.trace(handlers.substitute(model, params)).get_trace(*args, **kwargs)
+
+
+def log_density(
+    model: Model, model_args: Args, model_kwargs: Values, params: Values
+) -> tuple[Any, Sites]:
+    """The log joint density at the constrained values `params`, and the model's trace."""
+    sites = _traced_with(model, model_args, model_kwargs, params)
+    return total_log_prob(sites), sites
+
+
+def compute_log_probs(
+    model: Model, model_args: Args, model_kwargs: Values, params: Values, sum_log_prob: bool = True
+) -> tuple[dict[str, Any], Sites]:
+    """As `log_density`, site by site."""
+    sites = _traced_with(model, model_args, model_kwargs, params)
+    each = {
+        n: scaled(site, site_log_prob(site))
+        for n, site in sites.items()
+        if site["type"] == "sample"
+    }
+    return ({name: jnp.sum(x) for name, x in each.items()} if sum_log_prob else each), sites
+
+
+def transform_fn(
+    transforms: Mapping[str, Transform], params: Values, invert: bool = False
+) -> dict[str, Any]:
+    """Applies each transform, or its inverse, to the value of the same name."""
+    chosen = {name: t.inv if invert else t for name, t in transforms.items()}
+    return {name: chosen[name](x) if name in chosen else x for name, x in params.items()}
+
+
+def _free_params(free: Values) -> handlers.substitute:
+    def value_of(site: dict[str, Any]) -> Any:
+        if site["type"] != "param" or site["name"] not in free:
+            return None
+        return biject_to(site["kwargs"].get("constraint", constraints.real))(free[site["name"]])
+
+    return handlers.substitute(substitute_fn=value_of)
+
+
+def _potential(call: Call, free: Values) -> Any:
+    sites = call.sites(Constrained(free), _free_params(free))
+    log_dets = (derived(site, "log_det") for site in sites.values())
+    return -sum((jnp.sum(x) for x in log_dets if x is not None), total_log_prob(sites))
+
+
+def potential_energy(
+    model: Model, model_args: Args, model_kwargs: Values, params: Values, enum: bool = False
+) -> Any:
+    """Minus the log density of the unconstrained values `params`, Jacobians included."""
+    if enum:
+        raise NotImplementedError("discrete sites are not enumerated: use DiscreteHMCGibbs")
+    return staged(model, lambda: _potential(Call(model, model_args, model_kwargs), params))
+
+
+def constrain_fn(
+    model: Model,
+    model_args: Args,
+    model_kwargs: Values,
+    params: Values,
+    return_deterministic: bool = False,
+) -> dict[str, Any]:
+    """The sites' values that the unconstrained `params` stand for."""
+
+    def build() -> dict[str, Any]:
+        call = Call(model, model_args, model_kwargs)
+        sites = call.sites(Constrained(params), _free_params(params), handlers.seed(rng_seed=0))
+        return {
+            name: site["value"]
+            for name, site in sites.items()
+            if name in params or (return_deterministic and site["type"] == "deterministic")
+        }
+
+    return staged(model, build)
+
+
+def unconstrain_fn(
+    model: Model, model_args: Args, model_kwargs: Values, params: Values
+) -> dict[str, Any]:
+    """The inverse of `constrain_fn`."""
+
+    def build() -> dict[str, Any]:
+        call = Call(model, model_args, model_kwargs)
+        free = initial_free_values(call, init_to_value(values=params), random.key(0))
+        return {name: x for name, x in free.items() if name in params}
+
+    return staged(model, build)
+
+
+def find_valid_initial_params(
+    rng_key: Any,
+    model: Model,
+    *,
+    init_strategy: Any = init_to_uniform,
+    model_args: Args = (),
+    model_kwargs: Values | None = None,
+    forward_mode_differentiation: bool = False,
+) -> tuple[ParamInfo, Any]:
+    """An unconstrained start for each key, and whether its potential and gradient are finite."""
+    kwargs = model_kwargs or {}
+
+    def attempt(key: Any) -> tuple[ParamInfo, Any]:
+        call = Call(handlers.seed(model, key), model_args, kwargs)
+        free = initial_free_values(call, init_strategy, key)
+        discrete = {name: free.pop(name) for name in list(free) if free[name].dtype.kind != "f"}
+        potential = lambda z: _potential(call, {**z, **discrete})
+        if forward_mode_differentiation:
+            energy, gradient = potential(free), ebbtide.jacfwd(potential)(free)
+        else:
+            energy, gradient = ebbtide.value_and_grad(potential)(free)
+        valid = jnp.isfinite(energy)
+        for leaf in tree_leaves(gradient):
+            valid &= jnp.isfinite(leaf).all()
+        return ParamInfo(free, energy, gradient), valid
+
+    def search(key: Any) -> tuple[ParamInfo, Any]:
+        keep_going = lambda state: (state[0] < _TRIES) & ~state[1][1]
+        retry = lambda state: (state[0] + 1, attempt(random.fold_in(key, state[0])))
+        nothing = ebbtide.tree.map(
+            lambda x: jnp.zeros(x.shape, x.dtype), ebbtide.eval_shape(attempt, key)
+        )
+        return lax.while_loop(keep_going, retry, (0, nothing))[1]
+
+    return staged(
+        model, lambda: search(rng_key) if is_prng_key(rng_key) else lax.map(search, rng_key)
+    )
+
+
+def refuse_start(call: Call, free: Values, valid: Any) -> None:
+    """Raises if it is known that no start was found, and says which site is at fault."""
+    if is_traced(valid) or valid.all():
+        return
+    from ebbtide.ppl.infer._posterior import Posterior
+
+    posterior = Posterior.of_model(handlers.seed(call.model, 0), call.args, call.kwargs)
+    failed = {name: x[jnp.argmin(valid)] if valid.ndim else x for name, x in free.items()}
+    choices = [s.low for s in posterior.sites if s.kind == "discrete" for _ in range(s.size)]
+    posterior.fail_to_start(posterior.flatten(failed), choices)
+
+
+def initialize_model(
+    rng_key: Any,
+    model: Model,
+    *,
+    init_strategy: Any = init_to_uniform,
+    dynamic_args: bool = False,
+    model_args: Args = (),
+    model_kwargs: Values | None = None,
+    forward_mode_differentiation: bool = False,
+) -> ModelInfo:
+    """What a sampler of one's own needs: a start, the potential, and the map back to sites.
+
+    With `dynamic_args`, the two functions take the model's arguments and give such functions.
+    """
+    call = Call(model, model_args, model_kwargs or {})
+    for name, latent in sketch(call).latents.items():
+        if latent.is_discrete:
+            raise ValueError(
+                f"site '{name}' is discrete, and has no gradient: use DiscreteHMCGibbs"
+            )
+    start, valid = find_valid_initial_params(
+        rng_key,
+        model,
+        init_strategy=init_strategy,
+        model_args=call.args,
+        model_kwargs=call.kwargs,
+        forward_mode_differentiation=forward_mode_differentiation,
+    )
+    refuse_start(call, start.z, valid)
+    one = start.z if valid.ndim == 0 else {name: x[0] for name, x in start.z.items()}
+    sites = call.sites(Constrained(one), handlers.seed(rng_seed=0))
+
+    def potential_for(*args: Any, **kwargs: Any) -> Callable[[Values], Any]:
+        return functools.partial(potential_energy, model, args, kwargs)
+
+    def postprocess_for(*args: Any, **kwargs: Any) -> Callable[[Values], Any]:
+        return functools.partial(constrain_fn, model, args, kwargs, return_deterministic=True)
+
+    if dynamic_args:
+        return ModelInfo(start, potential_for, postprocess_for, sites)
+    bound = (make(*call.args, **call.kwargs) for make in (potential_for, postprocess_for))
+    return ModelInfo(start, next(bound), next(bound), sites)

@@ -1,0 +1,1 @@
+"""Array helpers that NumPyro keeps under `ops`."""

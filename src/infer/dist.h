@@ -1,0 +1,94 @@
+/* Families, supports and transforms as tables of formulas; dist_formula.h gives the notation. */
+#ifndef EBB_INFER_DIST_H
+#define EBB_INFER_DIST_H
+
+#include "ebbtide/distributions.h"
+#include "infer/dist_formula.h"
+
+enum { EBB_MAX_PARAMETERS = 4 };
+
+/* The formulas of a family. A density takes x, which is within the support. So does `cdf`, but for
+ * a count x is a whole number that may be just below it. In `icdf` x is a probability. The others
+ * have `like`, zeros of the shape of one event. */
+#define EBB_FAMILY_FORMULAS(X) X(log_prob) X(sample) X(mean) X(variance) X(entropy) X(cdf) X(icdf)
+
+typedef enum {
+#define EBB_FORMULA_ENUMERATOR(name) EBB_FORMULA_##name,
+    EBB_FAMILY_FORMULAS(EBB_FORMULA_ENUMERATOR)
+#undef EBB_FORMULA_ENUMERATOR
+} ebb_family_formula;
+
+typedef struct {
+    const char *name;
+    const char *parameters; /* "name:support ..." */
+    const char *support;
+    const char *bounds[2]; /* Formulas for the support's own parameters. */
+    const char *setup;     /* Definitions that every formula may use. */
+    const char *base;      /* A family whose parameters `setup` defines; it fills in the gaps. */
+    const char *log_prob, *sample, *mean, *variance, *entropy, *cdf, *icdf;
+} ebb_family;
+
+/* How the last axes of x and of y = f(x) are related. */
+typedef enum {
+    EBB_SAME_SHAPE,
+    EBB_ONE_MORE,      /* n - 1 to n */
+    EBB_ONE_FEWER,     /* n to n - 1 */
+    EBB_FILLS_BELOW,   /* n (n - 1) / 2 to n by n */
+    EBB_FILLS_TRIANGLE /* n (n + 1) / 2 to n by n */
+} ebb_reshaping;
+
+/* `forward` and `inverse` call their argument x. `log_det` has x and y = forward(x). */
+typedef struct {
+    const char *name, *parameters;
+    const char *forward, *inverse, *log_det;
+    ebb_reshaping reshaping;
+} ebb_bijector;
+
+typedef struct {
+    const char *name, *parameters;
+    const char *contains;
+    const char *bijector;   /* From the real line, with the same parameters. NULL if discrete. */
+    const char *low, *high; /* Of a scalar support. NULL where there is no such bound. */
+    int event_rank;
+    bool discrete;
+    bool shows_in_density; /* A value outside it makes any density NaN, so none need check. */
+} ebb_support;
+
+/* A formula that belongs to no one family: those of mixtures, truncations and the like. */
+typedef struct {
+    const char *name, *parameters, *formula;
+} ebb_rule;
+
+/* Each ends with a row that has no name. */
+extern const ebb_family ebb_continuous_families[], ebb_discrete_families[],
+    ebb_multivariate_families[];
+
+/* NULL if there is none. */
+const ebb_family *ebb_family_named(const char *name);
+const ebb_bijector *ebb_bijector_named(const char *name);
+const ebb_support *ebb_support_named(ebb_word name);
+const ebb_rule *ebb_rule_named(const char *name);
+
+struct ebb_dist {
+    const ebb_family *family;
+    const ebb_support *support;
+    ebb_val parameters[EBB_MAX_PARAMETERS];
+    size_t nparameters;
+    ebb_type type;
+};
+
+/* The density as inference uses it: the support is not checked, and a probability that has rounded
+ * to 0 or 1 rules nothing out. */
+ebb_val ebb_dist_log_prob_inside(ebb_graph *g, const ebb_dist *d, ebb_val x);
+
+/* Fills in the parameters of d's support, and returns how many there are. */
+size_t ebb_dist_bounds(ebb_graph *g, const ebb_dist *d, ebb_val bounds[2]);
+
+/* A formula of `parameters`, and of x and y unless they are no value. */
+ebb_val ebb_formula_of(ebb_graph *g, const char *formula, const char *parameters,
+                       const ebb_val *values, size_t nvalues, ebb_val x, ebb_val y);
+
+/* The type of x, given that of y. `shape` has room for EBB_MAX_RANK. */
+ebb_type ebb_bijector_input_type(const ebb_bijector *bijector, ebb_type y, int64_t *shape);
+
+#endif

@@ -1,0 +1,62 @@
+/* The notation in which densities, supports and transforms are written.
+ *
+ * A formula is any number of definitions, `name = expression;`, and then an expression. Operators
+ * are C's + - * / < <= > >= == != & | and !, with & and | binding loosest, and ^ for a power. The
+ * functions are those of dist_functions.c. Reading one emits its operations from left to right, so
+ * every compiler builds the same graph. */
+#ifndef EBB_INFER_DIST_FORMULA_H
+#define EBB_INFER_DIST_FORMULA_H
+
+#include "graph/graph.h"
+
+enum { EBB_FORMULA_MAX_NAMES = 24, EBB_FORMULA_MAX_ARGUMENTS = 6 };
+
+typedef struct {
+    const char *text; /* Not terminated. */
+    size_t length;
+} ebb_word;
+
+typedef struct {
+    ebb_graph *g;
+    ebb_dtype dtype; /* The float type that everything is computed in. */
+    struct {
+        ebb_word word;
+        ebb_val value;
+    } names[EBB_FORMULA_MAX_NAMES];
+    size_t nnames;
+
+    bool clamps_probabilities; /* Whether clamp(p) keeps p off 0 and 1. */
+
+    /* For formulas that draw. */
+    ebb_val key;
+    ebb_type draw;
+    int event_rank;
+    int ndraws;
+} ebb_scope;
+
+/* One of the three ways to call is set. */
+typedef struct {
+    const char *name;
+    ebb_val (*unary)(ebb_graph *g, ebb_val x);
+    ebb_val (*binary)(ebb_graph *g, ebb_val x, ebb_val y);
+    ebb_val (*general)(ebb_scope *scope, const ebb_val *arguments);
+    size_t arity; /* Of `general`. */
+} ebb_formula_function;
+
+const ebb_formula_function *ebb_formula_function_named(ebb_word name);
+
+bool ebb_word_is(ebb_word word, const char *text);
+
+/* Takes the next "name" or "name:support" off a list that spaces divide. False at its end. */
+bool ebb_next_parameter(const char **list, ebb_word *name, ebb_word *support);
+
+/* Starts a scope in which `parameters` name `values`, and x, unless it is no value, is "x". All
+ * become floats of one type. */
+void ebb_scope_open(ebb_scope *scope, ebb_graph *g, const char *parameters, const ebb_val *values,
+                    size_t nvalues, ebb_val x);
+void ebb_scope_define(ebb_scope *scope, const char *name, ebb_val value);
+
+/* Definitions stay in the scope. A formula of definitions alone gives no value. */
+ebb_val ebb_formula(ebb_scope *scope, const char *text);
+
+#endif

@@ -1,0 +1,126 @@
+/* Continuous families of vectors and matrices. */
+#include "infer/dist.h"
+
+#define TRIL_SETUP "n = length(like); half_log_det = sum(log(diagonal(scale_tril)));"
+
+/* Lewandowski, Kurowicka and Joe (2009). Row i of the factor is a direction, drawn as normals whose
+ * last has the spread of a chi variable. */
+#define LKJ_SETUP                                                                                  \
+    "i = positions(like); eta = column(concentration) + (length(like) - 1 - i) / 2;"               \
+    "log_volume = sum(i * log_pi / 2 + lgamma(eta) - lgamma(first(eta)));"
+#define LKJ_DRAW                                                                                   \
+    "rows = below(normal()) + eye_like(like) * sqrt(2 * max(gamma(column(eta)), tiny));"           \
+    "L = rows / column(sqrt(sum(rows^2)));"
+
+const ebb_family ebb_multivariate_families[] = {
+    {
+        "dirichlet",
+        "concentration:positive_vector",
+        "simplex",
+        .setup = "total = sum(concentration);"
+                 "log_volume = sum(lgamma(concentration)) - lgamma(total);",
+        .log_prob = "sum(xlogy(concentration - 1, x)) - log_volume",
+        .sample = "clip(dirichlet(concentration), tiny, 1 - eps / 2)",
+        .mean = "concentration / column(total)",
+        .variance = "p = concentration / column(total); p * (1 - p) / column(total + 1)",
+        .entropy = "log_volume + (total - length(like)) * digamma(total)"
+                   " - sum((concentration - 1) * digamma(concentration))",
+    },
+    {
+        "multivariate_normal",
+        "loc:real_vector scale_tril:lower_cholesky",
+        "real_vector",
+        .setup = TRIL_SETUP,
+        .log_prob = "-0.5 * sum(solve(scale_tril, x - loc)^2) - (half_log_det + n * log_2pi / 2)",
+        .sample = "loc + matvec(scale_tril, normal())",
+        .mean = "loc",
+        .variance = "sum(scale_tril^2)",
+        .entropy = "half_log_det + n * (log_2pi + 1) / 2",
+    },
+    {
+        "multivariate_student_t",
+        "df:positive loc:real_vector scale_tril:lower_cholesky",
+        "real_vector",
+        .setup = TRIL_SETUP,
+        .log_prob =
+            "-(df + n) / 2 * log1p(sum(solve(scale_tril, x - loc)^2) / df)"
+            " - (half_log_det + n / 2 * log(df * pi) + betaln(df / 2, n / 2) - lgamma(n / 2))",
+        .sample =
+            "half = column(df / 2); loc + matvec(scale_tril, normal()) * sqrt(half / gamma(half))",
+        .mean = "where(column(df) > 1, loc, inf)",
+        .variance =
+            "v = column(df); where(v > 2, sum(scale_tril^2) * v / (v - 2), where(v > 1, inf, nan))",
+    },
+    /* By Woodbury's identity, so that the covariance is never formed. */
+    {
+        "low_rank_multivariate_normal",
+        "loc:real_vector cov_factor:real_matrix cov_diag:positive_vector",
+        "real_vector",
+        .setup =
+            "weighted = transpose(cov_factor) / row(cov_diag); core = matmul(weighted, cov_factor);"
+            "L = cholesky(core + eye_like(core)); n = length(like);"
+            "half_log_det = sum(log(diagonal(L))) + sum(log(cov_diag + like)) / 2;",
+        .log_prob =
+            "r = x - loc; -0.5 * (sum(r^2 / cov_diag) - sum(solve(L, matvec(weighted, r))^2))"
+            " - (half_log_det + n * log_2pi / 2)",
+        .sample = "loc + matvec(cov_factor, normal_like(cov_factor)) + sqrt(cov_diag) * normal()",
+        .mean = "loc",
+        .variance = "sum(cov_factor^2) + cov_diag",
+        .entropy = "half_log_det + n * (log_2pi + 1) / 2",
+    },
+    {
+        "gaussian_random_walk",
+        "scale:positive",
+        "real_vector",
+        .log_prob = "steps = x - but_last(join(0, x));"
+                    "-0.5 * sum(steps^2) / scale^2 - length(x) * (log(scale) + log_2pi / 2)",
+        .sample = "column(scale) * cumsum(normal())",
+        .mean = "0",
+        .variance = "column(scale^2) * (positions(like) + 1)",
+    },
+    {
+        "zero_sum_normal",
+        "scale:positive",
+        "zero_sum",
+        .log_prob = "-0.5 * sum(x^2) / scale^2 - (length(x) - 1) * (log(scale) + log_2pi / 2)",
+        .sample = "z = normal(); column(scale) * (z - column(sum(z)) / length(z))",
+        .mean = "0",
+        .variance = "column(scale^2) * (1 - 1 / length(like))",
+    },
+    {
+        "lkj_cholesky",
+        "concentration:positive",
+        "corr_cholesky",
+        .setup = LKJ_SETUP,
+        .log_prob = "sum((2 * eta - 2) * log(diagonal(x))) - log_volume",
+        .sample = LKJ_DRAW "L",
+    },
+    {
+        "lkj",
+        "concentration:positive",
+        "corr_matrix",
+        .setup = LKJ_SETUP,
+        .log_prob = "2 * (concentration - 1) * sum(log(diagonal(cholesky(x)))) - log_volume",
+        .sample = LKJ_DRAW "matmul(L, transpose(L))",
+        .mean = "eye_like(like)",
+    },
+    /* Drawn by Bartlett's decomposition. */
+    {
+        "wishart",
+        "concentration:positive scale_tril:lower_cholesky",
+        "positive_definite",
+        .setup = TRIL_SETUP "halves = (column(concentration) - positions(like)) / 2;"
+                            "S = matmul(scale_tril, transpose(scale_tril));"
+                            "df = column(column(concentration));",
+        .log_prob = "L = cholesky(x); (concentration - n - 1) * sum(log(diagonal(L)))"
+                    " - sum(sum(solve_matrix(scale_tril, L)^2)) / 2"
+                    " - (concentration * (half_log_det + n * log_2 / 2)"
+                    "    + sum(lgamma(halves)) + n * (n - 1) / 4 * log_pi)",
+        .sample = "L = matmul(scale_tril, below(normal()) + eye_like(like) * sqrt(2 * "
+                  "gamma(column(halves))));"
+                  "matmul(L, transpose(L))",
+        .mean = "df * S",
+        .variance = "df * (S^2 + column(diagonal(S)) * row(diagonal(S)))",
+    },
+    {.name = NULL},
+};

@@ -1,0 +1,79 @@
+/* Formulas for distributions that are made of others, and for variational inference. */
+#include <string.h>
+
+#include "infer/dist.h"
+
+#define INVERSE_FACTOR(lower) "solve_matrix(" lower ", eye_like(" lower "))"
+
+static const ebb_rule rules[] = {
+    {"probs_from_logits", "logits", "expit(logits)"},
+    {"logits_from_probs", "probs", "logit(clip(probs, tiny, 1 - eps))"},
+    {"clamp_probs", "probs", "clip(probs, tiny, 1 - eps)"},
+    {"category_probs", "logits", "softmax(logits)"},
+    {"category_logits", "probs", "log(probs)"},
+    {"category_log_probs", "logits", "log_softmax(logits)"},
+    {"ordered_probs", "predictor cutpoints",
+     "total = expit(cutpoints - column(predictor)); join(total, 1) - join(0, total)"},
+
+    {"factor_of_covariance", "covariance", "cholesky(covariance)"},
+    {"factor_of_precision", "precision",
+     "L = transpose(reversed(cholesky(reversed(precision))));" INVERSE_FACTOR("L")},
+    {"covariance_of_factor", "L", "matmul(L, transpose(L))"},
+    {"precision_of_factor", "L", "M = " INVERSE_FACTOR("L") "; matmul(transpose(M), M)"},
+    {"low_rank_covariance", "factor d", "matmul(factor, transpose(factor)) + diagonal_matrix(d)"},
+
+    /* Components lie along the last axis. */
+    {"mixture_log_prob", "log_weights log_probs", "logsumexp(log_weights + log_probs)"},
+    {"mixture_average", "weights values", "sum(weights * values)"},
+    {"mixture_variance", "weights means variances",
+     "sum(weights * (variances + (means - column(sum(weights * means)))^2))"},
+
+    {"inflated_log_prob", "gate log_prob x",
+     "rest = log1p(-gate) + log_prob; where(x == 0, logaddexp(log(gate), rest), rest)"},
+    {"inflated_log_prob_by_logits", "logits log_prob x",
+     "where(x == 0, logaddexp(logits, log_prob), log_prob) - softplus(logits)"},
+    {"inflated_mean", "gate mean", "(1 - gate) * mean"},
+    {"inflated_variance", "gate mean variance", "(1 - gate) * (variance + gate * mean^2)"},
+    {"flipped", "sign p", "where(sign < 0, 1 - p, p)"},
+    {"folded_log_prob", "right left", "logaddexp(right, left)"},
+
+    /* A symmetric distribution is mirrored when the interval lies in its upper tail, where its
+     * distribution function has no precision. a and b are that function at the two ends. */
+    {"mirrored", "centre low x", "where(low > centre, 2 * centre - x, x)"},
+    {"truncated_log_prob", "a b log_prob", "log_prob - log(abs(b - a))"},
+    {"truncated_cdf", "a b p", "clip((p - a) / (b - a), 0, 1)"},
+    {"truncated_probability", "a b q", "clip(a + q * (b - a), tiny, 1 - eps / 2)"},
+
+    {"decentred_loc", "loc centred", "loc * centred"},
+    {"decentred_scale", "scale centred", "scale^centred"},
+    {"recentred", "loc scale centred x", "loc + scale^(1 - centred) * (x - centred * loc)"},
+    {"wrapped_angle", "x", "mod(x + pi, 2 * pi) - pi"},
+
+    {"kl_normal", "loc scale other_loc other_scale",
+     "ratio = scale / other_scale;"
+     "(ratio^2 + ((loc - other_loc) / other_scale)^2 - 1) / 2 - log(ratio)"},
+    {"kl_gamma", "a rate b other_rate",
+     "b * log(rate / other_rate) + lgamma(b) - lgamma(a) + (a - b) * digamma(a)"
+     " + (other_rate - rate) * a / rate"},
+    {"kl_beta", "a b c d",
+     "betaln(c, d) - betaln(a, b) + (a - c) * digamma(a) + (b - d) * digamma(b)"
+     " + (c + d - a - b) * digamma(a + b)"},
+    {"kl_dirichlet", "a b",
+     "lgamma(sum(a)) - lgamma(sum(b))"
+     " + sum(lgamma(b) - lgamma(a) + (a - b) * (digamma(a) - column(digamma(sum(a)))))"},
+    {"kl_multivariate_normal", "loc L other_loc M",
+     "(sum(sum(solve_matrix(M, L)^2)) + sum(solve(M, loc - other_loc)^2) - length(L)) / 2"
+     " + sum(log(diagonal(M))) - sum(log(diagonal(L)))"},
+    /* Has the value of `bound`, and the score-function gradient for draws that have no other. */
+    {"score_surrogate", "bound log_prob",
+     "bound + constant(bound) * (log_prob - constant(log_prob))"},
+    {"renyi_bound", "alpha bounds",
+     "(logsumexp((1 - alpha) * bounds) - log(length(bounds))) / (1 - alpha)"},
+};
+
+const ebb_rule *ebb_rule_named(const char *name) {
+    for (size_t i = 0; i < sizeof rules / sizeof *rules; i++)
+        if (strcmp(name, rules[i].name) == 0)
+            return &rules[i];
+    return NULL;
+}

@@ -1,0 +1,48 @@
+/* How a traced model becomes a posterior. */
+#ifndef EBB_INFER_POSTERIOR_H
+#define EBB_INFER_POSTERIOR_H
+
+#include "base/arena.h"
+#include "ebbtide/posterior.h"
+#include "graph/graph.h"
+
+struct ebb_posterior {
+    ebb_arena arena;
+    ebb_closure *trace;
+    ebb_site_info *sites;
+    size_t *outputs;    /* For each site, which output of the trace is its value. */
+    size_t *term_sites; /* For each term, the site that it comes from. */
+    size_t nsites, nlatents, nvalues, nterms;
+    int64_t dimension, nchoices;
+};
+
+static inline bool ebb_site_is_latent(const ebb_site_info *site) {
+    return site->kind == EBB_SITE_CONTINUOUS || site->kind == EBB_SITE_DISCRETE;
+}
+
+/* `trace` comes from a root graph. It has an input for each latent site: an unconstrained array, or
+ * the value of a discrete site. Its outputs are the value of each site that is not observed, and
+ * then the terms. Every element of a float term adds to the log density, and every element of a
+ * boolean term must be true.
+ * Of `sites`, only name, kind, low and high are read. Retains the trace and copies the rest. */
+ebb_status ebb_posterior_new(ebb_closure *trace, const ebb_site_info *sites, size_t nsites,
+                             const size_t *term_sites, size_t nterms, ebb_posterior **out);
+
+enum { EBB_MAX_MEMBER_AXES = 4 };
+
+/* How an array depends on the elements, or members, of one input. */
+typedef struct {
+    enum {
+        EBB_UNRELATED,
+        EBB_ALIGNED, /* Each element depends only on the member at its own place along `axes`. */
+        EBB_MIXED
+    } kind;
+    int naxes;
+    int axes[EBB_MAX_MEMBER_AXES]; /* One for each axis of the input whose size is not 1. */
+    int counts_along;              /* If its elements are their own index along an axis; or -1. */
+} ebb_alignment;
+
+/* One for each node of the body; `g` owns them. NULL after an error. It errs towards EBB_MIXED. */
+const ebb_alignment *ebb_find_alignments(ebb_graph *g, const ebb_body *body, uint32_t input);
+
+#endif

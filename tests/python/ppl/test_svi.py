@@ -1,0 +1,175 @@
+"""Variational inference, against posteriors that have a closed form."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from ebbtide import lax, ppl, random
+from ebbtide import numpy as jnp
+from ebbtide.ppl import distributions as dist
+from ebbtide.ppl import infer, optim
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.infer import SVI, Predictive, Trace_ELBO, autoguide
+
+KEY = random.key(0)
+X = np.c_[np.ones(20), np.linspace(0, 2, 20)]
+Y = X @ [1.0, -2.0] + np.random.default_rng(0).normal(size=20)
+PRECISION = X.T @ X + np.eye(2)
+COVARIANCE = np.linalg.inv(PRECISION)
+MEAN = COVARIANCE @ X.T @ Y
+
+
+def regression(y=Y):
+    weights = ppl.sample("weights", dist.Normal().expand([2]).to_event())
+    ppl.deterministic("total", weights.sum())
+    with ppl.plate("rows", 20):
+        ppl.sample("y", dist.Normal(X @ weights), obs=y)
+
+
+def fit(model, guide, loss=None, steps=3000):
+    slowing = optim.Adam(lambda step: 0.1 * 0.01 ** (step / steps))
+    return SVI(model, guide, slowing, loss or Trace_ELBO(8)).run(KEY, steps, progress_bar=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "covariance"),
+    [
+        (autoguide.AutoDelta, np.zeros((2, 2))),
+        (autoguide.AutoNormal, np.diag(1 / np.diag(PRECISION))),
+        (autoguide.AutoDiagonalNormal, np.diag(1 / np.diag(PRECISION))),
+        (autoguide.AutoMultivariateNormal, COVARIANCE),
+        (autoguide.AutoLowRankMultivariateNormal, COVARIANCE),
+        (autoguide.AutoLaplaceApproximation, COVARIANCE),
+    ],
+)
+def test_autoguides(kind, covariance):
+    guide = kind(regression)
+    params = fit(regression, guide).params
+    np.testing.assert_allclose(guide.median(params)["weights"], MEAN, atol=0.03)
+    draws = guide.sample_posterior(KEY, params, sample_shape=(4000,))
+    np.testing.assert_allclose(np.cov(draws["weights"].T), covariance, atol=0.015)
+    np.testing.assert_allclose(draws["total"], draws["weights"].sum(1))
+    if covariance.any():
+        upper = guide.quantiles(params, [0.5, 0.9])["weights"][1]
+        np.testing.assert_allclose(
+            upper, stats.norm.ppf(0.9, MEAN, np.sqrt(np.diag(covariance))), atol=0.05
+        )
+
+
+def coin():
+    ppl.sample("heads", dist.Binomial(10, ppl.sample("p", dist.Beta(2, 2))), obs=7)
+
+
+def beta_guide():
+    a, b = (ppl.param(name, 3.0, constraint=constraints.positive) for name in "ab")
+    ppl.sample("p", dist.Beta(a, b))
+
+
+@pytest.mark.parametrize(
+    "loss", [Trace_ELBO(8), infer.TraceMeanField_ELBO(8), infer.RenyiELBO(0.5, 8)]
+)
+def test_an_exact_guide_reaches_the_evidence(loss):
+    result = fit(coin, beta_guide, loss, 1500)
+    np.testing.assert_allclose([result.params["a"], result.params["b"]], [9, 5], rtol=0.2)
+    np.testing.assert_allclose(
+        -result.losses[-300:].mean(), stats.betabinom.logpmf(7, 10, 2, 2), atol=0.04
+    )
+
+
+def test_the_mode_is_in_constrained_space():
+    np.testing.assert_allclose(
+        fit(coin, autoguide.AutoDelta(coin)).params["p_auto_loc"], 8 / 12, 1e-4
+    )
+
+
+def test_a_discrete_guide():
+    def model():
+        ppl.sample("y", dist.Normal(2 * ppl.sample("z", dist.Bernoulli(0.3))), obs=2.0)
+
+    guide = lambda: ppl.sample(
+        "z", dist.Bernoulli(ppl.param("p", 0.5, constraint=constraints.unit_interval))
+    )
+    assert abs(fit(model, guide, infer.TraceGraph_ELBO(32)).params["p"] - 0.760004) < 0.03
+
+
+def test_a_guide_follows_a_moving_support_and_the_models_params():
+    def model():
+        a = ppl.sample("a", dist.Uniform())
+        ppl.sample(
+            "b",
+            dist.Uniform(a, a + ppl.param("width", 1.0, constraint=constraints.interval(0.5, 2))),
+        )
+
+    guide = autoguide.AutoNormal(model)
+    result = fit(model, guide, steps=500)
+    draws = guide.sample_posterior(KEY, result.params, sample_shape=(2000,))
+    shares = (draws["b"] - draws["a"]) / result.params["width"]
+    assert shares.min() > 0 and shares.max() < 1 and abs(shares.mean() - 0.5) < 0.05
+    assert result.losses[-100:].mean() < 0.1
+
+
+def test_local_sites_in_a_subsampled_plate():
+    def model():
+        with ppl.plate("rows", 20, subsample_size=5):
+            ppl.sample("y", dist.Normal(ppl.sample("z", dist.Normal())), obs=ppl.subsample(Y, 0))
+
+    params = fit(model, autoguide.AutoNormal(model), steps=6000).params
+    np.testing.assert_allclose(params["z_auto_loc"], Y / 2, atol=0.15)
+
+
+def test_a_step_can_be_traced_and_a_bar_changes_nothing():
+    svi = SVI(regression, autoguide.AutoNormal(regression), optim.Adam(0.05), Trace_ELBO(), y=Y)
+    state = lax.fori_loop(0, 47, lambda _, s: svi.update(s)[0], svi.init(KEY))
+    quiet, shown = (svi.run(KEY, 47, progress_bar=bar) for bar in (False, True))
+    np.testing.assert_array_equal(quiet.losses, shown.losses)
+    np.testing.assert_allclose(
+        svi.get_params(state)["weights_auto_loc"], quiet.params["weights_auto_loc"]
+    )
+    np.testing.assert_allclose(svi.evaluate(state), svi.update(state)[1])
+
+
+def test_prediction_from_a_guide():
+    params = {"a": 90.0, "b": 10.0}
+    draws = Predictive(coin, guide=beta_guide, params=params, num_samples=500, return_sites=["p"])(
+        KEY
+    )
+    assert abs(draws["p"].mean() - 0.9) < 0.01
+
+
+@pytest.mark.parametrize(
+    ("optimiser", "after_two_steps"),
+    [
+        (optim.SGD(0.1), -0.4),
+        (optim.Momentum(0.1, 0.5), -0.5),
+        (optim.Adam(0.1), -0.2),
+        (optim.ClippedAdam(0.1, clip_norm=1.0), -0.2),
+        (optim.Adagrad(0.1), -0.01 * (1 + 0.9 + 0.5**0.5)),
+        (optim.RMSProp(0.1), -0.1 * (0.1**-0.5 + 0.19**-0.5)),
+        (optim.RMSPropMomentum(0.1), -0.1 * (1.9 * 0.1**-0.5 + 0.19**-0.5)),
+    ],
+)
+def test_optimisers_under_a_constant_gradient(optimiser, after_two_steps):
+    state = optimiser.init({"x": jnp.zeros(())})
+    for _ in range(2):
+        state = optimiser.update({"x": jnp.array(2.0)}, state)
+    np.testing.assert_allclose(optimiser.get_params(state)["x"], after_two_steps, rtol=1e-6)
+
+
+def test_a_stable_update_skips_a_bad_step():
+    svi = SVI(
+        lambda: ppl.factor("f", jnp.log(ppl.param("x", -1.0))),
+        lambda: None,
+        optim.SGD(1),
+        Trace_ELBO(),
+    )
+    state, loss = svi.stable_update(svi.init(KEY))
+    assert np.isnan(loss) and svi.get_params(state)["x"] == -1
+
+
+def test_bad_input_is_named():
+    with pytest.raises(ValueError, match="site 'y'.* is nan at index 19"):
+        SVI(regression, autoguide.AutoNormal(regression), optim.Adam(1), Trace_ELBO()).init(
+            KEY, np.append(Y[1:], np.nan)
+        )
+    with pytest.raises(ValueError, match="param 'a' is -1"):
+        SVI(coin, beta_guide, optim.Adam(1), Trace_ELBO()).init(KEY, init_params={"a": -1})
