@@ -143,13 +143,25 @@ lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane) {
 }
 
 lir_ref ebb_lir_pack(lir_builder *b, const lir_ref *scalars, int count, int lanes) {
-    if (count == 1)
-        return ebb_lir_splat(b, scalars[0], lanes);
+    int alike = 1;
+ while (alike < count && scalars[alike] == scalars[0]) alike++;
+ if (alike == count) return ebb_lir_splat(b, scalars[0], lanes);
     int half = lanes / 2;
     lir_ref first = ebb_lir_pack(b, scalars, count < half ? count : half, half);
     lir_ref second = count > half ? ebb_lir_pack(b, scalars + half, count - half, half)
                                   : ebb_lir_splat(b, scalars[count - 1], half);
     return ebb_lir_join(b, first, second);
+}
+
+void ebb_lir_unpack(lir_builder *b, lir_ref x, int count, lir_ref *scalars) {
+    int half = ebb_lir_lanes(b, x) / 2;
+    if (!half) {
+        *scalars = x;
+        return;
+    }
+    ebb_lir_unpack(b, ebb_lir_half(b, x, 0), count < half ? count : half, scalars);
+    if (count > half)
+        ebb_lir_unpack(b, ebb_lir_half(b, x, 1), count - half, scalars + half);
 }
 
 /* For the operations that back ends have only with one lane. */

@@ -54,6 +54,7 @@ lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane);
 
 /* `count` scalars as a vector; the last fills the lanes that are left. */
 lir_ref ebb_lir_pack(lir_builder *b, const lir_ref *scalars, int count, int lanes);
+void ebb_lir_unpack(lir_builder *b, lir_ref x, int count, lir_ref *scalars);
 
 /* base + index * element bytes + offset. An index with several lanes makes a gather or scatter. */
 typedef struct {

@@ -4,7 +4,7 @@
 
 #include "compile/lower/lowering.h"
 
-enum { MOST_SELECTED = 4, MOST_SELECTED_IN_LANES = 8, FEWEST_PACKED = 3 };
+enum { MOST_SELECTED = 4, MOST_SELECTED_IN_LANES = 8 };
 
 void ebb_new_position(lowering *lw, position *at) {
     at->id = ++lw->npositions;
@@ -235,67 +235,4 @@ lir_ref *ebb_row_scalars(frame *f, uint32_t index, coord row) {
         scalars[i] = ebb_element(f, index, &at);
     }
     return scalars;
-}
-
-static lir_ref literal(lir_builder *b, const ebb_node *node) {
-    ebb_dtype dtype = ebb_machine_type(node->type.dtype);
-    if (!ebb_is_float(dtype))
-        return ebb_lir_int(b, dtype, node->params[0]);
-    double number = 0;
-    memcpy(&number, node->params, sizeof number);
-    return ebb_lir_float(b, dtype, number);
-}
-
-static lir_ref table_entry(lir_builder *b, const ebb_node *node, int64_t i) {
-    ebb_dtype dtype = ebb_machine_type(node->type.dtype);
-    const uint8_t *entry = (const uint8_t *)node->params + (size_t)i * ebb_dtype_bytes(dtype);
-    if (dtype == EBB_I64 || dtype == EBB_F64)
-        return ebb_lir_bits(b, dtype, (uint64_t)node->params[i]);
-    uint32_t bits = *entry;
-    if (dtype != EBB_BOOL)
-        memcpy(&bits, entry, sizeof bits);
-    return ebb_lir_bits(b, dtype, bits);
-}
-
-static void small_elementwise(frame *f, const ebb_node *node, int size, lir_ref *scalars) {
-    lowering *lw = f->lw;
-    ebb_opcode op = node->prim->op;
-    lir_ref operands[3] = {0};
-    if (ebb_op_is_math(op) && size >= FEWEST_PACKED && lw->members == 1) {
-        for (uint32_t i = 0; i < node->nin; i++)
-            operands[i] =
-                ebb_lir_pack(lw->b, f->nodes[node->in[i]].value.scalars, size, ebb_lanes_for(size));
-        lir_ref packed = ebb_lower_elementwise(lw, op, node->type.dtype, operands);
-        for (int lane = 0; lane < size; lane++)
-            scalars[lane] = ebb_lir_lane(lw->b, packed, lane);
-        return;
-    }
-    for (int element = 0; element < size; element++) {
-        for (uint32_t i = 0; i < node->nin; i++)
-            operands[i] = f->nodes[node->in[i]].value.scalars[element];
-        scalars[element] = ebb_lower_elementwise(lw, op, node->type.dtype, operands);
-    }
-}
-
-void ebb_lower_small(frame *f, uint32_t index) {
-    lowering *lw = f->lw;
-    const ebb_node *node = &f->body->nodes[index];
-    ebb_opcode op = node->prim->op;
-    int size = (int)f->plan.nodes[index].size;
-    lir_ref *scalars = ebb_lowering_alloc(lw, (size_t)size, sizeof *scalars);
-    f->nodes[index].value.scalars = scalars;
-    if (ebb_op_is_elementwise(op)) {
-        small_elementwise(f, node, size, scalars);
-    } else if (op == EBB_OP_LITERAL || op == EBB_OP_TABLE) {
-        for (int i = 0; i < size; i++)
-            scalars[i] = op == EBB_OP_TABLE ? table_entry(lw->b, node, i) : literal(lw->b, node);
-    } else {
-        reading outer = ebb_begin_reading(lw);
-        for (int i = 0; i < size; i++) {
-            position at;
-            ebb_flat_position(lw, &at, ebb_fixed(i));
-            scalars[i] = ebb_compute_element(f, index, &at);
-        }
-        ebb_end_reading(lw, outer);
-    }
 }

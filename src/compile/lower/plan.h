@@ -33,7 +33,7 @@ typedef struct {
     bool repeated;   /* Some element would be computed more than once if it were deferred. */
     bool needs_memory;
     bool overwritten; /* Some reader would like to change it in place. */
-    bool read_apart;  /* Some reader is not a fused loop that reads it at the loop's own index. */
+    bool read_apart;  /* Some reader wants other elements than the one at its own index. */
     bool stored;
 } node_plan;
 

@@ -124,6 +124,7 @@ class Program:
             lambda: xp.where(x < y, z, x),
             lambda: xp.where((x == y) | (z >= 2), y, z),
             lambda: xp.maximum(x, y),
+            lambda: xp.where(x < y, xp.fmod(x, 3), z),
             lambda: self.bounded(xp.abs(x) + (y != z)),
         ]
         return self.random.choice(formulas)()
