@@ -33,9 +33,20 @@ endif()
 find_package(Threads REQUIRED)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-add_library(ebbtide STATIC ${library_sources})
-target_include_directories(ebbtide PUBLIC include PRIVATE src)
-target_link_libraries(ebbtide PUBLIC Threads::Threads m ${CMAKE_DL_LIBS})
+add_library(ebbtide_objects OBJECT ${library_sources})
+target_include_directories(ebbtide_objects PRIVATE include src)
+
+add_library(ebbtide STATIC $<TARGET_OBJECTS:ebbtide_objects>)
+add_library(ebbtide_shared SHARED $<TARGET_OBJECTS:ebbtide_objects>)
+set_target_properties(ebbtide PROPERTIES EXPORT_NAME static)
+set_target_properties(ebbtide_shared PROPERTIES EXPORT_NAME ebbtide OUTPUT_NAME ebbtide
+                                                VERSION ${PROJECT_VERSION} SOVERSION 0)
+foreach(library ebbtide ebbtide_shared)
+  target_include_directories(${library} PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                               $<INSTALL_INTERFACE:include>)
+  target_link_libraries(${library} PUBLIC m PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endforeach()
+include(cmake/Install.cmake)
 
 if(EBB_PYTHON)
   add_subdirectory(python)

@@ -13,22 +13,50 @@ PACKAGE_FILES := pyproject.toml CMakeLists.txt \
 	$(shell find include src python -type f -not -name '*.so' -not -name '*.pyc')
 export CMAKE_GENERATOR := Ninja
 export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
+# The packages are built several times over from the same sources.
+export CMAKE_C_COMPILER_LAUNCHER = $(shell command -v ccache)
+CTEST = ctest --parallel $(JOBS) --output-on-failure --timeout 1200 --test-dir
 
-.PHONY: test test-c test-python lint lint-c lint-python demo clean build-tools test-tools
+.PHONY: test test-c test-python test-packages test-clang test-threads test-aarch64
+.PHONY: lint lint-c lint-python demo bench clean build-tools test-tools
 .NOTPARALLEL:
 
-test: lint test-c test-python
+test: lint test-c test-python test-packages
 
 test-c: test-tools
 	cmake -S . -B build/sanitized -DCMAKE_BUILD_TYPE=Debug -DEBB_SANITIZE=address,undefined \
-		-DEBB_TESTS=ON -DEBB_EXAMPLES=ON
+		-DEBB_TESTS=ON -DEBB_EXAMPLES=ON -DEBB_WERROR=ON
 	cmake --build build/sanitized
-	ctest --test-dir build/sanitized --parallel $(JOBS) --output-on-failure --timeout 600
+	$(CTEST) build/sanitized
 	set -e; for name in $(basename $(notdir $(wildcard examples/*.c))); do \
 		build/sanitized/$$name 8; done
 
 test-python: $(VENV)/package $(VENV)/tools
 	$(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
+
+test-packages: test-tools $(VENV)/package $(VENV)/tools
+	cmake --build build/wheel --target ebbtide_shared
+	tests/packaging/check-c build/wheel
+	tests/packaging/check-python $(abspath $(PYTHON))
+
+# These three take too long for `make test`.
+test-clang: test-tools
+	@scripts/install-packages clang
+	cmake -S . -B build/clang -DCMAKE_C_COMPILER=clang -DEBB_WERROR=ON -DEBB_TESTS=ON \
+		-DEBB_EXAMPLES=ON
+	cmake --build build/clang
+	$(CTEST) build/clang
+
+test-threads: test-tools
+	cmake -S . -B build/threads -DEBB_SANITIZE=thread -DEBB_TESTS=ON
+	cmake --build build/threads
+	$(CTEST) build/threads
+
+test-aarch64: build-tools
+	@scripts/install-packages aarch64
+	cmake -S . -B build/aarch64 --toolchain cmake/aarch64.cmake -DEBB_WERROR=ON -DEBB_TESTS=ON
+	cmake --build build/aarch64
+	$(CTEST) build/aarch64
 
 lint: lint-python lint-c
 

@@ -144,8 +144,10 @@ lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane) {
 
 lir_ref ebb_lir_pack(lir_builder *b, const lir_ref *scalars, int count, int lanes) {
     int alike = 1;
- while (alike < count && scalars[alike] == scalars[0]) alike++;
- if (alike == count) return ebb_lir_splat(b, scalars[0], lanes);
+    while (alike < count && scalars[alike] == scalars[0])
+        alike++;
+    if (alike == count)
+        return ebb_lir_splat(b, scalars[0], lanes);
     int half = lanes / 2;
     lir_ref first = ebb_lir_pack(b, scalars, count < half ? count : half, half);
     lir_ref second = count > half ? ebb_lir_pack(b, scalars + half, count - half, half)

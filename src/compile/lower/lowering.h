@@ -89,8 +89,8 @@ typedef struct {
     value value;
     uint64_t memo_position;
     lir_ref memo;
-    lir_ref packed; /* A small array as one vector. */
-    bool made_packed; /* Then it has scalars only if something reads it apart. */
+    lir_ref packed;      /* A small array as one vector. */
+    bool made_packed;    /* Then it has scalars only if something reads it apart. */
     lir_ref spill_epoch; /* While this is the current epoch, value.at is a copy of the scalars. */
 } node_state;
 
@@ -221,7 +221,6 @@ coord ebb_window_start(frame *f, uint32_t start, int64_t whole, int64_t length, 
 
 /* One small row of a node. */
 lir_ref *ebb_row_scalars(frame *f, uint32_t index, coord row);
-
 
 /* --- nest.c --- */
 

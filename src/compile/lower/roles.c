@@ -203,8 +203,9 @@ static void place_demands(const ebb_body *body, node_plan *plans, uint32_t index
     for (uint32_t i = 0; i < node->nin; i++) {
         node_plan *operand = &plans[node->in[i]];
         if (operand->small) {
- operand->read_apart |= !ebb_op_is_elementwise(node->prim->op);
- continue; }
+            operand->read_apart |= !ebb_op_is_elementwise(node->prim->op);
+            continue;
+        }
         demand wanted = demand_on(body, plans, index, i);
         uint32_t site = deferred && wanted == SAME_INDEX ? plan->site : index;
         operand->repeated |= wanted == MANY_TIMES || (deferred && plan->repeated) ||

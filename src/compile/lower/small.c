@@ -42,7 +42,8 @@ static void packed_elementwise(frame *f, uint32_t index, int size, lir_ref *scal
     for (uint32_t i = 0; i < node->nin; i++) {
         node_state *operand = &f->nodes[node->in[i]];
         if (!operand->packed)
-            operand->packed = ebb_lir_pack(lw->b, operand->value.scalars, size, ebb_lanes_for(size));
+            operand->packed =
+                ebb_lir_pack(lw->b, operand->value.scalars, size, ebb_lanes_for(size));
         operands[i] = operand->packed;
     }
     node_state *state = &f->nodes[index];
@@ -69,11 +70,12 @@ void ebb_lower_small(frame *f, uint32_t index) {
     lir_ref *scalars = ebb_lowering_alloc(lw, (size_t)size, sizeof *scalars);
     f->nodes[index].value.scalars = scalars;
     if (ebb_op_is_elementwise(op) && runs_packed(f, node, size)) {
- packed_elementwise(f, index, size, scalars);
- } else if (ebb_op_is_elementwise(op)) {
- scalar_elementwise(f, node, size, scalars);
- } else if (op == EBB_OP_BROADCAST && f->plan.nodes[node->in[0]].size == 1) {
- for (int i = 0; i < size; i++) scalars[i] = ebb_operand_value(f, index, 0)->scalars[0];
+        packed_elementwise(f, index, size, scalars);
+    } else if (ebb_op_is_elementwise(op)) {
+        scalar_elementwise(f, node, size, scalars);
+    } else if (op == EBB_OP_BROADCAST && f->plan.nodes[node->in[0]].size == 1) {
+        for (int i = 0; i < size; i++)
+            scalars[i] = ebb_operand_value(f, index, 0)->scalars[0];
     } else if (op == EBB_OP_LITERAL || op == EBB_OP_TABLE) {
         for (int i = 0; i < size; i++)
             scalars[i] = op == EBB_OP_TABLE ? table_entry(lw->b, node, i) : literal(lw->b, node);

@@ -1,0 +1,55 @@
+"""Each layer of the C library includes only itself and those that it may stand on."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+CORE = ["base", "graph", "transform", "compile", "backend", "runtime"]
+LAYERS = [*CORE, "ops", "special", "linalg", "random", "optim", "linop"]
+LAYERS += ["sde", "diffeq", "infer", "gp"]
+INCLUDE = re.compile(r'^#include "(\w+)/(\S+)"', re.MULTILINE)
+EXPORT = re.compile(r"^EBB_API[^;(]*?\b(ebb_\w+)\s*\(", re.MULTILINE)
+DEFINITION = re.compile(r"^(?!static)\w[^;(\n]*?\b(ebb_\w+)\([^;{]*\{", re.MULTILINE)
+
+
+def sources_of(layer):
+    return sorted((ROOT / "src" / layer).rglob("*.[ch]"))
+
+
+@pytest.fixture(scope="module")
+def layer_of_header():
+    """A public header belongs to the lowest layer that defines any of its functions."""
+    defined = {
+        name: layer
+        for layer in LAYERS
+        for source in sources_of(layer)
+        for name in DEFINITION.findall(source.read_text())
+    }
+    return {
+        header.name: min(
+            (defined[name] for name in EXPORT.findall(header.read_text()) if name in defined),
+            key=LAYERS.index,
+            default="base",
+        )
+        for header in (ROOT / "include" / "ebbtide").glob("*.h")
+    }
+
+
+def test_every_folder_is_a_layer():
+    assert {folder.name for folder in (ROOT / "src").iterdir()} <= set(LAYERS)
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_layers_depend_one_way(layer, layer_of_header):
+    allowed = LAYERS[: LAYERS.index(layer) + 1]
+    if layer not in CORE:
+        allowed = [name for name in allowed if name not in ("compile", "backend")]
+    upward = [
+        f"{source.relative_to(ROOT)} includes {folder}/{name}"
+        for source in sources_of(layer)
+        for folder, name in INCLUDE.findall(source.read_text())
+        if (layer_of_header[name] if folder == "ebbtide" else folder) not in allowed
+    ]
+    assert not upward
