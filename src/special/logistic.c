@@ -50,7 +50,7 @@ ebb_val ebb_log_expit(ebb_graph *g, ebb_val x) {
 static ebb_val logit_formula(ebb_graph *g, const ebb_val *in) {
     ebb_val p = in[0];
     ebb_val low = is_below(g, p, 0.5);
-    ebb_val tail = ebb_where(g, low, p, taken_from(g, 1, p));
+    ebb_val tail = ebb_where(g, low, ebb_shift(g, p, 0), taken_from(g, 1, p)); /* Never -0. */
     ebb_val gap = ebb_abs(g, ebb_shift(g, ebb_scale(g, p, 2), -1));
     ebb_val size = ebb_log1p(g, ebb_div(g, gap, tail));
     return ebb_where(g, low, ebb_neg(g, size), size);

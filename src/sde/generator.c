@@ -1,0 +1,56 @@
+#include "ebbtide/numeric.h"
+#include "random/threefry.h"
+#include "sde/noise.h"
+#include "special/polynomials.h"
+
+static ebb_val word(ebb_graph *g, uint32_t value) {
+    return ebb_int_as(g, EBB_U32, value);
+}
+
+/* Threefry fills all 128 bits of every stream, so none needs warming up. Its counter has the top
+ * bit set, which those of the key's other uses have not. */
+ebb_generator ebb_generator_seed(ebb_graph *g, ebb_val key, ebb_val path, int family,
+                                 int64_t normals) {
+    ebb_block key_words = ebb_key_words(g, key);
+    ebb_val streams = ebb_shift_left(g, ebb_iota(g, EBB_U32, (normals + 1) / 2), word(g, 2));
+    ebb_generator generator;
+    for (int half = 0; half < 2; half++) {
+        ebb_val label = ebb_or(g, streams, word(g, 0x80000000U + 2 * family + half));
+        ebb_block block = ebb_threefry(g, key_words, (ebb_block){{label, path}});
+        generator.word[2 * half] = block.word[0];
+        generator.word[2 * half + 1] = block.word[1];
+    }
+    return generator;
+}
+
+ebb_val ebb_generator_bits(ebb_graph *g, ebb_generator *generator) {
+    ebb_val *s = generator->word;
+    ebb_val bits = ebb_add(g, ebb_add(g, s[0], s[3]), s[1]);
+    s[0] = ebb_xor(g, s[1], ebb_shift_right_logical(g, s[1], word(g, 9)));
+    s[1] = ebb_add(g, s[2], ebb_shift_left(g, s[2], word(g, 3)));
+    s[2] = ebb_add(g, ebb_rotate_left(g, s[2], 21), bits);
+    s[3] = ebb_add(g, s[3], word(g, 1));
+    return bits;
+}
+
+static ebb_val as_signed(ebb_graph *g, ebb_val bits, ebb_dtype dtype) {
+    return ebb_convert(g, ebb_bitcast(g, bits, EBB_I32), dtype);
+}
+
+static ebb_val sinpi(ebb_graph *g, ebb_val r) {
+    return ebb_mul(g, r, ebb_horner(g, &sinpi_polynomial, ebb_square(g, r)));
+}
+
+/* Box and Muller's transform. The radius has a random sign, so the angle need only cover half a
+ * turn, where one polynomial serves without any reduction. */
+ebb_val ebb_generator_normals(ebb_graph *g, ebb_generator *generator, ebb_dtype dtype) {
+    ebb_val odd = ebb_generator_bits(g, generator);
+    odd = as_signed(g, ebb_or(g, odd, word(g, 1)), dtype);
+    ebb_val u = ebb_scale(g, ebb_abs(g, odd), 0x1p-31);
+    ebb_val radius = ebb_copysign(g, ebb_sqrt(g, ebb_scale(g, ebb_log(g, u), -2)), odd);
+    ebb_val r = ebb_scale(g, as_signed(g, ebb_generator_bits(g, generator), dtype), 0x1p-32);
+    ebb_val pair[2];
+    pair[0] = ebb_mul(g, radius, sinpi(g, r));
+    pair[1] = ebb_mul(g, radius, sinpi(g, taken_from(g, 0.5, ebb_abs(g, r))));
+    return ebb_concatenate(g, pair, 2, 0);
+}
