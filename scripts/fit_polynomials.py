@@ -132,7 +132,7 @@ def elementary(precision: str) -> dict[str, Fit]:
 
 
 def special(precision: str) -> dict[str, Fit]:
-    """The polynomials of src/special."""
+    """The polynomials of src/special, and of the normals in src/sde."""
 
     def erfcx(t: Real) -> Real:
         x = 4 * (t + 0.5) / (0.5 - t)
@@ -171,6 +171,7 @@ def special(precision: str) -> dict[str, Fit]:
             tolerance=1,
         ),
         "sinpi": Fit(of_root(lambda x: mp.sinpi(x) / x), 0, 0.25),
+        "radius": Fit(of_root(lambda s: 4 * mp.atanh(s) / s), 0, (3 - 2 * mp.sqrt(2)) ** 2),
         "lgamma": Fit(lgamma, first, last, tolerance=0.5),
         "stirling": Fit(of_root(stirling), 0, mp.mpf(1) / 25, mp.sqrt),
         "digamma": Fit(digamma, first, last, tolerance=0.5),

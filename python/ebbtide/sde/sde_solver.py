@@ -78,7 +78,7 @@ class SDESolver:
         `step_post_processing(x)` replaces the state after each step. `seed` is an integer or a key,
         and paths are numbered from `first_path`. `chunks_per_randomization` changes nothing.
 
-        `passage(x)` adds `first_passage_times` (n,): when it first was true or reached 0 from below.
+        `passage(x)` adds `first_passage_times` (n,): when it first was true, or at least 0.
         `out` is a NumPy array or the name of a .npy file for the states, or a dict of those by
         result; then only the results that it names are kept.
         """
@@ -177,7 +177,8 @@ class SDESolver:
                 drift,
                 noise,
                 state,
-                *(jnp.asarray(time, state.dtype).reshape(()) for time in (t, self.dt)),
+                jnp.asarray(t, state.dtype).reshape(()),
+                jnp.asarray(self.dt, state.dtype).reshape(()),
                 given("d_w", 1, True),
                 given("d_wt", 1, scheme == 2),
                 given("d_ww", 2, iterated),

@@ -66,7 +66,7 @@ def tangled(m):
 
 
 def aggregate(increments, h):
-    """The Itô integrals of a step, from its increments (substeps, paths, m) joined by straight lines."""
+    """Itô integrals of a step, from increments (substeps, paths, m) joined by straight lines."""
     substeps, count, m = increments.shape
     w, wt = np.zeros((2, count, m))
     ww, www = np.zeros((count, m, m)), np.zeros((count, m, m, m))

@@ -95,7 +95,10 @@ EDGES = [
     inf,
 ]
 LINE = np.array([nan, *EDGES, *(-x for x in EDGES)])
-UNARY = "expit log_expit logit entr erf erfc erfinv erfcinv erfcx ndtr log_ndtr ndtri ndtri_exp gammaln gammasgn gamma digamma i0e i1e"
+UNARY = (
+    "expit log_expit logit entr erf erfc erfinv erfcinv erfcx ndtr log_ndtr ndtri "
+    "ndtri_exp gammaln gammasgn gamma digamma i0e i1e"
+)
 
 
 @pytest.mark.parametrize("name", UNARY.split())
