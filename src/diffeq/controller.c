@@ -60,7 +60,8 @@ static ebb_val first_step(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_
     ebb_val y_size = square_norm(g, plan, start->y, scales);
     ebb_val f_size = square_norm(g, plan, f0, scales);
     ebb_val cautious = ebb_f64(g, 1e-6);
-    ebb_val ratio = ebb_scale(g, ebb_sqrt(g, ebb_div(g, y_size, f_size)), 0.01);
+    ebb_val ratio =
+        ebb_scale(g, ebb_sqrt(g, ebb_div(g, y_size, ebb_shift(g, f_size, DBL_MIN))), 0.01);
     ebb_val smaller = ebb_minimum(g, y_size, f_size);
     ebb_val trial = ebb_where(g, ebb_lt(g, smaller, ebb_f64(g, 1e-10)), cautious, ratio);
 

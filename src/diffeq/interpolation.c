@@ -1,4 +1,6 @@
 /* Paths through data. */
+#include <math.h>
+
 #include "diffeq/values.h"
 #include "ebbtide/arrange.h"
 #include "ebbtide/index.h"
@@ -103,9 +105,12 @@ static point point_at(ebb_graph *g, ebb_val ts, ebb_val ys, ebb_val rows) {
     return (point){t, pick(g, ys, rows)};
 }
 
+/* NaN from a point to itself: a given one, since 0 / 0 would stop a program that checks for NaN. */
 static ebb_val secant(ebb_graph *g, point from, point to) {
     ebb_val rise = ebb_sub(g, to.y, from.y);
-    return ebb_div(g, rise, ebb_sub(g, to.t, from.t));
+    ebb_val run = ebb_sub(g, to.t, from.t);
+    ebb_val same = ebb_eq(g, to.t, from.t);
+    return ebb_div(g, rise, ebb_where(g, same, ebb_float(g, NAN), run));
 }
 
 static void require_rising(ebb_graph *g, ebb_val ts) {

@@ -87,10 +87,11 @@ void ebb_ode_carry_steps(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *s
 
 /* The jump, as a true time, moved by an ulp or two towards `side`. An infinity stays as it is. */
 static ebb_val beside(ebb_graph *g, const ebb_ode_plan *plan, ebb_val jump, double side) {
-    ebb_val ulp = ebb_scale(g, ebb_abs(g, jump), side * ebb_epsilon_of(plan->time_dtype));
-    ebb_val moved =
+    ebb_val size = ebb_abs(g, jump);
+    size = ebb_minimum(g, size, ebb_f64(g, DBL_MAX));
+    ebb_val ulp = ebb_scale(g, size, side * ebb_epsilon_of(plan->time_dtype));
+    ebb_val bound =
         ebb_add(g, jump, ebb_shift(g, ulp, side * ebb_smallest_normal(plan->time_dtype)));
-    ebb_val bound = ebb_where(g, ebb_isfinite(g, jump), moved, jump);
     return ebb_convert(g, ebb_ode_along(g, plan, bound), plan->time_dtype);
 }
 
@@ -125,7 +126,7 @@ ebb_val ebb_ode_step_end(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *
     if (!plan->options->controller)
         return up_to(g, ebb_add(g, plan->s0, ebb_mul(g, control, plan->dt)), plan->s1, plan->slack);
     ebb_val limit = nearer(g, nearer(g, plan->s1, plan->jumps, s), plan->stops, s);
-    ebb_val slack = ebb_scale(g, ebb_abs(g, limit), 100 * DBL_EPSILON);
+    ebb_val slack = ebb_scale(g, ebb_abs(g, s), 100 * DBL_EPSILON);
     ebb_val end = up_to(g, ebb_add(g, s, control), limit, slack);
     if (!ebb_is_none(plan->jumps))
         *at_jump = ebb_ge(g, end, ebb_row_at(g, plan->jumps, place_after(g, plan->jumps, s)));

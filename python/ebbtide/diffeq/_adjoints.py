@@ -1,0 +1,50 @@
+"""Ways to differentiate a solve."""
+
+from typing import Any, ClassVar
+
+from ebbtide.module import Module
+
+
+class AbstractAdjoint(Module):
+    _kind: ClassVar[int] = 0  # An ebb_ode_adjoint.
+
+
+class RecursiveCheckpointAdjoint(AbstractAdjoint):
+    """Differentiates the accepted steps, in either mode and to any order.
+
+    Reverse mode keeps their intermediate values up to `max_bytes`, or room for about `checkpoints`
+    steps, and past that recomputes them from checkpoints. The gradient is the same either way.
+    """
+
+    checkpoints: int | None = None
+    max_bytes: int | None = None
+
+
+class DirectAdjoint(AbstractAdjoint):
+    """The same as the default, which has none of the limits that Diffrax's has."""
+
+
+class ForwardMode(AbstractAdjoint):
+    """The same as the default, which serves forward mode too."""
+
+
+class BacksolveAdjoint(AbstractAdjoint):
+    """Solves the adjoint equation backwards in constant memory, for an approximate gradient.
+
+    The backward solve may have its own solver, stepsize_controller, dt0, max_steps and throw.
+    """
+
+    kwargs: dict[str, Any]
+    _kind = 1
+
+    def __init__(self, **kwargs: Any) -> None:
+        known = {"solver", "stepsize_controller", "dt0", "max_steps", "throw", "adjoint"}
+        if unknown := sorted(kwargs.keys() - known):
+            raise ValueError(f"BacksolveAdjoint takes {sorted(known)}, but not {unknown}")
+        self.kwargs = kwargs
+
+
+class ImplicitAdjoint(AbstractAdjoint):
+    """Differentiates the last state as a root of the vector field, for steady states."""
+
+    _kind = 2

@@ -1,0 +1,204 @@
+"""Tracing the user's functions, and laying out the lists that python/ext/bind/diffeq.c reads."""
+
+import operator
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+import ebbtide.numpy as xp
+from ebbtide._callbacks import call_back
+from ebbtide._core import Closure
+from ebbtide._tracing import flatten, trace_flat
+from ebbtide._types import PyTree, ShapeDtypeStruct
+from ebbtide.diffeq._brownian import UnsafeBrownianPath
+from ebbtide.diffeq._controllers import (
+    ClipStepSizeController,
+    ConstantStepSize,
+    PIDController,
+    StepTo,
+    optional_array,
+)
+from ebbtide.diffeq._events import Event
+from ebbtide.diffeq._progress import Display
+from ebbtide.diffeq._saveat import SubSaveAt, save_y
+from ebbtide.diffeq._solvers import AbstractSolver, SemiImplicitEuler
+from ebbtide.diffeq._terms import (
+    AbstractTerm,
+    MultiTerm,
+    ODETerm,
+    add_trees,
+    brownian_paths,
+    require_structure,
+    sort_terms,
+)
+from ebbtide.diffeq.optimistix import rms_norm
+from ebbtide.tree_util import PyTreeDef
+
+ABSENT = -1
+_DIRECTIONS = {None: 0, True: 1, False: -1}
+
+
+def _unless_zero(coefficient: Any) -> Any:
+    return None if isinstance(coefficient, int | float) and coefficient == 0 else coefficient
+
+
+def _unclipped(controller: Any) -> tuple[Any, Any, Any]:
+    """The innermost controller, and the step_ts and jump_ts of it and of all around it."""
+    if not isinstance(controller, ClipStepSizeController | PIDController):
+        return controller, None, None
+    own = optional_array(controller.step_ts), optional_array(controller.jump_ts)
+    if isinstance(controller, PIDController):
+        return controller, *own
+    inner, *others = _unclipped(controller.controller)
+    both = lambda a, b: b if a is None else a if b is None else xp.concatenate([a, b])
+    return inner, both(own[0], others[0]), both(own[1], others[1])
+
+
+def jump_times(controller: Any) -> Any:
+    return _unclipped(controller)[2]
+
+
+class Request:
+    """The closures of one solve, which its lists name by their places."""
+
+    def __init__(
+        self, time: ShapeDtypeStruct, state: list[Any], tree: PyTreeDef, args: Any
+    ) -> None:
+        self.closures: list[Closure] = []
+        self._time, self._state, self._tree, self._args = time, state, tree, args
+
+    def _add(
+        self, function: Callable[..., PyTree], examples: list[Any], named: Any
+    ) -> tuple[int, PyTreeDef]:
+        closure, tree = trace_flat(function, None, examples, named=named)
+        self.closures.append(closure)
+        return len(self.closures) - 1, tree
+
+    def _of_state(self, function: Callable[..., PyTree], **context: Any) -> tuple[int, PyTreeDef]:
+        unflatten, args = self._tree.unflatten, self._args
+        on_leaves = lambda t, *y: function(t, unflatten(y), args, **context)
+        return self._add(on_leaves, [self._time, *self._state], function)
+
+    def _giving_state(self, what: str, function: Callable[..., PyTree]) -> int:
+        place, tree = self._of_state(function)
+        require_structure(what, tree, self._tree)
+        return place
+
+    def equation(self, terms: Any, solver: AbstractSolver, controller: Any) -> list[int]:
+        """The field, the control, the product, whether it is an SDE, and the first part's size."""
+        if isinstance(solver, SemiImplicitEuler):
+            return self._pair(terms, solver)
+        if isinstance(terms, tuple) and len(terms) == 2 and solver._strong_order:
+            terms = MultiTerm(*terms)
+        fields, others = sort_terms(terms)
+        field = ABSENT
+        if len(fields) == 1:
+            field = self._giving_state("the vector field", fields[0])
+        elif fields:
+            total = lambda *point: add_trees([ODETerm(f).vf(*point) for f in fields])
+            field = self._giving_state("the vector field", total)
+        if not others:
+            return [field, ABSENT, ABSENT, False, 0]
+        return [field, *self._controlled(others), _is_stochastic(others, solver, controller), 0]
+
+    def _pair(self, terms: Any, solver: SemiImplicitEuler) -> list[int]:
+        parts = self._tree.children()
+        is_pair = isinstance(terms, tuple | list) and len(terms) == len(parts) == 2
+        if not is_pair or not all(isinstance(term, ODETerm) for term in terms):
+            raise ValueError("SemiImplicitEuler needs a pair of ODETerms, and a pair for y0")
+        place, tree = self._of_state(lambda t, y, args: solver.func(terms, t, y, args))
+        require_structure("the pair of vector fields", tree.children(), parts)
+        return [place, ABSENT, ABSENT, False, parts[0].num_leaves]
+
+    def _controlled(self, terms: list[AbstractTerm]) -> tuple[int, int]:
+        term, count = MultiTerm(*terms), len(self._state)
+        control, dx_tree = self._add(term.contr, [self._time, self._time], "control")
+
+        def product(t: Any, *leaves: Any) -> PyTree:
+            y, dx = self._tree.unflatten(leaves[:count]), dx_tree.unflatten(leaves[count:])
+            return term.vf_prod(t, y, self._args, dx)
+
+        examples = [self._time, *self._state, *self.closures[control].output_types]
+        place, tree = self._add(product, examples, getattr(terms[0], "vector_field", "diffusion"))
+        require_structure("the control term", tree, self._tree)
+        return control, place
+
+    def stepping(
+        self, solver: Any, stepsize_controller: Any, dt0: Any, max_steps: int | None, throw: bool
+    ) -> tuple[list[int], list[Any]]:
+        if not isinstance(solver, AbstractSolver):
+            raise TypeError(f"the solver must be an instance such as Tsit5(), not {solver!r}")
+        if solver._method is None or hasattr(solver, "step"):
+            raise NotImplementedError("Ebbtide does not have solvers written in Python")
+        if max_steps is not None and operator.index(max_steps) < 1:
+            raise ValueError(f"max_steps must be positive or None, not {max_steps}")
+        finder = getattr(solver, "root_finder", None)
+        values = [dt0, None, getattr(finder, "rtol", None), getattr(finder, "atol", None)]
+        c, step_ts, jump_ts = _unclipped(stepsize_controller)
+        stop_at_dtmin, norm = False, ABSENT
+        if isinstance(c, PIDController):
+            stop_at_dtmin = not c.force_dtmin
+            values += (c.rtol, c.atol, _unless_zero(c.pcoeff), c.icoeff, _unless_zero(c.dcoeff))
+            values += (c.safety, c.factormin, c.factormax, c.error_order, c.dtmin, c.dtmax)
+            values += (step_ts, jump_ts)
+            if c.norm is not rms_norm:
+                norm, _ = self._add(lambda *y: c.norm(self._tree.unflatten(y)), self._state, c.norm)
+        elif isinstance(c, StepTo):
+            if dt0 is not None:
+                raise ValueError("dt0 must be None with StepTo, whose times fix every step")
+            values[1] = c.ts
+        elif not isinstance(c, ConstantStepSize):
+            raise TypeError(
+                "the step size controller must be an instance of ConstantStepSize, StepTo, "
+                f"PIDController or ClipStepSizeController, not {c!r}"
+            )
+        iterations = getattr(solver, "root_find_max_steps", 0)
+        return [solver._method, max_steps or -1, not throw, iterations, stop_at_dtmin, norm], values
+
+    def saves(self, subs: list[SubSaveAt]) -> tuple[list[int], list[PyTreeDef]]:
+        """The numbers of each save, and the structure of what it keeps."""
+        numbers: list[int] = []
+        trees = []
+        for sub in subs:
+            fn, tree = (ABSENT, self._tree) if sub.fn is save_y else self._of_state(sub.fn)
+            numbers += (sub.t0, sub.t1, sub.steps, fn)
+            trees.append(tree)
+        return numbers, trees
+
+    def events(self, event: Event, context: dict[str, Any]) -> list[int]:
+        numbers: list[int] = []
+        for cond_fn, direction, reset in event._parts()[0]:
+            condition, _ = self._of_state(cond_fn, **context)
+            change = ABSENT if reset is None else self._giving_state("an event's reset", reset)
+            locate = event.root_finder is not None or reset is not None
+            numbers += (condition, _DIRECTIONS[direction], locate, change)
+        return numbers
+
+    def progress(self, display: Display) -> int:
+        report = lambda fraction: call_back(display.update, None, (fraction,), effect=True)
+        return self._add(report, [self._time], "progress")[0]
+
+
+def _is_stochastic(terms: list[AbstractTerm], solver: AbstractSolver, controller: Any) -> bool:
+    paths = brownian_paths(terms)
+    unsafe = any(isinstance(path, UnsafeBrownianPath) for path in paths)
+    if unsafe and isinstance(controller, PIDController | ClipStepSizeController):
+        raise ValueError("UnsafeBrownianPath cannot be used with adaptive steps")
+    if paths and not solver._strong_order:
+        name = type(solver).__name__
+        message = f"{name} is not known to converge to the Ito or the Stratonovich solution"
+        warnings.warn(message, stacklevel=6)
+    return bool(paths)
+
+
+def with_arrays(args: Any) -> Any:
+    """`args` with NumPy's arrays as ours, so that traced values can index them."""
+    if args is None:
+        return None
+    leaves, tree = flatten(args)
+    is_numeric = lambda leaf: isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
+    if not any(map(is_numeric, leaves)):
+        return args
+    return tree.unflatten([xp.asarray(leaf) if is_numeric(leaf) else leaf for leaf in leaves])

@@ -1,0 +1,53 @@
+"""JAX's odeint."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from ebbtide._core import as_array
+from ebbtide._tracing import flatten_arrays, staged
+from ebbtide._types import PyTree
+from ebbtide.diffeq import Dopri5, ODETerm, PIDController, SaveAt, diffeqsolve
+from ebbtide.tree_util import tree_leaves
+
+__all__ = ["odeint"]
+
+
+def odeint(
+    func: Callable[..., PyTree],
+    y0: PyTree,
+    t: Any,
+    *args: Any,
+    rtol: float = 1.4e-8,
+    atol: float = 1.4e-8,
+    mxstep: float = math.inf,
+    hmax: float = math.inf,
+) -> PyTree:
+    """The solution of dy/dt = func(y, t, *args) at each of the times `t`, from y0 at the first.
+
+    It uses Dopri5, and may take `mxstep` steps for each interval between times, taken together.
+    """
+    times = as_array(t)
+    if times.ndim != 1 or times.size == 0:
+        raise ValueError(f"t must be a vector of times, not of shape {times.shape}")
+    (leaves, tree), (parameters, parameter_tree) = flatten_arrays(y0), flatten_arrays(args)
+
+    def field(time: Any, y: PyTree, extra: tuple[Any, ...]) -> PyTree:
+        rates = func(y, time, *extra)
+        return as_array(rates) if tree.num_nodes == 1 else tree.unflatten(tree_leaves(rates))
+
+    def build() -> PyTree:
+        return diffeqsolve(
+            ODETerm(field),
+            Dopri5(),
+            times[0],
+            times[-1],
+            None,
+            tree.unflatten(leaves),
+            parameter_tree.unflatten(parameters),
+            saveat=SaveAt(ts=times),
+            stepsize_controller=PIDController(rtol, atol, dtmax=None if hmax == math.inf else hmax),
+            max_steps=None if mxstep == math.inf else int(mxstep) * max(times.size - 1, 1),
+        ).ys
+
+    return staged(func, build)

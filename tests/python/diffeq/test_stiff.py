@@ -1,0 +1,120 @@
+"""Standard stiff problems (Hairer and Wanner, section IV.10), against SciPy's Radau."""
+
+import functools
+
+import numpy as np
+import pytest
+import scipy.sparse
+from scipy.integrate import solve_ivp
+
+import ebbtide
+import ebbtide.numpy as xp
+from ebbtide import diffeq as dfx
+
+
+def robertson(y, lib, k=0.04):
+    slow, medium, fast = k * y[0], 1e4 * y[1] * y[2], 3e7 * y[1] ** 2
+    return lib.array([medium - slow, slow - medium - fast, fast])
+
+
+def hires(y, lib):
+    bound = 280 * y[5] * y[7]
+    return lib.array(
+        [
+            -1.71 * y[0] + 0.43 * y[1] + 8.32 * y[2] + 0.0007,
+            1.71 * y[0] - 8.75 * y[1],
+            -10.03 * y[2] + 0.43 * y[3] + 0.035 * y[4],
+            8.32 * y[1] + 1.71 * y[2] - 1.12 * y[3],
+            -1.745 * y[4] + 0.43 * y[5] + 0.43 * y[6],
+            -bound + 0.69 * y[3] + 1.71 * y[4] - 0.43 * y[5] + 0.69 * y[6],
+            bound - 1.81 * y[6],
+            1.81 * y[6] - bound,
+        ]
+    )
+
+
+def van_der_pol(y, lib):
+    return lib.array([y[1], 1e6 * ((1 - y[0] ** 2) * y[1] - y[0])])
+
+
+def oregonator(y, lib):
+    first = 77.27 * (y[1] + y[0] * (1 - 8.375e-6 * y[0] - y[1]))
+    return lib.array([first, (y[2] - (1 + y[0]) * y[1]) / 77.27, 0.161 * (y[0] - y[2])])
+
+
+def brusselator(y, lib):
+    def diffusion(z, edge):
+        padded = lib.concatenate([lib.array([edge]), z, lib.array([edge])])
+        return 0.02 * 101**2 * (padded[:-2] - 2 * z + padded[2:])
+
+    u, v = y[:100], y[100:]
+    made = u * u * v
+    return lib.concatenate([1 + made - 4 * u + diffusion(u, 1.0), 3 * u - made + diffusion(v, 3.0)])
+
+
+PROBLEMS = {
+    robertson: ([1, 0, 0], 1e5),
+    hires: ([1, 0, 0, 0, 0, 0, 0, 0.0057], 321.8122),
+    van_der_pol: ([2, 0], 1.0),
+    oregonator: ([1, 2, 3], 30.0),
+    brusselator: ([*(1 + np.sin(2 * np.pi * np.arange(1, 101) / 101)), *[3] * 100], 10.0),
+}
+
+
+@functools.cache
+def radau(field):
+    y0, t1 = PROBLEMS[field]
+    options = {"rtol": 1e-8, "atol": 1e-13}
+    if field is brusselator:
+        options["jac_sparsity"] = scipy.sparse.diags([1.0] * 5, [-100, -1, 0, 1, 100], (200, 200))
+    return solve_ivp(lambda t, y: field(y, np), (0, t1), y0, "Radau", **options).y[:, -1]
+
+
+def solve(field, solver, y0, t1, rtol=1e-9):
+    return dfx.diffeqsolve(
+        dfx.ODETerm(lambda t, y, _: field(y, xp)),
+        solver,
+        0,
+        t1,
+        None,
+        np.array(y0, float),
+        stepsize_controller=dfx.PIDController(rtol, rtol * 1e-3),
+        max_steps=100_000,
+    )
+
+
+@pytest.mark.parametrize("solver", [dfx.Kvaerno3, dfx.Kvaerno4, dfx.Kvaerno5, dfx.Rodas5P])
+@pytest.mark.parametrize("field", PROBLEMS)
+def test_matches_radau(field, solver):
+    solution = solve(field, solver(), *PROBLEMS[field])
+    np.testing.assert_allclose(solution.ys[0], radau(field), rtol=1e-6, atol=1e-11)
+
+
+def test_implicit_euler_takes_steps_far_past_the_explicit_limit():
+    solution = solve(robertson, dfx.ImplicitEuler(), *PROBLEMS[robertson], rtol=1e-4)
+    np.testing.assert_allclose(solution.ys[0], radau(robertson), rtol=0.03)
+    assert solution.stats["num_steps"] < 2000
+
+
+@pytest.mark.parametrize("solver", [dfx.Kvaerno5, dfx.Rodas5P])
+def test_batched_gradients_match_differences(solver):
+    last = lambda k: solve(functools.partial(robertson, k=k), solver(), [1, 0, 0], 40).ys[0, 2]
+    ks = np.array([0.02, 0.04, 0.1])
+    batch = ebbtide.jit(ebbtide.vmap(last))
+    differences = (batch(ks * 1.001) - batch(ks * 0.999)) / (0.002 * ks)
+    np.testing.assert_allclose(ebbtide.vmap(ebbtide.grad(last))(ks), differences, rtol=1e-5)
+
+
+@pytest.mark.parametrize("solver", [dfx.Kvaerno4, dfx.Rodas5P])
+def test_gradient_of_a_large_system_in_several_arrays(solver):
+    rates = np.logspace(-1, 4, 20)
+
+    def total(scale):
+        term = dfx.ODETerm(lambda t, y, _: {"a": -scale * rates * y["a"], "b": y["a"].sum()})
+        y0, controller = {"a": np.ones(20), "b": 0.0}, dfx.PIDController(1e-8, 1e-10)
+        return dfx.diffeqsolve(term, solver(), 0, 1, None, y0, stepsize_controller=controller).ys[
+            "b"
+        ][0]
+
+    exact = np.sum(np.exp(-rates) - (1 - np.exp(-rates)) / rates)
+    assert float(ebbtide.grad(total)(1.0)) == pytest.approx(exact, rel=1e-6)
