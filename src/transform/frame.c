@@ -116,7 +116,7 @@ bool ebb_is_broadcast(ebb_graph *g, ebb_val x) {
 
 bool ebb_rows_are_equal(ebb_graph *g, ebb_val rows) {
     const ebb_node *node = ebb_producer(g, rows);
-    return node && node->prim->op == EBB_OP_BROADCAST &&
+    return node && node->prim->op == EBB_OP_BROADCAST && ebb_dim(g, rows, 0) > 1 &&
            (node->nparams == 0 || node->params[0] > 0);
 }
 

@@ -9,12 +9,18 @@ static size_t bytes_of(const ebb_node *node) {
                                    : ebb_type_bytes(type);
 }
 
+bool ebb_adds_in_place(const ebb_mixed *node, size_t k, ebb_type type) {
+    ebb_layout layout = ebb_layout_of(&node->e);
+    if (ebb_is_loop(node->e.prim))
+        return node->is_sequential && k >= layout.ncarry + layout.nxs;
+    return ebb_type_size(type) > EBB_SMALL_ELEMENTS;
+}
+
 /* Traces step->both, and finds which inputs are given cotangents. */
 static bool trace_both_ways(ebb_graph *g, const ebb_mixed *node, size_t b, ebb_step *step) {
     const ebb_body *source = step->source;
     size_t nin = source->ninputs, nout = source->noutputs;
     ebb_layout layout = ebb_layout_of(&node->e);
-    bool adds_to_shared = node->e.prim->op == EBB_OP_SCAN || node->e.prim->op == EBB_OP_WHILE;
     ebb_val *in = EBB_NEW(g, ebb_val, 2 * nin + nout);
     ebb_val *out = EBB_NEW(g, ebb_val, nout + nin);
     if (ebb_graph_failed(g))
@@ -25,7 +31,7 @@ static bool trace_both_ways(ebb_graph *g, const ebb_mixed *node, size_t b, ebb_s
         in[k] = ebb_input(h, source->nodes[k % nin].type);
     for (size_t k = 0; k < nin; k++) {
         step->gives[k] = step->is_linear[k] && node->live[b].marks[k];
-        if (step->gives[k] && adds_to_shared && k >= layout.ncarry + layout.nxs)
+        if (step->gives[k] && ebb_adds_in_place(node, k, source->nodes[k].type))
             cin[k] = running[k];
     }
     for (size_t k = 0; k < nout; k++) {

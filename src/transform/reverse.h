@@ -9,6 +9,7 @@ typedef struct {
     const ebb_flow *linear;         /* Nodes that depend on the linear inputs. */
     const ebb_flow *live;           /* Nodes that the outputs with cotangents need. */
     ebb_val *values;                /* Of the known nodes. */
+    size_t *first_use;              /* Scratch, for each node. */
     struct ebb_pullback *pullbacks; /* Of control nodes that are partly linear. */
 } ebb_tape;
 
@@ -28,13 +29,24 @@ void ebb_tape_pull(ebb_graph *g, const ebb_tape *tape, const ebb_val *ct, ebb_va
 typedef struct {
     ebb_eqn e;                     /* Linear operands are "no value". */
     const ebb_flow *linear, *live; /* One for each body. */
-    const uint32_t *operand_nodes; /* Equal for equal operands. */
+    const size_t *first_use;       /* For each shared operand, the first that equals it. */
     const bool *result_is_linear;
-    ebb_val *out;      /* Takes the known results. */
-    ebb_graph *back;   /* Nested in the node's graph; takes the transposed node. */
-    const ebb_val *ct; /* In `back`; no value for results that have none. */
+    bool is_sequential; /* Its transpose is a loop that carries sums for the shared operands. */
+    ebb_val *out;       /* Takes the known results. */
+    ebb_graph *back;    /* Nested in the node's graph; takes the transposed node. */
+    const ebb_val *ct;  /* In `back`; no value for results that have none. */
+
+    /* Takes the cotangents. Those of large shared operands start as their sums so far, to be added
+     * to in place: a body that reads one element then costs one element, and not the array. */
     ebb_val *cin;
 } ebb_mixed;
+
+/* Whether the backward pass of a body adds to the cotangent of input k, rather than setting it. */
+bool ebb_adds_in_place(const ebb_mixed *node, size_t k, ebb_type type);
+
+/* Whether a map reads small parts of a large shared linear operand. Its transpose is then a scan.
+ */
+bool ebb_map_reads_sparsely(ebb_graph *g, const ebb_eqn *e);
 
 void ebb_reverse_control(ebb_graph *g, const ebb_mixed *node);
 void ebb_reverse_while(ebb_graph *g, const ebb_mixed *node);
@@ -76,7 +88,7 @@ ebb_val *ebb_step_run(ebb_graph *g, const ebb_step *step, const ebb_flow *live,
 void ebb_step_forward(ebb_graph *g, const ebb_step *step, const ebb_mixed *node,
                       const ebb_val *inputs, ebb_val *outputs, ebb_val *stored);
 
-/* Sets `cin` where the step gives one. For the shared inputs of a scan or while loop, it adds. */
+/* Sets `cin` where the step gives one. Some it adds to: see ebb_adds_in_place. */
 void ebb_step_backward(ebb_graph *g, const ebb_step *step, const ebb_val *inputs,
                        const ebb_val *stored, const ebb_val *ct, ebb_val *cin);
 

@@ -6,12 +6,12 @@
 
 /* A map recomputes early, since its rows then stay in the cache. A switch pays for the residuals of
  * the branches that it does not take. */
-enum { MAP_BUDGET_BYTES = 1 << 20, BRANCH_BUDGET_BYTES = 1 << 12 };
+enum { MAP_BUDGET_BYTES = 1 << 20, BRANCH_BUDGET_BYTES = 1 << 13, SPARSE_ELEMENTS = 1 << 11 };
 
 static size_t budget_for_each_pass(const ebb_eqn *e) {
     int64_t length = ebb_layout_of(e).length;
     if (!ebb_is_loop(e->prim))
-        return BRANCH_BUDGET_BYTES;
+        return BRANCH_BUDGET_BYTES / (e->nbodies * e->nbodies);
     size_t total = e->prim->op == EBB_OP_MAP ? MAP_BUDGET_BYTES : EBB_DEFAULT_BUDGET_BYTES;
     return total / (size_t)(length > 0 ? length : 1);
 }
@@ -68,11 +68,12 @@ static const ebb_val *emit_forward(ebb_graph *g, const ebb_mixed *node, const eb
 /* How a transposed loop returns the cotangent of an input, in the order of its results. */
 typedef enum { AS_CARRY, AS_ROWS, AS_SUM } return_kind;
 
-static return_kind kind_of_return(const ebb_eqn *e, size_t k) {
+static return_kind kind_of_return(const ebb_mixed *node, size_t k) {
+    const ebb_eqn *e = &node->e;
     ebb_layout layout = ebb_layout_of(e);
     if (k >= layout.ncarry && k < layout.ncarry + layout.nxs)
         return AS_ROWS;
-    if (e->prim->op == EBB_OP_SCAN)
+    if (node->is_sequential)
         return AS_CARRY;
     return e->in_types[k].dtype == EBB_STACK ? AS_ROWS : AS_SUM;
 }
@@ -87,9 +88,9 @@ static void trace_backward_iteration(ebb_frame *frame, const ebb_mixed *node, co
     if (ebb_graph_failed(h))
         return;
     for (size_t k = 0; k < e->nin; k++) {
-        if (!step->gives[k] || kind_of_return(e, k) != AS_CARRY)
+        if (!step->gives[k] || kind_of_return(node, k) != AS_CARRY)
             continue;
-        ebb_val last = k < layout.ncarry ? node->ct[k] : EBB_NONE;
+        ebb_val last = k < layout.ncarry ? node->ct[k] : node->cin[k];
         ebb_val carry = ebb_frame_carry(frame, ebb_tan_or_zeros(node->back, last, e->in_types[k]));
         (k < layout.ncarry ? ct : cin)[k] = carry;
     }
@@ -104,7 +105,7 @@ static void trace_backward_iteration(ebb_frame *frame, const ebb_mixed *node, co
     ebb_step_backward(h, step, inputs, stored, ct, cin);
     for (return_kind kind = AS_CARRY; kind <= AS_SUM; kind++)
         for (size_t k = 0; k < e->nin; k++)
-            if (step->gives[k] && kind_of_return(e, k) == kind)
+            if (step->gives[k] && kind_of_return(node, k) == kind)
                 (kind == AS_SUM ? ebb_frame_sum : ebb_frame_yield)(frame, cin[k]);
 }
 
@@ -112,16 +113,16 @@ static void emit_backward_loop(const ebb_mixed *node, const ebb_step *step,
                                const ebb_val *residuals) {
     const ebb_eqn *e = &node->e;
     ebb_layout layout = ebb_layout_of(e);
-    ebb_frame frame = ebb_frame_like(node->back, e);
-    if (e->prim->op == EBB_OP_SCAN)
-        frame.params[EBB_SCAN_REVERSE] = !e->params[EBB_SCAN_REVERSE];
+    bool reverse = e->prim->op == EBB_OP_SCAN && !e->params[EBB_SCAN_REVERSE];
+    ebb_frame frame = node->is_sequential ? ebb_frame_scan(node->back, layout.length, reverse)
+                                          : ebb_frame_map(node->back, layout.length);
     ebb_frame_begin(&frame);
     trace_backward_iteration(&frame, node, step, residuals);
     ebb_frame_end(&frame);
     const ebb_val *result = ebb_frame_emit(&frame);
     for (return_kind kind = AS_CARRY; result && kind <= AS_SUM; kind++) {
         for (size_t k = 0; k < e->nin; k++) {
-            if (!step->gives[k] || kind_of_return(e, k) != kind)
+            if (!step->gives[k] || kind_of_return(node, k) != kind)
                 continue;
             bool is_shared_stack = kind == AS_ROWS && k >= layout.ncarry + layout.nxs;
             node->cin[k] = is_shared_stack ? ebb_sum_stacks(node->back, *result) : *result;
@@ -130,62 +131,97 @@ static void emit_backward_loop(const ebb_mixed *node, const ebb_step *step,
     }
 }
 
-/* Branches that share an operand share a result for its cotangent: that of its first use. */
-static size_t *first_uses(ebb_graph *g, const ebb_mixed *node, const ebb_step *steps, bool *gives) {
-    const ebb_eqn *e = &node->e;
-    size_t *first = EBB_NEW(g, size_t, e->nin);
-    if (!first)
-        return NULL;
-    size_t operand = ebb_layout_of(e).first_operand, ndistinct = 0;
-    size_t *distinct = EBB_NEW(g, size_t, e->nin);
-    for (size_t b = 0; distinct && b < e->nbodies; b++) {
-        size_t nearlier = ndistinct;
-        for (uint32_t k = 0; k < steps[b].source->ninputs; k++, operand++) {
-            if (!steps[b].gives[k])
-                continue;
-            size_t j = 0;
-            while (j < nearlier && node->operand_nodes[distinct[j]] != node->operand_nodes[operand])
-                j++;
-            first[operand] = j < nearlier ? distinct[j] : (distinct[ndistinct++] = operand);
-            gives[first[operand]] = true;
+/* Sets totals[k] for each operand k that is the first of its equals. */
+static void trace_backward_branch(ebb_graph *h, const ebb_mixed *node, const ebb_step *step,
+                                  size_t offset, const ebb_val *residuals, ebb_val *totals) {
+    const ebb_type *types = node->e.in_types + offset;
+    const size_t *first = node->first_use + offset;
+    ebb_val *cin = EBB_NEW(h, ebb_val, step->source->ninputs);
+    if (!cin)
+        return;
+    for (uint32_t k = 0; k < step->source->ninputs; k++) {
+        if (step->gives[k] && ebb_adds_in_place(node, k, types[k])) {
+            cin[k] = ebb_tan_or_zeros(h, totals[first[k]], types[k]);
+            totals[first[k]] = EBB_NONE;
         }
     }
-    return distinct ? first : NULL;
+    ebb_step_backward(h, step, node->e.in + offset, residuals, node->ct, cin);
+    for (uint32_t k = 0; k < step->source->ninputs; k++)
+        totals[first[k]] = ebb_tan_add(h, totals[first[k]], cin[k]);
 }
 
+/* Branches that share an operand share a result for its cotangent. */
 static void emit_backward_branches(const ebb_mixed *node, const ebb_step *steps,
                                    const ebb_val *residuals) {
     const ebb_eqn *e = &node->e;
-    bool *gives = EBB_NEW(node->back, bool, e->nin);
-    const size_t *first = gives ? first_uses(node->back, node, steps, gives) : NULL;
-    if (!first)
+    size_t *given = EBB_NEW(node->back, size_t, e->nin), ngiven = 0;
+    bool *is_given = EBB_NEW(node->back, bool, e->nin);
+    ebb_val *totals = EBB_NEW(node->back, ebb_val, e->nin);
+    if (ebb_graph_failed(node->back))
         return;
+    size_t offset = ebb_layout_of(e).first_operand;
+    for (size_t b = 0, operand = offset; b < e->nbodies; b++) {
+        for (uint32_t k = 0; k < steps[b].source->ninputs; k++) {
+            size_t first = node->first_use[operand++];
+            if (steps[b].gives[k] && !is_given[first])
+                is_given[given[ngiven++] = first] = true;
+        }
+    }
     ebb_frame frame = ebb_frame_like(node->back, e);
     if (e->prim == &ebb_prim_checkpoint)
         frame.nparams = 1; /* The barrier: see checkpoint.c. */
-    size_t offset = ebb_layout_of(e).first_operand;
     for (size_t b = 0; b < e->nbodies; b++) {
-        const ebb_step *step = &steps[b];
         ebb_graph *h = ebb_frame_begin(&frame);
-        ebb_val *cin = EBB_NEW(h, ebb_val, step->source->ninputs);
-        ebb_val *totals = EBB_NEW(h, ebb_val, e->nin);
-        if (!ebb_graph_failed(h)) {
-            ebb_step_backward(h, step, e->in + offset, residuals, node->ct, cin);
-            for (uint32_t k = 0; k < step->source->ninputs; k++)
-                if (step->gives[k])
-                    totals[first[offset + k]] = ebb_tan_add(h, totals[first[offset + k]], cin[k]);
-            for (size_t k = 0; k < e->nin; k++)
-                if (gives[k])
-                    ebb_frame_yield(&frame, ebb_tan_or_zeros(h, totals[k], e->in_types[k]));
-        }
+        for (size_t j = 0; j < ngiven; j++)
+            totals[given[j]] = node->cin[given[j]];
+        trace_backward_branch(h, node, &steps[b], offset, residuals, totals);
+        for (size_t j = 0; j < ngiven; j++)
+            ebb_frame_yield(&frame, ebb_tan_or_zeros(h, totals[given[j]], e->in_types[given[j]]));
         ebb_frame_end(&frame);
-        offset += step->source->ninputs;
-        residuals += step->nstored;
+        offset += steps[b].source->ninputs;
+        residuals += steps[b].nstored;
     }
-    const ebb_val *result = ebb_frame_emit(&frame);
-    for (size_t k = 0; result && k < e->nin; k++)
-        if (gives[k])
-            node->cin[k] = *result++;
+    const ebb_val *results = ebb_frame_emit(&frame);
+    for (size_t j = 0; results && j < ngiven; j++)
+        node->cin[given[j]] = results[j];
+}
+
+/* Marks the inputs of which the body does more than read small parts. NULL after an error. */
+static const bool *find_dense_uses(ebb_graph *g, const ebb_body *body) {
+    bool *is_dense = EBB_NEW(g, bool, body->nnodes);
+    for (uint32_t k = 0; is_dense && k < body->noutputs; k++)
+        is_dense[body->outputs[k]] = true;
+    for (uint32_t i = body->ninputs; is_dense && i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        if (!ebb_is_control(node->prim)) {
+            bool reads_part = (node->prim->op == EBB_OP_SLICE || node->prim->op == EBB_OP_GATHER) &&
+                              ebb_type_size(node->type) <= EBB_SMALL_ELEMENTS;
+            for (uint32_t k = reads_part; k < node->nin; k++)
+                is_dense[node->in[k]] = true;
+            continue;
+        }
+        ebb_eqn form = ebb_node_form(node);
+        ebb_layout layout = ebb_layout_of(&form);
+        const uint32_t *operand = node->in + layout.first_operand;
+        for (uint32_t b = 0; b < node->nbodies; b++) {
+            const bool *inner = find_dense_uses(g, node->bodies[b]);
+            for (uint32_t k = 0; inner && k < node->bodies[b]->ninputs; k++)
+                is_dense[*operand++] |= inner[k] || k < layout.ncarry + layout.nxs;
+        }
+    }
+    return is_dense;
+}
+
+bool ebb_map_reads_sparsely(ebb_graph *g, const ebb_eqn *e) {
+    const bool *is_dense = NULL;
+    for (size_t k = ebb_layout_of(e).nxs; k < e->nin; k++) {
+        if (!ebb_is_none(e->in[k]) || ebb_type_size(e->in_types[k]) < SPARSE_ELEMENTS)
+            continue;
+        is_dense = is_dense ? is_dense : find_dense_uses(g, e->bodies[0]);
+        if (is_dense && !is_dense[k])
+            return true;
+    }
+    return false;
 }
 
 void ebb_reverse_control(ebb_graph *g, const ebb_mixed *node) {

@@ -306,8 +306,8 @@ void ebb_reverse_while(ebb_graph *g, const ebb_mixed *node) {
         return;
     for (size_t k = 0; k < r.nin; k++)
         if (r.step.gives[k])
-            node->cin[k] =
-                ebb_tan_or_zeros(node->back, k < r.ncarry ? node->ct[k] : EBB_NONE, e->in_types[k]);
+            node->cin[k] = ebb_tan_or_zeros(node->back, (k < r.ncarry ? node->ct : node->cin)[k],
+                                            e->in_types[k]);
     ebb_val count = EBB_NONE, stack = EBB_NONE;
     bool replays = plan_replay(g, &r);
     emit_forward(g, &r, &count, replays ? NULL : &stack);

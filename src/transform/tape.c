@@ -2,10 +2,11 @@
 #include "transform/reverse.h"
 #include "transform/stacks.h"
 
-/* From the cotangents of the results that take one to those of the operands that are given one. */
+/* From the cotangents of the results that take one, and the sums so far of the operands that it
+ * continues, to the cotangents of the operands that are given one. */
 struct ebb_pullback {
     const ebb_closure *f;
-    bool *gives;
+    bool *continues, *gives;
 };
 
 static bool takes_cotangent(const ebb_tape *tape, size_t index) {
@@ -36,56 +37,81 @@ static void fail_as_nonlinear(ebb_graph *g, const char *operation) {
         operation);
 }
 
-static void record_control(ebb_graph *g, ebb_tape *tape, uint32_t index, const ebb_eqn *e) {
+static size_t *find_first_uses(ebb_graph *g, const ebb_tape *tape, const ebb_node *node,
+                               size_t first_shared) {
+    size_t *first = EBB_NEW(g, size_t, node->nin);
+    for (size_t k = node->nin; k-- > first_shared;)
+        tape->first_use[node->in[k]] = k;
+    for (size_t k = first_shared; first && k < node->nin; k++)
+        first[k] = tape->first_use[node->in[k]];
+    return first;
+}
+
+static void record_pullback(ebb_graph *g, const ebb_tape *tape, uint32_t index, ebb_mixed *node) {
+    const ebb_eqn *e = &node->e;
+    ebb_layout layout = ebb_layout_of(e);
+    size_t first_shared = layout.first_operand + layout.ncarry + layout.nxs;
+    struct ebb_pullback *pullback = &tape->pullbacks[index];
+    ebb_val *ct = EBB_NEW(g, ebb_val, e->nout);
+    pullback->continues = EBB_NEW(g, bool, e->nin);
+    pullback->gives = EBB_NEW(g, bool, e->nin);
+    node->cin = EBB_NEW(g, ebb_val, e->nin);
+    node->first_use = find_first_uses(g, tape, &tape->linear->body->nodes[index], first_shared);
+    node->is_sequential =
+        e->prim->op == EBB_OP_MAP ? ebb_map_reads_sparsely(g, e) : ebb_is_loop(e->prim);
+    if (ebb_graph_failed(g))
+        return;
+    node->back = ebb_nest(g);
+    node->ct = ct;
+    for (size_t k = 0; k < e->nout; k++)
+        if (takes_cotangent(tape, index + 1 + k))
+            ct[k] = ebb_input(node->back, e->types[k]);
+    for (size_t k = first_shared; k < e->nin; k++) {
+        pullback->continues[k] = ebb_is_none(e->in[k]) && node->first_use[k] == k &&
+                                 ebb_type_size(e->in_types[k]) > EBB_SMALL_ELEMENTS &&
+                                 ebb_adds_in_place(node, k, e->in_types[k]);
+        if (pullback->continues[k])
+            node->cin[k] = ebb_input(node->back, e->in_types[k]);
+    }
+    (e->prim->op == EBB_OP_WHILE ? ebb_reverse_while : ebb_reverse_control)(g, node);
+    size_t count = 0;
+    for (size_t k = 0; k < e->nin; k++) {
+        pullback->gives[k] = ebb_is_none(e->in[k]) && !ebb_is_none(node->cin[k]);
+        if (pullback->gives[k])
+            node->cin[count++] = node->cin[k];
+    }
+    pullback->f = ebb_nest_close(node->back, node->cin, count);
+}
+
+static void record_control(ebb_graph *g, const ebb_tape *tape, uint32_t index, const ebb_eqn *e) {
     uint32_t first = index + 1;
     ebb_mixed node = {.e = *e,
                       .linear = tape->linear->inner[index],
-                      .live = tape->live->inner ? tape->live->inner[index] : NULL,
-                      .operand_nodes = tape->linear->body->nodes[index].in,
+                      .live = tape->live->inner[index],
                       .result_is_linear = tape->linear->marks + first,
                       .out = tape->values + first};
     bool is_needed = false;
     for (size_t k = 0; k < e->nout; k++)
         is_needed |= takes_cotangent(tape, first + k);
-    if (!is_needed) {
+    bool tests_tangent = e->prim->op == EBB_OP_WHILE
+                             ? node.linear->marks[0]
+                             : e->prim->op == EBB_OP_SWITCH && ebb_is_none(e->in[0]);
+    if (!is_needed)
         emit_known_part(g, *e, node.result_is_linear, node.out);
-        return;
-    }
-    bool is_while = e->prim->op == EBB_OP_WHILE;
-    if (is_while ? node.linear->marks[0] : e->prim->op == EBB_OP_SWITCH && ebb_is_none(e->in[0])) {
+    else if (tests_tangent)
         fail_as_nonlinear(g, "a condition on a tangent");
-        return;
-    }
-    ebb_val *ct = EBB_NEW(g, ebb_val, e->nout);
-    bool *gives = EBB_NEW(g, bool, e->nin);
-    node.cin = EBB_NEW(g, ebb_val, e->nin);
-    if (ebb_graph_failed(g))
-        return;
-    node.back = ebb_nest(g);
-    node.ct = ct;
-    for (size_t k = 0; k < e->nout; k++)
-        if (takes_cotangent(tape, first + k))
-            ct[k] = ebb_input(node.back, e->types[k]);
-    if (is_while)
-        ebb_reverse_while(g, &node);
     else
-        ebb_reverse_control(g, &node);
-    size_t count = 0;
-    for (size_t k = 0; k < e->nin; k++) {
-        gives[k] = ebb_is_none(e->in[k]) && !ebb_is_none(node.cin[k]);
-        if (gives[k])
-            node.cin[count++] = node.cin[k];
-    }
-    tape->pullbacks[index].f = ebb_nest_close(node.back, node.cin, count);
-    tape->pullbacks[index].gives = gives;
+        record_pullback(g, tape, index, &node);
 }
 
 bool ebb_tape_record(ebb_graph *g, const ebb_flow *linear, const ebb_flow *live,
                      const ebb_val *inputs, ebb_tape *tape) {
     const ebb_body *body = linear->body;
     *tape = (ebb_tape){.linear = linear, .live = live, .values = EBB_NEW(g, ebb_val, body->nnodes)};
-    if (body->depth > 1)
+    if (body->depth > 1) {
         tape->pullbacks = EBB_NEW(g, struct ebb_pullback, body->nnodes);
+        tape->first_use = EBB_NEW(g, size_t, body->nnodes);
+    }
     if (ebb_graph_failed(g))
         return false;
     for (uint32_t k = 0; k < body->ninputs; k++)
@@ -132,16 +158,23 @@ static void accumulate(ebb_graph *g, ebb_val *total, ebb_val part) {
 }
 
 static void apply_pullback(ebb_graph *g, const ebb_tape *tape, uint32_t index, const ebb_eqn *e,
-                           const ebb_val *ct, ebb_val *cin) {
+                           ebb_val *cotangents, ebb_val *cin) {
     const struct ebb_pullback *pullback = &tape->pullbacks[index];
-    ebb_val *args = EBB_NEW(g, ebb_val, e->nout);
+    ebb_val *args = EBB_NEW(g, ebb_val, e->nout + e->nin);
     ebb_val *results = EBB_NEW(g, ebb_val, e->nin);
     if (ebb_graph_failed(g))
         return;
     size_t count = 0;
     for (size_t k = 0; k < e->nout; k++)
         if (takes_cotangent(tape, index + 1 + k))
-            args[count++] = ebb_tan_or_zeros(g, ct[k], e->types[k]);
+            args[count++] = ebb_tan_or_zeros(g, cotangents[index + 1 + k], e->types[k]);
+    for (size_t k = 0; k < e->nin; k++) {
+        if (!pullback->continues[k])
+            continue;
+        ebb_val *sum = &cotangents[tape->linear->body->nodes[index].in[k]];
+        args[count++] = ebb_tan_or_zeros(g, *sum, e->in_types[k]);
+        *sum = EBB_NONE;
+    }
     ebb_apply(g, pullback->f, args, results);
     for (size_t k = 0; k < e->nin; k++)
         if (pullback->gives[k])
@@ -158,13 +191,13 @@ static void pull_node(ebb_graph *g, const ebb_tape *tape, uint32_t index, ebb_va
     if (!cin || !ebb_node_equation(g, body, index, tape->values, &e))
         return;
     if (ebb_is_control(e.prim))
-        apply_pullback(g, tape, index, &e, ct, cin);
+        apply_pullback(g, tape, index, &e, cotangents, cin);
     else if (ebb_rules_of(e.prim)->transpose)
         ebb_rules_of(e.prim)->transpose(g, &e, ct, cin);
     else
         fail_as_nonlinear(g, e.prim->name);
     for (uint32_t k = 0; k < node->nin; k++)
-        if (tape->linear->marks[node->in[k]])
+        if (takes_cotangent(tape, node->in[k]))
             accumulate(g, &cotangents[node->in[k]], cin[k]);
 }
 

@@ -77,6 +77,20 @@ def mapped_loops(x):
     return jnp.sum(vmap(lambda s: while_loop(x * s) * s)(jnp.array([0.5, 1.0, 1.2]) + x[1] / 9))
 
 
+def sparse_reads(x):
+    """Reads single elements of a large array from inside a map, loops and branches."""
+    table = jnp.sin(jnp.outer(jnp.linspace(0, 3, 700), x)).ravel()
+
+    def member(i):
+        def body(j, total):
+            inner = lax.while_loop(lambda t: t < 1.5, lambda t: t + 1 + table[i + j] ** 2 / 9, 0.0)
+            return lax.cond(j > 0, lambda: total * table[i * j] + inner, lambda: total + table[j])
+
+        return lax.fori_loop(0, 3, body, table[i])
+
+    return jnp.sum(vmap(member)(jnp.arange(100, 900, 200)) ** 2) + table[500]
+
+
 def checkpointed(x):
     inner = ebbtide.checkpoint(lambda y: jnp.sin(y * while_loop(y) / 9) * x[0])
     return jnp.sum(lax.scan(ebbtide.checkpoint(lambda y, _: (inner(y), y)), inner(x), None, 2)[0])
@@ -120,6 +134,7 @@ PROGRAMS = [
     loops_in_scan,
     while_in_while,
     mapped_loops,
+    sparse_reads,
     checkpointed,
     inner_gradient,
     custom_rules,
