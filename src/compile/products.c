@@ -5,8 +5,8 @@
 #include "compile/cost.h"
 #include "graph/prims.h"
 
-/* Register tiles do not repack, so they need the right operand to stay in the cache. */
-enum { MOST_TILED_BYTES = 512 << 10, THIN = 12 };
+/* Register tiles do not repack their operands, which pays unless the product is small or thin. */
+enum { MOST_TILED_WORK = 300000, THIN = 12 };
 
 static bool is_transposed_matrix(ebb_graph *g, ebb_val x) {
     const ebb_node *node = ebb_producer(g, x);
@@ -84,7 +84,7 @@ bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
         ebb_val left = ebb_expand_dims(g, x, -1);
         *out = summed(g, left, ebb_expand_dims(g, y, -3), -2, result);
     } else if (ebb_is_float(result.dtype) && rows > THIN && columns > THIN &&
-               (size_t)(depth * columns) * ebb_dtype_bytes(result.dtype) > MOST_TILED_BYTES) {
+               (double)rows * (double)(depth * columns) > MOST_TILED_WORK) {
         *out = call_library(g, e);
     } else {
         return false;

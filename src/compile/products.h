@@ -4,8 +4,8 @@
 
 #include "graph/prim.h"
 
-/* Tiny and matrix-vector products become sums, which fuse with their neighbours, and those too
- * large for the cache become calls to BLAS. False leaves the rest to generated register tiles. */
+/* Tiny and matrix-vector products become sums, which fuse with their neighbours, and large
+ * ones become calls to the packed kernels. False leaves the rest to generated register tiles. */
 bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out);
 
 #endif
