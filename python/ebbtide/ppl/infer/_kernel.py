@@ -1,0 +1,122 @@
+"""What `MCMC` needs to know of a kernel. The kernels themselves are C; see ebbtide/mcmc.h."""
+
+import enum
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ebbtide._core import as_array
+from ebbtide._types import PyTree
+from ebbtide.ppl.infer._posterior import Posterior
+from ebbtide.tree_util import tree_map
+
+
+class Field(enum.IntEnum):
+    """As ebb_mcmc_field."""
+
+    STEP = 0
+    POSITION = 1
+    CHOICES = 2
+    GRADIENT = 3
+    POTENTIAL_ENERGY = 4
+    ENERGY = 5
+    NUM_STEPS = 6
+    ACCEPT_PROB = 7
+    MEAN_ACCEPT_PROB = 8
+    DIVERGING = 9
+    NUM_FAILURES = 10
+    STEP_SIZE = 11
+    INVERSE_MASS = 12
+    POPULATION = 13
+    NEXT_SEED = 14
+
+
+class Reading(NamedTuple):
+    """A part of a kernel's state: `convert(kernel, posterior, array of each field)`."""
+
+    fields: tuple[Field, ...]
+    convert: Callable[..., Any]
+
+
+class Start(NamedTuple):
+    """Where one chain begins: unconstrained values, and whatever else is to be set."""
+
+    values: PyTree
+    settings: Mapping[Field, Any]
+
+
+def plain(field: Field) -> Reading:
+    return Reading((field,), lambda kernel, posterior, value: as_array(value))
+
+
+def by_site(field: Field) -> Reading:
+    return Reading((field,), lambda kernel, posterior, value: posterior.unflatten(value))
+
+
+def _as_key(kernel: Any, posterior: Posterior, seeds: np.ndarray) -> Any:
+    return as_array(np.stack([seeds >> 32, seeds], axis=-1).astype(np.uint32))
+
+
+COMMON_READINGS = {
+    "i": plain(Field.STEP),
+    "z": by_site(Field.POSITION),
+    "potential_energy": plain(Field.POTENTIAL_ENERGY),
+    "accept_prob": plain(Field.ACCEPT_PROB),
+    "mean_accept_prob": plain(Field.MEAN_ACCEPT_PROB),
+    "diverging": plain(Field.DIVERGING),
+    "num_failures": plain(Field.NUM_FAILURES),
+    "rng_key": Reading((Field.NEXT_SEED,), _as_key),
+}
+
+
+def of_chain(tree: PyTree, chain: int, num_chains: int) -> PyTree:
+    """One chain's part of a pytree, which has a first axis for chains if there are several."""
+
+    def pick(leaf: Any) -> Any:
+        if np.shape(leaf)[:1] != (num_chains,):
+            raise ValueError(
+                f"with {num_chains} chains, initial values need a first axis of {num_chains}, "
+                f"but one has shape {np.shape(leaf)}"
+            )
+        return np.asarray(leaf)[chain]
+
+    return tree if num_chains == 1 else tree_map(pick, tree)
+
+
+class Kernel:
+    """A model or a potential, with the options of one of the samplers in C."""
+
+    sample_field = "z"
+    default_fields = ("z", "diverging")
+    _readings: Mapping[str, Reading] = COMMON_READINGS
+
+    def __init__(self, model: Any, potential_fn: Any, init_strategy: Any) -> None:
+        if (model is None) == (potential_fn is None):
+            raise ValueError("give exactly one of `model` and `potential_fn`")
+        function = potential_fn if model is None else model
+        if not callable(function):
+            raise TypeError(f"a model or potential_fn must be callable, not {type(function).__name__}")
+        self._model, self._potential_fn, self._init_strategy = model, potential_fn, init_strategy
+
+    @property
+    def model(self) -> Any:
+        return self._model
+
+    def _options(self, posterior: Posterior) -> dict[str, Any]:
+        """Members of ebb_mcmc_options."""
+        raise NotImplementedError
+
+    def _first_settings(self, posterior: Posterior) -> Mapping[Field, Any]:
+        return {}
+
+    def _state(self, read: Callable[[str], Any]) -> Any:
+        """The state, from a function that gives each of the readings."""
+        raise NotImplementedError
+
+    def _start_from(self, posterior: Posterior, state: Any) -> Start:
+        """Where a chain that has this state goes on."""
+        raise NotImplementedError
+
+    def _steps_taken(self, state: Any) -> int:
+        return int(np.max(np.asarray(state.i)))

@@ -1,0 +1,175 @@
+"""Hamiltonian Monte Carlo, and the No-U-Turn sampler."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ebbtide._core import as_array
+from ebbtide.ppl.infer._kernel import COMMON_READINGS, Field, Kernel, Reading, Start, by_site, plain
+from ebbtide.ppl.infer._mass import MassLayout
+from ebbtide.ppl.infer._posterior import Posterior
+from ebbtide.ppl.infer.initialization import init_to_uniform
+from ebbtide.tree_util import tree_map
+
+__all__ = ["HMC", "NUTS", "HMCAdaptState", "HMCState"]
+
+_NUTS, _HMC = 0, 1  # As ebb_mcmc_kernel.
+_MASS_ADAPTATIONS = {"draws": 1, "gradients": 2}  # As ebb_mass_adaptation.
+
+
+class HMCAdaptState(NamedTuple):
+    step_size: Any
+    inverse_mass_matrix: Any
+    mass_matrix_sqrt: Any
+    mass_matrix_sqrt_inv: Any
+
+
+class HMCState(NamedTuple):
+    i: Any
+    z: Any
+    z_grad: Any
+    potential_energy: Any
+    energy: Any
+    r: Any
+    trajectory_length: Any
+    num_steps: Any
+    accept_prob: Any
+    mean_accept_prob: Any
+    diverging: Any
+    adapt_state: HMCAdaptState
+    rng_key: Any
+
+
+def _mass_reading(form: str) -> Reading:
+    def convert(kernel: "HMC", posterior: Posterior, packed: Any) -> Any:
+        return tree_map(as_array, kernel._layout(posterior).unpack(packed, form))
+
+    return Reading((Field.INVERSE_MASS,), convert)
+
+
+_MASS_READINGS = {
+    "adapt_state.inverse_mass_matrix": _mass_reading("inverse"),
+    "adapt_state.mass_matrix_sqrt": _mass_reading("root"),
+    "adapt_state.mass_matrix_sqrt_inv": _mass_reading("whitener"),
+}
+
+
+def _adapt_state(kernel: "HMC", posterior: Posterior, step_size: Any, packed: Any) -> HMCAdaptState:
+    masses = (reading.convert(kernel, posterior, packed) for reading in _MASS_READINGS.values())
+    return HMCAdaptState(as_array(step_size), *masses)
+
+
+class HMC(Kernel):
+    """Trajectories of a fixed length, or of a fixed number of steps.
+
+    `dense_mass` is a flag, or a list of tuples of site names, one for each dense block.
+    `mass_adaptation` is "draws", for their variance, or "gradients", which also weighs the variance
+    of the gradients.
+    """
+
+    _readings: Mapping[str, Reading] = {
+        **COMMON_READINGS,
+        **_MASS_READINGS,
+        "z_grad": by_site(Field.GRADIENT),
+        "energy": plain(Field.ENERGY),
+        "num_steps": plain(Field.NUM_STEPS),
+        "adapt_state": Reading((Field.STEP_SIZE, Field.INVERSE_MASS), _adapt_state),
+        "adapt_state.step_size": plain(Field.STEP_SIZE),
+    }
+
+    def __init__(
+        self,
+        model: Any = None,
+        potential_fn: Any = None,
+        kinetic_fn: None = None,
+        step_size: float = 1.0,
+        inverse_mass_matrix: Any = None,
+        adapt_step_size: bool = True,
+        adapt_mass_matrix: bool = True,
+        dense_mass: bool | Sequence[tuple[str, ...]] = False,
+        target_accept_prob: float = 0.8,
+        num_steps: int | None = None,
+        trajectory_length: float | None = 2 * math.pi,
+        init_strategy: Any = init_to_uniform,
+        find_heuristic_step_size: bool = False,
+        forward_mode_differentiation: bool = False,
+        regularize_mass_matrix: bool = True,
+        *,
+        mass_adaptation: str = "draws",
+    ) -> None:
+        super().__init__(model, potential_fn, init_strategy)
+        if kinetic_fn is not None:
+            raise NotImplementedError("kinetic_fn is not supported: the kinetic energy is Gaussian")
+        if mass_adaptation not in _MASS_ADAPTATIONS:
+            raise ValueError(f"mass_adaptation must be 'draws' or 'gradients', not {mass_adaptation!r}")
+        self._dense_mass, self._inverse_mass_matrix = dense_mass, inverse_mass_matrix
+        self._settings: dict[str, Any] = {
+            "kernel": _HMC,
+            "step_size": step_size,
+            "adapt_step_size": bool(adapt_step_size),
+            "mass_adaptation": _MASS_ADAPTATIONS[mass_adaptation] if adapt_mass_matrix else 0,
+            "target_accept_prob": target_accept_prob,
+            "num_steps": num_steps,
+            "trajectory_length": 0.0 if trajectory_length is None else trajectory_length,
+            "search_step_size": bool(find_heuristic_step_size),
+            "forward_mode": bool(forward_mode_differentiation),
+            "regularize_mass": bool(regularize_mass_matrix),
+        }
+
+    def _layout(self, posterior: Posterior) -> MassLayout:
+        return MassLayout(posterior, self._dense_mass, self._inverse_mass_matrix, self._model is not None)
+
+    def _options(self, posterior: Posterior) -> dict[str, Any]:
+        if isinstance(self._dense_mass, Sequence):
+            return {**self._settings, "mass_blocks": self._layout(posterior).labels()}
+        return {**self._settings, "dense_mass": bool(self._dense_mass)}
+
+    def _first_settings(self, posterior: Posterior) -> Mapping[Field, Any]:
+        if self._inverse_mass_matrix is None:
+            return {}
+        return {Field.INVERSE_MASS: self._layout(posterior).pack(self._inverse_mass_matrix)}
+
+    def _state(self, read: Callable[[str], Any]) -> Any:
+        parts = {name: read(name) for name in HMCState._fields if name in self._readings}
+        return HMCState(**parts, r=None, trajectory_length=None)
+
+    def _start_from(self, posterior: Posterior, state: Any) -> Start:
+        tuned = state.adapt_state
+        packed = self._layout(posterior).pack(tuned.inverse_mass_matrix)
+        return Start(state.z, {Field.STEP_SIZE: tuned.step_size, Field.INVERSE_MASS: packed})
+
+
+class NUTS(HMC):
+    """Trajectories that double until they turn back.
+
+    `max_tree_depth` may be a pair: for warm-up, and for afterwards. The rest is as for `HMC`.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        potential_fn: Any = None,
+        kinetic_fn: None = None,
+        step_size: float = 1.0,
+        inverse_mass_matrix: Any = None,
+        adapt_step_size: bool = True,
+        adapt_mass_matrix: bool = True,
+        dense_mass: bool | Sequence[tuple[str, ...]] = False,
+        target_accept_prob: float = 0.8,
+        trajectory_length: float | None = None,
+        max_tree_depth: int | tuple[int, int] = 10,
+        init_strategy: Any = init_to_uniform,
+        find_heuristic_step_size: bool = False,
+        forward_mode_differentiation: bool = False,
+        regularize_mass_matrix: bool = True,
+        *,
+        mass_adaptation: str = "draws",
+    ) -> None:
+        super().__init__(
+            model, potential_fn, kinetic_fn, step_size, inverse_mass_matrix, adapt_step_size,
+            adapt_mass_matrix, dense_mass, target_accept_prob, None, trajectory_length, init_strategy,
+            find_heuristic_step_size, forward_mode_differentiation, regularize_mass_matrix,
+            mass_adaptation=mass_adaptation,
+        )  # fmt: skip
+        warming, sampling = max_tree_depth if isinstance(max_tree_depth, Sequence) else (None, max_tree_depth)
+        self._settings.update(kernel=_NUTS, max_tree_depth=sampling, max_warmup_tree_depth=warming)

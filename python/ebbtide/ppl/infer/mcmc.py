@@ -1,0 +1,164 @@
+"""Running Markov chains, and reading their draws."""
+
+import operator
+import os
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from ebbtide._ext import ppl_mcmc
+from ebbtide._types import PyTree
+from ebbtide.ppl import diagnostics
+from ebbtide.ppl.infer._job import Job
+from ebbtide.ppl.infer._kernel import Kernel
+from ebbtide.ppl.infer._results import Results, join_chains
+from ebbtide.ppl.infer._starts import seeds_of
+from ebbtide.tree_util import tree_map
+
+__all__ = ["MCMC"]
+
+_Path = str | os.PathLike[str]
+
+
+def _count(name: str, value: Any, least: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, not {count}")
+    return count
+
+
+class MCMC:
+    """Runs chains of a kernel, on threads unless `chain_method` is "sequential".
+
+    The last five arguments are for long runs:
+
+    keep_sites: the only sites whose draws are kept.
+    stream_to: a folder where draws go as .npy files, instead of staying in memory.
+    checkpoint: a file for `resume`, written every `checkpoint_every` steps and at the end.
+    stop_at: the step, counting warm-up, at which to stop early.
+    """
+
+    def __init__(
+        self,
+        sampler: Kernel,
+        num_warmup: int,
+        num_samples: int,
+        num_chains: int = 1,
+        thinning: int = 1,
+        *,
+        postprocess_fn: Callable[[PyTree], PyTree] | None = None,
+        chain_method: str | Callable[..., Any] = "parallel",
+        progress_bar: bool = True,
+        progress_rate: int | None = None,
+        jit_model_args: bool = False,
+        keep_sites: Collection[str] | None = None,
+        stream_to: _Path | None = None,
+        checkpoint: _Path | None = None,
+        checkpoint_every: int | None = None,
+        stop_at: int | None = None,
+    ) -> None:
+        if not isinstance(sampler, Kernel):
+            raise TypeError(
+                f"the sampler must be NUTS, HMC, SA or DiscreteHMCGibbs, not {type(sampler).__name__}"
+            )
+        if chain_method not in ("parallel", "sequential", "vectorized") and not callable(chain_method):
+            raise ValueError(
+                f"chain_method must be 'parallel', 'sequential' or 'vectorized', not {chain_method!r}"
+            )
+        if checkpoint_every is not None and checkpoint is None:
+            raise ValueError("checkpoint_every needs a checkpoint file to write")
+        self.sampler = sampler
+        self.num_warmup = _count("num_warmup", num_warmup, 0)
+        self.num_samples = _count("num_samples", num_samples, 0)
+        self.num_chains = _count("num_chains", num_chains, 1)
+        self.thinning = _count("thinning", thinning, 1)
+        self.postprocess_fn, self.chain_method, self.progress_bar = postprocess_fn, chain_method, progress_bar
+        self.keep_sites = [keep_sites] if isinstance(keep_sites, str) else keep_sites
+        self.stream_to, self.checkpoint = stream_to, checkpoint
+        self.checkpoint_every = None if checkpoint_every is None else _count("checkpoint_every", checkpoint_every, 1)
+        self.stop_at = None if stop_at is None else _count("stop_at", stop_at, 0)
+        self.post_warmup_state: Any = None  # If set, `run` goes on from it with no warm-up.
+        self._results: Results | None = None
+        self._args: tuple[Any, ...] = ()  # ArviZ reads these two.
+        self._kwargs: Mapping[str, Any] = {}
+
+    def run(
+        self, rng_key: Any, *args: Any, extra_fields: Iterable[str] = (), init_params: PyTree = None, **kwargs: Any
+    ) -> None:
+        """Warms up and samples. `args` and `kwargs` go to the model.
+
+        `extra_fields` names parts of the kernel's state to keep; "z.a" is site a unconstrained, and
+        "~z.a" leaves it out of the draws. `init_params` are unconstrained values, with a first axis
+        for chains if there are several.
+        """
+        seeds = seeds_of(rng_key, self.num_chains)
+        job = Job(self, args, kwargs, extra_fields, init_params, self.post_warmup_state)
+        job.open(seeds[0], self.num_samples, keep_warmup=False)
+        job.start(seeds)
+        self._results = job.finish()
+
+    def warmup(
+        self,
+        rng_key: Any,
+        *args: Any,
+        extra_fields: Iterable[str] = (),
+        collect_warmup: bool = False,
+        init_params: PyTree = None,
+        **kwargs: Any,
+    ) -> None:
+        """Only warms up, and sets `post_warmup_state`."""
+        seeds = seeds_of(rng_key, self.num_chains)
+        job = Job(self, args, kwargs, extra_fields, init_params, None)
+        job.open(seeds[0], 0, keep_warmup=collect_warmup)
+        job.start(seeds)
+        self._results = job.finish()
+        self.post_warmup_state = self.last_state
+
+    def resume(
+        self, checkpoint: _Path, /, *args: Any, extra_fields: Iterable[str] = (), init_params: PyTree = None, **kwargs: Any
+    ) -> None:
+        """Goes on with the `run` that wrote `checkpoint`, given the same arguments but the key."""
+        job = Job(self, args, kwargs, extra_fields, init_params, self.post_warmup_state)
+        job.open(0, self.num_samples, keep_warmup=False)
+        ppl_mcmc.restore(job.handle, os.fspath(checkpoint))
+        self._results = job.finish()
+
+    def _finished(self) -> Results:
+        if self._results is None:
+            raise RuntimeError("there are no draws yet: call `run` first")
+        return self._results
+
+    @property
+    def last_state(self) -> Any:
+        return None if self._results is None else self._results.last_state
+
+    @property
+    def num_failures(self) -> int:
+        """Proposals, warm-up included, that were rejected as the model failed or was not finite."""
+        return self._finished().num_failures
+
+    def get_samples(self, group_by_chain: bool = False) -> PyTree:
+        """Each site's draws, with a first axis for chains if `group_by_chain`."""
+        return _grouped(self._finished().samples, group_by_chain)
+
+    def get_extra_fields(self, group_by_chain: bool = False) -> PyTree:
+        return _grouped(self._finished().extra_fields, group_by_chain)
+
+    def print_summary(self, prob: float = 0.9, exclude_deterministic: bool = True) -> None:
+        results = self._finished()
+        samples = results.samples
+        if exclude_deterministic and isinstance(samples, dict):
+            samples = {name: x for name, x in samples.items() if name not in results.deterministic}
+        diagnostics.print_summary(samples, prob)
+        print(f"Number of divergences: {np.asarray(results.extra_fields['diverging']).sum()}")
+
+    def transfer_states_to_host(self) -> None:
+        """Does nothing: they are there already."""
+
+
+def _grouped(draws: PyTree, by_chain: bool) -> PyTree:
+    return tree_map((lambda x: x) if by_chain else join_chains, draws)

@@ -1,0 +1,219 @@
+/* ebbtide/mcmc.h for Python. A run is a capsule, which keeps its posterior alive. */
+#define EBB_PY_MODULE "ppl_mcmc"
+#include "binding.h"
+
+#include "ebbtide/mcmc.h"
+
+static const char capsule_name[] = "ebbtide.mcmc";
+
+typedef struct {
+    ebb_mcmc *run;
+    const ebb_posterior *posterior;
+    PyObject *posterior_capsule, *progress;
+} handle;
+
+static void free_handle(handle *h) {
+    ebb_mcmc_free(h->run);
+    Py_DECREF(h->posterior_capsule);
+    Py_DECREF(h->progress);
+    PyMem_Free(h);
+}
+
+static void destroy_capsule(PyObject *capsule) {
+    free_handle(PyCapsule_GetPointer(capsule, capsule_name));
+}
+
+static handle *handle_of(const ebb_py_arg *arg) {
+    return PyCapsule_GetPointer(arg->object, capsule_name);
+}
+
+static ebb_status notify(void *function, int64_t steps) {
+    return ebb_py_notify(function, "L", (long long)steps);
+}
+
+static PyObject *none_or_raise(ebb_status status) {
+    return status ? ebb_py_raise(status) : Py_NewRef(Py_None);
+}
+
+static PyObject *none_after(ebb_py_pause pause, ebb_status status) {
+    return ebb_py_acquire_gil(pause, status) ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *open_run(const ebb_py_arg *posterior, const ebb_py_arg *cache, PyObject *progress,
+                          ebb_mcmc_options *options) {
+    const ebb_posterior *p = PyCapsule_GetPointer(posterior->object, "ebbtide.posterior");
+    handle *h = p ? PyMem_Malloc(sizeof *h) : NULL;
+    if (!h)
+        return p ? PyErr_NoMemory() : NULL;
+    *h = (handle){NULL, p, Py_NewRef(posterior->object), Py_NewRef(progress)};
+    options->progress = progress == Py_None ? NULL : notify;
+    options->progress_payload = progress;
+    ebb_py_pause pause = ebb_py_release_gil();
+    bool made = ebb_py_acquire_gil(pause, ebb_mcmc_new(p, options, cache->cache, &h->run));
+    PyObject *capsule = made ? PyCapsule_New(h, capsule_name, destroy_capsule) : NULL;
+    if (!capsule)
+        free_handle(h);
+    return capsule;
+}
+
+/* What is left out keeps the library's default. */
+#define TAKE(option, member)                                                                       \
+    options.option = next->none ? options.option : (__typeof__(options.option))next->member, next++
+
+EBB_PY_FUNCTION(open, "posterior:o cache:c? progress:o sites:I fields:I mass_blocks:I? folder:s? "
+                      "kernel:i? discrete:i? seed:i? num_chains:i? num_warmup:i? num_samples:i? "
+                      "max_threads:i? step_size:d? target_accept_prob:d? trajectory_length:d? "
+                      "num_steps:i? max_tree_depth:i? max_warmup_tree_depth:i? population:i? "
+                      "adapt_step_size:b? search_step_size:b? forward_mode:b? dense_mass:b? "
+                      "regularize_mass:b? mass_adaptation:i? thinning:i? keep_warmup:b?") {
+    size_t *sites = ebb_py_scratch(call, a[3].n + 1, sizeof *sites);
+    ebb_mcmc_field *fields = ebb_py_scratch(call, a[4].n + 1, sizeof *fields);
+    if (!sites || !fields)
+        return NULL;
+    for (size_t i = 0; i < a[3].n; i++)
+        sites[i] = (size_t)a[3].ints[i];
+    for (size_t i = 0; i < a[4].n; i++)
+        fields[i] = (ebb_mcmc_field)a[4].ints[i];
+    ebb_mcmc_options options;
+    ebb_mcmc_defaults(&options, sizeof options);
+    options.sites = sites;
+    options.nsites = a[3].n;
+    options.fields = fields;
+    options.nfields = a[4].n;
+    const ebb_py_arg *next = &a[5];
+    TAKE(mass_blocks, axes);
+    TAKE(folder, text);
+    TAKE(kernel, integer);
+    TAKE(discrete, integer);
+    TAKE(seed, integer);
+    TAKE(num_chains, integer);
+    TAKE(num_warmup, integer);
+    TAKE(num_samples, integer);
+    TAKE(max_threads, integer);
+    TAKE(step_size, real);
+    TAKE(target_accept_prob, real);
+    TAKE(trajectory_length, real);
+    TAKE(num_steps, integer);
+    TAKE(max_tree_depth, integer);
+    TAKE(max_warmup_tree_depth, integer);
+    TAKE(population, integer);
+    TAKE(adapt_step_size, flag);
+    TAKE(search_step_size, flag);
+    TAKE(forward_mode, flag);
+    TAKE(dense_mass, flag);
+    TAKE(regularize_mass, flag);
+    TAKE(mass_adaptation, integer);
+    TAKE(thinning, integer);
+    TAKE(keep_warmup, flag);
+    return open_run(&a[0], &a[1], a[2].object, &options);
+}
+
+EBB_PY_FUNCTION(seed, "run:o chain:i seed:i -> None") {
+    handle *h = handle_of(a);
+    return h ? none_or_raise(ebb_mcmc_seed(h->run, a[1].integer, (uint64_t)a[2].integer)) : NULL;
+}
+
+EBB_PY_FUNCTION(start_at, "run:o chain:i position:D choices:I -> bool") {
+    handle *h = handle_of(a);
+    if (!h || !ebb_py_expect(call, "position", a[2].n, (size_t)ebb_posterior_dimension(h->posterior)) ||
+        !ebb_py_expect(call, "choices", a[3].n, (size_t)ebb_posterior_nchoices(h->posterior)))
+        return NULL;
+    bool found = false;
+    ebb_py_pause pause = ebb_py_release_gil();
+    ebb_status status = ebb_mcmc_start_at(h->run, a[1].integer, a[2].reals, a[3].axes, &found);
+    return ebb_py_acquire_gil(pause, status) ? PyBool_FromLong(found) : NULL;
+}
+
+EBB_PY_FUNCTION(start_within, "run:o chain:i radius:d -> bool") {
+    handle *h = handle_of(a);
+    if (!h)
+        return NULL;
+    bool found = false;
+    ebb_py_pause pause = ebb_py_release_gil();
+    ebb_status status = ebb_mcmc_start_within(h->run, a[1].integer, a[2].real, &found);
+    return ebb_py_acquire_gil(pause, status) ? PyBool_FromLong(found) : NULL;
+}
+
+EBB_PY_FUNCTION(set_field, "run:o chain:i field:i values:D -> None") {
+    handle *h = handle_of(a);
+    if (!h)
+        return NULL;
+    ebb_py_pause pause = ebb_py_release_gil();
+    return none_after(pause, ebb_mcmc_set(h->run, a[1].integer, (ebb_mcmc_field)a[2].integer, a[3].reals, a[3].n));
+}
+
+EBB_PY_FUNCTION(get_field, "run:o field:i -> Array") {
+    handle *h = handle_of(a);
+    if (!h)
+        return NULL;
+    ebb_array *value = NULL;
+    ebb_status status = ebb_mcmc_get(h->run, (ebb_mcmc_field)a[1].integer, &value);
+    return status ? ebb_py_raise(status) : ebb_py_wrap(value);
+}
+
+EBB_PY_FUNCTION(run_until, "run:o step:i -> None") {
+    handle *h = handle_of(a);
+    if (!h)
+        return NULL;
+    ebb_py_pause pause = ebb_py_release_gil();
+    return none_after(pause, ebb_mcmc_run_until(h->run, a[1].integer));
+}
+
+EBB_PY_FUNCTION(step, "run:o -> int") {
+    handle *h = handle_of(a);
+    return h ? PyLong_FromLongLong(ebb_mcmc_step(h->run)) : NULL;
+}
+
+EBB_PY_FUNCTION(ndraws, "run:o -> int") {
+    handle *h = handle_of(a);
+    return h ? PyLong_FromLongLong(ebb_mcmc_ndraws(h->run)) : NULL;
+}
+
+/* A site's or field's draws, or the path of their file. */
+EBB_PY_FUNCTION(column, "run:o index:i is_field:b") {
+    handle *h = handle_of(a);
+    if (!h)
+        return NULL;
+    const ebb_mcmc_column *c = a[2].flag ? ebb_mcmc_kept_field(h->run, (ebb_mcmc_field)a[1].integer)
+                                         : ebb_mcmc_site(h->run, (size_t)a[1].integer);
+    if (!c)
+        Py_RETURN_NONE;
+    return c->path ? PyUnicode_DecodeFSDefault(c->path) : ebb_py_wrap(ebb_array_retain(c->draws));
+}
+
+static void release_array(void *array) {
+    ebb_array_release(array);
+}
+
+/* The same memory, with its first two axes as one. */
+EBB_PY_FUNCTION(join_chains, "draws:a -> Array") {
+    ebb_type type = ebb_array_type(a[0].array);
+    if (type.rank < 2)
+        return PyErr_Format(PyExc_ValueError, "draws have an axis for chains and one for steps");
+    int64_t shape[EBB_MAX_RANK] = {type.shape[0] * type.shape[1]};
+    for (int axis = 2; axis < type.rank; axis++)
+        shape[axis - 1] = type.shape[axis];
+    ebb_array *joined = NULL;
+    ebb_status status = ebb_array_wrap(ebb_py_context(), ebb_type_make(type.dtype, type.rank - 1, shape),
+                                       ebb_array_data(a[0].array), release_array, a[0].array, &joined);
+    if (status)
+        return ebb_py_raise(status);
+    ebb_array_retain(a[0].array);
+    return ebb_py_wrap(joined);
+}
+
+EBB_PY_FUNCTION(save, "run:o path:s -> None") {
+    handle *h = handle_of(a);
+    if (!h)
+        return NULL;
+    ebb_py_pause pause = ebb_py_release_gil();
+    return none_after(pause, ebb_mcmc_save(h->run, a[1].text));
+}
+
+EBB_PY_FUNCTION(restore, "run:o path:s -> None") {
+    handle *h = handle_of(a);
+    if (!h)
+        return NULL;
+    ebb_py_pause pause = ebb_py_release_gil();
+    return none_after(pause, ebb_mcmc_restore(h->run, a[1].text));
+}

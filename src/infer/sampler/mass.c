@@ -1,0 +1,110 @@
+/* The mass matrix: a diagonal, but for some dense blocks. */
+#include <string.h>
+
+#include "base/error.h"
+#include "infer/sampler/sampler.h"
+
+static int64_t block_of(const ebb_mcmc *run, const int32_t *labels, int64_t i) {
+    if (run->options.kernel == EBB_MCMC_SA)
+        return 0;
+    return labels ? labels[i] : run->options.dense_mass;
+}
+
+ebb_status ebb_plan_mass(ebb_mcmc *run, const int32_t *labels) {
+    int64_t n = run->dimension;
+    for (int64_t i = 0; i < n; i++) {
+        int64_t label = block_of(run, labels, i);
+        if (label < 0 || label > n)
+            return ebb_fail(EBB_ERR_VALUE, "mass_blocks[%lld] is %lld; it must be from 0 to %lld",
+                            (long long)i, (long long)label, (long long)n);
+        run->nblocks = label > run->nblocks ? label : run->nblocks;
+    }
+    run->blocks = ebb_arena_calloc(&run->arena, (size_t)run->nblocks, sizeof *run->blocks);
+    run->in_block = ebb_arena_calloc(&run->arena, (size_t)n, sizeof *run->in_block);
+    int64_t *members = ebb_arena_calloc(&run->arena, run->nblocks ? (size_t)n : 0, sizeof *members);
+    if (!run->blocks || !run->in_block || !members)
+        return EBB_ERR_NOMEM;
+    for (int64_t i = 0; i < n; i++)
+        if ((run->in_block[i] = block_of(run, labels, i)))
+            run->blocks[block_of(run, labels, i) - 1].size++;
+    for (mass_block *block = run->blocks; block < run->blocks + run->nblocks; block++) {
+        int64_t size = block->size;
+        if (size > 1 << 24)
+            return ebb_fail(EBB_ERR_LIMIT, "a dense mass of %lld rows is too large", (long long)size);
+        *block = (mass_block){.offset = run->block_elements, .members = members};
+        run->block_elements += size * size;
+        members += size;
+    }
+    for (int64_t i = 0; i < n; i++)
+        if (run->in_block[i]) {
+            mass_block *block = &run->blocks[block_of(run, labels, i) - 1];
+            block->members[block->size++] = i;
+        }
+    return EBB_OK;
+}
+
+bool ebb_cholesky_in_place(double *matrix, int64_t size) {
+    for (int64_t i = 0; i < size; i++) {
+        double *row = matrix + i * size;
+        for (int64_t j = 0; j <= i; j++) {
+            const double *other = matrix + j * size;
+            double rest = row[j];
+            for (int64_t k = 0; k < j; k++)
+                rest -= row[k] * other[k];
+            if (j == i && !(rest > 0 && isfinite(rest)))
+                return false;
+            row[j] = j == i ? sqrt(rest) : rest / other[j];
+        }
+    }
+    return true;
+}
+
+void ebb_reset_mass(const ebb_mcmc *run, markov_chain *chain) {
+    for (int64_t i = 0; i < run->dimension; i++) {
+        chain->inverse_mass[i] = 1;
+        chain->scale[i] = !run->in_block[i];
+    }
+    for (const mass_block *block = run->blocks; block < run->blocks + run->nblocks; block++)
+        for (int64_t i = 0; i < block->size; i++) {
+            int64_t at = block->offset + i * (block->size + 1);
+            chain->inverse_mass[run->dimension + at] = chain->factors[at] = 1;
+        }
+}
+
+/* Factoring spares the upper triangle, and the packed diagonal keeps the rest. */
+static bool factor_block(const ebb_mcmc *run, const mass_block *block, double *packed) {
+    double *matrix = packed + run->dimension + block->offset;
+    int64_t n = block->size;
+    for (int64_t i = 0; i < n; i++) {
+        packed[block->members[i]] = matrix[i * n + i];
+        for (int64_t j = 0; j < i; j++)
+            matrix[j * n + i] = matrix[i * n + j];
+    }
+    return ebb_cholesky_in_place(matrix, n);
+}
+
+bool ebb_adopt_inverse_mass(const ebb_mcmc *run, markov_chain *chain, double *packed) {
+    const mass_block *end = run->blocks + run->nblocks;
+    for (const mass_block *block = run->blocks; block < end; block++)
+        if (!factor_block(run, block, packed))
+            return false;
+    for (int64_t i = 0; i < run->dimension; i++)
+        if (!(packed[i] > 0 && isfinite(packed[i])))
+            return false;
+    for (int64_t i = 0; i < run->dimension; i++) {
+        chain->inverse_mass[i] = packed[i];
+        chain->scale[i] = run->in_block[i] ? 0 : sqrt(packed[i]);
+    }
+    for (const mass_block *block = run->blocks; block < end; block++) {
+        const double *both = packed + run->dimension + block->offset;
+        double *matrix = chain->inverse_mass + run->dimension + block->offset;
+        int64_t n = block->size;
+        memcpy(chain->factors + block->offset, both, (size_t)(n * n) * sizeof *both);
+        for (int64_t i = 0; i < n; i++) {
+            matrix[i * n + i] = packed[block->members[i]];
+            for (int64_t j = 0; j < i; j++)
+                matrix[i * n + j] = matrix[j * n + i] = both[j * n + i];
+        }
+    }
+    return true;
+}

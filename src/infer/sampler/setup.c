@@ -1,0 +1,276 @@
+/* Checking a run's options, and making its chains and workers. */
+#include <string.h>
+
+#include "base/error.h"
+#include "infer/sampler/sampler.h"
+
+enum { CACHE_LINE = 64, MAX_CHAINS = 1 << 20, MIN_SPARE_POPULATION = 8 };
+
+static const ebb_mcmc_options defaults = {.num_chains = 1,
+                                          .num_warmup = 1000,
+                                          .num_samples = 1000,
+                                          .step_size = 1,
+                                          .target_accept_prob = 0.8,
+                                          .trajectory_length = 2 * M_PI,
+                                          .max_tree_depth = 10,
+                                          .adapt_step_size = true,
+                                          .regularize_mass = true,
+                                          .mass_adaptation = EBB_MASS_FROM_DRAWS,
+                                          .thinning = 1};
+
+void ebb_mcmc_defaults(ebb_mcmc_options *options, size_t size) {
+    memset(options, 0, size);
+    memcpy(options, &defaults, size < sizeof defaults ? size : sizeof defaults);
+    options->size = size;
+}
+
+static ebb_status check_counts(const ebb_mcmc_options *o) {
+    const struct {
+        const char *name;
+        int64_t value, least, most;
+    } counts[] = {{"kernel", o->kernel, 0, EBB_MCMC_SA},
+                  {"discrete", o->discrete, 0, EBB_DISCRETE_MODIFIED_RANDOM_WALK},
+                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_FROM_GRADIENTS},
+                  {"num_chains", o->num_chains, 1, MAX_CHAINS},
+                  {"num_warmup", o->num_warmup, 0, EBB_MAX_ELEMENTS},
+                  {"num_samples", o->num_samples, 0, EBB_MAX_ELEMENTS},
+                  {"max_threads", o->max_threads, 0, INT32_MAX},
+                  {"num_steps", o->num_steps, 0, INT32_MAX},
+                  {"max_tree_depth", o->max_tree_depth, 1, MAX_TREE_DEPTH},
+                  {"max_warmup_tree_depth", o->max_warmup_tree_depth, 0, MAX_TREE_DEPTH},
+                  {"population", o->population, 0, INT32_MAX},
+                  {"thinning", o->thinning, 1, EBB_MAX_ELEMENTS}};
+    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
+        if (counts[i].value < counts[i].least || counts[i].value > counts[i].most)
+            return ebb_fail(EBB_ERR_VALUE, "%s must be from %lld to %lld, not %lld", counts[i].name,
+                            (long long)counts[i].least, (long long)counts[i].most,
+                            (long long)counts[i].value);
+    return EBB_OK;
+}
+
+static ebb_status check_options(const ebb_mcmc_options *o) {
+    if (!(o->step_size > 0 && isfinite(o->step_size)))
+        return ebb_fail(EBB_ERR_VALUE, "step_size must be positive and finite, not %g",
+                        o->step_size);
+    if (!(o->target_accept_prob > 0 && o->target_accept_prob < 1))
+        return ebb_fail(EBB_ERR_VALUE, "target_accept_prob must be between 0 and 1, not %g",
+                        o->target_accept_prob);
+    if (o->kernel == EBB_MCMC_HMC && !(isfinite(o->trajectory_length) &&
+                                       (o->trajectory_length > 0 || (!o->trajectory_length && o->num_steps))))
+        return ebb_fail(EBB_ERR_VALUE, "HMC needs num_steps or a positive trajectory_length, not %g",
+                        o->trajectory_length);
+    return check_counts(o);
+}
+
+static ebb_status check_discrete_sites(const ebb_mcmc *run) {
+    if (run->options.discrete && run->options.kernel != EBB_MCMC_SA)
+        return EBB_OK;
+    for (size_t i = 0; i < ebb_posterior_nsites(run->posterior); i++) {
+        const ebb_site_info *site = ebb_posterior_site(run->posterior, i);
+        if (site->kind == EBB_SITE_DISCRETE)
+            return ebb_fail(EBB_ERR_VALUE,
+                            "site '%s' is discrete, and this kernel moves only continuous sites; "
+                            "use DiscreteHMCGibbs(NUTS(model)), or in C set the option `discrete`",
+                            site->name);
+    }
+    return EBB_OK;
+}
+
+/* Fills in what the options leave open, so that equal runs have equal options. */
+static ebb_status settle_options(ebb_mcmc *run) {
+    ebb_mcmc_options *o = &run->options;
+    if (!o->max_warmup_tree_depth)
+        o->max_warmup_tree_depth = o->max_tree_depth;
+    if (o->kernel != EBB_MCMC_SA) {
+        o->population = 0;
+        return EBB_OK;
+    }
+    int64_t n = run->dimension, least = o->dense_mass ? n + 1 : 2;
+    if (!o->population)
+        o->population = n + (n > MIN_SPARE_POPULATION ? n : MIN_SPARE_POPULATION);
+    if (o->population < least)
+        return ebb_fail(EBB_ERR_VALUE, "SA needs at least %lld points here, not %lld",
+                        (long long)least, (long long)o->population);
+    return EBB_OK;
+}
+
+static double *carve(double **next, int64_t count) {
+    *next += count;
+    return *next - count;
+}
+
+static ebb_status make_chain(ebb_mcmc *run, markov_chain *chain, uint64_t seed) {
+    int64_t width = 2 * run->npairs, packed = run->dimension + run->block_elements;
+    int64_t population = run->options.population;
+    int64_t doubles = 6 * width + 2 * packed + run->block_elements + population * (run->dimension + 1);
+    run->chain_bytes = sizeof(chain_state) + (size_t)doubles * sizeof(double) +
+                       (size_t)run->nchoices * sizeof(int32_t);
+    chain_state *state = ebb_arena_calloc(&run->arena, 1, run->chain_bytes + CACHE_LINE);
+    if (!state)
+        return EBB_ERR_NOMEM;
+    double *next = (double *)(state + 1);
+    chain->state = state;
+    chain->position = carve(&next, width);
+    chain->gradient = carve(&next, width);
+    chain->mean = carve(&next, width);
+    chain->gradient_mean = carve(&next, width);
+    chain->gradient_scatter = carve(&next, width);
+    chain->scale = carve(&next, width);
+    chain->inverse_mass = carve(&next, packed);
+    chain->scatter = carve(&next, packed);
+    chain->factors = carve(&next, run->block_elements);
+    chain->population = carve(&next, population * run->dimension);
+    chain->potentials = carve(&next, population);
+    chain->choices = (int32_t *)next;
+    seed_stream(&state->random, seed);
+    state->step_size = run->options.step_size;
+    ebb_reset_mass(run, chain);
+    return EBB_OK;
+}
+
+static ebb_status make_chains(ebb_mcmc *run) {
+    run->chains = ebb_arena_calloc(&run->arena, (size_t)run->options.num_chains, sizeof *run->chains);
+    ebb_status status = run->chains ? EBB_OK : EBB_ERR_NOMEM;
+    uint64_t counter = run->options.seed;
+    for (int64_t i = 0; i < run->options.num_chains && !status; i++)
+        status = make_chain(run, &run->chains[i], split_mix(&counter));
+    return status;
+}
+
+static int64_t larger(int64_t a, int64_t b) {
+    return a > b ? a : b;
+}
+
+static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
+    const ebb_mcmc_options *o = &run->options;
+    int64_t depth = o->kernel == EBB_MCMC_NUTS ? larger(o->max_tree_depth, o->max_warmup_tree_depth) : 0;
+    int64_t width = 2 * run->npairs;
+    int64_t scratch = larger((depth + 1) * width, run->dimension + run->block_elements);
+    scratch = larger(scratch, larger(ebb_gibbs_scratch(run->nchoices), ebb_sa_scratch(run)));
+    run->npoints = 3 * ((int)depth + 2); /* Each open subtree holds its two ends and its sample. */
+    size_t nsites = ebb_posterior_nsites(run->posterior);
+    w->members = ebb_arena_calloc(&run->arena, nsites, sizeof *w->members);
+    w->results = ebb_arena_calloc(&run->arena, run->nsite_columns, sizeof *w->results);
+    w->points = ebb_arena_calloc(&run->arena, (size_t)run->npoints, sizeof *w->points);
+    double *next = ebb_arena_calloc(&run->arena, (size_t)(4 * width * run->npoints + scratch + CACHE_LINE),
+                                    sizeof(double));
+    if (!w->members || !w->results || !w->points || !next)
+        return EBB_ERR_NOMEM;
+    for (phase_point *point = w->points; point < w->points + run->npoints; point++) {
+        point->position = carve(&next, width);
+        point->momentum = carve(&next, width);
+        point->gradient = carve(&next, width);
+        point->force = carve(&next, width);
+    }
+    w->scratch = next;
+    return EBB_OK;
+}
+
+typedef enum { GRADIENT, POTENTIAL, VALUES, MEMBERS } runner_role;
+
+/* Gives every worker a runner for *f, if `status` says that it was made, and releases it. */
+static ebb_status share_out(ebb_mcmc *run, ebb_cache *cache, ebb_status status, ebb_closure **f,
+                            runner_role role, size_t site) {
+    for (worker *w = run->workers; w < run->workers + run->nworkers && !status && *f; w++) {
+        ebb_runner **places[] = {&w->gradient, &w->potential, &w->values, &w->members[site]};
+        status = ebb_runner_new(*f, cache, places[role]);
+    }
+    ebb_closure_release(*f);
+    *f = NULL;
+    return status;
+}
+
+static ebb_status make_runners(ebb_mcmc *run, ebb_cache *cache, const size_t *kept) {
+    const ebb_posterior *p = run->posterior;
+    bool uses_gradient = run->options.kernel != EBB_MCMC_SA && run->dimension;
+    ebb_closure *f = NULL;
+    ebb_status status = EBB_OK;
+    if (uses_gradient) {
+        status = ebb_posterior_gradient(p, cache, run->options.forward_mode, &f);
+        status = share_out(run, cache, status, &f, GRADIENT, 0);
+    }
+    if (!status && (!uses_gradient || run->nchoices))
+        status = share_out(run, cache, ebb_posterior_potential(p, cache, &f), &f, POTENTIAL, 0);
+    if (!status && run->nsite_columns && run->nrows) {
+        status = ebb_posterior_values(p, cache, kept, run->nsite_columns, &f);
+        status = share_out(run, cache, status, &f, VALUES, 0);
+    }
+    for (size_t i = 0; i < ebb_posterior_nsites(p) && !status; i++) {
+        const ebb_site_info *site = ebb_posterior_site(p, i);
+        if (site->kind == EBB_SITE_DISCRETE && site->size > 1)
+            status = share_out(run, cache, ebb_posterior_member_potentials(p, cache, i, &f), &f,
+                               MEMBERS, i);
+    }
+    return status;
+}
+
+static ebb_status make_workers(ebb_mcmc *run, ebb_cache *cache, const size_t *kept) {
+    int64_t count = ebb_get_num_threads(run->ctx);
+    if (run->options.max_threads && run->options.max_threads < count)
+        count = run->options.max_threads;
+    count = run->options.num_chains < count ? run->options.num_chains : count;
+    if (!(run->workers = ebb_arena_calloc(&run->arena, (size_t)count, sizeof *run->workers)))
+        return EBB_ERR_NOMEM;
+    run->nworkers = (int)count;
+    ebb_status status = EBB_OK;
+    for (int i = 0; i < count && !status; i++)
+        status = make_workspace(run, &run->workers[i]);
+    ebb_cache *own = NULL; /* So that workers share each program. */
+    if (!status && !cache && count > 1)
+        status = ebb_cache_new(run->ctx, 0, &own);
+    if (!status)
+        status = make_runners(run, cache ? cache : own, kept);
+    ebb_cache_free(own);
+    return status;
+}
+
+ebb_status ebb_mcmc_new(const ebb_posterior *p, const ebb_mcmc_options *options, ebb_cache *cache,
+                        ebb_mcmc **out) {
+    *out = NULL;
+    if (options->size < sizeof options->size || options->size > sizeof *options)
+        return ebb_fail(EBB_ERR_VALUE, "the options' size is %zu; start from ebb_mcmc_defaults",
+                        options->size);
+    ebb_mcmc_options given = defaults;
+    memcpy(&given, options, options->size);
+    ebb_status status = check_options(&given);
+    if (status)
+        return status;
+    ebb_context *ctx = ebb_posterior_context(p);
+    ebb_mcmc *run = ebb_alloc(ctx, EBB_MEM_SCRATCH, sizeof *run);
+    if (!run)
+        return EBB_ERR_NOMEM;
+    *run = (ebb_mcmc){.ctx = ctx,
+                      .posterior = p,
+                      .options = given,
+                      .arena = {.ctx = ctx, .kind = EBB_MEM_SCRATCH},
+                      .dimension = ebb_posterior_dimension(p),
+                      .npairs = (ebb_posterior_dimension(p) + 1) / 2,
+                      .nchoices = ebb_posterior_nchoices(p)};
+    size_t *kept = NULL;
+    if ((status = check_discrete_sites(run)) || (status = settle_options(run)) ||
+        (status = ebb_plan_mass(run, given.mass_blocks)) || (status = make_chains(run)) ||
+        (status = ebb_plan_columns(run, &given, &kept)) ||
+        (status = make_workers(run, cache, kept))) {
+        ebb_mcmc_free(run);
+        return status;
+    }
+    *out = run;
+    return EBB_OK;
+}
+
+void ebb_mcmc_free(ebb_mcmc *run) {
+    if (!run)
+        return;
+    for (int i = 0; i < run->nworkers; i++) {
+        worker *w = &run->workers[i];
+        ebb_runner_free(w->gradient);
+        ebb_runner_free(w->potential);
+        ebb_runner_free(w->values);
+        for (size_t site = 0; w->members && site < ebb_posterior_nsites(run->posterior); site++)
+            ebb_runner_free(w->members[site]);
+    }
+    for (size_t i = 0; i < run->ncolumns; i++)
+        ebb_array_release(run->columns[i].rows);
+    ebb_arena_free(&run->arena);
+    ebb_free(run);
+}

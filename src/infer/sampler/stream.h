@@ -1,0 +1,62 @@
+/* A chain's random numbers: xoshiro256++, seeded by SplitMix64 (Blackman and Vigna, 2021). */
+#ifndef EBB_INFER_SAMPLER_STREAM_H
+#define EBB_INFER_SAMPLER_STREAM_H
+
+#include <math.h>
+#include <stdint.h>
+
+typedef struct {
+    uint64_t word[4];
+} random_stream;
+
+static inline uint64_t split_mix(uint64_t *counter) {
+    uint64_t z = *counter += 0x9e3779b97f4a7c15;
+    z = (z ^ z >> 30) * 0xbf58476d1ce4e5b9;
+    z = (z ^ z >> 27) * 0x94d049bb133111eb;
+    return z ^ z >> 31;
+}
+
+static inline void seed_stream(random_stream *stream, uint64_t seed) {
+    for (int i = 0; i < 4; i++)
+        stream->word[i] = split_mix(&seed);
+}
+
+static inline uint64_t rotated(uint64_t x, int count) {
+    return x << count | x >> (64 - count);
+}
+
+static inline uint64_t draw_bits(random_stream *stream) {
+    uint64_t *s = stream->word, result = rotated(s[0] + s[3], 23) + s[0], shifted = s[1] << 17;
+    s[2] ^= s[0];
+    s[3] ^= s[1];
+    s[1] ^= s[2];
+    s[0] ^= s[3];
+    s[2] ^= shifted;
+    s[3] = rotated(s[3], 45);
+    return result;
+}
+
+/* In [0, 1). */
+static inline double draw_uniform(random_stream *stream) {
+    return (double)(int64_t)(draw_bits(stream) >> 11) * 0x1p-53;
+}
+
+static inline int64_t draw_below(random_stream *stream, int64_t bound) {
+    return (int64_t)(draw_uniform(stream) * (double)bound);
+}
+
+/* Marsaglia's polar method. */
+static inline void draw_normals(random_stream *stream, double *out, int64_t count) {
+    for (int64_t i = 0; i < count;) {
+        double u = 2 * draw_uniform(stream) - 1;
+        double v = 2 * draw_uniform(stream) - 1, radius = u * u + v * v;
+        if (radius >= 1 || radius == 0)
+            continue;
+        double stretch = sqrt(-2 * log(radius) / radius);
+        out[i++] = u * stretch;
+        if (i < count)
+            out[i++] = v * stretch;
+    }
+}
+
+#endif

@@ -1,0 +1,182 @@
+/* The samplers from C: answers, seeds, checkpoints and failures. */
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "ebbtide/diagnostics.h"
+#include "ebbtide/mcmc.h"
+#include "ebbtide/model.h"
+#include "ebbtide/ops.h"
+#include "support/testing.h"
+
+static const ebb_dist *normal(ebb_graph *g, ebb_val loc, double scale) {
+    return ebb_distribution(g, "normal", (ebb_val[]){loc, ebb_float(g, scale)}, 2);
+}
+
+/* x: three N(2, variance 3). With `coins`, also z ~ Bernoulli(0.3) and y ~ N(2z, 1) = (0, 1, 2). */
+static ebb_status make_posterior(ebb_context *ctx, bool coins, ebb_posterior **out) {
+    ebb_model *model = NULL;
+    ebb_status status = ebb_model_open(ctx, &model);
+    if (status)
+        return status;
+    ebb_graph *g = ebb_model_graph(model);
+    const int64_t three[] = {3};
+    ebb_sample(model, "x", ebb_dist_expand(g, normal(g, ebb_float(g, 2), sqrt(3)), 1, three));
+    if (coins) {
+        const ebb_dist *coin = ebb_distribution(g, "bernoulli_probs", (ebb_val[]){ebb_float(g, 0.3)}, 1);
+        ebb_val z = ebb_sample(model, "z", ebb_dist_expand(g, coin, 1, three));
+        const ebb_dist *seen = normal(g, ebb_scale(g, ebb_convert(g, z, EBB_F64), 2), 1);
+        ebb_observe(model, "y", seen, ebb_iota(g, EBB_F64, 3));
+    }
+    return ebb_model_close(model, out);
+}
+
+static ebb_mcmc_options options_for(ebb_mcmc_kernel kernel, int64_t steps) {
+    ebb_mcmc_options options;
+    ebb_mcmc_defaults(&options, sizeof options);
+    options.kernel = kernel;
+    options.discrete = EBB_DISCRETE_GIBBS;
+    options.num_chains = 3;
+    options.num_warmup = steps < 1000 ? steps : 1000;
+    options.num_samples = steps;
+    options.trajectory_length = 1.5;
+    return options;
+}
+
+static void summarize(ebb_context *ctx, const ebb_mcmc *run, double table[EBB_SUMMARY_ROWS][3]) {
+    const ebb_array *draws = ebb_mcmc_site(run, 0)->draws;
+    ebb_chains chains = {ebb_array_data(draws), 3, ebb_mcmc_ndraws(run), 3};
+    assert_ok(ebb_summarize(ctx, chains, 0.9, *table));
+}
+
+static void every_kernel_finds_the_moments(void **state) {
+    ebb_posterior *p = NULL;
+    assert_ok(make_posterior(*state, false, &p));
+    for (int variant = 0; variant < 6; variant++) {
+        ebb_mcmc_options options = options_for((ebb_mcmc_kernel)(variant / 2), 4000);
+        options.dense_mass = variant % 2;
+        ebb_mcmc *run = NULL;
+        double table[EBB_SUMMARY_ROWS][3];
+        assert_ok(ebb_mcmc_new(p, &options, NULL, &run));
+        assert_ok(ebb_mcmc_run(run));
+        summarize(*state, run, table);
+        for (int i = 0; i < 3; i++) {
+            double error = sqrt(3 / fmin(table[EBB_SUMMARY_N_EFF][i], 4000));
+            assert_true(error < 0.1);
+            assert_close(table[EBB_SUMMARY_MEAN][i] - 2, 0, 4 * error);
+            assert_close(table[EBB_SUMMARY_STD][i] - sqrt(3), 0, 4 * error);
+        }
+        ebb_mcmc_free(run);
+    }
+    ebb_posterior_free(p);
+}
+
+static bool same_draws(const ebb_mcmc *a, const ebb_mcmc *b) {
+    const ebb_array *first = ebb_mcmc_site(a, 0)->draws, *second = ebb_mcmc_site(b, 0)->draws;
+    size_t bytes = (size_t)ebb_type_size(ebb_array_type(first)) * sizeof(double);
+    return memcmp(ebb_array_data(first), ebb_array_data(second), bytes) == 0;
+}
+
+static void threads_and_checkpoints_change_no_bit(void **state) {
+    char path[] = "/tmp/ebbtide-checkpoint-XXXXXX";
+    close(mkstemp(path));
+    for (int kernel = EBB_MCMC_NUTS; kernel <= EBB_MCMC_SA; kernel++) {
+        ebb_posterior *p = NULL;
+        assert_ok(make_posterior(*state, kernel != EBB_MCMC_SA, &p));
+        ebb_mcmc_options options = options_for((ebb_mcmc_kernel)kernel, 200);
+        options.dense_mass = kernel == EBB_MCMC_HMC;
+        options.thinning = 3;
+        ebb_mcmc *whole = NULL, *pieces = NULL;
+        ebb_set_num_threads(*state, 1);
+        assert_ok(ebb_mcmc_new(p, &options, NULL, &whole));
+        assert_ok(ebb_mcmc_run(whole));
+        for (int step = 0; step < 480; step += 80) {
+            ebb_set_num_threads(*state, step % 160 ? 7 : 2);
+            ebb_mcmc_free(pieces);
+            assert_ok(ebb_mcmc_new(p, &options, NULL, &pieces));
+            if (step)
+                assert_ok(ebb_mcmc_restore(pieces, path));
+            assert_ok(ebb_mcmc_run_until(pieces, step));
+            assert_ok(ebb_mcmc_save(pieces, path));
+        }
+        assert_int_equal(ebb_mcmc_ndraws(pieces), 66);
+        assert_true(same_draws(whole, pieces));
+        ebb_mcmc_free(whole);
+        ebb_mcmc_free(pieces);
+        ebb_posterior_free(p);
+    }
+    assert_int_equal(remove(path), 0);
+}
+
+static ebb_posterior *shared_posterior;
+
+static ebb_status short_fit(ebb_context *ctx) {
+    (void)ctx;
+    ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 3);
+    options.fields = (ebb_mcmc_field[]){EBB_FIELD_POSITION, EBB_FIELD_DIVERGING};
+    options.nfields = 2;
+    ebb_mcmc *run = NULL;
+    ebb_status status = ebb_mcmc_new(shared_posterior, &options, NULL, &run);
+    if (!status)
+        status = ebb_mcmc_run(run);
+    ebb_mcmc_free(run);
+    return status;
+}
+
+static void running_out_of_memory_leaks_nothing(void **state) {
+    ebb_set_num_threads(*state, 2);
+    assert_ok(make_posterior(*state, true, &shared_posterior));
+    survive_every_fault(*state, short_fit);
+    ebb_posterior_free(shared_posterior);
+}
+
+static void steps_allocate_nothing_and_can_be_cancelled(void **state) {
+    ebb_posterior *p = NULL;
+    ebb_mcmc *run = NULL;
+    ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 200);
+    options.max_threads = 1;
+    assert_ok(make_posterior(*state, true, &p));
+    assert_ok(ebb_mcmc_new(p, &options, NULL, &run));
+    ebb_inject_fault(*state, 1, true);
+    assert_ok(ebb_mcmc_run_until(run, 300));
+    assert_false(ebb_inject_fault(*state, 0, false));
+    ebb_set_cancelled(*state, true);
+    assert_fails(ebb_mcmc_run(run), EBB_ERR_CANCELLED, "cancelled");
+    ebb_set_cancelled(*state, false);
+    assert_fails(ebb_mcmc_run(run), EBB_ERR_VALUE, "stopped by an error");
+    ebb_mcmc_free(run);
+    ebb_posterior_free(p);
+}
+
+static void bad_options_are_named(void **state) {
+    ebb_posterior *p = NULL;
+    ebb_mcmc *run = NULL;
+    assert_ok(make_posterior(*state, true, &p));
+    ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 10);
+    options.discrete = EBB_DISCRETE_REFUSE;
+    assert_fails(ebb_mcmc_new(p, &options, NULL, &run), EBB_ERR_VALUE, "site 'z' is discrete");
+    options = options_for(EBB_MCMC_NUTS, 10);
+    options.sites = (size_t[]){2};
+    options.nsites = 1;
+    assert_fails(ebb_mcmc_new(p, &options, NULL, &run), EBB_ERR_VALUE, "site 'y' is observed");
+    options.thinning = 0;
+    assert_fails(ebb_mcmc_new(p, &options, NULL, &run), EBB_ERR_VALUE, "thinning must be from 1");
+    options.size = 0;
+    assert_fails(ebb_mcmc_new(p, &options, NULL, &run), EBB_ERR_VALUE, "ebb_mcmc_defaults");
+    assert_null(run);
+    ebb_posterior_free(p);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        context_test(every_kernel_finds_the_moments),
+        context_test(threads_and_checkpoints_change_no_bit),
+        context_test(running_out_of_memory_leaks_nothing),
+        context_test(steps_allocate_nothing_and_can_be_cancelled),
+        context_test(bad_options_are_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
