@@ -26,7 +26,9 @@ def regression(response: Array | np.ndarray | None = None, noise_factor: float =
     intercept = ppl.sample("intercept", dist.Normal(0, 1))
     slope = ppl.sample("slope", dist.Normal(0, 1))
     noise = ppl.sample("noise", dist.LogNormal(0, 0.3))
-    ppl.sample("response", dist.StudentT(4, intercept + slope * DOSES, noise_factor * noise), obs=response)
+    ppl.sample(
+        "response", dist.StudentT(4, intercept + slope * DOSES, noise_factor * noise), obs=response
+    )
 
 
 def ranks_of(worlds: dict[str, np.ndarray], noise_factor: float, label: str) -> np.ndarray:
@@ -36,7 +38,9 @@ def ranks_of(worlds: dict[str, np.ndarray], noise_factor: float, label: str) -> 
     for number, response in enumerate(tqdm(worlds["response"], desc=label)):
         mcmc.run(random.key(number), response, noise_factor)
         draws = mcmc.get_samples()
-        ranks.append([np.sum(np.asarray(draws[name]) < worlds[name][number]) for name in PARAMETERS])
+        ranks.append(
+            [np.sum(np.asarray(draws[name]) < worlds[name][number]) for name in PARAMETERS]
+        )
     return np.array(ranks)
 
 
@@ -45,7 +49,9 @@ def histograms(ranks: np.ndarray) -> list[np.ndarray]:
 
 
 def plot(results: dict[str, np.ndarray], path: str) -> None:
-    figure, rows = plt.subplots(len(results), len(PARAMETERS), figsize=(10, 5), layout="constrained")
+    figure, rows = plt.subplots(
+        len(results), len(PARAMETERS), figsize=(10, 5), layout="constrained"
+    )
     for (label, ranks), row in zip(results.items(), rows):
         low, high = stats.binom.interval(0.99, len(ranks), 1 / BINS)
         row[0].set_ylabel(label)
@@ -71,7 +77,9 @@ def main() -> None:
     print(f"{2 * count} fits in {time.perf_counter() - began:.1f} s; p-values of uniform ranks:")
     for label, ranks in results.items():
         values = (stats.chisquare(counts).pvalue for counts in histograms(ranks))
-        print(f"  {label:15}", *(f"{name} {p:.3f}" for name, p in zip(PARAMETERS, values)), sep="  ")
+        print(
+            f"  {label:15}", *(f"{name} {p:.3f}" for name, p in zip(PARAMETERS, values)), sep="  "
+        )
     plot(results, options.plot)
     print(f"The histograms are in {options.plot}.")
 

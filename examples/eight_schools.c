@@ -26,7 +26,8 @@ static ebb_status define_model(ebb_context *ctx, ebb_posterior **out) {
     ebb_val zero = ebb_float(g, 0), one = ebb_float(g, 1), five = ebb_float(g, 5);
     ebb_val mu = ebb_sample(model, "mu", normal(g, zero, five));
     ebb_val tau = ebb_sample(model, "tau", ebb_distribution(g, "half_cauchy", &five, 1));
-    ebb_val offset = ebb_sample(model, "offset", ebb_dist_expand(g, normal(g, zero, one), 1, schools));
+    ebb_val offset =
+        ebb_sample(model, "offset", ebb_dist_expand(g, normal(g, zero, one), 1, schools));
     ebb_val theta = ebb_add(g, mu, ebb_mul(g, tau, offset));
     ebb_deterministic(model, "theta", theta);
 
@@ -62,7 +63,8 @@ static ebb_status fit(ebb_context *ctx, const ebb_posterior *posterior) {
     ebb_mcmc *run = NULL;
     ebb_status status = ebb_mcmc_new(posterior, &options, NULL, &run);
     if (!status && !(status = ebb_mcmc_run(run)))
-        printf("%20s%10s%10s%10s%10s%10s%10s\n", "mean", "std", "median", "5%", "95%", "n_eff", "r_hat");
+        printf("%20s%10s%10s%10s%10s%10s%10s\n", "mean", "std", "median", "5%", "95%", "n_eff",
+               "r_hat");
     for (size_t i = 0; i < ebb_posterior_nsites(posterior) && !status; i++)
         if (ebb_mcmc_site(run, i))
             status = print_site(ctx, ebb_mcmc_site(run, i));

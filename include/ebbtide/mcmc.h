@@ -45,11 +45,11 @@ typedef enum ebb_mcmc_field {
     EBB_FIELD_ACCEPT_PROB,
     EBB_FIELD_MEAN_ACCEPT_PROB, /* So far in warm-up, or since. */
     EBB_FIELD_DIVERGING,        /* bool */
-    EBB_FIELD_NUM_FAILURES,     /* i64: proposals so far where the model failed or was not finite. */
+    EBB_FIELD_NUM_FAILURES, /* i64: proposals so far where the model failed or was not finite. */
     EBB_FIELD_STEP_SIZE,
     EBB_FIELD_INVERSE_MASS, /* The diagonal, and then each dense block in full. */
     EBB_FIELD_POPULATION,   /* SA's points, one after another. */
-    EBB_FIELD_NEXT_SEED /* i64: a seed for a run that follows on. */
+    EBB_FIELD_NEXT_SEED     /* i64: a seed for a run that follows on. */
 } ebb_mcmc_field;
 
 /* Called about ten times a second, by one chain's thread at a time, with the steps that all chains
@@ -98,8 +98,9 @@ EBB_API void ebb_mcmc_defaults(ebb_mcmc_options *options, size_t size);
  * Borrows: p, until the run is freed; options and cache, which may be NULL, for this call.
  * Gives:   *out; free it with ebb_mcmc_free.
  * Fails:   EBB_ERR_VALUE for a bad option or a refused discrete site, or as ebb_run. */
-EBB_API EBB_MUST_USE ebb_status ebb_mcmc_new(const ebb_posterior *p, const ebb_mcmc_options *options,
-                                             ebb_cache *cache, ebb_mcmc **out);
+EBB_API EBB_MUST_USE ebb_status ebb_mcmc_new(const ebb_posterior *p,
+                                             const ebb_mcmc_options *options, ebb_cache *cache,
+                                             ebb_mcmc **out);
 EBB_API void ebb_mcmc_free(ebb_mcmc *run); /* Accepts NULL. */
 
 /* The next four are optional, and come before the first step. */

@@ -132,7 +132,8 @@ static double effective_size(series *s, bool unbiased) {
             previous = pair = fmin(pair, previous);
         time += 2 * pair;
     }
-    /* Antithetic chains can push the estimate of the time to zero or below (Vehtari et al., 2021). */
+    /* Antithetic chains can push the estimate of the time to zero or below (Vehtari et al., 2021).
+     */
     double count = n * (double)s->nchains, least = 1 / log10(count);
     return count / (time < least ? least : time);
 }

@@ -1,6 +1,6 @@
 """Probabilistic programming, with the interface of NumPyro."""
 
-from ebbtide.ppl import distributions, handlers, infer, optim, util
+from ebbtide.ppl import diagnostics, distributions, handlers, infer, optim, util
 from ebbtide.ppl.distributions.distribution import enable_validation, validation_enabled
 from ebbtide.ppl.infer.inspect import render_model
 from ebbtide.ppl.primitives import (
@@ -19,6 +19,7 @@ from ebbtide.ppl.util import enable_x64, set_host_device_count, set_platform
 
 __all__ = [
     "deterministic",
+    "diagnostics",
     "distributions",
     "enable_validation",
     "enable_x64",

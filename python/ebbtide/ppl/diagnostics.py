@@ -10,8 +10,14 @@ from ebbtide._ext import ppl_diagnostics
 from ebbtide.tree_util import tree_leaves
 
 __all__ = [
-    "autocorrelation", "autocovariance", "effective_sample_size", "gelman_rubin", "hpdi",
-    "print_summary", "split_gelman_rubin", "summary",
+    "autocorrelation",
+    "autocovariance",
+    "effective_sample_size",
+    "gelman_rubin",
+    "hpdi",
+    "print_summary",
+    "split_gelman_rubin",
+    "summary",
 ]
 
 _Statistic = Callable[[Any, float, Any], None]
@@ -19,7 +25,7 @@ _Statistic = Callable[[Any, float, Any], None]
 
 def _compute(statistic: _Statistic, x: Any, option: float, rows: tuple[int, ...] = ()) -> Any:
     """The statistic of x, shaped (chains, draws, ...), with `rows` in place of those two axes."""
-    draws = np.require(x, np.float64, "CAE")
+    draws = np.require(x, np.float64, ("C", "A", "E"))
     if draws.ndim < 2:
         raise ValueError(f"draws must have the shape (chains, draws, ...), not {draws.shape}")
     out = np.empty(rows + draws.shape[2:])
@@ -79,7 +85,9 @@ def _tables(samples: Any, prob: float, group_by_chain: bool) -> dict[str, Any]:
     return tables
 
 
-def summary(samples: Any, prob: float = 0.9, group_by_chain: bool = True) -> dict[str, dict[str, Any]]:
+def summary(
+    samples: Any, prob: float = 0.9, group_by_chain: bool = True
+) -> dict[str, dict[str, Any]]:
     """For each site: mean, std, median, the ends of the `prob` interval, n_eff and r_hat."""
     tables = _tables(samples, prob, group_by_chain)
     return {name: dict(zip(_headings(prob), table)) for name, table in tables.items()}

@@ -40,7 +40,8 @@ static PyObject *with_buffers(statistic which, const ebb_py_arg *a) {
     Py_buffer draws, out;
     if (PyObject_GetBuffer(a[0].object, &draws, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) != 0)
         return NULL;
-    bool done = PyObject_GetBuffer(a[2].object, &out, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | PyBUF_WRITABLE) == 0;
+    bool done = PyObject_GetBuffer(a[2].object, &out,
+                                   PyBUF_C_CONTIGUOUS | PyBUF_FORMAT | PyBUF_WRITABLE) == 0;
     if (done) {
         done = fill(which, &draws, a[1].real, &out);
         PyBuffer_Release(&out);

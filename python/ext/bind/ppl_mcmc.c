@@ -115,7 +115,8 @@ EBB_PY_FUNCTION(seed, "run:o chain:i seed:i -> None") {
 
 EBB_PY_FUNCTION(start_at, "run:o chain:i position:D choices:I -> bool") {
     handle *h = handle_of(a);
-    if (!h || !ebb_py_expect(call, "position", a[2].n, (size_t)ebb_posterior_dimension(h->posterior)) ||
+    if (!h ||
+        !ebb_py_expect(call, "position", a[2].n, (size_t)ebb_posterior_dimension(h->posterior)) ||
         !ebb_py_expect(call, "choices", a[3].n, (size_t)ebb_posterior_nchoices(h->posterior)))
         return NULL;
     bool found = false;
@@ -139,7 +140,8 @@ EBB_PY_FUNCTION(set_field, "run:o chain:i field:i values:D -> None") {
     if (!h)
         return NULL;
     ebb_py_pause pause = ebb_py_release_gil();
-    return none_after(pause, ebb_mcmc_set(h->run, a[1].integer, (ebb_mcmc_field)a[2].integer, a[3].reals, a[3].n));
+    return none_after(pause, ebb_mcmc_set(h->run, a[1].integer, (ebb_mcmc_field)a[2].integer,
+                                          a[3].reals, a[3].n));
 }
 
 EBB_PY_FUNCTION(get_field, "run:o field:i -> Array") {
@@ -194,8 +196,9 @@ EBB_PY_FUNCTION(join_chains, "draws:a -> Array") {
     for (int axis = 2; axis < type.rank; axis++)
         shape[axis - 1] = type.shape[axis];
     ebb_array *joined = NULL;
-    ebb_status status = ebb_array_wrap(ebb_py_context(), ebb_type_make(type.dtype, type.rank - 1, shape),
-                                       ebb_array_data(a[0].array), release_array, a[0].array, &joined);
+    ebb_status status =
+        ebb_array_wrap(ebb_py_context(), ebb_type_make(type.dtype, type.rank - 1, shape),
+                       ebb_array_data(a[0].array), release_array, a[0].array, &joined);
     if (status)
         return ebb_py_raise(status);
     ebb_array_retain(a[0].array);

@@ -69,7 +69,8 @@ static void average_step_size(const ebb_mcmc *run, chain_state *state) {
 }
 
 /* Welford's update. */
-static void add_to_moments(const double *x, double *mean, double *scatter, int64_t n, double share) {
+static void add_to_moments(const double *x, double *mean, double *scatter, int64_t n,
+                           double share) {
     for (int64_t i = 0; i < n; i++) {
         double deviation = x[i] - mean[i];
         mean[i] += share * deviation;
@@ -94,7 +95,8 @@ static void add_to_window(const ebb_mcmc *run, markov_chain *chain) {
 }
 
 /* The ratio to the gradients' variance minimises the Fisher divergence from a standard normal
- * (Seyboldt, Carlson and Carpenter). Where a gradient hardly varies, the draws' variance caps it. */
+ * (Seyboldt, Carlson and Carpenter). Where a gradient hardly varies, the draws' variance caps it.
+ */
 static double informed_variance(const markov_chain *chain, int64_t i, double variance) {
     double ratio = sqrt(chain->scatter[i] / chain->gradient_scatter[i]);
     if (!(ratio > 0))
@@ -112,7 +114,8 @@ static void end_window(walker *w) {
     for (int64_t i = 0; i < packed; i++)
         estimate[i] = kept * chain->scatter[i] / (count - 1);
     for (int64_t i = 0; i < run->dimension; i++)
-        estimate[i] = uses_gradients(run) ? informed_variance(chain, i, estimate[i]) : estimate[i] + ridge;
+        estimate[i] =
+            uses_gradients(run) ? informed_variance(chain, i, estimate[i]) : estimate[i] + ridge;
     for (const mass_block *block = run->blocks; block < run->blocks + run->nblocks; block++)
         for (int64_t i = 0; i < block->size; i++)
             estimate[run->dimension + block->offset + i * (block->size + 1)] += ridge;
@@ -130,7 +133,7 @@ void ebb_begin_adaptation(walker *w) {
     restart_averaging(w);
 }
 
-void ebb_adapt(walker *w) {
+void ebb_adapt_sampler(walker *w) {
     chain_state *state = w->chain->state;
     if (w->run->options.adapt_step_size)
         average_step_size(w->run, state);

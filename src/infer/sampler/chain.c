@@ -9,7 +9,8 @@ enum { START_TRIES = 100, DEFAULT_RADIUS = 2 };
 bool ebb_walker_call(walker *w, ebb_runner *runner, const double *position, void *const *results) {
     if (w->status)
         return false;
-    ebb_status status = ebb_runner_call(runner, (const void *[]){position, w->chain->choices}, results);
+    ebb_status status =
+        ebb_runner_call(runner, (const void *[]){position, w->chain->choices}, results);
     if (status == EBB_ERR_NOMEM || status == EBB_ERR_CANCELLED || status == EBB_ERR_CALLBACK)
         w->status = status;
     return !status;
@@ -136,7 +137,8 @@ ebb_status ebb_mcmc_set(ebb_mcmc *run, int64_t chain, ebb_mcmc_field field, cons
     switch (field) {
     case EBB_FIELD_STEP_SIZE:
         if (!(*values > 0 && isfinite(*values)))
-            return ebb_fail(EBB_ERR_VALUE, "step_size must be positive and finite, not %g", *values);
+            return ebb_fail(EBB_ERR_VALUE, "step_size must be positive and finite, not %g",
+                            *values);
         w.chain->state->step_size = *values;
         return EBB_OK;
     case EBB_FIELD_INVERSE_MASS:
@@ -160,7 +162,7 @@ static void hamiltonian_step(walker *w) {
     else
         ebb_hmc_step(w);
     if (warming)
-        ebb_adapt(w);
+        ebb_adapt_sampler(w);
 }
 
 void ebb_walker_step(walker *w) {

@@ -31,7 +31,8 @@ typedef struct {
 static void pass_bytes(tape *t, void *data, size_t bytes) {
     if (t->failed || t->differing)
         return;
-    t->failed = (t->writing ? fwrite(data, 1, bytes, t->file) : fread(data, 1, bytes, t->file)) != bytes;
+    t->failed =
+        (t->writing ? fwrite(data, 1, bytes, t->file) : fread(data, 1, bytes, t->file)) != bytes;
     if (t->writing)
         t->checksum = ebb_checksum(t->checksum, data, bytes);
 }
@@ -68,11 +69,13 @@ static void pass_model(tape *t, const ebb_mcmc *run) {
             sites = with_word(with_typed_name(sites, site->name, site->type), site->size);
     }
     for (const mass_block *block = run->blocks; block < run->blocks + run->nblocks; block++)
-        blocks = ebb_checksum(with_word(blocks, block->size), block->members, (size_t)block->size * WORD);
+        blocks = ebb_checksum(with_word(blocks, block->size), block->members,
+                              (size_t)block->size * WORD);
     for (const column *c = run->columns; c < run->columns + run->ncolumns; c++)
         kept = with_typed_name(kept, c->shown.name, c->type);
     pass_setting(t, "latent sites", sites);
-    pass_setting(t, "dense_mass", with_word(blocks, run->options.population && run->options.dense_mass));
+    pass_setting(t, "dense_mass",
+                 with_word(blocks, run->options.population && run->options.dense_mass));
     pass_setting(t, "kept sites or fields", kept);
     pass_setting(t, "streaming", run->ncolumns && run->columns->shown.path);
 }
@@ -97,7 +100,8 @@ static void pass_settings(tape *t, const ebb_mcmc *run) {
     PASS(keep_warmup);
 #undef PASS
     pass_setting(t, "target_accept_prob", bits_of(o->target_accept_prob));
-    pass_setting(t, "trajectory_length", o->kernel == EBB_MCMC_HMC ? bits_of(o->trajectory_length) : 0);
+    pass_setting(t, "trajectory_length",
+                 o->kernel == EBB_MCMC_HMC ? bits_of(o->trajectory_length) : 0);
     pass_model(t, run);
 }
 
@@ -160,15 +164,18 @@ static ebb_status damaged(const char *path) {
 static ebb_status check_whole(FILE *file, const char *path) {
     struct stat about;
     uint64_t head[2] = {0}, sum = EMPTY_CHECKSUM, stored = 0;
-    if (fstat(fileno(file), &about) != 0 || fread(head, WORD, 2, file) != 2 || memcmp(head, magic, WORD) != 0)
+    if (fstat(fileno(file), &about) != 0 || fread(head, WORD, 2, file) != 2 ||
+        memcmp(head, magic, WORD) != 0)
         return ebb_fail(EBB_ERR_IO, "'%s' is not a checkpoint, or is damaged", path);
     rewind(file);
     if (!ebb_checksum_file(file, (uint64_t)about.st_size - WORD, &sum) ||
-        fread(&stored, WORD, 1, file) != 1 || stored != sum || fseek(file, sizeof head, SEEK_SET) != 0)
+        fread(&stored, WORD, 1, file) != 1 || stored != sum ||
+        fseek(file, sizeof head, SEEK_SET) != 0)
         return damaged(path);
     if (head[1] != VERSION)
-        return ebb_fail(EBB_ERR_UNSUPPORTED, "the checkpoint '%s' has version %llu; this release reads version %d",
-                        path, (unsigned long long)head[1], VERSION);
+        return ebb_fail(EBB_ERR_UNSUPPORTED,
+                        "the checkpoint '%s' has version %llu; this release reads version %d", path,
+                        (unsigned long long)head[1], VERSION);
     return EBB_OK;
 }
 
@@ -183,14 +190,16 @@ static ebb_status check_same_density(ebb_mcmc *run, const char *path) {
     for (int64_t i = 0; i < run->options.num_chains; i++) {
         walker w = walker_for(run, i, 0);
         double saved = w.chain->state->potential;
-        double now = ebb_walker_potential(&w, w.chain->position, w.worker->gradient ? w.worker->points->gradient : NULL);
+        double now = ebb_walker_potential(&w, w.chain->position,
+                                          w.worker->gradient ? w.worker->points->gradient : NULL);
         if (w.status)
             return w.status;
         if (!(fabs(now - saved) <= tolerance * (1 + fabs(saved))))
-            return ebb_fail(EBB_ERR_VALUE,
-                            "the checkpoint '%s' is of another model or other data: its log density "
-                            "was %.10g, and here it is %.10g",
-                            path, -saved, -now);
+            return ebb_fail(
+                EBB_ERR_VALUE,
+                "the checkpoint '%s' is of another model or other data: its log density "
+                "was %.10g, and here it is %.10g",
+                path, -saved, -now);
     }
     return EBB_OK;
 }
@@ -202,7 +211,8 @@ static ebb_status read_checkpoint(ebb_mcmc *run, FILE *file, const char *path) {
     tape t = {.file = file};
     pass_settings(&t, run);
     if (t.differing)
-        return ebb_fail(EBB_ERR_VALUE, "the checkpoint '%s' is of a run that differs in %s", path, t.differing);
+        return ebb_fail(EBB_ERR_VALUE, "the checkpoint '%s' is of a run that differs in %s", path,
+                        t.differing);
     run->broken = true;
     pass_progress(&t, run);
     if (t.failed) {

@@ -12,18 +12,21 @@ field_view ebb_chain_field(const ebb_mcmc *run, const markov_chain *chain, ebb_m
     case EBB_FIELD_POSITION: return (field_view){"position", EBB_F64, n, chain->position};
     case EBB_FIELD_CHOICES: return (field_view){"choices", EBB_I32, run->nchoices, chain->choices};
     case EBB_FIELD_GRADIENT: return (field_view){"gradient", EBB_F64, n, chain->gradient};
-    case EBB_FIELD_POTENTIAL_ENERGY: return (field_view){"potential_energy", EBB_F64, -1, &s->potential};
+    case EBB_FIELD_POTENTIAL_ENERGY:
+        return (field_view){"potential_energy", EBB_F64, -1, &s->potential};
     case EBB_FIELD_ENERGY: return (field_view){"energy", EBB_F64, -1, &s->energy};
     case EBB_FIELD_NUM_STEPS: return (field_view){"num_steps", EBB_I64, -1, &s->num_steps};
     case EBB_FIELD_ACCEPT_PROB: return (field_view){"accept_prob", EBB_F64, -1, &s->accept_prob};
-    case EBB_FIELD_MEAN_ACCEPT_PROB: return (field_view){"mean_accept_prob", EBB_F64, -1, &s->mean_accept_prob};
+    case EBB_FIELD_MEAN_ACCEPT_PROB:
+        return (field_view){"mean_accept_prob", EBB_F64, -1, &s->mean_accept_prob};
     case EBB_FIELD_DIVERGING: return (field_view){"diverging", EBB_BOOL, -1, &s->diverging};
     case EBB_FIELD_NUM_FAILURES: return (field_view){"num_failures", EBB_I64, -1, &s->num_failures};
     case EBB_FIELD_STEP_SIZE: return (field_view){"step_size", EBB_F64, -1, &s->step_size};
     case EBB_FIELD_INVERSE_MASS:
         return (field_view){"inverse_mass", EBB_F64, n + run->block_elements, chain->inverse_mass};
     case EBB_FIELD_NEXT_SEED: return (field_view){"next_seed", EBB_I64, -1, s->random.word};
-    default: return (field_view){"population", EBB_F64, run->options.population * n, chain->population};
+    default:
+        return (field_view){"population", EBB_F64, run->options.population * n, chain->population};
     }
 }
 

@@ -16,7 +16,8 @@ uint64_t ebb_checksum(uint64_t sum, const void *data, size_t bytes) {
 
 bool ebb_checksum_file(FILE *file, uint64_t bytes, uint64_t *sum) {
     char block[4096];
-    for (size_t count; (count = bytes < sizeof block ? (size_t)bytes : sizeof block); bytes -= count) {
+    for (size_t count; (count = bytes < sizeof block ? (size_t)bytes : sizeof block);
+         bytes -= count) {
         if (fread(block, 1, count, file) != count)
             return false;
         *sum = ebb_checksum(*sum, block, count);
@@ -28,22 +29,23 @@ ebb_status ebb_file_error(const char *doing, const char *path) {
     return ebb_fail(EBB_ERR_IO, "could not %s '%s': %s", doing, path, strerror(errno));
 }
 
-/* NumPy's format 1.0. The count of draws has a fixed width, so that it can be rewritten in place. */
+/* NumPy's format 1.0. The count of draws has a fixed width, so that it can be rewritten in place.
+ */
 static size_t npy_header(const ebb_mcmc *run, const column *c, int64_t ndraws, char *text) {
     static const char *const codes[] = {"b1", "i4", "i8", "u4", "f4", "f8"};
     char order = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '<' : '>';
     size_t length = NPY_PREAMBLE;
-    length += (size_t)sprintf(text + length,
-                              "{'descr': '%c%s', 'fortran_order': False, 'shape': (%16lld, %lld",
-                              order, codes[c->type.dtype], (long long)ndraws,
-                              (long long)run->options.num_chains);
+    length += (size_t)sprintf(
+        text + length, "{'descr': '%c%s', 'fortran_order': False, 'shape': (%16lld, %lld", order,
+        codes[c->type.dtype], (long long)ndraws, (long long)run->options.num_chains);
     for (int axis = 0; axis < c->type.rank; axis++)
         length += (size_t)sprintf(text + length, ", %lld", (long long)c->type.shape[axis]);
     length += (size_t)sprintf(text + length, ")}");
     size_t total = ebb_round_up(length + 1, NPY_ALIGNMENT), stated = total - NPY_PREAMBLE;
     memset(text + length, ' ', total - length);
     text[total - 1] = '\n';
-    const uint8_t preamble[] = {0x93, 'N', 'U', 'M', 'P', 'Y', 1, 0, stated & 255, (uint8_t)(stated >> 8)};
+    const uint8_t preamble[] = {0x93, 'N', 'U', 'M',          'P',
+                                'Y',  1,   0,   stated & 255, (uint8_t)(stated >> 8)};
     memcpy(text, preamble, sizeof preamble);
     return total;
 }
@@ -75,8 +77,9 @@ ebb_status ebb_npy_append(const ebb_mcmc *run, column *c, int64_t ndraws) {
     const void *data = ebb_array_data(c->rows);
     c->checksum = ebb_checksum(c->checksum, data, bytes);
     FILE *file = fopen(c->shown.path, "r+b");
-    bool written = file && fseeko(file, end, SEEK_SET) == 0 && fwrite(data, 1, bytes, file) == bytes &&
-                   fseeko(file, 0, SEEK_SET) == 0 && fwrite(header, 1, length, file) == length;
+    bool written = file && fseeko(file, end, SEEK_SET) == 0 &&
+                   fwrite(data, 1, bytes, file) == bytes && fseeko(file, 0, SEEK_SET) == 0 &&
+                   fwrite(header, 1, length, file) == length;
     return close_written(file, written, c->shown.path);
 }
 

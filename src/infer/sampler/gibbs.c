@@ -25,7 +25,8 @@ int64_t ebb_gibbs_scratch(int64_t members) {
 }
 
 static void evaluate(const group *g) {
-    bool ran = ebb_walker_call(g->walker, g->runner, g->walker->chain->position, (void *[]){g->potentials});
+    bool ran = ebb_walker_call(g->walker, g->runner, g->walker->chain->position,
+                               (void *[]){g->potentials});
     for (int64_t i = 0; i < g->size; i++)
         if (!ran || !isfinite(g->potentials[i]))
             g->potentials[i] = INFINITY;
@@ -76,10 +77,12 @@ static bool update_group(group *g) {
     bool tries_all = update == EBB_DISCRETE_GIBBS || update == EBB_DISCRETE_MODIFIED_GIBBS;
     int64_t skips_own = update == EBB_DISCRETE_MODIFIED_RANDOM_WALK;
     for (int64_t i = 0; i < g->size; i++)
-        g->members[i] = (member){.potential = g->potentials[i], .least = g->potentials[i], .value = g->values[i]};
+        g->members[i] = (member){
+            .potential = g->potentials[i], .least = g->potentials[i], .value = g->values[i]};
     for (int64_t round = 1; round < (tries_all ? g->nvalues : 2) && !w->status; round++) {
         for (int64_t i = 0; i < g->size; i++) {
-            int64_t shift = tries_all ? round : skips_own + draw_below(random, g->nvalues - skips_own);
+            int64_t shift =
+                tries_all ? round : skips_own + draw_below(random, g->nvalues - skips_own);
             g->values[i] = shifted(g, g->members[i].value, shift);
         }
         evaluate(g);

@@ -8,7 +8,8 @@
 enum { MAX_HMC_STEPS = 1 << 20, MAX_DOUBLINGS = 100 };
 
 static void block_forces(const walker *w, phase_point *point) {
-    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks; block++) {
+    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
+         block++) {
         const double *row = w->chain->factors + block->offset;
         for (int64_t i = 0; i < block->size; i++, row += block->size) {
             double slope = point->gradient[block->members[i]];
@@ -19,7 +20,8 @@ static void block_forces(const walker *w, phase_point *point) {
 }
 
 static void block_drifts(const walker *w, phase_point *point, double step) {
-    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks; block++) {
+    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
+         block++) {
         const double *row = w->chain->factors + block->offset;
         for (int64_t i = 0; i < block->size; i++, row += block->size) {
             double velocity = 0;
@@ -52,7 +54,7 @@ static inline void kick(const walker *w, phase_point *point, double time) {
     point->energy = point->potential + (squares[0] + squares[1]) / 2;
 }
 
-void ebb_launch(walker *w, phase_point *point) {
+void ebb_start_trajectory(walker *w, phase_point *point) {
     memcpy(point->position, w->chain->position, vector_bytes(w->run));
     memcpy(point->gradient, w->chain->gradient, vector_bytes(w->run));
     point->potential = w->chain->state->potential;
@@ -76,7 +78,7 @@ void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *
         to->energy = INFINITY;
 }
 
-void ebb_move_to(walker *w, const phase_point *point) {
+void ebb_move_chain(walker *w, const phase_point *point) {
     memcpy(w->chain->position, point->position, vector_bytes(w->run));
     memcpy(w->chain->gradient, point->gradient, vector_bytes(w->run));
     w->chain->state->potential = point->potential;
@@ -94,9 +96,10 @@ void ebb_hmc_step(walker *w) {
         step = o->trajectory_length / count;
 
     phase_point *point = w->worker->points;
-    ebb_launch(w, point);
+    ebb_start_trajectory(w, point);
     double start_energy = state->energy = point->energy;
-    for (state->num_steps = 0; state->num_steps < (int64_t)count && isfinite(point->energy) && !w->status;
+    for (state->num_steps = 0;
+         state->num_steps < (int64_t)count && isfinite(point->energy) && !w->status;
          state->num_steps++) {
         ebb_leapfrog(w, point, step, point);
         if (w->run->ctx->cancelled)
@@ -107,7 +110,7 @@ void ebb_hmc_step(walker *w) {
     state->diverging = !(error <= MAX_ENERGY_ERROR);
     state->accept_prob = state->diverging ? 0 : fmin(1, exp(-error));
     if (draw_uniform(&state->random) < state->accept_prob)
-        ebb_move_to(w, point);
+        ebb_move_chain(w, point);
 }
 
 /* Doubles or halves the step until one leapfrog's acceptance crosses the target. */
@@ -117,7 +120,7 @@ void ebb_search_step_size(walker *w) {
     double allowed_error = -log(w->run->options.target_accept_prob);
     bool growing = false;
     for (int tries = 0; tries < MAX_DOUBLINGS && !w->status; tries++) {
-        ebb_launch(w, start);
+        ebb_start_trajectory(w, start);
         ebb_leapfrog(w, start, state->step_size, end);
         bool good = end->energy - start->energy < allowed_error;
         if (tries && good != growing)

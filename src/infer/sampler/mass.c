@@ -30,7 +30,8 @@ ebb_status ebb_plan_mass(ebb_mcmc *run, const int32_t *labels) {
     for (mass_block *block = run->blocks; block < run->blocks + run->nblocks; block++) {
         int64_t size = block->size;
         if (size > 1 << 24)
-            return ebb_fail(EBB_ERR_LIMIT, "a dense mass of %lld rows is too large", (long long)size);
+            return ebb_fail(EBB_ERR_LIMIT, "a dense mass of %lld rows is too large",
+                            (long long)size);
         *block = (mass_block){.offset = run->block_elements, .members = members};
         run->block_elements += size * size;
         members += size;

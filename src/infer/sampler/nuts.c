@@ -35,17 +35,15 @@ static void drop(trajectory *t, phase_point *point) {
     t->free_points = point;
 }
 
-static double total(pair x) {
-    return x[0] + x[1];
-}
-
 /* Sums the momenta of a and then b into `out`, which may be where either sum is. Returns whether
  * they turn: as a whole, or either with the nearest point of the other, which catches a turn that
  * falls between them. */
 static bool joined_turn(const subtree *a, const subtree *b, double *out, int64_t npairs) {
     const pair *a_sum = (const pair *)a->momentum_sum, *b_sum = (const pair *)b->momentum_sum;
-    const pair *a_first = (const pair *)a->first->momentum, *b_last = (const pair *)b->last->momentum;
-    const pair *a_last = (const pair *)a->last->momentum, *b_first = (const pair *)b->first->momentum;
+    const pair *a_first = (const pair *)a->first->momentum,
+               *b_last = (const pair *)b->last->momentum;
+    const pair *a_last = (const pair *)a->last->momentum,
+               *b_first = (const pair *)b->first->momentum;
     pair along[6] = {{0}};
     bool leaves = a_first == a_last;
     for (int64_t i = 0; i < npairs; i++) {
@@ -61,11 +59,10 @@ static bool joined_turn(const subtree *a, const subtree *b, double *out, int64_t
         }
         ((pair *)out)[i] = sum;
     }
-    bool turns = (total(along[0]) <= 0) | (total(along[1]) <= 0);
-    if (leaves)
-        return turns;
-    return turns | (total(along[2]) <= 0) | (total(along[3]) <= 0) | (total(along[4]) <= 0) |
-           (total(along[5]) <= 0);
+    int turns = 0;
+    for (int k = 0; k < (leaves ? 2 : 6); k++)
+        turns += along[k][0] + along[k][1] <= 0;
+    return turns;
 }
 
 /* b becomes a followed by b, and takes its own sample with odds of its weight against `against`.
@@ -91,7 +88,8 @@ static void rescale_weights(trajectory *t, int64_t open_levels, double energy) {
     t->reference_energy = energy;
 }
 
-static bool add_leaf(trajectory *t, const phase_point *from, double step, int64_t index, subtree *out) {
+static bool add_leaf(trajectory *t, const phase_point *from, double step, int64_t index,
+                     subtree *out) {
     phase_point *point = new_point(t);
     ebb_leapfrog(t->walker, from, step, point);
     t->leaves++;
@@ -146,7 +144,7 @@ void ebb_nuts_step(walker *w) {
     t.leaves = 0;
     t.diverging = false;
     phase_point *start = new_point(&t);
-    ebb_launch(w, start);
+    ebb_start_trajectory(w, start);
     t.start_energy = t.reference_energy = start->energy;
     t.whole = (subtree){start, start, start, start->momentum, 1};
 
@@ -166,7 +164,7 @@ void ebb_nuts_step(walker *w) {
         turns = merge(&t, &t.whole, &grown, t.whole.weight, w->worker->scratch);
         t.whole = grown;
     }
-    ebb_move_to(w, t.whole.sample);
+    ebb_move_chain(w, t.whole.sample);
     state->num_steps = t.leaves;
     state->diverging = t.diverging;
     state->accept_prob = t.accept_sum / (double)t.leaves;

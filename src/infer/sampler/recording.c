@@ -26,7 +26,8 @@ static const char *file_path(ebb_mcmc *run, const char *folder, const char *name
         return NULL;
     char *end = path + sprintf(path, "%s/%s", *folder ? folder : ".", field ? "@" : "");
     for (const unsigned char *at = (const unsigned char *)name; *at; at++)
-        end += sprintf(end, is_plain(*at, at == (const unsigned char *)name) ? "%c" : "%%%02X", *at);
+        end +=
+            sprintf(end, is_plain(*at, at == (const unsigned char *)name) ? "%c" : "%%%02X", *at);
     memcpy(end, ".npy", sizeof ".npy");
     return path;
 }
@@ -69,7 +70,8 @@ static ebb_status add_fields(ebb_mcmc *run, const ebb_mcmc_options *given) {
         const int64_t *shape = ebb_arena_copy(&run->arena, &view.length, sizeof view.length);
         if (!shape)
             return EBB_ERR_NOMEM;
-        add_column(run, view.name, ebb_type_make(view.dtype, view.length >= 0, shape), given->fields[i]);
+        add_column(run, view.name, ebb_type_make(view.dtype, view.length >= 0, shape),
+                   given->fields[i]);
     }
     return EBB_OK;
 }
@@ -85,7 +87,8 @@ static ebb_status make_rows(ebb_mcmc *run, column *c, const char *folder) {
         return ebb_fail(status, "the draws of '%s': %s", c->shown.name, ebb_last_error());
     if (!folder)
         c->shown.draws = c->rows;
-    else if (!(c->shown.path = file_path(run, folder, c->shown.name, c >= run->columns + run->nsite_columns)))
+    else if (!(c->shown.path =
+                   file_path(run, folder, c->shown.name, c >= run->columns + run->nsite_columns)))
         return EBB_ERR_NOMEM;
     return EBB_OK;
 }
@@ -113,7 +116,7 @@ ebb_status ebb_plan_columns(ebb_mcmc *run, const ebb_mcmc_options *given, size_t
     return status;
 }
 
-void ebb_record(walker *w, int64_t chain) {
+void ebb_record_draw(walker *w, int64_t chain) {
     const ebb_mcmc *run = w->run;
     int64_t past = w->chain->state->step - run->before_draws, thinning = run->options.thinning;
     if (past <= 0 || (thinning > 1 && past % thinning))
@@ -130,7 +133,8 @@ void ebb_record(walker *w, int64_t chain) {
             memcpy(place, ebb_chain_field(run, w->chain, (ebb_mcmc_field)c->source).data, c->bytes);
     }
     if (run->nsite_columns)
-        w->status = ebb_runner_call(w->worker->values, (const void *[]){w->chain->position, w->chain->choices},
+        w->status = ebb_runner_call(w->worker->values,
+                                    (const void *[]){w->chain->position, w->chain->choices},
                                     w->worker->results);
 }
 
@@ -157,7 +161,7 @@ static ebb_status create_files(const ebb_mcmc *run) {
     return status;
 }
 
-ebb_status ebb_stream_rows(ebb_mcmc *run) {
+ebb_status ebb_flush_draws(ebb_mcmc *run) {
     if (!is_streamed(run))
         return EBB_OK;
     ebb_status status = run->step ? EBB_OK : create_files(run);

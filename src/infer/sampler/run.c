@@ -30,7 +30,8 @@ static double seconds(void) {
 
 static ebb_status report_if_due(leg *l, stopwatch *watch) {
     double now = seconds();
-    watch->stride = now - watch->checked_at < CLOCK_SECONDS ? 2 * watch->stride : (watch->stride + 1) / 2;
+    watch->stride =
+        now - watch->checked_at < CLOCK_SECONDS ? 2 * watch->stride : (watch->stride + 1) / 2;
     watch->checked_at = now;
     l->steps_taken += watch->unreported;
     watch->unreported = 0;
@@ -52,7 +53,7 @@ static ebb_status run_chain(void *payload, int64_t chain, int worker_index) {
            !(w.status = ebb_poll(run->ctx))) {
         ebb_walker_step(&w);
         if (!w.status)
-            ebb_record(&w, chain);
+            ebb_record_draw(&w, chain);
         if (!w.status && run->options.progress && ++watch.unreported >= watch.stride)
             w.status = report_if_due(l, &watch);
     }
@@ -71,14 +72,15 @@ ebb_status ebb_mcmc_run_until(ebb_mcmc *run, int64_t step) {
     step = step < last_step(run) ? step : last_step(run);
     leg l = {.run = run, .steps_taken = run->step * run->options.num_chains};
     l.next_report = run->options.progress ? seconds() + REPORT_SECONDS : 0;
-    status = ebb_stream_rows(run); /* So that a folder that cannot be written is found at once. */
+    status = ebb_flush_draws(run); /* So that a folder that cannot be written is found at once. */
     while (!status && run->step < step) {
         int64_t full = ebb_step_that_fills_rows(run);
         l.until = full < step ? full : step;
-        if ((status = ebb_parallel_for(run->ctx, run->options.num_chains, run->nworkers, run_chain, &l)))
+        if ((status =
+                 ebb_parallel_for(run->ctx, run->options.num_chains, run->nworkers, run_chain, &l)))
             break;
         run->step = l.until;
-        status = ebb_stream_rows(run);
+        status = ebb_flush_draws(run);
     }
     run->broken = status != EBB_OK;
     return status;

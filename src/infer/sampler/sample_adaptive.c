@@ -145,7 +145,8 @@ void ebb_sa_step(walker *w) {
     state->diverging = isinf(potential) != 0;
     state->num_failures += state->diverging;
     state->accept_prob = 0;
-    int64_t leaver = !state->diverging && find_scatter(&c, dense) ? pick_leaver(w, &c, potential) : count;
+    int64_t leaver =
+        !state->diverging && find_scatter(&c, dense) ? pick_leaver(w, &c, potential) : count;
     if (leaver < count) {
         memcpy(chain->population + leaver * n, c.proposal, (size_t)n * sizeof *c.proposal);
         chain->potentials[leaver] = potential;

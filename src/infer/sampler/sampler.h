@@ -100,7 +100,8 @@ typedef struct {
 } walker;
 
 static inline walker walker_for(const ebb_mcmc *run, int64_t chain, int worker_index) {
-    return (walker){.run = run, .chain = &run->chains[chain], .worker = &run->workers[worker_index]};
+    return (walker){
+        .run = run, .chain = &run->chains[chain], .worker = &run->workers[worker_index]};
 }
 
 static inline size_t vector_bytes(const ebb_mcmc *run) {
@@ -111,7 +112,8 @@ static inline int64_t last_step(const ebb_mcmc *run) {
     return run->options.num_warmup + run->options.num_samples;
 }
 
-/* chain.c. A potential is infinite where the model fails or is not finite. `gradient` may be NULL. */
+/* chain.c. A potential is infinite where the model fails or is not finite. `gradient` may be NULL.
+ */
 double ebb_walker_potential(walker *w, const double *position, double *gradient);
 bool ebb_walker_call(walker *w, ebb_runner *runner, const double *position, void *const *results);
 bool ebb_walker_evaluate(walker *w); /* At the chain's own point; whether a chain may be there. */
@@ -138,9 +140,9 @@ void ebb_reset_mass(const ebb_mcmc *run, markov_chain *chain);
 bool ebb_adopt_inverse_mass(const ebb_mcmc *run, markov_chain *chain, double *packed);
 
 /* hamiltonian.c. `to` may be `from`. */
-void ebb_launch(walker *w, phase_point *point);
+void ebb_start_trajectory(walker *w, phase_point *point);
 void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *to);
-void ebb_move_to(walker *w, const phase_point *point);
+void ebb_move_chain(walker *w, const phase_point *point);
 void ebb_hmc_step(walker *w);
 void ebb_search_step_size(walker *w);
 
@@ -148,7 +150,7 @@ void ebb_nuts_step(walker *w);
 
 /* adaptation.c: before the first step of warm-up, and after each. */
 void ebb_begin_adaptation(walker *w);
-void ebb_adapt(walker *w);
+void ebb_adapt_sampler(walker *w);
 
 /* gibbs.c and sample_adaptive.c, with the doubles of scratch that each needs. */
 void ebb_gibbs_sweep(walker *w);
@@ -159,8 +161,8 @@ int64_t ebb_sa_scratch(const ebb_mcmc *run);
 
 /* recording.c */
 ebb_status ebb_plan_columns(ebb_mcmc *run, const ebb_mcmc_options *given, size_t **kept_sites);
-void ebb_record(walker *w, int64_t chain);
+void ebb_record_draw(walker *w, int64_t chain);
 int64_t ebb_step_that_fills_rows(const ebb_mcmc *run);
-ebb_status ebb_stream_rows(ebb_mcmc *run);
+ebb_status ebb_flush_draws(ebb_mcmc *run);
 
 #endif

@@ -55,9 +55,11 @@ static ebb_status check_options(const ebb_mcmc_options *o) {
     if (!(o->target_accept_prob > 0 && o->target_accept_prob < 1))
         return ebb_fail(EBB_ERR_VALUE, "target_accept_prob must be between 0 and 1, not %g",
                         o->target_accept_prob);
-    if (o->kernel == EBB_MCMC_HMC && !(isfinite(o->trajectory_length) &&
-                                       (o->trajectory_length > 0 || (!o->trajectory_length && o->num_steps))))
-        return ebb_fail(EBB_ERR_VALUE, "HMC needs num_steps or a positive trajectory_length, not %g",
+    if (o->kernel == EBB_MCMC_HMC &&
+        !(isfinite(o->trajectory_length) &&
+          (o->trajectory_length > 0 || (!o->trajectory_length && o->num_steps))))
+        return ebb_fail(EBB_ERR_VALUE,
+                        "HMC needs num_steps or a positive trajectory_length, not %g",
                         o->trajectory_length);
     return check_counts(o);
 }
@@ -102,7 +104,8 @@ static double *carve(double **next, int64_t count) {
 static ebb_status make_chain(ebb_mcmc *run, markov_chain *chain, uint64_t seed) {
     int64_t width = 2 * run->npairs, packed = run->dimension + run->block_elements;
     int64_t population = run->options.population;
-    int64_t doubles = 6 * width + 2 * packed + run->block_elements + population * (run->dimension + 1);
+    int64_t doubles =
+        6 * width + 2 * packed + run->block_elements + population * (run->dimension + 1);
     run->chain_bytes = sizeof(chain_state) + (size_t)doubles * sizeof(double) +
                        (size_t)run->nchoices * sizeof(int32_t);
     chain_state *state = ebb_arena_calloc(&run->arena, 1, run->chain_bytes + CACHE_LINE);
@@ -129,7 +132,8 @@ static ebb_status make_chain(ebb_mcmc *run, markov_chain *chain, uint64_t seed) 
 }
 
 static ebb_status make_chains(ebb_mcmc *run) {
-    run->chains = ebb_arena_calloc(&run->arena, (size_t)run->options.num_chains, sizeof *run->chains);
+    run->chains =
+        ebb_arena_calloc(&run->arena, (size_t)run->options.num_chains, sizeof *run->chains);
     ebb_status status = run->chains ? EBB_OK : EBB_ERR_NOMEM;
     uint64_t counter = run->options.seed;
     for (int64_t i = 0; i < run->options.num_chains && !status; i++)
@@ -143,7 +147,8 @@ static int64_t larger(int64_t a, int64_t b) {
 
 static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
     const ebb_mcmc_options *o = &run->options;
-    int64_t depth = o->kernel == EBB_MCMC_NUTS ? larger(o->max_tree_depth, o->max_warmup_tree_depth) : 0;
+    int64_t depth =
+        o->kernel == EBB_MCMC_NUTS ? larger(o->max_tree_depth, o->max_warmup_tree_depth) : 0;
     int64_t width = 2 * run->npairs;
     int64_t scratch = larger((depth + 1) * width, run->dimension + run->block_elements);
     scratch = larger(scratch, larger(ebb_gibbs_scratch(run->nchoices), ebb_sa_scratch(run)));
@@ -152,8 +157,8 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
     w->members = ebb_arena_calloc(&run->arena, nsites, sizeof *w->members);
     w->results = ebb_arena_calloc(&run->arena, run->nsite_columns, sizeof *w->results);
     w->points = ebb_arena_calloc(&run->arena, (size_t)run->npoints, sizeof *w->points);
-    double *next = ebb_arena_calloc(&run->arena, (size_t)(4 * width * run->npoints + scratch + CACHE_LINE),
-                                    sizeof(double));
+    double *next = ebb_arena_calloc(
+        &run->arena, (size_t)(4 * width * run->npoints + scratch + CACHE_LINE), sizeof(double));
     if (!w->members || !w->results || !w->points || !next)
         return EBB_ERR_NOMEM;
     for (phase_point *point = w->points; point < w->points + run->npoints; point++) {

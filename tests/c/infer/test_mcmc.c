@@ -26,7 +26,8 @@ static ebb_status make_posterior(ebb_context *ctx, bool coins, ebb_posterior **o
     const int64_t three[] = {3};
     ebb_sample(model, "x", ebb_dist_expand(g, normal(g, ebb_float(g, 2), sqrt(3)), 1, three));
     if (coins) {
-        const ebb_dist *coin = ebb_distribution(g, "bernoulli_probs", (ebb_val[]){ebb_float(g, 0.3)}, 1);
+        const ebb_dist *coin =
+            ebb_distribution(g, "bernoulli_probs", (ebb_val[]){ebb_float(g, 0.3)}, 1);
         ebb_val z = ebb_sample(model, "z", ebb_dist_expand(g, coin, 1, three));
         const ebb_dist *seen = normal(g, ebb_scale(g, ebb_convert(g, z, EBB_F64), 2), 1);
         ebb_observe(model, "y", seen, ebb_iota(g, EBB_F64, 3));

@@ -21,11 +21,18 @@ def each_quantity(function, x, **options):
 def test_against_arviz(memory):
     x = chains(memory)
     sizes = each_quantity(arviz.ess, x, method="identity")
-    np.testing.assert_allclose(diagnostics.effective_sample_size(x), sizes, rtol=0.02)
-    np.testing.assert_allclose(diagnostics.gelman_rubin(x), each_quantity(arviz.rhat, x, method="identity"))
+    # ArviZ ends the sum with one more even lag.
+    np.testing.assert_allclose(diagnostics.effective_sample_size(x), sizes, rtol=0.05)
+    np.testing.assert_allclose(
+        diagnostics.gelman_rubin(x), each_quantity(arviz.rhat, x, method="identity")
+    )
     odd = x[:, 1:]
-    np.testing.assert_allclose(diagnostics.split_gelman_rubin(odd), each_quantity(arviz.rhat, odd, method="split"))
-    np.testing.assert_array_equal(diagnostics.hpdi(x[0], 0.8).T, each_quantity(arviz.hdi, x[0], hdi_prob=0.8))
+    np.testing.assert_allclose(
+        diagnostics.split_gelman_rubin(odd), each_quantity(arviz.rhat, odd, method="split")
+    )
+    np.testing.assert_array_equal(
+        diagnostics.hpdi(x[0], 0.8).T, each_quantity(arviz.hdi, x[0], hdi_prob=0.8)
+    )
     np.testing.assert_allclose(diagnostics.autocorrelation(x, 1), arviz.autocorr(x, 1), atol=1e-9)
 
 
@@ -38,7 +45,9 @@ def test_autocovariance_by_its_definition():
     x = np.array([1.0, 4, 2, 8, 5])
     sums = np.correlate(x - 4, x - 4, "full")[4:]
     np.testing.assert_allclose(diagnostics.autocovariance(x), sums / 5, atol=1e-12)
-    np.testing.assert_allclose(diagnostics.autocovariance(x, bias=False), sums / [5, 4, 3, 2, 1], atol=1e-12)
+    np.testing.assert_allclose(
+        diagnostics.autocovariance(x, bias=False), sums / [5, 4, 3, 2, 1], atol=1e-12
+    )
 
 
 def test_summary_in_any_layout():
@@ -52,8 +61,13 @@ def test_summary_in_any_layout():
 
 
 def test_constant_and_missing_values_give_nan():
-    table = diagnostics.summary({"same": np.full(10, 0.1), "lost": np.r_[1:9, np.nan]}, group_by_chain=False)
-    assert table["same"]["std"] == 0 and np.isnan([table["same"]["n_eff"], table["same"]["r_hat"]]).all()
+    table = diagnostics.summary(
+        {"same": np.full(10, 0.1), "lost": np.r_[1:9, np.nan]}, group_by_chain=False
+    )
+    assert (
+        table["same"]["std"] == 0
+        and np.isnan([table["same"]["n_eff"], table["same"]["r_hat"]]).all()
+    )
     assert np.isnan(list(table["lost"].values())).all()
 
 

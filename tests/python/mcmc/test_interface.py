@@ -42,10 +42,21 @@ def shapes(tree):
 
 
 def test_draws_fields_and_thinning():
-    fields = ("i", "num_steps", "potential_energy", "z.scale", "adapt_state.step_size", "~z.weights")
+    fields = (
+        "i",
+        "num_steps",
+        "potential_energy",
+        "z.scale",
+        "adapt_state.step_size",
+        "~z.weights",
+    )
     full, thin = fit(num_chains=3, draws=11), fit(num_chains=3, draws=11, thinning=2, fields=fields)
     assert shapes(full.get_samples()) == {"scale": (33,), "total": (33,), "weights": (33, 2)}
-    all_draws, draws, extra = full.get_samples(True), thin.get_samples(True), thin.get_extra_fields(True)
+    all_draws, draws, extra = (
+        full.get_samples(True),
+        thin.get_samples(True),
+        thin.get_extra_fields(True),
+    )
     assert list(draws) == ["scale", "total"] and set(extra) == {"diverging", *fields[:-1]}
     np.testing.assert_array_equal(draws["scale"], all_draws["scale"][:, 2::2])
     np.testing.assert_array_equal(extra["i"][0], [63, 65, 67, 69, 71])
@@ -58,7 +69,11 @@ def test_potential_energy_and_gradient_of_a_potential_fn():
     def potential(z):
         return jnp.sum((z[0] - 1) ** 2) + z[1]["b"] ** 4
 
-    mcmc = fit(NUTS(potential_fn=potential), init_params=(np.zeros(2), {"b": 0}), fields=("potential_energy", "z_grad"))
+    mcmc = fit(
+        NUTS(potential_fn=potential),
+        init_params=(np.zeros(2), {"b": 0}),
+        fields=("potential_energy", "z_grad"),
+    )
     (a, rest), extra = mcmc.get_samples(), mcmc.get_extra_fields()
     np.testing.assert_allclose(extra["potential_energy"], ((a - 1) ** 2).sum(1) + rest["b"] ** 4)
     np.testing.assert_allclose(extra["z_grad"][1]["b"], 4 * rest["b"] ** 3)
@@ -66,7 +81,11 @@ def test_potential_energy_and_gradient_of_a_potential_fn():
 
 def test_only_the_key_decides_the_draws(capsys):
     wanted = fit(num_chains=3).get_samples()["weights"]
-    for options in ({"chain_method": "sequential"}, {"chain_method": "vectorized"}, {"progress_bar": True}):
+    for options in (
+        {"chain_method": "sequential"},
+        {"chain_method": "vectorized"},
+        {"progress_bar": True},
+    ):
         np.testing.assert_array_equal(fit(num_chains=3, **options).get_samples()["weights"], wanted)
     assert "100/100" in capsys.readouterr().err
     assert not np.array_equal(fit(num_chains=3, key=1).get_samples()["weights"], wanted)
@@ -81,7 +100,8 @@ def test_a_key_for_each_chain():
 
 @pytest.mark.parametrize("num_chains", [1, 2])
 @pytest.mark.parametrize(
-    "kernel", [NUTS(model, dense_mass=[("weights",)]), SA(model), DiscreteHMCGibbs(NUTS(with_a_coin))]
+    "kernel",
+    [NUTS(model, dense_mass=[("weights",)]), SA(model), DiscreteHMCGibbs(NUTS(with_a_coin))],
 )
 def test_going_on_from_a_state(kernel, num_chains):
     mcmc = sampler(kernel, num_chains=num_chains)
@@ -102,11 +122,18 @@ def test_a_given_mass_matrix_is_used_in_the_order_of_its_names():
     covariance = np.array([[1e4, 99, 0], [99, 1, 0], [0, 0, 1e-4]])
 
     def potential_in_sites():
-        b, a = ppl.sample("b", dist.Normal(0, 1e6).expand([2])), ppl.sample("a", dist.Normal(0, 1e6))
-        ppl.factor("joint", dist.MultivariateNormal(np.zeros(3), covariance).log_prob(jnp.append(a, b)))
+        b, a = (
+            ppl.sample("b", dist.Normal(0, 1e6).expand([2])),
+            ppl.sample("a", dist.Normal(0, 1e6)),
+        )
+        ppl.factor(
+            "joint", dist.MultivariateNormal(np.zeros(3), covariance).log_prob(jnp.append(a, b))
+        )
 
     for given in ({("a", "b"): covariance}, covariance):
-        kernel = NUTS(potential_in_sites, dense_mass=True, inverse_mass_matrix=given, adapt_mass_matrix=False)
+        kernel = NUTS(
+            potential_in_sites, dense_mass=True, inverse_mass_matrix=given, adapt_mass_matrix=False
+        )
         mcmc = fit(kernel, warmup=200, draws=200, fields=["num_steps"])
         tuned = mcmc.last_state.adapt_state
         assert mcmc.get_extra_fields()["num_steps"].mean() < 8
@@ -122,7 +149,9 @@ def test_starts():
 
     assert first_scale({"scale": 1.0, "weights": [0, 0]}) == pytest.approx(np.e)
     assert first_scale(init_strategy=init_to_value(values={"scale": 3.0})) == pytest.approx(3)
-    assert first_scale(init_strategy=init_to_median(num_samples=2001)) == pytest.approx(0.6745, abs=0.06)
+    assert first_scale(init_strategy=init_to_median(num_samples=2001)) == pytest.approx(
+        0.6745, abs=0.06
+    )
 
 
 def test_postprocess_fn_gets_unconstrained_values():
@@ -132,7 +161,9 @@ def test_postprocess_fn_gets_unconstrained_values():
 
 def test_a_second_run_sees_changed_data():
     y = np.zeros(50)
-    mcmc = sampler(NUTS(lambda: ppl.sample("y", dist.Normal(ppl.sample("x", dist.Normal(0, 10))), obs=y)))
+    mcmc = sampler(
+        NUTS(lambda: ppl.sample("y", dist.Normal(ppl.sample("x", dist.Normal(0, 10))), obs=y))
+    )
     for level in (0, 5):
         y[:] = level
         mcmc.run(random.key(0))
@@ -164,7 +195,9 @@ def nowhere():
 
 
 def negative_count():
-    ppl.sample("count", dist.Poisson(ppl.sample("rate", dist.Exponential(1))), obs=np.r_[np.ones(7), -3])
+    ppl.sample(
+        "count", dist.Poisson(ppl.sample("rate", dist.Exponential(1))), obs=np.r_[np.ones(7), -3]
+    )
 
 
 @pytest.mark.parametrize(
@@ -175,7 +208,11 @@ def negative_count():
         (lambda: fit(NUTS(negative_count)), ValueError, "'count'.*(7.*-3|-3.*7)"),
         (lambda: fit(NUTS(model, target_accept_prob=80)), ValueError, "target_accept_prob"),
         (lambda: fit(NUTS(model, dense_mass=[("nothing",)])), ValueError, "'nothing'"),
-        (lambda: fit(NUTS(model, inverse_mass_matrix=-np.ones(3))), ValueError, "positive definite"),
+        (
+            lambda: fit(NUTS(model, inverse_mass_matrix=-np.ones(3))),
+            ValueError,
+            "positive definite",
+        ),
         (lambda: fit(NUTS(potential_fn=jnp.sum)), ValueError, "init_params"),
         (lambda: fit(fields=["num_step"]), ValueError, "'num_step' is not a field"),
         (lambda: fit(keep_sites=["y"]), ValueError, "no draws of a site 'y'"),
@@ -204,6 +241,7 @@ mcmc = MCMC(NUTS(model), num_warmup=100, num_samples=200, num_chains=2, progress
 mcmc.run(jax.random.PRNGKey(0), np.arange(3.0), extra_fields=("energy", "num_steps"))
 data = arviz.from_numpyro(mcmc)
 assert data.posterior["residual"].shape == (2, 200, 3) and data.posterior["mean"].dtype == "float32"
+assert data.posterior["residual"].dims == ("chain", "draw", "row")
 assert {"diverging", "energy", "n_steps"} <= set(data.sample_stats)
 wanted = -0.5 * data.posterior["residual"].values ** 2 - 0.5 * np.log(2 * np.pi)
 assert np.allclose(data.log_likelihood["y"], wanted, atol=1e-5)
@@ -214,5 +252,10 @@ assert np.array_equal(data.observed_data["y"], [0, 1, 2])
 def test_arviz_reads_a_fit(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(ARVIZ_SCRIPT)
-    done = subprocess.run([sys.executable, "-m", "ebbtide", "run", script], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        [sys.executable, "-m", "ebbtide", "run", script],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
     assert done.returncode == 0, done.stderr

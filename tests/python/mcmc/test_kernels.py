@@ -12,7 +12,11 @@ from ebbtide import diffeq, ppl, random
 from ebbtide.ppl.diagnostics import effective_sample_size
 from ebbtide.ppl.infer import HMC, MCMC, NUTS, SA, DiscreteHMCGibbs
 
-UPDATES = [{"random_walk": walk, "modified": modified} for walk in (False, True) for modified in (False, True)]
+UPDATES = [
+    {"random_walk": walk, "modified": modified}
+    for walk in (False, True)
+    for modified in (False, True)
+]
 
 
 def fit(kernel, *args, warmup=500, draws=5000, seed=0, fields=(), **options):
@@ -68,7 +72,9 @@ def test_variance_over_millions_of_draws():
         x = ppl.sample("x", dist.Normal(2, np.sqrt(3)).expand([10]))
         ppl.deterministic("square", jnp.mean((x - 2) ** 2))
 
-    squares = draws_of(fit(NUTS(model), draws=500_000, num_chains=2, keep_sites=["square"]))["square"]
+    squares = draws_of(fit(NUTS(model), draws=500_000, num_chains=2, keep_sites=["square"]))[
+        "square"
+    ]
     assert abs(squares.mean() - 3) < 0.007  # Three standard errors; a known fault gives 3.012.
 
 
@@ -79,7 +85,9 @@ def test_warmup_learns_the_scales(adaptation):
     def model():
         ppl.sample("x", dist.Normal(0, scales))
 
-    mcmc = fit(NUTS(model, mass_adaptation=adaptation), warmup=1000, draws=500, fields=["num_steps"])
+    mcmc = fit(
+        NUTS(model, mass_adaptation=adaptation), warmup=1000, draws=500, fields=["num_steps"]
+    )
     learnt = mcmc.last_state.adapt_state.inverse_mass_matrix["x",]
     np.testing.assert_allclose(learnt, scales**2, rtol=0.35)
     assert mcmc.get_extra_fields()["num_steps"].mean() < 8
@@ -162,7 +170,9 @@ def test_simulation_based_calibration(discrete):
 def test_masked_or_missing_data_leave_the_prior(observed):
     def model():
         x = ppl.sample("x", dist.Normal(0, 1))
-        ppl.sample("y", dist.Normal(x, 1).mask(np.zeros(observed, bool)), obs=np.full(observed, np.nan))
+        ppl.sample(
+            "y", dist.Normal(x, 1).mask(np.zeros(observed, bool)), obs=np.full(observed, np.nan)
+        )
 
     x = draws_of(fit(NUTS(model)))["x"]
     assert_mean(np.c_[x, x**2], [0, 1])

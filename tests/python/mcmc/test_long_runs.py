@@ -66,7 +66,9 @@ def test_streamed_files(tmp_path):
     assert_same(streamed, kept)
     names = {path.name for path in tmp_path.iterdir()}
     assert names == {"x.npy", "%2E.%2Fodd%20name.npy", "@diverging.npy"}
-    np.testing.assert_array_equal(np.load(tmp_path / "x.npy").swapaxes(0, 1), kept.get_samples(True)["x"])
+    np.testing.assert_array_equal(
+        np.load(tmp_path / "x.npy").swapaxes(0, 1), kept.get_samples(True)["x"]
+    )
     fit(key=1, stream_to=tmp_path)
     assert_same(streamed, kept)
 
@@ -98,7 +100,9 @@ def test_a_stored_checkpoint_of_version_1_opens():
 
 def test_any_damage_is_refused(tmp_path):
     whole, path = STORED.read_bytes(), tmp_path / "state"
-    flips = [whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :] for at in range(0, len(whole), 97)]
+    flips = [
+        whole[:at] + bytes([whole[at] ^ 4]) + whole[at + 1 :] for at in range(0, len(whole), 97)
+    ]
     for damaged in (b"", whole[:12], whole[:-1], whole + b"\n", *flips):
         path.write_bytes(damaged)
         with pytest.raises(OSError, match="damaged"):

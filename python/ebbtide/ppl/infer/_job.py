@@ -29,10 +29,17 @@ class Job:
         init_params: PyTree,
         state: Any,
     ) -> None:
-        self.mcmc, self.kernel, self.state, self.init_params = mcmc, mcmc.sampler, state, init_params
+        self.mcmc, self.kernel, self.state, self.init_params = (
+            mcmc,
+            mcmc.sampler,
+            state,
+            init_params,
+        )
         self.num_warmup = mcmc.num_warmup if state is None else 0
         if is_tracing() and any(map(is_traced, flatten((args, dict(kwargs), init_params))[0])):
-            raise NotImplementedError("MCMC cannot run on traced values, as inside jit or vmap; use a loop")
+            raise NotImplementedError(
+                "MCMC cannot run on traced values, as inside jit or vmap; use a loop"
+            )
         self.posterior = self._trace(args, kwargs)
         mcmc._args, mcmc._kwargs = args, kwargs
         extras = (extra_fields,) if isinstance(extra_fields, str) else extra_fields
@@ -88,14 +95,23 @@ class Job:
                 start = Start(of_chain(self.init_params, chain, num_chains), settings)
             else:
                 start = kernel._start_from(posterior, of_chain(self.state, chain, num_chains))
-            start_chain(self.handle, chain, posterior, start, kernel._init_strategy, seeds[chain % len(seeds)])
+            start_chain(
+                self.handle,
+                chain,
+                posterior,
+                start,
+                kernel._init_strategy,
+                seeds[chain % len(seeds)],
+            )
 
     def _advance(self, step: int) -> None:
         mcmc = self.mcmc
         end = self.total if mcmc.stop_at is None else max(step, min(mcmc.stop_at, self.total))
         every = mcmc.checkpoint_every or end + 1
         # Saving before the first step finds a path that cannot be written while little is lost.
-        first = [step] if mcmc.checkpoint is not None and not os.path.exists(mcmc.checkpoint) else []
+        first = (
+            [step] if mcmc.checkpoint is not None and not os.path.exists(mcmc.checkpoint) else []
+        )
         for until in (*first, *range(step + every - step % every, end, every), end):
             ppl_mcmc.run_until(self.handle, until)
             if mcmc.checkpoint is not None:

@@ -96,7 +96,9 @@ class Kernel:
             raise ValueError("give exactly one of `model` and `potential_fn`")
         function = potential_fn if model is None else model
         if not callable(function):
-            raise TypeError(f"a model or potential_fn must be callable, not {type(function).__name__}")
+            raise TypeError(
+                f"a model or potential_fn must be callable, not {type(function).__name__}"
+            )
         self._model, self._potential_fn, self._init_strategy = model, potential_fn, init_strategy
 
     @property

@@ -39,11 +39,15 @@ class MassLayout:
 
     def _add(self, names: Any, dense: bool, free: dict[str, None]) -> None:
         if isinstance(names, str):
-            raise TypeError(f"a block of the mass matrix is a tuple of site names, such as ({names!r},)")
+            raise TypeError(
+                f"a block of the mass matrix is a tuple of site names, such as ({names!r},)"
+            )
         places: list[int] = []
         for name in names:
             if name not in free:
-                problem = "is in two blocks" if name in self._sites else "is no continuous latent site"
+                problem = (
+                    "is in two blocks" if name in self._sites else "is no continuous latent site"
+                )
                 raise ValueError(f"the mass matrix names '{name}', which {problem}")
             del free[name]
             site = self._sites[name]
@@ -87,7 +91,7 @@ class MassLayout:
         return packed
 
     def unpack(self, packed: np.ndarray, form: str = "inverse") -> Any:
-        """The inverse mass; or a factor F of the mass, F F' ("root"), or F's inverse ("whitener")."""
+        """The inverse mass; a factor F of the mass F F' ("root"); or F's inverse ("whitener")."""
         parts = {}
         for group, places in self._packed_places():
             part = packed[..., places]

@@ -6,7 +6,7 @@ from typing import Any
 if "ipykernel" in sys.modules:
     from tqdm.auto import tqdm
 else:
-    from tqdm import tqdm
+    from tqdm import tqdm  # type: ignore[assignment]
 
 
 class _Bar(tqdm):  # type: ignore[type-arg]
@@ -24,7 +24,9 @@ class Progress:
         return "warmup" if step < self._num_warmup or self._total == self._num_warmup else "sample"
 
     def open(self, step: int) -> None:
-        self._bar = _Bar(total=self._total, initial=step, desc=self._phase(step), miniters=0, mininterval=0.05)
+        self._bar = _Bar(
+            total=self._total, initial=step, desc=self._phase(step), miniters=0, mininterval=0.05
+        )
 
     def __call__(self, steps_of_all_chains: int) -> None:
         step = steps_of_all_chains // self._num_chains

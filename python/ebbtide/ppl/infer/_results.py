@@ -19,9 +19,15 @@ class Selection:
     """The sites and extra fields that are asked for."""
 
     def __init__(
-        self, kernel: Kernel, posterior: Posterior, keep_sites: Collection[str] | None, extra_fields: Iterable[str]
+        self,
+        kernel: Kernel,
+        posterior: Posterior,
+        keep_sites: Collection[str] | None,
+        extra_fields: Iterable[str],
     ) -> None:
-        self.sites = {s.name: place for place, s in enumerate(posterior.sites) if s.kind != "observed"}
+        self.sites = {
+            s.name: place for place, s in enumerate(posterior.sites) if s.kind != "observed"
+        }
         self.extras: dict[str, tuple[str, str | None]] = {}  # The reading, and a site within it.
         known = self.sites.keys()
         for name in (*kernel.default_fields[1:], *extra_fields):
@@ -53,7 +59,9 @@ def _site_reading(kernel: Kernel, posterior: Posterior, name: str) -> tuple[str,
             kinds = ("continuous", "discrete") if reading == "z" else ("continuous",)
             _require_site(site, [s.name for s in posterior.sites if s.kind in kinds])
             return reading, site
-    raise ValueError(f"'{name}' is not a field of this kernel, which has {sorted(kernel._readings)}")
+    raise ValueError(
+        f"'{name}' is not a field of this kernel, which has {sorted(kernel._readings)}"
+    )
 
 
 def join_chains(draws: Any) -> Any:
@@ -63,9 +71,16 @@ def join_chains(draws: Any) -> Any:
 
 
 class Results:
-    """Holds arrays only, not the run. Each has axes for chains and draws, but for the last state."""
+    """Outlives the run. Arrays have axes for chains and draws, but for the last state."""
 
-    def __init__(self, run: Any, kernel: Kernel, posterior: Posterior, selection: Selection, earlier_steps: int) -> None:
+    def __init__(
+        self,
+        run: Any,
+        kernel: Kernel,
+        posterior: Posterior,
+        selection: Selection,
+        earlier_steps: int,
+    ) -> None:
         self._kernel, self._posterior, self._extras = kernel, posterior, selection.extras
         self._earlier_steps = earlier_steps
         count = ppl_mcmc.ndraws(run)

@@ -18,7 +18,7 @@ _STRIDE = 0x9E3779B9  # Odd, so that chains and tries get different keys.
 def seeds_of(rng_key: Any, num_chains: int) -> list[int]:
     """One seed for the run, or one for each chain; signed, as C takes them."""
     leaves = flatten(rng_key)[0]
-    words = np.asarray(concrete(leaves[0])) if len(leaves) == 1 else np.zeros(0)
+    words = np.asarray(concrete(leaves[0])) if len(leaves) == 1 else np.zeros(0, int)
     if words.dtype != np.uint32 or words.shape not in ((2,), (num_chains, 2)):
         raise TypeError(
             f"rng_key must be a PRNG key, such as random.key(0), or a batch of {num_chains} keys"
@@ -37,7 +37,9 @@ def _given_choices(posterior: Posterior, values: PyTree) -> dict[int, list[int]]
     for site in posterior.sites:
         if site.kind == "discrete" and site.name in values:
             part = np.asarray(values[site.name]).ravel()
-            if part.size != site.size or not np.all((site.low <= part) & (part <= site.high) & (part % 1 == 0)):
+            if part.size != site.size or not np.all(
+                (site.low <= part) & (part <= site.high) & (part % 1 == 0)
+            ):
                 raise ValueError(
                     f"site '{site.name}' must start at whole numbers from {site.low} to "
                     f"{site.high}, in the shape {site.shape}"
@@ -46,7 +48,9 @@ def _given_choices(posterior: Posterior, values: PyTree) -> dict[int, list[int]]
     return given
 
 
-def _start_at_values(run: Any, chain: int, posterior: Posterior, values: PyTree, strategy: Any, seed: int) -> bool:
+def _start_at_values(
+    run: Any, chain: int, posterior: Posterior, values: PyTree, strategy: Any, seed: int
+) -> bool:
     position = posterior.flatten(values).tolist()
     given = _given_choices(posterior, values)
     complete = sum(map(len, given.values())) == posterior.nchoices
@@ -61,11 +65,15 @@ def _start_at_values(run: Any, chain: int, posterior: Posterior, values: PyTree,
     return False
 
 
-def _start_by_strategy(run: Any, chain: int, posterior: Posterior, strategy: Any, seed: int) -> bool:
+def _start_by_strategy(
+    run: Any, chain: int, posterior: Posterior, strategy: Any, seed: int
+) -> bool:
     radius = posterior.uniform_radius(strategy)
     if radius is not None:
         found = ppl_mcmc.start_within(run, chain, radius)
-        if found or not posterior.nchoices:  # Uniform choices may all be ruled out; the prior's not.
+        if (
+            found or not posterior.nchoices
+        ):  # Uniform choices may all be ruled out; the prior's not.
             return found
     for attempt in range(_TRIES):
         position, choices = posterior.initial_point(strategy, _key(seed, chain, attempt))
@@ -74,7 +82,9 @@ def _start_by_strategy(run: Any, chain: int, posterior: Posterior, strategy: Any
     return False
 
 
-def start_chain(run: Any, chain: int, posterior: Posterior, start: Start, strategy: Any, seed: int) -> None:
+def start_chain(
+    run: Any, chain: int, posterior: Posterior, start: Start, strategy: Any, seed: int
+) -> None:
     if start.values is None:
         found = _start_by_strategy(run, chain, posterior, strategy, seed)
     else:

@@ -101,7 +101,9 @@ class HMC(Kernel):
         if kinetic_fn is not None:
             raise NotImplementedError("kinetic_fn is not supported: the kinetic energy is Gaussian")
         if mass_adaptation not in _MASS_ADAPTATIONS:
-            raise ValueError(f"mass_adaptation must be 'draws' or 'gradients', not {mass_adaptation!r}")
+            raise ValueError(
+                f"mass_adaptation must be 'draws' or 'gradients', not {mass_adaptation!r}"
+            )
         self._dense_mass, self._inverse_mass_matrix = dense_mass, inverse_mass_matrix
         self._settings: dict[str, Any] = {
             "kernel": _HMC,
@@ -117,7 +119,9 @@ class HMC(Kernel):
         }
 
     def _layout(self, posterior: Posterior) -> MassLayout:
-        return MassLayout(posterior, self._dense_mass, self._inverse_mass_matrix, self._model is not None)
+        return MassLayout(
+            posterior, self._dense_mass, self._inverse_mass_matrix, self._model is not None
+        )
 
     def _options(self, posterior: Posterior) -> dict[str, Any]:
         if isinstance(self._dense_mass, Sequence):
@@ -167,9 +171,11 @@ class NUTS(HMC):
     ) -> None:
         super().__init__(
             model, potential_fn, kinetic_fn, step_size, inverse_mass_matrix, adapt_step_size,
-            adapt_mass_matrix, dense_mass, target_accept_prob, None, trajectory_length, init_strategy,
-            find_heuristic_step_size, forward_mode_differentiation, regularize_mass_matrix,
-            mass_adaptation=mass_adaptation,
+            adapt_mass_matrix, dense_mass, target_accept_prob, None, trajectory_length,
+            init_strategy, find_heuristic_step_size, forward_mode_differentiation,
+            regularize_mass_matrix, mass_adaptation=mass_adaptation,
         )  # fmt: skip
-        warming, sampling = max_tree_depth if isinstance(max_tree_depth, Sequence) else (None, max_tree_depth)
+        warming, sampling = (
+            max_tree_depth if isinstance(max_tree_depth, Sequence) else (None, max_tree_depth)
+        )
         self._settings.update(kernel=_NUTS, max_tree_depth=sampling, max_warmup_tree_depth=warming)

@@ -22,12 +22,16 @@ def _all_latents(kernel: Kernel, posterior: Posterior, position: Any, choices: A
     for site in posterior.sites:
         if site.kind == "discrete":
             part = choices[..., site.offset : site.offset + site.size]
-            values[site.name] = as_array(part.reshape(part.shape[:-1] + site.shape).astype(site.dtype))
+            values[site.name] = as_array(
+                part.reshape(part.shape[:-1] + site.shape).astype(site.dtype)
+            )
     return values
 
 
 def _of_inner(reading: Reading) -> Reading:
-    return Reading(reading.fields, lambda kernel, *rest: reading.convert(kernel.inner_kernel, *rest))
+    return Reading(
+        reading.fields, lambda kernel, *rest: reading.convert(kernel.inner_kernel, *rest)
+    )
 
 
 _INNER_READINGS = {name: _of_inner(reading) for name, reading in HMC._readings.items()}
@@ -43,7 +47,9 @@ class DiscreteHMCGibbs(Kernel):
         "z": Reading((Field.POSITION, Field.CHOICES), _all_latents),
     }
 
-    def __init__(self, inner_kernel: HMC, *, random_walk: bool = False, modified: bool = False) -> None:
+    def __init__(
+        self, inner_kernel: HMC, *, random_walk: bool = False, modified: bool = False
+    ) -> None:
         if not isinstance(inner_kernel, HMC) or inner_kernel.model is None:
             raise ValueError("inner_kernel must be HMC or NUTS, made from a model")
         super().__init__(inner_kernel.model, None, inner_kernel._init_strategy)

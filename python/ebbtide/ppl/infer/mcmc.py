@@ -63,11 +63,15 @@ class MCMC:
     ) -> None:
         if not isinstance(sampler, Kernel):
             raise TypeError(
-                f"the sampler must be NUTS, HMC, SA or DiscreteHMCGibbs, not {type(sampler).__name__}"
+                "the sampler must be NUTS, HMC, SA or DiscreteHMCGibbs, "
+                f"not {type(sampler).__name__}"
             )
-        if chain_method not in ("parallel", "sequential", "vectorized") and not callable(chain_method):
+        if chain_method not in ("parallel", "sequential", "vectorized") and not callable(
+            chain_method
+        ):
             raise ValueError(
-                f"chain_method must be 'parallel', 'sequential' or 'vectorized', not {chain_method!r}"
+                "chain_method must be 'parallel', 'sequential' or 'vectorized', "
+                f"not {chain_method!r}"
             )
         if checkpoint_every is not None and checkpoint is None:
             raise ValueError("checkpoint_every needs a checkpoint file to write")
@@ -76,10 +80,16 @@ class MCMC:
         self.num_samples = _count("num_samples", num_samples, 0)
         self.num_chains = _count("num_chains", num_chains, 1)
         self.thinning = _count("thinning", thinning, 1)
-        self.postprocess_fn, self.chain_method, self.progress_bar = postprocess_fn, chain_method, progress_bar
+        self.postprocess_fn, self.chain_method, self.progress_bar = (
+            postprocess_fn,
+            chain_method,
+            progress_bar,
+        )
         self.keep_sites = [keep_sites] if isinstance(keep_sites, str) else keep_sites
         self.stream_to, self.checkpoint = stream_to, checkpoint
-        self.checkpoint_every = None if checkpoint_every is None else _count("checkpoint_every", checkpoint_every, 1)
+        self.checkpoint_every = (
+            None if checkpoint_every is None else _count("checkpoint_every", checkpoint_every, 1)
+        )
         self.stop_at = None if stop_at is None else _count("stop_at", stop_at, 0)
         self.post_warmup_state: Any = None  # If set, `run` goes on from it with no warm-up.
         self._results: Results | None = None
@@ -87,7 +97,12 @@ class MCMC:
         self._kwargs: Mapping[str, Any] = {}
 
     def run(
-        self, rng_key: Any, *args: Any, extra_fields: Iterable[str] = (), init_params: PyTree = None, **kwargs: Any
+        self,
+        rng_key: Any,
+        *args: Any,
+        extra_fields: Iterable[str] = (),
+        init_params: PyTree = None,
+        **kwargs: Any,
     ) -> None:
         """Warms up and samples. `args` and `kwargs` go to the model.
 
@@ -119,7 +134,13 @@ class MCMC:
         self.post_warmup_state = self.last_state
 
     def resume(
-        self, checkpoint: _Path, /, *args: Any, extra_fields: Iterable[str] = (), init_params: PyTree = None, **kwargs: Any
+        self,
+        checkpoint: _Path,
+        /,
+        *args: Any,
+        extra_fields: Iterable[str] = (),
+        init_params: PyTree = None,
+        **kwargs: Any,
     ) -> None:
         """Goes on with the `run` that wrote `checkpoint`, given the same arguments but the key."""
         job = Job(self, args, kwargs, extra_fields, init_params, self.post_warmup_state)
