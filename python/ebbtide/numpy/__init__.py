@@ -5,7 +5,7 @@ import importlib
 from math import e, inf, nan, pi
 from typing import Any
 
-from numpy import euler_gamma
+from numpy import euler_gamma, iterable
 
 from ebbtide._core import Array as ndarray
 from ebbtide.numpy import (
@@ -42,7 +42,7 @@ from ebbtide.numpy._statistics import *
 
 newaxis = None
 
-__all__ = ["e", "euler_gamma", "inf", "nan", "ndarray", "newaxis", "pi"]
+__all__ = ["e", "euler_gamma", "inf", "iterable", "nan", "ndarray", "newaxis", "pi"]
 __all__ += _creation.__all__
 __all__ += _dtypes.__all__
 __all__ += _elementwise.__all__

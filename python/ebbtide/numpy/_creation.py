@@ -209,7 +209,7 @@ def geomspace(
 ) -> Array:
     sign = ufuncs.sign(start)
     magnitudes = logspace(ufuncs.log10(sign * start), ufuncs.log10(sign * stop), num, endpoint)
-    return cast(arrays.moveaxis(sign * magnitudes, 0, axis), dtype)
+    return cast(arrays.moveaxis(sign * magnitudes, 0, axis), dtype or magnitudes.dtype)
 
 
 def meshgrid(

@@ -43,6 +43,7 @@ __all__ = [
     "result_type",
     "signedinteger",
     "single",
+    "uint",
     "uint8",
     "uint16",
     "uint32",
@@ -97,7 +98,7 @@ int8, int16, int32, int64 = (_scalar_type(f"int{bits}") for bits in (8, 16, 32, 
 uint8, uint16, uint32, uint64 = (_scalar_type(f"uint{bits}") for bits in (8, 16, 32, 64))
 float16, float32, float64 = (_scalar_type(f"float{bits}") for bits in (16, 32, 64))
 complex64, complex128 = _scalar_type("complex64"), _scalar_type("complex128")
-int_, float_, single, double = int64, float64, float32, float64
+int_, uint, float_, single, double = int64, uint64, float64, float32, float64
 
 
 def _dtype_of(x: Any) -> np.dtype[Any]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+import ebbtide
 from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays, ufuncs
 from ebbtide._ext.ufuncs import (
@@ -88,7 +89,10 @@ __all__ = [
     "acosh",
     "add",
     "allclose",
+    "angle",
     "arccos",
+    "array_equiv",
+    "i0",
     "arccosh",
     "arcsin",
     "arcsinh",
@@ -222,6 +226,15 @@ def conjugate(x: Any, /) -> Any:
 
 
 conj = conjugate
+
+
+def angle(z: Any, deg: bool = False) -> Array:
+    turned = arctan2(imag(z), real(z))
+    return rad2deg(turned) if deg else turned
+
+
+def i0(x: Any, /) -> Array:
+    return ebbtide.scipy.special.i0(x)
 
 
 def reciprocal(x: Any, /) -> Array:
@@ -360,3 +373,10 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
     if a1.shape != a2.shape:
         return as_array(False)
     return ((a1 == a2) | (isnan(a1) & isnan(a2)) if equal_nan else a1 == a2).all()
+
+
+def array_equiv(a1: Any, a2: Any) -> Array:
+    try:
+        return equal(a1, a2).all()
+    except ebbtide.errors.ShapeError:
+        return as_array(False)

@@ -5,7 +5,7 @@ from typing import Any
 
 from ebbtide._core import Array, as_array, concrete
 from ebbtide._ext import arrays, indexing, ufuncs
-from ebbtide.numpy._common import ADD, FILL, Axes, axes_of, cast, no_out, option
+from ebbtide.numpy._common import ADD, FILL, Axes, axes_of, cast, is_scalar, no_out, option
 from ebbtide.numpy._shapes import atleast_2d
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "cov",
     "digitize",
     "histogram",
+    "histogram2d",
     "histogram_bin_edges",
     "median",
     "nanmedian",
@@ -145,10 +146,10 @@ def bincount(
 
 def digitize(x: Any, bins: Any, right: bool = False, *, method: str | None = None) -> Array:
     bins = as_array(bins)
-    rising = arrays.searchsorted(bins, x, not right)
+    rising = arrays.searchsorted(bins, x, not right).astype("int32")
     if len(bins) < 2:
         return rising
-    falling = len(bins) - arrays.searchsorted(bins[::-1], x, not right)
+    falling = len(bins) - arrays.searchsorted(bins[::-1], x, not right).astype("int32")
     return ufuncs.where(bins[-1] >= bins[0], rising, falling)
 
 
@@ -163,12 +164,29 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     return arrays.linspace(low - margin, high + margin, bins + 1, True)
 
 
+def _bin_numbers(x: Any, edges: Array) -> Array:
+    """From 1. The last bin includes its upper edge."""
+    return ufuncs.where(edges[-1] == x, len(edges) - 1, arrays.searchsorted(edges, x, True))
+
+
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
 ) -> tuple[Array, Array]:
     a = ufuncs.to_float(arrays.ravel(a))
     edges = histogram_bin_edges(a, bins, range)
-    places = ufuncs.where(a == edges[-1], len(edges) - 1, arrays.searchsorted(edges, a, True))
     weights = arrays.full_like(a, 1) if weights is None else arrays.ravel(weights)
-    counts = bincount(places, weights, length=len(edges))[1:]
+    counts = bincount(_bin_numbers(a, edges), weights, length=len(edges))[1:]
     return counts / arrays.diff(edges, 0) / counts.sum() if density else counts, edges
+
+
+def histogram2d(
+    x: Any, y: Any, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
+) -> tuple[Array, Array, Array]:
+    pair = bins if not is_scalar(bins) and len(bins) == 2 else (bins, bins)
+    edges = [histogram_bin_edges(*given) for given in zip((x, y), pair, range or (None, None))]
+    empty = arrays.zeros([len(line) + 1 for line in edges])
+    places = tuple(map(_bin_numbers, (x, y), edges))
+    counts = empty.at[places].add(1 if weights is None else weights)[1:-1, 1:-1]
+    if density:
+        counts = counts / counts.sum() / arrays.outer(*(arrays.diff(line, 0) for line in edges))
+    return counts, edges[0], edges[1]

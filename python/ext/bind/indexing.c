@@ -59,12 +59,25 @@ static Py_ssize_t read_subscripts(ebb_py_call *call, PyObject *index, ebb_subscr
     return count;
 }
 
+/* Only a mask needs its value, and JAX has an exception of its own for that. */
+static ebb_val unless_mask_is_traced(ebb_graph *g, ebb_val result) {
+    if (ebb_graph_status(g) != EBB_ERR_ABSTRACT)
+        return result;
+    PyObject *errors = PyImport_ImportModule("ebbtide.errors");
+    PyObject *kind = errors ? PyObject_GetAttrString(errors, "NonConcreteBooleanIndexError") : NULL;
+    if (kind)
+        PyErr_SetString(kind, ebb_last_error());
+    Py_XDECREF(kind);
+    Py_XDECREF(errors);
+    return EBB_NONE;
+}
+
 EBB_PY_OP_BLOCK(read, "x:v index:o bounds:i? fill:v?") {
     ebb_subscript subscripts[MAX_SUBSCRIPTS];
     Py_ssize_t count = read_subscripts(call, a[1].object, subscripts);
     if (count < 0)
         return EBB_NONE;
-    return ebb_index(g, a[0].val, subscripts, (size_t)count, (ebb_bounds)a[2].integer, a[3].val);
+    return unless_mask_is_traced(g, ebb_index(g, a[0].val, subscripts, (size_t)count, (ebb_bounds)a[2].integer, a[3].val));
 }
 
 EBB_PY_OP_BLOCK(update, "x:v index:o values:v how:i bounds:i") {
@@ -72,8 +85,8 @@ EBB_PY_OP_BLOCK(update, "x:v index:o values:v how:i bounds:i") {
     Py_ssize_t count = read_subscripts(call, a[1].object, subscripts);
     if (count < 0)
         return EBB_NONE;
-    return ebb_index_update(g, a[0].val, subscripts, (size_t)count, a[2].val,
-                            (ebb_combine)a[3].integer, (ebb_bounds)a[4].integer);
+    return unless_mask_is_traced(g, ebb_index_update(g, a[0].val, subscripts, (size_t)count, a[2].val,
+                            (ebb_combine)a[3].integer, (ebb_bounds)a[4].integer));
 }
 
 /* Array.__getitem__. A loop over the rows of a concrete array need not build a graph for each. */

@@ -91,6 +91,8 @@ CASES = [
     lambda xp, m, v: (xp.cov(m), xp.cov(v), xp.cov(m.T, rowvar=False, bias=True), xp.corrcoef(m, v)),
     lambda xp, m, i, up: xp.cov(m, fweights=i + 1, aweights=up),
     lambda xp, v, up: (xp.digitize(v, up), xp.digitize(v, up[::-1], True)),
+    lambda xp, v, w, up: xp.histogram2d(v, w, (3, 2), weights=up, density=True),
+    lambda xp, m: (xp.angle(m), xp.i0(m), xp.array_equiv(m, m[None]), xp.array_equiv(m, m[:2])),
     lambda xp, v, up: xp.histogram(v, 4, weights=up, density=True),
     lambda xp, t: (xp.linalg.norm(t), xp.linalg.norm(t, 1, 1), xp.linalg.norm(t, np.inf, (2, 0), True)),
     lambda xp, v: [xp.linalg.norm(v, p) for p in (0, 1, 2, 3, -1, np.inf, -np.inf)],

@@ -119,14 +119,14 @@ def test_modes():
 
 
 def test_checking_mode_names_a_traced_index():
-    ebbtide.config.update("ebbtide_check_indices", True)
+    ebbtide.config.update("jax_check_indices", True)
     try:
         read = ebbtide.jit(lambda i: jnp.arange(5)[i])
         assert read(np.array([-5, 4])).tolist() == [0, 4]
         with pytest.raises(IndexError, match="index 7 is out of bounds for axis 0 with size 5"):
             read(np.array([1, 7]))
     finally:
-        ebbtide.config.update("ebbtide_check_indices", False)
+        ebbtide.config.update("jax_check_indices", False)
 
 
 def test_a_traced_mask_can_update_but_not_select():

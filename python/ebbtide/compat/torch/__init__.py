@@ -1,0 +1,74 @@
+"""The part of torch that Gaussian process scripts use, on the tensors of ebbtide.gp.
+
+Importing it makes new tensors and parameters 32 bits wide, as they are in torch.
+"""
+
+import builtins
+from typing import Any
+
+import numpy as np
+
+from ebbtide import get_num_threads, set_num_threads
+from ebbtide._devices import require_cpu
+from ebbtide.compat.torch import _functions, autograd, cuda, distributions, linalg, nn, optim, utils
+from ebbtide.compat.torch._functions import *  # noqa: F403
+from ebbtide.gp import Size, Tensor, _storage, as_tensor, get_default_dtype, manual_seed, no_grad, set_default_dtype
+from ebbtide.gp._modes import enable_grad, is_grad_enabled, set_grad_enabled
+
+dtype = np.dtype
+float = float32 = np.dtype("float32")
+double = float64 = np.dtype("float64")
+int = int32 = np.dtype("int32")
+long = int64 = np.dtype("int64")
+bool = np.dtype("bool")
+finfo, inf, nan, pi = np.finfo, np.inf, np.nan, np.pi
+inference_mode = no_grad
+
+
+class device(str):
+    def __new__(cls, type: str = "cpu") -> "device":
+        require_cpu(type)
+        return super().__new__(cls, "cpu")
+
+    @property
+    def type(self) -> str:
+        return "cpu"
+
+
+class _TypedTensor:
+    """Such as LongTensor: it makes tensors, and stands for their type in `Tensor.type`."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.dtype = dtype
+
+    def __call__(self, *data: Any) -> Tensor:
+        if builtins.all(isinstance(size, builtins.int) for size in data):
+            return _functions.zeros(data or (0,), dtype=self.dtype)
+        return _functions.tensor(*data, dtype=self.dtype)
+
+
+FloatTensor, DoubleTensor = _TypedTensor(float32), _TypedTensor(float64)
+IntTensor, LongTensor, BoolTensor = _TypedTensor(int32), _TypedTensor(int64), _TypedTensor(bool)
+
+
+def set_default_tensor_type(t: _TypedTensor) -> None:
+    set_default_dtype(t.dtype)
+
+
+def save(obj: Any, f: Any) -> None:
+    """In Ebbtide's own format, whatever the file is called."""
+    _storage.save(obj, f)
+
+
+def load(f: Any, map_location: Any = None, *, weights_only: Any = None) -> Any:
+    require_cpu(map_location)
+    return _storage.load(f)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _functions.FROM_METHODS:
+        return _functions.FROM_METHODS[name]
+    raise AttributeError(f"Ebbtide supplies only the part of torch that GP scripts use, not {name}")
+
+
+set_default_dtype(float32)

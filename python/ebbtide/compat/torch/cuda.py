@@ -1,0 +1,23 @@
+"""There is no GPU."""
+
+__all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "manual_seed_all"]
+
+
+def is_available() -> bool:
+    return False
+
+
+def device_count() -> int:
+    return 0
+
+
+def empty_cache() -> None:
+    """There is nothing to free."""
+
+
+def manual_seed(seed: int) -> None:
+    """There is no stream to seed."""
+
+
+def manual_seed_all(seed: int) -> None:
+    """There is no stream to seed."""

@@ -1,0 +1,27 @@
+"""Dense linear algebra."""
+
+from typing import Any
+
+import ebbtide.numpy as jnp
+from ebbtide.gp import Tensor, apply
+
+__all__ = ["cholesky", "inv", "norm", "solve"]
+
+
+def norm(x: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False) -> Tensor:
+    return apply(jnp.linalg.norm, x, ord, dim, keepdim)
+
+
+def solve(a: Tensor, b: Tensor) -> Tensor:
+    return apply(jnp.linalg.solve, a, b)
+
+
+def inv(a: Tensor) -> Tensor:
+    return apply(jnp.linalg.inv, a)
+
+
+def cholesky(a: Tensor) -> Tensor:
+    factor = apply(jnp.linalg.cholesky, a)
+    if factor.isnan().any():
+        raise RuntimeError("the matrix is not positive definite")
+    return factor

@@ -1,0 +1,5 @@
+"""Minibatches."""
+
+from ebbtide.compat.torch.utils import data
+
+__all__ = ["data"]

@@ -1,0 +1,60 @@
+"""Checking and shaping the data that models are given."""
+
+import numpy as np
+
+import ebbtide.numpy as jnp
+from ebbtide._core import Array, is_traced, is_tracing
+from ebbtide.errors import ShapeError
+from ebbtide.gp._tensor import Tensor, as_tensor, defer
+from typing import Any
+
+
+def as_points(x: Any) -> Tensor:
+    x = as_tensor(x)
+    if x.ndim == 0:
+        raise ShapeError("points need the shape (..., n, d) or (n,), not ()")
+    return x.unsqueeze(-1) if x.ndim == 1 else x
+
+
+def require_finite(name: str, x: Tensor) -> Tensor:
+    """Refuses data with a NaN or an infinity, if its values are known."""
+    value = x._node.value
+    if value is not None and not is_traced(value) and x.dtype.kind == "f":
+        finite = np.isfinite(np.asarray(value))
+        if not finite.all():
+            index = tuple(np.argwhere(~finite)[0].tolist())
+            raise ValueError(f"the {name} hold {np.asarray(value)[index]} at index {list(index)}")
+    return x
+
+
+def require_tasks(indices: Tensor, count: int) -> None:
+    if is_tracing():
+        return
+    tasks = indices.numpy()
+    wrong = tasks[(tasks < 0) | (tasks >= count) | (tasks % 1 != 0)]
+    if wrong.size:
+        raise IndexError(f"there is no task {wrong[0]}: the model has {count}")
+
+
+def as_targets(y: Any, event_shape: tuple[int, ...]) -> Tensor:
+    """Broadcasting (n, 1) against (n,) would give a wrong answer quietly, so events must match."""
+    y = require_finite("targets", as_tensor(y))
+    if y.shape[max(y.ndim - len(event_shape), 0) :] != event_shape:
+        raise ShapeError(
+            f"the targets have shape {tuple(y.shape)}, but the inputs call for {tuple(event_shape)}"
+        )
+    return y
+
+
+def joined_points(name: str, known: Tensor, x: Tensor) -> Tensor:
+    """The `known` points and then x. It is deferred, so that slices of it fold away."""
+    if known.shape[-1] != x.shape[-1]:
+        raise ShapeError(
+            f"the {name} have {known.shape[-1]} dimensions, but the inputs have {x.shape[-1]}"
+        )
+    batch = jnp.broadcast_shapes(known.shape[:-2], x.shape[:-2])
+
+    def joined(*parts: Array) -> Array:
+        return jnp.concatenate([jnp.broadcast_to(p, (*batch, *p.shape[-2:])) for p in parts], -2)
+
+    return defer(joined, known, x)

@@ -1,0 +1,219 @@
+"""Values that are computed only when they are needed.
+
+A node records a function of arrays and the nodes that it takes. To compute a value or a gradient,
+the functions are replayed under one trace, which the engine differentiates and compiles. No
+derivative rule lives here. Nodes are never edited, so each keeps the parameter values of its time.
+"""
+
+import threading
+from collections.abc import Callable, Collection, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import ebbtide
+from ebbtide import linop
+from ebbtide._core import Array, Trace, is_tracing
+from ebbtide._tracing import staged
+from ebbtide._types import ShapeDtypeStruct
+from ebbtide.gp._modes import is_grad_enabled, wide_types
+
+
+class Slot:
+    """What lasts through a parameter's updates: its gradient, and the programs that use it."""
+
+    __slots__ = ("__weakref__", "gradient")
+
+    def __init__(self) -> None:
+        self.gradient: Any = None
+
+
+class MatrixType(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: Any
+
+
+class Node:
+    """Its value is an array, a linear operator, or a list of those. `type` describes it.
+
+    A tracked node with neither a slot nor a function has been spent by a backward pass.
+    """
+
+    __slots__ = ("function", "operands", "slot", "tracked", "type", "value")
+
+    def __init__(self, value: Any, slot: Slot | None = None, tracked: bool = False) -> None:
+        self.value = self.type = value
+        self.slot, self.tracked = slot, tracked
+        self.function: Callable[..., Any] | None = None
+        self.operands: Sequence[Node] = ()
+
+    def settle(self, value: Array) -> None:
+        self.value = self.type = value
+        self.function, self.operands = None, ()
+
+
+class _Replay(threading.local):
+    depth = 0
+
+    def __enter__(self) -> None:
+        self.depth += 1
+
+    def __exit__(self, *exception: object) -> None:
+        self.depth -= 1
+
+
+_replay = _Replay()
+
+
+def _type_of(value: Any) -> Any:
+    if isinstance(value, Array):
+        return ShapeDtypeStruct(value.shape, value.dtype, weak_type=value.weak_type)
+    if isinstance(value, linop.LinearOperator):
+        return MatrixType(tuple(value.shape), value.dtype)
+    if isinstance(value, (tuple, list)):
+        return [_type_of(part) for part in value]
+    raise TypeError(f"expected an array or a linear operator, but got {value!r:.80}")
+
+
+def _stand_in(graph: Trace, like: Any) -> Any:
+    if not isinstance(like, MatrixType):
+        return graph.input(like)
+    if like.shape[-1] != like.shape[-2]:
+        return linop.DenseLinearOperator(graph.input(ShapeDtypeStruct(*like)))
+    return linop.DiagLinearOperator(graph.input(ShapeDtypeStruct(like.shape[:-1], like.dtype)))
+
+
+def _infer(function: Callable[..., Any], operands: Sequence[Node]) -> Any:
+    """Traces one function alone, so that a mistake is reported on the line that makes it."""
+    graph = Trace("a deferred operation")
+    try:
+        with _replay:
+            args = [_stand_in(graph, n.type) if n.value is None else n.value for n in operands]
+            return _type_of(function(*args))
+    finally:
+        graph.abandon()
+
+
+def _in_order(roots: Iterable[Node], expands: Callable[[Node], bool]) -> list[Node]:
+    """Operands before their users. A loop, since a sum of many losses is a long chain."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack = [(node, False) for node in roots]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            order.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack.append((node, True))
+            if expands(node):
+                stack.extend((operand, False) for operand in node.operands)
+    return order
+
+
+def _run(order: Iterable[Node], values: dict[Node, Any]) -> dict[Node, Any]:
+    with _replay:
+        for node in order:
+            if node not in values and node.function is not None:
+                values[node] = node.function(*[values[operand] for operand in node.operands])
+    return values
+
+
+def _unknown(roots: Iterable[Node]) -> list[Node]:
+    return _in_order(roots, lambda node: node.value is None)
+
+
+def _evaluate(order: list[Node]) -> dict[Node, Any]:
+    return _run(order, {node: node.value for node in order if node.value is not None})
+
+
+def _owner(order: Iterable[Node]) -> Slot | None:
+    """Programs are cached on a parameter, and so go with their model."""
+    return next((node.slot for node in order if node.slot is not None), None)
+
+
+def values_of(nodes: Sequence[Node]) -> list[Any]:
+    """The values of arrays, all computed by one program; or of anything, under a trace."""
+    wanted = [node for node in nodes if node.value is None]
+    if not wanted:
+        return [node.value for node in nodes]
+    order = _unknown(wanted)
+    with wide_types():
+        if is_tracing():
+            return list(map(_evaluate(_unknown(nodes)).get, nodes))
+        results = staged(_owner(order), lambda: list(map(_evaluate(order).get, wanted)))
+    for node, value in zip(wanted, results):
+        if node.tracked:
+            node.value = value
+        else:
+            node.settle(value)
+    return [node.value for node in nodes]
+
+
+def record(function: Callable[..., Any], operands: Sequence[Node], lazy: bool) -> Node:
+    """The node for `function(*operands)`: computed now, unless it is `lazy` or has a gradient."""
+    tracked = is_grad_enabled() and any(node.tracked for node in operands)
+    tracing = is_tracing()
+    if tracked and _replay.depth:
+        raise RuntimeError(
+            "a kernel or likelihood used a parameter that is not an attribute of it, so would lose "
+            "that gradient; store the parameter on the module"
+        )
+    with wide_types():
+        if tracing or not (lazy or tracked):
+            return Node(function(*values_of(operands)))
+        node = Node(None, tracked=tracked)
+        node.type = _infer(function, operands)
+    node.function, node.operands = function, operands
+    if isinstance(node.type, ShapeDtypeStruct) and node.type.dtype.kind != "f":
+        node.tracked = False
+        values_of([node])  # Masks and indices decide shapes.
+    return node
+
+
+def part_of(node: Node, index: int) -> Node:
+    if node.value is not None:
+        return Node(node.value[index])
+    part = Node(None, tracked=node.tracked)
+    part.function, part.operands, part.type = lambda parts: parts[index], (node,), node.type[index]
+    return part
+
+
+def gradients_of(
+    root: Node, weights: Any, slots: Collection[Slot] | None, retain: bool
+) -> list[tuple[Slot, Array]]:
+    """The gradient of sum(root * weights) in each parameter, or in those of `slots`."""
+    if is_tracing():
+        raise RuntimeError("backward() cannot run inside a trace; use ebbtide.grad there")
+    if not root.tracked:
+        raise RuntimeError("this value depends on no parameter that requires a gradient")
+    order = _in_order([root], lambda node: node.tracked)
+    if any(node.tracked and node.slot is None and node.function is None for node in order):
+        raise RuntimeError(
+            "an earlier backward() dropped this value's graph; give it retain_graph=True"
+        )
+    leaves = [n for n in order if n.tracked and n.slot and (slots is None or n.slot in slots)]
+    varying = dict.fromkeys(leaves)
+    for node in order:
+        if node.tracked and any(operand in varying for operand in node.operands):
+            varying[node] = None
+    if not leaves:
+        return []
+    fixed = _unknown(n for node in varying for n in node.operands if n not in varying)
+
+    def build() -> Any:
+        constants = _evaluate(fixed)
+
+        def objective(*parameters: Array) -> tuple[Array, Array]:
+            value = _run(varying, constants | dict(zip(leaves, parameters)))[root]
+            return (value if weights is None else value * weights).sum(), value
+
+        differentiate = ebbtide.value_and_grad(objective, tuple(range(len(leaves))), has_aux=True)
+        (_, value), gradients = differentiate(*[leaf.value for leaf in leaves])
+        return value, gradients
+
+    with wide_types():
+        value, gradients = staged(_owner(leaves), build)
+    if retain or root.slot:
+        root.value = value
+    else:
+        root.settle(value)
+    return [(leaf.slot, gradient) for leaf, gradient in zip(leaves, gradients) if leaf.slot]

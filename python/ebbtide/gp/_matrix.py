@@ -1,0 +1,134 @@
+"""Linear operators whose entries depend on tensors."""
+
+import operator
+from typing import Any
+
+import ebbtide.numpy as jnp
+from ebbtide import linop
+from ebbtide.gp._deferred import Node
+from ebbtide.gp._modes import no_grad
+from ebbtide.gp._tensor import Deferred, Size, Tensor, as_tensor, defer
+
+
+class LazyMatrix(Deferred):
+    """A deferred `ebbtide.linop.LinearOperator`, as kernels and covariances give."""
+
+    # A diagonal that can be had more cheaply than through the operator.
+    _diagonal: Tensor | None = None
+
+    def with_diagonal(self, diagonal: Tensor | None) -> "LazyMatrix":
+        matrix = LazyMatrix._of(self._node)
+        matrix._diagonal = diagonal
+        return matrix
+
+    @property
+    def requires_grad(self) -> bool:
+        return self._node.tracked
+
+    @property
+    def batch_shape(self) -> Size:
+        return self.shape[:-2]
+
+    @property
+    def matrix_shape(self) -> Size:
+        return self.shape[-2:]
+
+    def __repr__(self) -> str:
+        return f"LazyMatrix(shape={tuple(self.shape)}, dtype={self.dtype})"
+
+    def to_dense(self) -> Tensor:
+        return defer(lambda a: a.to_dense(), self)
+
+    evaluate = to_dense
+
+    def evaluate_kernel(self) -> "LazyMatrix":
+        return self
+
+    def numpy(self) -> Any:
+        return self.to_dense().numpy()
+
+    def detach(self) -> Any:
+        with no_grad():
+            return defer(lambda a: a, self)
+
+    def diagonal(self, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+        if offset or {dim1 % self.ndim, dim2 % self.ndim} != {self.ndim - 2, self.ndim - 1}:
+            raise NotImplementedError("a lazy matrix gives only its main diagonal")
+        if self._diagonal is None:
+            return defer(lambda a: a.diagonal(), self)
+        return defer(jnp.broadcast_to, self._diagonal, tuple(self.shape[:-1]))
+
+    diag = diagonal
+
+    def add_diagonal(self, diag: Any) -> "LazyMatrix":
+        known = None if self._diagonal is None else defer(operator.add, self._diagonal, diag)
+        return defer(lambda a, d: a.add_diagonal(d), self, diag).with_diagonal(known)
+
+    def add_jitter(self, jitter_val: float = 1e-3) -> "LazyMatrix":
+        return self.add_diagonal(jitter_val)
+
+    def __add__(self, other: Any) -> "LazyMatrix":
+        if isinstance(other, (int, float)) and other == 0:  # As the built-in sum() starts.
+            return self
+        other = as_matrix(other)
+        total = defer(operator.add, self, other)
+        if self._diagonal is None and other._diagonal is None:
+            return total
+        return total.with_diagonal(defer(operator.add, self.diagonal(), other.diagonal()))
+
+    def __sub__(self, other: Any) -> "LazyMatrix":
+        return self + as_matrix(other) * -1
+
+    def __mul__(self, other: Any) -> "LazyMatrix":
+        """Elementwise, with a number, a tensor that broadcasts, or another lazy matrix."""
+        return defer(operator.mul, self, other)
+
+    def __truediv__(self, other: Any) -> "LazyMatrix":
+        return self * (1 / other)
+
+    def __matmul__(self, other: Any) -> Any:
+        return defer(operator.matmul, self, other)
+
+    def __rmatmul__(self, other: Any) -> Any:
+        other = as_tensor(other)
+        return self.mT @ other if other.ndim == 1 else (self.mT @ other.mT).mT
+
+    add = __radd__ = __add__
+    mul = __rmul__ = __mul__
+    matmul = __matmul__
+
+    @property
+    def mT(self) -> "LazyMatrix":
+        return defer(lambda a: a.mT, self)
+
+    def transpose(self, dim1: int = -2, dim2: int = -1) -> "LazyMatrix":
+        return defer(lambda a: a.transpose(dim1, dim2), self)
+
+    def expand(self, *shape: Any) -> "LazyMatrix":
+        batch = tuple(shape[0] if len(shape) == 1 else shape)[:-2]
+        if batch == self.batch_shape:
+            return self
+        return defer(lambda a: a * jnp.ones((*batch, 1, 1), a.dtype), self).with_diagonal(self._diagonal)
+
+    def __getitem__(self, index: Any) -> Any:
+        return defer(lambda a, *index: a[index], self, *(index if isinstance(index, tuple) else [index]))
+
+    def solve(self, right_tensor: Any) -> Tensor:
+        return defer(lambda a, b: a.solve(b), self, right_tensor)
+
+    def inv_quad(self, inv_quad_rhs: Any) -> Tensor:
+        return defer(lambda a, b: a.inv_quad(b), self, inv_quad_rhs)
+
+    def logdet(self) -> Tensor:
+        return defer(lambda a: a.logdet(), self)
+
+    def cholesky(self) -> "LazyMatrix":
+        return defer(lambda a: a.cholesky(), self)
+
+
+def as_matrix(x: Any) -> LazyMatrix:
+    if isinstance(x, LazyMatrix):
+        return x
+    if isinstance(x, linop.LinearOperator):
+        return LazyMatrix._of(Node(x))
+    return defer(linop.DenseLinearOperator, as_tensor(x))

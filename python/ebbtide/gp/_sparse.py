@@ -1,0 +1,84 @@
+"""The output of a sparse model, kept in a form that lets sums over its rows stream."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import ebbtide.numpy as jnp
+from ebbtide import _gp_numerics as numerics
+from ebbtide import linop
+from ebbtide._core import Array
+from ebbtide.gp._matrix import LazyMatrix
+from ebbtide.gp._tensor import Tensor, as_tensor, defer
+from ebbtide.gp.distributions import MultitaskMultivariateNormal, MultivariateNormal
+from ebbtide.gp.module import Module, frozen
+
+
+def task_weights(coefficients: Array, tasks: Array) -> Array:
+    """From (..., latents, tasks), the weights at each point's own task: (..., latents, points)."""
+    chosen = tasks[..., None, :] == jnp.arange(coefficients.shape[-1])[:, None]
+    return coefficients @ chosen.astype(coefficients.dtype)
+
+
+def mixed(values: Array, coefficients: Array, tasks: Array | None) -> Array:
+    """From (..., latents, points) to (..., points, tasks); or, given `tasks`, to (..., points)."""
+    if tasks is None:
+        return values.mT @ coefficients
+    return (values * task_weights(coefficients, tasks)).sum(-2)
+
+
+class Mixing(NamedTuple):
+    coefficients: Tensor
+    tasks: Tensor | None
+    jitter: float
+
+
+def _independent(mean: Array, variance: Array, multitask: bool) -> MultivariateNormal:
+    if not multitask:
+        return MultivariateNormal(mean, linop.DiagLinearOperator(variance))
+    flat = variance.reshape(*variance.shape[:-2], -1)
+    return MultitaskMultivariateNormal(mean, linop.DiagLinearOperator(flat))
+
+
+class Sparse(NamedTuple):
+    """The prior at the inducing points and then the data, and q over whitened inducing values."""
+
+    prior_mean: Tensor
+    prior_covariance: LazyMatrix
+    whitened_mean: Tensor
+    whitened_covariance: LazyMatrix | None
+    nugget: float
+    mixing: Mixing | None = None
+
+    def _call(self, function: Callable[..., Any], *args: Any) -> Any:
+        def on_arrays(*parts: Any) -> Any:
+            return function(numerics.Normal(*parts[:2]), numerics.Normal(*parts[2:4]), *parts[4:])
+
+        return defer(on_arrays, *self[:5], *args)
+
+    def predict(self) -> MultivariateNormal:
+        normal = MultivariateNormal(*self._call(numerics.sparse_predict))
+        normal._sparse = self
+        return normal
+
+    def gaussian_sum(self, y: Tensor, noise: Tensor) -> Tensor:
+        return self._call(numerics.sparse_gaussian_sum, y, noise)
+
+    def sum(self, likelihood: Module, method: str, y: Tensor) -> Tensor:
+        """The sum over all rows of `likelihood.method(y, f)`."""
+        coefficients, tasks, jitter = self.mixing or (None, None, 0.0)
+        multitask = self.mixing is not None and tasks is None
+        tensors, rebuild = frozen(likelihood)
+
+        def total(joint: Any, q: Any, nugget: float, y: Array, weights: Any, tasks: Any, *arrays: Array) -> Array:
+            terms = getattr(rebuild(*arrays), method)
+
+            def block(mean: Array, variance: Array, y: Array, tasks: Any = None) -> Array:
+                if weights is not None:
+                    mean, variance = mixed(mean, weights, tasks), mixed(variance, weights**2, tasks) + jitter
+                f = _independent(mean, variance, multitask)
+                return terms(as_tensor(y.mT if multitask else y), f).array.sum(-1)
+
+            data = [y.mT if multitask else y, *([] if tasks is None else [tasks])]
+            return numerics.sparse_sum(joint, q, nugget, block, *data)
+
+        return self._call(total, y, coefficients, tasks, *tensors)

@@ -1,0 +1,242 @@
+"""Normal distributions over the values of a process, with lazy covariances."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import ebbtide.numpy as jnp
+from ebbtide import _gp_numerics as numerics
+from ebbtide import linop
+from ebbtide._core import Array
+from ebbtide.errors import ShapeError
+from ebbtide.gp._checks import as_targets
+from ebbtide.gp._deferred import values_of
+from ebbtide.gp._families import Normal
+from ebbtide.gp._making import randn
+from ebbtide.gp._matrix import LazyMatrix, as_matrix
+from ebbtide.gp._modes import no_grad
+from ebbtide.gp._tensor import Size, Tensor, as_tensor, defer
+
+__all__ = ["MultitaskMultivariateNormal", "MultivariateNormal", "kl_divergence"]
+
+
+def _sampled(mean: Array, covariance: Any, noise: Array) -> Array:
+    """`noise` has one axis of samples before those of the mean."""
+    return mean + jnp.moveaxis(covariance.cholesky() @ jnp.moveaxis(noise, 0, -1), -1, 0)
+
+
+def _log_density(mean: Array, covariance: Any, y: Array) -> Array:
+    return numerics.log_density(numerics.Normal(mean, covariance), y.astype(mean.dtype))
+
+
+class MultivariateNormal:
+    _event_rank = 1
+
+    # For a sparse model's output, what its bound needs to work through the rows in blocks.
+    _sparse: Any = None
+
+    def __init__(self, mean: Any, covariance_matrix: Any, validate_args: bool = False) -> None:
+        self._mean, self._covariance = as_tensor(mean), as_matrix(covariance_matrix)
+        count = self.event_shape.numel()
+        if self._mean.ndim < self._event_rank or self._covariance.matrix_shape != (count, count):
+            raise ShapeError(
+                f"a mean of shape {tuple(self._mean.shape)} does not match a covariance of shape "
+                f"{tuple(self._covariance.shape)}"
+            )
+        batch = self._mean.shape[: -self._event_rank]
+        self._broadcast(jnp.broadcast_shapes(batch, self._covariance.batch_shape))
+
+    def _broadcast(self, batch_shape: Sequence[int]) -> None:
+        shape = (*batch_shape, *self.event_shape)
+        dtype = jnp.promote_types(self._mean.dtype, self._covariance.dtype)
+        if (shape, dtype) != (self._mean.shape, self._mean.dtype):
+            self._mean = defer(lambda x: jnp.broadcast_to(x, shape).astype(dtype), self._mean)
+
+    def _like(self, mean: Tensor, covariance: LazyMatrix) -> Self:
+        other = copy.copy(self)
+        other._sparse = None
+        MultivariateNormal.__init__(other, mean, covariance)
+        return other
+
+    def _flat(self, x: Tensor) -> Tensor:
+        """Values laid out as the covariance's rows are."""
+        return x
+
+    def _shaped(self, x: Tensor) -> Tensor:
+        return x
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(mean shape: {tuple(self._mean.shape)})"
+
+    @property
+    def event_shape(self) -> Size:
+        return self._mean.shape[-self._event_rank :]
+
+    @property
+    def batch_shape(self) -> Size:
+        return self._mean.shape[: -self._event_rank]
+
+    @property
+    def mean(self) -> Tensor:
+        return self._mean
+
+    @property
+    def loc(self) -> Tensor:
+        return self._flat(self._mean)
+
+    @property
+    def lazy_covariance_matrix(self) -> LazyMatrix:
+        return self._covariance.expand(*self.batch_shape, -1, -1)
+
+    @property
+    def covariance_matrix(self) -> Tensor:
+        return self.lazy_covariance_matrix.to_dense()
+
+    @property
+    def scale_tril(self) -> Tensor:
+        return self.lazy_covariance_matrix.cholesky().to_dense()
+
+    @property
+    def variance(self) -> Tensor:
+        """Never negative, however it rounds."""
+        shape, diagonal = tuple(self._mean.shape), self._shaped(self._covariance.diagonal())
+        return defer(lambda v: jnp.broadcast_to(jnp.where(v < 0, 0, v), shape), diagonal)
+
+    @property
+    def stddev(self) -> Tensor:
+        return defer(jnp.sqrt, self.variance)
+
+    def confidence_region(self) -> tuple[Tensor, Tensor]:
+        """Two standard deviations below and above the mean."""
+        width = defer(jnp.multiply, self.stddev, 2)
+        if not width.requires_grad:
+            values_of([self._mean._node, width._node])  # Together, to share the factorisation.
+        return self._mean - width, self._mean + width
+
+    def log_prob(self, value: Any) -> Tensor:
+        y = self._flat(as_targets(value, self.event_shape))
+        return defer(_log_density, self.loc, self._covariance, y)
+
+    def get_base_samples(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return randn((*sample_shape, *self._mean.shape), self._mean.dtype)
+
+    def rsample(self, sample_shape: Sequence[int] = (), base_samples: Any = None) -> Tensor:
+        noise = self.get_base_samples(sample_shape) if base_samples is None else as_tensor(base_samples)
+        if noise.shape[noise.ndim - self._mean.ndim :] != self._mean.shape:
+            raise ShapeError(f"base samples must end in shape {tuple(self._mean.shape)}")
+        rows = self._flat(noise.view(-1, *self._mean.shape))
+        samples = self._shaped(defer(_sampled, self.loc, self._covariance, rows))
+        return defer(jnp.reshape, samples, tuple(noise.shape))
+
+    def sample(self, sample_shape: Sequence[int] = (), base_samples: Any = None) -> Tensor:
+        with no_grad():
+            return self.rsample(sample_shape, base_samples)
+
+    def expand(self, batch_size: Sequence[int]) -> Self:
+        other = self._like(self._mean, self._covariance)
+        other._broadcast(batch_size)
+        return other
+
+    def add_jitter(self, noise: float = 1e-4) -> Self:
+        return self._like(self._mean, self._covariance.add_jitter(noise))
+
+    def to_data_independent_dist(self) -> Any:
+        return Normal(self.mean, self.stddev)
+
+    def __add__(self, other: Any) -> Self:
+        if isinstance(other, MultivariateNormal):
+            return self._like(self._mean + other._mean, self._covariance + other._covariance)
+        return self._like(self._mean + other, self._covariance)
+
+    def __mul__(self, other: float) -> Self:
+        if not isinstance(other, (int, float)):
+            return NotImplemented
+        return self._like(self._mean * other, self._covariance * other**2)
+
+    def __truediv__(self, other: float) -> Self:
+        return self * (1 / other)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+def _moved_batch(normal: MultivariateNormal, dim: int) -> MultivariateNormal:
+    """With batch axis `dim` last."""
+    rank = len(normal.batch_shape)
+    if not -rank <= dim < rank:
+        raise ShapeError(f"the batch shape {tuple(normal.batch_shape)} has no axis {dim}")
+    if (dim := dim % rank) == rank - 1:
+        return normal
+    covariance = as_matrix(defer(jnp.moveaxis, normal.covariance_matrix, dim, -3))
+    mean, variance = (defer(jnp.moveaxis, x, dim, -2) for x in (normal.mean, normal.variance))
+    return MultivariateNormal(mean, covariance.with_diagonal(variance))
+
+
+def _task_blocks(covariance: Any, points: int, tasks: int, interleaved: bool) -> Array:
+    """For each point, the covariance between its tasks; no other entry is computed."""
+    rows = [slice(t, None, tasks) if interleaved else slice(t * points, (t + 1) * points) for t in range(tasks)]
+    blocks = [[covariance[..., a, b].diagonal() for b in rows] for a in rows]
+    return jnp.stack([jnp.stack(row, -1) for row in blocks], -2)
+
+
+class MultitaskMultivariateNormal(MultivariateNormal):
+    """Over (points, tasks). If `interleaved`, the covariance keeps each point's tasks together."""
+
+    _event_rank = 2
+
+    def __init__(
+        self, mean: Any, covariance_matrix: Any, validate_args: bool = False, interleaved: bool = True
+    ) -> None:
+        self._interleaved = interleaved
+        super().__init__(mean, covariance_matrix)
+
+    @property
+    def num_tasks(self) -> int:
+        return self.event_shape[-1]
+
+    def _flat(self, x: Tensor) -> Tensor:
+        interleaved = self._interleaved
+        return defer(lambda x: (x if interleaved else x.mT).reshape(*x.shape[:-2], -1), x)
+
+    def _shaped(self, x: Tensor) -> Tensor:
+        points, tasks = self.event_shape
+        if self._interleaved:
+            return defer(lambda x: x.reshape(*x.shape[:-1], points, tasks), x)
+        return defer(lambda x: x.reshape(*x.shape[:-1], tasks, points).mT, x)
+
+    @classmethod
+    def from_batch_mvn(cls, batch_mvn: MultivariateNormal, task_dim: int = -1) -> Self:
+        """Independent tasks, from one batch axis."""
+        tasks = _moved_batch(batch_mvn, task_dim)
+        blocks = tasks._covariance.expand(*tasks._covariance.batch_shape[:-1], *tasks.mean.shape[-2:], -1)
+        normal = cls(defer(jnp.matrix_transpose, tasks.mean), defer(linop.BlockInterleavedLinearOperator, blocks))
+        if blocks._diagonal is not None:
+            variances = normal._flat(defer(jnp.matrix_transpose, blocks.diagonal()))
+            normal._covariance = normal._covariance.with_diagonal(variances)
+        return normal
+
+    @classmethod
+    def from_independent_mvns(cls, mvns: Sequence[MultivariateNormal]) -> Self:
+        def stacked(tensors: Any, axis: int) -> Tensor:
+            return defer(lambda *parts: jnp.stack(parts, axis), *tensors)
+
+        covariance = as_matrix(stacked((x.covariance_matrix for x in mvns), -3))
+        covariance = covariance.with_diagonal(stacked((x.variance for x in mvns), -2))
+        return cls.from_batch_mvn(MultivariateNormal(stacked((x.mean for x in mvns), -2), covariance))
+
+    @classmethod
+    def from_repeated_mvn(cls, mvn: MultivariateNormal, num_tasks: int) -> Self:
+        return cls.from_batch_mvn(mvn.expand((num_tasks, *mvn.batch_shape)), 0)
+
+    def to_data_independent_dist(self, jitter_val: float = 1e-4) -> MultivariateNormal:
+        """A batch with one member for each point, which keeps the covariance between its tasks."""
+        blocks = defer(_task_blocks, self._covariance, *self.event_shape, self._interleaved)
+        variance = defer(jnp.add, self._shaped(self._covariance.diagonal()), jitter_val)
+        covariance = as_matrix(blocks).add_jitter(jitter_val).with_diagonal(variance)
+        return MultivariateNormal(self.mean, covariance)
+
+
+def kl_divergence(q: MultivariateNormal, p: MultivariateNormal) -> Tensor:
+    def between(*parts: Any) -> Array:
+        return numerics.kl(numerics.Normal(*parts[:2]), numerics.Normal(*parts[2:]))
+
+    return defer(between, q.loc, q._covariance, p.loc, p._covariance)

@@ -1,0 +1,75 @@
+"""Mean functions."""
+
+import copy
+from typing import Any
+
+import ebbtide.numpy as jnp
+from ebbtide._core import Array
+from ebbtide.gp._making import randn
+from ebbtide.gp._tensor import Parameter, Tensor, as_tensor, defer
+from ebbtide.gp.module import Constrained, Module, ModuleList, as_batch_shape
+
+__all__ = ["ConstantMean", "LinearMean", "Mean", "MultitaskMean", "ZeroMean"]
+
+
+def _level(constant: Array, points: tuple[int, ...]) -> Array:
+    constant = constant[..., None]
+    return jnp.broadcast_to(constant, jnp.broadcast_shapes(constant.shape, points))
+
+
+class Mean(Module):
+    def __call__(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        return self.forward(x.unsqueeze(-1) if x.ndim == 1 else x)
+
+
+class ZeroMean(Mean):
+    def __init__(self, batch_shape: Any = ()) -> None:
+        self.batch_shape = as_batch_shape(batch_shape)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return defer(jnp.zeros, jnp.broadcast_shapes((*self.batch_shape, 1), x.shape[:-1]), x.dtype)
+
+
+class ConstantMean(Mean):
+    constant = Constrained()
+
+    def __init__(
+        self,
+        constant_prior: Any = None,
+        constant_constraint: Any = None,
+        batch_shape: Any = (),
+        prior: Any = None,
+    ) -> None:
+        self.batch_shape = as_batch_shape(batch_shape)
+        self._add_hyperparameter("constant", self.batch_shape, constant_constraint, None)
+        if constant_prior or prior:
+            self.register_prior("mean_prior", constant_prior or prior, "constant")
+
+    def forward(self, x: Tensor) -> Tensor:
+        return defer(_level, self.constant, tuple(x.shape[:-1]))
+
+
+class LinearMean(Mean):
+    def __init__(self, input_size: int, batch_shape: Any = (), bias: bool = True) -> None:
+        self.weights = Parameter(randn((*batch_shape, input_size, 1)))
+        self.bias = Parameter(randn((*batch_shape, 1))) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        slope = (x @ self.weights).squeeze(-1)
+        return slope if self.bias is None else slope + self.bias
+
+
+class MultitaskMean(Mean):
+    """A mean for each task; a lone one is copied."""
+
+    def __init__(self, base_means: Any, num_tasks: int) -> None:
+        means = [base_means] if isinstance(base_means, Mean) else list(base_means)
+        if len(means) == 1:
+            means += [copy.deepcopy(means[0]) for _ in range(num_tasks - 1)]
+        if len(means) != num_tasks:
+            raise ValueError(f"there are {len(means)} means for {num_tasks} tasks")
+        self.base_means, self.num_tasks = ModuleList(means), num_tasks
+
+    def forward(self, x: Tensor) -> Tensor:
+        return defer(lambda *means: jnp.stack(means, -1), *(mean(x) for mean in self.base_means))

@@ -1,0 +1,110 @@
+"""Training objectives: the marginal likelihood, and bounds on it. Each is for one observation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ebbtide.gp import likelihoods
+from ebbtide.gp._checks import as_targets
+from ebbtide.gp._tensor import Tensor
+from ebbtide.gp.distributions import MultivariateNormal
+from ebbtide.gp.module import Module
+
+__all__ = ["AddedLossTerm", "DeepApproximateMLL", "ExactMarginalLogLikelihood", "MarginalLogLikelihood", "PredictiveLogLikelihood", "VariationalELBO"]
+
+
+class AddedLossTerm:
+    """A subclass defines `loss()`; see `Module.register_added_loss_term`."""
+
+
+class MarginalLogLikelihood(Module):
+    def __init__(self, likelihood: Any, model: Any) -> None:
+        self.likelihood, self.model = likelihood, model
+
+    def _log_priors(self) -> Iterator[Tensor]:
+        return (prior.log_prob(closure(module)) for _, module, prior, closure, _ in self.named_priors())
+
+
+def _require_normal(output: Any) -> None:
+    if not isinstance(output, MultivariateNormal):
+        raise TypeError(f"an objective takes the model's output, not a {type(output).__name__}")
+
+
+class ExactMarginalLogLikelihood(MarginalLogLikelihood):
+    def __init__(self, likelihood: Any, model: Any) -> None:
+        if not isinstance(likelihood, likelihoods._GaussianLikelihoodBase):
+            raise TypeError(f"exact inference needs a Gaussian likelihood, not {type(likelihood).__name__}")
+        super().__init__(likelihood, model)
+
+    def forward(self, function_dist: MultivariateNormal, target: Any, *params: Any, **kwargs: Any) -> Tensor:
+        _require_normal(function_dist)
+        total = self.likelihood(function_dist, *params, **kwargs).log_prob(target)
+        for term in self.model.added_loss_terms():
+            total = total + term.loss(*params)
+        batch_rank = total.ndim
+        for term in self._log_priors():
+            total = total + term.view(*term.shape[:batch_rank], -1).sum(-1)
+        return total / function_dist.event_shape.numel()
+
+
+def _is_ours(likelihood: Any, *methods: str) -> bool:
+    """Whether a subclass has left these alone, so that we know what they do."""
+    return all(getattr(type(likelihood), name).__module__ == likelihoods.__name__ for name in methods)
+
+
+class _ApproximateMarginalLogLikelihood(MarginalLogLikelihood):
+    _term: str  # The likelihood's method that scores each observation.
+
+    def __init__(
+        self, likelihood: Any, model: Any, num_data: int, beta: float = 1.0, combine_terms: bool = True
+    ) -> None:
+        super().__init__(likelihood, model)
+        self.num_data, self.beta, self.combine_terms = num_data, beta, combine_terms
+
+    def _log_likelihood_term(self, output: MultivariateNormal, target: Any, **kwargs: Any) -> Tensor:
+        """A sparse model's rows stream, wherever each is known to be scored alone."""
+        likelihood, sparse = self.likelihood, output._sparse
+        if sparse is not None and _is_ours(likelihood, self._term):
+            y = as_targets(target, output.event_shape)
+            gaussian = isinstance(likelihood, likelihoods._GaussianLikelihoodBase)
+            if gaussian and self._term == "expected_log_prob" and sparse.mixing is None:
+                noise = likelihood._variances(output.event_shape, **kwargs)
+                return sparse.gaussian_sum(y.to(output.mean.dtype), noise)
+            alike = gaussian or isinstance(likelihood, likelihoods._OneDimensionalLikelihood)
+            if alike and not kwargs and not isinstance(likelihood, likelihoods.FixedNoiseGaussianLikelihood):
+                return sparse.sum(likelihood, self._term, y)
+        return getattr(likelihood, self._term)(target, output, **kwargs).sum(-1)
+
+    def forward(self, approximate_dist_f: MultivariateNormal, target: Any, **kwargs: Any) -> Any:
+        _require_normal(approximate_dist_f)
+        rows = approximate_dist_f.event_shape[0]
+        fit = self._log_likelihood_term(approximate_dist_f, target, **kwargs) / rows
+        kl = self.model.variational_strategy.kl_divergence() * (self.beta / self.num_data)
+        log_prior = sum(term.sum() / self.num_data for term in self._log_priors())
+        added = [term.loss() for term in self.model.added_loss_terms()]
+        if self.combine_terms:
+            return fit - kl + (log_prior - sum(added))
+        zeros = fit.detach() * 0
+        return fit, kl, zeros + log_prior, *([zeros + sum(added)] if added else [])
+
+
+class VariationalELBO(_ApproximateMarginalLogLikelihood):
+    _term = "expected_log_prob"
+
+
+class PredictiveLogLikelihood(_ApproximateMarginalLogLikelihood):
+    """The objective of Jankowiak, Pleiss and Gardner (2020)."""
+
+    _term = "log_marginal"
+
+
+class DeepApproximateMLL(MarginalLogLikelihood):
+    """The mean of another objective over a deep model's samples."""
+
+    def __init__(self, base_mll: _ApproximateMarginalLogLikelihood) -> None:
+        if not base_mll.combine_terms:
+            raise ValueError("the base objective must have combine_terms=True")
+        super().__init__(base_mll.likelihood, base_mll.model)
+        self.base_mll = base_mll
+
+    def forward(self, approximate_dist_f: MultivariateNormal, target: Any, **kwargs: Any) -> Tensor:
+        return self.base_mll(approximate_dist_f, target, **kwargs).mean(0)

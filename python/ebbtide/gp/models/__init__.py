@@ -1,0 +1,7 @@
+"""The base classes of users' models. Each defines `forward(x)`, which gives the prior at x."""
+
+from ebbtide.gp.models import deep_gps
+from ebbtide.gp.models._approximate import GP, ApproximateGP
+from ebbtide.gp.models._exact import ExactGP
+
+__all__ = ["GP", "ApproximateGP", "ExactGP", "deep_gps"]

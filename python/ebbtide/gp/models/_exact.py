@@ -1,0 +1,85 @@
+"""Models conditioned exactly on their data."""
+
+from typing import Any
+
+import numpy as np
+
+from ebbtide import _gp_numerics as numerics
+from ebbtide._core import Array
+from ebbtide.errors import ShapeError
+from ebbtide.gp import settings
+from ebbtide.gp._checks import as_points, as_targets, joined_points, require_finite
+from ebbtide.gp._tensor import Tensor, as_tensor, defer
+from ebbtide.gp.distributions import MultivariateNormal
+from ebbtide.gp.likelihoods import _GaussianLikelihoodBase
+from ebbtide.gp.models._approximate import GP
+
+
+def _conditioned(mean: Array, covariance: Any, noise: Any, y: Array, tasks: tuple[int, ...]) -> Any:
+    posterior = numerics.condition(numerics.Normal(mean, covariance), noise, y.astype(mean.dtype))
+    return posterior.mean.reshape(*posterior.mean.shape[:-1], -1, *tasks), posterior.covariance
+
+
+def _same(a: Tensor, b: Tensor) -> bool:
+    return a.array is b.array or np.array_equal(a.array, b.array)
+
+
+class ExactGP(GP):
+    """In training mode a call gives the prior at the training inputs; otherwise the posterior."""
+
+    def __init__(self, train_inputs: Any, train_targets: Any, likelihood: Any) -> None:
+        if not isinstance(likelihood, _GaussianLikelihoodBase):
+            raise TypeError(f"an ExactGP needs a Gaussian likelihood, not {type(likelihood).__name__}")
+        self.train_inputs: tuple[Tensor, ...] | None = None
+        self.train_targets: Tensor | None = None
+        self.set_train_data(train_inputs, train_targets, strict=False)
+        self.likelihood = likelihood
+
+    def set_train_data(self, inputs: Any = None, targets: Any = None, strict: bool = True) -> None:
+        """With `strict`, the new data must have the shapes of the old."""
+        points, y = self.train_inputs, self.train_targets
+        before = [x.shape for x in (*(points or ()), y) if x is not None]
+        if inputs is not None:
+            several = isinstance(inputs, (tuple, list)) and all(hasattr(x, "shape") for x in inputs)
+            given = inputs if several else [inputs]
+            points = tuple(require_finite("training inputs", as_points(x)) for x in given)
+        if targets is not None:
+            y = require_finite("training targets", as_tensor(targets))
+        after = [x.shape for x in (*(points or ()), y) if x is not None]
+        if strict and before and after != before:
+            raise ShapeError(f"the data's shapes would go from {before} to {after}; pass strict=False")
+        both = inputs is not None and targets is not None
+        if both and points and y is not None and points[0].shape[-2] not in y.shape[-2:]:
+            rows = points[0].shape[-2]
+            raise ShapeError(f"there are {rows} training inputs, but targets of shape {tuple(y.shape)}")
+        self.train_inputs, self.train_targets = points, y
+
+    def _convert(self, dtype: Any) -> None:
+        super()._convert(dtype)
+        if self.train_inputs is not None:
+            self.train_inputs = tuple(x.to(dtype) if x.is_floating_point() else x for x in self.train_inputs)
+
+    def _prior(self, *inputs: Tensor, **kwargs: Any) -> MultivariateNormal:
+        prior = self.forward(*inputs, **kwargs)
+        if not isinstance(prior, MultivariateNormal):
+            raise TypeError(f"forward() must return a MultivariateNormal, not {prior!r}")
+        return prior
+
+    def __call__(self, *args: Any, **kwargs: Any) -> MultivariateNormal:
+        inputs = [require_finite("inputs", as_points(x)) for x in args]
+        known = self.train_inputs
+        if self.training:
+            if known is None or (settings.debug.on() and not all(map(_same, known, inputs))):
+                raise RuntimeError("in training mode, pass the training inputs; to predict, call eval()")
+            return self._prior(*inputs, **kwargs)
+        if known is None or self.train_targets is None or settings.prior_mode.on():
+            return self._prior(*inputs, **kwargs)
+        pairs = zip(known, inputs, strict=True)
+        joint = self._prior(*(joined_points("training inputs", *pair) for pair in pairs), **kwargs)
+        if not getattr(joint, "_interleaved", True):
+            raise NotImplementedError("an ExactGP predicts only from an interleaved multitask prior")
+        tasks = tuple(joint.event_shape[1:])
+        event_shape = (known[0].shape[-2], *tasks)
+        y = joint._flat(as_targets(self.train_targets, event_shape))
+        noise = self.likelihood._covariance(event_shape)
+        return joint._like(*defer(_conditioned, joint.loc, joint._covariance, noise, y, tasks))

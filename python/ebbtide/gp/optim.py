@@ -1,0 +1,150 @@
+"""Optimisers that update parameters from their `.grad`, with torch's interface."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import ebbtide.numpy as jnp
+from ebbtide import _update_rules
+from ebbtide._core import Array, as_array
+from ebbtide._tracing import staged
+from ebbtide.gp._modes import enable_grad, wide_types
+from ebbtide.gp._tensor import Tensor, as_tensor
+from ebbtide.gp.module import clear_gradients
+
+__all__ = ["NGD", "SGD", "Adam", "AdamW", "Optimizer"]
+
+Group = dict[str, Any]
+
+
+class Optimizer:
+    """`params` is parameters, or groups: dictionaries of "params" and any settings of their own."""
+
+    def __init__(self, params: Iterable[Any], defaults: Group) -> None:
+        if isinstance(params, Tensor):
+            raise TypeError("an optimiser takes a list of tensors, not one tensor")
+        self.defaults = defaults
+        self.param_groups: list[Group] = []
+        self.state: dict[Tensor, dict[str, Any]] = {}
+        given = list(params)
+        if not given:
+            raise ValueError("the optimiser was given no parameters")
+        for group in given if isinstance(given[0], dict) else [{"params": given}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        given = param_group["params"]
+        parameters = list(dict.fromkeys([given] if isinstance(given, Tensor) else given))
+        if not all(isinstance(x, Tensor) and x.is_leaf for x in parameters):
+            raise TypeError("only parameters can be optimised, not values computed from them")
+        if set(parameters) & set(self._parameters()):
+            raise ValueError("a parameter is in more than one group")
+        group = self.defaults | param_group | {"params": parameters}
+        if not group.get("lr", 0) >= 0:
+            raise ValueError(f"the learning rate cannot be {group['lr']}")
+        self.param_groups.append(group)
+
+    def _parameters(self) -> list[Tensor]:
+        return [x for group in self.param_groups for x in group["params"]]
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        clear_gradients(self._parameters(), set_to_none)
+
+    def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
+        """The update rule's name and settings. `l2` times the parameter joins the gradient."""
+        raise NotImplementedError
+
+    def _updated(self, group: Group, parameter: Tensor) -> tuple[Array, tuple[Array, ...]]:
+        rule, settings = self._rule(group)
+        # As arrays, so that a new learning rate or count needs no new program.
+        settings = {k: x if isinstance(x, bool) else as_array(float(x)) for k, x in settings.items() if x is not None}
+        value, gradient, state = parameter.array, parameter.grad.array, self.state.get(parameter, {})
+        if "l2" in settings:
+            gradient = gradient + settings.pop("l2") * value
+        slots = state.get("slots") or [jnp.zeros_like(value)] * _update_rules.SLOTS[rule]
+        return _update_rules.step(rule, as_array(state.get("step", 0)), value, gradient, slots, **settings)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Updates every parameter that has a gradient, in one program."""
+        with enable_grad():
+            loss = None if closure is None else closure()
+        pairs = [(g, x) for g in self.param_groups for x in g["params"] if x.grad is not None]
+        with wide_types():
+            updates = staged(self, lambda: [self._updated(*pair) for pair in pairs])
+        for (_, parameter), (value, slots) in zip(pairs, updates):
+            parameter._hold(value)
+            count = self.state.get(parameter, {}).get("step", 0)
+            self.state[parameter] = {"step": count + 1, "slots": slots}
+        return loss
+
+    def state_dict(self) -> dict[str, Any]:
+        numbers = {x: i for i, x in enumerate(self._parameters())}
+        groups = [g | {"params": [numbers[x] for x in g["params"]]} for g in self.param_groups]
+        return {"state": {numbers[x]: dict(s) for x, s in self.state.items()}, "param_groups": groups}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        saved, parameters = state_dict["param_groups"], self._parameters()
+        if [len(g["params"]) for g in saved] != [len(g["params"]) for g in self.param_groups]:
+            raise ValueError("the saved groups of parameters do not match this optimiser's")
+        self.state = {
+            parameters[i]: s | {"slots": tuple(as_tensor(x).array for x in s["slots"])}
+            for i, s in state_dict["state"].items()
+        }
+        for group, settings in zip(self.param_groups, saved):
+            group.update(settings, params=group["params"])
+
+
+class SGD(Optimizer):
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        momentum: float = 0,
+        *,
+        weight_decay: float = 0,
+        nesterov: bool = False,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov})
+
+    def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
+        settings = {"learning_rate": group["lr"], "l2": group["weight_decay"] or None}
+        if not group["momentum"]:
+            return "sgd", settings
+        return "momentum", settings | {"b1": group["momentum"], "nesterov": group["nesterov"]}
+
+
+class Adam(Optimizer):
+    _decay = "l2"
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+
+    def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
+        b1, b2 = group["betas"]
+        settings = {"learning_rate": group["lr"], "b1": b1, "b2": b2, "eps": group["eps"]}
+        return "adam", settings | {self._decay: group["weight_decay"] or None}
+
+
+class AdamW(Adam):
+    _decay = "weight_decay"
+
+    def __init__(self, params: Iterable[Any], *args: Any, weight_decay: float = 1e-2, **kwargs: Any) -> None:
+        kwargs["weight_decay"] = weight_decay
+        super().__init__(params, *args, **kwargs)
+
+
+class NGD(Optimizer):
+    """Natural gradient descent, for a NaturalVariationalDistribution."""
+
+    def __init__(self, params: Iterable[Any], num_data: int, lr: float = 0.1) -> None:
+        super().__init__(params, {"lr": lr})
+        self.num_data = num_data
+
+    def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
+        return "sgd", {"learning_rate": group["lr"] * self.num_data}

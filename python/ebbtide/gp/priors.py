@@ -1,0 +1,113 @@
+"""Priors on hyperparameters. Their log densities join the marginal likelihood."""
+
+import math
+from typing import Any, ClassVar
+
+from ebbtide.gp import _families
+from ebbtide.gp._modes import get_default_dtype
+from ebbtide.gp._tensor import Tensor, as_tensor
+from ebbtide.gp.module import Module
+
+__all__ = ["GammaPrior", "HalfCauchyPrior", "HalfNormalPrior", "HorseshoePrior", "LogNormalPrior", "NormalPrior", "Prior", "SmoothedBoxPrior", "UniformPrior"]
+
+
+class Prior(Module):
+    """A subclass defines `log_prob`. `transform` is applied to the value first, with no Jacobian."""
+
+    _transform: Any = None
+
+    def _hold(self, transform: Any, **parameters: Any) -> None:
+        self._transform = transform
+        for name, value in parameters.items():
+            self.register_buffer(name, as_tensor(value, get_default_dtype()))
+
+    def transform(self, x: Tensor) -> Tensor:
+        return x if self._transform is None else self._transform(x)
+
+
+class _OfFamily(Prior):
+    _family: ClassVar[Any]
+
+    def __init__(self, *args: Any, transform: Any = None, **kwargs: Any) -> None:
+        distribution = self._family(*args, **kwargs)
+        self._hold(transform, **{name: getattr(distribution, name) for name in distribution._given})
+
+    def _distribution(self) -> Any:
+        return self._family(**dict(self._own_buffers()))
+
+    @property
+    def mean(self) -> Tensor:
+        return self._distribution().mean
+
+    @property
+    def variance(self) -> Tensor:
+        return self._distribution().variance
+
+    def log_prob(self, x: Any) -> Tensor:
+        return self._distribution().log_prob(self.transform(x))
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self._distribution().sample(sample_shape)
+
+    rsample = sample
+
+
+class NormalPrior(_OfFamily):
+    _family = _families.Normal
+
+
+class LogNormalPrior(_OfFamily):
+    _family = _families.LogNormal
+
+
+class GammaPrior(_OfFamily):
+    _family = _families.Gamma
+
+
+class HalfNormalPrior(_OfFamily):
+    _family = _families.HalfNormal
+
+
+class HalfCauchyPrior(_OfFamily):
+    _family = _families.HalfCauchy
+
+
+class UniformPrior(_OfFamily):
+    _family = _families.Uniform
+
+    def __init__(self, a: Any, b: Any, validate_args: Any = None, transform: Any = None) -> None:
+        super().__init__(a, b, transform=transform)
+
+    def log_prob(self, x: Any) -> Tensor:
+        value = as_tensor(self.transform(x))
+        return super().log_prob(x).masked_fill((value < self.low) | (value > self.high), -math.inf)
+
+
+class SmoothedBoxPrior(Prior):
+    """Flat from a to b, with normal tails of width `sigma`. The last axis is one event."""
+
+    def __init__(
+        self, a: Any, b: Any, sigma: Any = 0.01, validate_args: Any = None, transform: Any = None
+    ) -> None:
+        a, b, sigma = (x if x.ndim else x.view(1) for x in map(as_tensor, (a, b, sigma)))
+        if (b < a).any():
+            raise ValueError(f"a box needs a <= b, but a is {a} and b is {b}")
+        self._hold(transform, a=a, b=b, sigma=sigma)
+
+    def log_prob(self, x: Any) -> Tensor:
+        x = as_tensor(self.transform(x))
+        outside = (self.a - x).clamp_min(0) + (x - self.b).clamp_min(0)
+        mass = self.b - self.a + math.sqrt(2 * math.pi) * self.sigma
+        return (-0.5 * (outside / self.sigma) ** 2 - mass.log()).sum(-1)
+
+
+class HorseshoePrior(Prior):
+    """The mean of the two bounds on the density in Carvalho, Polson and Scott (2010)."""
+
+    def __init__(self, scale: Any, validate_args: Any = None, transform: Any = None) -> None:
+        self._hold(transform, scale=scale)
+
+    def log_prob(self, x: Any) -> Tensor:
+        ratio = (self.scale / self.transform(x)) ** 2
+        bounds = (4 * ratio).log1p() / 2 + (2 * ratio).log1p()
+        return (bounds / (2 * math.sqrt(2 * math.pi**3))).log()

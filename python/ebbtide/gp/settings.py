@@ -1,0 +1,135 @@
+"""Settings, each a context manager that holds for its thread."""
+
+import threading
+from typing import Any, ClassVar
+
+import numpy as np
+
+__all__ = ["cg_tolerance", "debug", "eval_cg_tolerance", "fast_computations", "fast_pred_samples", "fast_pred_var", "lazily_evaluate_kernels", "max_cg_iterations", "max_cholesky_size", "max_eager_kernel_size", "max_lanczos_quadrature_iterations", "max_preconditioner_size", "max_root_decomposition_size", "memory_efficient", "num_gauss_hermite_locs", "num_likelihood_samples", "num_trace_samples", "prior_mode", "use_toeplitz", "variational_cholesky_jitter"]
+
+
+class _Overrides(threading.local):
+    def __init__(self) -> None:
+        self.values: dict[type, Any] = {}
+
+
+_overrides = _Overrides()
+
+
+class _Value:
+    default: ClassVar[Any]
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    @classmethod
+    def value(cls) -> Any:
+        return _overrides.values.get(cls, cls.default)
+
+    def __enter__(self) -> None:
+        self._before = _overrides.values
+        _overrides.values = self._before | {type(self): self._value}
+
+    def __exit__(self, *exception: object) -> None:
+        _overrides.values = self._before
+
+
+class _Flag(_Value):
+    default = False
+
+    def __init__(self, state: bool = True) -> None:
+        super().__init__(state)
+
+    @classmethod
+    def on(cls) -> bool:
+        return bool(cls.value())
+
+    @classmethod
+    def off(cls) -> bool:
+        return not cls.value()
+
+
+class num_likelihood_samples(_Value):
+    """How many samples pass through a deep model, or through a likelihood with no closed form."""
+
+    default = 10
+
+
+class num_gauss_hermite_locs(_Value):
+    default = 20
+
+
+class prior_mode(_Flag):
+    """Exact models give their prior, not their posterior."""
+
+
+class debug(_Flag):
+    """Exact models in training mode insist on their training inputs."""
+
+    default = True
+
+
+class variational_cholesky_jitter(_Value):
+    """The `jitter_val` of strategies that were given none, by element type."""
+
+    default: ClassVar[dict[str, float]] = {"float32": 1e-4, "float64": 1e-6}
+
+    def __init__(self, float_value: float | None = None, double_value: float | None = None) -> None:
+        given = {"float32": float_value, "float64": double_value}
+        super().__init__({name: self.value(name) if x is None else x for name, x in given.items()})
+
+    @classmethod
+    def value(cls, dtype: Any = "float32") -> float:
+        return super().value()[np.dtype(dtype).name]
+
+
+class _Approximation(_Flag):
+    """Chooses or tunes an approximation in GPyTorch. Every answer here is exact, so it does nothing."""
+
+    def __init__(self, state: Any = True, *args: Any, **kwargs: Any) -> None:
+        super().__init__(state)
+
+
+class cg_tolerance(_Approximation): ...
+
+
+class eval_cg_tolerance(_Approximation): ...
+
+
+class fast_computations(_Approximation): ...
+
+
+class fast_pred_samples(_Approximation): ...
+
+
+class fast_pred_var(_Approximation): ...
+
+
+class lazily_evaluate_kernels(_Approximation): ...
+
+
+class max_cg_iterations(_Approximation): ...
+
+
+class max_cholesky_size(_Approximation): ...
+
+
+class max_eager_kernel_size(_Approximation): ...
+
+
+class max_lanczos_quadrature_iterations(_Approximation): ...
+
+
+class max_preconditioner_size(_Approximation): ...
+
+
+class max_root_decomposition_size(_Approximation): ...
+
+
+class memory_efficient(_Approximation): ...
+
+
+class num_trace_samples(_Approximation): ...
+
+
+class use_toeplitz(_Approximation): ...
