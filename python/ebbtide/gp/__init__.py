@@ -1,6 +1,20 @@
 """Gaussian processes, with the interface of GPyTorch."""
 
-from ebbtide.gp import _tensor_methods, constraints, distributions, kernels, likelihoods, means, metrics, mlls, models, optim, priors, settings, variational
+from ebbtide.gp import (
+    _tensor_methods,
+    constraints,
+    distributions,
+    kernels,
+    likelihoods,
+    means,
+    metrics,
+    mlls,
+    models,
+    optim,
+    priors,
+    settings,
+    variational,
+)
 from ebbtide.gp._matrix import LazyMatrix
 from ebbtide.gp._modes import get_default_dtype, manual_seed, no_grad, set_default_dtype
 from ebbtide.gp._storage import load, save
@@ -8,6 +22,34 @@ from ebbtide.gp._tensor import Parameter, Size, Tensor, apply, as_tensor, grad
 from ebbtide.gp.mlls import ExactMarginalLogLikelihood
 from ebbtide.gp.module import Module
 
-__all__ = ["ExactMarginalLogLikelihood", "LazyMatrix", "Module", "Parameter", "Size", "Tensor", "apply", "as_tensor", "constraints", "distributions", "get_default_dtype", "grad", "kernels", "likelihoods", "load", "manual_seed", "means", "metrics", "mlls", "models", "no_grad", "optim", "priors", "save", "set_default_dtype", "settings", "variational"]
+__all__ = [
+    "ExactMarginalLogLikelihood",
+    "LazyMatrix",
+    "Module",
+    "Parameter",
+    "Size",
+    "Tensor",
+    "apply",
+    "as_tensor",
+    "constraints",
+    "distributions",
+    "get_default_dtype",
+    "grad",
+    "kernels",
+    "likelihoods",
+    "load",
+    "manual_seed",
+    "means",
+    "metrics",
+    "mlls",
+    "models",
+    "no_grad",
+    "optim",
+    "priors",
+    "save",
+    "set_default_dtype",
+    "settings",
+    "variational",
+]
 
 _tensor_methods.attach()

@@ -1,12 +1,13 @@
 """Checking and shaping the data that models are given."""
 
+from typing import Any
+
 import numpy as np
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, is_traced, is_tracing
 from ebbtide.errors import ShapeError
 from ebbtide.gp._tensor import Tensor, as_tensor, defer
-from typing import Any
 
 
 def as_points(x: Any) -> Tensor:

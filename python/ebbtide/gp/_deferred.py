@@ -139,7 +139,7 @@ def values_of(nodes: Sequence[Node]) -> list[Any]:
     with wide_types():
         if is_tracing():
             return list(map(_evaluate(_unknown(nodes)).get, nodes))
-        results = staged(_owner(order), lambda: list(map(_evaluate(order).get, wanted)))
+        results: list[Any] = staged(_owner(order), lambda: list(map(_evaluate(order).get, wanted)))
     for node, value in zip(wanted, results):
         if node.tracked:
             node.value = value

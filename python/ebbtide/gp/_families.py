@@ -70,7 +70,9 @@ class Distribution:
 
 
 def _family(name: str, *arguments: str) -> Any:
-    return type(name, (Distribution,), {"_family": name, "_arguments": arguments, "__module__": __name__})
+    return type(
+        name, (Distribution,), {"_family": name, "_arguments": arguments, "__module__": __name__}
+    )
 
 
 Bernoulli = _family("Bernoulli", "probs", "logits")

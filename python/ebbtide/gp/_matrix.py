@@ -108,10 +108,14 @@ class LazyMatrix(Deferred):
         batch = tuple(shape[0] if len(shape) == 1 else shape)[:-2]
         if batch == self.batch_shape:
             return self
-        return defer(lambda a: a * jnp.ones((*batch, 1, 1), a.dtype), self).with_diagonal(self._diagonal)
+        return defer(lambda a: a * jnp.ones((*batch, 1, 1), a.dtype), self).with_diagonal(
+            self._diagonal
+        )
 
     def __getitem__(self, index: Any) -> Any:
-        return defer(lambda a, *index: a[index], self, *(index if isinstance(index, tuple) else [index]))
+        return defer(
+            lambda a, *index: a[index], self, *(index if isinstance(index, tuple) else [index])
+        )
 
     def solve(self, right_tensor: Any) -> Tensor:
         return defer(lambda a, b: a.solve(b), self, right_tensor)

@@ -1,4 +1,4 @@
-"""What governs new tensors: whether gradients are tracked, the default type, and the random stream."""
+"""What governs new tensors: gradient tracking, the default type, and the random stream."""
 
 import contextlib
 import itertools

@@ -69,12 +69,17 @@ class Sparse(NamedTuple):
         multitask = self.mixing is not None and tasks is None
         tensors, rebuild = frozen(likelihood)
 
-        def total(joint: Any, q: Any, nugget: float, y: Array, weights: Any, tasks: Any, *arrays: Array) -> Array:
+        def total(
+            joint: Any, q: Any, nugget: float, y: Array, weights: Any, tasks: Any, *arrays: Array
+        ) -> Array:
             terms = getattr(rebuild(*arrays), method)
 
             def block(mean: Array, variance: Array, y: Array, tasks: Any = None) -> Array:
                 if weights is not None:
-                    mean, variance = mixed(mean, weights, tasks), mixed(variance, weights**2, tasks) + jitter
+                    mean, variance = (
+                        mixed(mean, weights, tasks),
+                        mixed(variance, weights**2, tasks) + jitter,
+                    )
                 f = _independent(mean, variance, multitask)
                 return terms(as_tensor(y.mT if multitask else y), f).array.sum(-1)
 

@@ -77,6 +77,15 @@ def load(file: Any) -> Any:
             version = int(arrays["ebbtide_state_version"])
             if version <= VERSION:
                 return _decoded(json.loads(arrays["structure"].tobytes()), arrays)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, OSError, RuntimeError) as error:
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        KeyError,
+        TypeError,
+        ValueError,
+        OSError,
+        RuntimeError,
+    ) as error:
         raise ValueError(f"{file} is not a whole state file saved by Ebbtide: {error}") from None
     raise ValueError(f"{file} has format version {version}; this release reads up to {VERSION}")

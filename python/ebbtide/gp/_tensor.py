@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -138,6 +138,16 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> "Tensor":
         return Tensor._of(Node(jnp.astype(array, dtype)))
 
 
+def legacy_tensor(args: tuple[Any, ...], dtype: Any) -> "Tensor":
+    """What torch's typed constructors make: zeros of the given sizes, or a copy of the data."""
+    if all(isinstance(size, int) for size in args):
+        args = (Size(args or (0,)),)
+    (data,) = args
+    return as_tensor(
+        np.zeros(data) if isinstance(data, Size) else as_tensor(data, dtype).array, dtype
+    )
+
+
 def _subscripted(x: Array, *subscripts: Any) -> Array:
     return x[subscripts]
 
@@ -166,9 +176,22 @@ class Tensor(Deferred):
     _base: "tuple[Tensor, Callable[[Array], Array]] | None"
 
     def __init__(self, *data: Any) -> None:
-        if all(isinstance(size, int) for size in data) or isinstance(data[0], Size):
-            data = (np.zeros(data[0] if len(data) == 1 else data or 0),)
-        self._node = as_tensor(*data, dtype=get_default_dtype())._node
+        self._node = legacy_tensor(data, get_default_dtype())._node
+
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Any) -> "Tensor": ...
+        def __radd__(self, other: Any) -> "Tensor": ...
+        def __sub__(self, other: Any) -> "Tensor": ...
+        def __rsub__(self, other: Any) -> "Tensor": ...
+        def __mul__(self, other: Any) -> "Tensor": ...
+        def __rmul__(self, other: Any) -> "Tensor": ...
+        def __truediv__(self, other: Any) -> "Tensor": ...
+        def __pow__(self, other: Any) -> "Tensor": ...
+        def __matmul__(self, other: Any) -> "Tensor": ...
+        def __lt__(self, other: Any) -> "Tensor": ...
+        def __gt__(self, other: Any) -> "Tensor": ...
+        def __neg__(self) -> "Tensor": ...
 
     def __getattr__(self, name: str) -> Any:
         if name == "_base":
@@ -338,7 +361,9 @@ class Tensor(Deferred):
     def copy_(self, source: Any) -> Self:
         shape, dtype = tuple(self.shape), self.dtype
         value = as_tensor(source, dtype)
-        return self._assign(value if value.shape == shape else apply(jnp.broadcast_to, value, shape))
+        return self._assign(
+            value if value.shape == shape else apply(jnp.broadcast_to, value, shape)
+        )
 
     fill_ = copy_
 

@@ -61,7 +61,9 @@ reciprocal remainder round sign sin sinh sqrt square tan tanh trace"""
 
 FUNCTIONS: dict[str, Function] = {
     **{name: getattr(jnp, name) for name in _ELEMENTWISE.split()},
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "mul")},
+    **{
+        name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "mul")
+    },
     **{name: _summary(getattr(jnp, name)) for name in ("sum", "prod", "mean", "all", "any")},
     **{name: _summary(getattr(jnp, name)) for name in ("amax", "amin", "argmax", "argmin")},
     **dict.fromkeys(("mm", "mv", "bmm", "dot"), jnp.matmul),

@@ -121,7 +121,9 @@ class MultivariateNormal:
         return randn((*sample_shape, *self._mean.shape), self._mean.dtype)
 
     def rsample(self, sample_shape: Sequence[int] = (), base_samples: Any = None) -> Tensor:
-        noise = self.get_base_samples(sample_shape) if base_samples is None else as_tensor(base_samples)
+        noise = (
+            self.get_base_samples(sample_shape) if base_samples is None else as_tensor(base_samples)
+        )
         if noise.shape[noise.ndim - self._mean.ndim :] != self._mean.shape:
             raise ShapeError(f"base samples must end in shape {tuple(self._mean.shape)}")
         rows = self._flat(noise.view(-1, *self._mean.shape))
@@ -173,7 +175,10 @@ def _moved_batch(normal: MultivariateNormal, dim: int) -> MultivariateNormal:
 
 def _task_blocks(covariance: Any, points: int, tasks: int, interleaved: bool) -> Array:
     """For each point, the covariance between its tasks; no other entry is computed."""
-    rows = [slice(t, None, tasks) if interleaved else slice(t * points, (t + 1) * points) for t in range(tasks)]
+    rows = [
+        slice(t, None, tasks) if interleaved else slice(t * points, (t + 1) * points)
+        for t in range(tasks)
+    ]
     blocks = [[covariance[..., a, b].diagonal() for b in rows] for a in rows]
     return jnp.stack([jnp.stack(row, -1) for row in blocks], -2)
 
@@ -184,7 +189,11 @@ class MultitaskMultivariateNormal(MultivariateNormal):
     _event_rank = 2
 
     def __init__(
-        self, mean: Any, covariance_matrix: Any, validate_args: bool = False, interleaved: bool = True
+        self,
+        mean: Any,
+        covariance_matrix: Any,
+        validate_args: bool = False,
+        interleaved: bool = True,
     ) -> None:
         self._interleaved = interleaved
         super().__init__(mean, covariance_matrix)
@@ -207,8 +216,13 @@ class MultitaskMultivariateNormal(MultivariateNormal):
     def from_batch_mvn(cls, batch_mvn: MultivariateNormal, task_dim: int = -1) -> Self:
         """Independent tasks, from one batch axis."""
         tasks = _moved_batch(batch_mvn, task_dim)
-        blocks = tasks._covariance.expand(*tasks._covariance.batch_shape[:-1], *tasks.mean.shape[-2:], -1)
-        normal = cls(defer(jnp.matrix_transpose, tasks.mean), defer(linop.BlockInterleavedLinearOperator, blocks))
+        blocks = tasks._covariance.expand(
+            *tasks._covariance.batch_shape[:-1], *tasks.mean.shape[-2:], -1
+        )
+        normal = cls(
+            defer(jnp.matrix_transpose, tasks.mean),
+            defer(linop.BlockInterleavedLinearOperator, blocks),
+        )
         if blocks._diagonal is not None:
             variances = normal._flat(defer(jnp.matrix_transpose, blocks.diagonal()))
             normal._covariance = normal._covariance.with_diagonal(variances)
@@ -221,7 +235,9 @@ class MultitaskMultivariateNormal(MultivariateNormal):
 
         covariance = as_matrix(stacked((x.covariance_matrix for x in mvns), -3))
         covariance = covariance.with_diagonal(stacked((x.variance for x in mvns), -2))
-        return cls.from_batch_mvn(MultivariateNormal(stacked((x.mean for x in mvns), -2), covariance))
+        return cls.from_batch_mvn(
+            MultivariateNormal(stacked((x.mean for x in mvns), -2), covariance)
+        )
 
     @classmethod
     def from_repeated_mvn(cls, mvn: MultivariateNormal, num_tasks: int) -> Self:

@@ -18,7 +18,20 @@ from ebbtide.gp._tensor import Parameter, Size, Tensor, apply, as_tensor, defer
 from ebbtide.gp.constraints import Positive
 from ebbtide.gp.module import Constrained, Module, ModuleList, as_batch_shape, frozen
 
-__all__ = ["AdditiveKernel", "IndexKernel", "Kernel", "LinearKernel", "MaternKernel", "MultitaskKernel", "PeriodicKernel", "PolynomialKernel", "ProductKernel", "RBFKernel", "RQKernel", "ScaleKernel"]
+__all__ = [
+    "AdditiveKernel",
+    "IndexKernel",
+    "Kernel",
+    "LinearKernel",
+    "MaternKernel",
+    "MultitaskKernel",
+    "PeriodicKernel",
+    "PolynomialKernel",
+    "ProductKernel",
+    "RBFKernel",
+    "RQKernel",
+    "ScaleKernel",
+]
 
 
 def _dense(block: Any) -> Tensor:
@@ -60,7 +73,9 @@ class Kernel(Module):
         dims = None if active_dims is None else as_tensor(active_dims, "int64").view(-1)
         self.register_buffer("active_dims", dims)
         if self.has_lengthscale:
-            self._add_positive("lengthscale", (1, ard_num_dims or 1), lengthscale_constraint, lengthscale_prior)
+            self._add_positive(
+                "lengthscale", (1, ard_num_dims or 1), lengthscale_constraint, lengthscale_prior
+            )
 
     def _add_positive(self, name: str, shape: tuple[int, ...], constraint: Any, prior: Any) -> None:
         constraint = Positive() if constraint is None else constraint
@@ -108,7 +123,9 @@ class Kernel(Module):
         x1 = require_finite("kernel's inputs", as_points(x1))
         x2 = x1 if x2 is None else require_finite("kernel's inputs", as_points(x2))
         if x1.shape[-1] != x2.shape[-1]:
-            raise ShapeError(f"points of shapes {tuple(x1.shape)} and {tuple(x2.shape)} differ in dimension")
+            raise ShapeError(
+                f"points of shapes {tuple(x1.shape)} and {tuple(x2.shape)} differ in dimension"
+            )
         matrix = self._matrix(x1, x2, params)
         return matrix.diagonal() if diag else matrix
 
@@ -173,7 +190,9 @@ class PeriodicKernel(Kernel):
         self._add_positive("period_length", shape, period_length_constraint, period_length_prior)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return apply(numerics.kernel, "periodic", x1, x2, diag, self.lengthscale, self.period_length)
+        return apply(
+            numerics.kernel, "periodic", x1, x2, diag, self.lengthscale, self.period_length
+        )
 
 
 class LinearKernel(Kernel):
@@ -242,7 +261,9 @@ class _Combination(Kernel):
         self.kernels = ModuleList(kernels)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return functools.reduce(self._combine, [k._block(x1, x2, diag, params) for k in self.kernels])
+        return functools.reduce(
+            self._combine, [k._block(x1, x2, diag, params) for k in self.kernels]
+        )
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         if any(isinstance(kernel, MultitaskKernel) for kernel in self.sub_kernels()):
@@ -264,7 +285,12 @@ class IndexKernel(Kernel):
     var = Constrained()
 
     def __init__(
-        self, num_tasks: int, rank: int = 1, prior: Any = None, var_constraint: Any = None, **kwargs: Any
+        self,
+        num_tasks: int,
+        rank: int = 1,
+        prior: Any = None,
+        var_constraint: Any = None,
+        **kwargs: Any,
     ) -> None:
         if rank > num_tasks:
             raise ValueError(f"the rank, {rank}, is more than the number of tasks, {num_tasks}")
@@ -308,7 +334,9 @@ class MultitaskKernel(Kernel):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.task_covar_module = IndexKernel(num_tasks, rank, task_covar_prior, batch_shape=self._batch_shape)
+        self.task_covar_module = IndexKernel(
+            num_tasks, rank, task_covar_prior, batch_shape=self._batch_shape
+        )
         self.data_covar_module, self.num_tasks = data_covar_module, num_tasks
 
     def forward(self, *args: Any, **kwargs: Any) -> Tensor:
@@ -316,4 +344,6 @@ class MultitaskKernel(Kernel):
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         points = self.data_covar_module(self._active(x1), self._active(x2), **params)
-        return defer(linop.KroneckerProductLinearOperator, points, self.task_covar_module.covar_matrix)
+        return defer(
+            linop.KroneckerProductLinearOperator, points, self.task_covar_module.covar_matrix
+        )

@@ -15,6 +15,7 @@ from ebbtide.gp._checks import as_targets, require_finite
 from ebbtide.gp._families import Bernoulli, Normal
 from ebbtide.gp._making import randn
 from ebbtide.gp._matrix import LazyMatrix
+from ebbtide.gp._modes import is_grad_enabled
 from ebbtide.gp._tensor import Parameter, Tensor, apply, as_tensor, defer
 from ebbtide.gp.constraints import GreaterThan
 from ebbtide.gp.distributions import MultivariateNormal
@@ -37,7 +38,7 @@ def _per_point(terms: Tensor, function_dist: MultivariateNormal) -> Tensor:
 
 
 class Likelihood(Module):
-    """A subclass defines `forward(function_samples)`, which gives the observations' distribution."""
+    """A subclass defines `forward(function_samples)`, giving the observations' distribution."""
 
     def __call__(self, input: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(input, MultivariateNormal):
@@ -46,15 +47,21 @@ class Likelihood(Module):
 
     def marginal(self, function_dist: MultivariateNormal, *args: Any, **kwargs: Any) -> Any:
         """By sampling, along a new first axis. In training, points are sampled independently."""
-        source = Normal(function_dist.mean, function_dist.stddev) if self.training else function_dist
+        source = (
+            Normal(function_dist.mean, function_dist.stddev) if self.training else function_dist
+        )
         samples = source.rsample([settings.num_likelihood_samples.value()])
         return self.forward(samples, *args, **kwargs)
 
-    def expected_log_prob(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def expected_log_prob(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         sampled = Likelihood.marginal(self, function_dist, *args, **kwargs)
         return sampled.log_prob(observations).mean(0)
 
-    def log_marginal(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def log_marginal(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         terms = Likelihood.marginal(self, function_dist, *args, **kwargs).log_prob(observations)
         return terms.logsumexp(0) - math.log(len(terms))
 
@@ -62,17 +69,25 @@ class Likelihood(Module):
 class _OneDimensionalLikelihood(Likelihood):
     """Each observation depends on one value, so expectations are taken by quadrature."""
 
-    def _at_nodes(self, y: Any, function_dist: Any, args: Any, kwargs: Any) -> tuple[Tensor, Tensor]:
+    def _at_nodes(
+        self, y: Any, function_dist: Any, args: Any, kwargs: Any
+    ) -> tuple[Tensor, Tensor]:
         count = settings.num_gauss_hermite_locs.value()
-        points, weights = apply(numerics.quadrature, function_dist.mean, function_dist.variance, count)
+        points, weights = apply(
+            numerics.quadrature, function_dist.mean, function_dist.variance, count
+        )
         y = as_targets(y, function_dist.event_shape)
         return self.forward(points, *args, **kwargs).log_prob(y), weights
 
-    def expected_log_prob(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def expected_log_prob(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         terms, weights = self._at_nodes(observations, function_dist, args, kwargs)
         return _per_point((terms * weights).sum(0), function_dist)
 
-    def log_marginal(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def log_marginal(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         terms, weights = self._at_nodes(observations, function_dist, args, kwargs)
         return _per_point((terms + weights.log()).logsumexp(0), function_dist)
 
@@ -90,12 +105,16 @@ class BernoulliLikelihood(_OneDimensionalLikelihood):
     def marginal(self, function_dist: MultivariateNormal, *args: Any, **kwargs: Any) -> Any:
         return self.forward(apply(_probit_margin, function_dist.mean, function_dist.variance))
 
-    def expected_log_prob(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def expected_log_prob(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         y, mean = as_targets(observations, function_dist.event_shape), function_dist.mean
         terms = apply(numerics.expected_probit, y.to(mean.dtype), mean, function_dist.variance)
         return _per_point(terms, function_dist)
 
-    def log_marginal(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def log_marginal(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         signs = (as_targets(observations, function_dist.event_shape) > 0) * 2 - 1
         margin = apply(_probit_margin, function_dist.mean, function_dist.variance)
         return _per_point(apply(ebbtide.scipy.special.log_ndtr, signs * margin), function_dist)
@@ -112,8 +131,12 @@ class _GaussianLikelihoodBase(Likelihood):
         """The noise variances, which broadcast against values of this shape."""
         raise NotImplementedError
 
-    def _covariance(self, event_shape: tuple[int, ...], interleaved: bool = True, **kwargs: Any) -> LazyMatrix:
-        return defer(_diagonal_noise, self._variances(event_shape, **kwargs), tuple(event_shape), interleaved)
+    def _covariance(
+        self, event_shape: tuple[int, ...], interleaved: bool = True, **kwargs: Any
+    ) -> LazyMatrix:
+        return defer(
+            _diagonal_noise, self._variances(event_shape, **kwargs), tuple(event_shape), interleaved
+        )
 
     def forward(self, function_samples: Tensor, *args: Any, **kwargs: Any) -> Any:
         return Normal(function_samples, self._variances(function_samples.shape, **kwargs).sqrt())
@@ -123,28 +146,43 @@ class _GaussianLikelihoodBase(Likelihood):
         noise = self._covariance(function_dist.event_shape, interleaved, **kwargs)
         return function_dist._like(function_dist.mean, function_dist._covariance + noise)
 
-    def expected_log_prob(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def expected_log_prob(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         shape, mean = function_dist.event_shape, function_dist.mean
         y, noise = as_targets(observations, shape), self._variances(shape, **kwargs)
-        terms = apply(numerics.expected_gaussian, y.to(mean.dtype), mean, function_dist.variance, noise)
+        terms = apply(
+            numerics.expected_gaussian, y.to(mean.dtype), mean, function_dist.variance, noise
+        )
         return _per_point(terms, function_dist)
 
-    def log_marginal(self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def log_marginal(
+        self, observations: Any, function_dist: Any, *args: Any, **kwargs: Any
+    ) -> Tensor:
         shape, mean = function_dist.event_shape, function_dist.mean
-        y, spread = as_targets(observations, shape), function_dist.variance + self._variances(shape, **kwargs)
-        return _per_point(apply(numerics.expected_gaussian, y.to(mean.dtype), mean, 0.0, spread), function_dist)
+        y, spread = (
+            as_targets(observations, shape),
+            function_dist.variance + self._variances(shape, **kwargs),
+        )
+        return _per_point(
+            apply(numerics.expected_gaussian, y.to(mean.dtype), mean, 0.0, spread), function_dist
+        )
 
 
 class HomoskedasticNoise(Module):
     noise = Constrained()
 
-    def __init__(self, noise_prior: Any = None, noise_constraint: Any = None, batch_shape: Any = ()) -> None:
+    def __init__(
+        self, noise_prior: Any = None, noise_constraint: Any = None, batch_shape: Any = ()
+    ) -> None:
         constraint = GreaterThan(_LEAST_NOISE) if noise_constraint is None else noise_constraint
         self._add_hyperparameter("noise", (*batch_shape, 1), constraint, noise_prior)
 
 
 class GaussianLikelihood(_GaussianLikelihoodBase):
-    def __init__(self, noise_prior: Any = None, noise_constraint: Any = None, batch_shape: Any = ()) -> None:
+    def __init__(
+        self, noise_prior: Any = None, noise_constraint: Any = None, batch_shape: Any = ()
+    ) -> None:
         self.noise_covar = HomoskedasticNoise(noise_prior, noise_constraint, batch_shape)
 
     @property
@@ -176,7 +214,9 @@ class FixedNoiseGaussianLikelihood(_GaussianLikelihoodBase):
         self.noise_covar = Module()
         self.noise = noise
         self.second_noise_covar = (
-            HomoskedasticNoise(batch_shape=batch_shape, **kwargs) if learn_additional_noise else None
+            HomoskedasticNoise(batch_shape=batch_shape, **kwargs)
+            if learn_additional_noise
+            else None
         )
 
     @property
@@ -207,7 +247,7 @@ class FixedNoiseGaussianLikelihood(_GaussianLikelihoodBase):
         if known.shape[-1:] == event_shape[-1:]:
             return self.noise
         mismatch = f"there are {known.shape[-1]} fixed noise variances for {event_shape[-1]} points"
-        if self.training:
+        if self.training and is_grad_enabled():
             raise ShapeError(f"{mismatch}; pass noise= for these points")
         warnings.warn(f"{mismatch}, so none is added; pass noise= for these points", stacklevel=2)
         return as_tensor([0.0], known.dtype) + self.second_noise
@@ -238,7 +278,10 @@ class MultitaskGaussianLikelihood(_GaussianLikelihoodBase):
         constraint = GreaterThan(_LEAST_NOISE) if noise_constraint is None else noise_constraint
         if has_task_noise and rank > 0:
             self.task_noise_covar_factor = Parameter(randn((*batch_shape, num_tasks, rank)))
-        for name, size, wanted in (("task_noises", num_tasks, has_task_noise and rank == 0), ("noise", 1, has_global_noise)):
+        for name, size, wanted in (
+            ("task_noises", num_tasks, has_task_noise and rank == 0),
+            ("noise", 1, has_global_noise),
+        ):
             if wanted:
                 self._add_hyperparameter(name, (*batch_shape, size), constraint, None)
                 if noise_prior is not None:
@@ -250,20 +293,26 @@ class MultitaskGaussianLikelihood(_GaussianLikelihoodBase):
 
     def _variances(self, event_shape: tuple[int, ...], **kwargs: Any) -> Tensor:
         if len(event_shape) < 2 or event_shape[-1] != self.num_tasks:
-            raise ShapeError(f"values of shape {tuple(event_shape)} do not have {self.num_tasks} tasks")
+            raise ShapeError(
+                f"values of shape {tuple(event_shape)} do not have {self.num_tasks} tasks"
+            )
         if not self.has_task_noise:
             return self.noise.unsqueeze(-2)
         own = self.task_noise_covar_factor.square().sum(-1) if self.rank else self.task_noises
         return (own + self.noise if self.has_global_noise else own).unsqueeze(-2)
 
-    def _covariance(self, event_shape: tuple[int, ...], interleaved: bool = True, **kwargs: Any) -> LazyMatrix:
+    def _covariance(
+        self, event_shape: tuple[int, ...], interleaved: bool = True, **kwargs: Any
+    ) -> LazyMatrix:
         if not (self.rank and self.has_task_noise):
             return super()._covariance(event_shape, interleaved)
         points = event_shape[0]
 
         def correlated(tasks: Array, shared: Any) -> Any:
-            factors = [linop.DiagLinearOperator(jnp.ones(points, tasks.dtype))]
+            factors: list[Any] = [linop.DiagLinearOperator(jnp.ones(points, tasks.dtype))]
             factors.insert(interleaved, linop.DenseLinearOperator(tasks))
             return linop.KroneckerProductLinearOperator(*factors).add_diagonal(shared)
 
-        return defer(correlated, self.task_noise_covar, self.noise if self.has_global_noise else 0.0)
+        return defer(
+            correlated, self.task_noise_covar, self.noise if self.has_global_noise else 0.0
+        )

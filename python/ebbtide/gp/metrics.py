@@ -8,7 +8,14 @@ from ebbtide.gp._families import Normal
 from ebbtide.gp._tensor import Tensor, as_tensor
 from ebbtide.gp.distributions import MultivariateNormal
 
-__all__ = ["mean_absolute_error", "mean_squared_error", "mean_standardized_log_loss", "negative_log_predictive_density", "quantile_coverage_error", "standardized_mean_squared_error"]
+__all__ = [
+    "mean_absolute_error",
+    "mean_squared_error",
+    "mean_standardized_log_loss",
+    "negative_log_predictive_density",
+    "quantile_coverage_error",
+    "standardized_mean_squared_error",
+]
 
 
 def _errors(pred_dist: MultivariateNormal, test_y: Any) -> Tensor:
@@ -36,7 +43,9 @@ def negative_log_predictive_density(pred_dist: MultivariateNormal, test_y: Any) 
     return -pred_dist.log_prob(test_y) / pred_dist.event_shape[0]
 
 
-def mean_standardized_log_loss(pred_dist: MultivariateNormal, test_y: Any, train_y: Any = None) -> Tensor:
+def mean_standardized_log_loss(
+    pred_dist: MultivariateNormal, test_y: Any, train_y: Any = None
+) -> Tensor:
     """Given `train_y`, less the loss of one normal fitted to it."""
     y = as_targets(test_y, pred_dist.event_shape)
     loss = -Normal(pred_dist.mean, pred_dist.stddev).log_prob(y)
@@ -46,7 +55,9 @@ def mean_standardized_log_loss(pred_dist: MultivariateNormal, test_y: Any, train
     return _over_points(loss, pred_dist)
 
 
-def quantile_coverage_error(pred_dist: MultivariateNormal, test_y: Any, quantile: float = 95.0) -> Tensor:
+def quantile_coverage_error(
+    pred_dist: MultivariateNormal, test_y: Any, quantile: float = 95.0
+) -> Tensor:
     if not 0 < quantile < 100:
         raise ValueError(f"the quantile must be between 0 and 100, not {quantile}")
     width = NormalDist().inv_cdf(0.5 + quantile / 200) * pred_dist.stddev

@@ -9,7 +9,14 @@ from ebbtide.gp._tensor import Tensor
 from ebbtide.gp.distributions import MultivariateNormal
 from ebbtide.gp.module import Module
 
-__all__ = ["AddedLossTerm", "DeepApproximateMLL", "ExactMarginalLogLikelihood", "MarginalLogLikelihood", "PredictiveLogLikelihood", "VariationalELBO"]
+__all__ = [
+    "AddedLossTerm",
+    "DeepApproximateMLL",
+    "ExactMarginalLogLikelihood",
+    "MarginalLogLikelihood",
+    "PredictiveLogLikelihood",
+    "VariationalELBO",
+]
 
 
 class AddedLossTerm:
@@ -21,7 +28,9 @@ class MarginalLogLikelihood(Module):
         self.likelihood, self.model = likelihood, model
 
     def _log_priors(self) -> Iterator[Tensor]:
-        return (prior.log_prob(closure(module)) for _, module, prior, closure, _ in self.named_priors())
+        return (
+            prior.log_prob(closure(module)) for _, module, prior, closure, _ in self.named_priors()
+        )
 
 
 def _require_normal(output: Any) -> None:
@@ -32,10 +41,14 @@ def _require_normal(output: Any) -> None:
 class ExactMarginalLogLikelihood(MarginalLogLikelihood):
     def __init__(self, likelihood: Any, model: Any) -> None:
         if not isinstance(likelihood, likelihoods._GaussianLikelihoodBase):
-            raise TypeError(f"exact inference needs a Gaussian likelihood, not {type(likelihood).__name__}")
+            raise TypeError(
+                f"exact inference needs a Gaussian likelihood, not {type(likelihood).__name__}"
+            )
         super().__init__(likelihood, model)
 
-    def forward(self, function_dist: MultivariateNormal, target: Any, *params: Any, **kwargs: Any) -> Tensor:
+    def forward(
+        self, function_dist: MultivariateNormal, target: Any, *params: Any, **kwargs: Any
+    ) -> Tensor:
         _require_normal(function_dist)
         total = self.likelihood(function_dist, *params, **kwargs).log_prob(target)
         for term in self.model.added_loss_terms():
@@ -48,19 +61,28 @@ class ExactMarginalLogLikelihood(MarginalLogLikelihood):
 
 def _is_ours(likelihood: Any, *methods: str) -> bool:
     """Whether a subclass has left these alone, so that we know what they do."""
-    return all(getattr(type(likelihood), name).__module__ == likelihoods.__name__ for name in methods)
+    return all(
+        getattr(type(likelihood), name).__module__ == likelihoods.__name__ for name in methods
+    )
 
 
 class _ApproximateMarginalLogLikelihood(MarginalLogLikelihood):
     _term: str  # The likelihood's method that scores each observation.
 
     def __init__(
-        self, likelihood: Any, model: Any, num_data: int, beta: float = 1.0, combine_terms: bool = True
+        self,
+        likelihood: Any,
+        model: Any,
+        num_data: int,
+        beta: float = 1.0,
+        combine_terms: bool = True,
     ) -> None:
         super().__init__(likelihood, model)
         self.num_data, self.beta, self.combine_terms = num_data, beta, combine_terms
 
-    def _log_likelihood_term(self, output: MultivariateNormal, target: Any, **kwargs: Any) -> Tensor:
+    def _log_likelihood_term(
+        self, output: MultivariateNormal, target: Any, **kwargs: Any
+    ) -> Tensor:
         """A sparse model's rows stream, wherever each is known to be scored alone."""
         likelihood, sparse = self.likelihood, output._sparse
         if sparse is not None and _is_ours(likelihood, self._term):
@@ -70,7 +92,11 @@ class _ApproximateMarginalLogLikelihood(MarginalLogLikelihood):
                 noise = likelihood._variances(output.event_shape, **kwargs)
                 return sparse.gaussian_sum(y.to(output.mean.dtype), noise)
             alike = gaussian or isinstance(likelihood, likelihoods._OneDimensionalLikelihood)
-            if alike and not kwargs and not isinstance(likelihood, likelihoods.FixedNoiseGaussianLikelihood):
+            if (
+                alike
+                and not kwargs
+                and not isinstance(likelihood, likelihoods.FixedNoiseGaussianLikelihood)
+            ):
                 return sparse.sum(likelihood, self._term, y)
         return getattr(likelihood, self._term)(target, output, **kwargs).sum(-1)
 

@@ -126,7 +126,9 @@ class Module:
         return [(name, x) for name in self._buffer_names if (x := vars(self)[name]) is not None]
 
     def _named(self, own: Callable[["Module"], Any]) -> Iterator[tuple[str, Tensor]]:
-        return ((prefix + name, x) for prefix, module in self._walk("", ()) for name, x in own(module))
+        return (
+            (prefix + name, x) for prefix, module in self._walk("", ()) for name, x in own(module)
+        )
 
     def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
         return _first_of_each(self._named(Module._own_parameters))
@@ -276,7 +278,9 @@ class Module:
         )
         if strict and any(unmatched):
             raise RuntimeError(f"the state does not match {type(self).__name__}: {unmatched}")
-        given = {name: as_tensor(x, own[name].dtype) for name, x in state_dict.items() if name in own}
+        given = {
+            name: as_tensor(x, own[name].dtype) for name, x in state_dict.items() if name in own
+        }
         for name, value in given.items():
             if value.shape != own[name].shape:
                 shapes = f"{tuple(value.shape)}, but the model's is {tuple(own[name].shape)}"

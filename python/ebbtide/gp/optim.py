@@ -38,7 +38,7 @@ class Optimizer:
             raise TypeError("only parameters can be optimised, not values computed from them")
         if set(parameters) & set(self._parameters()):
             raise ValueError("a parameter is in more than one group")
-        group = self.defaults | param_group | {"params": parameters}
+        group: Group = self.defaults | param_group | {"params": parameters}
         if not group.get("lr", 0) >= 0:
             raise ValueError(f"the learning rate cannot be {group['lr']}")
         self.param_groups.append(group)
@@ -56,12 +56,22 @@ class Optimizer:
     def _updated(self, group: Group, parameter: Tensor) -> tuple[Array, tuple[Array, ...]]:
         rule, settings = self._rule(group)
         # As arrays, so that a new learning rate or count needs no new program.
-        settings = {k: x if isinstance(x, bool) else as_array(float(x)) for k, x in settings.items() if x is not None}
-        value, gradient, state = parameter.array, parameter.grad.array, self.state.get(parameter, {})
+        settings = {
+            k: x if isinstance(x, bool) else as_array(float(x))
+            for k, x in settings.items()
+            if x is not None
+        }
+        value, gradient, state = (
+            parameter.array,
+            parameter.grad.array,
+            self.state.get(parameter, {}),
+        )
         if "l2" in settings:
             gradient = gradient + settings.pop("l2") * value
         slots = state.get("slots") or [jnp.zeros_like(value)] * _update_rules.SLOTS[rule]
-        return _update_rules.step(rule, as_array(state.get("step", 0)), value, gradient, slots, **settings)
+        return _update_rules.step(
+            rule, as_array(state.get("step", 0)), value, gradient, slots, **settings
+        )
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, in one program."""
@@ -79,7 +89,10 @@ class Optimizer:
     def state_dict(self) -> dict[str, Any]:
         numbers = {x: i for i, x in enumerate(self._parameters())}
         groups = [g | {"params": [numbers[x] for x in g["params"]]} for g in self.param_groups]
-        return {"state": {numbers[x]: dict(s) for x, s in self.state.items()}, "param_groups": groups}
+        return {
+            "state": {numbers[x]: dict(s) for x, s in self.state.items()},
+            "param_groups": groups,
+        }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         saved, parameters = state_dict["param_groups"], self._parameters()
@@ -103,7 +116,10 @@ class SGD(Optimizer):
         weight_decay: float = 0,
         nesterov: bool = False,
     ) -> None:
-        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov})
+        super().__init__(
+            params,
+            {"lr": lr, "momentum": momentum, "weight_decay": weight_decay, "nesterov": nesterov},
+        )
 
     def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
         settings = {"learning_rate": group["lr"], "l2": group["weight_decay"] or None}
@@ -123,7 +139,9 @@ class Adam(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
     ) -> None:
-        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
+        super().__init__(
+            params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay}
+        )
 
     def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
         b1, b2 = group["betas"]
@@ -134,7 +152,9 @@ class Adam(Optimizer):
 class AdamW(Adam):
     _decay = "weight_decay"
 
-    def __init__(self, params: Iterable[Any], *args: Any, weight_decay: float = 1e-2, **kwargs: Any) -> None:
+    def __init__(
+        self, params: Iterable[Any], *args: Any, weight_decay: float = 1e-2, **kwargs: Any
+    ) -> None:
         kwargs["weight_decay"] = weight_decay
         super().__init__(params, *args, **kwargs)
 

@@ -8,11 +8,21 @@ from ebbtide.gp._modes import get_default_dtype
 from ebbtide.gp._tensor import Tensor, as_tensor
 from ebbtide.gp.module import Module
 
-__all__ = ["GammaPrior", "HalfCauchyPrior", "HalfNormalPrior", "HorseshoePrior", "LogNormalPrior", "NormalPrior", "Prior", "SmoothedBoxPrior", "UniformPrior"]
+__all__ = [
+    "GammaPrior",
+    "HalfCauchyPrior",
+    "HalfNormalPrior",
+    "HorseshoePrior",
+    "LogNormalPrior",
+    "NormalPrior",
+    "Prior",
+    "SmoothedBoxPrior",
+    "UniformPrior",
+]
 
 
 class Prior(Module):
-    """A subclass defines `log_prob`. `transform` is applied to the value first, with no Jacobian."""
+    """A subclass defines `log_prob`. `transform` maps the value first, with no Jacobian."""
 
     _transform: Any = None
 

@@ -5,7 +5,28 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-__all__ = ["cg_tolerance", "debug", "eval_cg_tolerance", "fast_computations", "fast_pred_samples", "fast_pred_var", "lazily_evaluate_kernels", "max_cg_iterations", "max_cholesky_size", "max_eager_kernel_size", "max_lanczos_quadrature_iterations", "max_preconditioner_size", "max_root_decomposition_size", "memory_efficient", "num_gauss_hermite_locs", "num_likelihood_samples", "num_trace_samples", "prior_mode", "use_toeplitz", "variational_cholesky_jitter"]
+__all__ = [
+    "cg_tolerance",
+    "debug",
+    "eval_cg_tolerance",
+    "fast_computations",
+    "fast_pred_samples",
+    "fast_pred_var",
+    "lazily_evaluate_kernels",
+    "max_cg_iterations",
+    "max_cholesky_size",
+    "max_eager_kernel_size",
+    "max_lanczos_quadrature_iterations",
+    "max_preconditioner_size",
+    "max_root_decomposition_size",
+    "memory_efficient",
+    "num_gauss_hermite_locs",
+    "num_likelihood_samples",
+    "num_trace_samples",
+    "prior_mode",
+    "use_toeplitz",
+    "variational_cholesky_jitter",
+]
 
 
 class _Overrides(threading.local):
@@ -84,7 +105,7 @@ class variational_cholesky_jitter(_Value):
 
 
 class _Approximation(_Flag):
-    """Chooses or tunes an approximation in GPyTorch. Every answer here is exact, so it does nothing."""
+    """Tunes an approximation in GPyTorch. Every answer here is exact, so it does nothing."""
 
     def __init__(self, state: Any = True, *args: Any, **kwargs: Any) -> None:
         super().__init__(state)

@@ -1,4 +1,4 @@
-"""Sparse variational processes: distributions over inducing values, and strategies that use them."""
+"""Sparse variational processes: distributions over inducing values, and their strategies."""
 
 from typing import Any
 
@@ -16,13 +16,22 @@ from ebbtide.gp._tensor import Parameter, Size, Tensor, apply, as_tensor, defer
 from ebbtide.gp.distributions import MultitaskMultivariateNormal, MultivariateNormal, _moved_batch
 from ebbtide.gp.module import Module, as_batch_shape
 
-__all__ = ["CholeskyVariationalDistribution", "IndependentMultitaskVariationalStrategy", "LMCVariationalStrategy", "MeanFieldVariationalDistribution", "NaturalVariationalDistribution", "VariationalStrategy"]
+__all__ = [
+    "CholeskyVariationalDistribution",
+    "IndependentMultitaskVariationalStrategy",
+    "LMCVariationalStrategy",
+    "MeanFieldVariationalDistribution",
+    "NaturalVariationalDistribution",
+    "VariationalStrategy",
+]
 
 
 class _VariationalDistribution(Module):
     """Over whitened inducing values, whose prior is the standard normal."""
 
-    def __init__(self, num_inducing_points: int, batch_shape: Any = (), mean_init_std: float = 1e-3) -> None:
+    def __init__(
+        self, num_inducing_points: int, batch_shape: Any = (), mean_init_std: float = 1e-3
+    ) -> None:
         self.num_inducing_points, self.mean_init_std = num_inducing_points, mean_init_std
         self.batch_shape = as_batch_shape(batch_shape)
         for name, value in self._at_prior(full(self.shape(), 0)).items():
@@ -51,7 +60,9 @@ class CholeskyVariationalDistribution(_VariationalDistribution):
         return {"variational_mean": mean, "chol_variational_covar": self._identities()}
 
     def forward(self) -> MultivariateNormal:
-        covariance = defer(lambda root: linop.CholLinearOperator(jnp.tril(root)), self.chol_variational_covar)
+        covariance = defer(
+            lambda root: linop.CholLinearOperator(jnp.tril(root)), self.chol_variational_covar
+        )
         return MultivariateNormal(self.variational_mean.clone(), covariance)
 
 
@@ -64,7 +75,9 @@ class MeanFieldVariationalDistribution(_VariationalDistribution):
         return self._variational_stddev.abs()
 
     def forward(self) -> MultivariateNormal:
-        covariance = defer(lambda spread: linop.DiagLinearOperator(spread**2), self._variational_stddev)
+        covariance = defer(
+            lambda spread: linop.DiagLinearOperator(spread**2), self._variational_stddev
+        )
         return MultivariateNormal(self.variational_mean.clone(), covariance)
 
 
@@ -138,18 +151,24 @@ class VariationalStrategy(Module):
         if not self.variational_params_initialized.item() and not is_tracing():
             self._variational_distribution._start()
             self.variational_params_initialized.fill_(1)
-        joint = self.model.forward(joined_points("inducing points", self.inducing_points, x), **kwargs)
+        joint = self.model.forward(
+            joined_points("inducing points", self.inducing_points, x), **kwargs
+        )
         if type(joint) is not MultivariateNormal:
             raise TypeError(f"forward() must return a MultivariateNormal, not {joint!r}")
         q = self.variational_distribution
-        return Sparse(joint.mean, joint._covariance, q.mean, q._covariance, self.jitter_val).predict()
+        return Sparse(
+            joint.mean, joint._covariance, q.mean, q._covariance, self.jitter_val
+        ).predict()
 
 
 def _mixed_covariance(latent: Any, coefficients: Array, tasks: Array | None) -> Array:
     if tasks is not None:
         weights = task_weights(coefficients, tasks)
         return (latent.to_dense() * weights[..., None] * weights[..., None, :]).sum(-3)
-    blocks = jnp.einsum("...lij,...ls,...lt->...isjt", latent.to_dense(), coefficients, coefficients)
+    blocks = jnp.einsum(
+        "...lij,...ls,...lt->...isjt", latent.to_dense(), coefficients, coefficients
+    )
     size = blocks.shape[-1] * blocks.shape[-2]
     return blocks.reshape(*blocks.shape[:-4], size, size)
 
@@ -167,7 +186,9 @@ def _mix(latent: MultivariateNormal, mixing: Mixing) -> MultivariateNormal:
 
 
 class _MultitaskStrategy(Module):
-    def __init__(self, base_variational_strategy: VariationalStrategy, num_tasks: int, dim: int) -> None:
+    def __init__(
+        self, base_variational_strategy: VariationalStrategy, num_tasks: int, dim: int
+    ) -> None:
         self.base_variational_strategy, self.num_tasks = base_variational_strategy, num_tasks
         self._dim = dim
 
@@ -214,13 +235,17 @@ class _MultitaskStrategy(Module):
 class IndependentMultitaskVariationalStrategy(_MultitaskStrategy):
     """One process for each task, along the batch axis `task_dim`."""
 
-    def __init__(self, base_variational_strategy: VariationalStrategy, num_tasks: int, task_dim: int = -1) -> None:
+    def __init__(
+        self, base_variational_strategy: VariationalStrategy, num_tasks: int, task_dim: int = -1
+    ) -> None:
         super().__init__(base_variational_strategy, num_tasks, task_dim)
         self.task_dim = task_dim
 
     def _mixing(self, latent: MultivariateNormal, tasks: Tensor | None) -> Mixing:
         if latent.batch_shape[-1] != self.num_tasks:
-            raise ShapeError(f"there are {latent.batch_shape[-1]} processes for {self.num_tasks} tasks")
+            raise ShapeError(
+                f"there are {latent.batch_shape[-1]} processes for {self.num_tasks} tasks"
+            )
         return Mixing(identities((), self.num_tasks, latent.mean.dtype), tasks, 0.0)
 
     def _output(self, latent: MultivariateNormal, mixing: Mixing) -> MultivariateNormal:
@@ -230,7 +255,7 @@ class IndependentMultitaskVariationalStrategy(_MultitaskStrategy):
 
 
 class LMCVariationalStrategy(_MultitaskStrategy):
-    """Each task is a learned linear combination of the processes along the batch axis `latent_dim`."""
+    """Each task is a learned mixture of the processes along the batch axis `latent_dim`."""
 
     def __init__(
         self,
@@ -250,7 +275,9 @@ class LMCVariationalStrategy(_MultitaskStrategy):
         self.num_latents, self.latent_dim = num_latents, latent_dim
         dtype = base_variational_strategy.inducing_points.dtype
         self.lmc_coefficients = Parameter(randn((*batch, num_tasks)))
-        self.jitter_val = settings.variational_cholesky_jitter.value(dtype) if jitter_val is None else jitter_val
+        self.jitter_val = (
+            settings.variational_cholesky_jitter.value(dtype) if jitter_val is None else jitter_val
+        )
 
     def _mixing(self, latent: MultivariateNormal, tasks: Tensor | None) -> Mixing:
         coefficients = apply(jnp.moveaxis, self.lmc_coefficients, self.latent_dim - 1, -2)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-import ebbtide
 from ebbtide._core import Array, as_array, concrete
 from ebbtide._ext import arrays, indexing, ufuncs
 from ebbtide.numpy._common import (
@@ -119,12 +118,14 @@ class Places:
 
     def apply(self, func: Callable[[Array], Any], **options: Any) -> Array:
         """Applies an elementwise function, once for each time that the index names a place."""
+        from ebbtide.lax import fori_loop
+
         counts = Places(arrays.zeros(self._array.shape, int), self._index).add(1, **options)
 
         def once_more(done: Array, x: Array) -> Array:
             return ufuncs.where(done < counts, arrays.full_like(x, func(x)), x)
 
-        return ebbtide.lax.fori_loop(0, counts.max(initial=0), once_more, self._array)
+        return fori_loop(0, counts.max(initial=0), once_more, self._array)
 
 
 class Indexer:
@@ -275,8 +276,8 @@ def unravel_index(indices: Any, shape: Any) -> tuple[Array, ...]:
     rest = ufuncs.clip(ufuncs.where(rest < 0, rest + count, rest), 0, count - 1)
     found = []
     for size in reversed(sizes):
-        rest, coordinate = divmod(rest, size)
-        found.append(coordinate)
+        found.append(rest % size)
+        rest //= size
     return tuple(reversed(found))
 
 

@@ -180,7 +180,12 @@ def histogram(
 
 
 def histogram2d(
-    x: Any, y: Any, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
+    x: Any,
+    y: Any,
+    bins: Any = 10,
+    range: Any = None,
+    weights: Any = None,
+    density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     pair = bins if not is_scalar(bins) and len(bins) == 2 else (bins, bins)
     edges = [histogram_bin_edges(*given) for given in zip((x, y), pair, range or (None, None))]

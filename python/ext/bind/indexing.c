@@ -77,7 +77,8 @@ EBB_PY_OP_BLOCK(read, "x:v index:o bounds:i? fill:v?") {
     Py_ssize_t count = read_subscripts(call, a[1].object, subscripts);
     if (count < 0)
         return EBB_NONE;
-    return unless_mask_is_traced(g, ebb_index(g, a[0].val, subscripts, (size_t)count, (ebb_bounds)a[2].integer, a[3].val));
+    return unless_mask_is_traced(
+        g, ebb_index(g, a[0].val, subscripts, (size_t)count, (ebb_bounds)a[2].integer, a[3].val));
 }
 
 EBB_PY_OP_BLOCK(update, "x:v index:o values:v how:i bounds:i") {
@@ -85,8 +86,9 @@ EBB_PY_OP_BLOCK(update, "x:v index:o values:v how:i bounds:i") {
     Py_ssize_t count = read_subscripts(call, a[1].object, subscripts);
     if (count < 0)
         return EBB_NONE;
-    return unless_mask_is_traced(g, ebb_index_update(g, a[0].val, subscripts, (size_t)count, a[2].val,
-                            (ebb_combine)a[3].integer, (ebb_bounds)a[4].integer));
+    return unless_mask_is_traced(g, ebb_index_update(g, a[0].val, subscripts, (size_t)count,
+                                                     a[2].val, (ebb_combine)a[3].integer,
+                                                     (ebb_bounds)a[4].integer));
 }
 
 /* Array.__getitem__. A loop over the rows of a concrete array need not build a graph for each. */

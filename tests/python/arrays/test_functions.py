@@ -75,26 +75,48 @@ CASES = [
     lambda xp, m: [xp.pad(m, 1, mode) for mode in ("maximum", "minimum", "mean")],
     # Summaries.
     lambda xp, t: (t.sum(), t.sum(1), t.sum((0, -1), keepdims=True), t.sum(()), t.prod(1)),
-    lambda xp, m, b: (m.sum(1, where=b, initial=2), m.max(0, where=b, initial=0), b.sum(), b.mean()),
+    lambda xp, m, b: (
+        m.sum(1, where=b, initial=2),
+        m.max(0, where=b, initial=0),
+        b.sum(),
+        b.mean(),
+    ),
     lambda xp, t: (t.max(), t.min(-1), xp.ptp(t, 0), t.mean(0), t.var(1, ddof=1), t.std((1, 2))),
     lambda xp, k: (k.mean(), k.var(0), k.min(1), k.all(0), k.any(), xp.count_nonzero(k, 1)),
     lambda xp, m: (m[:0].sum(0), m[:0].all(), m[:0].any(0), m[:0].max(0, initial=1), m[:0].max(1)),
     lambda xp, holed: (holed.max(1), holed.min(0), holed.argmax(1), holed.argmin(1)),
     lambda xp, k, b: (k.argmax(), k.argmin(0), k.argmax(1, keepdims=True), b.argmax(1)),
-    lambda xp, holed: [f(holed, 1) for f in (xp.nansum, xp.nanmean, xp.nanstd, xp.nanmax, xp.nanmin)],
+    lambda xp, holed: [
+        f(holed, 1) for f in (xp.nansum, xp.nanmean, xp.nanstd, xp.nanmax, xp.nanmin)
+    ],
     lambda xp, holed: (xp.nanargmax(holed, 0), xp.nanmedian(holed, 1), xp.nancumsum(holed, 1)),
     lambda xp, m, up: xp.average(m, 1, up, returned=True),
     lambda xp, t, k, b: (t.cumsum(), t.cumsum(1), t.cumprod(2), k.cumsum(1), b.cumsum(1)),
-    lambda xp, t: (xp.median(t), xp.median(t, (0, 2), keepdims=True), xp.percentile(t, [5, 95], -1)),
+    lambda xp, t: (
+        xp.median(t),
+        xp.median(t, (0, 2), keepdims=True),
+        xp.percentile(t, [5, 95], -1),
+    ),
     lambda xp, holed: (xp.median(holed, 1), xp.nanquantile(holed, np.array([[0, 0.3, 1]]), 1)),
-    lambda xp, k: [xp.quantile(k / 1, 0.37, 1, method=m) for m in ("lower", "higher", "nearest", "midpoint")],
-    lambda xp, m, v: (xp.cov(m), xp.cov(v), xp.cov(m.T, rowvar=False, bias=True), xp.corrcoef(m, v)),
+    lambda xp, k: [
+        xp.quantile(k / 1, 0.37, 1, method=m) for m in ("lower", "higher", "nearest", "midpoint")
+    ],
+    lambda xp, m, v: (
+        xp.cov(m),
+        xp.cov(v),
+        xp.cov(m.T, rowvar=False, bias=True),
+        xp.corrcoef(m, v),
+    ),
     lambda xp, m, i, up: xp.cov(m, fweights=i + 1, aweights=up),
     lambda xp, v, up: (xp.digitize(v, up), xp.digitize(v, up[::-1], True)),
     lambda xp, v, w, up: xp.histogram2d(v, w, (3, 2), weights=up, density=True),
     lambda xp, m: (xp.angle(m), xp.i0(m), xp.array_equiv(m, m[None]), xp.array_equiv(m, m[:2])),
     lambda xp, v, up: xp.histogram(v, 4, weights=up, density=True),
-    lambda xp, t: (xp.linalg.norm(t), xp.linalg.norm(t, 1, 1), xp.linalg.norm(t, np.inf, (2, 0), True)),
+    lambda xp, t: (
+        xp.linalg.norm(t),
+        xp.linalg.norm(t, 1, 1),
+        xp.linalg.norm(t, np.inf, (2, 0), True),
+    ),
     lambda xp, v: [xp.linalg.norm(v, p) for p in (0, 1, 2, 3, -1, np.inf, -np.inf)],
     lambda xp, m: [xp.linalg.norm(m, p) for p in ("fro", "nuc", 1, -1, 2, -2)],
     # Order.
@@ -112,7 +134,11 @@ CASES = [
     # Products.
     lambda xp, m, v, s: (m @ v, v @ v, m @ s, xp.dot(m, s), xp.dot(2, v), xp.vdot(m, m)),
     lambda xp, t, m, v: (xp.dot(t, m.T), xp.dot(t, v), xp.dot(v[:3], t), xp.inner(t, m)),
-    lambda xp, t, m: (xp.tensordot(t, m), xp.tensordot(t, t, ([2, 0], [2, 0])), xp.tensordot(m[0], m, 0)),
+    lambda xp, t, m: (
+        xp.tensordot(t, m),
+        xp.tensordot(t, t, ([2, 0], [2, 0])),
+        xp.tensordot(m[0], m, 0),
+    ),
     lambda xp, m, i, k: (xp.outer(m, i), xp.kron(k, m[:2, :2]), xp.kron(i, m), k @ k.T),
     lambda xp, m: (xp.cross(m.T, m.T[::-1]), xp.cross(m, m[:, :1], axis=0)),
     lambda xp, v, w: [xp.convolve(v, w[:2], mode) for mode in ("full", "same", "valid")],
@@ -125,10 +151,18 @@ CASES = [
     # Sampled functions.
     lambda xp, m, b: (xp.diff(m), xp.diff(m, 2, 0, prepend=1), xp.diff(b), xp.ediff1d(m, 1, 2)),
     lambda xp, m, up: (*xp.gradient(m, 0.5), xp.gradient(m, up, axis=1)),
-    lambda xp, m, up, v: (xp.interp(m * 9, up, v), xp.interp(m * 9, up, v, -1, 7), xp.interp(up, up, v)),
+    lambda xp, m, up, v: (
+        xp.interp(m * 9, up, v),
+        xp.interp(m * 9, up, v, -1, 7),
+        xp.interp(up, up, v),
+    ),
     lambda xp, m, up, v: (xp.interp(m, up, v, period=2.5), xp.interp(m, up[:1], v[:1])),
     lambda xp, m: xp.unwrap(m * 5),
-    lambda xp, v, m: (xp.polyval(v, xp.tanh(m)), xp.polyval(xp.tile(v, 2), 0.5), xp.polyadd(v, v[1:])),
+    lambda xp, v, m: (
+        xp.polyval(v, xp.tanh(m)),
+        xp.polyval(xp.tile(v, 2), 0.5),
+        xp.polyadd(v, v[1:]),
+    ),
     lambda xp, v: (xp.polyder(v, 2), xp.polyint(v, 2, [1, 2]), xp.polymul(v, v)),
     lambda xp, up, v: xp.polyfit(up, v, 1),
     # Choosing and mapping.
@@ -140,8 +174,17 @@ CASES = [
     lambda xp, t, m: xp.vectorize(xp.dot, signature="(n),(n)->()")(t[:, :1], m),
     # Fourier transforms.
     lambda xp, m: (xp.fft.fft(m), xp.fft.rfft(m, axis=0), xp.fft.rfft(m, 64, norm="ortho")),
-    lambda xp, m: (xp.fft.irfft(m), xp.fft.irfft(xp.fft.rfft(m) / (2 + 1j), 7), abs(xp.fft.ifft(m))),
-    lambda xp, m: (xp.fft.fftshift(m), xp.fft.ifftshift(m), xp.fft.fftfreq(5), xp.fft.rfftfreq(6, 2)),
+    lambda xp, m: (
+        xp.fft.irfft(m),
+        xp.fft.irfft(xp.fft.rfft(m) / (2 + 1j), 7),
+        abs(xp.fft.ifft(m)),
+    ),
+    lambda xp, m: (
+        xp.fft.fftshift(m),
+        xp.fft.ifftshift(m),
+        xp.fft.fftfreq(5),
+        xp.fft.rfftfreq(6, 2),
+    ),
 ]
 
 NEEDING_VALUES = [
@@ -220,7 +263,13 @@ def test_descending_sort_keeps_the_order_of_ties():
 def test_long_rows_sort_in_every_type():
     rng = np.random.default_rng(0)
     wide = rng.normal(size=5000) * 10.0 ** rng.integers(-8, 8, 5000)
-    for x in (wide, wide.astype("f4"), wide.astype("i4"), wide.astype("i8"), abs(wide).astype("u4")):
+    for x in (
+        wide,
+        wide.astype("f4"),
+        wide.astype("i4"),
+        wide.astype("i8"),
+        abs(wide).astype("u4"),
+    ):
         np.testing.assert_array_equal(jnp.argsort(x), np.argsort(x, kind="stable"))
 
 
@@ -230,7 +279,9 @@ def test_a_long_running_sum_in_float32_keeps_growing():
 
 def test_structure_takes_no_memory_under_a_trace():
     n = 1_000_000  # As matrices, terabytes.
-    total = ebbtide.jit(lambda s: jnp.trace(s * jnp.eye(n) + jnp.ones((n, n)) + jnp.diag(jnp.ones(n))))
+    total = ebbtide.jit(
+        lambda s: jnp.trace(s * jnp.eye(n) + jnp.ones((n, n)) + jnp.diag(jnp.ones(n)))
+    )
     assert total(2.0) == 4 * n
 
 

@@ -60,7 +60,9 @@ def test_reading(agrees, case):
 
 
 @quick
-@given(indexed_arrays(), st.sampled_from(["set", "add", "multiply", "min", "max"]), st.integers(0, 3))
+@given(
+    indexed_arrays(), st.sampled_from(["set", "add", "multiply", "min", "max"]), st.integers(0, 3)
+)
 def test_updating(agrees, case, how, dropped_axes):
     x, index = case
     arrays, rebuild = with_traced_integers(index)
@@ -73,7 +75,9 @@ def test_updating(agrees, case, how, dropped_axes):
         else:
             places = np.arange(x.size).reshape(x.shape)[index]
             ufunc = getattr(np, {"min": "minimum", "max": "maximum"}.get(how, how))
-            ufunc.at(result.reshape(-1), places.ravel(), np.broadcast_to(values, places.shape).ravel())
+            ufunc.at(
+                result.reshape(-1), places.ravel(), np.broadcast_to(values, places.shape).ravel()
+            )
         return result
 
     def updated(xp, x, values, *arrays):

@@ -43,8 +43,14 @@ class IgnoresDiag(kernels.Kernel):
 KERNELS = [
     (lambda: kernels.RBFKernel(ard_num_dims=3), lambda a, b: np.exp(-(distance(a, b) ** 2) / 2)),
     (lambda: kernels.MaternKernel(0.5), lambda a, b: np.exp(-distance(a, b))),
-    (lambda: kernels.MaternKernel(1.5), lambda a, b: (1 + (s := 3**0.5 * distance(a, b))) / np.exp(s)),
-    (kernels.MaternKernel, lambda a, b: (1 + (s := 5**0.5 * distance(a, b)) + s * s / 3) / np.exp(s)),
+    (
+        lambda: kernels.MaternKernel(1.5),
+        lambda a, b: (1 + (s := 3**0.5 * distance(a, b))) / np.exp(s),
+    ),
+    (
+        kernels.MaternKernel,
+        lambda a, b: (1 + (s := 5**0.5 * distance(a, b)) + s * s / 3) / np.exp(s),
+    ),
     (kernels.RQKernel, lambda a, b: (1 + distance(a, b) ** 2 / (2 * START)) ** -START),
     (
         kernels.PeriodicKernel,
@@ -52,9 +58,13 @@ KERNELS = [
     ),
     (lambda: kernels.PolynomialKernel(2), lambda a, b: (a @ b.T + START) ** 2),
     (
-        lambda: kernels.ScaleKernel(Exponential(active_dims=[2, 0])) * Exponential()
-        + kernels.LinearKernel(active_dims=[1]),
-        lambda a, b: START * (np.exp(-distance(a, b, [2, 0]) - distance(a, b)) + a[:, 1:2] * b[:, 1]),
+        lambda: (
+            kernels.ScaleKernel(Exponential(active_dims=[2, 0])) * Exponential()
+            + kernels.LinearKernel(active_dims=[1])
+        ),
+        lambda a, b: (
+            START * (np.exp(-distance(a, b, [2, 0]) - distance(a, b)) + a[:, 1:2] * b[:, 1])
+        ),
     ),
     (IgnoresDiag, lambda a, b: 2 * a @ b.T),
 ]

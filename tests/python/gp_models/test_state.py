@@ -55,7 +55,9 @@ def test_a_state_that_does_not_fit_changes_nothing(kit, trained):
 def written(version):
     structure = json.dumps({"dict": [["w", {"array": 0}]]}).encode()
     file = io.BytesIO()
-    np.savez(file, ebbtide_state_version=version, structure=np.frombuffer(structure, "u1"), array_0=[1.5])
+    np.savez(
+        file, ebbtide_state_version=version, structure=np.frombuffer(structure, "u1"), array_0=[1.5]
+    )
     return file.getvalue()
 
 

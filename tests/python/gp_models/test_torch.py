@@ -68,7 +68,12 @@ def test_a_loader_gives_each_row_once(torch):
 def test_a_schedule_cuts_the_rate(torch):
     optimizer = torch.optim.SGD(torch.nn.Linear(1, 1).parameters(), lr=1)
     schedule = torch.optim.lr_scheduler.MultiStepLR(optimizer, [1, 3], gamma=0.5)
-    assert [schedule.step() or schedule.get_last_lr()[0] for _ in range(4)] == [0.5, 0.5, 0.25, 0.25]
+    assert [schedule.step() or schedule.get_last_lr()[0] for _ in range(4)] == [
+        0.5,
+        0.5,
+        0.25,
+        0.25,
+    ]
 
 
 SCRIPT = """

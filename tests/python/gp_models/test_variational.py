@@ -39,7 +39,13 @@ def test_with_the_data_as_inducing_points_the_bound_is_the_evidence(kit):
 TASKS = rng.integers(0, 3, 200)
 STREAMED = {
     "gaussian": (POINTS, {}, likelihoods.GaussianLikelihood, NOISY[:, 0], {}),
-    "fixed": (POINTS, {}, lambda: likelihoods.FixedNoiseGaussianLikelihood(X[:, 0] + 3), X[:, 0], {}),
+    "fixed": (
+        POINTS,
+        {},
+        lambda: likelihoods.FixedNoiseGaussianLikelihood(X[:, 0] + 3),
+        X[:, 0],
+        {},
+    ),
     "bernoulli": (POINTS, {}, likelihoods.BernoulliLikelihood, NOISY[:, 0] > 0, {}),
     "mixed": (
         np.stack([POINTS] * 2),
@@ -122,7 +128,9 @@ def test_several_tasks_are_learned(kit, count, wrap):
     chosen, rows = model(X[::50], task_indices=tasks), 3 * np.arange(4) + tasks
     covariance = whole.covariance_matrix.numpy()
     np.testing.assert_allclose(chosen.mean.numpy(), whole.loc.numpy()[rows])
-    np.testing.assert_allclose(chosen.covariance_matrix.numpy(), covariance[np.ix_(rows, rows)], atol=1e-12)
+    np.testing.assert_allclose(
+        chosen.covariance_matrix.numpy(), covariance[np.ix_(rows, rows)], atol=1e-12
+    )
     blocks = whole.to_data_independent_dist(0.0).covariance_matrix.numpy()
     np.testing.assert_allclose(blocks[1], covariance[3:6, 3:6], atol=1e-12)
     draws = whole.sample([20_000]).numpy().reshape(-1, 12)
@@ -136,7 +144,10 @@ class Layer(gp.models.deep_gps.DeepGPLayer):
         points = np.tile(POINTS, (outputs, 1, inputs))
         q = variational.CholeskyVariationalDistribution(len(POINTS), [outputs])
         super().__init__(variational.VariationalStrategy(self, points, q), inputs, outputs)
-        self.level, self.kernel = mean, gp.kernels.ScaleKernel(gp.kernels.RBFKernel(batch_shape=[outputs]))
+        self.level, self.kernel = (
+            mean,
+            gp.kernels.ScaleKernel(gp.kernels.RBFKernel(batch_shape=[outputs])),
+        )
 
     def forward(self, x):
         return gp.distributions.MultivariateNormal(self.level(x), self.kernel(x))

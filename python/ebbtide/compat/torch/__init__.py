@@ -3,7 +3,6 @@
 Importing it makes new tensors and parameters 32 bits wide, as they are in torch.
 """
 
-import builtins
 from typing import Any
 
 import numpy as np
@@ -12,8 +11,62 @@ from ebbtide import get_num_threads, set_num_threads
 from ebbtide._devices import require_cpu
 from ebbtide.compat.torch import _functions, autograd, cuda, distributions, linalg, nn, optim, utils
 from ebbtide.compat.torch._functions import *  # noqa: F403
-from ebbtide.gp import Size, Tensor, _storage, as_tensor, get_default_dtype, manual_seed, no_grad, set_default_dtype
+from ebbtide.gp import (
+    Size,
+    Tensor,
+    _storage,
+    as_tensor,
+    get_default_dtype,
+    manual_seed,
+    no_grad,
+    set_default_dtype,
+)
 from ebbtide.gp._modes import enable_grad, is_grad_enabled, set_grad_enabled
+from ebbtide.gp._tensor import legacy_tensor
+
+__all__ = [
+    "BoolTensor",
+    "DoubleTensor",
+    "FloatTensor",
+    "IntTensor",
+    "LongTensor",
+    "Size",
+    "Tensor",
+    "as_tensor",
+    "autograd",
+    "cuda",
+    "device",
+    "distributions",
+    "double",
+    "dtype",
+    "enable_grad",
+    "finfo",
+    "float32",
+    "float64",
+    "get_default_dtype",
+    "get_num_threads",
+    "inf",
+    "inference_mode",
+    "int32",
+    "int64",
+    "is_grad_enabled",
+    "linalg",
+    "load",
+    "long",
+    "manual_seed",
+    "nan",
+    "nn",
+    "no_grad",
+    "optim",
+    "pi",
+    "save",
+    "set_default_dtype",
+    "set_default_tensor_type",
+    "set_grad_enabled",
+    "set_num_threads",
+    "utils",
+]
+__all__ += _functions.__all__
 
 dtype = np.dtype
 float = float32 = np.dtype("float32")
@@ -42,9 +95,7 @@ class _TypedTensor:
         self.dtype = dtype
 
     def __call__(self, *data: Any) -> Tensor:
-        if builtins.all(isinstance(size, builtins.int) for size in data):
-            return _functions.zeros(data or (0,), dtype=self.dtype)
-        return _functions.tensor(*data, dtype=self.dtype)
+        return legacy_tensor(data, self.dtype)
 
 
 FloatTensor, DoubleTensor = _TypedTensor(float32), _TypedTensor(float64)

@@ -13,7 +13,44 @@ from ebbtide.gp import LazyMatrix, Size, Tensor, apply, as_tensor
 from ebbtide.gp._making import drawn, made
 from ebbtide.gp._tensor_methods import FUNCTIONS, sizes_of
 
-__all__ = ["allclose", "arange", "bernoulli", "broadcast_shapes", "cat", "cdist", "concat", "einsum", "empty", "empty_like", "equal", "eye", "from_dlpack", "from_numpy", "full", "full_like", "hstack", "is_tensor", "linspace", "logspace", "meshgrid", "normal", "ones", "ones_like", "rand", "rand_like", "randint", "randn", "randn_like", "randperm", "stack", "tensor", "vstack", "where", "zeros", "zeros_like"]
+__all__ = [
+    "allclose",
+    "arange",
+    "bernoulli",
+    "broadcast_shapes",
+    "cat",
+    "cdist",
+    "concat",
+    "einsum",
+    "empty",
+    "empty_like",
+    "equal",
+    "eye",
+    "from_dlpack",
+    "from_numpy",
+    "full",
+    "full_like",
+    "hstack",
+    "is_tensor",
+    "linspace",
+    "logspace",
+    "meshgrid",
+    "normal",
+    "ones",
+    "ones_like",
+    "rand",
+    "rand_like",
+    "randint",
+    "randn",
+    "randn_like",
+    "randperm",
+    "stack",
+    "tensor",
+    "vstack",
+    "where",
+    "zeros",
+    "zeros_like",
+]
 
 
 def _as_function(name: str) -> Callable[..., Any]:
@@ -26,7 +63,8 @@ def _as_function(name: str) -> Callable[..., Any]:
     return function
 
 
-_ALSO = "max min sort reshape permute transpose movedim t unsqueeze squeeze flatten ravel diagonal unbind numel"
+_ALSO = """max min sort reshape permute transpose movedim t unsqueeze squeeze flatten ravel diagonal
+unbind numel"""
 FROM_METHODS = {name: _as_function(name) for name in (*FUNCTIONS, *_ALSO.split())}
 
 
@@ -92,21 +130,29 @@ def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
 
 
 def normal(mean: Any, std: Any, size: Sequence[int] | None = None) -> Tensor:
-    return mean + std * randn(jnp.broadcast_shapes(*map(jnp.shape, (mean, std))) if size is None else size)
+    return mean + std * randn(
+        jnp.broadcast_shapes(*map(jnp.shape, (mean, std))) if size is None else size
+    )
 
 
 def bernoulli(input: Tensor) -> Tensor:
     return (rand_like(input) < input).to(input.dtype)
 
 
-def randint(*args: Any, low: int = 0, high: int | None = None, size: Any = None, dtype: Any = "int64") -> Tensor:
+def randint(
+    *args: Any, low: int = 0, high: int | None = None, size: Any = None, dtype: Any = "int64"
+) -> Tensor:
     *bounds, shape = args if size is None else (*args, size)
     low, high = ([low, *bounds] if high is None else [low, *bounds, high])[-2:]
-    return drawn(lambda key, _: ebbtide.random.randint(key, tuple(shape), low, high)).to(dtype=dtype)
+    return drawn(lambda key, _: ebbtide.random.randint(key, tuple(shape), low, high)).to(
+        dtype=dtype
+    )
 
 
 def randperm(n: int, *, dtype: Any = "int64", **options: Any) -> Tensor:
-    return _finished(drawn(lambda key, _: ebbtide.random.permutation(key, n)).to(dtype=dtype), **options)
+    return _finished(
+        drawn(lambda key, _: ebbtide.random.permutation(key, n)).to(dtype=dtype), **options
+    )
 
 
 def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> Tensor:
@@ -114,10 +160,13 @@ def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> T
 
 
 def arange(*bounds: Any, dtype: Any = None, step: Any = None, **options: Any) -> Tensor:
-    numbers = [_number(x) for x in (*bounds, step) if x is not None]
-    if dtype is None and all(isinstance(x, int) for x in numbers):
+    start, stop, step = map(
+        _number,
+        (*bounds, step) if len(bounds) == 2 else bounds if len(bounds) > 2 else (0, *bounds, step),
+    )
+    if dtype is None and all(isinstance(x, int) for x in (start, stop, step or 1)):
         dtype = "int64"
-    return _finished(made(lambda t: jnp.arange(*numbers, dtype=t), dtype), **options)
+    return _finished(made(lambda t: jnp.arange(start, stop, step, t), dtype), **options)
 
 
 def linspace(start: Any, end: Any, steps: int, *, dtype: Any = None, **options: Any) -> Tensor:

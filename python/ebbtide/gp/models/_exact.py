@@ -29,7 +29,9 @@ class ExactGP(GP):
 
     def __init__(self, train_inputs: Any, train_targets: Any, likelihood: Any) -> None:
         if not isinstance(likelihood, _GaussianLikelihoodBase):
-            raise TypeError(f"an ExactGP needs a Gaussian likelihood, not {type(likelihood).__name__}")
+            raise TypeError(
+                f"an ExactGP needs a Gaussian likelihood, not {type(likelihood).__name__}"
+            )
         self.train_inputs: tuple[Tensor, ...] | None = None
         self.train_targets: Tensor | None = None
         self.set_train_data(train_inputs, train_targets, strict=False)
@@ -47,17 +49,23 @@ class ExactGP(GP):
             y = require_finite("training targets", as_tensor(targets))
         after = [x.shape for x in (*(points or ()), y) if x is not None]
         if strict and before and after != before:
-            raise ShapeError(f"the data's shapes would go from {before} to {after}; pass strict=False")
+            raise ShapeError(
+                f"the data's shapes would go from {before} to {after}; pass strict=False"
+            )
         both = inputs is not None and targets is not None
         if both and points and y is not None and points[0].shape[-2] not in y.shape[-2:]:
             rows = points[0].shape[-2]
-            raise ShapeError(f"there are {rows} training inputs, but targets of shape {tuple(y.shape)}")
+            raise ShapeError(
+                f"there are {rows} training inputs, but targets of shape {tuple(y.shape)}"
+            )
         self.train_inputs, self.train_targets = points, y
 
     def _convert(self, dtype: Any) -> None:
         super()._convert(dtype)
         if self.train_inputs is not None:
-            self.train_inputs = tuple(x.to(dtype) if x.is_floating_point() else x for x in self.train_inputs)
+            self.train_inputs = tuple(
+                x.to(dtype) if x.is_floating_point() else x for x in self.train_inputs
+            )
 
     def _prior(self, *inputs: Tensor, **kwargs: Any) -> MultivariateNormal:
         prior = self.forward(*inputs, **kwargs)
@@ -70,14 +78,18 @@ class ExactGP(GP):
         known = self.train_inputs
         if self.training:
             if known is None or (settings.debug.on() and not all(map(_same, known, inputs))):
-                raise RuntimeError("in training mode, pass the training inputs; to predict, call eval()")
+                raise RuntimeError(
+                    "in training mode, pass the training inputs; to predict, call eval()"
+                )
             return self._prior(*inputs, **kwargs)
         if known is None or self.train_targets is None or settings.prior_mode.on():
             return self._prior(*inputs, **kwargs)
         pairs = zip(known, inputs, strict=True)
         joint = self._prior(*(joined_points("training inputs", *pair) for pair in pairs), **kwargs)
         if not getattr(joint, "_interleaved", True):
-            raise NotImplementedError("an ExactGP predicts only from an interleaved multitask prior")
+            raise NotImplementedError(
+                "an ExactGP predicts only from an interleaved multitask prior"
+            )
         tasks = tuple(joint.event_shape[1:])
         event_shape = (known[0].shape[-2], *tasks)
         y = joint._flat(as_targets(self.train_targets, event_shape))

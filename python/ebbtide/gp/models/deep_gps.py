@@ -7,7 +7,7 @@ from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
 from ebbtide.gp._checks import as_points, require_finite
 from ebbtide.gp._making import randn
-from ebbtide.gp._tensor import Tensor, defer
+from ebbtide.gp._tensor import defer
 from ebbtide.gp.distributions import MultitaskMultivariateNormal, MultivariateNormal
 from ebbtide.gp.models._approximate import GP, ApproximateGP
 from ebbtide.gp.module import Module
@@ -18,11 +18,15 @@ __all__ = ["DeepGP", "DeepGPLayer"]
 class DeepGPLayer(ApproximateGP):
     """Its output has a first axis of samples. With `output_dims` None, it is a single process."""
 
-    def __init__(self, variational_strategy: Module, input_dims: int, output_dims: int | None) -> None:
+    def __init__(
+        self, variational_strategy: Module, input_dims: int, output_dims: int | None
+    ) -> None:
         super().__init__(variational_strategy)
         self.input_dims, self.output_dims = input_dims, output_dims
 
-    def __call__(self, inputs: Any, are_samples: bool = False, **kwargs: Any) -> MultivariateNormal:
+    def __call__(  # type: ignore[override]
+        self, inputs: Any, are_samples: bool = False, **kwargs: Any
+    ) -> MultivariateNormal:
         if isinstance(inputs, MultitaskMultivariateNormal):
             noise = randn(inputs.mean.shape, inputs.mean.dtype)
             inputs, are_samples = inputs.mean + inputs.stddev * noise, True
@@ -44,7 +48,7 @@ class _AllLayers:
     def __init__(self, model: Module) -> None:
         self.model = model
 
-    def kl_divergence(self) -> Tensor:
+    def kl_divergence(self) -> Any:
         layers = (x for x in self.model.modules() if isinstance(x, ApproximateGP))
         return sum(layer.variational_strategy.kl_divergence().sum() for layer in layers)
 

@@ -8,7 +8,19 @@ from ebbtide.compat.torch.nn import functional
 from ebbtide.gp import Module, Parameter, Tensor
 from ebbtide.gp.module import ModuleList
 
-__all__ = ["Identity", "Linear", "Module", "ModuleList", "Parameter", "ReLU", "Sequential", "Sigmoid", "Softplus", "Tanh", "functional"]
+__all__ = [
+    "Identity",
+    "Linear",
+    "Module",
+    "ModuleList",
+    "Parameter",
+    "ReLU",
+    "Sequential",
+    "Sigmoid",
+    "Softplus",
+    "Tanh",
+    "functional",
+]
 
 
 class Linear(Module):

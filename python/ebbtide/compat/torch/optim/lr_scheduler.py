@@ -33,7 +33,9 @@ class StepLR(ExponentialLR):
 
 
 class MultiStepLR(ExponentialLR):
-    def __init__(self, optimizer: Optimizer, milestones: Iterable[float], gamma: float = 0.1) -> None:
+    def __init__(
+        self, optimizer: Optimizer, milestones: Iterable[float], gamma: float = 0.1
+    ) -> None:
         super().__init__(optimizer, gamma)
         self.milestones = list(milestones)
 
