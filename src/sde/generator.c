@@ -9,12 +9,12 @@ static ebb_val word(ebb_graph *g, uint32_t value) {
 /* Threefry fills all 128 bits of every stream, so none needs warming up. Its counter has the top
  * bit set, which those of the key's other uses have not. */
 ebb_generator ebb_generator_seed(ebb_graph *g, ebb_val key, ebb_val path, int family,
-                                 int64_t normals) {
+                                 int64_t streams) {
     ebb_block key_words = ebb_key_words(g, key);
-    ebb_val streams = ebb_shift_left(g, ebb_iota(g, EBB_U32, (normals + 1) / 2), word(g, 2));
+    ebb_val numbers = ebb_shift_left(g, ebb_iota(g, EBB_U32, streams), word(g, 3));
     ebb_generator generator;
     for (int half = 0; half < 2; half++) {
-        ebb_val label = ebb_or(g, streams, word(g, 0x80000000U + 2 * family + half));
+        ebb_val label = ebb_or(g, numbers, word(g, 0x80000000U + 2 * family + half));
         ebb_block block = ebb_threefry(g, key_words, (ebb_block){{label, path}});
         generator.word[2 * half] = block.word[0];
         generator.word[2 * half + 1] = block.word[1];

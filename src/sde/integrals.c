@@ -9,6 +9,7 @@
  * So the algebraic identities hold whatever A and L are. Each is its mean given the coefficients
  * that were drawn, plus a Gaussian with the variance of the rest: every second moment is exact. */
 #include <math.h>
+#include <string.h>
 
 #include "ebbtide/arrange.h"
 #include "sde/legendre.h"
@@ -24,12 +25,52 @@ static bool has_series(const ebb_noise_plan *plan) {
 
 ebb_noise_source ebb_noise_seed(ebb_graph *g, const ebb_noise_plan *plan, ebb_val key,
                                 ebb_val path) {
-    /* A single noise takes its xi_1 from the other half of its increment's pair. */
-    bool needs_more = has_series(plan) || (is_third_order(plan) && plan->noises > 1);
-    ebb_noise_source source = {.count = needs_more ? 2 : 1};
-    for (int i = 0; i < source.count; i++)
-        source.generators[i] = ebb_generator_seed(g, key, path, i, plan->noises);
+    int64_t m = plan->noises;
+    ebb_noise_source source = {0};
+    if (m > 1)
+        source.pairs = ebb_generator_seed(g, key, path, 0, m / 2);
+    if (m % 2) {
+        source.odd = ebb_generator_seed(g, key, path, 1, 1);
+        source.spare = ebb_zeros(g, ebb_type_make(plan->dtype, 1, (int64_t[]){1}));
+    }
+    if (has_series(plan) || is_third_order(plan))
+        source.series = ebb_generator_seed(g, key, path, 2, (m + 1) / 2);
     return source;
+}
+
+/* An even step draws a pair, and an odd one takes what that left. */
+static ebb_val odd_increment(ebb_graph *g, const ebb_noise_plan *plan, ebb_noise_source *source,
+                             ebb_val step) {
+    enum { NOW = EBB_GENERATOR_WORDS, LATER, COUNT };
+    ebb_val values[COUNT];
+    ebb_closure *branches[2];
+    for (int parity = 0; parity < 2; parity++) {
+        ebb_graph *branch = ebb_nest(g);
+        ebb_generator own = source->odd;
+        values[NOW] = values[LATER] = source->spare;
+        if (parity == 0) {
+            ebb_val pair = ebb_generator_normals(branch, &own, plan->dtype);
+            values[NOW] = ebb_slice_axis(branch, pair, 0, 0, 1);
+            values[LATER] = ebb_slice_axis(branch, pair, 0, 1, 2);
+        }
+        memcpy(values, own.word, sizeof own.word);
+        branches[parity] = ebb_nest_close(branch, values, COUNT);
+    }
+    ebb_switch(g, ebb_and(g, step, ebb_int_as(g, EBB_I32, 1)), branches, 2, NULL, values);
+    memcpy(source->odd.word, values, sizeof source->odd.word);
+    source->spare = values[LATER];
+    return values[NOW];
+}
+
+static ebb_val increments(ebb_graph *g, const ebb_noise_plan *plan, ebb_noise_source *source,
+                          ebb_val step) {
+    ebb_val parts[2];
+    size_t count = 0;
+    if (plan->noises % 2)
+        parts[count++] = odd_increment(g, plan, source, step);
+    if (plan->noises > 1)
+        parts[count++] = ebb_generator_normals(g, &source->pairs, plan->dtype);
+    return ebb_concatenate(g, parts, count, 0);
 }
 
 static ebb_val normal_vector(ebb_graph *g, const ebb_noise_plan *plan, ebb_generator *generator) {
@@ -145,16 +186,12 @@ static ebb_val stretched(ebb_graph *g, ebb_val integral, double factor) {
 }
 
 ebb_sde_integrals ebb_noise_draw(ebb_graph *g, const ebb_noise_plan *plan, ebb_noise_source *source,
-                                 double h) {
-    ebb_val normals = ebb_generator_normals(g, &source->generators[0], plan->dtype);
-    ebb_sde_integrals unit = {.w = ebb_slice_axis(g, normals, 0, 0, plan->noises)};
-    if (has_series(plan)) {
-        draw_series(g, plan, &source->generators[1], &unit);
-    } else if (is_third_order(plan)) {
-        ebb_val xi_1 = plan->noises == 1 ? ebb_slice_axis(g, normals, 0, 1, 2)
-                                         : normal_vector(g, plan, &source->generators[1]);
-        unit.wt = time_integral(g, unit.w, xi_1);
-    }
+                                 ebb_val step, double h) {
+    ebb_sde_integrals unit = {.w = increments(g, plan, source, step)};
+    if (has_series(plan))
+        draw_series(g, plan, &source->series, &unit);
+    else if (is_third_order(plan))
+        unit.wt = time_integral(g, unit.w, normal_vector(g, plan, &source->series));
     if (plan->terms > 0 && plan->noises == 1 && plan->scheme != EBB_SDE_EULER) {
         ebb_val zero = ebb_zeros(g, ebb_type_make(plan->dtype, 2, (int64_t[]){1, 1}));
         assemble(g, plan, &unit, zero, zero);
@@ -171,7 +208,7 @@ ebb_sde_integrals ebb_noise_sample(ebb_graph *g, const ebb_noise_plan *plan, ebb
     ebb_graph *body = ebb_nest(g);
     ebb_val step = ebb_input(body, ebb_scalar_type(EBB_U32));
     ebb_noise_source source = ebb_noise_seed(body, plan, key, step);
-    ebb_sde_integrals one = ebb_noise_draw(body, plan, &source, 1);
+    ebb_sde_integrals one = ebb_noise_draw(body, plan, &source, ebb_int_as(body, EBB_I32, 0), 1);
     ebb_val values[] = {one.w, one.ww, one.wt, one.www};
     size_t used = is_third_order(plan) ? 4 : plan->scheme == EBB_SDE_MILSTEIN ? 2 : 1;
     ebb_closure *draw = ebb_nest_close(body, values, used);

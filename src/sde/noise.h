@@ -12,10 +12,9 @@ typedef struct {
     ebb_val word[EBB_GENERATOR_WORDS];
 } ebb_generator;
 
-/* Enough streams for `normals` at a draw. `path` is a uint32 scalar; a path may have a generator
- * for each `family`, 0 or 1. */
+/* `path` is a uint32 scalar. A path may have a generator for each `family`, from 0 to 3. */
 ebb_generator ebb_generator_seed(ebb_graph *g, ebb_val key, ebb_val path, int family,
-                                 int64_t normals);
+                                 int64_t streams);
 
 ebb_val ebb_generator_bits(ebb_graph *g, ebb_generator *generator); /* A word from each stream. */
 
@@ -30,16 +29,21 @@ typedef struct {
     int terms; /* Of the series; 0 leaves out `ww` and `www`. */
 } ebb_noise_plan;
 
-/* The increments have a generator to themselves, so every scheme sees the same Wiener path. */
+/* What a path's noise carries from step to step; the parts that it does not need are no value.
+ * The increments have generators to themselves, so every scheme sees the same Wiener path. */
 typedef struct {
-    ebb_generator generators[2];
-    int count;
+    ebb_generator pairs; /* For the increments, two at a time. */
+    ebb_generator odd;   /* For one that is left over, two steps at a time. */
+    ebb_val spare;       /* The second of those. */
+    ebb_generator series;
 } ebb_noise_source;
 
 ebb_noise_source ebb_noise_seed(ebb_graph *g, const ebb_noise_plan *plan, ebb_val key,
                                 ebb_val path);
+
+/* For a step of length h. `step` is an int32 scalar that counts the source's draws from 0. */
 ebb_sde_integrals ebb_noise_draw(ebb_graph *g, const ebb_noise_plan *plan, ebb_noise_source *source,
-                                 double h);
+                                 ebb_val step, double h);
 
 /* Integrals over `count` independent unit steps, each with that as its first axis. */
 ebb_sde_integrals ebb_noise_sample(ebb_graph *g, const ebb_noise_plan *plan, ebb_val key,

@@ -23,8 +23,8 @@ enum {
     FIRST_NAN, /* The index of the step. */
     PASSED_AT,
     LEVEL, /* The passage function's latest value. */
-    GENERATORS,
-    NPARTS = GENERATORS + 2 * EBB_GENERATOR_WORDS,
+    SOURCE,
+    NPARTS = SOURCE + sizeof(ebb_noise_source) / sizeof(ebb_val),
     MOST_VALUES = NPARTS + 3,
     NEVER = INT32_MAX
 };
@@ -89,7 +89,7 @@ static walker set_out(ebb_graph *g, const plan *p, ebb_val key, ebb_val path, eb
         note_passage(g, p, &w, ebb_float_as(g, dtype, 0));
     }
     ebb_noise_source source = ebb_noise_seed(g, &p->noise, key, path);
-    memcpy(w.part + GENERATORS, source.generators, sizeof source.generators);
+    memcpy(w.part + SOURCE, &source, sizeof source);
     return w;
 }
 
@@ -97,9 +97,9 @@ static void take_step(ebb_graph *g, const plan *p, walker *w, ebb_val index) {
     const ebb_sde *sde = p->sde;
     ebb_dtype dtype = p->noise.dtype;
     ebb_noise_source source = {0};
-    memcpy(source.generators, w->part + GENERATORS, sizeof source.generators);
-    ebb_sde_integrals integrals = ebb_noise_draw(g, &p->noise, &source, sde->dt);
-    memcpy(w->part + GENERATORS, source.generators, sizeof source.generators);
+    memcpy(&source, w->part + SOURCE, sizeof source);
+    ebb_sde_integrals integrals = ebb_noise_draw(g, &p->noise, &source, index, sde->dt);
+    memcpy(w->part + SOURCE, &source, sizeof source);
 
     ebb_val t = time_after(g, index, sde->dt, dtype), h = ebb_float_as(g, dtype, sde->dt);
     ebb_val x = ebb_sde_step(g, &p->stepper, w->part[STATE], t, h, &integrals);

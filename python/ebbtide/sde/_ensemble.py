@@ -170,7 +170,7 @@ class Ensemble:
     def statistics(self, observable: Function | None) -> dict[str, Array]:
         def build() -> tuple[Array, ...]:
             observe = self._hook(observable, lambda y: y, self.problem.time_dependent)
-            arguments = (*self._arguments(0, self.count), observe)
+            arguments: tuple[Any, ...] = (*self._arguments(0, self.count), observe)
             return self.times(), *_sde.statistics(*arguments)
 
         times, mean, variance, first_nan, passages = staged(owner_of(self.problem), build)
