@@ -30,7 +30,7 @@ def main() -> None:
 
     t = np.linspace(0.01, 1.5, 300)
     density = BARRIER / np.sqrt(2 * np.pi * t**3) * np.exp(-((BARRIER - DRIFT * t) ** 2) / (2 * t))
-    plt.hist(passed, 100, (0, 1.5), density=True, label="simulated")
+    plt.hist(passed, 100, range=(0, 1.5), density=True, label="simulated")
     plt.plot(t, density, label="exact")
     plt.xlabel("first-passage time")
     plt.legend()

@@ -48,10 +48,10 @@ def order(errors, refinement):
 @pytest.mark.parametrize("name", SOLVABLE)
 def test_strong_order(name, scheme):
     problem, errors = SOLVABLE[name], []
-    for dt in (2**-5, 2**-9):
+    for dt in (2**-7, 2**-11):
         x, w = ends(SDESolver(scheme, dt, commutative=name == "commuting"), problem, 2000)
         errors.append(abs(x - problem.exact_solution(w)).mean())
-    assert order(errors, 16) == pytest.approx(ORDERS[scheme], abs=0.08)
+    assert order(errors, 16) == pytest.approx(ORDERS[scheme], abs=0.07)
 
 
 def tangled(m):
