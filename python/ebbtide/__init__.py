@@ -45,6 +45,7 @@ from ebbtide._sweep import SweepFailure, SweepResults, sweep
 from ebbtide._transforms.batching import vmap
 from ebbtide._transforms.custom import custom_gradient, custom_jvp, custom_vjp
 from ebbtide._transforms.derivatives import float0, grad, hessian, jacfwd, jacrev, value_and_grad
+from ebbtide._transforms.implicit import closure_convert
 from ebbtide._transforms.linear import jvp, linear_transpose, linearize, vjp
 from ebbtide._transforms.staging import checkpoint, eval_shape
 from ebbtide._types import ShapeDtypeStruct
@@ -66,6 +67,7 @@ __all__ = [
     "checking_leaks",
     "checkpoint",
     "clear_caches",
+    "closure_convert",
     "config",
     "custom_gradient",
     "custom_jvp",

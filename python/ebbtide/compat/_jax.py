@@ -45,6 +45,30 @@ def _id_tap(tap_func: Any, arg: Any, *, result: Any = None) -> Any:
     return arg if result is None else result
 
 
+def _pmap(
+    fun: Callable[..., Any],
+    axis_name: Any = None,
+    *,
+    in_axes: Any = 0,
+    out_axes: Any = 0,
+    devices: Any = None,
+    backend: Any = None,
+    donate_argnums: Any = (),
+) -> Any:
+    """Members run on threads, as under any `vmap`."""
+    _devices.require_cpu(backend)
+    return ebbtide.jit(ebbtide.vmap(fun, in_axes, out_axes))
+
+
+# `checkpoint` takes these and ignores them.
+_POLICIES = (
+    "checkpoint_dots",
+    "checkpoint_dots_with_no_batch_dims",
+    "dots_saveable",
+    "dots_with_no_batch_dims_saveable",
+    "everything_saveable",
+    "nothing_saveable",
+)
 _TREE_NAMES = ("flatten", "leaves", "map", "structure", "transpose", "unflatten")
 _BACKEND = {"get_backend": _get_backend, "clear_backends": ebbtide.clear_caches}
 _CORE = {
@@ -62,9 +86,11 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "clear_backends": ebbtide.clear_caches,
         "live_arrays": lambda platform=None: _core.live_arrays(),
         "partial": functools.partial,
+        "pmap": _pmap,
         "tree_multimap": tree_util.tree_map,
         **{f"tree_{name}": getattr(tree_util, f"tree_{name}") for name in _TREE_NAMES},
     },
+    "jax.checkpoint_policies": {name: name for name in _POLICIES},
     "jax.config": {"config": ebbtide.config, "update": ebbtide.config.update},
     "jax.core": _CORE,
     "jax.experimental.host_callback": {"call": _host_call, "id_tap": _id_tap},

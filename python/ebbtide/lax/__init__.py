@@ -5,6 +5,7 @@ Unlike JAX's, these operations broadcast and promote as `ebbtide.numpy` does.
 
 from ebbtide import numpy as _jnp
 from ebbtide._ext.lax import bitcast_convert_type, div, erf, erfc, rem, shift_right_logical
+from ebbtide._transforms.implicit import custom_root
 from ebbtide.lax._arithmetic import (
     Precision,
     RoundingMethod,
@@ -116,6 +117,7 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "custom_root",
     "digamma",
     "div",
     "dot",

@@ -66,8 +66,15 @@ def _substitute(x: Any, replace: Callable[[Any], Any]) -> Any:
     return replace(x)
 
 
+def _is_module_method(x: Any) -> bool:
+    return type(x) is MethodType and isinstance(x.__self__, Module)
+
+
 def _split(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
     leaves, structure = tree_flatten(tree)
+    if any(map(_is_module_method, leaves)):
+        opened = [Partial(x.__func__, x.__self__) if _is_module_method(x) else x for x in leaves]
+        return _split(structure.unflatten(opened))
     arrays = [leaf for leaf in leaves if is_array(leaf)]
     return arrays, (structure.nodes, tuple([_Array if is_array(x) else x for x in leaves]))
 
@@ -115,8 +122,6 @@ class _FilterJitted:
             raise TypeError(f"filter_jit needs a function, but got {fun!r:.80}")
         functools.update_wrapper(self, fun, updated=())
         self._name = function_name(fun)
-        if isinstance(fun, MethodType) and isinstance(fun.__self__, Module):
-            fun = Partial(fun.__func__, fun.__self__)
         self._fun = fun
         self._entries: OrderedDict[Any, tuple[Jitted, list[weakref.ref[Any]]]] = OrderedDict()
 

@@ -213,3 +213,9 @@ def test_layers_match_their_formulas():
     network = eqx.nn.Sequential([*layers, eqx.nn.Lambda(jnp.negative), eqx.nn.Identity()])
     assert_allclose(eqx.nn.inference_mode(network)(1), [-1, 1])
     assert set(np.abs(network(1, key=key)).round(9)) <= {0, 2}
+
+
+def test_the_arrays_of_a_bound_method_are_traced():
+    apply = eqx.filter_jit(lambda f: f(X))
+    assert [apply(Model(w, abs).__call__) for w in (W, X)] == [3, 10]
+    assert eqx.filter_jit(Model(W, abs).__call__)(X) == 3

@@ -162,3 +162,26 @@ def test_bad_rules():
     g.defvjp(lambda x, y: (x + y, None), lambda _, ct: (ct,))
     with pytest.raises(TypeError, match="cotangents with the structure"):
         grad(g)(1.0, 2.0)
+
+
+def test_custom_root():
+    def bisect(f, low):
+        def halve(_, ends):
+            middle = (ends[0] + ends[1]) / 2
+            return lax.cond(f(middle) > 0, lambda: (ends[0], middle), lambda: (middle, ends[1]))
+
+        return lax.fori_loop(0, 60, halve, (low, 9.0))[0]
+
+    def cube_root(a):
+        return lax.custom_root(lambda x: x**3 - a, 0.0, bisect, lambda g, y: y / g(1.0))
+
+    assert_allclose(cube_root(8.0), 2)
+    assert_allclose(vmap(grad(cube_root))(np.array([1.0, 8.0])), [1 / 3, 1 / 12])
+    assert_allclose(jacfwd(grad(cube_root))(8.0), -1 / 144)
+
+
+@pytest.mark.parametrize("mode", ["fwd", "rev"])
+def test_check_grads_finds_a_wrong_rule(mode):
+    ebbtide.test_util.check_grads(lambda x, p: jnp.sin(x) * p["a"], (X, {"a": 2.0}), 3, [mode])
+    with pytest.raises(AssertionError):
+        ebbtide.test_util.check_grads(forward, (X,), 1, [mode])

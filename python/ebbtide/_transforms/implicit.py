@@ -1,0 +1,60 @@
+"""Derivatives of values that a function defines only implicitly."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ebbtide._core import Array
+from ebbtide._ext import transform as ops
+from ebbtide._pytree import flatten, tree_map
+from ebbtide._tracing import is_tracing, trace_flat
+from ebbtide._transforms.custom import custom_jvp
+from ebbtide._transforms.linear import jvp, linearize
+from ebbtide._types import PyTree
+
+
+def closure_convert(
+    fun: Callable[..., Any], *example_args: Any
+) -> tuple[Callable[..., Any], list[Array]]:
+    """`fun` with the arrays that it closes over as further arguments, and those arrays."""
+    if not is_tracing():
+        return fun, []
+    examples, in_tree = flatten(example_args)
+    closure, out_tree = trace_flat(fun, in_tree, examples)
+    lifted, captured = ops.lift(closure)
+    count = len(example_args)
+
+    def converted(*args: Any) -> PyTree:
+        return out_tree.unflatten(lifted([*flatten(args[:count])[0], *args[count:]]))
+
+    return converted, list(captured)
+
+
+def custom_root(
+    f: Callable[[Any], Any],
+    initial_guess: PyTree,
+    solve: Callable[[Callable[[Any], Any], Any], Any],
+    tangent_solve: Callable[[Callable[[Any], Any], Any], Any],
+    has_aux: bool = False,
+) -> Any:
+    """`solve(f, initial_guess)`, a root of f, differentiated by the implicit function theorem.
+
+    `tangent_solve(g, y)` gives the x at which the linear function g is y.
+    """
+    residual, parameters = closure_convert(f, initial_guess)
+    solver, settings = closure_convert(lambda guess: solve(f, guess), initial_guess)
+
+    @custom_jvp
+    def root(parameters: list[Array], settings: list[Array], guess: PyTree) -> Any:
+        return solver(guess, *settings)
+
+    @root.defjvp
+    def root_jvp(primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> tuple[Any, Any]:
+        solution = root(*primals)
+        x = solution[0] if has_aux else solution
+        _, along_x = linearize(lambda y: residual(y, *primals[0]), x)
+        _, change = jvp(lambda *values: residual(x, *values), primals[0], tangents[0])
+        tangent = tree_map(operator.neg, tangent_solve(along_x, change))
+        return solution, (tangent, None) if has_aux else tangent
+
+    return root(parameters, settings, initial_guess)

@@ -1,0 +1,315 @@
+"""One harness for every primitive, on both back ends: values against NumPy or SciPy, tangents
+against differences, transposes by the inner-product identity, and batching against a loop."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import ebbtide.scipy.linalg
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+
+import ebbtide
+import ebbtide.numpy as jnp
+import ebbtide.scipy.special
+from ebbtide import lax
+
+rng = np.random.default_rng(0)
+SHAPE = (3, 15)  # Too large to be scalars, and no multiple of a vector.
+
+
+def floats(low=-2.0, high=2.0, shape=SHAPE):
+    return lambda: rng.uniform(low, high, shape)
+
+
+def integers(low=-50, high=50, shape=SHAPE, dtype="int64"):
+    return lambda: rng.integers(low, high, shape).astype(dtype)
+
+
+def booleans():
+    return rng.random(SHAPE) < 0.5
+
+
+def square(size):
+    return lambda: rng.uniform(-1, 1, (size, size)) + 3 * np.diag(np.sqrt(1 + np.arange(size)))
+
+
+def gram(a):
+    return a @ a.T
+
+
+class Case(NamedTuple):
+    ours: Any
+    reference: Any
+    makers: list
+    tolerance: float = 1e-12
+
+
+def same(function, *makers):
+    """A case written once, for either array module."""
+    return Case(lambda *x: function(jnp, *x), lambda *x: function(np, *x), makers)
+
+
+def named(name, *makers):
+    return Case(getattr(jnp, name), getattr(np, name), makers)
+
+
+def special(name, *makers):
+    return Case(getattr(ebbtide.scipy.special, name), getattr(scipy.special, name), makers, 1e-11)
+
+
+def at(method, ufunc, index, part):
+    def reference(x, y, *indices):
+        x = x.copy()
+        if ufunc is None:
+            x[index(*indices)] = y
+        else:
+            ufunc.at(x, index(*indices), y)
+        return x
+
+    def ours(x, y, *indices):
+        return getattr(x.at[index(*indices)], method)(y)
+
+    return Case(ours, reference, [floats(), *part])
+
+
+def python_scan(x, w):
+    state, rows = w, []
+    for row in x:
+        state = np.sin(state * row) + w
+        rows.append(state)
+    return np.stack(rows)
+
+
+def our_scan(x, w):
+    return lax.scan(lambda state, row: (jnp.sin(state * row) + w,) * 2, w, x)[1]
+
+
+def python_while(x, n):
+    for _ in range(n):
+        x = np.sin(x) + x[0]
+    return x
+
+
+def our_while(x, n):
+    return lax.while_loop(
+        lambda c: c[0] < n, lambda c: (c[0] + 1, jnp.sin(c[1]) + c[1][0]), (0, x)
+    )[1]
+
+
+def distinct_rows():
+    return rng.permutation(3)[:2]
+
+
+any_float, positive, unit = floats(), floats(0.5, 3), floats(-0.9, 0.9)
+any_integer, counts = integers(), integers(0, 20)
+COMBINERS = {
+    "set": None,
+    "add": np.add,
+    "multiply": np.multiply,
+    "min": np.minimum,
+    "max": np.maximum,
+}
+
+# A name starts with the opcode that the case is for, if the primitive has one.
+CASES = {
+    "literal": same(lambda xp, x: x * 2.5, any_float),
+    "iota": same(lambda xp, x: x * xp.arange(15), any_float),
+    "convert": same(
+        lambda xp, x, n: x * n.astype("float64") + x.astype("int32"), any_float, counts
+    ),
+    "bitcast": Case(
+        lambda x: lax.bitcast_convert_type(x, "int32"),
+        lambda x: x.view("int32"),
+        [integers(0, 2**32, dtype="uint32")],
+    ),
+    "stop_gradient": Case(
+        lambda x: jnp.floor(lax.stop_gradient(x)) * x, lambda x: np.floor(x) * x, [any_float]
+    ),
+    "neg": named("negative", any_float),
+    **{
+        name: named(name, any_float)
+        for name in ["abs", "floor", "ceil", "trunc", "rint", "exp", "expm1"]
+    },
+    **{name: named(name, any_float) for name in ["sin", "cos", "sinh", "cosh", "tanh"]},
+    **{name: named(name, positive) for name in ["sqrt", "log", "log1p"]},
+    "tan": named("tan", unit),
+    "asin": named("arcsin", unit),
+    "acos": named("arccos", unit),
+    "atan": named("arctan", any_float),
+    "asinh": named("arcsinh", any_float),
+    "acosh": named("arccosh", floats(1.2, 4)),
+    "atanh": named("arctanh", unit),
+    "erf": special("erf", any_float),
+    "erfc": special("erfc", any_float),
+    "pow": named("power", positive, any_float),
+    "pow of integers": named("power", integers(-4, 5), integers(0, 9)),
+    "atan2": named("arctan2", any_float, positive),
+    "fmod": named("fmod", floats(-9, 9), positive),
+    "add": named("add", any_float, any_float),
+    "sub": named("subtract", any_float, any_float),
+    "mul": named("multiply", any_float, any_float),
+    "mul of integers": named("multiply", any_integer, any_integer),
+    "div": named("divide", any_float, positive),
+    "div of integers": named("floor_divide", any_integer, integers(1, 9)),
+    "rem": named("fmod", any_integer, integers(1, 9)),
+    "tan_mul": Case(
+        lambda x, t: ebbtide.jvp(jnp.sin, (x,), (t,))[1],
+        lambda x, t: t * np.cos(x),
+        [any_float, any_float],
+    ),
+    "min": named("minimum", any_float, any_float),
+    "max": named("maximum", any_float, any_float),
+    "not": named("invert", any_integer),
+    "not of booleans": named("logical_not", booleans),
+    "and": named("bitwise_and", any_integer, any_integer),
+    "or": named("logical_or", booleans, booleans),
+    "xor": named("bitwise_xor", any_integer, any_integer),
+    "shl": named("left_shift", any_integer, counts),
+    "shr": named(
+        "right_shift", integers(0, 2**32, dtype="uint32"), integers(0, 31, dtype="uint32")
+    ),
+    "sar": named("right_shift", any_integer, integers(0, 5)),
+    "eq": named("equal", integers(0, 3), integers(0, 3)),
+    "ne": named("not_equal", integers(0, 3), integers(0, 3)),
+    "lt": named("less", any_float, any_float),
+    "le": named("less_equal", integers(0, 3), integers(0, 3)),
+    "select": named("where", booleans, any_float, any_float),
+    "broadcast": same(lambda xp, x: xp.broadcast_to(x, (2, 3, 15)), floats(shape=(3, 1))),
+    "reshape": same(lambda xp, x: x.reshape(5, 9), any_float),
+    "transpose": same(lambda xp, x: x.transpose(2, 0, 1), floats(shape=(2, 5, 4))),
+    "slice": same(lambda xp, x: x[1:, 13:2:-3], any_float),
+    "slice at a traced start": Case(
+        lambda x, i: lax.dynamic_slice_in_dim(x, i, 4, 1),
+        lambda x, i: x[:, i : i + 4],
+        [any_float, integers(0, 12, ())],
+    ),
+    "gather": same(lambda xp, x, i, j: x[i, j], any_float, integers(0, 3, 20), integers(0, 15, 20)),
+    "concat": same(lambda xp, x, y: xp.concatenate([x, y, x], 1), any_float, floats(shape=(3, 2))),
+    **{
+        f"update by {method}": at(
+            method, ufunc, lambda i: (i, slice(1, 14, 2)), [floats(shape=7), integers(0, 3, ())]
+        )
+        for method, ufunc in COMBINERS.items()
+    },
+    **{
+        f"scatter by {method}": at(
+            method, ufunc, lambda i: i, [floats(shape=(2, 15)), distinct_rows]
+        )
+        for method, ufunc in COMBINERS.items()
+    },
+    "scatter with repeats": at(
+        "add", np.add, lambda i: i, [floats(shape=(6, 15)), integers(0, 3, 6)]
+    ),
+    **{
+        f"reduce by {name} over {axis}": same(
+            lambda xp, x, name=name, axis=axis: getattr(xp, name)(x, axis), any_float
+        )
+        for name in ("sum", "prod", "min", "max")
+        for axis in (0, 1, None)
+    },
+    "reduce of booleans": same(lambda xp, x: xp.any(x, 0) & ~xp.all(x, 0), booleans),
+    "matmul": named("matmul", any_float, floats(shape=(15, 4))),
+    "matmul with a vector": named("matmul", any_float, floats(shape=15)),
+    "matmul of batches": named("matmul", floats(shape=(2, 30, 40)), floats(shape=(2, 40, 20))),
+    "scan": Case(our_scan, python_scan, [any_float, floats(shape=15)]),
+    "while with push and pop": Case(our_while, python_while, [floats(shape=3), integers(0, 5, ())]),
+    "switch": Case(
+        lambda x, i: lax.switch(i, [jnp.sin, jnp.square, jnp.sort], x),
+        lambda x, i: [np.sin, np.square, np.sort][i](x),
+        [any_float, integers(0, 3, ())],
+    ),
+    "map": Case(
+        ebbtide.vmap(our_scan, (0, None)),
+        lambda x, w: np.stack([python_scan(row, w) for row in x]),
+        [any_float, floats(shape=())],
+    ),
+    "checkpoint": Case(ebbtide.checkpoint(jnp.sin), np.sin, [any_float]),
+    "cumsum": same(lambda xp, x: xp.cumsum(x, 1), any_float),
+    "argsort": same(lambda xp, x: xp.sort(x, 1) * xp.argsort(x, 0), any_float),
+    "fft": same(lambda xp, x: xp.fft.rfft(x).real - xp.fft.rfft(x).imag, any_float),
+    **{name: special(name, positive) for name in ("gammaln", "digamma")},
+    **{name: special(name, any_float) for name in ("ndtr", "log_ndtr", "i0e", "i1e", "expit")},
+    "erfinv": special("erfinv", unit),
+    "ndtri": special("ndtri", floats(0.05, 0.95)),
+    "gammainc": special("gammainc", positive, positive),
+}
+
+for n in (3, 14):  # Small factorisations are generated code, and large ones are kernels.
+    CASES |= {
+        f"cholesky {n}": same(lambda xp, a: xp.linalg.cholesky(gram(a)), square(n)),
+        f"solve {n}": same(lambda xp, a, b: xp.linalg.solve(a, b), square(n), floats(shape=(n, 2))),
+        f"inverse {n}": same(lambda xp, a: xp.linalg.inv(a), square(n)),
+        f"logdet {n}": same(lambda xp, a: xp.linalg.slogdet(a)[1], square(n)),
+        f"eigh {n}": same(lambda xp, a: xp.linalg.eigh(a + a.T)[1] ** 2, square(n)),
+        f"qr {n}": same(lambda xp, a: xp.linalg.qr(a)[1] ** 2, square(n)),
+        f"svd {n}": same(lambda xp, a: xp.linalg.svd(a, compute_uv=False), square(n)),
+        f"pinv {n}": same(lambda xp, a: xp.linalg.pinv(a[:-1]), square(n)),
+        f"solve_triangular {n}": Case(
+            ebbtide.scipy.linalg.solve_triangular,
+            scipy.linalg.solve_triangular,
+            [square(n), floats(shape=(n, 2))],
+        ),
+    }
+
+
+def test_every_opcode_has_a_case():
+    header = (Path(__file__).parents[3] / "src/graph/opcodes.h").read_text()
+    opcodes = set(
+        re.findall(r"^ +EBB_OP_(\w+),", header, re.M) + re.findall(r"X\(([A-Z0-9]+),", header)
+    )
+    words = {word.upper() for name in CASES for word in name.split()}
+    # Stacks are added only in higher derivatives of while loops, which test_control_flow covers,
+    # and tables are made only by C code.
+    assert opcodes - words == {"OTHER", "INPUT", "RESULT", "TABLE", "STACK_ADD"}
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("name", CASES)
+def test_primitive(name):
+    global rng
+    rng = np.random.default_rng(list(name.encode()))
+    ours, reference, makers, tolerance = CASES[name]
+    members = [[make() for make in makers] for _ in range(5)]
+    args = members[0]
+
+    def check(got, wanted, within=tolerance):
+        assert got.shape == np.shape(wanted)
+        np.testing.assert_allclose(got, wanted, within, within * np.max(np.abs(wanted * 1.0)))
+
+    wanted = reference(*args)
+    value = ebbtide.jit(ours)(*args)
+    assert value.dtype == wanted.dtype
+    check(value, wanted)
+
+    # Batches of all arguments at once, and of each alone.
+    every = range(len(args))
+    for mapped in [every] + [[i] for i in every if len(args) > 1]:
+        rows = [[member[i] if i in mapped else args[i] for i in every] for member in members]
+        batch = [np.stack([row[i] for row in rows]) if i in mapped else args[i] for i in every]
+        axes = [0 if i in mapped else None for i in every]
+        got = ebbtide.jit(ebbtide.vmap(ours, axes))(*batch)
+        check(got, np.stack([reference(*row) for row in rows]))
+
+    for i in every:
+        if args[i].dtype.kind == "f" and wanted.dtype.kind == "f":
+            direction, weights = rng.normal(size=args[i].shape), rng.normal(size=wanted.shape)
+
+            @ebbtide.jit
+            def both_ways(args, direction, weights, i=i):
+                def of_one(x):
+                    return ours(*args[:i], x, *args[i + 1 :])
+
+                tangent = ebbtide.jvp(of_one, (args[i],), (direction,))[1]
+                return tangent, ebbtide.grad(lambda x: jnp.sum(of_one(x) * weights))(args[i])
+
+            tangent, cotangent = map(np.asarray, both_ways(args, direction, weights))
+            ahead, behind = (
+                reference(*args[:i], args[i] + step * direction, *args[i + 1 :])
+                for step in (1e-6, -1e-6)
+            )
+            check(tangent, (ahead - behind) / 2e-6, 1e-6)
+            scale = np.sum(np.abs(tangent * weights))
+            assert abs(np.sum(tangent * weights) - np.sum(cotangent * direction)) <= 1e-11 * scale
