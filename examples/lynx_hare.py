@@ -9,7 +9,6 @@ import argparse
 import itertools
 import math
 import resource
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -150,12 +149,10 @@ def plot(target: Path, model: tuple[str, ...], parameters: np.ndarray, memory: n
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--models", type=int, help="try only this many")
+    parser.add_argument("--quick", action="store_true", help="try only the first 24 models")
     parser.add_argument("--plot", type=Path, help="draw the fit and the memory in this image file")
     options = parser.parse_args()
-    if options.models is not None and options.models < 1:
-        sys.exit("--models must be at least 1")
-    models = list(itertools.islice(itertools.product(*PARTS), options.models))
+    models = list(itertools.islice(itertools.product(*PARTS), 24 if options.quick else None))
     scores, memory = np.full(len(models), math.inf), np.zeros(len(models))
     fits = np.zeros((len(models), len(GUESS)))
     start = time.perf_counter()

@@ -43,8 +43,22 @@ typedef enum ebb_ode_method {
     EBB_ODE_REVERSIBLE_HEUN,     /* Stratonovich, like the next two. */
     EBB_ODE_EULER_HEUN,
     EBB_ODE_STRATONOVICH_MILSTEIN, /* Both Milstein methods need commutative noise for order 1. */
-    EBB_ODE_ITO_MILSTEIN
+    EBB_ODE_ITO_MILSTEIN,
+    EBB_ODE_CUSTOM /* See `stepper`. */
 } ebb_ode_method;
+
+#define EBB_ODE_SAMPLES 5
+
+/* A method of the caller's own, with a state of any arrays. The problem's field then serves only
+ * to give the types, and to choose the first step. */
+typedef struct ebb_ode_stepper {
+    size_t size;
+    const ebb_closure *start; /* (t, y...) -> (state...), at t0 and after each jump or reset. */
+    /* (t, t_end, y..., state...) -> (y1..., error..., state1..., whether it failed), followed by
+     * the solution at each of EBB_ODE_SAMPLES evenly spaced times inside the step. */
+    const ebb_closure *step;
+    double error_order; /* 0 if `error` means nothing. */
+} ebb_ode_stepper;
 
 /* Adaptive steps, by a PID controller. It is never differentiated. */
 typedef struct ebb_ode_controller {
@@ -71,7 +85,7 @@ typedef struct ebb_ode_save {
 } ebb_ode_save;
 
 /* Tested after each accepted step. A boolean condition fires when true, and a float when its sign
- * changes. Of several, the earliest fires, and at equal times the first listed. */
+ * changes. Of several, the earliest fires first, and at equal times the first listed. */
 typedef struct ebb_ode_event {
     size_t size;
     const ebb_closure *condition; /* (t, y...) -> scalar */
@@ -89,6 +103,7 @@ typedef enum ebb_ode_adjoint {
 typedef struct ebb_ode_options {
     size_t size;
     ebb_ode_method method;
+    const ebb_ode_stepper *stepper; /* For EBB_ODE_CUSTOM. */
 
     /* Steps are adaptive if there is a controller, starting from dt0 if that is given. Otherwise
      * they end at the times `step_to`, which run from t0 to t1; or else at t0 + i dt0. */
@@ -99,7 +114,8 @@ typedef struct ebb_ode_options {
 
     const ebb_ode_save *saves;
     size_t nsaves;
-    bool dense; /* Keep each step's polynomial, for ebb_dense_evaluate. */
+    bool dense;      /* Keep each step's polynomial, for ebb_dense_evaluate. */
+    bool keep_error; /* Keep the last step's error estimate, if the method has one. */
     const ebb_ode_event *events;
     size_t nevents;
     const ebb_closure *progress; /* (f64 fraction done) -> (), at most once for each percent. */
@@ -147,6 +163,7 @@ typedef struct ebb_ode_solution {
     ebb_val event;    /* Which event fired last, or -1. */
     ebb_val dense_ts; /* The arguments of ebb_dense_evaluate, with `accepted`. */
     const ebb_val *dense;
+    const ebb_val *error; /* Like y; NULL unless it was kept. */
     const ebb_val *solver_state, *controller_state;
     size_t nsolver_state, ncontroller_state;
 } ebb_ode_solution;

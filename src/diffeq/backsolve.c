@@ -27,8 +27,8 @@ static bool is_supported(ebb_graph *g, const ebb_ode_plan *plan) {
     else if (!ebb_is_none(back->step_to) || (back->controller && back->controller->norm))
         fault =
             "needs constant steps, or adaptive ones in the default norm, for its backward solve";
-    else if (back->method == EBB_ODE_SEMI_IMPLICIT_EULER)
-        fault = "cannot use SemiImplicitEuler for its backward solve";
+    else if (back->method == EBB_ODE_SEMI_IMPLICIT_EULER || back->method == EBB_ODE_CUSTOM)
+        fault = "cannot use SemiImplicitEuler or a custom method for its backward solve";
     else if (plan->problem->stochastic &&
              (o->method == EBB_ODE_EULER || o->method == EBB_ODE_ITO_MILSTEIN))
         fault = "needs a Stratonovich method for an SDE";

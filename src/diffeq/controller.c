@@ -13,7 +13,7 @@ static ebb_val setting(ebb_graph *g, ebb_val given, double fallback) {
 }
 
 static ebb_val error_order(ebb_graph *g, const ebb_ode_plan *plan) {
-    double own = plan->problem->stochastic ? 1 : plan->scheme->error_order;
+    double own = plan->problem->stochastic ? 1 : plan->error_order;
     return setting(g, plan->options->controller->error_order, own);
 }
 

@@ -153,9 +153,11 @@ static ebb_val locate(ebb_graph *g, const event_search *search, ebb_val located,
 }
 
 /* Applies the reset of event `which`, and reads the conditions again a little way on, so that one
- * which is still at zero does not fire again. */
+ * which is still at zero does not fire again. Another that has also crossed by now keeps its value
+ * from `before`, and so fires as the next step begins. */
 static void reset(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step, ebb_val which,
-                  ebb_val wanted, ebb_ode_outcome *outcome, ebb_val *values) {
+                  ebb_val wanted, const ebb_val *before, ebb_ode_outcome *outcome,
+                  ebb_val *values) {
     const ebb_ode_options *o = plan->options;
     size_t n = plan->ny, count = n + o->nevents;
     ebb_val *changed = ebb_ode_list(g, plan, count), *results = ebb_ode_list(g, plan, count);
@@ -180,6 +182,9 @@ static void reset(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *st
     ebb_val later = ebb_ode_along(in, plan, ebb_add(in, t, ahead));
     for (size_t e = 0; e < o->nevents; e++) {
         ebb_val here = condition(in, plan, &o->events[e], outcome->s, changed);
+        ebb_val reached = condition(in, plan, &o->events[e], outcome->s, outcome->y);
+        ebb_val owed = fires(in, &o->events[e], before[e], reached);
+        here = ebb_where(in, owed, before[e], here);
         ebb_val there = condition(in, plan, &o->events[e], later, other);
         changed[n + e] = ebb_stop_gradient(in, ebb_where(in, is_event(in, which, e), there, here));
     }
@@ -224,6 +229,6 @@ ebb_val ebb_ode_handle_events(ebb_graph *g, const ebb_ode_plan *plan, const ebb_
     ebb_ode_end_with(g, ebb_and(g, happened, ebb_not(g, resets)), EBB_ODE_EVENT_OCCURRED, next);
     if (!any_reset)
         return EBB_NONE;
-    reset(g, plan, step, which, resets, outcome, values);
+    reset(g, plan, step, which, resets, before, outcome, values);
     return resets;
 }

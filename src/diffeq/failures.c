@@ -82,7 +82,9 @@ void ebb_ode_raise_failure(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
             ". The problem looks stiff: try Rodas5P or Kvaerno5 before increasing max_steps",
             shown, 4);
     }
-    size_t count = plan->scheme->step == ebb_esdirk_step ? 4 : plan->options->controller ? 3 : 2;
+    size_t count = plan->scheme->stiff || plan->options->method == EBB_ODE_CUSTOM ? 4
+                   : plan->options->controller                                    ? 3
+                                                                                  : 2;
     for (size_t i = 0; i < count; i++)
         ebb_ode_check(g, plan, ebb_eq(g, result, ebb_i64(g, failures[i].result)), EBB_ERR_RUNTIME,
                       failures[i].message, shown, 4);

@@ -20,7 +20,8 @@ static bool sizes_are_right(const ebb_ode_problem *problem, const ebb_ode_option
     for (size_t i = 0; i < options->nevents; i++)
         if (options->events[i].size != sizeof *options->events)
             return false;
-    return (!options->controller || options->controller->size == sizeof *options->controller) &&
+    return (!options->stepper || options->stepper->size == sizeof *options->stepper) &&
+           (!options->controller || options->controller->size == sizeof *options->controller) &&
            (!options->backward || options->backward->size == sizeof *options);
 }
 
@@ -83,15 +84,30 @@ static bool closures_fit(ebb_graph *g, const ebb_ode_problem *p, const ebb_ode_o
     return fit;
 }
 
+static size_t custom_states(const ebb_ode_options *o) {
+    return o->method == EBB_ODE_CUSTOM && o->stepper ? ebb_closure_noutputs(o->stepper->start) : 0;
+}
+
+static bool stepper_fits(ebb_graph *g, const ebb_ode_problem *p, const ebb_ode_options *o) {
+    if (o->method != EBB_ODE_CUSTOM)
+        return true;
+    if (!o->stepper || !o->stepper->start || !o->stepper->step)
+        return refuse(g, "a custom method needs a stepper with both its closures");
+    size_t nstate = custom_states(o);
+    return has_arity(g, "a stepper's start", o->stepper->start, 1 + p->ny, nstate) &&
+           has_arity(g, "a stepper's step", o->stepper->step, 2 + p->ny + nstate,
+                     (2 + EBB_ODE_SAMPLES) * p->ny + nstate + 1);
+}
+
 static bool method_suits(ebb_graph *g, const ebb_ode_plan *plan) {
     const ebb_ode_problem *p = plan->problem;
     const ebb_ode_options *o = plan->options;
     const char *fault = NULL;
     if (plan->scheme->stiff && p->control)
         fault = "solves only ordinary differential equations, with no control term";
-    else if (o->method >= EBB_ODE_EULER_HEUN && !p->control)
+    else if (o->method >= EBB_ODE_EULER_HEUN && o->method <= EBB_ODE_ITO_MILSTEIN && !p->control)
         fault = "is for equations with a diffusion term";
-    else if (o->controller && plan->scheme->error_order == 0)
+    else if (o->controller && plan->error_order == 0)
         fault = "has no error estimate, so its steps cannot be adaptive";
     else if (o->method == EBB_ODE_SEMI_IMPLICIT_EULER && (o->nfirst == 0 || o->nfirst >= p->ny))
         fault = "needs a state in two parts";
@@ -130,7 +146,7 @@ static void choose_form(ebb_ode_plan *plan) {
 
 static bool allocate(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
-    size_t capacity = 32 + (EBB_MAX_STAGES + 8) * plan->ny + 2 * o->nevents +
+    size_t capacity = 32 + (EBB_MAX_STAGES + 8) * plan->ny + 2 * o->nevents + custom_states(o) +
                       ebb_closure_noutputs(plan->problem->control);
     for (size_t i = 0; i < o->nsaves; i++)
         capacity += 3 + ebb_ode_saved_arrays(plan, &o->saves[i]);
@@ -195,7 +211,11 @@ bool ebb_ode_prepare(ebb_graph *g, const ebb_ode_problem *problem, const ebb_ode
     plan->max_steps = options->max_steps == 0 ? DEFAULT_MAX_STEPS : options->max_steps;
     if (plan->max_steps < 0)
         plan->max_steps = 0;
-    if (!closures_fit(g, problem, options) || !method_suits(g, plan))
+    if (!closures_fit(g, problem, options) || !stepper_fits(g, problem, options))
+        return false;
+    bool custom = options->method == EBB_ODE_CUSTOM;
+    plan->error_order = custom ? options->stepper->error_order : plan->scheme->error_order;
+    if (!method_suits(g, plan))
         return false;
     choose_form(plan);
     return allocate(g, plan) && take_types(g, plan) && take_interval(g, plan) &&

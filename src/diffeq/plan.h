@@ -17,7 +17,7 @@ typedef struct {
     const ebb_val *y, *state, *memo;
     const ebb_val *dx; /* The control's increment, if there is one. */
 
-    ebb_val *y1, *error; /* The error only if the steps are adaptive. */
+    ebb_val *y1, *error; /* The error only if it is wanted. */
     ebb_val *state1;     /* Kept if the step is accepted. */
     ebb_val *memo1;      /* Kept in any case. */
     ebb_val *stages;     /* [stage][array], for the interpolant. */
@@ -46,12 +46,13 @@ struct ebb_ode_plan {
     int64_t max_steps; /* 0: no limit. */
     ebb_val direction; /* No value if it is known to be 1. */
     ebb_val s0, s1;
+    double error_order;    /* 0 if the method has no estimate. */
     bool looped;           /* Stages are a loop around one copy of the field. */
     bool gated;            /* The field has operations whose gradients a NaN would spoil. */
     bool stages_are_rates; /* Otherwise they are increments, with h in them. */
 
     /* Where each part's slots begin; 0 if it has none. */
-    size_t state, memo, control, history, accepted, stiff, events, dense, *saves;
+    size_t state, memo, control, history, accepted, stiff, events, dense, error, *saves;
     size_t nstate, nmemo, nhistory;
     ebb_val *carry;
     size_t ncarry, capacity;
@@ -195,7 +196,7 @@ void ebb_ode_raise_failure(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
 /* ---- solve.c and backsolve.c ---- */
 
 /* A solution is a view of one list: these, y, then each save's times and arrays, the dense times
- * and arrays if any, the solver's state and the controller's. */
+ * and arrays and the error if any, the solver's state and the controller's. */
 enum {
     EBB_OUT_TIME,
     EBB_OUT_RESULT,
@@ -208,7 +209,7 @@ enum {
 
 typedef struct {
     ebb_val *values;
-    size_t count, nsolver_state, ncontroller_state;
+    size_t count, nerror, nsolver_state, ncontroller_state;
 } ebb_ode_outputs;
 
 /* Both leave `values` NULL after an error. The first takes no notice of BACKSOLVE. */

@@ -1,6 +1,7 @@
 /* The list of methods, and the steps of those that have no tableau. */
 #include "diffeq/plan.h"
 #include "ebbtide/transform.h"
+#include "sde/step.h"
 
 /* Moves y by `changes`, which become the one stage of a linear interpolant. */
 static void advance(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *changes,
@@ -39,16 +40,6 @@ static void reversible_heun(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step
     advance(g, plan, after, step);
 }
 
-/* Euler's step, with half of `correction` added. */
-static void corrected_euler(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *correction,
-                            ebb_ode_step *step) {
-    ebb_val *changes = ebb_ode_list(g, plan, plan->ny);
-    ebb_ode_increments(g, plan, step, step->t, step->y, changes);
-    for (size_t i = 0; i < plan->ny; i++)
-        changes[i] = ebb_add(g, changes[i], ebb_scale(g, correction[i], 0.5));
-    advance(g, plan, changes, step);
-}
-
 static void euler_heun(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     size_t n = plan->ny;
     ebb_val *before = ebb_ode_list(g, plan, 3 * n), *after = before + n, *y = after + n;
@@ -56,50 +47,97 @@ static void euler_heun(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *ste
     for (size_t i = 0; i < n; i++)
         y[i] = ebb_add(g, step->y[i], before[i]);
     ebb_ode_product(g, plan, step, step->t, y, step->dx, after);
+    ebb_val *changes = y;
+    ebb_ode_increments(g, plan, step, step->t, step->y, changes);
     for (size_t i = 0; i < n; i++)
-        after[i] = ebb_sub(g, after[i], before[i]);
-    corrected_euler(g, plan, after, step);
+        changes[i] = ebb_add(g, changes[i], ebb_scale(g, ebb_sub(g, after[i], before[i]), 0.5));
+    advance(g, plan, changes, step);
 }
 
-/* How the noise term for `dx` changes along itself: sum over j and k of dx_j dx_k (b_j . grad) b_k.
- */
-static void self_derivative(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
-                            const ebb_val *dx, ebb_val *slopes) {
-    size_t n = plan->ny;
-    ebb_val *y = ebb_ode_list(g, plan, 3 * n), *noise = y + n, *unused = noise + n;
-    ebb_graph *inner = ebb_nest(g);
-    ebb_inputs_like(inner, step->y, n, y);
-    ebb_ode_product(inner, plan, step, step->t, y, dx, noise);
-    ebb_closure *term = ebb_nest_close(inner, noise, n);
-    ebb_apply(g, term, step->y, noise);
-    ebb_jvp(g, term, step->y, noise, unused, slopes);
-    for (size_t i = 0; i < n; i++)
-        slopes[i] = ebb_tan_or_zeros(g, slopes[i], ebb_type_of(g, step->y[i]));
-}
-
-static void stratonovich_milstein(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
-    ebb_val *slopes = ebb_ode_list(g, plan, plan->ny);
-    self_derivative(g, plan, step, step->dx, slopes);
-    corrected_euler(g, plan, slopes, step);
-}
-
-/* As Stratonovich's, less its mean: h times the same derivative for each unit noise. */
-static void ito_milstein(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+/* The product as a closure from all of dx in one vector to its changes in one vector, at x. */
+static ebb_closure *flat_product(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
+                                 ebb_val x, ebb_type w) {
     size_t n = plan->ny, ndx = ebb_closure_noutputs(plan->problem->control);
-    ebb_val *slopes = ebb_ode_list(g, plan, 2 * n + ndx), *means = slopes + n, *unit = means + n;
-    int64_t count = ebb_size(g, ebb_join_arrays(g, step->dx, ndx));
-    ebb_val places = ebb_iota(g, EBB_I32, count);
-    ebb_graph *inner = ebb_nest(g);
-    ebb_val place = ebb_input(inner, ebb_scalar_type(EBB_I32));
-    ebb_split_arrays(inner, ebb_eq(inner, ebb_iota(inner, EBB_I32, count), place), step->dx, ndx,
-                     unit);
-    self_derivative(inner, plan, step, unit, slopes);
-    ebb_map(g, ebb_nest_close(inner, slopes, n), &places, count, n, means);
+    ebb_val *y = ebb_ode_list(g, plan, 2 * n + ndx), *changes = y + n, *dx = changes + n;
+    ebb_graph *in = ebb_nest(g);
+    ebb_split_arrays(in, ebb_input(in, w), step->dx, ndx, dx);
+    ebb_split_arrays(in, x, plan->y0, n, y);
+    ebb_ode_product(in, plan, step, step->t, y, dx, changes);
+    ebb_val joined = ebb_join_arrays(in, changes, n);
+    return ebb_nest_close(in, &joined, 1);
+}
 
-    self_derivative(g, plan, step, step->dx, slopes);
-    for (size_t i = 0; i < n; i++)
-        slopes[i] = ebb_sub(g, slopes[i], ebb_times_scalar(g, means[i], step->h));
-    corrected_euler(g, plan, slopes, step);
+/* (x, t) -> the drift or the noise matrix. Milstein's step takes both only at its own start. */
+static ebb_closure *sde_coefficient(ebb_graph *g, const ebb_ode_plan *plan,
+                                    const ebb_ode_step *step, ebb_type state, const ebb_val *w) {
+    ebb_graph *in = ebb_nest(g);
+    ebb_val x = ebb_input(in, state), value = EBB_NONE, unused = EBB_NONE;
+    ebb_input(in, ebb_scalar_type(state.dtype));
+    if (w) {
+        ebb_val origin = ebb_zeros(in, ebb_type_of(in, *w));
+        ebb_jacfwd(in, flat_product(in, plan, step, x, ebb_type_of(in, origin)), &origin, 0,
+                   &unused, &value);
+    } else {
+        ebb_apply(in, ebb_ode_flat_field(in, plan, step, step->t, state), &x, &value);
+    }
+    return ebb_nest_close(in, &value, 1);
+}
+
+static void milstein(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+    ebb_val x = ebb_join_arrays(g, step->y, plan->ny);
+    ebb_type state = ebb_type_of(g, x);
+    ebb_val w = ebb_join_arrays(g, step->dx, ebb_closure_noutputs(plan->problem->control));
+    w = ebb_convert(g, w, state.dtype);
+    ebb_sde_stepper stepper = {.scheme = EBB_SDE_MILSTEIN};
+    stepper.stratonovich = plan->options->method == EBB_ODE_STRATONOVICH_MILSTEIN;
+    stepper.drift = sde_coefficient(g, plan, step, state, NULL);
+    stepper.noise = sde_coefficient(g, plan, step, state, &w);
+    if (ebb_graph_failed(g))
+        return;
+    stepper.structure = ebb_noise_structure_of(g, stepper.noise);
+    ebb_val t = ebb_convert(g, step->t, state.dtype);
+    ebb_val h = ebb_convert(g, step->h, state.dtype);
+    ebb_val x1 = ebb_sde_step(g, &stepper, x, t, h, &(ebb_sde_integrals){.w = w});
+    ebb_split_arrays(g, x1, plan->y0, plan->ny, step->y1);
+    ebb_split_arrays(g, ebb_sub(g, x1, x), plan->y0, plan->ny, step->stages);
+}
+
+/* A custom step's stages are its changes in y over one to six sixths; this is Lagrange's
+ * polynomial. */
+static const ebb_tableau sampled = {
+    .stages = EBB_ODE_SAMPLES + 1,
+    .degree = EBB_ODE_SAMPLES + 1,
+    .dense = {{36, -313.2, 1044, -1674, 1296, -388.8},
+              {-45, 526.5, -2074.5, 3699, -3078, 972},
+              {40, -508, 2232, -4356, 3888, -1296},
+              {-22.5, 297, -1381.5, 2889, -2754, 972},
+              {7.2, -97.2, 468, -1026, 1036.8, -388.8},
+              {-1, 13.7, -67.5, 153, -162, 64.8}},
+};
+
+static void custom(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+    const ebb_closure *f = plan->options->stepper->step;
+    size_t n = plan->ny;
+    ebb_val *args = ebb_ode_list(g, plan, 2 + n + plan->nstate);
+    ebb_val *out = ebb_ode_list(g, plan, ebb_closure_noutputs(f));
+    args[0] = ebb_ode_field_time(g, plan, step, step->t);
+    args[1] = ebb_ode_field_time(g, plan, step, step->t_end);
+    ebb_copy_values(args + 2, step->y, n);
+    ebb_copy_values(args + 2 + n, step->state, plan->nstate);
+    ebb_apply(g, f, args, out);
+    const ebb_val *samples = out + 2 * n + plan->nstate + 1;
+    for (size_t i = 0; i < n; i++) {
+        ebb_type type = ebb_type_of(g, plan->y0[i]);
+        step->y1[i] = ebb_conform(g, out[i], type);
+        step->error[i] = ebb_conform(g, out[n + i], type);
+        for (int j = 0; j <= EBB_ODE_SAMPLES; j++) {
+            ebb_val sample = j < EBB_ODE_SAMPLES ? samples[j * n + i] : out[i];
+            step->stages[j * n + i] = ebb_sub(g, ebb_conform(g, sample, type), step->y[i]);
+        }
+    }
+    for (size_t i = 0; i < plan->nstate; i++)
+        step->state1[i] = ebb_conform(g, out[2 * n + i], ebb_type_of(g, step->state[i]));
+    step->diverged = ebb_convert(g, out[2 * n + plan->nstate], EBB_BOOL);
 }
 
 static const ebb_ode_scheme schemes[] = {
@@ -119,9 +157,9 @@ static const ebb_ode_scheme schemes[] = {
     [EBB_ODE_SEMI_IMPLICIT_EULER] = {"SemiImplicitEuler", semi_implicit_euler, NULL, 0, false},
     [EBB_ODE_REVERSIBLE_HEUN] = {"ReversibleHeun", reversible_heun, NULL, 2, false},
     [EBB_ODE_EULER_HEUN] = {"EulerHeun", euler_heun, NULL, 0, false},
-    [EBB_ODE_STRATONOVICH_MILSTEIN] = {"StratonovichMilstein", stratonovich_milstein, NULL, 0,
-                                       false},
-    [EBB_ODE_ITO_MILSTEIN] = {"ItoMilstein", ito_milstein, NULL, 0, false},
+    [EBB_ODE_STRATONOVICH_MILSTEIN] = {"StratonovichMilstein", milstein, NULL, 0, false},
+    [EBB_ODE_ITO_MILSTEIN] = {"ItoMilstein", milstein, NULL, 0, false},
+    [EBB_ODE_CUSTOM] = {"this solver", custom, &sampled, 0, false},
 };
 
 const ebb_ode_scheme *ebb_ode_scheme_of(ebb_ode_method method) {
@@ -130,6 +168,13 @@ const ebb_ode_scheme *ebb_ode_scheme_of(ebb_ode_method method) {
 
 size_t ebb_ode_first_state(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                            ebb_val *state) {
+    if (plan->scheme->step == custom) {
+        const ebb_closure *start = plan->options->stepper->start;
+        ebb_ode_call(g, plan, start, ebb_ode_field_time(g, plan, step, step->t), step->y, state);
+        for (size_t i = 0; i < ebb_closure_noutputs(start); i++)
+            state[i] = ebb_convert(g, state[i], ebb_dtype_of(g, state[i]));
+        return ebb_closure_noutputs(start);
+    }
     if (plan->scheme->step == reversible_heun)
         ebb_copy_values(state, step->y, plan->ny);
     else if (plan->tableau->fsal && !plan->problem->control)

@@ -2,7 +2,8 @@
 #include "diffeq/plan.h"
 #include "transform/loops.h"
 
-/* An attempt's results as one list: these, then y1, the state, the memo and the stages. */
+/* An attempt's results as one list: these, then y1, the state, the memo, the stages and the error.
+ */
 enum { TRIED_ACCEPTED, TRIED_SQUARE, TRIED_DIVERGED, TRIED_Y };
 
 static void restore(ebb_graph *g, const char *whose, const ebb_val *given, size_t ngiven,
@@ -44,6 +45,11 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     ebb_ode_carry_events(g, plan);
     ebb_ode_carry_saves(g, plan);
     ebb_ode_carry_dense(g, plan);
+    if (o->keep_error && plan->error_order != 0) {
+        plan->error = plan->ncarry;
+        for (size_t i = 0; i < plan->ny; i++)
+            ebb_ode_carry(plan, ebb_zeros(g, ebb_type_of(g, plan->y0[i])));
+    }
     ebb_ode_end_with(g, ebb_any_nan(g, plan->y0, plan->ny), EBB_ODE_NONFINITE, carry);
     carry[EBB_SLOT_GO] = unfinished(g, plan, carry);
 }
@@ -65,12 +71,12 @@ static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
                         ebb_ode_step *step) {
     size_t n = plan->ny;
     size_t count = TRIED_Y + n + plan->nstate + plan->nmemo + plan->tableau->stages * n;
-    ebb_val *tried = ebb_ode_list(g, plan, count);
+    ebb_val *tried = ebb_ode_list(g, plan, count + n);
     step->y1 = tried + TRIED_Y;
     step->state1 = step->y1 + n;
     step->memo1 = step->state1 + plan->nstate;
     step->stages = step->memo1 + plan->nmemo;
-    step->error = ebb_ode_list(g, plan, n);
+    step->error = tried + count;
 
     ebb_graph *in = plan->gated ? ebb_nest(g) : g;
     plan->scheme->step(in, plan, step);
@@ -81,7 +87,7 @@ static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
     }
     if (plan->gated) {
         tried[TRIED_DIVERGED] = iterates ? step->diverged : tried[TRIED_ACCEPTED];
-        ebb_close_gated(g, in, tried, count, tried);
+        ebb_close_gated(g, in, tried, plan->error ? count + n : count, tried);
         step->diverged = iterates ? tried[TRIED_DIVERGED] : EBB_NONE;
     }
     return tried;
@@ -159,6 +165,7 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     for (size_t i = 0; i < plan->nstate; i++)
         next[plan->state + i] = if_accepted(g, accepted, step.state1[i], step.state[i]);
     ebb_copy_values(next + plan->memo, step.memo1, plan->nmemo);
+    ebb_copy_values(next + plan->error, step.error, plan->error ? plan->ny : 0);
     if (!ebb_is_none(restart))
         restart = ebb_and(g, restart, accepted);
     if (!ebb_is_none(was_reset))
@@ -221,14 +228,17 @@ static ebb_ode_outputs collect(ebb_graph *g, const ebb_ode_plan *plan, const ebb
         ebb_ode_finish_save(g, plan, i, last, out + count);
         count += 1 + ebb_ode_saved_arrays(plan, &plan->options->saves[i]);
     }
-    const size_t rest[3][2] = {{plan->dense, plan->dense ? 1 + plan->ny : 0},
+    size_t nerror = plan->error ? plan->ny : 0;
+    const size_t rest[4][2] = {{plan->dense, plan->dense ? 1 + plan->ny : 0},
+                               {plan->error, nerror},
                                {plan->state, plan->nstate},
                                {plan->history, plan->nhistory}};
-    for (int i = 0; i < 3; i++) {
+    for (int i = 0; i < 4; i++) {
         ebb_copy_values(out + count, last + rest[i][0], rest[i][1]);
         count += rest[i][1];
     }
-    return (ebb_ode_outputs){ebb_graph_failed(g) ? NULL : out, count, plan->nstate, plan->nhistory};
+    return (ebb_ode_outputs){ebb_graph_failed(g) ? NULL : out, count, nerror, plan->nstate,
+                             plan->nhistory};
 }
 
 static ebb_ode_outputs integrate(ebb_graph *g, ebb_ode_plan *plan) {
@@ -284,6 +294,8 @@ const ebb_ode_solution *ebb_ode_solve(ebb_graph *g, const ebb_ode_problem *probl
         solution->dense = out + 1;
         out += 1 + plan.ny;
     }
+    solution->error = outputs.nerror ? out : NULL;
+    out += outputs.nerror;
     solution->solver_state = out;
     solution->controller_state = out + outputs.nsolver_state;
     return solution;

@@ -32,10 +32,12 @@ from ebbtide.diffeq._events import (
 )
 from ebbtide.diffeq._paths import (
     AbstractGlobalInterpolation,
+    AbstractLocalInterpolation,
     AbstractPath,
     CubicInterpolation,
     DenseInterpolation,
     LinearInterpolation,
+    LocalLinearInterpolation,
     backward_hermite_coefficients,
     linear_interpolation,
     rectilinear_interpolation,
@@ -97,6 +99,7 @@ __all__ = [
     "AbstractGlobalInterpolation",
     "AbstractImplicitSolver",
     "AbstractItoSolver",
+    "AbstractLocalInterpolation",
     "AbstractPath",
     "AbstractProgressMeter",
     "AbstractSolver",
@@ -127,6 +130,7 @@ __all__ = [
     "Kvaerno4",
     "Kvaerno5",
     "LinearInterpolation",
+    "LocalLinearInterpolation",
     "Midpoint",
     "MultiTerm",
     "NoProgressMeter",

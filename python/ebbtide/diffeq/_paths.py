@@ -51,6 +51,34 @@ class AbstractGlobalInterpolation(AbstractPath):
         return self.ts[-1]
 
 
+class AbstractLocalInterpolation(AbstractPath):
+    """The solution within one step."""
+
+
+class LocalLinearInterpolation(AbstractLocalInterpolation):
+    t0: Any
+    t1: Any
+    y0: PyTree
+    y1: PyTree
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
+        ends = tree_map(lambda *pair: xp.stack(pair), self.y0, self.y1)
+        return LinearInterpolation(xp.stack([self.t0, self.t1]), ends).evaluate(t0, t1)
+
+
+class StepInterpolation(AbstractLocalInterpolation):
+    """A built-in solver's polynomial over one step."""
+
+    t0: Any
+    t1: Any
+    y0: PyTree
+    y1: PyTree
+    dense: "DenseInterpolation"
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
+        return self.dense.evaluate(t0, t1)
+
+
 def _require_rows(ts: Any, data: PyTree, fewer: int) -> None:
     if xp.ndim(ts) != 1:
         raise ValueError(f"ts must be one-dimensional, not of shape {xp.shape(ts)}")

@@ -37,6 +37,7 @@ from ebbtide.diffeq.optimistix import rms_norm
 from ebbtide.tree_util import PyTreeDef
 
 ABSENT = -1
+_CUSTOM_METHOD = 18
 _DIRECTIONS = {None: 0, True: 1, False: -1}
 
 
@@ -67,23 +68,23 @@ class Request:
         self, time: ShapeDtypeStruct, state: list[Any], tree: PyTreeDef, args: Any
     ) -> None:
         self.closures: list[Closure] = []
-        self._time, self._state, self._tree, self._args = time, state, tree, args
+        self.time, self.state, self.tree, self.args = time, state, tree, args
 
-    def _add(
+    def add(
         self, function: Callable[..., PyTree], examples: list[Any], named: Any
     ) -> tuple[int, PyTreeDef]:
         closure, tree = trace_flat(function, None, examples, named=named)
         self.closures.append(closure)
         return len(self.closures) - 1, tree
 
-    def _of_state(self, function: Callable[..., PyTree], **context: Any) -> tuple[int, PyTreeDef]:
-        unflatten, args = self._tree.unflatten, self._args
+    def of_state(self, function: Callable[..., PyTree], **context: Any) -> tuple[int, PyTreeDef]:
+        unflatten, args = self.tree.unflatten, self.args
         on_leaves = lambda t, *y: function(t, unflatten(y), args, **context)
-        return self._add(on_leaves, [self._time, *self._state], function)
+        return self.add(on_leaves, [self.time, *self.state], function)
 
     def _giving_state(self, what: str, function: Callable[..., PyTree]) -> int:
-        place, tree = self._of_state(function)
-        require_structure(what, tree, self._tree)
+        place, tree = self.of_state(function)
+        require_structure(what, tree, self.tree)
         return place
 
     def equation(self, terms: Any, solver: AbstractSolver, controller: Any) -> list[int]:
@@ -104,34 +105,42 @@ class Request:
         return [field, *self._controlled(others), _is_stochastic(others, solver, controller), 0]
 
     def _pair(self, terms: Any, solver: SemiImplicitEuler) -> list[int]:
-        parts = self._tree.children()
+        parts = self.tree.children()
         is_pair = isinstance(terms, tuple | list) and len(terms) == len(parts) == 2
         if not is_pair or not all(isinstance(term, ODETerm) for term in terms):
             raise ValueError("SemiImplicitEuler needs a pair of ODETerms, and a pair for y0")
-        place, tree = self._of_state(lambda t, y, args: solver.func(terms, t, y, args))
+        place, tree = self.of_state(lambda t, y, args: solver.func(terms, t, y, args))
         require_structure("the pair of vector fields", tree.children(), parts)
         return [place, ABSENT, ABSENT, False, parts[0].num_leaves]
 
     def _controlled(self, terms: list[AbstractTerm]) -> tuple[int, int]:
-        term, count = MultiTerm(*terms), len(self._state)
-        control, dx_tree = self._add(term.contr, [self._time, self._time], "control")
+        term, count = MultiTerm(*terms), len(self.state)
+        control, dx_tree = self.add(term.contr, [self.time, self.time], "control")
 
         def product(t: Any, *leaves: Any) -> PyTree:
-            y, dx = self._tree.unflatten(leaves[:count]), dx_tree.unflatten(leaves[count:])
-            return term.vf_prod(t, y, self._args, dx)
+            y, dx = self.tree.unflatten(leaves[:count]), dx_tree.unflatten(leaves[count:])
+            return term.vf_prod(t, y, self.args, dx)
 
-        examples = [self._time, *self._state, *self.closures[control].output_types]
-        place, tree = self._add(product, examples, getattr(terms[0], "vector_field", "diffusion"))
-        require_structure("the control term", tree, self._tree)
+        examples = [self.time, *self.state, *self.closures[control].output_types]
+        place, tree = self.add(product, examples, getattr(terms[0], "vector_field", "diffusion"))
+        require_structure("the control term", tree, self.tree)
         return control, place
 
     def stepping(
-        self, solver: Any, stepsize_controller: Any, dt0: Any, max_steps: int | None, throw: bool
+        self,
+        solver: Any,
+        stepsize_controller: Any,
+        dt0: Any,
+        max_steps: int | None,
+        throw: bool,
+        custom_terms: Any = None,
     ) -> tuple[list[int], list[Any]]:
+        """Its numbers and its values. `custom_terms` are given for a solver written in Python."""
         if not isinstance(solver, AbstractSolver):
             raise TypeError(f"the solver must be an instance such as Tsit5(), not {solver!r}")
-        if solver._method is None or hasattr(solver, "step"):
-            raise NotImplementedError("Ebbtide does not have solvers written in Python")
+        method = solver._method if custom_terms is None else _CUSTOM_METHOD
+        if method is None:
+            raise TypeError(f"{type(solver).__name__} must define step")
         if max_steps is not None and operator.index(max_steps) < 1:
             raise ValueError(f"max_steps must be positive or None, not {max_steps}")
         finder = getattr(solver, "root_finder", None)
@@ -139,12 +148,16 @@ class Request:
         c, step_ts, jump_ts = _unclipped(stepsize_controller)
         stop_at_dtmin, norm = False, ABSENT
         if isinstance(c, PIDController):
-            stop_at_dtmin = not c.force_dtmin
+            stop_at_dtmin, order = not c.force_dtmin, c.error_order
+            if order is None and custom_terms is not None:
+                order = solver.error_order(custom_terms)
+                if order is None:
+                    raise ValueError("adaptive steps need the solver's order, or an error_order")
             values += (c.rtol, c.atol, _unless_zero(c.pcoeff), c.icoeff, _unless_zero(c.dcoeff))
-            values += (c.safety, c.factormin, c.factormax, c.error_order, c.dtmin, c.dtmax)
+            values += (c.safety, c.factormin, c.factormax, order, c.dtmin, c.dtmax)
             values += (step_ts, jump_ts)
             if c.norm is not rms_norm:
-                norm, _ = self._add(lambda *y: c.norm(self._tree.unflatten(y)), self._state, c.norm)
+                norm, _ = self.add(lambda *y: c.norm(self.tree.unflatten(y)), self.state, c.norm)
         elif isinstance(c, StepTo):
             if dt0 is not None:
                 raise ValueError("dt0 must be None with StepTo, whose times fix every step")
@@ -155,14 +168,14 @@ class Request:
                 f"PIDController or ClipStepSizeController, not {c!r}"
             )
         iterations = getattr(solver, "root_find_max_steps", 0)
-        return [solver._method, max_steps or -1, not throw, iterations, stop_at_dtmin, norm], values
+        return [method, max_steps or -1, not throw, iterations, stop_at_dtmin, norm], values
 
     def saves(self, subs: list[SubSaveAt]) -> tuple[list[int], list[PyTreeDef]]:
         """The numbers of each save, and the structure of what it keeps."""
         numbers: list[int] = []
         trees = []
         for sub in subs:
-            fn, tree = (ABSENT, self._tree) if sub.fn is save_y else self._of_state(sub.fn)
+            fn, tree = (ABSENT, self.tree) if sub.fn is save_y else self.of_state(sub.fn)
             numbers += (sub.t0, sub.t1, sub.steps, fn)
             trees.append(tree)
         return numbers, trees
@@ -170,7 +183,7 @@ class Request:
     def events(self, event: Event, context: dict[str, Any]) -> list[int]:
         numbers: list[int] = []
         for cond_fn, direction, reset in event._parts()[0]:
-            condition, _ = self._of_state(cond_fn, **context)
+            condition, _ = self.of_state(cond_fn, **context)
             change = ABSENT if reset is None else self._giving_state("an event's reset", reset)
             locate = event.root_finder is not None or reset is not None
             numbers += (condition, _DIRECTIONS[direction], locate, change)
@@ -178,7 +191,7 @@ class Request:
 
     def progress(self, display: Display) -> int:
         report = lambda fraction: call_back(display.update, None, (fraction,), effect=True)
-        return self._add(report, [self._time], "progress")[0]
+        return self.add(report, [self.time], "progress")[0]
 
 
 def _is_stochastic(terms: list[AbstractTerm], solver: AbstractSolver, controller: Any) -> bool:

@@ -10,10 +10,11 @@ import ebbtide.numpy as xp
 from ebbtide._callbacks import call_back
 from ebbtide._core import Array, as_array, canonical_dtype, is_traced, is_tracing, user_site
 from ebbtide._ext import diffeq
-from ebbtide._tracing import flatten_arrays, staged
+from ebbtide._tracing import flatten, flatten_arrays, staged
 from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.diffeq._adjoints import AbstractAdjoint, BacksolveAdjoint, RecursiveCheckpointAdjoint
 from ebbtide.diffeq._controllers import AbstractStepSizeController, ConstantStepSize
+from ebbtide.diffeq._custom import is_custom, trace_equation, trace_stepper
 from ebbtide.diffeq._events import Event
 from ebbtide.diffeq._paths import DenseInterpolation
 from ebbtide.diffeq._progress import AbstractProgressMeter, Display, NoProgressMeter
@@ -21,9 +22,10 @@ from ebbtide.diffeq._request import ABSENT, Request, jump_times, with_arrays
 from ebbtide.diffeq._saveat import SaveAt, SubSaveAt
 from ebbtide.diffeq._solution import RESULTS, Solution
 from ebbtide.diffeq._solvers import AbstractSolver, ReversibleHeun
-from ebbtide.tree_util import PyTreeDef, tree_flatten
+from ebbtide.tree_util import PyTreeDef, tree_flatten, tree_map
 
 _LAST_STATE = SaveAt(t1=True)
+_ONE_STEP = SaveAt(t1=True, dense=True, solver_state=True)  # Marks the solves of take_one_step.
 _CONSTANT_STEPS = ConstantStepSize()
 _CHECKPOINTED = RecursiveCheckpointAdjoint()
 _NO_METER = NoProgressMeter()
@@ -81,6 +83,10 @@ def _take(values: Iterator[Any], tree: PyTreeDef) -> PyTree:
     return tree.unflatten(list(itertools.islice(values, tree.num_leaves)))
 
 
+def _until_none(values: Iterator[Any]) -> tuple[Array, ...]:
+    return tuple(itertools.takewhile(lambda value: value is not None, values))
+
+
 def diffeqsolve(
     terms: Any,
     solver: AbstractSolver,
@@ -131,11 +137,22 @@ def diffeqsolve(
         "throw": throw,
     }
     save_trees: list[PyTreeDef] = []
+    one_step = saveat is _ONE_STEP
+    custom, state_tree = is_custom(solver) and not one_step, None
+    # Any other solver's state is the field at y0, which is safer worked out again.
+    resumes = solver_state is not None and (custom or isinstance(solver, ReversibleHeun))
 
     def build() -> tuple[Array, ...]:
+        nonlocal state_tree
         request = Request(ShapeDtypeStruct((), time_dtype), state, tree, with_arrays(args))
-        numbers, values = request.stepping(**stepping)
-        settings = request.equation(terms, solver, stepsize_controller)
+        numbers, values = request.stepping(**stepping, custom_terms=terms if custom else None)
+        if custom:
+            settings = trace_equation(request, terms, solver)
+            inside = saveat.dense or event is not None or any(ts is not None for ts in save_ts)
+            stepper, state_tree = trace_stepper(request, terms, solver, first, inside)
+        else:
+            settings = request.equation(terms, solver, stepsize_controller)
+            stepper = [ABSENT, ABSENT, False]
         saves, save_trees[:] = request.saves(subs)
         events: list[int] = []
         backward: tuple[Any, Any] = None, None
@@ -149,6 +166,7 @@ def diffeqsolve(
         display = None if isinstance(progress_meter, NoProgressMeter) else Display(progress_meter)
         progress = request.progress(display) if display else ABSENT
         settings += (direction, saveat.dense, progress, adjoint._kind, _tape_bytes(adjoint, leaves))
+        settings += (one_step, *stepper)
         results = diffeq.solve(
             request.closures,
             settings,
@@ -161,8 +179,7 @@ def diffeqsolve(
             save_ts,
             events,
             site and f"{site[0]}:{site[1]}",
-            # Any other solver's state is the field at y0, which is safer worked out again.
-            solver_state if isinstance(solver, ReversibleHeun) else None,
+            flatten(solver_state)[0] if resumes else None,
             controller_state,
             *backward,
             saveat.solver_state or saveat.controller_state,
@@ -178,13 +195,18 @@ def diffeqsolve(
     dense = (
         DenseInterpolation(next(results), accepted, _take(results, tree)) if saveat.dense else None
     )
-    solver_state = tuple(itertools.takewhile(lambda value: value is not None, results))
-    stats = {
+    solver_state, controller_state = _until_none(results), _until_none(results)
+    if state_tree is not None and saveat.solver_state:
+        solver_state = state_tree.unflatten(solver_state)
+    stats: dict[str, Any] = {
         "num_steps": steps,
         "num_accepted_steps": accepted,
         "num_rejected_steps": rejected,
         "max_steps": max_steps,
     }
+    if one_step:
+        errors = list(results)
+        stats["error"] = tree.unflatten(errors) if errors else None
     return Solution(
         start,
         end,
@@ -194,10 +216,22 @@ def diffeqsolve(
         stats,
         RESULTS(code),
         solver_state if saveat.solver_state else None,
-        tuple(results) if saveat.controller_state else None,
+        controller_state if saveat.controller_state else None,
         _ends_on_jump(stepsize_controller, end) if saveat.made_jump else None,
         None if event is None else _event_mask(event, fired),
     )
+
+
+def take_one_step(
+    solver: AbstractSolver, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any, state: PyTree
+) -> tuple[PyTree, PyTree, dict[str, Any], PyTree, RESULTS]:
+    """The `step` of a built-in solver."""
+    options: dict[str, Any] = {"saveat": _ONE_STEP, "max_steps": 1, "throw": False}
+    solution = diffeqsolve(terms, solver, t0, t1, t1 - t0, y0, args, solver_state=state, **options)
+    y1 = tree_map(lambda rows: rows[0], solution.ys)
+    info = {"y0": y0, "y1": y1, "dense": solution.interpolation}
+    state = solution.solver_state if isinstance(solver, ReversibleHeun) else None
+    return y1, solution.stats["error"], info, state, solution.result
 
 
 def _ends_on_jump(controller: AbstractStepSizeController, end: Array) -> Array:

@@ -4,8 +4,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ebbtide._types import PyTree
+from ebbtide.diffeq._paths import StepInterpolation
+from ebbtide.diffeq._terms import brownian_paths
 from ebbtide.diffeq.optimistix import AbstractRootFinder, max_norm
 from ebbtide.module import Module
+from ebbtide.tree_util import tree_leaves
 
 
 class VeryChord(AbstractRootFinder):
@@ -21,18 +24,49 @@ def with_stepsize_controller_tols(cls: type[AbstractRootFinder]) -> Callable[...
 
 
 class AbstractSolver(Module):
+    """A subclass that defines `step` is traced like a vector field, and compiled into the loop."""
+
+    interpolation_cls: ClassVar[Callable[..., Any]] = StepInterpolation
     _method: ClassVar[int | None] = None
-    _order: ClassVar[int] = 1
+    _order: ClassVar[int | None] = None
     _strong_order: ClassVar[float | None] = None
 
-    def order(self, terms: Any) -> int:
+    def __class_getitem__(cls, parameters: Any) -> Any:
+        return cls
+
+    def order(self, terms: Any) -> int | None:
         return self._order
 
     def strong_order(self, terms: Any) -> float | None:
         return self._strong_order
 
+    def error_order(self, terms: Any) -> float | None:
+        if not brownian_paths([terms]):
+            return self.order(terms)
+        order = self.strong_order(terms)
+        return None if order is None else order + 0.5
+
     def func(self, terms: Any, t0: Any, y0: PyTree, args: Any) -> PyTree:
         return terms.vf(t0, y0, args)
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any) -> PyTree:
+        """The first `solver_state`."""
+        return None
+
+    def step(
+        self,
+        terms: Any,
+        t0: Any,
+        t1: Any,
+        y0: PyTree,
+        args: Any,
+        solver_state: PyTree,
+        made_jump: Any,
+    ) -> tuple[PyTree, PyTree, dict[str, Any], PyTree, Any]:
+        """y1, its error or None, the arguments of `interpolation_cls`, the state and the result."""
+        from ebbtide.diffeq._solve import take_one_step
+
+        return take_one_step(self, terms, t0, t1, y0, args, solver_state)
 
 
 class AbstractAdaptiveSolver(AbstractSolver):
@@ -73,6 +107,7 @@ class Euler(AbstractItoSolver):
     """Order 1, with no error estimate. For an SDE, this is Euler-Maruyama."""
 
     _method = 1
+    _order = 1
     _strong_order = 0.5
 
 
@@ -125,6 +160,7 @@ class ImplicitEuler(AbstractImplicitSolver):
     """Backward Euler."""
 
     _method = 8
+    _order = 1
 
 
 class Kvaerno3(AbstractESDIRK):
@@ -159,6 +195,7 @@ class SemiImplicitEuler(AbstractSolver):
     """Symplectic. It takes a pair of terms and of states; each term sees the other state."""
 
     _method = 13
+    _order = 1
 
     def func(self, terms: Any, t0: Any, y0: PyTree, args: Any) -> PyTree:
         return terms[0].vector_field(t0, y0[1], args), terms[1].vector_field(t0, y0[0], args)
@@ -171,11 +208,15 @@ class ReversibleHeun(AbstractAdaptiveSolver, AbstractStratonovichSolver):
     _order = 2
     _strong_order = 0.5
 
+    def init(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any) -> PyTree:
+        return tuple(tree_leaves(y0))
+
 
 class EulerHeun(AbstractStratonovichSolver):
     """Euler's step for the drift and Heun's for the diffusion."""
 
     _method = 15
+    _order = 1
     _strong_order = 0.5
 
 
@@ -183,6 +224,7 @@ class StratonovichMilstein(AbstractStratonovichSolver):
     """Strong order 1 where the noise commutes."""
 
     _method = 16
+    _order = 1
     _strong_order = 1
 
 
@@ -190,4 +232,5 @@ class ItoMilstein(AbstractItoSolver):
     """Strong order 1 where the noise commutes."""
 
     _method = 17
+    _order = 1
     _strong_order = 1

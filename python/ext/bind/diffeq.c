@@ -19,6 +19,10 @@ enum {
     PROGRESS,
     ADJOINT,
     TAPE_BYTES,
+    KEEP_ERROR,
+    STEPPER_START,
+    STEPPER_STEP,
+    STEPPER_ESTIMATES,
     SETTINGS
 };
 enum { SAVE_T0, SAVE_T1, SAVE_EVERY, SAVE_FN, SAVE_NUMBERS };
@@ -129,6 +133,7 @@ typedef struct {
     ebb_ode_problem problem;
     ebb_ode_options options, backward;
     ebb_ode_controller controllers[2];
+    ebb_ode_stepper stepper;
 } request;
 
 static bool read_request(ebb_graph *g, const ebb_py_arg *a, request *r) {
@@ -150,6 +155,11 @@ static bool read_request(ebb_graph *g, const ebb_py_arg *a, request *r) {
                                    .control = closure_at(a, n[CONTROL]),
                                    .product = closure_at(a, n[PRODUCT]),
                                    .stochastic = n[STOCHASTIC]};
+    /* The order of a custom solver's estimate reaches the controller as its `error_order`. */
+    r->stepper = (ebb_ode_stepper){sizeof r->stepper, closure_at(a, n[STEPPER_START]),
+                                   closure_at(a, n[STEPPER_STEP]), (double)n[STEPPER_ESTIMATES]};
+    options->stepper = &r->stepper;
+    options->keep_error = n[KEEP_ERROR];
     options->nfirst = (size_t)n[NFIRST];
     options->direction = (int)n[DIRECTION];
     options->dense = n[DENSE];
@@ -170,7 +180,8 @@ static size_t saved_arrays(const request *r, const ebb_ode_save *save) {
 }
 
 /* The results are the head; each save's times and arrays; any dense output; and, if they were asked
- * for, the solver's state, None, and the controller's state. This counts all but the states. */
+ * for, the solver's state, the controller's and any error, with None between. This counts all but
+ * those. */
 static size_t count_results(const request *r) {
     size_t count = HEAD + (r->options.dense ? 1 + r->problem.ny : 0);
     for (size_t i = 0; i < r->options.nsaves; i++)
@@ -268,14 +279,17 @@ EBB_PY_OP_MANY(solve, "closures:F settings:I t0:v t1:v y0:V numbers:I values:V s
         return;
     }
     const ebb_ode_solution *s = ebb_ode_solve(g, &r.problem, &r.options);
-    size_t nstates = s && with_states ? s->nsolver_state + 1 + s->ncontroller_state : 0;
+    size_t nerror = s && s->error ? r.problem.ny : 0;
+    size_t nstates = s && with_states ? s->nsolver_state + s->ncontroller_state + nerror + 2 : 0;
     ebb_val *out = s ? ebb_py_results(call, count_results(&r) + nstates) : NULL;
     if (!out)
         return;
     out = put_results(g, &r, s, out);
-    if (with_states)
-        put(put(out, s->solver_state, s->nsolver_state) + 1, s->controller_state,
-            s->ncontroller_state);
+    if (!with_states)
+        return;
+    out = put(out, s->solver_state, s->nsolver_state) + 1;
+    out = put(out, s->controller_state, s->ncontroller_state) + 1;
+    put(out, s->error, nerror);
 }
 
 EBB_PY_OP(dense_evaluate, "ts:v accepted:v dense:v t:v left:b derivative:b",

@@ -123,11 +123,16 @@ static void failures_name_the_time_and_the_step_size(void **state) {
                  "no such method");
 }
 
-/* Each rate is a literal, so each model is a new program. Sanitizers make each many times slower.
- */
+#ifdef __SANITIZE_ADDRESS__
+enum { MODELS = 1000 }; /* Each is many times slower here. */
+#else
+enum { MODELS = 100000 };
+#endif
+
+/* Each rate is a literal, so each model is a new program. */
 static void live_bytes_return_after_many_different_models(void **state) {
     size_t start = ebb_live_bytes(*state);
-    for (int number = 0; number < 100000; number++) {
+    for (int number = 0; number < MODELS; number++) {
         double rate = 1 + number * 1e-5, value = 0;
         assert_ok(run(*state,
                       (decay){.method = EBB_ODE_EULER, .rate = rate, .t1 = 0.5, .dt0 = 0.25},

@@ -97,7 +97,7 @@ def test_a_ball_bounces(dt0, direction):
 
 
 def test_doses_at_given_times():
-    times = [1.0, 2.0, 2.5]
+    times = [1.0, 2.0, 2.0, 2.5]
     event = Event(
         [lambda t, y, _, at=at, **kw: t - at for at in times], reset=lambda t, y, _: y + 5
     )
