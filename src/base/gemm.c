@@ -208,3 +208,19 @@ ebb_status ebb_gemm(ebb_context *ctx, ebb_matrix c, ebb_matrix a, ebb_matrix b, 
         ebb_blas_leave(blas);
     return status;
 }
+
+static inline void mirror(char *data, int64_t n, int64_t row_step, int64_t bytes) {
+    enum { BAND = 8 }; /* Rows written together, few enough not to evict each other. */
+    for (int64_t row = 0; row < n; row += BAND)
+        for (int64_t j = row + 1; j < n; j++)
+            for (int64_t i = row; i < smaller(row + BAND, j); i++)
+                memcpy(data + (i * row_step + j) * bytes, data + (j * row_step + i) * bytes,
+                       (size_t)bytes);
+}
+
+void ebb_matrix_mirror(ebb_matrix a) {
+    if (ebb_dtype_bytes(a.dtype) == 4)
+        mirror(a.data, a.rows, a.row_step, 4);
+    else
+        mirror(a.data, a.rows, a.row_step, 8);
+}

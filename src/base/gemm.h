@@ -41,6 +41,9 @@ typedef enum {
  * machine, never on the thread count. */
 ebb_status ebb_gemm(ebb_context *ctx, ebb_matrix c, ebb_matrix a, ebb_matrix b, unsigned flags);
 
+/* Copies the lower triangle of a row-major square onto its upper. */
+void ebb_matrix_mirror(ebb_matrix a);
+
 /* Whether a product of this many multiplications goes to the BLAS table: only large ones, and only
  * on a CPU for which the library has no kernel of its own. */
 bool ebb_gemm_wants_blas(ebb_dtype dtype, double multiplications);

@@ -14,24 +14,40 @@ typedef struct {
     ebb_val weights;        /* m, as a row. */
     ebb_val excess;         /* S - I */
     double nugget;
-    int64_t rows, width; /* Elements of the a_i, over all batches. */
+    int64_t rows;
+    int64_t width; /* Elements of one a_i, over all batches. */
 } projection;
 
 /* The inducing covariance is badly conditioned, so it is factored in f64 whatever its type. */
-static ebb_val whitening_of(ebb_graph *g, const ebb_linop *inducing, double nugget,
-                            ebb_jitter *jitter) {
+static ebb_val inducing_factor(ebb_graph *g, const ebb_linop *inducing, double nugget,
+                               ebb_jitter *jitter) {
     ebb_val matrix = ebb_linop_to_dense(g, inducing);
     ebb_dtype dtype = ebb_dtype_of(g, matrix);
     ebb_jitter policy = jitter ? *jitter : (ebb_jitter){.tries = 3};
     if (policy.first == 0 && dtype == EBB_F32)
         policy.first = 1e-6;
     matrix = ebb_convert(g, matrix, EBB_F64);
-    ebb_val identity = ebb_identity_like(g, matrix);
-    matrix = ebb_add(g, matrix, ebb_scale(g, identity, nugget));
+    matrix = ebb_add(g, matrix, ebb_scale(g, ebb_identity_like(g, matrix), nugget));
     ebb_val lower = ebb_jittered_cholesky(g, matrix, &policy);
     if (jitter)
         jitter->added = policy.added;
-    return ebb_convert(g, ebb_solve_triangular(g, lower, identity, EBB_LOWER), dtype);
+    return lower;
+}
+
+/* With many rows, L^-1 is split as T L0^-1, where L0 is L without derivatives and T = L^-1 L0 has
+ * the value I. T goes into m and S, which spares the gradient one product for every block of rows.
+ */
+static void set_whitening(ebb_graph *g, projection *p, ebb_val lower, ebb_dtype dtype) {
+    enum { MANY_ROWS_FOR_EACH_POINT = 16 };
+    if (p->rows > MANY_ROWS_FOR_EACH_POINT * ebb_dim(g, lower, -1)) {
+        ebb_val fixed = ebb_stop_gradient(g, lower);
+        ebb_val t = ebb_convert(g, ebb_solve_triangular(g, lower, fixed, EBB_LOWER), dtype);
+        p->weights = ebb_matmul(g, p->weights, t);
+        p->excess = ebb_matmul_transposed(g, t, ebb_matmul(g, p->excess, t));
+        lower = fixed;
+    }
+    ebb_val inverse = ebb_solve_triangular(g, lower, ebb_identity_like(g, lower), EBB_LOWER);
+    p->whitening = ebb_convert(g, inverse, dtype);
 }
 
 static projection project(ebb_graph *g, ebb_gp_sparse sparse, ebb_jitter *jitter) {
@@ -39,19 +55,20 @@ static projection project(ebb_graph *g, ebb_gp_sparse sparse, ebb_jitter *jitter
     int64_t m = ebb_dim(g, q.mean, -1);
     projection p = {.nugget = sparse.nugget, .rows = ebb_linop_rows(sparse.joint.covariance) - m};
     if (ebb_gp_is_sound(g, sparse.joint) && (!q.covariance || ebb_gp_is_sound(g, q)) && p.rows < 0)
-        ebb_graph_fail(g, EBB_ERR_SHAPE, "%" PRId64 " inducing values do not fit %" PRId64 " points",
-                       m, m + p.rows);
+        ebb_graph_fail(g, EBB_ERR_SHAPE,
+                       "%" PRId64 " inducing values do not fit %" PRId64 " points", m, m + p.rows);
     if (ebb_graph_failed(g))
         return (projection){0};
     ebb_selection inducing = ebb_select_range(g, 0, m, 1), data = ebb_select_range(g, m, p.rows, 1);
     p.data = ebb_gp_marginal(g, sparse.joint, data);
     p.cross = ebb_linop_slice(g, sparse.joint.covariance, data, inducing);
-    p.whitening = whitening_of(g, ebb_linop_take_square(g, sparse.joint.covariance, inducing),
-                               sparse.nugget, jitter);
+    const ebb_linop *prior = ebb_linop_take_square(g, sparse.joint.covariance, inducing);
+    ebb_dtype dtype = ebb_linop_type(prior).dtype;
     p.weights = ebb_expand_dims(g, q.mean, -2);
-    p.excess = ebb_neg(g, ebb_identity_like(g, p.whitening));
+    p.excess = ebb_neg(g, ebb_eye(g, dtype, m, m, 0));
     if (q.covariance)
         p.excess = ebb_add(g, ebb_linop_to_dense(g, q.covariance), p.excess);
+    set_whitening(g, &p, inducing_factor(g, prior, sparse.nugget, jitter), dtype);
     p.width = m ? ebb_size(g, p.whitening) / m : 0;
     return p;
 }
@@ -104,8 +121,8 @@ static void general_block(ebb_graph *g, ebb_selection rows, void *payload, ebb_v
     ebb_val *data = ebb_graph_alloc(g, s->ndata, sizeof *data);
     for (size_t i = 0; data && i < s->ndata; i++)
         data[i] = ebb_take_selection(g, s->data[i], rows, -1);
-    *results = ebb_graph_failed(g) ? ebb_poison()
-                                   : s->term(g, moments[0], moments[1], data, s->payload);
+    *results =
+        ebb_graph_failed(g) ? ebb_poison() : s->term(g, moments[0], moments[1], data, s->payload);
 }
 
 ebb_val ebb_gp_sparse_sum(ebb_graph *g, ebb_gp_sparse sparse, ebb_gp_term_fn *term, void *payload,

@@ -153,11 +153,19 @@ static ebb_matrix member_of(const ebb_kernel *kernel, void *const *buffers, size
 static ebb_status matmul_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
     ebb_type batch = kernel->types[2];
     batch.rank -= 2;
-    ebb_status status = EBB_OK;
-    for (int64_t i = 0; i < ebb_type_size(batch) && !status; i++)
-        status = ebb_gemm(ctx, member_of(kernel, buffers, 2, i), member_of(kernel, buffers, 0, i),
-                          member_of(kernel, buffers, 1, i), 0);
-    return status;
+    for (int64_t i = 0; i < ebb_type_size(batch); i++) {
+        ebb_matrix a = member_of(kernel, buffers, 0, i), b = member_of(kernel, buffers, 1, i);
+        ebb_matrix c = member_of(kernel, buffers, 2, i);
+        /* A matrix times its own transpose needs only half the work. */
+        bool symmetric = a.data == b.data && c.rows == c.columns && a.row_step == b.column_step &&
+                         a.column_step == b.row_step;
+        ebb_status status = ebb_gemm(ctx, c, a, b, symmetric ? EBB_GEMM_LOWER_C : 0);
+        if (status)
+            return status;
+        if (symmetric)
+            ebb_matrix_mirror(c);
+    }
+    return EBB_OK;
 }
 
 const ebb_prim ebb_prim_matmul = {.name = "matmul",

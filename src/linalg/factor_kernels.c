@@ -135,7 +135,7 @@ ebb_status ebb_kernel_cholesky_inverse(ebb_context *ctx, ebb_matrix inverse, ebb
         status = ebb_gemm(ctx, inverse, ebb_matrix_flip(w), w,
                           EBB_GEMM_LOWER_C | EBB_GEMM_UPPER_A | EBB_GEMM_LOWER_B);
     if (!status)
-        FOR_TYPE_OF(w, mirror)(inverse);
+        ebb_matrix_mirror(inverse);
     ebb_free(scratch);
     return status;
 }

@@ -119,14 +119,6 @@ static void NAME(add_to_diagonal)(ebb_matrix a, double value) {
         AT(a, i, i) += (ELEMENT)value;
 }
 
-/* Copies the lower triangle onto the upper, in blocks that stay in cache. */
-static void NAME(mirror)(ebb_matrix a) {
-    for (int64_t row = 0; row < a.rows; row += LEAF)
-        for (int64_t j = row + 1; j < a.rows; j++)
-            for (int64_t i = row; i < smaller(row + LEAF, j); i++)
-                AT(a, i, j) = AT(a, j, i);
-}
-
 #undef VECTOR
 #undef LANES
 #undef AT
