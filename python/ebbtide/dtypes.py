@@ -4,12 +4,27 @@ from typing import Any
 
 import numpy as np
 
+from ebbtide import numpy as jnp
 from ebbtide._core import canonical_dtype
-from ebbtide.numpy import finfo, iinfo, issubdtype, result_type
+from ebbtide._transforms.derivatives import float0
+from ebbtide.numpy import finfo, iinfo, result_type
+from ebbtide.random._keys import KeyType as prng_key
 
-__all__ = ["canonicalize_dtype", "finfo", "iinfo", "issubdtype", "result_type"]
+__all__ = [
+    "canonicalize_dtype",
+    "finfo",
+    "float0",
+    "iinfo",
+    "issubdtype",
+    "prng_key",
+    "result_type",
+]
 
 
 def canonicalize_dtype(dtype: Any) -> np.dtype[Any]:
     """The element type that arrays get when `dtype` is asked for: 32 bits unless x64 is on."""
     return canonical_dtype(dtype)
+
+
+def issubdtype(a: Any, b: Any) -> bool:
+    return isinstance(a, prng_key) if b is prng_key else jnp.issubdtype(a, b)

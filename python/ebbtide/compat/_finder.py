@@ -27,13 +27,13 @@ PACKAGES = MappingProxyType(
 VERSIONS = {
     "jax": "0.10.2",
     "diffrax": "0.7.2",
-    "equinox": "0.13.2",
+    "equinox": "0.13.8",
     "optax": "0.2.6",
     "pychastic": "0.2.2",
     "numpyro": "0.21.0",
-    "gpytorch": "1.14",
-    "linear_operator": "0.6",
-    "torch": "2.5.0",
+    "gpytorch": "1.15.2",
+    "linear_operator": "0.6.1",
+    "torch": "2.10.0",
 }
 
 # Modules that have moved in the peer.
