@@ -1,5 +1,6 @@
 """The three places where a sweep runs: here, in our own processes, or on an executor."""
 
+import collections
 import concurrent.futures
 import contextlib
 import itertools
@@ -7,7 +8,8 @@ import multiprocessing
 import multiprocessing.connection
 import signal
 import sys
-from collections.abc import Callable, Generator, Sequence
+import time
+from collections.abc import Callable, Generator, Iterable, Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
@@ -17,8 +19,9 @@ from ebbtide._sweep.outcomes import Outcome, attempt
 Function = Callable[[Any], Any]
 Outcomes = Generator[tuple[int, Outcome], None, None]
 
-# Enough to keep a cluster busy, without its scheduler holding a whole long sweep.
-MOST_SUBMITTED = 512
+# Tasks in flight: enough to keep a cluster busy, without its scheduler holding a whole long sweep.
+FIRST_WINDOW, MOST_SUBMITTED = 8, 512
+BATCH_SECONDS, LARGEST_BATCH = 0.05, 64
 
 
 def _serve(
@@ -94,12 +97,49 @@ def _in_processes(function: Function, items: list[Any], indices: list[int], coun
 
 
 def _attempt_elsewhere(
-    function: Function, item: Any, as_bytes: bool, packages: tuple[str, ...], x64: bool
-) -> Outcome:
+    function: Function, items: list[Any], as_bytes: bool, packages: tuple[str, ...], x64: bool
+) -> tuple[list[Outcome], float]:
+    """The outcomes, and the seconds that each took on average."""
     if not set(packages) <= set(compat.installed()):
         compat.install(only=packages)
+    began = time.perf_counter()
     with _config.enable_x64(x64):
-        return attempt(function, item, as_bytes)
+        outcomes = [attempt(function, item, as_bytes) for item in items]
+    return outcomes, (time.perf_counter() - began) / len(items)
+
+
+class _Submitter:
+    """A remote task costs more than a quick model does, so quick items travel in batches."""
+
+    def __init__(self, executor: Any, start: Callable[[list[int]], Any], indices: list[int]) -> None:
+        self._start, self._waiting = start, collections.deque(indices)
+        self._is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor)
+        self._batch_size, self._window = 1, FIRST_WINDOW
+        self.submitted: dict[concurrent.futures.Future[Any], list[int]] = {}
+
+    def fill(self) -> None:
+        while self._waiting and len(self.submitted) < self._window:
+            size = min(self._batch_size, len(self._waiting))
+            self._submit([self._waiting.popleft() for _ in range(size)])
+        self._window = min(2 * self._window, MOST_SUBMITTED)
+
+    def _submit(self, batch: list[int]) -> None:
+        self.submitted[self._start(batch)] = batch
+
+    def take(self, future: concurrent.futures.Future[Any]) -> Iterable[tuple[int, Outcome]]:
+        batch, error = self.submitted.pop(future), future.exception()
+        if isinstance(error, concurrent.futures.BrokenExecutor | KeyboardInterrupt):
+            raise error
+        if error is None:
+            outcomes, seconds = future.result()
+            if self._is_remote:
+                self._batch_size = min(1 + int(BATCH_SECONDS / (seconds or 1)), LARGEST_BATCH)
+            return zip(batch, outcomes)
+        if len(batch) == 1:
+            return [(batch[0], Outcome.of_error(error))]
+        for index in batch:  # Alone, so that only the item at fault is recorded as failed.
+            self._submit([index])
+        return []
 
 
 def _on_executor(
@@ -108,24 +148,21 @@ def _on_executor(
     if hasattr(executor, "get_executor"):  # A Dask client.
         executor = executor.get_executor(pure=False)
     settings = (as_bytes, compat.installed(), _core.x64_enabled())
-    waiting = iter(indices)
-    submitted: dict[concurrent.futures.Future[Outcome], int] = {}
+
+    def start(batch: list[int]) -> Any:
+        return executor.submit(_attempt_elsewhere, function, [items[i] for i in batch], *settings)
+
+    tasks = _Submitter(executor, start, indices)
     try:
-        while True:
-            for index in itertools.islice(waiting, MOST_SUBMITTED - len(submitted)):
-                future = executor.submit(_attempt_elsewhere, function, items[index], *settings)
-                submitted[future] = index
-            if not submitted:
-                return
-            done, _ = concurrent.futures.wait(submitted, return_when="FIRST_COMPLETED")
+        tasks.fill()
+        while tasks.submitted:
+            done, _ = concurrent.futures.wait(tasks.submitted, 1, "FIRST_COMPLETED")
             # Results are handed on before any fault of the executor's, so that they are saved.
             for future in sorted(done, key=lambda f: f.cancelled() or f.exception() is not None):
-                error = future.exception()
-                if isinstance(error, concurrent.futures.BrokenExecutor | KeyboardInterrupt):
-                    raise error
-                yield submitted.pop(future), Outcome.of_error(error) if error else future.result()
+                yield from tasks.take(future)
+            tasks.fill()
     finally:
-        for future in submitted:
+        for future in tasks.submitted:
             future.cancel()
 
 

@@ -92,3 +92,11 @@ def test_a_directory_of_other_work_is_refused_and_left_alone(tmp_path):
         with pytest.raises(ValueError, match=words):
             sweep(function, items, directory, workers=1)
     assert {file: file.read_bytes() for file in tmp_path.glob("*/*")} == before
+
+
+def test_a_batch_that_cannot_be_sent_fails_only_the_item_at_fault():
+    items = [*range(300), lambda: None, 301]
+    with concurrent.futures.ProcessPoolExecutor(2) as pool:
+        results = sweep(abs, items, executor=pool)
+    assert [failure.index for failure in results.failures] == [300]
+    assert results[:300] == items[:300] and results[301] == 301
