@@ -111,7 +111,9 @@ def _attempt_elsewhere(
 class _Submitter:
     """A remote task costs more than a quick model does, so quick items travel in batches."""
 
-    def __init__(self, executor: Any, start: Callable[[list[int]], Any], indices: list[int]) -> None:
+    def __init__(
+        self, executor: Any, start: Callable[[list[int]], Any], indices: list[int]
+    ) -> None:
         self._start, self._waiting = start, collections.deque(indices)
         self._is_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor)
         self._batch_size, self._window = 1, FIRST_WINDOW

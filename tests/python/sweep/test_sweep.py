@@ -23,7 +23,11 @@ def model(number):
 @pytest.mark.parametrize("where", ["here", "processes", "threads"])
 def test_results_come_in_order_and_failures_are_recorded(where):
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        options = {"here": {"workers": 1}, "processes": {"workers": 2}, "threads": {"executor": pool}}
+        options = {
+            "here": {"workers": 1},
+            "processes": {"workers": 2},
+            "threads": {"executor": pool},
+        }
         results = sweep(lambda n: model(n), range(8), **options[where])
     (failure,) = results.failures
     assert results[3] is failure and failure.error == "ValueError: diverged"
