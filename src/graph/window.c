@@ -141,14 +141,18 @@ ebb_val ebb_at(ebb_graph *g, ebb_val x, int64_t index) {
     return ebb_reshape(g, ebb_slice_axis(g, x, 0, index, index + 1), type.rank - 1, type.shape + 1);
 }
 
-/* A window that lies in one part of a concatenation is a window of that part. */
-static ebb_val slice_of_concat(ebb_graph *g, const window *w, ebb_origin joined) {
+/* If *x is a concatenation and the window lies in one part, moves both to that part. `starts` are
+ * the window's own. */
+static bool enter_part(ebb_graph *g, ebb_val *x, window *w, ebb_val *starts) {
     enum { MOST_PARTS_SEARCHED = 64 };
+    ebb_origin joined = ebb_origin_of(g, *x);
+    if (joined.node->prim != &ebb_prim_concat)
+        return false;
     int axis = (int)joined.node->params[0];
     int64_t start = 0, length = 1;
     uint32_t part = 0, nparts = joined.node->nin;
     if (!fixed_start(g, w, axis, &start))
-        return EBB_NONE;
+        return false;
     if (nparts == w->whole.shape[axis]) {
         part = (uint32_t)start;
         start = 0;
@@ -158,14 +162,27 @@ static ebb_val slice_of_concat(ebb_graph *g, const window *w, ebb_origin joined)
             part++;
         }
     } else {
-        return EBB_NONE;
+        return false;
     }
     if (start + reach(w, axis) < 0 || start + reach(w, axis) >= length)
-        return EBB_NONE;
-    ebb_val source = ebb_origin_operand(joined, part), starts[EBB_MAX_RANK];
-    for (int i = 0; i < w->whole.rank; i++)
-        starts[i] = i == axis ? ebb_int_as(g, EBB_I64, start) : w->starts[i];
-    return ebb_slice(g, source, starts, w->sizes, w->steps);
+        return false;
+    *x = ebb_origin_operand(joined, part);
+    w->whole = ebb_type_of(g, *x);
+    starts[axis] = ebb_int_as(g, EBB_I64, start);
+    return true;
+}
+
+/* Deeper nests of concatenations are left alone, so that a fold takes bounded time and stack. */
+static ebb_val slice_of_concat(ebb_graph *g, ebb_val x, window w) {
+    enum { DEEPEST = 16 };
+    ebb_val starts[EBB_MAX_RANK];
+    for (int axis = 0; axis < w.whole.rank; axis++)
+        starts[axis] = w.starts[axis];
+    w.starts = starts;
+    int depth = 0;
+    while (depth < DEEPEST && enter_part(g, &x, &w, starts))
+        depth++;
+    return depth && depth < DEEPEST ? ebb_slice(g, x, starts, w.sizes, w.steps) : EBB_NONE;
 }
 
 /* One element of a table or a range, at a known place, is a literal. */
@@ -191,7 +208,7 @@ static bool slice_fold(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     if (spans_all(&w))
         folded = e->in[0];
     else if (x.node->prim == &ebb_prim_concat)
-        folded = slice_of_concat(g, &w, x);
+        folded = slice_of_concat(g, e->in[0], w);
     else if (x.node->prim == &ebb_prim_table || x.node->prim == &ebb_prim_iota)
         folded = known_element(g, &w, x.node);
     if (ebb_is_none(folded))

@@ -184,6 +184,9 @@ static void a_long_chain_needs_no_deep_stack(void **state) {
     ebb_val again;
     ebb_apply(g, f, NULL, &again);
     assert_true(ebb_same_val(y, again));
+    for (int i = 0; i < LENGTH / 2; i++)
+        y = ebb_concatenate(g, (ebb_val[]){y, again}, 2, 0);
+    assert_int_equal(ebb_producer(g, ebb_slice_axis(g, y, 0, 0, 1))->prim->op, EBB_OP_SLICE);
     ebb_closure_release(f);
     ebb_graph_abandon(g);
 }
