@@ -118,9 +118,23 @@ class Config:
 
 config = Config()
 
-for _name in (*_SWITCHES, *_CHECKS, *_PLATFORMS):
-    if os.environ.get(_name.upper()):
-        config.update(_name, os.environ[_name.upper()])
+_variables_read: dict[str, str] = {}
+
+
+def read_environment(*, as_jax: bool) -> None:
+    """Applies the variables that have changed since the last time.
+
+    Scripts set them just before `import jax`, when Ebbtide has long been loaded. The choice of
+    platform and the like are meant for JAX alone, so `import ebbtide` does not look at them.
+    """
+    for name in (*_SWITCHES, *_CHECKS, *((*_PLATFORMS, *_FIXED) if as_jax else ())):
+        value = os.environ.get(name.upper())
+        if value and value != _variables_read.get(name):
+            config.update(name, value)
+            _variables_read[name] = value
+
+
+read_environment(as_jax=False)
 
 
 def default_to_32_bits() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from types import MappingProxyType, ModuleType
 from typing import Any
 
-from ebbtide import _core
+from ebbtide import _config, _core
 
 PACKAGES = MappingProxyType(
     {
@@ -35,6 +35,8 @@ VERSIONS = {
     "linear_operator": "0.6.1",
     "torch": "2.10.0",
 }
+
+_TORCH_FAMILY = ("torch", "gpytorch", "linear_operator")
 
 # Modules that have moved in the peer.
 _MOVED = {
@@ -188,6 +190,8 @@ class Finder:
         return importlib.machinery.ModuleSpec(name, loader, is_package=True)
 
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
+        if "." not in spec.name:
+            _config.read_environment(as_jax=spec.name not in _TORCH_FAMILY)
         return stand_in(spec.name)
 
     def exec_module(self, module: ModuleType) -> None:

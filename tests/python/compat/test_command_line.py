@@ -50,6 +50,19 @@ def test_a_missing_name_says_so_from_the_scripts_own_frame(run):
     assert "does not provide jax.numpy.no_such_thing" in result.stderr
 
 
+def test_variables_that_the_script_sets_before_importing_count(run):
+    source = """
+        import os
+        os.environ.update(JAX_ENABLE_X64="True", JAX_CHECK_TRACER_LEAKS="1")
+        import jax
+        print(jax.numpy.ones(1).dtype, jax.config.jax_check_tracer_leaks)
+        os.environ["JAX_PLATFORMS"] = "cuda"
+        import numpyro
+    """
+    result = run(source)
+    assert result.stdout == "float64 True\n" and "CPUs only" in result.stderr
+
+
 def test_modules_and_choosing_packages(run):
     source = """
         import sys, ebbtide.compat
