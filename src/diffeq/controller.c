@@ -213,6 +213,8 @@ void ebb_ode_adapt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, e
     dt = ebb_where(g, ebb_gt(g, dt, least), dt, least);
 
     give_up_if_stalled(g, plan, now, dt, square, accepted, diverged, next);
+    /* With no end and nothing happening, steps grow until they overflow. */
+    ebb_ode_end_with(g, ebb_gt(g, taken, ebb_f64(g, DBL_MAX)), EBB_ODE_NONFINITE, next);
     next[plan->control] = within_limits(g, c, dt);
     next[plan->accepted] = ebb_add(g, now[plan->accepted], ebb_convert(g, accepted, EBB_I64));
 }

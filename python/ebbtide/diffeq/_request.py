@@ -1,6 +1,6 @@
 """Tracing the user's functions, and laying out the lists that python/ext/bind/diffeq.c reads."""
 
-import operator
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -141,8 +141,9 @@ class Request:
         method = solver._method if custom_terms is None else _CUSTOM_METHOD
         if method is None:
             raise TypeError(f"{type(solver).__name__} must define step")
-        if max_steps is not None and operator.index(max_steps) < 1:
+        if max_steps is not None and not max_steps >= 1:
             raise ValueError(f"max_steps must be positive or None, not {max_steps}")
+        limit = -1 if max_steps is None or max_steps > sys.maxsize else int(max_steps)
         finder = getattr(solver, "root_finder", None)
         values = [dt0, None, getattr(finder, "rtol", None), getattr(finder, "atol", None)]
         c, step_ts, jump_ts = _unclipped(stepsize_controller)
@@ -168,7 +169,7 @@ class Request:
                 f"PIDController or ClipStepSizeController, not {c!r}"
             )
         iterations = getattr(solver, "root_find_max_steps", 0)
-        return [method, max_steps or -1, not throw, iterations, stop_at_dtmin, norm], values
+        return [method, limit, not throw, iterations, stop_at_dtmin, norm], values
 
     def saves(self, subs: list[SubSaveAt]) -> tuple[list[int], list[PyTreeDef]]:
         """The numbers of each save, and the structure of what it keeps."""

@@ -32,6 +32,21 @@ _NO_METER = NoProgressMeter()
 _STATES_IN_A_STEP = 32  # Roughly what reverse mode keeps of one step.
 
 
+_KINDS: dict[str, tuple[type, ...]] = {
+    "saveat": (SaveAt,),
+    "adjoint": (AbstractAdjoint,),
+    "event": (type(None), Event),
+    "progress_meter": (AbstractProgressMeter,),
+}
+
+
+def _require_kinds(**arguments: Any) -> None:
+    for name, value in arguments.items():
+        if not isinstance(value, _KINDS[name]):
+            kind = _KINDS[name][-1].__name__
+            raise TypeError(f"{name} must be an instance of {kind}, not {value!r}")
+
+
 def _time_dtype(times: list[Any]) -> np.dtype[Any]:
     """The widest type among the times that are typed floats, or else the default."""
     floats = [
@@ -117,6 +132,7 @@ def diffeqsolve(
     if event is not None and discrete_terminating_event is not None:
         raise ValueError("give event or discrete_terminating_event, but not both")
     event = discrete_terminating_event if event is None else event
+    _require_kinds(saveat=saveat, adjoint=adjoint, event=event, progress_meter=progress_meter)
     if t0 is None or t1 is None:
         raise TypeError("t0 and t1 must be numbers; for no end, t1 may be infinite")
     runs_now = not is_tracing()

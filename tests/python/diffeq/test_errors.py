@@ -64,6 +64,17 @@ def test_bad_tolerances(tolerances):
         PIDController(*tolerances)
 
 
+@pytest.mark.parametrize("name", ["solver", "saveat", "stepsize_controller", "adjoint", "event"])
+def test_an_argument_of_the_wrong_kind(name):
+    with pytest.raises(TypeError, match="must be an instance"):
+        solve(**{name: [0.5]})
+
+
+def test_an_endless_solve_with_nothing_happening_stops():
+    options = {"stepsize_controller": ADAPTIVE, "max_steps": None, "throw": False}
+    assert solve(lambda t, y, _: 0.0, t1=math.inf, **options).result != RESULTS.successful
+
+
 def test_one_tolerance_may_be_zero():
     solution = solve(y0=np.array([1.0, 0.0]), dt0=None, stepsize_controller=PIDController(1e-8, 0))
     np.testing.assert_allclose(solution.ys, [[1 / math.e, 0]], rtol=1e-7)
