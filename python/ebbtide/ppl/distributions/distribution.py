@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from ebbtide import numpy as jnp
 from ebbtide.ppl._arrays import (
@@ -399,8 +399,9 @@ class TransformedDistribution(Distribution):
         if not all(isinstance(transform, Transform) for transform in self.transforms):
             raise ValueError("transforms must be a Transform or a list of them")
         base = base_distribution
-        if isinstance(base, TransformedDistribution) and type(base) is TransformedDistribution:
-            base, self.transforms = base.base_dist, base.transforms + self.transforms
+        if type(base) is TransformedDistribution:
+            inner = cast(TransformedDistribution, base)
+            base, self.transforms = inner.base_dist, inner.transforms + self.transforms
         whole = ComposeTransform(self.transforms)
         if len(base.shape()) < whole._input_dim:
             raise ValueError(

@@ -33,11 +33,10 @@ def kl_divergence(p: Distribution, q: Distribution) -> Array:
         return broadcast_against(kl_divergence(p, q), shape)
     if isinstance(p, Delta) and p.event_shape == q.event_shape:
         return p.log_density - q.log_prob(p.v)
-    if isinstance(p, Independent) and isinstance(q, Independent) and p.event_shape == q.event_shape:
-        if p.reinterpreted_batch_ndims == q.reinterpreted_batch_ndims:
-            return sum_rightmost(
-                kl_divergence(p.base_dist, q.base_dist), p.reinterpreted_batch_ndims
-            )
+    if isinstance(p, Independent) and isinstance(q, Independent):
+        inner = p.base_dist, q.base_dist
+        if p.event_shape == q.event_shape and inner[0].event_dim == inner[1].event_dim:
+            return sum_rightmost(kl_divergence(*inner), p.reinterpreted_batch_ndims)
     if isinstance(p, Family) and isinstance(q, Family) and p._row == q._row and p._row in _RULES:
         return rule(_RULES[p._row], *p._values(), *q._values())
     raise NotImplementedError(f"no closed form for KL({type(p).__name__}, {type(q).__name__})")

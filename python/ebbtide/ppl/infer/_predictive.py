@@ -78,7 +78,7 @@ class Predictive:
             shape = (1,) * (self.batch_ndims - 1) + (num_samples,)
         elif num_samples not in (None, math.prod(shape)):
             warnings.warn(
-                f"num_samples is {num_samples}, but there are {math.prod(shape)} posterior samples; "
+                f"num_samples is {num_samples}, but there are {math.prod(shape)} samples; "
                 "using those",
                 stacklevel=2,
             )

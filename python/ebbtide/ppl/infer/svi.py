@@ -10,7 +10,7 @@ import ebbtide
 from ebbtide import lax, random
 from ebbtide import numpy as jnp
 from ebbtide._core import is_tracing
-from ebbtide._tracing import staged
+from ebbtide._tracing import cache_for, flatten, staged, trace
 from ebbtide._types import PyTree
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import shape_of
@@ -112,8 +112,8 @@ class SVI:
         else:
             sketch(Call(handlers.substitute(self.model, init_params or {}), args, kwargs))
 
-        def build() -> tuple[SVIState, dict[str, Transform]]:
-            next_key, model_key, guide_key = random.split(rng_key, 3)
+        def build(key: Any) -> tuple[SVIState, dict[str, Transform]]:
+            next_key, model_key, guide_key = random.split(key, 3)
             guided = guide.sites(given, handlers.seed(rng_seed=guide_key))
             shared = {
                 name: site["value"] for name, site in guided.items() if site["type"] == "param"
@@ -136,7 +136,11 @@ class SVI:
                 n: t for n, (_, t) in params.items() if t is not None
             }
 
-        state, self._transforms = staged(self.model, build)
+        # With the key unknown, checking a site never has to compute the draws before it.
+        closure, tree = trace(build, rng_key, named=self.guide)
+        state, self._transforms = tree.unflatten(
+            closure(flatten(rng_key)[0], cache_for(self.model))
+        )
         if isinstance(self.guide, AutoGuide) and not is_tracing() and not init_params:
             self.guide._refuse_bad_start(self.get_params(state))
         return state
