@@ -70,8 +70,8 @@ def _place(site: tuple[str, int] | None, *, quote: bool = False) -> str:
 
 
 def error_for(status: str, message: str, site: RawSite) -> Exception:
-    if site is not None:
-        message += f" (at {_place(locate(site))})"
+    if site is not None and (place := _place(locate(site))) not in message:
+        message += f" (at {place})"
     if status == "EBB_ERR_NOMEM":
         from ebbtide.memory import largest_holders
 

@@ -107,22 +107,36 @@ static ebb_status over_the_limit(ebb_context *ctx, size_t bytes) {
                     ebb_holders_text(ctx, 0).text);
 }
 
-ebb_status ebb_charge(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
+/* What is live, in all and of one kind, just after a request was granted. */
+typedef struct {
+    size_t total, of_kind;
+} level;
+
+static ebb_status reserve(ebb_context *ctx, ebb_memory_kind kind, size_t bytes, level *live) {
     ebb_ledger *ledger = &ctx->ledger;
     if (bytes > MAX_BYTES || ebb_fault_due(ctx))
         return out_of_memory(bytes);
-    if (kind != EBB_MEM_CONTEXT) {
-        size_t live = 0;
-        while (!add_within_limit(ledger, bytes, &live))
-            if (bytes > ledger->limit || !evict_some(ledger))
-                return over_the_limit(ctx, bytes);
-        raise_peak(&ledger->peak, live);
-        if (ebb_profiling(ctx))
-            ebb_span_charge(bytes, live);
-    }
-    size_t live_of_kind = atomic_fetch_add(&ledger->live_by_kind[kind], bytes) + bytes;
-    raise_peak(&ledger->peak_by_kind[kind], live_of_kind);
+    while (kind != EBB_MEM_CONTEXT && !add_within_limit(ledger, bytes, &live->total))
+        if (bytes > ledger->limit || !evict_some(ledger))
+            return over_the_limit(ctx, bytes);
+    live->of_kind = atomic_fetch_add(&ledger->live_by_kind[kind], bytes) + bytes;
     return EBB_OK;
+}
+
+/* Apart from `reserve`, so that a request that the system refuses leaves no mark. */
+static void note_use(ebb_context *ctx, ebb_memory_kind kind, size_t bytes, level live) {
+    raise_peak(&ctx->ledger.peak, live.total);
+    raise_peak(&ctx->ledger.peak_by_kind[kind], live.of_kind);
+    if (ebb_profiling(ctx) && kind != EBB_MEM_CONTEXT)
+        ebb_span_charge(bytes, live.total);
+}
+
+ebb_status ebb_charge(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
+    level live = {0};
+    ebb_status status = reserve(ctx, kind, bytes, &live);
+    if (!status)
+        note_use(ctx, kind, bytes, live);
+    return status;
 }
 
 void ebb_refund(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
@@ -136,7 +150,8 @@ void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
                    kind != EBB_MEM_CONTEXT;
     size_t record_bytes = tracked ? sizeof(ebb_tracked) : 0;
     size_t total = bytes > MAX_BYTES ? bytes : record_bytes + sizeof(block_header) + bytes;
-    if (ebb_charge(ctx, kind, total))
+    level live = {0};
+    if (reserve(ctx, kind, total, &live))
         return NULL;
     char *start = total >= MAPPED_BYTES ? ebb_map_data(total) : malloc(total);
     if (!start) {
@@ -144,6 +159,7 @@ void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
         out_of_memory(bytes);
         return NULL;
     }
+    note_use(ctx, kind, total, live);
     if (tracked)
         ebb_track(ctx, (ebb_tracked *)start, kind, total);
     block_header *header = (block_header *)(start + record_bytes);

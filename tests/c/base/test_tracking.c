@@ -19,6 +19,7 @@ static void bytes_are_counted_by_kind(void **state) {
     assert_int_equal(ebb_live_bytes_of(*state, EBB_MEM_SCRATCH), 0);
     assert_in_range(ebb_peak_bytes_of(*state, EBB_MEM_SCRATCH), 500, 600);
     ebb_reset_peaks(*state);
+    assert_null(ebb_alloc(*state, EBB_MEM_SCRATCH, (size_t)1 << 54));
     assert_int_equal(ebb_peak_bytes_of(*state, EBB_MEM_SCRATCH), 0);
     assert_int_equal(ebb_peak_bytes(*state), ebb_live_bytes(*state));
     ebb_array_release(array);
