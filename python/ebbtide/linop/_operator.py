@@ -8,8 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 import ebbtide.numpy as jnp
-from ebbtide._callbacks import call_back
-from ebbtide._core import Array, as_array, is_traced, try_concrete
+from ebbtide._core import Array, as_array, try_concrete
 from ebbtide._ext import linop
 from ebbtide.tree_util import register_pytree_node
 from ebbtide.errors import EbbtideRuntimeError, ShapeError
@@ -35,8 +34,8 @@ class Parts(NamedTuple):
     functions: Any
 
 
-def _warn(jitter: Any) -> None:
-    message = f"a matrix was not positive definite: added jitter of {float(jitter):.1e} to it"
+def warn_of_jitter(jitter: float) -> None:
+    message = f"a matrix was not positive definite: added jitter of {jitter:.1e} to it"
     warnings.warn(message, NumericalWarning, stacklevel=2)
 
 
@@ -56,13 +55,8 @@ def _holding(cls: type["LinearOperator"], parts: Parts) -> "LinearOperator":
 
 
 def received(result: Any) -> tuple[Array, "LinearOperator"]:
-    """The value and the operator in a binding's result. Warns if jitter was needed."""
+    """The value and the operator in a binding's result."""
     arrays, layout = result
-    jitter = arrays[1]
-    if is_traced(jitter):
-        call_back(_warn, None, (jitter,), effect=True, when=jitter > 0)
-    elif jitter is not None and float(jitter) > 0:
-        _warn(jitter)
     return arrays[0], _assembled(layout, arrays)
 
 

@@ -23,7 +23,6 @@ ebb_val ebb_py_operand(ebb_py_operator_call *c, PyObject *object) {
 }
 
 ebb_val ebb_py_covariance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, void *function) {
-    /* The function is a pair: for whole matrices, and for diagonals. */
     ebb_val result;
     ebb_py_call_in(g, PyTuple_GetItem(function, paired), (ebb_val[]){x1, x2}, 2, &result, 1);
     return result;
@@ -89,17 +88,39 @@ static PyObject *layout_of(const ebb_linop *a, ebb_val *values, Py_ssize_t *coun
                          a->flag ? Py_True : Py_False, a->payload ? a->payload : Py_None);
 }
 
+static ebb_status run_warning(EBB_PY_UNUSED ebb_context *ctx, EBB_PY_UNUSED const ebb_kernel *kernel,
+                              void *const *buffers) {
+    PyGILState_STATE gil = PyGILState_Ensure();
+    PyObject *module = PyImport_ImportModule("ebbtide.linop._operator");
+    PyObject *warn = module ? PyObject_GetAttrString(module, "warn_of_jitter") : NULL;
+    ebb_status status =
+        warn ? ebb_py_notify(warn, "(d)", *(const double *)buffers[1]) : ebb_py_defer_error();
+    Py_XDECREF(warn);
+    Py_XDECREF(module);
+    PyGILState_Release(gil);
+    return status;
+}
+
+/* Unlike a general callback it holds no object, so programs that contain it can be reused. */
+static const ebb_prim warning_prim = {
+    .name = "jitter_warning", .tuple = true, .effect = true, .guarded = true, .run = run_warning};
+
+static void warn_if_added(ebb_graph *g, ebb_val jitter) {
+    ebb_val in[2];
+    in[1] = ebb_convert(g, jitter, EBB_F64);
+    in[0] = ebb_gt(g, in[1], ebb_int(g, 0));
+    ebb_emit(g, &(ebb_eqn){.prim = &warning_prim, .in = in, .nin = 2}, NULL);
+}
+
 PyObject *ebb_py_operator_end(ebb_py_operator_call *c, ebb_gp_normal result) {
     ebb_graph *g = c->scope.g;
-    ebb_val added = c->jitter.added;
-    if (!ebb_is_none(added))
-        added = ebb_convert(g, added, ebb_default_float(g));
-    ebb_val *values = ebb_graph_alloc(g, 2 + count_values(result.covariance), sizeof *values);
+    if (!ebb_is_none(c->jitter.added))
+        warn_if_added(g, c->jitter.added);
+    ebb_val *values = ebb_graph_alloc(g, 1 + count_values(result.covariance), sizeof *values);
     if (!values)
         return ebb_py_end_many(&c->scope, NULL, 0);
-    Py_ssize_t count = 2;
+    Py_ssize_t count = 1;
     values[0] = result.mean;
-    values[1] = added;
     PyObject *layout = layout_of(result.covariance, values, &count);
     if (!layout)
         return ebb_py_abandon(&c->scope);

@@ -18,12 +18,13 @@ bool ebb_py_operator_begin(ebb_py_operator_call *c);
 ebb_val ebb_py_operand(ebb_py_operator_call *c, PyObject *object);
 const ebb_linop *ebb_py_operator(ebb_py_operator_call *c, PyObject *object);
 
-/* The covariance function whose payload is a Python function of (x1, x2, diag). */
+/* The covariance function whose payload is a pair of Python functions of (x1, x2): for whole
+ * matrices, and for diagonals. */
 ebb_val ebb_py_covariance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, void *function);
 
-/* Gives (arrays, layout). The arrays are the value, the jitter added, and those of the operator,
- * whose layout is None, an operator that was passed in, or its parts with places among the arrays
- * for its values. Either half of `result` may be missing. */
+/* Gives (arrays, layout). The arrays are the value, then those of the operator, whose layout is
+ * None, an operator that was passed in, or its parts with places among the arrays for its values.
+ * Either half of `result` may be missing. If jitter is added when the program runs, it warns. */
 PyObject *ebb_py_operator_end(ebb_py_operator_call *c, ebb_gp_normal result);
 
 #define EBB_PY_OPERATOR_PARAMETERS                                                                 \

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 import ebbtide as eb
 import ebbtide.numpy as jnp
 from ebbtide import linop
+from ebbtide._caches import cache_for
 
 
 def normal(*shape):
@@ -221,3 +222,12 @@ def test_mistakes_are_named():
         a[[0, 13], :]
     with pytest.raises(ZeroDivisionError):
         linop.KernelLinearOperator(B, B, lambda *_: 1 / 0)
+
+
+def test_a_program_that_may_warn_is_compiled_once():
+    def volume(p):
+        return kernel(p).add_jitter(0.1).logdet()
+
+    for rows in (B, 2 * B):
+        assert_allclose(eb.value_and_grad(volume)(rows)[0], volume(rows))
+    assert cache_for(volume).compilations == 1
