@@ -5,6 +5,7 @@
 #include "backend/executable.h"
 #include "backend/x86/machine.h"
 #include "base/memory.h"
+#include "base/profile.h"
 
 bool ebb_native_supported(void) {
 #if defined(__x86_64__) && defined(__LP64__) && !defined(__CYGWIN__)
@@ -53,8 +54,13 @@ ebb_status ebb_native_compile(ebb_context *ctx, const lir_function *functions, s
         entries[i].code_bytes = x86_position(&object.code) - start;
     }
     ebb_free(machine.nodes);
-    if (!status)
+    if (!status) {
+        ebb_span span;
+        bool profiled = ebb_span_begin(ctx, &span);
         status = install(&object, first, entries, nfunctions, out);
+        if (profiled)
+            ebb_span_end(&span, &(ebb_span_label){.name = "map pages"});
+    }
     ebb_free(object.code.start);
     ebb_free(object.pool);
     return status;
