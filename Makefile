@@ -1,14 +1,16 @@
 # `make test`, `make demo` and `make lint` each install what they need first.
 
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
+PEERS ?= $(HOME)/.cache/ebbtide-peers
+REFERENCE ?= ../shared/reference
 VENV := .venv
 PYTHON := $(VENV)/bin/python
 # Versions of clang-format disagree, so use the one that the code was formatted with if it is there.
 CLANG_FORMAT ?= $(shell command -v clang-format-14 || echo clang-format)
 CLANG_TIDY ?= $(shell command -v clang-tidy-14 || echo clang-tidy)
 
-C_FOLDERS := include src python/ext tests/c examples
-C_FILES = $(shell find $(C_FOLDERS) -name '*.[ch]')
+C_FOLDERS := include src python/ext tests/c tests/fuzz tests/packaging examples
+C_FILES = $(shell find $(C_FOLDERS) bench -name '*.[ch]')
 PACKAGE_FILES := pyproject.toml CMakeLists.txt \
 	$(shell find include src python -type f -not -name '*.so' -not -name '*.pyc')
 export CMAKE_GENERATOR := Ninja
@@ -70,11 +72,17 @@ lint-c: test-tools $(PYTHON)
 	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 	cmake -S . -B build/lint -DEBB_TESTS=ON -DEBB_EXAMPLES=ON -DEBB_PYTHON=ON \
 		-DPython_EXECUTABLE=$(abspath $(PYTHON))
-	find $(C_FOLDERS) -name '*.c' | xargs -P $(JOBS) -n 8 $(CLANG_TIDY) --quiet -p build/lint \
+	find $(filter-out tests/packaging,$(C_FOLDERS)) -name '*.c' | xargs -P $(JOBS) -n 8 $(CLANG_TIDY) --quiet -p build/lint \
 		--extra-arg=-fno-caret-diagnostics
 
 demo: $(VENV)/package
 	$(PYTHON) examples/lynx_hare.py --plot build/lynx_hare.png
+
+bench: test-tools $(VENV)/package
+	@scripts/install-packages bench
+	$(PYTHON) -m pip install --quiet threadpoolctl
+	bench/install-peers $(PEERS)
+	$(PYTHON) bench/run.py --peers $(PEERS) --reference $(REFERENCE)
 
 clean:
 	rm -rf build $(VENV)

@@ -1,14 +1,15 @@
 /* Where instructions go: blocks, lifting, merging and task regions. */
 #include <string.h>
 
+#include "base/context.h"
 #include "compile/lir_draft.h"
 
-enum { FIRST_ENTRIES = 96, FIRST_TABLE_SIZE = 128 };
+enum { FIRST_ENTRIES = 96, FIRST_TABLE_SIZE = 128, POLL_EVERY = 4096 };
 
 static bool reserve(lir_builder *b, void *items, size_t *capacity, size_t needed, size_t bytes) {
     if (needed > *capacity && !ebb_reserve(b->ctx, EBB_MEM_SCRATCH, items, capacity, needed, bytes))
-        b->failed = true;
-    return !b->failed;
+        b->status = EBB_ERR_NOMEM;
+    return !b->status;
 }
 
 static void open_block(lir_builder *b, lir_op closer) {
@@ -51,8 +52,7 @@ void ebb_lir_free(lir_builder *b) {
     ebb_free(b);
 }
 
-bool ebb_lir_failed(const lir_builder *b) {
-    return b->failed;
+ebb_status ebb_lir_status(const lir_builder *b) { return b->status;
 }
 
 static void link_into(lir_builder *b, uint32_t id, lir_ref first, lir_ref last) {
@@ -65,7 +65,8 @@ static void link_into(lir_builder *b, uint32_t id, lir_ref first, lir_ref last) 
 }
 
 static lir_ref append(lir_builder *b, uint32_t block, lir_ins ins) {
-    if (!reserve(b, &b->entries, &b->entry_capacity, b->nentries + 1, sizeof *b->entries))
+ if (b->nentries % POLL_EVERY == 0 && !b->status) b->status = ebb_poll(b->ctx);
+ if (!reserve(b, &b->entries, &b->entry_capacity, b->nentries + 1, sizeof *b->entries))
         return 0;
     lir_ref ref = (lir_ref)b->nentries++;
     b->entries[ref] = (lir_entry){.ins = ins, .block = block};
@@ -74,13 +75,13 @@ static lir_ref append(lir_builder *b, uint32_t block, lir_ins ins) {
 }
 
 /* Blocks are numbered as they open, so those of the open region are the highest. */
-static bool is_outside_region(const lir_builder *b, lir_ref x) {
+bool ebb_lir_is_outside_region(const lir_builder *b, lir_ref x) {
     uint32_t block = b->entries[x].block;
     return block != LIR_CONSTANT_BLOCK && block < b->region;
 }
 
 static lir_ref import(lir_builder *b, lir_ref x) {
-    if (!is_outside_region(b, x) || b->entries[x].ins.op == LIR_NOP)
+    if (!ebb_lir_is_outside_region(b, x) || b->entries[x].ins.op == LIR_NOP)
         return x;
     lir_ref copy = b->entries[x].link;
     if (copy && b->entries[copy].block == b->region)
@@ -126,9 +127,8 @@ static void grow_table(lir_builder *b) {
     size_t old_size = b->table_size;
     lir_ref *table = ebb_calloc(b->ctx, EBB_MEM_SCRATCH, 4 * old_size, sizeof *table);
     if (!table) {
-        b->failed = true;
-        return;
-    }
+        b->status = EBB_ERR_NOMEM;
+ return; }
     b->table = table;
     b->table_size = 4 * old_size;
     b->table_used = 0;
@@ -150,11 +150,11 @@ lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins) {
     import_operands(b, &ins);
     if (2 * b->table_used >= b->table_size)
         grow_table(b);
-    if (b->failed)
+    if (b->status)
         return 0;
     lir_ref *slot = slot_of(b, &ins);
     uint32_t found = b->entries[*slot].block;
-    if (*slot && found <= b->current && b->blocks[found].open && !is_outside_region(b, *slot))
+    if (*slot && found <= b->current && b->blocks[found].open && !ebb_lir_is_outside_region(b, *slot))
         return *slot;
     uint32_t block = ins.op == LIR_CONST ? LIR_CONSTANT_BLOCK : b->blocks[b->current].floor;
     block = deeper(b, deeper(b, deeper(b, block, ins.a), ins.b), ins.c);
@@ -193,7 +193,7 @@ void ebb_lir_if(lir_builder *b, lir_ref condition) {
 
 /* A block joins its parent only now, so whatever was lifted out of it comes before it. */
 void ebb_lir_end(lir_builder *b) {
-    if (b->failed)
+    if (b->status)
         return;
     ebb_lir_pinned(b, (lir_ins){.op = b->blocks[b->current].closer, .lanes = 1});
     lir_block *block = &b->blocks[b->current];
@@ -211,7 +211,7 @@ size_t ebb_lir_begin_tasks(lir_builder *b, int slots_param) {
 }
 
 size_t ebb_lir_end_tasks(lir_builder *b) {
-    if (b->failed)
+    if (b->status)
         return 0;
     b->blocks[b->region].open = false;
     b->current = b->blocks[b->region].parent;

@@ -2,6 +2,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/error.h"
 #include "base/types.h"
 #include "compile/lir_draft.h"
 
@@ -106,6 +107,8 @@ lir_ref ebb_lir_splat(lir_builder *b, lir_ref x, int lanes) {
         return x;
     if (ins.op == LIR_CONST)
         return constant(b, ins.type, lanes, (uint64_t)ins.imm);
+    if (ins.lanes != 1 && !b->status)
+        b->status = ebb_fail(EBB_ERR_UNSUPPORTED, "compiler fault: %d lanes used as %d", ins.lanes, lanes);
     return make(b, LIR_SPLAT, ins.type, lanes, 0, x, 0, 0);
 }
 
@@ -118,7 +121,7 @@ static int widest(const lir_builder *b, lir_ref x, lir_ref y, lir_ref z) {
 
 lir_ref ebb_lir_half(lir_builder *b, lir_ref x, int which) {
     lir_ins ins = ebb_lir_at(b, x);
-    if (b->failed)
+    if (b->status)
         return 0;
     if (ins.op == LIR_JOIN)
         return which ? ins.b : ins.a;
@@ -129,7 +132,7 @@ lir_ref ebb_lir_half(lir_builder *b, lir_ref x, int which) {
 
 lir_ref ebb_lir_join(lir_builder *b, lir_ref first, lir_ref second) {
     lir_ins low = ebb_lir_at(b, first), high = ebb_lir_at(b, second);
-    if (low.op == LIR_HALF && high.op == LIR_HALF && low.a == high.a && !low.aux && high.aux)
+    if (low.op == LIR_HALF && high.op == LIR_HALF && low.a == high.a && !low.aux && high.aux && !ebb_lir_is_outside_region(b, low.a))
         return low.a;
     if (first == second && (low.lanes == 1 || low.op == LIR_CONST || low.op == LIR_SPLAT))
         return ebb_lir_splat(b, low.op == LIR_SPLAT ? low.a : first, 2 * low.lanes);
@@ -289,7 +292,7 @@ static bool commutes(lir_op op) {
 }
 
 lir_ref ebb_lir_binary(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
-    if (b->failed)
+    if (b->status)
         return 0;
     int lanes = widest(b, x, y, 0);
     x = ebb_lir_splat(b, x, lanes);

@@ -1,6 +1,6 @@
 /* Building loop IR. The builder folds constants, merges equal instructions and lifts invariant ones
  * out of loops as they are made. Operands with one lane are splatted to match wider ones.
- * After running out of memory it returns 0 from everything, and ebb_lir_finish reports it. */
+ * Once out of memory or cancelled, it returns 0 from everything, and ebb_lir_finish says why. */
 #ifndef EBB_COMPILE_LIR_BUILDER_H
 #define EBB_COMPILE_LIR_BUILDER_H
 
@@ -11,7 +11,7 @@ typedef struct lir_builder lir_builder;
 
 lir_builder *ebb_lir_new(ebb_context *ctx); /* NULL when out of memory. */
 void ebb_lir_free(lir_builder *b);
-bool ebb_lir_failed(const lir_builder *b);
+ebb_status ebb_lir_status(const lir_builder *b);
 
 /* Drops dead code, fuses each product that has one use into its sum, and gives function 0 followed
  * by one for each task region, all allocated in `arena`. */

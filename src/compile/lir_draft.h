@@ -28,7 +28,7 @@ enum { LIR_CONSTANT_BLOCK, LIR_MAIN_BLOCK };
 
 struct lir_builder {
     ebb_context *ctx;
-    bool failed;
+    ebb_status status;
     lir_entry *entries;
     size_t nentries, entry_capacity;
     lir_block *blocks;
@@ -46,6 +46,9 @@ struct lir_builder {
 
 /* An instruction with no effect: merged with its like, and placed as far out as operands allow. */
 lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins);
+
+/* Whether x would have to be passed to the open task region, which only a scalar can be. */
+bool ebb_lir_is_outside_region(const lir_builder *b, lir_ref x);
 
 /* An instruction that stays where it is made. */
 lir_ref ebb_lir_pinned(lir_builder *b, lir_ins ins);

@@ -115,10 +115,11 @@ static bool copy_function(lir_builder *b, const lir_block *top, lir_ref *order, 
 
 ebb_status ebb_lir_finish(lir_builder *b, ebb_arena *arena, lir_function **functions,
                           size_t *nfunctions) {
-    *functions = b->failed ? NULL : ebb_arena_calloc(arena, b->nregions + 1, sizeof **functions);
+    *nfunctions = 0;
+if (b->status) return b->status;
+*functions = ebb_arena_calloc(arena, b->nregions + 1, sizeof **functions);
     lir_ref *work = ebb_alloc(b->ctx, EBB_MEM_SCRATCH, b->nentries * sizeof *work);
     bool sound = *functions && work;
-    *nfunctions = 0;
     if (sound) {
         count_uses(b, work);
         fuse_products(b);

@@ -412,7 +412,7 @@ static lir_ref emit_sin_or_cos(emitter e, ebb_opcode function, lir_ref x) {
 }
 
 lir_ref ebb_vector_math(lir_builder *b, ebb_opcode function, lir_ref x, lir_ref y) {
-    if (ebb_lir_failed(b))
+    if (ebb_lir_status(b))
         return 0;
     emitter e = {b, ebb_lir_type(b, x) == EBB_F32 ? &single_format : &double_format};
     switch (function) {

@@ -1,9 +1,10 @@
 #include "runtime/program.h"
 
 #include "base/context.h"
+#include "base/profile.h"
 #include "compile/cost.h"
 #include "compile/simplify.h"
-#include "graph/profiled.h"
+
 
 /* About what the interpreter does in the time that making and freeing a code page takes. */
 enum { MOST_INTERPRETED_WORK = 16000 };
@@ -31,20 +32,41 @@ static void measure(ebb_program *program, const ebb_lowered *lowered) {
                      ebb_executable_bytes(program->executable);
 }
 
+/* Times a stage of compiling for the profiler, which is told nothing of work done once. */
+typedef struct {
+    ebb_span span;
+    bool profiled;
+} stage_timer;
+
+static void start_stage(stage_timer *timer, ebb_context *ctx, bool runs_once) {
+    timer->profiled = !runs_once && ebb_span_begin(ctx, &timer->span);
+}
+
+static ebb_status end_stage(stage_timer *timer, const char *name, ebb_status status) {
+    if (timer->profiled)
+        ebb_span_end(&timer->span, &(ebb_span_label){.name = name});
+    return status;
+}
+
 static ebb_status build(ebb_program *program, ebb_body *body, ebb_compile_options options,
                         bool runs_once) {
     ebb_arena arena = {.ctx = body->ctx, .kind = EBB_MEM_SCRATCH};
     ebb_body *simple = NULL;
     ebb_lowered lowered = {0};
-    ebb_status status = ebb_simplify(body, options.check_nans, &simple);
-    if (!status)
-        status = ebb_lower(simple, &arena, &program->constants, &lowered);
-    if (!status)
-        status = ebb_poll(body->ctx);
-    if (!status)
+    stage_timer timer;
+    start_stage(&timer, body->ctx, runs_once);
+    ebb_status status = end_stage(&timer, "simplify", ebb_simplify(body, options.check_nans, &simple));
+    if (!status) {
+        start_stage(&timer, body->ctx, runs_once);
+        status = end_stage(&timer, "lower", ebb_lower(simple, &arena, &program->constants, &lowered));
+    }
+    if (!status && !(status = ebb_poll(body->ctx))) {
+        start_stage(&timer, body->ctx, runs_once);
         status = ebb_executable_new(body->ctx, lowered.functions, lowered.nfunctions,
                                     backend_for(simple, options.backend, runs_once),
                                     &program->executable);
+        end_stage(&timer, "generate code", status);
+    }
     if (!status)
         measure(program, &lowered);
     ebb_arena_free(&arena);
@@ -60,11 +82,9 @@ ebb_status ebb_compile(ebb_body *body, ebb_compile_options options, bool runs_on
         return EBB_ERR_NOMEM;
     **out = (ebb_program){
         .references = 1, .ctx = ctx, .constants.arena = {.ctx = ctx, .kind = EBB_MEM_PROGRAMS}};
-    ebb_span span;
-    bool profiled = !runs_once && ebb_span_begin(ctx, &span);
-    ebb_status status = build(*out, body, options, runs_once);
-    if (profiled)
-        ebb_span_end_body(&span, "compile", body);
+    stage_timer timer;
+    start_stage(&timer, ctx, runs_once);
+    ebb_status status = end_stage(&timer, "compile", build(*out, body, options, runs_once));
     if (status) {
         ebb_program_release(*out);
         *out = NULL;

@@ -4,8 +4,8 @@
 #include "compile/lower/lowering.h"
 
 static void *checked(lowering *lw, void *block) {
-    if (!block || ebb_lir_failed(lw->b))
-        longjmp(lw->out_of_memory, 1);
+    if (!block || ebb_lir_status(lw->b))
+        longjmp(lw->give_up, 1);
     return block;
 }
 
@@ -126,7 +126,7 @@ static place argument_place(lowering *lw, uint32_t number, ebb_dtype dtype) {
 }
 
 static bool lower_entry(lowering *lw, const ebb_body *body) {
-    if (setjmp(lw->out_of_memory))
+    if (setjmp(lw->give_up))
         return false;
     lw->main_pool.base = ebb_lir_param(lw->b, EBB_PARAM_SCRATCH);
     lw->pool = &lw->main_pool;
@@ -153,7 +153,7 @@ ebb_status ebb_lower(const ebb_body *body, ebb_arena *arena, ebb_constants *cons
     lowering lw = {.ctx = body->ctx, .arena = arena, .constants = constants, .members = 1};
     lw.b = ebb_lir_new(body->ctx);
     ebb_status status = EBB_ERR_NOMEM;
-    if (lw.b && lower_entry(&lw, body))
+ if (lw.b && (lower_entry(&lw, body) || ebb_lir_status(lw.b)))
         status = ebb_lir_finish(lw.b, arena, &out->functions, &out->nfunctions);
     out->scratch_bytes = lw.main_pool.peak;
     out->task_scratch_bytes = lw.task_scratch_bytes;

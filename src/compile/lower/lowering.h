@@ -72,7 +72,7 @@ typedef struct {
     lir_builder *b;
     ebb_arena *arena;
     ebb_constants *constants;
-    jmp_buf out_of_memory; /* Lowering owns nothing outside its arenas and its builder. */
+    jmp_buf give_up; /* Lowering owns nothing outside its arenas and its builder. */
 
     scratch_pool *pool, main_pool, task_pool;
     size_t task_scratch_bytes;

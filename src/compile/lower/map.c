@@ -102,7 +102,7 @@ static void lower_tiles(const mapping *m) {
         inputs[i] = i < m->node->params[EBB_MAP_NXS] ? ebb_row_of(f, m->node->in[i], member)
                                                      : ebb_lend(&f->nodes[m->node->in[i]].value);
     /* A lone member is worked as one of many is, so that its bits are the same. */
-    for (uint32_t i = 0; m->length == 1 && i < m->node->params[EBB_MAP_NXS]; i++)
+    for (uint32_t i = 0; m->length == 1 && m->lanes > 1 && i < m->node->params[EBB_MAP_NXS]; i++)
         for (int64_t k = 0; inputs[i].scalars && k < ebb_type_size(m->body->nodes[i].type); k++)
             inputs[i].scalars[k] = ebb_lir_splat(lw->b, inputs[i].scalars[k], m->lanes);
     for (uint32_t i = 0; i < m->nstacked; i++)

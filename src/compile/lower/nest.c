@@ -12,6 +12,7 @@ enum {
     /* Four interleaved vectors hide latency. A short, heavy loop takes two, to compile sooner. */
     LIGHT_WORK = 48,
     LONG_LOOP = 256,
+ ENORMOUS_WORK = 20000, /* Its code is too long for any cache, so it is not repeated. */
     MOST_UNROLLED = 4,
     MOST_UNROLLED_WORK = 200
 };
@@ -117,6 +118,7 @@ static void choose_lanes(loop_nest *nest, int native) {
     int vectors = 1;
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
+ if (nest->work > ENORMOUS_WORK) vectors = 1;
     nest->lanes = native * vectors;
     if (length % nest->lanes)
         nest->tail_lanes = ebb_lanes_for(length % nest->lanes);

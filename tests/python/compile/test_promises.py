@@ -58,6 +58,12 @@ def test_threaded_work_is_right():
         np.testing.assert_allclose(got, expected, atol=1e-10)
 
 
+def test_a_packed_small_array_reaches_other_threads():
+    x, scales = RNG.normal(size=(40, 4, 100, 3)), RNG.normal(size=(4, 1, 3))
+    got = ebbtide.jit(lambda x, scales: jnp.sin((x / jnp.exp(scales)).sum(-1)))(x, scales)
+    np.testing.assert_allclose(got, np.sin((x / np.exp(scales)).sum(-1)), atol=1e-13)
+
+
 def kernel(x):
     distance = jnp.abs(x[:, None] - x[None, :])
     return (1 + distance) * jnp.exp(-distance) + 0.5 * jnp.eye(len(x))

@@ -316,3 +316,14 @@ def test_an_inner_loop_may_return_the_outer_carries_swapped():
     ones = np.ones(20)
     last = lax.scan(step, (ones, ones, ones), None, length=2)[0]
     np.testing.assert_array_equal(last, [12 * ones, 5 * ones, 6 * ones])
+
+
+def test_a_map_of_one_member_inside_lanes():
+    def doubled_past_100(x):
+        return lax.while_loop(lambda y: y < 100, lambda y: 2 * y, x)
+
+    def member(row):
+        return lax.fori_loop(0, 2, lambda _, y: ebbtide.vmap(doubled_past_100)(y / 4), row)
+
+    got = ebbtide.vmap(member)(np.array([[4.0], [6.0], [7.0]]))
+    np.testing.assert_array_equal(got, [[128], [192], [112]])

@@ -1,0 +1,66 @@
+"""Measures Ebbtide and its rivals in one run, and rewrites the performance page's tables and plot."""
+
+import argparse
+import dataclasses
+import json
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+import report
+from harness import BUILD, HERE
+
+SECTIONS = ("workloads", "c", "solvers", "stan", "machine", "breakdown")
+DOCS = HERE.parent / "docs"
+
+
+def measure(section: str, args: argparse.Namespace) -> Any:
+    """Imports only what the section needs, as some map the peers' names onto Ebbtide."""
+    if section == "workloads":
+        import against_peers
+
+        return {name: against_peers.compare(name, args.peers) for name in against_peers.TARGETS}
+    if section == "breakdown":
+        import within
+
+        return within.breakdown()
+    if section == "stan":
+        import against_stan
+
+        races = against_stan.races(args.reference, args.peers)
+    else:
+        module = {"c": "against_c", "solvers": "against_solvers", "machine": "within"}[section]
+        races = __import__(module).races()
+    return [dataclasses.asdict(race) for race in races]
+
+
+def run_section(section: str, args: argparse.Namespace) -> None:
+    if section == "stan" and not (args.reference / "posteriors.py").exists():
+        print(f"Skipping Stan: there are no reference posteriors in {args.reference}.")
+        return
+    results = measure(section, args)
+    BUILD.mkdir(parents=True, exist_ok=True)
+    (BUILD / f"{section}.json").write_text(json.dumps(results, indent=1))
+    table = report.table_for(section, results)
+    print(table, end="\n\n", flush=True)
+    report.rewrite(DOCS / "performance.md", section, table)
+    if section == "workloads":
+        report.plot_workloads(results, DOCS / "images" / "speed.png")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peers", type=Path, required=True, help="as given to install-peers")
+    parser.add_argument("--reference", type=Path, required=True, help="posteriordb's models and data")
+    parser.add_argument("--section", choices=SECTIONS, help="default: each, in a process of its own")
+    args = parser.parse_args()
+    if args.section:
+        run_section(args.section, args)
+        return
+    for section in SECTIONS:
+        subprocess.run([sys.executable, *sys.argv, "--section", section], check=True)
+
+
+if __name__ == "__main__":
+    main()

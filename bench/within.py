@@ -1,0 +1,94 @@
+"""Ebbtide against itself and its machine: threads, the matrix product rate, and a new model's cost."""
+
+import importlib
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import threadpoolctl
+from harness import HERE, Race, best_seconds, threads
+
+import ebbtide
+import ebbtide.compat
+import ebbtide.numpy as jnp
+from ebbtide import ppl, profiler
+
+STAGES = ("transform", "simplify", "lower", "generate code", "map pages")
+BROKEN_DOWN = ("core.gradient", "ode.sweep", "ode.gradient", "ode.stiff")
+
+
+def workload(name: str) -> Callable[[int], Any]:
+    ebbtide.compat.install()
+    if str(HERE / "workloads") not in sys.path:
+        sys.path.insert(0, str(HERE / "workloads"))
+    family, case = name.split(".")
+    ebbtide.config.update("jax_enable_x64", family in ("core", "ode", "mcmc"))
+    return getattr(importlib.import_module(f"{family}_cases"), case)
+
+
+def two_chains() -> Callable[[], None]:
+    x = np.random.default_rng(0).normal(size=(200, 10))
+
+    def model() -> None:
+        weights = ppl.sample("weights", ppl.distributions.Normal(jnp.zeros(10), 1))
+        ppl.sample("y", ppl.distributions.Bernoulli(logits=x @ weights), obs=x[:, 0] > x[:, 1])
+
+    def run() -> None:
+        options = {"num_warmup": 500, "num_samples": 3000, "num_chains": 2, "progress_bar": False}
+        ppl.infer.MCMC(ppl.infer.NUTS(model), **options).run(ebbtide.random.key(0))
+
+    return run
+
+
+def on_two_threads(work: str, run: Callable[[], Any]) -> Race:
+    with threads(1):
+        one = best_seconds(run, 1)
+    with threads(2):
+        return Race(f"{work}, on two threads", "One thread", best_seconds(run, 1), one, 1.7)
+
+
+def sgemm_seconds(flops: float, count: int) -> float:
+    matrix = np.ones((2000, 2000), np.float32)
+    with threadpoolctl.threadpool_limits(count):
+        return flops / (2 * 2000**3) * best_seconds(lambda: matrix @ matrix, 1)
+
+
+def share_of_sgemm() -> Race:
+    rows, inducing, steps = 456_700, 123, 2
+    # What the bound and its gradient need as dense products of rows by inducing by inducing: one to
+    # project the kernel and one for the variance, and two more for each of those going backwards.
+    flops = steps * 6 * 2 * rows * inducing**2
+    ours = best_seconds(workload("gp.sparse_large")(0).run)
+    theirs = sgemm_seconds(flops, ebbtide.get_num_threads())
+    return Race("`gp.sparse_large`", "Its products at OpenBLAS's `sgemm` rate", ours, theirs, 0.5)
+
+
+def races() -> list[Race]:
+    names = ("ode.ensemble", "sde.endpoints", "gp.sparse_large")
+    scaling = [on_two_threads(f"`{name}`", workload(name)(0).run) for name in names]
+    limit = Race("`sgemm`, on two threads", "One thread", sgemm_seconds(1e10, 2), sgemm_seconds(1e10, 1), None)
+    return [share_of_sgemm(), *scaling, on_two_threads("Two chains", two_chains()), limit]
+
+
+def cost_of_a_new_model(name: str, models: int = 300) -> dict[str, float]:
+    """Profiling slows tracing, so that is what the other parts leave of an unprofiled run."""
+    make = workload(name)
+    totals, parts = [], []
+    for number in range(models):
+        job, start = make(number), time.perf_counter()
+        job.run()
+        totals.append(time.perf_counter() - start)
+        job = make(number)
+        with profiler.profile() as recording:
+            job.run()
+        parts.append({row.key: row.self_cpu_time_total / 1e6 for row in recording.key_averages()})
+    cost = {key: statistics.median(part.get(key, 0) for part in parts) for key in (*STAGES, "program")}
+    cost["run"] = cost.pop("program")
+    return {"Python and tracing": statistics.median(totals) - sum(cost.values()), **cost}
+
+
+def breakdown() -> dict[str, dict[str, float]]:
+    return {name: cost_of_a_new_model(name) for name in BROKEN_DOWN}
