@@ -14,13 +14,13 @@
 #include <immintrin.h>
 #endif
 
-enum { TILE_ROWS = 384, TILE_COLUMNS = 256, PANEL_BYTES = 32 * 1024, PACKED_RUN = 16 };
+enum { TILE_ROWS = 384, TILE_COLUMNS = 256, PANEL_BYTES = 32 * 1024 };
 static const double threaded_from = 4e6, blas_from = 3e7; /* Multiplications. */
 
-/* Part of a product; `row` and `column` place c in the whole. */
+/* Part of a product; `row` and `column` place c in the whole, and `term` the columns of a. */
 typedef struct {
     ebb_matrix c, a, b;
-    int64_t row, column;
+    int64_t row, column, term;
     unsigned flags;
 } tile;
 
@@ -28,6 +28,10 @@ typedef void tile_kernel(const tile *t);
 
 static inline int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
+}
+
+static inline int64_t between(int64_t x, int64_t low, int64_t high) {
+    return x < low ? low : smaller(x, high);
 }
 
 #define UNROLL _Pragma("GCC unroll 8")
@@ -149,7 +153,7 @@ static ebb_status run_tile(void *payload, int64_t task, int worker) {
     int64_t skipped = t.flags & EBB_GEMM_UPPER_A ? t.row : 0;
     if (t.flags & EBB_GEMM_LOWER_B && t.column > skipped)
         skipped = t.column;
-    skipped = smaller(skipped, t.a.columns - 1);
+    t.term = skipped = smaller(skipped, t.a.columns - 1);
     t.c = ebb_matrix_part(t.c, t.row, t.column, rows, columns);
     t.a = ebb_matrix_part(t.a, t.row, skipped, rows, t.a.columns - skipped);
     t.b = ebb_matrix_part(t.b, skipped, t.column, t.a.columns, columns);

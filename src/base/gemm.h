@@ -33,8 +33,9 @@ typedef enum {
     EBB_GEMM_ADD = 1,     /* Add the product to c, */
     EBB_GEMM_NEGATE = 2,  /* or its negative. */
     EBB_GEMM_LOWER_C = 4, /* Elements of c above its diagonal may be left wrong. */
-    EBB_GEMM_UPPER_A = 8, /* a holds zeros below its diagonal, which may be skipped; */
-    EBB_GEMM_LOWER_B = 16 /* and b above its. */
+    EBB_GEMM_UPPER_A = 8, /* These say that an operand is triangular: its zeros may be skipped. */
+    EBB_GEMM_LOWER_A = 16,
+    EBB_GEMM_LOWER_B = 32
 } ebb_gemm_flags;
 
 /* c = a b, in any one type of number. c overlaps neither. The bits depend on the shapes and the

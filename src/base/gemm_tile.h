@@ -9,6 +9,33 @@ typedef ELEMENT NAME(vector) __attribute__((vector_size(BYTES), aligned(4), may_
 #define LANES ((int64_t)(BYTES / sizeof(ELEMENT)))
 #define WIDTH (VECTORS * LANES)
 
+/* Transposes four by four, in registers. */
+TARGET static void NAME(pack_flipped)(ELEMENT *restrict panel, ebb_matrix b, int64_t width) {
+    typedef ELEMENT quad __attribute__((vector_size(4 * sizeof(ELEMENT)), aligned(4), may_alias));
+    const ELEMENT *from = b.data;
+    int64_t rows = b.rows / 4 * 4, columns = b.columns / 4 * 4;
+    for (int64_t j = 0; j < columns; j += 4) {
+        for (int64_t p = 0; p < rows; p += 4) {
+            quad in[4], pairs[4];
+            UNROLL for (int k = 0; k < 4; k++) in[k] =
+                *(const quad *)(from + (j + k) * b.column_step + p);
+            UNROLL for (int k = 0; k < 4; k += 2) {
+                pairs[k] = (quad){in[k][0], in[k + 1][0], in[k][1], in[k + 1][1]};
+                pairs[k + 1] = (quad){in[k][2], in[k + 1][2], in[k][3], in[k + 1][3]};
+            }
+            UNROLL for (int k = 0; k < 2; k++) {
+                quad left = pairs[k], right = pairs[k + 2];
+                ELEMENT *to = panel + (p + 2 * k) * width + j;
+                *(quad *)to = (quad){left[0], left[1], right[0], right[1]};
+                *(quad *)(to + width) = (quad){left[2], left[3], right[2], right[3]};
+            }
+        }
+    }
+    for (int64_t j = 0; j < b.columns; j++)
+        for (int64_t p = j < columns ? rows : 0; p < b.rows; p++)
+            panel[p * width + j] = from[p + j * b.column_step];
+}
+
 /* Copies up to `width` columns of b, side by side and padded with zeros. */
 TARGET static inline void NAME(pack)(ELEMENT *restrict panel, ebb_matrix b, int64_t width) {
     const ELEMENT *restrict from = b.data;
@@ -21,12 +48,8 @@ TARGET static inline void NAME(pack)(ELEMENT *restrict panel, ebb_matrix b, int6
         memset(panel, 0, (size_t)(b.rows * width) * sizeof *panel);
     for (int64_t p = 0; b.column_step == 1 && p < b.rows; p++)
         memcpy(panel + p * width, from + p * b.row_step, (size_t)b.columns * sizeof *panel);
-    for (int64_t first = 0; b.column_step != 1 && first < b.rows; first += PACKED_RUN) {
-        int64_t stop = smaller(first + PACKED_RUN, b.rows);
-        for (int64_t j = 0; j < b.columns; j++)
-            for (int64_t p = first; p < stop; p++)
-                panel[p * width + j] = from[p * b.row_step + j * b.column_step];
-    }
+    if (b.column_step != 1)
+        NAME(pack_flipped)(panel, b, width);
 }
 
 TARGET static void NAME(store_edge)(ebb_matrix c, const ELEMENT *block, bool add) {
@@ -85,16 +108,22 @@ TARGET static void NAME(panel)(const tile *t, int64_t column, int64_t first, int
         int64_t height = smaller(ROWS, t->c.rows - row);
         if (flags & EBB_GEMM_LOWER_C && t->row + row + height <= t->column + column)
             continue;
+        int64_t diagonal = t->row + row - t->term - first; /* Where this row meets it. */
+        int64_t start = flags & EBB_GEMM_UPPER_A ? between(diagonal, 0, depth) : 0;
+        int64_t stop = flags & EBB_GEMM_LOWER_A ? between(diagonal + height, 0, depth) : depth;
+        if (start >= stop && flags & EBB_GEMM_ADD)
+            continue;
         ebb_matrix c = ebb_matrix_part(t->c, row, column, height, width);
-        ebb_matrix a = ebb_matrix_part(t->a, row, first, height, depth);
+        ebb_matrix a = ebb_matrix_part(t->a, row, first + start, height, stop - start);
+        const ELEMENT *b = panel + start * WIDTH;
         if (width <= LANES)
-            NAME(block)(c, a, panel, flags, 1);
+            NAME(block)(c, a, b, flags, 1);
 #if VECTORS > 2
         else if (width <= 2 * LANES)
-            NAME(block)(c, a, panel, flags, 2);
+            NAME(block)(c, a, b, flags, 2);
 #endif
         else
-            NAME(block)(c, a, panel, flags, VECTORS);
+            NAME(block)(c, a, b, flags, VECTORS);
     }
 }
 

@@ -80,7 +80,7 @@ typedef struct {
 
 static block block_of(ebb_graph *g, const projection *p, ebb_selection rows) {
     const ebb_linop *cross = ebb_linop_transpose(g, ebb_linop_take_rows(g, p->cross, rows));
-    block b = {.features = ebb_matmul(g, p->whitening, ebb_linop_to_dense(g, cross))};
+    block b = {.features = ebb_triangular_product(g, p->whitening, ebb_linop_to_dense(g, cross))};
     ebb_gp_normal prior = ebb_gp_marginal(g, p->data, rows);
     b.mean = ebb_add(g, prior.mean, ebb_squeeze(g, ebb_matmul(g, p->weights, b.features), -2));
     b.prior_variance = ebb_shift(g, ebb_linop_diagonal(g, prior.covariance), p->nugget);

@@ -162,23 +162,3 @@ ebb_matrix ebb_member(const ebb_kernel *kernel, void *const *buffers, size_t whi
     size_t offset = (size_t)(index * rows * columns) * ebb_dtype_bytes(type.dtype);
     return ebb_matrix_of((char *)buffers[which] + offset, type.dtype, rows, columns);
 }
-
-static void gram_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
-    ebb_val half = ebb_matmul_transposed(g, d[0], e->in[0]);
-    *dout = ebb_add(g, half, ebb_matrix_transpose(g, half));
-}
-
-static bool gram_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
-    *out = ebb_matmul_transposed(g, e->in[0], e->in[0]);
-    return true;
-}
-
-static const ebb_prim gram_prim = {
-    .name = "gram", .jvp = gram_jvp, .batch = ebb_batch_elementwise, .expand = gram_expand};
-
-ebb_val ebb_gram(ebb_graph *g, ebb_val a) {
-    a = ebb_as_matrices(g, "gram", a);
-    int64_t n = ebb_dim(g, a, -1);
-    ebb_type type = ebb_ending_in(g, ebb_type_of(g, a), 2, 2, (int64_t[]){n, n});
-    return ebb_emit_one(g, &gram_prim, type, &a, 1, NULL, 0);
-}

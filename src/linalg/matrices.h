@@ -64,6 +64,9 @@ ebb_val ebb_factored_solve(ebb_graph *g, ebb_factored f, ebb_val b, bool transpo
 ebb_val ebb_factored_inverse(ebb_graph *g, ebb_factored f);
 ebb_val ebb_factored_logdet(ebb_graph *g, ebb_factored f); /* Of the absolute value. */
 
+/* lower b, where `lower` holds zeros above its diagonal: half the work of a general product. */
+ebb_val ebb_triangular_product(ebb_graph *g, ebb_val lower, ebb_val b);
+
 /* a' a, whose derivatives take half the work of a general product's. */
 ebb_val ebb_gram(ebb_graph *g, ebb_val a);
 

@@ -75,6 +75,25 @@ static void large_products_use_the_table_without_a_tuned_kernel(void **state) {
     ebb_gemm_limit_width(INT_MAX);
 }
 
+static void zeros_of_a_triangle_may_be_skipped(void **state) {
+    enum { N = 450, COLUMNS = 20 };
+    ebb_matrix lower = random_matrix(EBB_F64, N, N, false);
+    ebb_matrix b = random_matrix(EBB_F64, N, COLUMNS, false);
+    for (int i = 0; i < N * N; i++)
+        ((double *)lower.data)[i] *= i % N <= i / N;
+    static double results[2][N * COLUMNS];
+    for (int upper = 0; upper < 2; upper++) {
+        ebb_matrix a = upper ? ebb_matrix_flip(lower) : lower;
+        assert_ok(ebb_gemm(*state, ebb_matrix_of(results[0], EBB_F64, N, COLUMNS), a, b, 0));
+        assert_ok(ebb_gemm(*state, ebb_matrix_of(results[1], EBB_F64, N, COLUMNS), a, b,
+                           upper ? EBB_GEMM_UPPER_A : EBB_GEMM_LOWER_A));
+        for (int i = 0; i < N * COLUMNS; i++)
+            assert_close(results[1][i], results[0][i], 0);
+    }
+    free(lower.data);
+    free(b.data);
+}
+
 static void bits_do_not_depend_on_the_thread_count(void **state) {
     enum { N = 300 };
     static double a[N * N], results[2][N * N];
@@ -92,6 +111,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(every_kernel_matches_the_definition),
         context_test(large_products_use_the_table_without_a_tuned_kernel),
+        context_test(zeros_of_a_triangle_may_be_skipped),
         context_test(bits_do_not_depend_on_the_thread_count),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

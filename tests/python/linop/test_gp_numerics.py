@@ -122,7 +122,7 @@ def test_one_natural_step_with_inducing_points_at_the_data_gives_the_exact_evide
 @pytest.mark.parametrize("batch", [(), (2,)])
 @pytest.mark.parametrize("noise_rows", [1, 5001])
 def test_streamed_sums_equal_the_dense_formula(batch, noise_rows):
-    x, y, m = normal(5001, 2), normal(5001), 40
+    x, y, m = normal(5001, 2), normal(5001), 50
     root = np.tril(normal(*batch, m, m)) / m + np.eye(m)
     start = normal(*batch, m, 2), normal(*batch, m), root, 1.3, 0.2, 1 + normal(noise_rows) ** 2
 
