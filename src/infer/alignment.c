@@ -1,15 +1,21 @@
 /* Proving that the members of a discrete site do not interact. A plate only claims so: nothing
  * stops a model from summing the site, or from reading a neighbour. */
 #include "infer/posterior.h"
+#include "linalg/matrices.h"
+#include "special/elementwise.h"
 
 static const ebb_alignment unrelated = {.kind = EBB_UNRELATED, .counts_along = -1};
 static const ebb_alignment mixed = {.kind = EBB_MIXED, .counts_along = -1};
 
 /* `to` gives the result axis that each operand axis becomes unchanged, or -1. */
 static ebb_alignment moved(ebb_alignment a, const int *to) {
-    for (int i = 0; a.kind == EBB_ALIGNED && i < a.naxes; i++)
-        if ((a.axes[i] = to[a.axes[i]]) < 0)
+    uint64_t taken = 0;
+    for (int i = 0; a.kind == EBB_ALIGNED && i < a.naxes; i++) {
+        a.axes[i] = to[a.axes[i]];
+        if (a.axes[i] < 0 || taken >> a.axes[i] & 1)
             return mixed;
+        taken |= (uint64_t)1 << a.axes[i];
+    }
     if (a.counts_along >= 0)
         a.counts_along = to[a.counts_along];
     return a;
@@ -69,9 +75,16 @@ static int axis_after(const ebb_body *body, const ebb_node *node, const ebb_alig
     case EBB_OP_MATMUL: return axis == to.rank - 1 - (int)operand ? -1 : axis;
     default: break;
     }
-    bool elementwise =
-        ebb_op_is_elementwise(node->prim->op) || node->prim->batch == ebb_batch_elementwise;
-    return elementwise && !node->prim->tuple && ebb_same_shape(from, to) ? axis : -1;
+    if (node->prim->tuple || from.rank != to.rank || from.shape[axis] != to.shape[axis])
+        return -1;
+    if (ebb_op_is_elementwise(node->prim->op) || node->prim->jvp == ebb_special_jvp)
+        return axis;
+    /* Functions of matrices keep their batch axes, and a solve the columns of its right side. */
+    if (node->prim->batch == ebb_solver_batch && axis == to.rank - 1)
+        return operand == 0 ? axis : -1;
+    bool of_matrices =
+        node->prim->batch == ebb_solver_batch || node->prim->batch == ebb_batch_elementwise;
+    return of_matrices && axis < to.rank - 2 ? axis : -1;
 }
 
 static ebb_alignment of_node(const ebb_body *body, const ebb_node *node,

@@ -213,6 +213,28 @@ static ebb_val solve_vector(ebb_graph *g, ebb_val lower, ebb_val x) {
     return ebb_reshape(g, transpose(g, solved), type.rank, type.shape);
 }
 
+/* The matrix that `lower` is the factor of, or no value. Gradients cost less in terms of it. */
+static ebb_val unfactored(ebb_graph *g, ebb_val lower) {
+    const ebb_node *node = ebb_producer(g, lower);
+    bool is_factor = node && node->type.rank == 2 && strcmp(node->prim->name, "cholesky") == 0;
+    return is_factor ? ebb_operand(g, lower, 0) : EBB_NONE;
+}
+
+/* x' inverse(lower lower') x */
+static ebb_val quadratic(ebb_graph *g, ebb_val lower, ebb_val x) {
+    ebb_val matrix = unfactored(g, lower);
+    if (ebb_is_none(matrix) || ebb_rank(g, x) != 1)
+        return sum(g, ebb_square(g, solve_vector(g, lower, x)));
+    return sum(g, ebb_mul(g, x, ebb_solve_definite(g, matrix, x)));
+}
+
+static ebb_val log_det(ebb_graph *g, ebb_val lower) {
+    ebb_val matrix = unfactored(g, lower);
+    if (ebb_is_none(matrix))
+        return sum(g, ebb_log(g, diagonal(g, lower)));
+    return ebb_scale(g, ebb_logdet_definite(g, matrix), 0.5);
+}
+
 /* The side of a matrix with `count` elements below its diagonal. */
 static int64_t side_for(ebb_graph *g, int64_t count) {
     int64_t n = llround((1 + sqrt(1 + 8 * (double)count)) / 2);
@@ -441,6 +463,8 @@ static const ebb_formula_function functions[] = {
     BINARY("matvec", matvec),
     BINARY("solve", solve_vector),
     BINARY("solve_matrix", solve_matrix),
+    BINARY("quadratic", quadratic),
+    UNARY("log_det_of_factor", log_det),
 
     GENERAL("uniform", draw_uniform, 0),
     GENERAL("normal", draw_normal, 0),

@@ -1,7 +1,7 @@
 /* Continuous families of vectors and matrices. */
 #include "infer/dist.h"
 
-#define TRIL_SETUP "n = length(like); half_log_det = sum(log(diagonal(scale_tril)));"
+#define TRIL_SETUP "n = length(like); half_log_det = log_det_of_factor(scale_tril);"
 
 /* Lewandowski, Kurowicka and Joe (2009). Row i of the factor is a direction, drawn as normals whose
  * last has the spread of a chi variable. */
@@ -31,7 +31,7 @@ const ebb_family ebb_multivariate_families[] = {
         "loc:real_vector scale_tril:lower_cholesky",
         "real_vector",
         .setup = TRIL_SETUP,
-        .log_prob = "-0.5 * sum(solve(scale_tril, x - loc)^2) - (half_log_det + n * log_2pi / 2)",
+        .log_prob = "-0.5 * quadratic(scale_tril, x - loc) - (half_log_det + n * log_2pi / 2)",
         .sample = "loc + matvec(scale_tril, normal())",
         .mean = "loc",
         .variance = "sum(scale_tril^2)",
@@ -43,7 +43,7 @@ const ebb_family ebb_multivariate_families[] = {
         "real_vector",
         .setup = TRIL_SETUP,
         .log_prob =
-            "-(df + n) / 2 * log1p(sum(solve(scale_tril, x - loc)^2) / df)"
+            "-(df + n) / 2 * log1p(quadratic(scale_tril, x - loc) / df)"
             " - (half_log_det + n / 2 * log(df * pi) + betaln(df / 2, n / 2) - lgamma(n / 2))",
         .sample =
             "half = column(df / 2); loc + matvec(scale_tril, normal()) * sqrt(half / gamma(half))",

@@ -1,5 +1,7 @@
 #include "infer/precompute.h"
 
+#include <string.h>
+
 #include "base/memory.h"
 #include "transform/split.h"
 
@@ -41,6 +43,41 @@ static ebb_status split_off(const ebb_closure *f, remainder *r, ebb_closure **wo
     return ebb_graph_close(g, wanted, nwanted, work);
 }
 
+/* Whether the input is a matrix that multiplies a vector, with rows too short for vector code. */
+static bool is_narrow_design(const ebb_body *body, uint32_t input) {
+    enum { FEWEST_ROWS = 64, MOST_ROW_BYTES = 128 };
+    ebb_type type = body->nodes[input].type;
+    if (type.rank != 2 || type.shape[0] < FEWEST_ROWS || type.shape[1] < 2 ||
+        ebb_type_bytes(ebb_row_type(type)) > MOST_ROW_BYTES)
+        return false;
+    for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        if (node->prim->op == EBB_OP_MATMUL && node->in[0] == input && node->type.shape[1] == 1)
+            return true;
+    }
+    return false;
+}
+
+/* The matrix, as a view of a copy that is stored column by column. */
+static ebb_val by_columns(ebb_graph *g, const ebb_array *matrix) {
+    ebb_type type = ebb_array_type(matrix);
+    size_t rows = (size_t)type.shape[0], columns = (size_t)type.shape[1];
+    size_t bytes = ebb_dtype_bytes(type.dtype);
+    int64_t shape[] = {type.shape[1], type.shape[0]};
+    type.shape = shape;
+    ebb_array *copy;
+    if (!ebb_graph_note(g, ebb_array_new(ebb_graph_context(g), type, NULL, &copy)))
+        return EBB_NONE;
+    const char *from = ebb_array_data(matrix);
+    char *to = ebb_array_data(copy);
+    for (size_t i = 0; i < rows; i++)
+        for (size_t j = 0; j < columns; j++)
+            memcpy(to + (j * rows + i) * bytes, from + (i * columns + j) * bytes, bytes);
+    ebb_val stored = ebb_constant(g, copy);
+    ebb_array_release(copy);
+    return ebb_transpose(g, stored, NULL);
+}
+
 static ebb_status rejoin(const ebb_closure *f, const remainder *r, ebb_closure **out) {
     ebb_graph *g;
     ebb_status status = ebb_graph_open(f->body->ctx, "model", &g);
@@ -54,7 +91,9 @@ static ebb_status rejoin(const ebb_closure *f, const remainder *r, ebb_closure *
         for (size_t i = 0; i < nargs; i++)
             inputs[i] = ebb_input(g, ebb_closure_input_type(f, i));
         for (size_t i = 0; i < r->narrays; i++)
-            inputs[nargs + i] = ebb_constant(g, r->arrays[i]);
+            inputs[nargs + i] = is_narrow_design(r->body, (uint32_t)(nargs + i))
+                                    ? by_columns(g, r->arrays[i])
+                                    : ebb_constant(g, r->arrays[i]);
         ebb_inline(g, r->body, inputs, outputs);
     }
     return ebb_graph_close(g, outputs, outputs ? r->body->noutputs : 0, out);
@@ -67,12 +106,8 @@ ebb_status ebb_precompute(ebb_closure *f, ebb_cache *cache, ebb_closure **out) {
     *out = NULL;
     if ((status = split_off(f, &r, &work)))
         goto done;
-    if (ebb_closure_noutputs(work) == 0) {
-        *out = ebb_closure_retain(f);
-        goto done;
-    }
     ebb_array **computed = r.arrays + r.narrays;
-    if ((status = ebb_run(work, cache, NULL, computed)))
+    if (ebb_closure_noutputs(work) > 0 && (status = ebb_run(work, cache, NULL, computed)))
         goto done;
     for (size_t i = 0; i < r.narrays; i++)
         if (!r.arrays[i])

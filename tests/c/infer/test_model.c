@@ -3,6 +3,7 @@
 
 #include <math.h>
 
+#include "ebbtide/linalg.h"
 #include "ebbtide/model.h"
 #include "ebbtide/ops.h"
 #include "infer/dist.h"
@@ -104,6 +105,11 @@ static ebb_val pairs_of_members(ebb_graph *g, ebb_val z) {
     return ebb_mul(g, z, ebb_expand_dims(g, z, 1));
 }
 
+static ebb_val solved_members(ebb_graph *g, ebb_val z) {
+    ebb_val lower = ebb_full(g, ebb_type_make(EBB_F64, 2, (int64_t[]){3, 3}), 1);
+    return ebb_solve_triangular(g, lower, z, EBB_LOWER);
+}
+
 /* z ~ Bernoulli(0.3), y ~ N(mean(z), 1) */
 static ebb_closure *member_potentials(ebb_context *ctx, mean_fn *mean) {
     ebb_model *model;
@@ -135,6 +141,7 @@ static void independent_members_have_their_own_potentials(void **state) {
 static void members_that_interact_have_none(void **state) {
     assert_null(member_potentials(*state, all_members));
     assert_null(member_potentials(*state, other_member));
+    assert_null(member_potentials(*state, solved_members));
     assert_null(member_potentials(*state, pairs_of_members));
 }
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar
 
 from ebbtide import numpy as jnp
 from ebbtide.ppl._arrays import (
@@ -400,8 +400,8 @@ class TransformedDistribution(Distribution):
             raise ValueError("transforms must be a Transform or a list of them")
         base = base_distribution
         if type(base) is TransformedDistribution:
-            inner = cast(TransformedDistribution, base)
-            base, self.transforms = inner.base_dist, inner.transforms + self.transforms
+            self.transforms = base.transforms + self.transforms
+            base = base.base_dist
         whole = ComposeTransform(self.transforms)
         if len(base.shape()) < whole._input_dim:
             raise ValueError(

@@ -1,0 +1,127 @@
+"""Kinds of model whose tracing is delicate, fitted by MCMC."""
+
+import gc
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from ebbtide import memory, ppl, random
+from ebbtide import numpy as jnp
+from ebbtide.ppl import distributions as dist
+from ebbtide.ppl import handlers
+from ebbtide.ppl.contrib.control_flow import scan
+from ebbtide.ppl.infer import (
+    MCMC,
+    NUTS,
+    SVI,
+    DiscreteHMCGibbs,
+    Predictive,
+    Trace_ELBO,
+    autoguide,
+    reparam,
+)
+from ebbtide.ppl.infer._posterior import Posterior
+
+
+def draws_of(kernel, count=3000):
+    mcmc = MCMC(kernel, num_warmup=300, num_samples=count, progress_bar=False)
+    mcmc.run(random.key(0))
+    return {name: np.asarray(x) for name, x in mcmc.get_samples().items()}
+
+
+@pytest.mark.parametrize("decentred", [False, True])
+def test_latent_states_in_a_scan(decentred):
+    y = np.array([1.0, 2.5, 2.0, -1.0])
+
+    def step(before, observed):
+        state = ppl.sample("state", dist.Normal(before))
+        ppl.sample("y", dist.Normal(state), obs=observed)
+        return state, None
+
+    config = {"state": reparam.LocScaleReparam(0)} if decentred else {}
+    states = draws_of(NUTS(handlers.reparam(lambda: scan(step, 0, y), config)))["state"]
+    prior = np.minimum.outer(np.arange(1, 5), np.arange(1, 5))
+    np.testing.assert_allclose(
+        states.mean(0), prior @ np.linalg.solve(prior + np.eye(4), y), atol=0.08
+    )
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: dist.Dirichlet(np.array([0.5, 2, 4])),
+        lambda: dist.LKJ(3, 2.0),
+        lambda: dist.Wishart(6.0, np.eye(2) + 0.5),
+        lambda: dist.TruncatedNormal(np.zeros(2), 1, low=np.array([-1, 2]), high=3),
+        lambda: dist.ZeroSumNormal(2.0, (3,)),
+    ],
+)
+def test_a_fit_with_no_data_gives_the_prior(make):
+    fitted = draws_of(NUTS(lambda: ppl.sample("x", make())))["x"]
+    direct = np.asarray(make().sample(random.key(1), (10000,)))
+    assert np.all(abs(fitted.mean(0) - direct.mean(0)) <= 0.12 * direct.std(0) + 1e-9)
+    np.testing.assert_allclose(fitted.std(0), direct.std(0), rtol=0.15, atol=1e-9)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_labels_of_a_multivariate_mixture(shared):
+    x, centres = np.array([[0.0, 0.5], [1.0, 1.0], [2.0, 1.0]]), np.array([[0.0, 0.0], [2.0, 2.0]])
+    covariance = np.eye(2) + 0.4
+
+    def model():
+        ppl.sample("spare", dist.Normal())
+        with ppl.plate("rows", 3):
+            z = ppl.sample("z", dist.Bernoulli(0.5))
+            matrix = covariance if shared else jnp.stack([covariance] * 2)[z]
+            ppl.sample("x", dist.MultivariateNormal(jnp.asarray(centres)[z], matrix), obs=x)
+
+    off, on = (stats.multivariate_normal(centre, covariance).logpdf(x) for centre in centres)
+    labels = draws_of(DiscreteHMCGibbs(NUTS(model)))["z"]
+    np.testing.assert_allclose(labels.mean(0), special.expit(on - off), atol=0.04)
+
+
+@pytest.mark.parametrize("columns", [3, 40])
+def test_a_design_matrix_in_either_stored_layout(columns):
+    rng = np.random.default_rng(0)
+    x, y = rng.normal(size=(200, columns)), rng.normal(size=200)
+
+    def model():
+        ppl.sample("y", dist.Normal(x @ ppl.sample("w", dist.Normal().expand([columns]))), obs=y)
+
+    exact = np.linalg.solve(x.T @ x + np.eye(columns), x.T @ y)
+    np.testing.assert_allclose(draws_of(NUTS(model), 1000)["w"].mean(0), exact, atol=0.015)
+
+
+def chain(length):
+    x = 0.0
+    for i in range(length):
+        x = ppl.sample(f"x{i}", dist.Normal(x))
+
+
+def test_memory_is_linear_in_the_number_of_sites():
+    held = []
+    for length in (500, 1000, 2000):
+        before = memory.live_bytes()
+        posterior = Posterior.of_model(chain, (length,), {})
+        held.append((memory.live_bytes() - before) / posterior.dimension)
+        del posterior
+    assert max(held) < 1.5 * min(held)
+
+
+def test_variational_fits_and_predictions_leave_nothing_behind():
+    def fit(number):
+        def model():
+            ppl.sample("y", dist.Normal(ppl.sample("x", dist.Gamma(2 + number))), obs=np.ones(9))
+
+        guide = autoguide.AutoNormal(model)
+        svi = SVI(model, guide, ppl.optim.Adam(0.1), Trace_ELBO())
+        params = svi.run(random.key(0), 5, progress_bar=False).params
+        Predictive(model, guide=guide, params=params, num_samples=3)(random.key(0))
+
+    gc.collect()
+    before = memory.live_bytes()
+    for number in range(3):
+        fit(number)
+    gc.collect()
+    assert memory.live_bytes() == before
