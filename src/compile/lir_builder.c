@@ -87,6 +87,30 @@ bool ebb_lir_known_int(const lir_builder *b, lir_ref x, int64_t *value) {
     return true;
 }
 
+static double lower_bound(const lir_builder *b, lir_ref x, int depth) {
+    lir_ins ins = ebb_lir_at(b, x);
+    if (ins.op == LIR_CONST)
+        return float_value(ins) >= 0 ? float_value(ins) : -INFINITY;
+    if (b->entries[x].never_negative || ins.op == LIR_ABS || ins.op == LIR_SQRT ||
+        (ins.op == LIR_MUL && ins.a == ins.b))
+        return 0;
+    if (!depth || (ins.op != LIR_ADD && ins.op != LIR_MUL && ins.op != LIR_DIV))
+        return -INFINITY;
+    double left = lower_bound(b, ins.a, depth - 1), right = lower_bound(b, ins.b, depth - 1);
+    if (left < 0 || right < 0 || (ins.op == LIR_DIV && right == 0)) /* Which may be -0. */
+        return -INFINITY;
+    return ins.op == LIR_ADD ? left + right : 0;
+}
+
+double ebb_lir_lower_bound(const lir_builder *b, lir_ref x) {
+    return lower_bound(b, x, 4);
+}
+
+lir_ref ebb_lir_never_negative(lir_builder *b, lir_ref x) {
+    b->entries[x].never_negative = true;
+    return x;
+}
+
 lir_ref ebb_lir_param(lir_builder *b, int index) {
     /* Made in the function's top block, where the back ends expect it. */
     uint32_t current = b->current;
@@ -108,7 +132,8 @@ lir_ref ebb_lir_splat(lir_builder *b, lir_ref x, int lanes) {
     if (ins.op == LIR_CONST)
         return constant(b, ins.type, lanes, (uint64_t)ins.imm);
     if (ins.lanes != 1 && !b->status)
-        b->status = ebb_fail(EBB_ERR_UNSUPPORTED, "compiler fault: %d lanes used as %d", ins.lanes, lanes);
+        b->status =
+            ebb_fail(EBB_ERR_UNSUPPORTED, "compiler fault: %d lanes used as %d", ins.lanes, lanes);
     return make(b, LIR_SPLAT, ins.type, lanes, 0, x, 0, 0);
 }
 
@@ -132,7 +157,8 @@ lir_ref ebb_lir_half(lir_builder *b, lir_ref x, int which) {
 
 lir_ref ebb_lir_join(lir_builder *b, lir_ref first, lir_ref second) {
     lir_ins low = ebb_lir_at(b, first), high = ebb_lir_at(b, second);
-    if (low.op == LIR_HALF && high.op == LIR_HALF && low.a == high.a && !low.aux && high.aux && !ebb_lir_is_outside_region(b, low.a))
+    if (low.op == LIR_HALF && high.op == LIR_HALF && low.a == high.a && !low.aux && high.aux &&
+        !ebb_lir_is_outside_region(b, low.a))
         return low.a;
     if (first == second && (low.lanes == 1 || low.op == LIR_CONST || low.op == LIR_SPLAT))
         return ebb_lir_splat(b, low.op == LIR_SPLAT ? low.a : first, 2 * low.lanes);
@@ -281,6 +307,8 @@ static lir_ref fold_float_identity(lir_builder *b, lir_op op, lir_ref x, lir_ref
         return x;
     if (op == LIR_MUL && left.op == LIR_NEG)
         return ebb_lir_binary(b, op, left.a, ebb_lir_unary(b, LIR_NEG, y));
+    if ((op == LIR_EQ || op == LIR_NE) && value == 0 && left.op == LIR_NEG)
+        return ebb_lir_binary(b, op, left.a, y);
     if (op == LIR_DIV && fabs(frexp(value, &exponent)) == 0.5 && exponent > -100 && exponent < 100)
         return ebb_lir_binary(b, LIR_MUL, x, ebb_lir_float(b, right.type, 1 / value));
     return 0;
@@ -315,6 +343,10 @@ lir_ref ebb_lir_binary(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
     }
     if ((op == LIR_ADD || op == LIR_SUB) && right.op == LIR_NEG)
         return ebb_lir_binary(b, op == LIR_ADD ? LIR_SUB : LIR_ADD, x, right.a);
+    if (op == LIR_MUL && (left.op == LIR_NEG || right.op == LIR_NEG)) /* A sum may absorb it. */
+        return ebb_lir_unary(b, LIR_NEG,
+                             left.op == LIR_NEG ? ebb_lir_binary(b, op, left.a, y)
+                                                : ebb_lir_binary(b, op, x, right.a));
     if (op == LIR_ADD && left.op == LIR_NEG)
         return ebb_lir_binary(b, LIR_SUB, y, left.a);
     if (x == y && (op == LIR_AND || op == LIR_OR))

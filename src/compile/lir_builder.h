@@ -28,6 +28,10 @@ lir_ref ebb_lir_int(lir_builder *b, ebb_dtype type, int64_t value);  /* Converte
 lir_ref ebb_lir_float(lir_builder *b, ebb_dtype type, double value); /* To f32 or f64. */
 bool ebb_lir_known_int(const lir_builder *b, lir_ref x, int64_t *value); /* Also of a bool. */
 
+/* A number that the float x is not below, to within rounding, unless it is NaN. */
+double ebb_lir_lower_bound(const lir_builder *b, lir_ref x);
+lir_ref ebb_lir_never_negative(lir_builder *b, lir_ref x); /* Notes that of x, and returns it. */
+
 lir_ref ebb_lir_param(lir_builder *b, int index);
 lir_ref ebb_lir_lane_ids(lir_builder *b, ebb_dtype type, int lanes);
 

@@ -10,8 +10,9 @@ enum { LIR_ROUNDED = 1 };
 typedef struct {
     lir_ins ins;
     uint32_t block;
-    lir_ref next;  /* In its block's order. */
-    lir_ref link;  /* VAR: its latest SET. SET: the one before. Others: the copy in a region. */
+    lir_ref next; /* In its block's order. */
+    lir_ref link; /* VAR: its latest SET. SET: the one before. Others: the copy in a region. */
+    bool never_negative;
     uint32_t uses; /* Counted when finishing. */
 } lir_entry;
 

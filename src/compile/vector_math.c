@@ -258,17 +258,20 @@ static lir_ref pass_infinity(emitter e, lir_ref x, lir_ref y) {
 }
 
 static lir_ref emit_log(emitter e, lir_ref x) {
-    lir_ref y = log_factored(e, log_terms(e), factor(e, x, true), 0);
-    return log_domain(e, x, pass_infinity(e, x, y));
+    bool normal = ebb_lir_lower_bound(e.b, x) > 2 * e.format->smallest_normal;
+    lir_ref y = pass_infinity(e, x, log_factored(e, log_terms(e), factor(e, x, !normal), 0));
+    return normal ? y : log_domain(e, x, y);
 }
 
 static lir_ref emit_log1p(emitter e, lir_ref x) {
     lir_ref u = with_number(e, LIR_ADD, x, 1);
     lir_ref lost = binary(e, LIR_SUB, x, with_number(e, LIR_SUB, u, 1));
-    lir_ref tail = binary(e, LIR_DIV, lost, u);
+    /* The derivative needs the same reciprocal. */
+    lir_ref tail = binary(e, LIR_MUL, lost, binary(e, LIR_DIV, number(e, 1), u));
     lir_ref y = log_factored(e, log_terms(e), factor(e, u, false), tail);
     lir_ref zero_or_infinite = binary(e, LIR_EQ, x, with_number(e, LIR_MUL, x, 0.5));
-    return log_domain(e, u, ebb_lir_select(e.b, zero_or_infinite, x, y));
+    y = ebb_lir_select(e.b, zero_or_infinite, x, y);
+    return ebb_lir_lower_bound(e.b, x) >= 0 ? y : log_domain(e, u, y);
 }
 
 /* y times the logarithm of a, given that for a positive and finite. */
@@ -416,7 +419,7 @@ lir_ref ebb_vector_math(lir_builder *b, ebb_opcode function, lir_ref x, lir_ref 
         return 0;
     emitter e = {b, ebb_lir_type(b, x) == EBB_F32 ? &single_format : &double_format};
     switch (function) {
-    case EBB_OP_EXP: return emit_exp(e, x, 0);
+    case EBB_OP_EXP: return ebb_lir_never_negative(b, emit_exp(e, x, 0));
     case EBB_OP_EXPM1: return emit_expm1(e, x);
     case EBB_OP_LOG: return emit_log(e, x);
     case EBB_OP_LOG1P: return emit_log1p(e, x);

@@ -125,3 +125,21 @@ def test_long_sums_of_float32_keep_their_digits():
 @pytest.mark.parametrize("size", [2, 3, 5, 13, 17, 33, 65])
 def test_equal_elements_give_equal_bits_wherever_they_lie(size):
     assert len(np.unique(jnp.exp(jnp.sin(jnp.asarray(np.full(size, 0.7)))))) == 1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda xp, x: xp.log(1 + x * x / 3),
+        lambda xp, x: xp.log(x * x),
+        lambda xp, x: xp.log(1 + 1 / xp.sqrt(x)),
+        lambda xp, x: xp.log1p(xp.exp(x)),
+        lambda xp, x: xp.log1p(-xp.abs(x)),
+    ],
+)
+def test_logarithms_of_bounded_arguments_keep_their_special_values(formula, dtype):
+    x = np.array([0, -0.0, 1, -1, 0.3, 1e-20, 700, -800, 1e30, np.inf, -np.inf, np.nan] * 3, dtype)
+    with np.errstate(all="ignore"):
+        wanted = formula(np, x)
+    np.testing.assert_allclose(ebbtide.jit(lambda x: formula(jnp, x))(x), wanted, rtol=1e-6)
