@@ -13,13 +13,14 @@ from ebbtide.gp import (
     optim,
     priors,
     settings,
+    utils,
     variational,
 )
 from ebbtide.gp._matrix import LazyMatrix
 from ebbtide.gp._modes import get_default_dtype, manual_seed, no_grad, set_default_dtype
 from ebbtide.gp._storage import load, save
 from ebbtide.gp._tensor import Parameter, Size, Tensor, apply, as_tensor, grad
-from ebbtide.gp.mlls import ExactMarginalLogLikelihood
+from ebbtide.gp.mlls import ExactMarginalLogLikelihood, VariationalELBO
 from ebbtide.gp.module import Module
 
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "Parameter",
     "Size",
     "Tensor",
+    "VariationalELBO",
     "apply",
     "as_tensor",
     "constraints",
@@ -49,6 +51,7 @@ __all__ = [
     "save",
     "set_default_dtype",
     "settings",
+    "utils",
     "variational",
 ]
 

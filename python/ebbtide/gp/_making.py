@@ -31,3 +31,7 @@ def drawn(sampler: Callable[[Array, Any], Array], dtype: Any = None) -> Tensor:
 
 def randn(shape: Sequence[int], dtype: Any = None) -> Tensor:
     return drawn(lambda key, dtype: ebbtide.random.normal(key, tuple(shape), dtype), dtype)
+
+
+def rand(shape: Sequence[int], dtype: Any = None) -> Tensor:
+    return drawn(lambda key, dtype: ebbtide.random.uniform(key, tuple(shape), dtype), dtype)

@@ -47,6 +47,9 @@ class LazyMatrix(Deferred):
     def numpy(self) -> Any:
         return self.to_dense().numpy()
 
+    def __jax_array__(self) -> Any:
+        return self.to_dense().__jax_array__()
+
     def detach(self) -> Any:
         with no_grad():
             return defer(lambda a: a, self)
@@ -70,14 +73,15 @@ class LazyMatrix(Deferred):
     def __add__(self, other: Any) -> "LazyMatrix":
         if isinstance(other, (int, float)) and other == 0:  # As the built-in sum() starts.
             return self
-        other = as_matrix(other)
+        if not isinstance(other, LazyMatrix):
+            return defer(operator.add, self, other)
         total = defer(operator.add, self, other)
         if self._diagonal is None and other._diagonal is None:
             return total
         return total.with_diagonal(defer(operator.add, self.diagonal(), other.diagonal()))
 
     def __sub__(self, other: Any) -> "LazyMatrix":
-        return self + as_matrix(other) * -1
+        return self + other * -1
 
     def __mul__(self, other: Any) -> "LazyMatrix":
         """Elementwise, with a number, a tensor that broadcasts, or another lazy matrix."""
@@ -125,6 +129,10 @@ class LazyMatrix(Deferred):
 
     def logdet(self) -> Tensor:
         return defer(lambda a: a.logdet(), self)
+
+    def inv_quad_logdet(self, inv_quad_rhs: Any = None, logdet: bool = False) -> tuple[Any, Any]:
+        quadratic = None if inv_quad_rhs is None else self.inv_quad(inv_quad_rhs)
+        return quadratic, self.logdet() if logdet else None
 
     def cholesky(self) -> "LazyMatrix":
         return defer(lambda a: a.cholesky(), self)

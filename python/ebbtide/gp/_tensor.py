@@ -32,13 +32,25 @@ class Size(tuple[int, ...]):
         return f"Size({list(self)})"
 
 
+class Device(str):
+    """Only the CPU can be named."""
+
+    def __new__(cls, type: str = "cpu") -> Self:
+        require_cpu(type)
+        return super().__new__(cls, "cpu")
+
+    @property
+    def type(self) -> str:
+        return "cpu"
+
+
 class Deferred:
     """What tensors and lazy matrices share."""
 
     __slots__ = ("_node",)
     __array_priority__ = 1000  # Arrays give way to the reflected operators here.
     _node: Node
-    device = "cpu"
+    device = Device()
     is_cuda = False
 
     @classmethod

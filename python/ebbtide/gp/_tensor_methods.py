@@ -10,6 +10,7 @@ import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, is_operand
 from ebbtide._ext import arrays
+from ebbtide.gp._making import full, rand, randn
 from ebbtide.gp._tensor import Deferred, Tensor, apply, as_tensor
 
 Function = Callable[..., Any]
@@ -82,6 +83,7 @@ FUNCTIONS: dict[str, Function] = {
     "norm": lambda x, p=2, dim=None, keepdim=False: jnp.linalg.vector_norm(
         x, ord=2 if p == "fro" else p, axis=dim, keepdims=keepdim
     ),
+    "median": lambda x: jnp.quantile(x, 0.5, method="lower").astype(x.dtype),
     "quantile": lambda x, q, dim=None, keepdim=False: jnp.quantile(x, q, dim, keepdims=keepdim),
     "cumsum": lambda x, dim: jnp.cumsum(x, dim),
     "argsort": lambda x, dim=-1, descending=False: jnp.argsort(x, dim, descending=descending),
@@ -90,6 +92,7 @@ FUNCTIONS: dict[str, Function] = {
     "clamp_min": _clamp,
     "clamp_max": lambda x, max: _clamp(x, max=max),
     "clone": lambda x: x,
+    "where": lambda x, condition, other: jnp.where(condition, x, other),
     "masked_fill": lambda x, mask, value: jnp.where(mask, value, x),
     "index_select": lambda x, dim, index: jnp.take(x, index, dim),
     "gather": lambda x, dim, index: jnp.take_along_axis(x, index, dim),
@@ -149,6 +152,16 @@ def _sort(self: Tensor, dim: int = -1, descending: bool = False) -> Found:
     return Found(self.gather(dim, order), order)
 
 
+def _topk(self: Tensor, k: int, dim: int = -1, largest: bool = True) -> Found:
+    return Found(*(x.index_select(dim, np.arange(k)) for x in _sort(self, dim, largest)))
+
+
+def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    if isinstance(split_size, int):
+        return apply(jnp.split, self, list(range(split_size, self.shape[dim], split_size)), dim)
+    return apply(jnp.split, self, np.cumsum(split_size)[:-1].tolist(), dim)
+
+
 def _method(function: Function) -> Function:
     return lambda self, *args, **kwargs: apply(function, self, *args, **kwargs)
 
@@ -196,6 +209,13 @@ def _members() -> dict[str, Any]:
         "max": _extreme(jnp.max, jnp.argmax, jnp.maximum),
         "min": _extreme(jnp.min, jnp.argmin, jnp.minimum),
         "sort": _sort,
+        "topk": _topk,
+        "split": _split,
+        "chunk": lambda self, chunks, dim=0: _split(self, -(-self.shape[dim] // chunks), dim),
+        "new_zeros": lambda self, *size: full(sizes_of(size), 0, self.dtype),
+        "new_ones": lambda self, *size: full(sizes_of(size), 1, self.dtype),
+        "normal_": lambda self, mean=0, std=1: self.copy_(mean + std * randn(self.shape)),
+        "uniform_": lambda self, a=0, b=1: self.copy_(a + (b - a) * rand(self.shape)),
         "T": property(members["t"]),
         "mT": property(lambda self: self.transpose(-1, -2)),
         "view_as": lambda self, other: self.view(other.shape),

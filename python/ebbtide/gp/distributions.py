@@ -1,6 +1,7 @@
 """Normal distributions over the values of a process, with lazy covariances."""
 
 import copy
+import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -36,7 +37,8 @@ class MultivariateNormal:
     _sparse: Any = None
 
     def __init__(self, mean: Any, covariance_matrix: Any, validate_args: bool = False) -> None:
-        self._mean, self._covariance = as_tensor(mean), as_matrix(covariance_matrix)
+        self._mean = Tensor._of(as_tensor(mean)._node)  # As it is now, even if it is a parameter.
+        self._covariance = as_matrix(covariance_matrix)
         count = self.event_shape.numel()
         if self._mean.ndim < self._event_rank or self._covariance.matrix_shape != (count, count):
             raise ShapeError(
@@ -93,6 +95,10 @@ class MultivariateNormal:
         return self.lazy_covariance_matrix.to_dense()
 
     @property
+    def precision_matrix(self) -> Tensor:
+        return self.covariance_matrix.inverse()
+
+    @property
     def scale_tril(self) -> Tensor:
         return self.lazy_covariance_matrix.cholesky().to_dense()
 
@@ -116,6 +122,21 @@ class MultivariateNormal:
     def log_prob(self, value: Any) -> Tensor:
         y = self._flat(as_targets(value, self.event_shape))
         return defer(_log_density, self.loc, self._covariance, y)
+
+    def entropy(self) -> Tensor:
+        per_value = math.log(2 * math.pi * math.e)
+        return (self.lazy_covariance_matrix.logdet() + self.event_shape.numel() * per_value) / 2
+
+    def __getitem__(self, index: Any) -> "MultivariateNormal":
+        """Members of the batch; and, along the last axis, a slice or a vector of points."""
+        given = list(index) if isinstance(index, tuple) else [index]
+        gap = next((i for i, item in enumerate(given) if item is Ellipsis), len(given))
+        given[gap : gap + 1] = [slice(None)] * (self._mean.ndim - len(given) + (gap < len(given)))
+        *batch, points = given
+        if self._event_rank > 1 or not (isinstance(points, slice) or jnp.ndim(points) == 1):
+            raise NotImplementedError("only a slice or a vector picks points, and of one task")
+        covariance = self.lazy_covariance_matrix[(*batch, ...)][..., points, :][..., points]
+        return MultivariateNormal(self._mean[(*batch, ...)][..., points], covariance)
 
     def get_base_samples(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return randn((*sample_shape, *self._mean.shape), self._mean.dtype)

@@ -192,6 +192,11 @@ class Module:
             module.training = mode
         return self
 
+    def apply(self, fn: Callable[["Module"], Any]) -> Self:
+        for module in reversed(list(self.modules())):
+            fn(module)
+        return self
+
     def eval(self) -> Self:
         return self.train(False)
 

@@ -63,7 +63,7 @@ class CholeskyVariationalDistribution(_VariationalDistribution):
         covariance = defer(
             lambda root: linop.CholLinearOperator(jnp.tril(root)), self.chol_variational_covar
         )
-        return MultivariateNormal(self.variational_mean.clone(), covariance)
+        return MultivariateNormal(self.variational_mean, covariance)
 
 
 class MeanFieldVariationalDistribution(_VariationalDistribution):
@@ -78,7 +78,7 @@ class MeanFieldVariationalDistribution(_VariationalDistribution):
         covariance = defer(
             lambda spread: linop.DiagLinearOperator(spread**2), self._variational_stddev
         )
-        return MultivariateNormal(self.variational_mean.clone(), covariance)
+        return MultivariateNormal(self.variational_mean, covariance)
 
 
 class NaturalVariationalDistribution(_VariationalDistribution):

@@ -9,7 +9,7 @@ import numpy as np
 
 from ebbtide._core import Array, as_array, concrete
 from ebbtide._ext import arrays, ufuncs
-from ebbtide.numpy._common import cast, integers, option
+from ebbtide.numpy._common import are_keys, cast, integers, joined_keys, option
 from ebbtide.numpy._dtypes import converted, result_type
 
 __all__ = [
@@ -52,7 +52,7 @@ def array(
     device: Any = None,
 ) -> Array:
     """Arrays are immutable and row-major, so `copy` and `order` cannot change the answer."""
-    x = as_array(object) if dtype is None else converted(object, dtype)
+    x = asarray(object, dtype)
     if ndmin and x.ndim < ndmin:
         return arrays.reshape(x, (1,) * (ndmin - x.ndim) + x.shape)
     return x
@@ -66,6 +66,8 @@ def asarray(
     copy: bool | None = None,
     device: Any = None,
 ) -> Array:
+    if type(a) in (list, tuple) and are_keys(a):
+        return joined_keys(arrays.stack, a, 0)
     return as_array(a) if dtype is None else converted(a, dtype)
 
 

@@ -12,11 +12,13 @@ from ebbtide._ext import arrays as ops
 from ebbtide._ext import ufuncs
 from ebbtide.numpy._common import (
     along,
+    are_keys,
     axis_of,
     cast,
     flat_unless,
     integers,
     is_scalar,
+    joined_keys,
     no_out,
     option,
 )
@@ -55,6 +57,8 @@ def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
         sizes[axis] *= len(arrays)
         return cast(ops.reshape(ops.moveaxis(arrays, 0, axis), sizes), dtype)
     parts = _parts(arrays) if axis is not None else [ops.ravel(x) for x in arrays]
+    if are_keys(parts):
+        return joined_keys(ops.concatenate, parts, axis or 0)
     return cast(ops.concatenate(parts, axis or 0), dtype)
 
 
@@ -63,9 +67,12 @@ concat = concatenate
 
 def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Array:
     no_out(out)
-    if isinstance(arrays, (Array, np.ndarray)):
+    if type(arrays) is Array or isinstance(arrays, np.ndarray):
         return cast(ops.moveaxis(arrays, 0, axis), dtype)
-    return cast(ops.stack(_parts(arrays), axis), dtype)
+    parts = _parts(arrays)
+    if are_keys(parts):
+        return joined_keys(ops.stack, parts, axis)
+    return cast(ops.stack(parts, axis), dtype)
 
 
 def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:

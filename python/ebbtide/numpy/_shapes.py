@@ -14,6 +14,7 @@ from ebbtide.numpy._common import (
     CLIP,
     Axes,
     along,
+    are_keys,
     axes_of,
     cast,
     flat_unless,
@@ -88,6 +89,8 @@ def reshape(
     a: Any, shape: Any = None, order: str = "C", *, newshape: Any = None, copy: bool | None = None
 ) -> Array:
     shape = newshape if shape is None else shape
+    if type(a) is not Array and are_keys([a]):
+        return a.reshape(shape)
     if order != "C" and _by_columns(order):
         return transpose(arrays.reshape(transpose(a), integers(shape)[::-1]))
     return arrays.reshape(a, shape)

@@ -337,3 +337,13 @@ def test_files_round_trip(tmp_path):
     assert jnp.load(tmp_path / "x.npy").at[0].set(5).tolist() == [5, 1, 2]
     with jnp.load(tmp_path / "x.npz") as saved:
         assert saved["x"].tolist() == [0, 1, 2]
+
+
+def test_typed_keys_can_be_joined():
+    keys = ebbtide.random.split(ebbtide.random.key(0), 4)
+    for joined in (
+        jnp.array(list(keys)),
+        jnp.concatenate([keys[:1], keys[1:]], -1),
+        jnp.reshape(jnp.stack([keys[::2], keys[1::2]], -1), 4),
+    ):
+        assert (joined == keys).all()

@@ -264,3 +264,22 @@ def with_nan(x, index):
 def test_a_mistake_is_named(kit, mistake, error, words):
     with pytest.raises(error, match=words):
         mistake(kit.Exact)
+
+
+def test_a_fantasy_model_has_seen_the_new_data(kit):
+    def model(rows):
+        likelihood = gp.likelihoods.FixedNoiseGaussianLikelihood(Y[rows] ** 2)
+        return kit.Exact(X[rows], Y[rows], likelihood=likelihood).eval()
+
+    fantasy = model(np.s_[:15]).get_fantasy_model(X[15:], Y[15:], noise=Y[15:] ** 2)
+    assert fantasy(NEW).mean.tolist() == model(np.s_[:])(NEW).mean.tolist()
+
+
+def test_part_of_a_batch_of_normals(kit):
+    f = kit.Exact(X, Y).eval()(np.stack([NEW, -NEW]))
+    wanted = stats.multivariate_normal(
+        f.mean.numpy()[1, :3], f.covariance_matrix.numpy()[1, :3, :3]
+    )
+    for part in (f[1, :3], f[..., np.arange(3)][1]):
+        assert part.log_prob(Y[:3]).item() == pytest.approx(wanted.logpdf(Y[:3]))
+        assert part.entropy().item() == pytest.approx(wanted.entropy())

@@ -41,6 +41,8 @@ def test_methods_have_torchs_conventions(torch):
     assert x.transpose(0, 1).repeat(2, 1).sum(0, keepdim=True).tolist() == [[12, 18]]
     assert torch.sort(x, descending=True).indices.tolist() == [[0, 2, 1], [1, 2, 0]]
     assert torch.where(x > 2, x, -x).clamp(min=-1).tolist() == [[3, -1, -1], [0, 5, 4]]
+    assert (x[1].topk(2).indices.tolist(), x.median().item()) == ([1, 2], 2)
+    assert [part.shape[1] for part in (*x.chunk(2, 1), *x.split([1, 2], 1))] == [2, 1, 1, 2]
     assert (data @ x.T).tolist() == (data @ data.T).tolist()
     assert f"{x[0, 0]:.1f} {x.mean().item()}" == "3.0 2.5"
 
@@ -63,6 +65,13 @@ def test_a_loader_gives_each_row_once(torch):
     firsts, seconds = (torch.cat(column) for column in zip(*loader))
     assert (len(loader), seconds.tolist()) == (3, (firsts * 2).tolist())
     assert firsts.tolist() != sorted(firsts.tolist()) == list(range(10))
+
+
+def test_gradients_are_clipped_together(torch):
+    a, b = (torch.ones(1, requires_grad=True) for _ in range(2))
+    (3 * a + 4 * b).backward()
+    assert torch.nn.utils.clip_grad_norm_([a, b], 1.0).item() == 5
+    assert (a.grad.item(), b.grad.item()) == pytest.approx((0.6, 0.8))
 
 
 def test_a_schedule_cuts_the_rate(torch):

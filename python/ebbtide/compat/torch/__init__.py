@@ -22,7 +22,7 @@ from ebbtide.gp import (
     set_default_dtype,
 )
 from ebbtide.gp._modes import enable_grad, is_grad_enabled, set_grad_enabled
-from ebbtide.gp._tensor import legacy_tensor
+from ebbtide.gp._tensor import Device, legacy_tensor
 
 __all__ = [
     "BoolTensor",
@@ -75,17 +75,7 @@ int = int32 = np.dtype("int32")
 long = int64 = np.dtype("int64")
 bool = np.dtype("bool")
 finfo, inf, nan, pi = np.finfo, np.inf, np.nan, np.pi
-inference_mode = no_grad
-
-
-class device(str):
-    def __new__(cls, type: str = "cpu") -> "device":
-        require_cpu(type)
-        return super().__new__(cls, "cpu")
-
-    @property
-    def type(self) -> str:
-        return "cpu"
+device, inference_mode = Device, no_grad
 
 
 class _TypedTensor:

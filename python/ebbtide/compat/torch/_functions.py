@@ -9,7 +9,7 @@ import numpy as np
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide._devices import require_cpu
-from ebbtide.gp import LazyMatrix, Size, Tensor, apply, as_tensor
+from ebbtide.gp import LazyMatrix, Size, Tensor, _making, apply, as_tensor
 from ebbtide.gp._making import drawn, made
 from ebbtide.gp._tensor_methods import FUNCTIONS, sizes_of
 
@@ -18,6 +18,7 @@ __all__ = [
     "arange",
     "bernoulli",
     "broadcast_shapes",
+    "cartesian_prod",
     "cat",
     "cdist",
     "concat",
@@ -64,7 +65,7 @@ def _as_function(name: str) -> Callable[..., Any]:
 
 
 _ALSO = """max min sort reshape permute transpose movedim t unsqueeze squeeze flatten ravel diagonal
-unbind numel"""
+unbind numel topk split chunk"""
 FROM_METHODS = {name: _as_function(name) for name in (*FUNCTIONS, *_ALSO.split())}
 
 
@@ -109,12 +110,12 @@ def ones(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
 
 def rand(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
     shape = sizes_of(sizes) if size is None else tuple(size)
-    return _finished(drawn(lambda key, t: ebbtide.random.uniform(key, shape, t), dtype), **options)
+    return _finished(_making.rand(shape, dtype), **options)
 
 
 def randn(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
     shape = sizes_of(sizes) if size is None else tuple(size)
-    return _finished(drawn(lambda key, t: ebbtide.random.normal(key, shape, t), dtype), **options)
+    return _finished(_making.randn(shape, dtype), **options)
 
 
 def _like(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -159,12 +160,11 @@ def eye(n: int, m: int | None = None, *, dtype: Any = None, **options: Any) -> T
     return _finished(made(lambda t: jnp.eye(n, m, dtype=t), dtype), **options)
 
 
-def arange(*bounds: Any, dtype: Any = None, step: Any = None, **options: Any) -> Tensor:
-    start, stop, step = map(
-        _number,
-        (*bounds, step) if len(bounds) == 2 else bounds if len(bounds) > 2 else (0, *bounds, step),
-    )
-    if dtype is None and all(isinstance(x, int) for x in (start, stop, step or 1)):
+def arange(
+    start: Any = 0, end: Any = None, step: Any = 1, *, dtype: Any = None, **options: Any
+) -> Tensor:
+    start, stop, step = map(_number, (0, start, step) if end is None else (start, end, step))
+    if dtype is None and all(isinstance(x, int) for x in (start, stop, step)):
         dtype = "int64"
     return _finished(made(lambda t: jnp.arange(start, stop, step, t), dtype), **options)
 
@@ -201,6 +201,10 @@ def vstack(tensors: Sequence[Any]) -> Tensor:
 def meshgrid(*tensors: Any, indexing: str = "ij") -> tuple[Tensor, ...]:
     lines = tensors[0] if isinstance(tensors[0], (list, tuple)) else tensors
     return apply(jnp.meshgrid, *lines, indexing=indexing)
+
+
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    return stack([grid.ravel() for grid in meshgrid(*tensors)], -1).squeeze(-1)
 
 
 def where(condition: Any, *choices: Any) -> Any:

@@ -1,6 +1,7 @@
 """Models conditioned exactly on their data."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from ebbtide.gp import settings
 from ebbtide.gp._checks import as_points, as_targets, joined_points, require_finite
 from ebbtide.gp._tensor import Tensor, as_tensor, defer
 from ebbtide.gp.distributions import MultivariateNormal
-from ebbtide.gp.likelihoods import _GaussianLikelihoodBase
+from ebbtide.gp.likelihoods import (
+    FixedNoiseGaussianLikelihood,
+    MultitaskGaussianLikelihood,
+    _GaussianLikelihoodBase,
+)
 from ebbtide.gp.models._approximate import GP
 
 
@@ -59,6 +64,30 @@ class ExactGP(GP):
                 f"there are {rows} training inputs, but targets of shape {tuple(y.shape)}"
             )
         self.train_inputs, self.train_targets = points, y
+
+    def get_fantasy_model(self, inputs: Any, targets: Any, noise: Any = None) -> Self:
+        """A copy with more observations. A fixed-noise likelihood needs their `noise`."""
+        if self.train_inputs is None or self.train_targets is None:
+            raise RuntimeError("a fantasy model needs training data to add to")
+        given = inputs if isinstance(inputs, (tuple, list)) else [inputs]
+        pairs = list(zip(self.train_inputs, map(as_points, given), strict=True))
+        multitask = isinstance(self.likelihood, MultitaskGaussianLikelihood)
+
+        def joined(old: Tensor, new: Any) -> Tensor:
+            if multitask:
+                return joined_points("training targets", old, as_tensor(new))
+            return joined_points("training targets", old[..., None], as_tensor(new)[..., None])[
+                ..., 0
+            ]
+
+        model = copy.deepcopy(self)
+        points = [joined_points("training inputs", *pair) for pair in pairs]
+        model.set_train_data(points, joined(self.train_targets, targets), strict=False)
+        if isinstance(self.likelihood, FixedNoiseGaussianLikelihood):
+            if noise is None:
+                raise ValueError("with a fixed-noise likelihood, new observations need noise=")
+            model.likelihood.noise = joined(self.likelihood.noise_covar.noise, noise)
+        return model
 
     def _convert(self, dtype: Any) -> None:
         super()._convert(dtype)

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ebbtide.compat.torch._functions import rand
-from ebbtide.compat.torch.nn import functional
+from ebbtide.compat.torch.nn import functional, utils
 from ebbtide.gp import Module, Parameter, Tensor
 from ebbtide.gp.module import ModuleList
 
@@ -20,6 +20,7 @@ __all__ = [
     "Softplus",
     "Tanh",
     "functional",
+    "utils",
 ]
 
 
