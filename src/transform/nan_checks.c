@@ -68,6 +68,9 @@ static void check_results(ebb_graph *g, const ebb_node *node, const ebb_eqn *e,
     ebb_check(g, ebb_any(g, made), EBB_ERR_NAN, message, NULL, 0);
 }
 
+static void copy_with_checks(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                             ebb_val *outputs);
+
 static void check_bodies(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     ebb_frame frame = ebb_frame_like(g, e);
     const ebb_val *operands = e->in + ebb_layout_of(e).first_operand;
@@ -78,7 +81,7 @@ static void check_bodies(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
         if (inputs) {
             for (uint32_t k = 0; k < body->ninputs; k++)
                 inputs[k] = ebb_frame_enter(&frame, e, k, *operands++);
-            ebb_inline_checking_nans(h, body, inputs, out);
+            copy_with_checks(h, body, inputs, out);
             for (size_t k = 0; k < e->nout; k++)
                 ebb_frame_leave(&frame, e, k, out[k]);
         }
@@ -89,8 +92,8 @@ static void check_bodies(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
         out[k] = results[k];
 }
 
-void ebb_inline_checking_nans(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
-                              ebb_val *outputs) {
+static void copy_with_checks(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                             ebb_val *outputs) {
     ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
     if (ebb_poison_if_failed(g, outputs, body->noutputs))
         return;
@@ -112,4 +115,22 @@ void ebb_inline_checking_nans(ebb_graph *g, const ebb_body *body, const ebb_val 
     for (uint32_t k = 0; k < body->noutputs; k++)
         outputs[k] = ebb_with_weakness(g, values[body->outputs[k]], ebb_body_output_type(body, k));
     ebb_poison_if_failed(g, outputs, body->noutputs);
+}
+
+void ebb_inline_checking_nans(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
+                              ebb_val *outputs) {
+    if (body->has_effects) {
+        copy_with_checks(g, body, inputs, outputs);
+        return;
+    }
+    ebb_inline(g, body, inputs, outputs);
+    ebb_val found = find_nans(g, outputs, body->noutputs, false);
+    ebb_val *unused = EBB_NEW(g, ebb_val, body->noutputs);
+    if (!unused || ebb_is_none(found))
+        return;
+    ebb_closure *branches[2] = {ebb_nest_close(ebb_nest(g), NULL, 0)};
+    ebb_graph *again = ebb_nest(g);
+    copy_with_checks(again, body, inputs, unused);
+    branches[1] = ebb_nest_close(again, NULL, 0);
+    ebb_switch(g, found, branches, 2, NULL, unused);
 }

@@ -5,7 +5,9 @@
 #include "graph/graph.h"
 
 /* As ebb_inline, but the copy stops with EBB_ERR_NAN at the first operation, at any depth, that
- * makes a NaN from operands that hold none. The message names the operation and its site. */
+ * makes a NaN from operands that hold none. The message names the operation and its site.
+ * Many operations make NaNs only to discard them, so the search is a second run, made if an output
+ * has one. A body with effects cannot run twice, and is checked as it goes. */
 void ebb_inline_checking_nans(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
                               ebb_val *outputs);
 

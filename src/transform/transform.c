@@ -1,11 +1,27 @@
 /* The public transforms: checks of their arguments, and compositions of the engines. */
 #include "ebbtide/transform.h"
 
+#include "base/profile.h"
 #include "transform/engines.h"
 #include "transform/reverse.h"
 
 static bool is_wanted(const bool *wanted, size_t k) {
     return !wanted || wanted[k];
+}
+
+/* The profiler counts the work of every engine under one name. */
+typedef struct {
+    ebb_span span;
+    bool is_on;
+} timing;
+
+static void start_timing(ebb_graph *g, timing *t) {
+    t->is_on = ebb_span_begin(ebb_graph_context(g), &t->span);
+}
+
+static void stop_timing(timing *t) {
+    if (t->is_on)
+        ebb_span_end(&t->span, &(ebb_span_label){.name = "transform"});
 }
 
 void ebb_jvp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const ebb_val *tangents,
@@ -28,7 +44,10 @@ void ebb_jvp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const ebb_
     ebb_poison_if_failed(g, results, nout);
     if (ebb_poison_if_failed(g, result_tangents, nout))
         return;
+    timing t;
+    start_timing(g, &t);
     ebb_jvp_body(g, f->body, inputs, input_tangents, results, result_tangents);
+    stop_timing(&t);
     for (size_t k = 0; k < nout; k++) {
         ebb_type type = ebb_closure_output_type(f, k);
         result_tangents[k] =
@@ -52,6 +71,8 @@ static bool linearise(ebb_graph *g, const ebb_closure *f, const ebb_val *args, c
     ebb_val *outputs = EBB_NEW(g, ebb_val, 2 * nout);
     if (ebb_poison_if_failed(g, results, nout))
         return false;
+    timing t;
+    start_timing(g, &t);
     ebb_graph *h = ebb_nest(g);
     for (size_t k = 0; k < nargs; k++) {
         ebb_val tangent = ebb_input(h, ebb_closure_input_type(f, k));
@@ -66,7 +87,9 @@ static bool linearise(ebb_graph *g, const ebb_closure *f, const ebb_val *args, c
     for (size_t k = 0; known && k < jvp->ncaptures; k++)
         known[nargs + k] = ebb_capture_value(g, jvp, k);
     *out = (linearised){.f = f, .nactive = nactive};
-    if (!known || !ebb_tape_start(g, jvp->body, known, nout, &out->tape))
+    bool is_taped = known && ebb_tape_start(g, jvp->body, known, nout, &out->tape);
+    stop_timing(&t);
+    if (!is_taped)
         return !ebb_poison_if_failed(g, results, nout);
     for (size_t k = 0; k < nout; k++)
         results[k] = ebb_with_weakness(g, out->tape.values[jvp->body->outputs[k]],
@@ -82,7 +105,10 @@ static ebb_val *pull_back(ebb_graph *g, const linearised *linear, const ebb_val 
         return NULL;
     for (size_t k = 0; k < linear->nactive; k++)
         ct[ebb_closure_noutputs(linear->f) + k] = cotangents[k];
+    timing t;
+    start_timing(g, &t);
     ebb_tape_pull(g, &linear->tape, ct, cin);
+    stop_timing(&t);
     return ebb_graph_failed(g) ? NULL : cin;
 }
 
@@ -167,8 +193,12 @@ void ebb_vmap(ebb_graph *g, const ebb_closure *f, const ebb_val *args, const boo
     }
     for (size_t k = 0; results_batched && k < nout; k++)
         results_batched[k] = false;
-    if (!ebb_poison_if_failed(g, results, nout))
-        ebb_batch_body(g, f->body, inputs, is_batched, size, results, results_batched);
+    if (ebb_poison_if_failed(g, results, nout))
+        return;
+    timing t;
+    start_timing(g, &t);
+    ebb_batch_body(g, f->body, inputs, is_batched, size, results, results_batched);
+    stop_timing(&t);
 }
 
 static ebb_val reshape_to_block(ebb_graph *g, ebb_val x, ebb_type rows, ebb_type columns) {

@@ -90,3 +90,19 @@ def test_a_nan_that_was_passed_in_is_not_reported():
         assert np.isnan(jit(drifting)(np.nan))
         with pytest.raises(FloatingPointError, match="sqrt"):
             jnp.sqrt(np.array([np.nan, -1.0]))
+
+
+def test_a_nan_that_is_discarded_is_not_reported():
+    with ebbtide.debug_nans(True):
+        assert grad(lambda x: jnp.where(x < 1, x, jnp.sqrt(x)))(-1.0) == 1
+
+
+def test_a_program_with_effects_stops_at_its_first_nan(capsys):
+    @jit
+    def f(x):
+        ebbtide.debug.print("before")
+        ebbtide.debug.print("after {}", jnp.log(x))
+
+    with ebbtide.debug_nans(True), pytest.raises(FloatingPointError, match="log"):
+        f(-1.0)
+    assert capsys.readouterr().out == "before\n"
