@@ -140,6 +140,7 @@ def in_plate(fn, obs=None):
         (lambda: (model(), model()), "two sites are named 'mu'"),
         (lambda: in_plate(dist.Normal(jnp.zeros(2))), r"'x'.*\(2,\).*plate 'rows'.*size 3"),
         (lambda: in_plate(dist.Normal(), Y), r"'x'.*\(4,\).*plate 'rows'"),
+        (lambda: in_plate(dist.Uniform(2, 1)), r"'x'.*high of Uniform is 1.*greater_than\(2\)"),
         (lambda: in_plate(dist.Beta(1, -2)), "'x'.*concentration0 of Beta is -2"),
         (lambda: in_plate(dist.Exponential(), [1, 2, -3]), "'x'.*is -3 at index 2"),
     ],
@@ -217,6 +218,13 @@ def test_prediction_recomputes_deterministic_sites(length):
     assert set(drawn) == {"mean", "y"}
     np.testing.assert_allclose(drawn["mean"], np.outer(slopes, x))
     assert stats.kstest(np.ravel(drawn["y"] - drawn["mean"]), stats.norm(0, 0.5).cdf).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("handler", [handlers.do, handlers.condition])
+def test_handlers_around_inference_apply(handler):
+    with handlers.seed(rng_seed=0), handler(data={"mu": 50.0}):
+        drawn = Predictive(model, {"mu": np.zeros(3)})(ppl.prng_key())
+    np.testing.assert_array_equal(drawn["twice"], 100)
 
 
 def test_prediction_shapes():

@@ -93,6 +93,15 @@ def test_a_design_matrix_in_either_stored_layout(columns):
     np.testing.assert_allclose(draws_of(NUTS(model), 1000)["w"].mean(0), exact, atol=0.015)
 
 
+def test_a_condition_around_the_fit_applies():
+    def model():
+        ppl.sample("y", dist.Normal(ppl.sample("x", dist.Normal())))
+
+    with handlers.condition(data={"y": 4.0}):
+        draws = draws_of(NUTS(model))
+    assert list(draws) == ["x"] and abs(draws["x"].mean() - 2) < 0.1
+
+
 def chain(length):
     x = 0.0
     for i in range(length):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 from ebbtide._ext import ppl_model
 from ebbtide.ppl._arrays import Shape, as_shape, broadcast_shapes, operand, shape_of, without_last
 from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions._conditions import Condition
 from ebbtide.ppl.distributions.distribution import Distribution
 
 
@@ -61,6 +62,13 @@ class Family(Distribution):
 
     def _support_now(self) -> Any:
         return self._bounded_support(*map(self._bound, self._bounds))
+
+    def _own_conditions(self, thorough: bool) -> list[Condition]:
+        found = super()._own_conditions(thorough)
+        if thorough and self._bounds == ("low", "high"):
+            above = constraints.greater_than_eq if self.is_discrete else constraints.greater_than
+            found += self._condition("high", above(self._bound("low")), self._bound("high"), True)
+        return found
 
     def _log_prob(self, value: Any, checked: bool) -> Any:
         compute = ppl_model.log_prob if checked else ppl_model.log_prob_inside

@@ -71,6 +71,11 @@ class Constraint(Structured):
         transform = biject_to(self)
         return transform(jnp.zeros(transform.inverse_shape(shape_of(prototype))))
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A copy of one of this module's constants is that constant."""
+        name = next((name for name in __all__ if globals()[name] is self), None)
+        return name or super().__reduce_ex__(protocol)
+
     def __repr__(self) -> str:
         return type(self).__name__.lstrip("_")
 

@@ -25,6 +25,10 @@ Model = Callable[..., Any]
 Sites = Mapping[str, Message]
 
 
+_INFERENCE = Messenger()  # At the bottom of the stack while inference runs a model.
+_WOULD_KEEP_VALUES = (handlers.seed, handlers.trace)
+
+
 class Call(NamedTuple):
     """A model with its arguments."""
 
@@ -33,8 +37,18 @@ class Call(NamedTuple):
     kwargs: Mapping[str, Any]
 
     def sites(self, *inner_to_outer: Messenger) -> Sites:
-        """Runs it under the handlers, and under none of those that are active outside."""
-        outer, state.stack = state.stack, list(reversed(inner_to_outer))
+        """Runs it under the handlers, and under those that the user has put around inference."""
+        outer = state.stack
+        is_nested = bool(outer) and outer[0] is _INFERENCE
+        around = [] if is_nested else [h for h in outer if not isinstance(h, _WOULD_KEEP_VALUES)]
+        ours = inner_to_outer[::-1]
+        last_resorts = [h for h in ours if isinstance(h, Constrained | Initialised)]
+        state.stack = [
+            _INFERENCE,
+            *last_resorts,
+            *around,
+            *(h for h in ours if h not in last_resorts),
+        ]
         try:
             return handlers.trace(self.model).get_trace(*self.args, **self.kwargs)
         finally:
