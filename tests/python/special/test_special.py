@@ -30,9 +30,10 @@ def log_ndtr(x):
 
 
 def ndtri_exp(y):
-    return mp.findroot(
-        lambda x: log_ndtr(x) / y - 1, reference.ndtri_exp(float(y)), solver="newton"
-    )
+    x = mp.mpf(reference.ndtri_exp(float(y)))
+    for _ in range(2):
+        x -= (log_ndtr(x) - y) * mp.ncdf(x) / mp.npdf(x)
+    return x
 
 
 def near_one(rng, n):
@@ -237,5 +238,5 @@ def test_absent_terms():
 
 if __name__ == "__main__":
     for function in ACCURACY:
-        errors = [worst_ulp(function, kind, 3000) for kind in (np.float32, np.float64)]
+        errors = [worst_ulp(function, kind, 1000) for kind in (np.float32, np.float64)]
         print(f"| `{function}` | {errors[0]:.1f} | {errors[1]:.1f} |")

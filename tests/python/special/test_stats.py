@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.stats as reference
@@ -90,3 +93,13 @@ def test_families_can_be_imported_from():
     assert cdf(x=0.0) == 0.5
     with pytest.raises(AttributeError, match="does not provide 'rvs'"):
         stats.norm.rvs()
+
+
+def test_families_are_found_under_the_peers_name(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text(
+        "import jax\nfrom jax.scipy.stats.t import cdf\n"
+        "print(jax.scipy.stats.norm.cdf(0), cdf(0, 3))"
+    )
+    command = [sys.executable, "-m", "ebbtide", "run", script]
+    assert subprocess.check_output(command, text=True).split() == ["0.5", "0.5"]

@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -42,6 +43,7 @@ class Family(ModuleType):
 
     def __init__(self, name: str, law: Law) -> None:
         super().__init__(f"{__package__}.{name}")
+        self.__spec__ = ModuleSpec(self.__name__, None)
         self._law = law
         shapes = list(inspect.signature(law.log_density).parameters)[1:]
         defaults = {"loc": 0} if law.discrete else {"loc": 0, "scale": 1}
