@@ -71,7 +71,6 @@ typedef struct ebb_mcmc_options {
     int64_t max_tree_depth, max_warmup_tree_depth; /* NUTS; the latter may be 0 for the same. */
     int64_t population;                            /* SA; 0 to go by the dimension. */
     bool adapt_step_size;
-    bool search_step_size; /* Before each window of adaptation. */
     bool forward_mode;
 
     bool dense_mass; /* One block of everything. For SA, a full covariance. */

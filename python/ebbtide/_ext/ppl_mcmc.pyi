@@ -30,7 +30,6 @@ def open(
     max_warmup_tree_depth: SupportsIndex | None = None,
     population: SupportsIndex | None = None,
     adapt_step_size: bool | None = None,
-    search_step_size: bool | None = None,
     forward_mode: bool | None = None,
     dense_mass: bool | None = None,
     regularize_mass: bool | None = None,

@@ -64,7 +64,7 @@ EBB_PY_FUNCTION(open, "posterior:o cache:c? progress:o sites:I fields:I mass_blo
                       "kernel:i? discrete:i? seed:i? num_chains:i? num_warmup:i? num_samples:i? "
                       "max_threads:i? step_size:d? target_accept_prob:d? trajectory_length:d? "
                       "num_steps:i? max_tree_depth:i? max_warmup_tree_depth:i? population:i? "
-                      "adapt_step_size:b? search_step_size:b? forward_mode:b? dense_mass:b? "
+                      "adapt_step_size:b? forward_mode:b? dense_mass:b? "
                       "regularize_mass:b? mass_adaptation:i? thinning:i? keep_warmup:b?") {
     size_t *sites = ebb_py_scratch(call, a[3].n + 1, sizeof *sites);
     ebb_mcmc_field *fields = ebb_py_scratch(call, a[4].n + 1, sizeof *fields);
@@ -98,7 +98,6 @@ EBB_PY_FUNCTION(open, "posterior:o cache:c? progress:o sites:I fields:I mass_blo
     TAKE(max_warmup_tree_depth, integer);
     TAKE(population, integer);
     TAKE(adapt_step_size, flag);
-    TAKE(search_step_size, flag);
     TAKE(forward_mode, flag);
     TAKE(dense_mass, flag);
     TAKE(regularize_mass, flag);

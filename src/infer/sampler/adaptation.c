@@ -7,7 +7,10 @@
 enum { MIN_STEPS_FOR_MASS = 20, SHRINKAGE_DRAWS = 5, EARLY_DAMPING = 10 };
 
 #define SHRINKAGE_VARIANCE 1e-3
-#define PULL_TO_CENTRE 0.05
+/* Hoffman and Gelman have 0.05 and 10. With those the step swings so widely in the closing stretch
+ * that its average is far too cautious, and a target of 0.8 gives 0.92. */
+#define PULL_TO_CENTRE 0.075
+#define CENTRE_OVER_START 2
 #define MAX_LOG_STEP 80.0 /* So that a step size fits 32 bits. */
 
 typedef struct {
@@ -46,15 +49,14 @@ static int64_t window_end(const ebb_mcmc *run, int64_t step) {
     return end;
 }
 
-static void restart_averaging(walker *w) {
+void ebb_restart_averaging(walker *w) {
     chain_state *state = w->chain->state;
     if (!w->run->options.adapt_step_size)
         return;
-    if (w->run->options.search_step_size || uses_gradients(w->run))
-        ebb_search_step_size(w);
+    ebb_search_step_size(w);
     state->averaged_steps = 0;
     state->mean_shortfall = state->log_step_average = 0;
-    state->log_step_centre = log(10 * state->step_size);
+    state->log_step_centre = log(CENTRE_OVER_START * state->step_size);
 }
 
 static void average_step_size(const ebb_mcmc *run, chain_state *state) {
@@ -126,11 +128,7 @@ static void end_window(walker *w) {
     memset(chain->mean, 0, vector_bytes(run));
     memset(chain->gradient_mean, 0, vector_bytes(run));
     memset(chain->gradient_scatter, 0, vector_bytes(run));
-    restart_averaging(w);
-}
-
-void ebb_begin_adaptation(walker *w) {
-    restart_averaging(w);
+    ebb_restart_averaging(w);
 }
 
 void ebb_adapt_sampler(walker *w) {

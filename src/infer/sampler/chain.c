@@ -156,7 +156,7 @@ static void hamiltonian_step(walker *w) {
     chain_state *state = w->chain->state;
     bool warming = state->step < o->num_warmup;
     if (warming && state->step == 0)
-        ebb_begin_adaptation(w);
+        ebb_restart_averaging(w);
     if (o->kernel == EBB_MCMC_NUTS)
         ebb_nuts_step(w);
     else

@@ -93,7 +93,6 @@ static void pass_settings(tape *t, const ebb_mcmc *run) {
     PASS(max_warmup_tree_depth);
     PASS(population);
     PASS(adapt_step_size);
-    PASS(search_step_size);
     PASS(regularize_mass);
     PASS(mass_adaptation);
     PASS(thinning);

@@ -149,7 +149,7 @@ void ebb_search_step_size(walker *w);
 void ebb_nuts_step(walker *w);
 
 /* adaptation.c: before the first step of warm-up, and after each. */
-void ebb_begin_adaptation(walker *w);
+void ebb_restart_averaging(walker *w);
 void ebb_adapt_sampler(walker *w);
 
 /* gibbs.c and sample_adaptive.c, with the doubles of scratch that each needs. */

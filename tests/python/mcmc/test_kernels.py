@@ -52,7 +52,7 @@ def skewed_and_correlated():
         (NUTS, {"dense_mass": True}, 5),
         (NUTS, {"dense_mass": [("share", "pair")], "mass_adaptation": "gradients"}, 5),
         (NUTS, {"max_tree_depth": (8, 2), "forward_mode_differentiation": True}, 30),
-        (HMC, {"trajectory_length": 1.5, "find_heuristic_step_size": True}, 15),
+        (HMC, {"trajectory_length": 1.5}, 15),
         (HMC, {"trajectory_length": None, "num_steps": 3, "dense_mass": True}, 15),
         (SA, {}, 40),
         (SA, {"dense_mass": False, "adapt_state_size": 20}, 100),

@@ -113,7 +113,6 @@ class HMC(Kernel):
             "target_accept_prob": target_accept_prob,
             "num_steps": num_steps,
             "trajectory_length": 0.0 if trajectory_length is None else trajectory_length,
-            "search_step_size": bool(find_heuristic_step_size),
             "forward_mode": bool(forward_mode_differentiation),
             "regularize_mass": bool(regularize_mass_matrix),
         }
