@@ -37,15 +37,26 @@ static place target_of(fused_loop *loop, const member *m) {
     return ebb_advance(lw, m->parts, ebb_coord_add(lw, ebb_fixed(0), task, size));
 }
 
+/* By halves, so that registers with no real lane are never computed, and full ones need no mask. */
+static lir_ref first_lanes(lir_builder *b, lir_ref x, int count, lir_ref neutral) {
+    int lanes = ebb_lir_lanes(b, x);
+    if (count >= lanes || count <= 0)
+        return count > 0 ? x : ebb_lir_splat(b, neutral, lanes);
+    size_t bytes = ebb_dtype_bytes(ebb_lir_type(b, x));
+    if ((size_t)lanes * bytes > EBB_VECTOR_BYTES) {
+        lir_ref first = first_lanes(b, ebb_lir_half(b, x, 0), count, neutral);
+        return ebb_lir_join(b, first,
+                            first_lanes(b, ebb_lir_half(b, x, 1), count - lanes / 2, neutral));
+    }
+    ebb_dtype index = bytes == 8 ? EBB_I64 : EBB_I32;
+    lir_ref lane = ebb_lir_lane_ids(b, index, lanes);
+    return ebb_lir_select(b, ebb_lir_binary(b, LIR_LT, lane, ebb_lir_int(b, index, count)), x,
+                          neutral);
+}
+
 static lir_ref without_padding(lowering *lw, ebb_combine how, lir_ref x) {
-    lir_builder *b = lw->b;
-    ebb_dtype dtype = ebb_lir_type(b, x), index = ebb_dtype_bytes(dtype) == 8 ? EBB_I64 : EBB_I32;
-    x = ebb_lir_splat(b, x, lw->reads.lanes);
-    if (lw->reads.count == lw->reads.lanes)
-        return x;
-    lir_ref lane = ebb_lir_lane_ids(b, index, lw->reads.lanes);
-    lir_ref real = ebb_lir_binary(b, LIR_LT, lane, ebb_lir_int(b, index, lw->reads.count));
-    return ebb_lir_select(b, real, x, ebb_neutral(lw, how, dtype));
+    lir_ref neutral = ebb_neutral(lw, how, ebb_lir_type(lw->b, x));
+    return first_lanes(lw->b, ebb_lir_splat(lw->b, x, lw->reads.lanes), lw->reads.count, neutral);
 }
 
 /* Hands what the loops from `m->run` on have folded to the result. */

@@ -15,6 +15,8 @@
 #include "compile/support.h"
 #include "ebbtide/ops.h"
 
+enum { EBB_VECTOR_BYTES = 32 }; /* Of a register. */
+
 /* The scratch memory of one compiled function. */
 typedef struct {
     lir_ref base;

@@ -3,7 +3,7 @@
 #include "compile/lower/lowering.h"
 
 enum {
-    VECTOR_BYTES = 32,
+
     /* Work, as ebb_op_weight counts it, below which waking a thread costs more than it saves. */
     PARALLEL_WORK = 240000,
     WORK_PER_TASK = 60000,
@@ -12,7 +12,7 @@ enum {
     /* Four interleaved vectors hide latency. A short, heavy loop takes two, to compile sooner. */
     LIGHT_WORK = 48,
     LONG_LOOP = 256,
- ENORMOUS_WORK = 20000, /* Its code is too long for any cache, so it is not repeated. */
+    ENORMOUS_WORK = 20000, /* Its code is too long for any cache, so it is not repeated. */
     MOST_UNROLLED = 4,
     MOST_UNROLLED_WORK = 200
 };
@@ -118,7 +118,8 @@ static void choose_lanes(loop_nest *nest, int native) {
     int vectors = 1;
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
- if (nest->work > ENORMOUS_WORK) vectors = 1;
+    if (nest->work > ENORMOUS_WORK)
+        vectors = 1;
     nest->lanes = native * vectors;
     if (length % nest->lanes)
         nest->tail_lanes = ebb_lanes_for(length % nest->lanes);
@@ -136,7 +137,7 @@ void ebb_shape_nest(loop_nest *nest) {
         nest->flat = true;
         nest->length[nest->nlevels++] = size;
     }
-    int native = VECTOR_BYTES / (nest->widest > 4 ? 8 : 4);
+    int native = EBB_VECTOR_BYTES / (nest->widest > 4 ? 8 : 4);
     nest->lanes = 1;
     nest->vector_level = size > 1 ? choose_vector_level(nest, native) : -1;
     if (nest->vector_level >= 0)
