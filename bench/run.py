@@ -8,10 +8,11 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import memory_plot
 import report
 from harness import BUILD, HERE
 
-SECTIONS = ("workloads", "c", "solvers", "stan", "machine", "breakdown")
+SECTIONS = ("workloads", "c", "solvers", "stan", "machine", "breakdown", "memory")
 DOCS = HERE.parent / "docs"
 
 
@@ -39,6 +40,9 @@ def run_section(section: str, args: argparse.Namespace) -> None:
     if section == "stan" and not (args.reference / "posteriors.py").exists():
         print(f"Skipping Stan: there are no reference posteriors in {args.reference}.")
         return
+    if section == "memory":
+        memory_plot.draw(args.peers, DOCS / "images" / "memory.png")
+        return
     results = measure(section, args)
     BUILD.mkdir(parents=True, exist_ok=True)
     (BUILD / f"{section}.json").write_text(json.dumps(results, indent=1))
@@ -52,8 +56,12 @@ def run_section(section: str, args: argparse.Namespace) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peers", type=Path, required=True, help="as given to install-peers")
-    parser.add_argument("--reference", type=Path, required=True, help="posteriordb's models and data")
-    parser.add_argument("--section", choices=SECTIONS, help="default: each, in a process of its own")
+    parser.add_argument(
+        "--reference", type=Path, required=True, help="posteriordb's models and data"
+    )
+    parser.add_argument(
+        "--section", choices=SECTIONS, help="default: each, in a process of its own"
+    )
     args = parser.parse_args()
     if args.section:
         run_section(args.section, args)
