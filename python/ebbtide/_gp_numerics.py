@@ -1,4 +1,4 @@
-"""The numerics of Gaussian processes, on arrays and operators. include/ebbtide/gp.h defines each."""
+"""The numerics of Gaussian processes, on arrays and operators, as in include/ebbtide/gp.h."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple

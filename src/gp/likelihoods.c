@@ -27,8 +27,8 @@ static ebb_val leading_table(ebb_graph *g, const double *numbers, int64_t count,
 ebb_val ebb_gp_quadrature(ebb_graph *g, ebb_val mean, ebb_val variance, int count,
                           ebb_val *weights) {
     if (count < 1 || count > MOST_POINTS)
-        ebb_graph_fail(g, EBB_ERR_VALUE, "quadrature takes from 1 to %d points, not %d", MOST_POINTS,
-                       count);
+        ebb_graph_fail(g, EBB_ERR_VALUE, "quadrature takes from 1 to %d points, not %d",
+                       MOST_POINTS, count);
     size_t n = (size_t)count;
     double *recurrence = ebb_graph_alloc(g, n * (2 * n + 4), sizeof *recurrence);
     if (!recurrence)
@@ -36,7 +36,8 @@ ebb_val ebb_gp_quadrature(ebb_graph *g, ebb_val mean, ebb_val variance, int coun
     double *vectors = recurrence + n * n, *points = vectors + n * n, *work = points + n;
     for (size_t i = 1; i < n; i++)
         recurrence[i * n + i - 1] = recurrence[(i - 1) * n + i] = sqrt((double)i);
-    ebb_graph_note(g, ebb_kernel_eigh(ebb_graph_context(g), count, recurrence, points, vectors, work));
+    ebb_graph_note(g,
+                   ebb_kernel_eigh(ebb_graph_context(g), count, recurrence, points, vectors, work));
     for (size_t i = 0; i < n; i++)
         work[i] = vectors[i * n] * vectors[i * n];
 

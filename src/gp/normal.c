@@ -61,7 +61,8 @@ ebb_gp_normal ebb_gp_condition(ebb_graph *g, ebb_gp_normal joint, const ebb_lino
     ebb_selection first = ebb_select_range(g, 0, seen, 1);
     ebb_selection last = ebb_select_range(g, seen, others, 1);
     ebb_gp_normal data = ebb_gp_marginal(g, joint, first), rest = ebb_gp_marginal(g, joint, last);
-    const ebb_linop *lower = ebb_linop_cholesky(g, ebb_linop_sum(g, data.covariance, noise), jitter);
+    const ebb_linop *lower =
+        ebb_linop_cholesky(g, ebb_linop_sum(g, data.covariance, noise), jitter);
     const ebb_linop *cross = ebb_linop_slice(g, joint.covariance, last, first);
     const ebb_linop *whitening = ebb_linop_inverse(g, ebb_linop_transpose(g, lower));
     const ebb_linop *explained = ebb_linop_product(g, cross, whitening);
@@ -86,7 +87,8 @@ ebb_val ebb_gp_kl(ebb_graph *g, ebb_gp_normal q, ebb_gp_normal p, ebb_jitter *ji
         return ebb_neg(g, ebb_gp_log_density(g, p, q.mean, jitter));
     if (!ebb_gp_is_sound(g, q) || !ebb_gp_is_sound(g, p))
         return ebb_poison();
-    ebb_val sum = misfit_and_volume(g, p.covariance, residual_of(g, q.mean, p.mean), jitter), ratios;
+    ebb_val sum = misfit_and_volume(g, p.covariance, residual_of(g, q.mean, p.mean), jitter),
+            ratios;
     if (p.covariance->kind == EBB_LINOP_DIAG) {
         ratios = ebb_div(g, ebb_linop_diagonal(g, q.covariance), p.covariance->x);
     } else {
@@ -103,9 +105,10 @@ static ebb_val variation(ebb_graph *g, ebb_val x) {
 }
 
 /* The moments are worked out with no derivative, and then given those of the expectation parameters
- * m and S + m m', as if these were the arguments. Precisions span many orders of magnitude, so it is
- * all done in f64. */
-ebb_gp_normal ebb_gp_from_natural(ebb_graph *g, ebb_val vector, ebb_val matrix, ebb_jitter *jitter) {
+ * m and S + m m', as if these were the arguments. Precisions span many orders of magnitude, so it
+ * is all done in f64. */
+ebb_gp_normal ebb_gp_from_natural(ebb_graph *g, ebb_val vector, ebb_val matrix,
+                                  ebb_jitter *jitter) {
     matrix = ebb_as_squares(g, "a natural parameter", matrix);
     ebb_dtype dtype = ebb_dtype_of(g, matrix);
     ebb_gp_is_sound(g, (ebb_gp_normal){vector, ebb_linop_dense(g, matrix)});

@@ -37,8 +37,8 @@ static void substitute(ebb_graph *g, const ebb_eqn *e, const ebb_val *in, ebb_va
         int64_t i = starts_at_bottom(flags) ? n - 1 - step : step;
         ebb_val row = ebb_at(g, b, i);
         for (int64_t k = starts_at_bottom(flags) ? i + 1 : 0, stop = k + step; k < stop; k++) {
-            ebb_val factor =
-                flags & EBB_TRANSPOSED ? ebb_matrix_entry(g, a, k, i) : ebb_matrix_entry(g, a, i, k);
+            ebb_val factor = flags & EBB_TRANSPOSED ? ebb_matrix_entry(g, a, k, i)
+                                                    : ebb_matrix_entry(g, a, i, k);
             row = ebb_sub(g, row, ebb_mul(g, factor, rows[k]));
         }
         rows[i] = flags & EBB_UNIT_DIAGONAL ? row : ebb_div(g, row, ebb_matrix_entry(g, a, i, i));

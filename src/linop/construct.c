@@ -184,9 +184,10 @@ static int64_t times(int64_t a, int64_t b) {
 const ebb_linop *ebb_linop_kronecker(ebb_graph *g, const ebb_linop *a, const ebb_linop *b) {
     if (!fit_together(g, "a Kronecker product", a, b, true))
         return NULL;
-    const ebb_linop *made = ebb_linop_make(
-        g, (ebb_linop){.kind = EBB_LINOP_KRONECKER, .a = a, .b = b}, NULL,
-        times(ebb_linop_rows(a), ebb_linop_rows(b)), times(ebb_linop_columns(a), ebb_linop_columns(b)));
+    const ebb_linop *made =
+        ebb_linop_make(g, (ebb_linop){.kind = EBB_LINOP_KRONECKER, .a = a, .b = b}, NULL,
+                       times(ebb_linop_rows(a), ebb_linop_rows(b)),
+                       times(ebb_linop_columns(a), ebb_linop_columns(b)));
     bool is_diagonal = a->kind == EBB_LINOP_DIAG && b->kind == EBB_LINOP_DIAG;
     return is_diagonal ? ebb_linop_diag(g, ebb_linop_diagonal(g, made)) : made;
 }

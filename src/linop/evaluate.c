@@ -117,7 +117,8 @@ static ebb_val dense_form(ebb_graph *g, const ebb_linop *a) {
     case EBB_LINOP_SUM:
     case EBB_LINOP_ELEMENTWISE:
         first = ebb_linop_to_dense(g, a->a);
-        return (a->kind == EBB_LINOP_SUM ? ebb_add : ebb_mul)(g, first, ebb_linop_to_dense(g, a->b));
+        return (a->kind == EBB_LINOP_SUM ? ebb_add : ebb_mul)(g, first,
+                                                              ebb_linop_to_dense(g, a->b));
     case EBB_LINOP_PRODUCT: return dense_product(g, a->a, a->b);
     case EBB_LINOP_KRONECKER: return dense_kronecker(g, a);
     case EBB_LINOP_KERNEL: return a->covariance(g, a->x, a->y, false, a->payload);
@@ -154,8 +155,8 @@ static ebb_val diagonal_of_product(ebb_graph *g, const ebb_linop *a) {
     if (held)
         diagonal_of_block(g, ebb_select_range(g, 0, ebb_linop_rows(a), 1), &a, &diagonal);
     else
-        diagonal =
-            ebb_stream_rows(g, ebb_linop_rows(a), ebb_linop_columns(a->a), diagonal_of_block, &a, -1);
+        diagonal = ebb_stream_rows(g, ebb_linop_rows(a), ebb_linop_columns(a->a), diagonal_of_block,
+                                   &a, -1);
     return diagonal;
 }
 
@@ -183,7 +184,8 @@ static ebb_val diagonal_of_square(ebb_graph *g, const ebb_linop *a) {
     case EBB_LINOP_SUM:
     case EBB_LINOP_ELEMENTWISE:
         first = ebb_linop_diagonal(g, a->a);
-        return (a->kind == EBB_LINOP_SUM ? ebb_add : ebb_mul)(g, first, ebb_linop_diagonal(g, a->b));
+        return (a->kind == EBB_LINOP_SUM ? ebb_add : ebb_mul)(g, first,
+                                                              ebb_linop_diagonal(g, a->b));
     case EBB_LINOP_KRONECKER:
         if (!is_square(a->a))
             return elements(g, a, all_places(g, a, true));

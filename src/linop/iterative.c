@@ -89,7 +89,8 @@ static const ebb_linop *preconditioner(ebb_graph *g, const ebb_linop *a, int64_t
     bool has_noise = a->kind == EBB_LINOP_SUM && a->b->kind == EBB_LINOP_DIAG;
     ebb_val rest, rows = pivoted_cholesky(g, has_noise ? a->a : a, rank, &rest);
     rest = ebb_mean(g, rest, NULL, 0);
-    const ebb_linop *low_rank = ebb_linop_root(g, ebb_linop_dense(g, ebb_matrix_transpose(g, rows)));
+    const ebb_linop *low_rank =
+        ebb_linop_root(g, ebb_linop_dense(g, ebb_matrix_transpose(g, rows)));
     return ebb_linop_add_diagonal(g, low_rank, has_noise ? ebb_add(g, a->b->x, rest) : rest);
 }
 

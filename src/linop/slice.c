@@ -12,7 +12,8 @@ ebb_selection ebb_select_range(ebb_graph *g, int64_t first, int64_t count, int64
 ebb_selection ebb_select_indices(ebb_graph *g, ebb_val indices) {
     ebb_type type = ebb_type_of(g, indices);
     if (type.rank != 1 || !ebb_is_integer(type.dtype))
-        ebb_graph_fail(g, EBB_ERR_TYPE, "rows and columns are picked by a vector of integers, not %s",
+        ebb_graph_fail(g, EBB_ERR_TYPE,
+                       "rows and columns are picked by a vector of integers, not %s",
                        ebb_type_text(type).text);
     return (ebb_selection){indices, ebb_size(g, indices), 1};
 }
@@ -30,7 +31,8 @@ static bool same_selection(ebb_graph *g, ebb_selection a, ebb_selection b) {
     bool same_number = ebb_uniform_value(g, a.first, &first_a) &&
                        ebb_uniform_value(g, b.first, &first_b) && first_a == first_b &&
                        ebb_rank(g, a.first) == ebb_rank(g, b.first);
-    return (same_number || ebb_same_val(a.first, b.first)) && a.count == b.count && a.step == b.step;
+    return (same_number || ebb_same_val(a.first, b.first)) && a.count == b.count &&
+           a.step == b.step;
 }
 
 /* Brings a selection inside an axis, once, so that all the parts of an operator agree on it. */
@@ -101,7 +103,8 @@ static const ebb_linop *slice(ebb_graph *g, const ebb_linop *a, ebb_selection ro
                               ebb_selection columns) {
     if (!ebb_linop_usable(g, a))
         return NULL;
-    if (is_everything(g, rows, ebb_linop_rows(a)) && is_everything(g, columns, ebb_linop_columns(a)))
+    if (is_everything(g, rows, ebb_linop_rows(a)) &&
+        is_everything(g, columns, ebb_linop_columns(a)))
         return a;
     bool same = same_selection(g, rows, columns);
     ebb_linop parts = *a;

@@ -41,7 +41,8 @@ static ebb_val dense_to_factor(ebb_graph *g, const ebb_linop *a) {
 }
 
 static ebb_factored factor_matrix(ebb_graph *g, ebb_val a, ebb_jitter *jitter) {
-    return (ebb_factored){.a = a, .factor = ebb_jittered_cholesky(g, ebb_stop_gradient(g, a), jitter)};
+    return (ebb_factored){.a = a,
+                          .factor = ebb_jittered_cholesky(g, ebb_stop_gradient(g, a), jitter)};
 }
 
 /* How many columns R has if `a` is R R', by way of sums and scalings of roots; otherwise -1. */

@@ -2,10 +2,55 @@
 
 import sys
 
-from ebbtide.linop._kinds import (BlockDiagLinearOperator, BlockInterleavedLinearOperator, CholLinearOperator, ConstantDiagLinearOperator, ConstantMulLinearOperator, DenseLinearOperator, DiagLinearOperator, IdentityLinearOperator, KernelLinearOperator, KroneckerProductLinearOperator, MatmulLinearOperator, MulLinearOperator, RootLinearOperator, SumLinearOperator, TriangularLinearOperator,)
-from ebbtide.linop._operator import (LinearOperator, NotPSDError, NumericalWarning, psd_safe_cholesky, to_dense, to_linear_operator,)
+from ebbtide.linop._kinds import (
+    BlockDiagLinearOperator,
+    BlockInterleavedLinearOperator,
+    CholLinearOperator,
+    ConstantDiagLinearOperator,
+    ConstantMulLinearOperator,
+    DenseLinearOperator,
+    DiagLinearOperator,
+    IdentityLinearOperator,
+    KernelLinearOperator,
+    KroneckerProductLinearOperator,
+    MatmulLinearOperator,
+    MulLinearOperator,
+    RootLinearOperator,
+    SumLinearOperator,
+    TriangularLinearOperator,
+)
+from ebbtide.linop._operator import (
+    LinearOperator,
+    NotPSDError,
+    NumericalWarning,
+    psd_safe_cholesky,
+    to_dense,
+    to_linear_operator,
+)
 
-__all__ = ['BlockDiagLinearOperator', 'BlockInterleavedLinearOperator', 'CholLinearOperator', 'ConstantDiagLinearOperator', 'ConstantMulLinearOperator', 'DenseLinearOperator', 'DiagLinearOperator', 'IdentityLinearOperator', 'KernelLinearOperator', 'KroneckerProductLinearOperator', 'LinearOperator', 'MatmulLinearOperator', 'MulLinearOperator', 'NotPSDError', 'NumericalWarning', 'RootLinearOperator', 'SumLinearOperator', 'TriangularLinearOperator', 'psd_safe_cholesky', 'to_dense', 'to_linear_operator']
+__all__ = [
+    "BlockDiagLinearOperator",
+    "BlockInterleavedLinearOperator",
+    "CholLinearOperator",
+    "ConstantDiagLinearOperator",
+    "ConstantMulLinearOperator",
+    "DenseLinearOperator",
+    "DiagLinearOperator",
+    "IdentityLinearOperator",
+    "KernelLinearOperator",
+    "KroneckerProductLinearOperator",
+    "LinearOperator",
+    "MatmulLinearOperator",
+    "MulLinearOperator",
+    "NotPSDError",
+    "NumericalWarning",
+    "RootLinearOperator",
+    "SumLinearOperator",
+    "TriangularLinearOperator",
+    "psd_safe_cholesky",
+    "to_dense",
+    "to_linear_operator",
+]
 
 # linear_operator spreads these names over submodules, which are all this one here.
 operators = utils = cholesky = errors = warnings = sys.modules[__name__]

@@ -10,12 +10,23 @@ from ebbtide._core import Array
 from ebbtide._ext import linop
 from ebbtide.linop._operator import LinearOperator, operator_of, to_dense, to_linear_operator
 
-# In the order of the C enum ebb_linop_kind.
-Kind = enum.IntEnum(
-    "Kind",
-    "DENSE DIAG TRIANGULAR ROOT SCALED SUM PRODUCT ELEMENTWISE KRONECKER BLOCKS KERNEL VIEW INVERSE",
-    start=0,
-)
+
+class Kind(enum.IntEnum):
+    """The C enum ebb_linop_kind."""
+
+    DENSE = 0
+    DIAG = 1
+    TRIANGULAR = 2
+    ROOT = 3
+    SCALED = 4
+    SUM = 5
+    PRODUCT = 6
+    ELEMENTWISE = 7
+    KRONECKER = 8
+    BLOCKS = 9
+    KERNEL = 10
+    VIEW = 11
+    INVERSE = 12
 
 
 def _folded(combine: Callable[[Any, Any], Any], terms: tuple[Any, ...]) -> LinearOperator:

@@ -35,6 +35,8 @@ def members(op: LinearOperator, batch: tuple[int, ...], index: tuple[Any, ...]) 
         parts = parts._replace(x=_picked(parts.x, batch, index, _OWN_AXES[Kind(parts.kind)]))
     elif parts.kind == Kind.KERNEL:
         picks = (functools.partial(_picked, batch=batch, index=index, own_axes=n) for n in (2, 1))
-        functions = (functools.partial(_picked_result, *pair) for pair in zip(parts.functions, picks))
+        functions = (
+            functools.partial(_picked_result, *pair) for pair in zip(parts.functions, picks)
+        )
         parts = parts._replace(functions=tuple(functions))
     return _holding(type(op), parts)

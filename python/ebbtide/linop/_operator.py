@@ -10,8 +10,8 @@ import numpy as np
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, as_array, try_concrete
 from ebbtide._ext import linop
-from ebbtide.tree_util import register_pytree_node
 from ebbtide.errors import EbbtideRuntimeError, ShapeError
+from ebbtide.tree_util import register_pytree_node
 
 NotPSDError = EbbtideRuntimeError
 
@@ -214,7 +214,10 @@ class LinearOperator:
         if x.shape[-2] not in (1, rows) or x.shape[-1] not in (1, columns):
             raise ShapeError(f"shape {x.shape} does not fit an operator of shape {self.shape}")
         if x.shape[-1] == 1:
-            left, right = jnp.broadcast_to(x, (*x.shape[:-2], rows, 1)), np.ones((1, columns), x.dtype)
+            left, right = (
+                jnp.broadcast_to(x, (*x.shape[:-2], rows, 1)),
+                np.ones((1, columns), x.dtype),
+            )
             return to_linear_operator(left) @ to_linear_operator(right)
         return to_linear_operator(np.ones((rows, 1), x.dtype)) @ to_linear_operator(x)
 

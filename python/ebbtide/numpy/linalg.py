@@ -189,7 +189,7 @@ def lstsq(
     return solution, residuals, rank, values
 
 
-def matrix_rank(M: Any, rtol: Any = None, *, hermitian: bool = False, tol: Any = None) -> Array:
+def matrix_rank(M: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Array:
     """Counts singular values above `tol`, or else above `rtol` times the largest."""
     M = as_array(M)
     if M.ndim < 2:

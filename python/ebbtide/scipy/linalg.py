@@ -88,7 +88,7 @@ def solve(
 ) -> Array:
     if not option("assume_a", assume_a, {"gen": False, "sym": False, "her": False, "pos": True}):
         return _solved(a, b, linalg.solve)
-    return _solved(a if lower else jnp.matrix_transpose(a), b, linalg.solve_definite)
+    return _solved(a, b, lambda a, b: linalg.solve_definite(a, b, lower))
 
 
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:

@@ -65,13 +65,20 @@ EBB_PY_OP(lu_solve, "lu:v pivots:v b:v transposed:b",
                        a[3].flag))
 
 EBB_PY_OP(solve, "a:v b:v", ebb_solve(g, a[0].val, a[1].val))
-EBB_PY_OP(solve_definite, "a:v b:v", ebb_solve_definite(g, a[0].val, a[1].val))
 EBB_PY_OP(inv, "a:v", ebb_inverse(g, a[0].val))
 EBB_PY_OP(det, "a:v", ebb_det(g, a[0].val))
 EBB_PY_OP(expm, "a:v", ebb_expm(g, a[0].val))
 EBB_PY_OP(pinv, "a:v cutoff:d", ebb_pinv(g, a[0].val, a[1].real))
 EBB_PY_OP(as_matrices, "a:v operation:s", ebb_as_matrices(g, a[1].text, a[0].val))
 EBB_PY_OP(as_squares, "a:v operation:s", ebb_as_squares(g, a[1].text, a[0].val))
+
+EBB_PY_OP_BLOCK(solve_definite, "a:v b:v lower:b") {
+    ebb_val matrix = a[0].val, b = a[1].val;
+    ebb_match_system(g, "solve", &matrix, &b);
+    ebb_val read = ebb_stop_gradient(g, a[2].flag ? matrix : ebb_matrix_transpose(g, matrix));
+    return ebb_factored_solve(g, (ebb_factored){.a = matrix, .factor = ebb_cholesky(g, read)}, b,
+                              false);
+}
 
 EBB_PY_OP_MANY(slogdet, "a:v") {
     ebb_val *results = ebb_py_results(call, 2);

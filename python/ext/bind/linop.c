@@ -67,7 +67,8 @@ EBB_PY_OPERATOR_OP(kernel, "x1:o x2:o functions:o") {
 EBB_PY_OPERATOR_OP(take, "a:o row:o rows:i row_step:i column:o columns:i column_step:i") {
     const ebb_linop *op = OPERATOR(0);
     ebb_selection rows = {VALUE(1), a[2].integer, a[3].integer};
-    return give(ebb_linop_slice(g, op, rows, (ebb_selection){VALUE(4), a[5].integer, a[6].integer}));
+    return give(
+        ebb_linop_slice(g, op, rows, (ebb_selection){VALUE(4), a[5].integer, a[6].integer}));
 }
 
 EBB_PY_OPERATOR_OP(cholesky, "a:o jitter:d tries:i") {

@@ -88,8 +88,8 @@ static PyObject *layout_of(const ebb_linop *a, ebb_val *values, Py_ssize_t *coun
                          a->flag ? Py_True : Py_False, a->payload ? a->payload : Py_None);
 }
 
-static ebb_status run_warning(EBB_PY_UNUSED ebb_context *ctx, EBB_PY_UNUSED const ebb_kernel *kernel,
-                              void *const *buffers) {
+static ebb_status run_warning(EBB_PY_UNUSED ebb_context *ctx,
+                              EBB_PY_UNUSED const ebb_kernel *kernel, void *const *buffers) {
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *module = PyImport_ImportModule("ebbtide.linop._operator");
     PyObject *warn = module ? PyObject_GetAttrString(module, "warn_of_jitter") : NULL;

@@ -146,6 +146,12 @@ def test_batch_axes_broadcast(n, left, right):
     assert_allclose(eb.vmap(lambda x: linalg.solve(one, x))(normal(7, n)) @ one.T, normal(7, n))
 
 
+def test_a_definite_solve_has_the_gradient_of_a_general_one():
+    a, b = definite(normal(3, 3)), normal(3)
+    gradient = eb.grad(lambda a: sla.solve(a, b, assume_a="pos")[0])(a)
+    assert_allclose(gradient, -np.outer(np.linalg.inv(a)[0], np.linalg.solve(a, b)))
+
+
 def test_determinant_of_a_singular_matrix_has_its_adjugate_as_gradient():
     assert_allclose(eb.grad(linalg.det)(np.diag([2.0, 3, 4, 0])), np.diag([0, 0, 0, 24]))
     assert linalg.slogdet(np.ones((9, 9))) == (0, -np.inf)
