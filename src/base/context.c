@@ -71,6 +71,17 @@ static ebb_status limit_from_environment(size_t *bytes) {
     return EBB_OK;
 }
 
+/* Programs poll the flag with an ordinary load, which is atomic in native code. The interpreter
+ * does the same load in C, where ThreadSanitizer cannot tell it from any other. */
+static void excuse_polling(const ebb_context *ctx) {
+#ifdef __SANITIZE_THREAD__
+    void AnnotateBenignRaceSized(const char *, int, const volatile void *, size_t, const char *);
+    AnnotateBenignRaceSized(__FILE__, __LINE__, &ctx->cancelled, sizeof ctx->cancelled, "polled");
+#else
+    (void)ctx;
+#endif
+}
+
 ebb_status ebb_context_new(ebb_context **out) {
     *out = NULL;
     ebb_backend backend = EBB_BACKEND_AUTO;
@@ -92,6 +103,7 @@ ebb_status ebb_context_new(ebb_context **out) {
     ctx->num_threads = threads;
     ctx->x64 = true;
     ctx->ledger.limit = limit;
+    excuse_polling(ctx);
     *out = ctx;
     return EBB_OK;
 }

@@ -38,8 +38,11 @@ VERSIONS = {
 
 _TORCH_FAMILY = ("torch", "gpytorch", "linear_operator")
 
-# Modules that have moved in the peer.
+# Modules whose names are somewhere else in ours.
 _MOVED = {
+    "torch.distributions.kl": "ebbtide.compat.torch.distributions",
+    "torch.nn.modules": "ebbtide.compat.torch.nn",
+    "torch.random": "ebbtide.compat.torch",
     "jax.experimental.optimizers": "ebbtide.example_libraries.optimizers",
     "jax.experimental.stax": "ebbtide.example_libraries.stax",
 }
@@ -67,7 +70,19 @@ def missing_message(name: str) -> str:
 def _target_name(name: str) -> str:
     package, dot, rest = name.partition(".")
     base = COMPANIONS[package][1] if package in COMPANIONS else PACKAGES[package]
-    return _MOVED.get(name, base + dot + rest)
+    target = _MOVED.get(name, base + dot + rest)
+    if package in _TORCH_FAMILY and "." in rest and not _exists(target):
+        return _home_of_class(name) or target
+    return target
+
+
+def _home_of_class(name: str) -> str | None:
+    """These peers have a module for each class, such as kernels.rbf_kernel, where we have one."""
+    parent, _, last = name.rpartition(".")
+    home = _target_name(parent)
+    members = vars(importlib.import_module(home)) if last.islower() and _exists(home) else {}
+    classes = {member.lower() for member, value in members.items() if isinstance(value, type)}
+    return home if last.replace("_", "") in classes else None
 
 
 def _extras(name: str) -> dict[str, Any] | None:

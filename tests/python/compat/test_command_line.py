@@ -63,6 +63,19 @@ def test_variables_that_the_script_sets_before_importing_count(run):
     assert result.stdout == "float64 True\n" and "CPUs only" in result.stderr
 
 
+def test_a_class_can_be_imported_from_the_peers_module_for_it(run):
+    source = """
+        import gpytorch, torch
+        from gpytorch.mlls.variational_elbo import VariationalELBO
+        from gpytorch.models.deep_gps.deep_gp import DeepGP
+        from torch.distributions.kl import kl_divergence
+        from torch.nn.parameter import Parameter
+        assert VariationalELBO is gpytorch.mlls.VariationalELBO and Parameter is torch.nn.Parameter
+        import gpytorch.kernels.no_such_kernel
+    """
+    assert "does not provide gpytorch.kernels.no_such_kernel" in run(source).stderr
+
+
 def test_modules_and_choosing_packages(run):
     source = """
         import sys, ebbtide.compat
@@ -108,7 +121,11 @@ def test_memory_options(run):
 
 @pytest.mark.parametrize(
     "args, words",
-    [(["absent.py"], "absent.py"), (["--fast", "a.py"], "--fast"), (["--only", "tf", "a.py"], "tf")],
+    [
+        (["absent.py"], "absent.py"),
+        (["--fast", "a.py"], "--fast"),
+        (["--only", "tf", "a.py"], "tf"),
+    ],
 )
 def test_a_bad_command_gives_one_line(args, words, tmp_path):
     command = [sys.executable, "-m", "ebbtide", "run", *args]
