@@ -11,7 +11,7 @@ from ebbtide._types import PyTree
 from ebbtide.ppl.infer._kernel import Start, of_chain
 from ebbtide.ppl.infer._posterior import Posterior
 from ebbtide.ppl.infer._results import Results, Selection
-from ebbtide.ppl.infer._starts import start_chain
+from ebbtide.ppl.infer._starts import NOT_TRACEABLE, start_chain
 
 if TYPE_CHECKING:
     from ebbtide.ppl.infer.mcmc import MCMC
@@ -37,9 +37,7 @@ class Job:
         )
         self.num_warmup = mcmc.num_warmup if state is None else 0
         if is_tracing() and any(map(is_traced, flatten((args, dict(kwargs), init_params))[0])):
-            raise NotImplementedError(
-                "MCMC cannot run on traced values, as inside jit or vmap; use a loop"
-            )
+            raise NotImplementedError(NOT_TRACEABLE)
         self.posterior = self._trace(args, kwargs)
         mcmc._args, mcmc._kwargs = args, kwargs
         extras = (extra_fields,) if isinstance(extra_fields, str) else extra_fields

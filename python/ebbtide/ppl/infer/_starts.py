@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from ebbtide._core import as_array, concrete
+from ebbtide._core import as_array, try_concrete
 from ebbtide._ext import ppl_mcmc
 from ebbtide._tracing import flatten
 from ebbtide._types import PyTree
 from ebbtide.ppl.infer._kernel import Field, Start
 from ebbtide.ppl.infer._posterior import Posterior
+
+NOT_TRACEABLE = "MCMC cannot run on traced values, as inside jit or vmap; use a loop"
 
 _TRIES = 100
 _STRIDE = 0x9E3779B9  # Odd, so that chains and tries get different keys.
@@ -18,7 +20,10 @@ _STRIDE = 0x9E3779B9  # Odd, so that chains and tries get different keys.
 def seeds_of(rng_key: Any, num_chains: int) -> list[int]:
     """One seed for the run, or one for each chain; signed, as C takes them."""
     leaves = flatten(rng_key)[0]
-    words = np.asarray(concrete(leaves[0])) if len(leaves) == 1 else np.zeros(0, int)
+    data = try_concrete(as_array(leaves[0] if len(leaves) == 1 else 0))
+    if data is None:
+        raise NotImplementedError(NOT_TRACEABLE)
+    words = np.asarray(data)
     if words.dtype != np.uint32 or words.shape not in ((2,), (num_chains, 2)):
         raise TypeError(
             f"rng_key must be a PRNG key, such as random.key(0), or a batch of {num_chains} keys"
