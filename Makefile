@@ -19,11 +19,11 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CMAKE_C_COMPILER_LAUNCHER = $(shell command -v ccache)
 CTEST = ctest --parallel $(JOBS) --output-on-failure --timeout 1200 --test-dir
 
-.PHONY: test test-c test-python test-packages test-clang test-threads test-aarch64
+.PHONY: test test-c test-python test-release test-packages test-clang test-threads test-aarch64
 .PHONY: lint lint-c lint-python demo bench clean build-tools test-tools
 .NOTPARALLEL:
 
-test: lint test-c test-python test-packages
+test: lint test-c test-python test-release test-packages
 
 test-c: test-tools
 	cmake -S . -B build/sanitized -DCMAKE_BUILD_TYPE=Debug -DEBB_SANITIZE=address,undefined \
@@ -35,10 +35,16 @@ test-c: test-tools
 
 test-python: $(VENV)/package $(VENV)/tools
 	$(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
+	$(PYTHON) scripts/list_names.py --check
 
-test-packages: test-tools $(VENV)/package $(VENV)/tools
-	cmake --build build/wheel --target ebbtide_shared
-	tests/packaging/check-c build/wheel
+# Only without sanitizers does diffeq_solve have time for its full 100,000 models.
+test-release: test-tools
+	cmake -S . -B build/release -DEBB_TESTS=ON
+	cmake --build build/release --target ebbtide ebbtide_shared diffeq_solve
+	$(CTEST) build/release --tests-regex diffeq_solve
+	tests/packaging/check-c build/release
+
+test-packages: test-tools $(VENV)/tools
 	tests/packaging/check-python $(abspath $(PYTHON))
 
 # These three take too long for `make test`.

@@ -1,4 +1,4 @@
-"""Measures Ebbtide and its rivals in one run, and rewrites the performance page's tables and plot."""
+"""Measures Ebbtide and its rivals in one run, and rewrites the performance page from that."""
 
 import argparse
 import dataclasses
