@@ -13,7 +13,8 @@ typedef struct {
     bool revisits; /* An outer loop is folded too, so `to` is combined into. */
     bool by_task;  /* The split loop is folded, so each task has its own part of `parts`. */
     place parts;
-    lir_ref sums[2]; /* For whole vectors, and for the tail. */
+    bool by_piece; /* The last level is kept, and each of its pieces has registers of its own. */
+    lir_ref sums[EBB_MOST_PIECES][2]; /* For whole vectors, and for the tail. */
 } member;
 
 typedef struct {
@@ -86,39 +87,67 @@ static lir_ref new_sum(lowering *lw, const member *m, int lanes) {
     return sum;
 }
 
+/* Whether the registers' lanes are terms of one sum, rather than different results. */
+static bool sums_across_lanes(const fused_loop *loop, const member *m) {
+    return loop->nest.vector_level >= m->run && folds_level(loop, m, loop->nest.vector_level);
+}
+
+static void start_sums(const fused_loop *loop, const member *m, lir_ref *sums) {
+    const loop_nest *nest = &loop->nest;
+    lowering *lw = nest->lw;
+    if (!sums_across_lanes(loop, m)) {
+        sums[0] = sums[1] = new_sum(lw, m, lw->members * lw->reads.lanes);
+        return;
+    }
+    bool has_whole = nest->length[nest->vector_level] >= nest->lanes;
+    sums[0] = has_whole ? new_sum(lw, m, nest->lanes) : 0;
+    sums[1] = nest->tail_lanes ? new_sum(lw, m, nest->tail_lanes) : 0;
+}
+
 static void enter(loop_nest *nest, int level) {
     fused_loop *loop = (fused_loop *)nest;
-    lowering *lw = nest->lw;
     for (member *m = loop->members; m < loop->members + loop->count; m++) {
         if (!m->reduces || m->run != level)
             continue;
-        if (nest->vector_level < level) {
-            m->sums[0] = m->sums[1] = new_sum(lw, m, lw->members * lw->reads.lanes);
+        if (!m->by_piece) {
+            start_sums(loop, m, m->sums[0]);
             continue;
         }
-        bool has_whole = nest->length[nest->vector_level] >= nest->lanes;
-        m->sums[0] = has_whole ? new_sum(lw, m, nest->lanes) : 0;
-        m->sums[1] = nest->tail_lanes ? new_sum(lw, m, nest->tail_lanes) : 0;
+        for (int piece = 0; piece < nest->npieces; piece++) {
+            ebb_select_piece(nest, piece);
+            start_sums(loop, m, m->sums[piece]);
+        }
+        ebb_end_pieces(nest);
     }
 }
 
-static lir_ref total_of(fused_loop *loop, const member *m) {
+static lir_ref total_of(const fused_loop *loop, const member *m, const lir_ref *sums) {
     lowering *lw = loop->nest.lw;
-    lir_ref total = ebb_lir_get(lw->b, m->sums[m->sums[0] ? 0 : 1]);
-    if (loop->nest.vector_level < m->run)
+    lir_ref total = ebb_lir_get(lw->b, sums[sums[0] ? 0 : 1]);
+    if (!sums_across_lanes(loop, m))
         return total;
-    if (m->sums[0] && m->sums[1]) {
+    if (sums[0] && sums[1]) {
         total = ebb_fold_lanes(lw, m->how, total, loop->nest.tail_lanes);
-        total = ebb_combined(lw, m->how, total, ebb_lir_get(lw->b, m->sums[1]));
+        total = ebb_combined(lw, m->how, total, ebb_lir_get(lw->b, sums[1]));
     }
     return ebb_fold_lanes(lw, m->how, total, 1);
 }
 
-static void leave(loop_nest *nest, int level, const position *at) {
+static void leave(loop_nest *nest, int level, position *at) {
     fused_loop *loop = (fused_loop *)nest;
-    for (member *m = loop->members; m < loop->members + loop->count; m++)
-        if (m->reduces && m->run == level)
-            deliver(loop, m, at, total_of(loop, m));
+    for (member *m = loop->members; m < loop->members + loop->count; m++) {
+        if (!m->reduces || m->run != level)
+            continue;
+        if (!m->by_piece) {
+            deliver(loop, m, at, total_of(loop, m, m->sums[0]));
+            continue;
+        }
+        for (int piece = 0; piece < nest->npieces; piece++) {
+            at->axis[nest->axis[nest->nlevels - 1]] = ebb_select_piece(nest, piece);
+            deliver(loop, m, at, total_of(loop, m, m->sums[piece]));
+        }
+        ebb_end_pieces(nest);
+    }
 }
 
 static void accumulate(fused_loop *loop, const member *m, const position *at) {
@@ -128,9 +157,9 @@ static void accumulate(fused_loop *loop, const member *m, const position *at) {
         deliver(loop, m, at, x);
         return;
     }
-    if (loop->nest.vector_level >= m->run)
+    if (sums_across_lanes(loop, m))
         x = without_padding(lw, m->how, x);
-    lir_ref sum = m->sums[loop->nest.in_tail];
+    lir_ref sum = m->sums[m->by_piece ? loop->nest.piece : 0][loop->nest.in_tail];
     ebb_lir_set(lw->b, sum, ebb_combined(lw, m->how, ebb_lir_get(lw->b, sum), x));
 }
 
@@ -214,7 +243,10 @@ static int64_t most_tasks_for(const fused_loop *loop, const member *m) {
 static void prepare_reduction(fused_loop *loop, member *m) {
     lowering *lw = loop->nest.lw;
     int64_t size = loop->f->plan.nodes[m->index].size, ntasks = loop->nest.split.ntasks;
-    m->run = loop->nest.nlevels;
+    int last = loop->nest.nlevels - 1;
+    m->by_piece =
+        loop->nest.npieces && !folds_level(loop, m, last) && folds_level(loop, m, last - 1);
+    m->run = m->by_piece ? last : last + 1;
     while (m->run && folds_level(loop, m, m->run - 1))
         m->run--;
     for (int level = 0; level < m->run; level++)

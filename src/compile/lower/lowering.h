@@ -261,15 +261,25 @@ typedef struct loop_nest {
     int64_t most_tasks; /* 0 for no limit. */
     void (*visit)(struct loop_nest *nest, const position *at);
     void (*enter)(struct loop_nest *nest, int level); /* Around each loop; may be NULL. */
-    void (*leave)(struct loop_nest *nest, int level, const position *at);
+    void (*leave)(struct loop_nest *nest, int level, position *at);
 
     /* Set by ebb_shape_nest. */
     int nlevels, vector_level, lanes, tail_lanes;
     int axis[EBB_MAX_RANK];
     int64_t length[EBB_MAX_RANK];
+    int npieces; /* If the last level is not a loop: its trips, one after the other. Else 0. */
     task_split split;
+
+    /* While it is emitted. */
+    int piece;
     bool in_tail;
 } loop_nest;
+
+enum { EBB_MOST_PIECES = 8 };
+
+/* Where a piece starts along the last level. Also makes its width the one being read. */
+coord ebb_select_piece(loop_nest *nest, int piece);
+void ebb_end_pieces(loop_nest *nest);
 
 void ebb_shape_nest(loop_nest *nest);
 void ebb_emit_nest(loop_nest *nest);

@@ -118,7 +118,12 @@ static void choose_lanes(loop_nest *nest, int native) {
     int vectors = 1;
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
-    if (nest->work > ENORMOUS_WORK)
+    /* Short rows are written out, a register at a time: the rows hide each other's latency. */
+    bool short_rows = nest->vector_level && nest->vector_level == nest->nlevels - 1 &&
+                      nest->work <= LIGHT_WORK && length <= EBB_MOST_PIECES * native;
+    if (short_rows)
+        nest->npieces = (int)ebb_ceil_div(length, native);
+    if (short_rows || nest->work > ENORMOUS_WORK)
         vectors = 1;
     nest->lanes = native * vectors;
     if (length % nest->lanes)
@@ -142,6 +147,10 @@ void ebb_shape_nest(loop_nest *nest) {
     nest->vector_level = size > 1 ? choose_vector_level(nest, native) : -1;
     if (nest->vector_level >= 0)
         choose_lanes(nest, native);
+    int last = nest->nlevels - 1;
+    if (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
+        (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK)
+        nest->npieces = (int)nest->length[last];
     int64_t most = nest->first_vector ? 1 : nest->most_tasks;
     int64_t trips = nest->length[0] / (nest->vector_level == 0 ? nest->lanes : 1);
     nest->split = ebb_split_work(nest->lw, trips, (double)size * nest->work,
@@ -197,19 +206,39 @@ static void emit_vector_loop(loop_nest *nest, int level, position *at) {
     lw->reads.lanes = lw->reads.count = 1;
 }
 
+coord ebb_select_piece(loop_nest *nest, int piece) {
+    nest->piece = piece;
+    if (nest->vector_level != nest->nlevels - 1)
+        return ebb_fixed(piece);
+    int64_t first = (int64_t)piece * nest->lanes, left = nest->length[nest->vector_level] - first;
+    nest->in_tail = left < nest->lanes;
+    nest->lw->reads.lanes = nest->in_tail ? nest->tail_lanes : nest->lanes;
+    nest->lw->reads.count = nest->in_tail ? (int)left : nest->lanes;
+    return (coord){.offset = first, .step = 1};
+}
+
+static void emit_pieces(loop_nest *nest, int level, position *at) {
+    for (int piece = 0; piece < nest->npieces; piece++)
+        emit_trip(nest, level, at, ebb_select_piece(nest, piece));
+    ebb_end_pieces(nest);
+}
+
+void ebb_end_pieces(loop_nest *nest) {
+    if (nest->vector_level == nest->nlevels - 1) {
+        nest->in_tail = false;
+        nest->lw->reads.lanes = nest->lw->reads.count = 1;
+    }
+}
+
 static void emit_level(loop_nest *nest, int level, position *at) {
-    int64_t length = nest->length[level];
     if (nest->enter)
         nest->enter(nest, level);
-    if (level == nest->vector_level) {
+    if (nest->npieces && level == nest->nlevels - 1)
+        emit_pieces(nest, level, at);
+    else if (level == nest->vector_level)
         emit_vector_loop(nest, level, at);
-    } else if (level && level == nest->nlevels - 1 && length <= MOST_UNROLLED &&
-               (float)length * nest->work <= MOST_UNROLLED_WORK) {
-        for (int64_t i = 0; i < length; i++)
-            emit_trip(nest, level, at, ebb_fixed(i));
-    } else {
+    else
         emit_loop(nest, level, at, 1, false);
-    }
     if (nest->leave)
         nest->leave(nest, level, at);
 }
