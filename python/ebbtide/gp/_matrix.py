@@ -47,9 +47,6 @@ class LazyMatrix(Deferred):
     def numpy(self) -> Any:
         return self.to_dense().numpy()
 
-    def __jax_array__(self) -> Any:
-        return self.to_dense().__jax_array__()
-
     def detach(self) -> Any:
         with no_grad():
             return defer(lambda a: a, self)

@@ -13,6 +13,7 @@ from ebbtide._devices import require_cpu
 from ebbtide._types import ShapeDtypeStruct
 from ebbtide.gp._deferred import Node, Slot, gradients_of, part_of, record, values_of
 from ebbtide.gp._modes import FLOAT64, get_default_dtype, is_grad_enabled, no_grad, wide_types
+from ebbtide.gp.settings import _with_current_jitter
 
 
 class Size(tuple[int, ...]):
@@ -58,6 +59,11 @@ class Deferred:
         self = object.__new__(cls)
         self._node = node
         return self
+
+    @staticmethod
+    def __defer__(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """For ebbtide.linop, when it is given tensors."""
+        return defer(function, *args, **kwargs)
 
     @property
     def shape(self) -> Size:
@@ -116,7 +122,7 @@ def _call(
         widened = narrows and isinstance(result, Array) and result.dtype == FLOAT64
         return result.astype(dtype) if widened else result
 
-    return _wrap(record(on_values, list(nodes.values()), lazy))
+    return _wrap(record(_with_current_jitter(on_values), list(nodes.values()), lazy))
 
 
 def apply(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -91,7 +91,9 @@ class Kernel(Module):
     def covar_dist(
         self, x1: Tensor, x2: Tensor, diag: bool = False, square_dist: bool = False, **params: Any
     ) -> Tensor:
-        return apply(numerics.distance, x1, x2, diag, square_dist)
+        """As in GPyTorch a distance is never quite 0, so a kernel may divide by it."""
+        distance = apply(numerics.distance, x1, x2, diag, square_dist)
+        return distance if square_dist else distance.clamp_min(1e-15)
 
     def _active(self, x: Tensor) -> Tensor:
         if (dims := vars(self).get("active_dims")) is not None:

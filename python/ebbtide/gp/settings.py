@@ -1,12 +1,17 @@
 """Settings, each a context manager that holds for its thread."""
 
 import threading
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import numpy as np
 
+from ebbtide._ext import linop
+
 __all__ = [
     "cg_tolerance",
+    "cholesky_jitter",
+    "cholesky_max_tries",
     "debug",
     "eval_cg_tolerance",
     "fast_computations",
@@ -90,11 +95,7 @@ class debug(_Flag):
     default = True
 
 
-class variational_cholesky_jitter(_Value):
-    """The `jitter_val` of strategies that were given none, by element type."""
-
-    default: ClassVar[dict[str, float]] = {"float32": 1e-4, "float64": 1e-6}
-
+class _ByType(_Value):
     def __init__(self, float_value: float | None = None, double_value: float | None = None) -> None:
         given = {"float32": float_value, "float64": double_value}
         super().__init__({name: self.value(name) if x is None else x for name, x in given.items()})
@@ -102,6 +103,40 @@ class variational_cholesky_jitter(_Value):
     @classmethod
     def value(cls, dtype: Any = "float32") -> float:
         return super().value()[np.dtype(dtype).name]
+
+
+class variational_cholesky_jitter(_ByType):
+    """The `jitter_val` of strategies that were given none."""
+
+    default: ClassVar[dict[str, float]] = {"float32": 1e-4, "float64": 1e-6}
+
+
+class cholesky_jitter(_ByType):
+    """What is first added to a matrix that is not positive definite. It grows tenfold."""
+
+    default: ClassVar[dict[str, float]] = {"float32": 1e-6, "float64": 1e-8}
+
+
+class cholesky_max_tries(_Value):
+    default = 3
+
+
+def _with_current_jitter(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` under the jitter settings of now, whenever it is called."""
+    if not _overrides.values.keys() & {cholesky_jitter, cholesky_max_tries}:
+        return function
+    firsts = {name: cholesky_jitter.value(name) for name in cholesky_jitter.default}
+    tries = cholesky_max_tries.value()
+
+    def call(*operands: Any) -> Any:
+        wide = any(x.dtype == np.float64 for x in operands)
+        before = linop.swap_jitter(firsts["float64" if wide else "float32"], tries)
+        try:
+            return function(*operands)
+        finally:
+            linop.swap_jitter(*before)
+
+    return call
 
 
 class _Approximation(_Flag):

@@ -1,9 +1,10 @@
 """The base class of linear operators. Their structure lives here, and their arithmetic in C."""
 
+import functools
 import operator
 import warnings
-from collections.abc import Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from ebbtide._core import Array, as_array, try_concrete
 from ebbtide._ext import linop
 from ebbtide.errors import EbbtideRuntimeError, ShapeError
 from ebbtide.tree_util import register_pytree_node
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 NotPSDError = EbbtideRuntimeError
 
@@ -68,10 +71,27 @@ def operator_of(result: Any) -> "LinearOperator":
     return received(result)[1]
 
 
+def _deferring(args: Any, kwargs: dict[str, Any]) -> Any:
+    """If an argument is a tensor of ebbtide.gp, its way to make the call and keep its gradient."""
+    hooks = (getattr(type(x), "__defer__", None) for x in (*args, *kwargs.values()))
+    return next(filter(None, hooks), None)
+
+
+def _taking_tensors(function: F) -> F:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        defer = _deferring(args, kwargs)
+        return defer(function, *args, **kwargs) if defer else function(*args, **kwargs)
+
+    return cast(F, call)
+
+
+@_taking_tensors
 def to_linear_operator(x: Any) -> "LinearOperator":
     return x if isinstance(x, LinearOperator) else operator_of(linop.dense(x))
 
 
+@_taking_tensors
 def to_dense(x: Any) -> Array:
     return x.to_dense() if isinstance(x, LinearOperator) else as_array(x)
 
@@ -107,6 +127,10 @@ class LinearOperator:
         if kind is not None:
             cls._classes[kind] = cls
         _register(cls)
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        defer = _deferring(args, kwargs)
+        return defer(cls, *args, **kwargs) if defer else super().__new__(cls)
 
     def _become(self, result: Any) -> None:
         self._parts = operator_of(result)._parts
@@ -284,7 +308,7 @@ class LinearOperator:
         return quadratic, self.logdet() if logdet else None
 
     def cholesky(self, upper: bool = False) -> "LinearOperator":
-        lower = operator_of(linop.cholesky(self, 0.0, 3))
+        lower = operator_of(linop.cholesky(self))
         return lower.mT if upper else lower
 
 
@@ -301,10 +325,10 @@ def _register(cls: type[LinearOperator]) -> None:
 _register(LinearOperator)
 
 
+@_taking_tensors
 def psd_safe_cholesky(
     A: Any, upper: bool = False, *, jitter: float | None = None, max_tries: int | None = None
 ) -> Array:
     """The Cholesky factor, with growing jitter and a NumericalWarning if that is needed."""
-    tries = 3 if max_tries is None else max_tries
-    lower = operator_of(linop.cholesky(to_linear_operator(A), jitter or 0.0, tries))
+    lower = operator_of(linop.cholesky(to_linear_operator(A), jitter, max_tries))
     return (lower.mT if upper else lower).to_dense()

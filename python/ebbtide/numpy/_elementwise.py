@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import ebbtide
 from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays, ufuncs
 from ebbtide._ext.ufuncs import (
-    absolute,
     add,
     arccos,
     arccosh,
@@ -79,7 +77,9 @@ from ebbtide._ext.ufuncs import (
     tanh,
     trunc,
 )
+from ebbtide.errors import ShapeError
 from ebbtide.numpy._common import no_out
+from ebbtide.numpy._dtypes import iscomplexobj
 from ebbtide.numpy._searching import nonzero
 
 __all__ = [
@@ -202,11 +202,20 @@ __all__ = [
     "where",
 ]
 
-abs, mod, pow, true_divide, fix = absolute, remainder, power, divide, trunc
+mod, pow, true_divide, fix = remainder, power, divide, trunc
 asin, acos, atan, atan2 = arcsin, arccos, arctan, arctan2
 asinh, acosh, atanh = arcsinh, arccosh, arctanh
 bitwise_not = bitwise_invert = invert
 bitwise_left_shift, bitwise_right_shift = left_shift, right_shift
+
+
+def absolute(x: Any, /) -> Array:
+    if type(x) is not Array and hasattr(x, "imag") and iscomplexobj(x):
+        return hypot(x.real, x.imag)
+    return ufuncs.absolute(x)
+
+
+abs = absolute
 
 
 def positive(x: Any, /) -> Array:
@@ -234,7 +243,9 @@ def angle(z: Any, deg: bool = False) -> Array:
 
 
 def i0(x: Any, /) -> Array:
-    return ebbtide.scipy.special.i0(x)
+    from ebbtide.scipy import special
+
+    return special.i0(x)
 
 
 def reciprocal(x: Any, /) -> Array:
@@ -378,5 +389,5 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Array:
 def array_equiv(a1: Any, a2: Any) -> Array:
     try:
         return equal(a1, a2).all()
-    except ebbtide.errors.ShapeError:
+    except ShapeError:
         return as_array(False)

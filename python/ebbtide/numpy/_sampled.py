@@ -135,10 +135,10 @@ def polyint(p: Any, m: int = 1, k: Any = None) -> Array:
 
 
 def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Array:
-    from ebbtide.numpy import linalg
+    from ebbtide.numpy.linalg import lstsq
 
     design, y = vander(ufuncs.to_float(x), deg + 1), as_array(y)
     if w is not None:
         design, y = design * as_array(w)[:, None], (y.T * w).T
     scales = arrays.norm(design, 0, False, 2)
-    return (linalg.lstsq(design / scales, y, rcond)[0].T / scales).T
+    return (lstsq(design / scales, y, rcond)[0].T / scales).T

@@ -71,9 +71,22 @@ EBB_PY_OPERATOR_OP(take, "a:o row:o rows:i row_step:i column:o columns:i column_
         ebb_linop_slice(g, op, rows, (ebb_selection){VALUE(4), a[5].integer, a[6].integer}));
 }
 
-EBB_PY_OPERATOR_OP(cholesky, "a:o jitter:d tries:i") {
-    c->jitter.first = a[1].real;
-    c->jitter.tries = a[2].integer >= 0 && a[2].integer < 1000 ? (int)a[2].integer : -1;
+static int as_tries(int64_t count) {
+    return count >= 0 && count < 1000 ? (int)count : -1;
+}
+
+/* Sets this thread's first jitter and number of tries, and gives the earlier two. */
+EBB_PY_FUNCTION(swap_jitter, "first:d tries:i -> tuple[float, int]") {
+    ebb_jitter before = ebb_py_jitter;
+    ebb_py_jitter = (ebb_jitter){.first = a[0].real, .tries = as_tries(a[1].integer)};
+    return Py_BuildValue("di", before.first, before.tries);
+}
+
+EBB_PY_OPERATOR_OP(cholesky, "a:o jitter:d? tries:i?") {
+    if (!a[1].none)
+        c->jitter.first = a[1].real;
+    if (!a[2].none)
+        c->jitter.tries = as_tries(a[2].integer);
     return give(ebb_linop_cholesky(g, OPERATOR(0), &c->jitter));
 }
 

@@ -5,8 +5,10 @@
 enum { KIND, SHAPE, DTYPE, FIRST, SECOND, X, Y, FLAG, FUNCTION, NPARTS };
 enum { DEEPEST = 500 };
 
+_Thread_local ebb_jitter ebb_py_jitter = {.tries = 3};
+
 bool ebb_py_operator_begin(ebb_py_operator_call *c) {
-    c->jitter = (ebb_jitter){.tries = 3};
+    c->jitter = ebb_py_jitter;
     return ebb_py_begin(&c->scope);
 }
 

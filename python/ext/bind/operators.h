@@ -6,6 +6,9 @@
 #include "binding.h"
 #include "ebbtide/gp.h"
 
+/* How this thread retries a factorisation. A `first` of 0 is the default for the element type. */
+extern _Thread_local ebb_jitter ebb_py_jitter;
+
 /* One call. Failures on the way in, exceptions included, are recorded in the graph. */
 typedef struct {
     ebb_py_scope scope;

@@ -177,7 +177,7 @@ CASES = [
     lambda xp, m: (
         xp.fft.irfft(m),
         xp.fft.irfft(xp.fft.rfft(m) / (2 + 1j), 7),
-        abs(xp.fft.ifft(m)),
+        xp.abs(xp.fft.ifft(m)),
     ),
     lambda xp, m: (
         xp.fft.fftshift(m),

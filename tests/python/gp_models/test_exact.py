@@ -30,6 +30,12 @@ class Exponential(kernels.Kernel):
         return (-self.covar_dist(x1 / self.lengthscale, x2 / self.lengthscale, **params)).exp()
 
 
+class Sinc(kernels.Kernel):
+    def forward(self, x1, x2, **params):
+        distance = self.covar_dist(x1, x2, **params)
+        return distance.sin() / distance
+
+
 class IgnoresDiag(kernels.Kernel):
     def __init__(self):
         super().__init__()
@@ -66,6 +72,7 @@ KERNELS = [
             START * (np.exp(-distance(a, b, [2, 0]) - distance(a, b)) + a[:, 1:2] * b[:, 1])
         ),
     ),
+    (Sinc, lambda a, b: np.sinc(distance(a, b) * START / np.pi)),
     (IgnoresDiag, lambda a, b: 2 * a @ b.T),
 ]
 
@@ -113,6 +120,19 @@ def test_two_observations_at_one_input(kit):
     likelihood.noise = [0.0, 0.0]
     with pytest.warns(linop.NumericalWarning, match="1.0e-08"):
         assert model([0.0]).mean.item() == pytest.approx(1)
+    with gp.settings.cholesky_jitter(double_value=0.01):
+        f = model([0.0])
+    with pytest.warns(linop.NumericalWarning, match="1.0e-02"):
+        assert f.mean.item() == pytest.approx(0.995025)
+    with gp.settings.cholesky_max_tries(0), pytest.raises(linop.NotPSDError, match="pivot"):
+        model([0.0]).mean.item()
+
+
+def test_operators_made_from_tensors_keep_their_gradients():
+    w = gp.Parameter([2.0, 4.0])
+    (linop.DiagLinearOperator(w) + linop.RootLinearOperator(np.ones((2, 1)))).logdet().backward()
+    assert w.grad.tolist() == pytest.approx([5 / 14, 3 / 14])
+    assert linop.to_dense(kernels.RBFKernel()(X)).requires_grad
 
 
 def test_the_evidence_repeats_at_a_thousand_points(kit):
