@@ -34,6 +34,7 @@ typedef struct {
     bool needs_memory;
     bool overwritten; /* Some reader would like to change it in place. */
     bool read_apart;  /* Some reader wants other elements than the one at its own index. */
+    bool feeds_math;  /* Small, and elementwise work leads from it to an elementary function. */
     bool stored;
 } node_plan;
 

@@ -203,7 +203,11 @@ static void place_demands(const ebb_body *body, node_plan *plans, uint32_t index
     for (uint32_t i = 0; i < node->nin; i++) {
         node_plan *operand = &plans[node->in[i]];
         if (operand->small) {
-            operand->read_apart |= !ebb_op_is_elementwise(node->prim->op);
+            bool elementwise = ebb_op_is_elementwise(node->prim->op);
+            operand->read_apart |= !elementwise;
+            operand->feeds_math |= elementwise &&
+                                   (plan->feeds_math || ebb_op_is_math(node->prim->op)) &&
+                                   body->nodes[node->in[i]].prim->op != EBB_OP_BROADCAST;
             continue;
         }
         demand wanted = demand_on(body, plans, index, i);

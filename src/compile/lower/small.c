@@ -25,12 +25,12 @@ static lir_ref table_entry(lir_builder *b, const ebb_node *node, int64_t i) {
     return ebb_lir_bits(b, dtype, bits);
 }
 
-/* Elementary functions are worth packing for, and what follows from them stays packed. */
+/* Elementary functions are worth packing for, and the work around them stays packed. */
 static bool runs_packed(const frame *f, const ebb_node *node, int size) {
     if (size < FEWEST_PACKED || f->lw->members > 1)
         return false;
     for (uint32_t i = 0; i < node->nin; i++)
-        if (f->nodes[node->in[i]].made_packed)
+        if (f->nodes[node->in[i]].made_packed || f->plan.nodes[node->in[i]].feeds_math)
             return true;
     return ebb_op_is_math(node->prim->op);
 }
