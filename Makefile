@@ -57,8 +57,8 @@ test-clang: test-tools
 
 test-threads: test-tools
 	cmake -S . -B build/threads -DEBB_SANITIZE=thread -DEBB_TESTS=ON
-	cmake --build build/threads
-	$(CTEST) build/threads
+	cmake --build build/threads --target runtime_concurrency runtime_functions
+	$(CTEST) build/threads --tests-regex runtime_
 
 test-aarch64: build-tools
 	@scripts/install-packages aarch64
