@@ -58,6 +58,8 @@ def _split_at_script(argv: list[str]) -> tuple[list[str], list[str]]:
         option = argv[place]
         if option == "--":
             return argv[:place], argv[place + 1 :]
+        if option.startswith("-m") and option != "-m":
+            return [*argv[:place], "-m"], [option[2:], *argv[place + 1 :]]
         place += 2 if option in _TAKE_VALUES else 1
         if option == "-m":
             break

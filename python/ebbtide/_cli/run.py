@@ -4,7 +4,6 @@ import argparse
 import builtins
 import contextlib
 import importlib.machinery
-import importlib.util
 import os
 import runpy
 import sys
@@ -33,26 +32,37 @@ def _read(path: str) -> bytes:
         raise UsageError(f"can't open file {path!r}: {error.strerror}") from None
 
 
-def _run_script(path: str) -> None:
-    if os.path.isdir(path) or (os.path.isfile(path) and zipfile.is_zipfile(path)):
-        _put_first_on_path(os.path.abspath(path))
-        runpy.run_path(path, run_name="__main__")
-        return
-    source, file = _read(path), os.path.abspath(path)
-    _put_first_on_path(os.path.dirname(os.path.realpath(path)))
+def _fresh_main() -> ModuleType:
     module = ModuleType("__main__")
-    loader = importlib.machinery.SourceFileLoader("__main__", file)
-    vars(module).update(__file__=file, __cached__=None, __loader__=loader, __builtins__=builtins)
+    vars(module).update(__builtins__=builtins)
     _launchers.append(sys.modules["__main__"])
     sys.modules["__main__"] = module
-    exec(compile(source, file, "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def _run_as_main(name: str, *, set_argv: bool) -> None:
+    """What Python itself calls. runpy's public functions undo __main__ before exit handlers run."""
+    _fresh_main()
+    runpy._run_module_as_main(name, set_argv)  # type: ignore[attr-defined]
+
+
+def _run_script(path: str) -> None:
+    file = os.path.abspath(path)
+    if os.path.isdir(path) or (os.path.isfile(path) and zipfile.is_zipfile(path)):
+        sys.path[: 0 if sys.flags.safe_path else 1] = [file]
+        _run_as_main("__main__", set_argv=False)
+        return
+    source = _read(path)
+    _put_first_on_path(os.path.dirname(os.path.realpath(path)))
+    names = vars(_fresh_main())
+    loader = importlib.machinery.SourceFileLoader("__main__", file)
+    names.update(__file__=file, __cached__=None, __loader__=loader)
+    exec(compile(source, file, "exec", dont_inherit=True), names)
 
 
 def _run_module(name: str) -> None:
     _put_first_on_path(os.getcwd())
-    if not name or name.startswith(".") or not importlib.util.find_spec(name.partition(".")[0]):
-        raise UsageError(f"no module named {name!r}")
-    runpy.run_module(name, run_name="__main__", alter_sys=True)
+    _run_as_main(name, set_argv=True)
 
 
 def _from_users_code(traceback: TracebackType | None) -> TracebackType | None:
@@ -64,11 +74,16 @@ def _from_users_code(traceback: TracebackType | None) -> TracebackType | None:
 def _run(options: argparse.Namespace) -> int:
     try:
         (_run_module if options.module else _run_script)(options.argv[0])
-    except UsageError:
+    except (UsageError, SystemExit):
         raise
-    except Exception as error:
+    except BaseException as error:
         traceback = _from_users_code(error.__traceback__)
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
+        if isinstance(
+            error, KeyboardInterrupt
+        ):  # Python then ends by the signal, as shells expect.
+            sys.excepthook = lambda *_: None
+            raise
         return 1
     return 0
 

@@ -85,6 +85,25 @@ def test_modules_and_choosing_packages(run):
     assert result.stdout == "__main__ ['-q'] ('jax',)\n"
 
 
+@pytest.mark.parametrize("target", [["script.py"], ["-mscript"], ["folder"], ["-m", "absent"]])
+def test_an_interrupted_program_ends_as_under_python(target, tmp_path):
+    source = """
+        import atexit, sys
+        atexit.register(lambda: print(sys.argv, sys.path[0], sys.modules["__main__"].marker))
+        marker = 1
+        raise KeyboardInterrupt
+    """
+    (tmp_path / "folder").mkdir()
+    for name in ("script.py", "folder/__main__.py"):
+        (tmp_path / name).write_text(textwrap.dedent(source))
+    python, ours = (
+        subprocess.run([sys.executable, *how, *target], cwd=tmp_path, capture_output=True)
+        for how in ([], ["-m", "ebbtide", "run"])
+    )
+    assert (ours.returncode, ours.stdout) == (python.returncode, python.stdout)
+    assert b"_cli" not in ours.stderr
+
+
 def test_the_mapping_reaches_spawned_workers(run):
     source = """
         import multiprocessing
