@@ -6,6 +6,8 @@
 #include "ebbtide/function.h"
 #include "ebbtide/numeric.h"
 
+enum { STEPS_FROM_DATA = 6 };
+
 typedef struct {
     ebb_graph *g;
     ebb_type type; /* Of the array as the user gave it. */
@@ -75,9 +77,34 @@ static int64_t integer_at(const void *data, ebb_dtype dtype, int64_t i) {
     return dtype == EBB_I32 ? ((const int32_t *)data)[i] : (int64_t)((const uint32_t *)data)[i];
 }
 
+static void check_elements(resolver *r, const void *data, ebb_type type, int64_t size) {
+    for (int64_t i = 0, count = ebb_type_size(type); i < count; i++) {
+        int64_t value = integer_at(data, type.dtype, i);
+        if (value < -size || value >= size) {
+            refuse_index(r, value, size);
+            return;
+        }
+    }
+}
+
 static bool only_moves_elements(const ebb_node *node) {
     ebb_opcode op = node->prim->op;
     return op == EBB_OP_RESHAPE || op == EBB_OP_BROADCAST || op == EBB_OP_TRANSPOSE;
+}
+
+/* Whether x is data that the user gave, perhaps cut or converted, as a column of codes is. */
+static bool is_given(ebb_graph *g, ebb_val x, int steps) {
+    const ebb_node *node = ebb_producer(g, x);
+    if (ebb_constant_array(g, x))
+        return true;
+    if (!node || steps == 0)
+        return false;
+    ebb_opcode op = node->prim->op;
+    bool given = only_moves_elements(node) || op == EBB_OP_SLICE || op == EBB_OP_CONVERT ||
+                 op == EBB_OP_LITERAL || op == EBB_OP_TABLE;
+    for (uint32_t i = 0, count = node->nin; given && i < count; i++)
+        given = is_given(g, ebb_operand(g, x, i), steps - 1);
+    return given;
 }
 
 /* Fails if `index` is a constant with an element out of range. */
@@ -90,19 +117,14 @@ static void check_constant(resolver *r, ebb_val index, int64_t size) {
         index = ebb_operand(g, index, 0);
     ebb_array *array = ebb_constant_array(g, index);
     ebb_type type = ebb_type_of(g, index);
-    if (!(node = ebb_producer(g, index)))
-        return;
-    const void *data = array ? ebb_array_data(array) : node->params;
-    if (!array && node->prim->op == EBB_OP_LITERAL)
-        type.dtype = EBB_I64;
-    else if (!array && node->prim->op != EBB_OP_TABLE)
-        return;
-    for (int64_t i = 0, count = ebb_type_size(type); i < count; i++) {
-        int64_t value = integer_at(data, type.dtype, i);
-        if (value < -size || value >= size) {
-            refuse_index(r, value, size);
-            return;
-        }
+    if (array) {
+        check_elements(r, ebb_array_data(array), type, size);
+    } else if ((node = ebb_producer(g, index)) && node->prim->op == EBB_OP_LITERAL) {
+        check_elements(r, node->params, ebb_scalar_type(EBB_I64), size);
+    } else if (is_given(g, index, STEPS_FROM_DATA) &&
+               ebb_graph_note(g, ebb_evaluate(g, index, &array))) {
+        check_elements(r, ebb_array_data(array), ebb_array_type(array), size);
+        ebb_array_release(array);
     }
 }
 

@@ -99,6 +99,13 @@ def test_a_constant_index_out_of_range_is_named(index, use):
             run(jnp.zeros(10))
 
 
+def test_a_column_of_a_constant_table_is_checked_too():
+    table = jnp.array([[0.0, 1], [9, 13]])
+    assert ebbtide.jit(lambda x: x[table[:, 0].astype(int)])(jnp.arange(10)).tolist() == [0, 9]
+    with pytest.raises(IndexError, match="index 13 .* size 10"):
+        ebbtide.jit(lambda x: x[table[:, 1].astype(int)])(jnp.arange(10))
+
+
 WILD = np.array([-(2**63), -6, -5, -1, 4, 5, 2**32, 2**63 - 1])
 
 

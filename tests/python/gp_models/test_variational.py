@@ -165,6 +165,16 @@ class Deep(gp.models.deep_gps.DeepGP):
         return self.last(self.hidden(x))
 
 
+def test_a_layer_treats_each_sample_as_it_would_alone():
+    layer, x = Layer(2, 3, gp.means.LinearMean(2)), rng.normal(size=(4, 5, 2))
+    layer(x[0])
+    for parameter in layer.parameters():
+        parameter.data += 0.1 * rng.normal(size=parameter.shape)
+    together, alone = layer(x, are_samples=True), layer(x[2], are_samples=True)
+    for name in ("mean", "variance", "covariance_matrix"):
+        np.testing.assert_allclose(getattr(together, name).numpy()[2], getattr(alone, name).numpy())
+
+
 def test_a_deep_model_is_learned(kit):
     model = Deep()
     bound = mlls.DeepApproximateMLL(mlls.VariationalELBO(model.likelihood, model, 200))

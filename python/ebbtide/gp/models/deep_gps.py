@@ -3,11 +3,12 @@
 from typing import Any
 
 import ebbtide.numpy as jnp
+from ebbtide._core import Array
 from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
 from ebbtide.gp._checks import as_points, require_finite
 from ebbtide.gp._making import randn
-from ebbtide.gp._tensor import defer
+from ebbtide.gp._tensor import Tensor, defer
 from ebbtide.gp.distributions import MultitaskMultivariateNormal, MultivariateNormal
 from ebbtide.gp.models._approximate import GP, ApproximateGP
 from ebbtide.gp.module import Module
@@ -24,6 +25,26 @@ class DeepGPLayer(ApproximateGP):
         super().__init__(variational_strategy)
         self.input_dims, self.output_dims = input_dims, output_dims
 
+    def _processes(self, x: Tensor, **kwargs: Any) -> MultivariateNormal:
+        if self.output_dims is not None:
+            shape = (*x.shape[:-2], self.output_dims, *x.shape[-2:])
+            x = defer(lambda x: jnp.broadcast_to(x[..., None, :, :], shape), x)
+        return super().__call__(x, **kwargs)
+
+    def _with_shared_factor(self, output: MultivariateNormal, x: Tensor) -> MultivariateNormal:
+        """Takes the moments with all samples as one set of rows, to factorise once for them all."""
+        samples, outputs = x.shape[:-2], () if self.output_dims is None else (self.output_dims,)
+        together = self._processes(x.reshape(-1, x.shape[-1]))
+        if together.mean.shape != (*outputs, x.shape[:-1].numel()):
+            return output  # The layer has batch axes of its own.
+
+        def apart(values: Array) -> Array:
+            split = values.reshape(*outputs, *samples, -1)
+            return jnp.moveaxis(split, 0, -2) if outputs else split
+
+        covariance = output._covariance.with_diagonal(defer(apart, together.variance))
+        return MultivariateNormal(defer(apart, together.mean), covariance)
+
     def __call__(  # type: ignore[override]
         self, inputs: Any, are_samples: bool = False, **kwargs: Any
     ) -> MultivariateNormal:
@@ -33,12 +54,11 @@ class DeepGPLayer(ApproximateGP):
         x = require_finite("inputs", as_points(inputs))
         if x.shape[-1] != self.input_dims:
             raise ShapeError(f"the layer takes {self.input_dims} dimensions, not {x.shape[-1]}")
-        if self.output_dims is None:
-            output = super().__call__(x, **kwargs)
-        else:
-            shape = (*x.shape[:-2], self.output_dims, *x.shape[-2:])
-            each = defer(lambda x: jnp.broadcast_to(x[..., None, :, :], shape), x)
-            output = MultitaskMultivariateNormal.from_batch_mvn(super().__call__(each, **kwargs))
+        output = self._processes(x, **kwargs)
+        if x.ndim > 2 and not kwargs:
+            output = self._with_shared_factor(output, x)
+        if self.output_dims is not None:
+            output = MultitaskMultivariateNormal.from_batch_mvn(output)
         if are_samples:
             return output
         return output.expand((settings.num_likelihood_samples.value(), *output.batch_shape))
