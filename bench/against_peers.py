@@ -34,4 +34,11 @@ def compare(workload: str, peers: Path) -> dict[str, Any]:
         "growth": ours["growth_kb"] <= FLAT_KB,
         "peak": ours["peak_mb"] <= target["peak_mb"],
     }
-    return {"ours": ours, "peers": theirs, "new": new, "warm": warm, "target": target, "holds": holds}
+    return {
+        "ours": ours,
+        "peers": theirs,
+        "new": new,
+        "warm": warm,
+        "target": target,
+        "holds": holds,
+    }

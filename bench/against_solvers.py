@@ -18,7 +18,11 @@ from ebbtide import diffeq
 WANTED_ERROR = 1e-6
 TOLERANCES = 10.0 ** -np.arange(4, 13.1, 0.25)
 STIFF_ATOL_FACTOR = 1e-4  # Their smallest components are about this large.
-RIVAL_METHODS = {"ARKODE": (0, 1), "GSL": (2, 3), "CVODE": (4,)}  # As native/solvers.c numbers them.
+RIVAL_METHODS = {
+    "ARKODE": (0, 1),
+    "GSL": (2, 3),
+    "CVODE": (4,),
+}  # As native/solvers.c numbers them.
 LIBRARIES = "-lsundials_arkode -lsundials_cvode -lsundials_nvecserial -lgsl -lgslcblas"
 
 Solve = Callable[[], Any]
@@ -34,7 +38,14 @@ def our_solves(problem: Problem, method: Any) -> Iterator[Solve]:
         term = diffeq.ODETerm(lambda t, y, args: problem.rates(y, jnp))
         control = diffeq.PIDController(rtol=rtol, atol=atol)
         return diffeq.diffeqsolve(
-            term, method, 0, problem.end_time, None, start, stepsize_controller=control, max_steps=None
+            term,
+            method,
+            0,
+            problem.end_time,
+            None,
+            start,
+            stepsize_controller=control,
+            max_steps=None,
         ).ys[0]
 
     for rtol, atol in tolerances_for(problem):

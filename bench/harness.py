@@ -59,7 +59,11 @@ def threads(count: int) -> Iterator[None]:
 def native_library(name: str, flags: str = "", libraries: str = "") -> ctypes.CDLL:
     """bench/native/NAME.c, built for this processor."""
     BUILD.mkdir(parents=True, exist_ok=True)
-    source, built, library = HERE / "native" / f"{name}.c", BUILD / f"{name}.o", BUILD / f"{name}.so"
+    source, built, library = (
+        HERE / "native" / f"{name}.c",
+        BUILD / f"{name}.o",
+        BUILD / f"{name}.so",
+    )
     compile_flags = ["-O3", "-march=native", "-fPIC", "-fno-semantic-interposition", *flags.split()]
     subprocess.run(["gcc", *compile_flags, "-c", source, "-o", built], check=True)
     # Linked apart, so that -ffast-math cannot switch the whole process to flushing subnormals.

@@ -10,7 +10,9 @@ from matplotlib.figure import Figure
 
 
 def figures(number: float) -> str:
-    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}" if number >= 10 else f"{number:.2f}"
+    return (
+        f"{number:,.0f}" if number >= 100 else f"{number:.3g}" if number >= 10 else f"{number:.2f}"
+    )
 
 
 def duration(seconds: float) -> str:

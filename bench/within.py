@@ -1,4 +1,4 @@
-"""Ebbtide against itself and its machine: threads, the matrix product rate, and a new model's cost."""
+"""Ebbtide against itself and its machine: threads, the rate of sgemm, and a new model's cost."""
 
 import importlib
 import statistics
@@ -69,7 +69,13 @@ def share_of_sgemm() -> Race:
 def races() -> list[Race]:
     names = ("ode.ensemble", "sde.endpoints", "gp.sparse_large")
     scaling = [on_two_threads(f"`{name}`", workload(name)(0).run) for name in names]
-    limit = Race("`sgemm`, on two threads", "One thread", sgemm_seconds(1e10, 2), sgemm_seconds(1e10, 1), None)
+    limit = Race(
+        "`sgemm`, on two threads",
+        "One thread",
+        sgemm_seconds(1e10, 2),
+        sgemm_seconds(1e10, 1),
+        None,
+    )
     return [share_of_sgemm(), *scaling, on_two_threads("Two chains", two_chains()), limit]
 
 
@@ -85,7 +91,9 @@ def cost_of_a_new_model(name: str, models: int = 300) -> dict[str, float]:
         with profiler.profile() as recording:
             job.run()
         parts.append({row.key: row.self_cpu_time_total / 1e6 for row in recording.key_averages()})
-    cost = {key: statistics.median(part.get(key, 0) for part in parts) for key in (*STAGES, "program")}
+    cost = {
+        key: statistics.median(part.get(key, 0) for part in parts) for key in (*STAGES, "program")
+    }
     cost["run"] = cost.pop("program")
     return {"Python and tracing": statistics.median(totals) - sum(cost.values()), **cost}
 

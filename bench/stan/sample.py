@@ -70,7 +70,9 @@ def with_nutpie(program: Path, data: dict[str, Any]) -> Chain:
     def chain(seed: int) -> tuple[float, Any]:
         options = {"chains": 1, "tune": WARMUP, "draws": DRAWS, "progress_bar": False}
         # The raw trace leaves out the time that building an xarray takes.
-        seconds, _ = timed(lambda: nutpie.sample(model, seed=seed, return_raw_trace=True, **options))
+        seconds, _ = timed(
+            lambda: nutpie.sample(model, seed=seed, return_raw_trace=True, **options)
+        )
         posterior = nutpie.sample(model, seed=seed, **options).posterior
         return seconds, lambda site: posterior[site].values[0]
 
@@ -92,7 +94,9 @@ def from_source(program: Path, data: dict[str, Any]) -> Chain:
 
 def main(sampler: str, program: str, data: str, output: str, *sites: str) -> None:
     samplers = {"CmdStan": with_cmdstan, "stanli": with_stanli, "nutpie": with_nutpie}
-    chain = {**samplers, "source": from_source}[sampler](Path(program), json.loads(Path(data).read_text()))
+    chain = {**samplers, "source": from_source}[sampler](
+        Path(program), json.loads(Path(data).read_text())
+    )
     runs = [chain(seed) for seed in SEEDS]
     draws = [np.column_stack([read(site) for site in sites]) for _, read in runs]
     np.savez(output, seconds=[seconds for seconds, _ in runs], draws=draws)

@@ -1,8 +1,8 @@
 /* A traced model, in the form that samplers need.
  *
- * A point is a pair. Its `position` is a vector of doubles: the continuous latent sites, each mapped
- * to the real line and flattened, in the order of the sites. Its `choices` are a vector of 32-bit
- * integers: the discrete latent sites, likewise. Either may be empty. */
+ * A point is a pair. Its `position` is a vector of doubles: the continuous latent sites, each
+ * mapped to the real line and flattened, in the order of the sites. Its `choices` are a vector of
+ * 32-bit integers: the discrete latent sites, likewise. Either may be empty. */
 #ifndef EBBTIDE_POSTERIOR_H
 #define EBBTIDE_POSTERIOR_H
 

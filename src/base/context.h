@@ -27,8 +27,8 @@ struct ebb_context {
     _Atomic int num_threads;
     int default_threads;
     atomic_bool x64;
-    atomic_bool check_nans;    /* Compile programs that stop at the first NaN made. */
-    atomic_bool check_indices; /* Trace indexing that fails rather than clamps. */
+    atomic_bool check_nans;                /* Compile programs that stop at the first NaN made. */
+    atomic_bool check_indices;             /* Trace indexing that fails rather than clamps. */
     _Atomic(struct ebb_profile *) profile; /* The one that is recording. Set under ebb_lock. */
     ebb_service services[EBB_SERVICE_COUNT];
 };

@@ -28,7 +28,8 @@ static void *wait_and_cancel(void *state) {
     alarm_clock *alarm = state;
     pthread_mutex_lock(&alarm->mutex);
     while (!alarm->withdrawn && !alarm->passed)
-        alarm->passed = pthread_cond_timedwait(&alarm->withdrawal, &alarm->mutex, &alarm->time) != 0;
+        alarm->passed =
+            pthread_cond_timedwait(&alarm->withdrawal, &alarm->mutex, &alarm->time) != 0;
     if (alarm->passed)
         ebb_set_cancelled(alarm->ctx, true);
     pthread_mutex_unlock(&alarm->mutex);
@@ -73,7 +74,8 @@ static alarm_clock *set_alarm(ebb_context *ctx, double seconds) {
     sigset_t blocked, previous; /* Signals belong to the host's threads. */
     sigfillset(&blocked);
     pthread_sigmask(SIG_SETMASK, &blocked, &previous);
-    bool failed = ebb_fault_due(ctx) || pthread_create(&alarm->thread, NULL, wait_and_cancel, alarm);
+    bool failed =
+        ebb_fault_due(ctx) || pthread_create(&alarm->thread, NULL, wait_and_cancel, alarm);
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (!failed)
         return alarm;

@@ -47,7 +47,8 @@ static void write_microseconds(FILE *file, const char *key, int64_t nanoseconds)
 static void write_event(FILE *file, const ebb_profile *profile, const ebb_profile_event *event) {
     const ebb_profile_row *row = &profile->rows[event->row];
     int64_t start_ns = event->start_ns - profile->start_ns;
-    (void)fprintf(file, "{\"ph\": \"X\", \"pid\": 1, \"tid\": %" PRIu32 ", \"name\": ", event->thread);
+    (void)fprintf(file,
+                  "{\"ph\": \"X\", \"pid\": 1, \"tid\": %" PRIu32 ", \"name\": ", event->thread);
     write_string(file, row->name);
     write_microseconds(file, "ts", start_ns);
     write_microseconds(file, "dur", event->duration_ns);

@@ -27,7 +27,7 @@ struct ebb_snapshot {
 };
 
 const char *ebb_memory_kind_name(ebb_memory_kind kind) {
-    static const char *const names[] = {"arrays", "graphs", "programs",
+    static const char *const names[] = {"arrays", "graphs",  "programs",
                                         "code",   "scratch", "context"};
     return (unsigned)kind <= EBB_MEM_CONTEXT ? names[kind] : "unknown";
 }
@@ -103,8 +103,8 @@ static void append_largest(ebb_holders *out, const ebb_ledger *ledger, uint64_t 
     }
     for (int i = 0; i < NAMED_HOLDERS && largest[i]; i++) {
         listed_object listed = listing_of(largest[i]);
-        append(out, "%s%s of %s", i ? ", " : "; the largest: ",
-               ebb_bytes_text(listed.object.bytes).text,
+        append(out, "%s%s of %s",
+               i ? ", " : "; the largest: ", ebb_bytes_text(listed.object.bytes).text,
                *listed.type.text ? listed.type.text : ebb_memory_kind_name(listed.object.kind));
         if (listed.object.file)
             append(out, " made at %s:%d", listed.object.file, listed.object.line);
@@ -191,6 +191,7 @@ ebb_status ebb_check_nothing_kept(ebb_context *ctx, const ebb_snapshot *since) {
         kept -= since->live[kind];
     if (kept <= 0)
         return EBB_OK;
-    return ebb_fail(EBB_ERR_LIMIT, "the work kept %s, leaving %s", ebb_bytes_text((size_t)kept).text,
+    return ebb_fail(EBB_ERR_LIMIT, "the work kept %s, leaving %s",
+                    ebb_bytes_text((size_t)kept).text,
                     ebb_holders_text(ctx, since->tracked_so_far).text);
 }

@@ -52,7 +52,8 @@ void ebb_lir_free(lir_builder *b) {
     ebb_free(b);
 }
 
-ebb_status ebb_lir_status(const lir_builder *b) { return b->status;
+ebb_status ebb_lir_status(const lir_builder *b) {
+    return b->status;
 }
 
 static void link_into(lir_builder *b, uint32_t id, lir_ref first, lir_ref last) {
@@ -65,8 +66,9 @@ static void link_into(lir_builder *b, uint32_t id, lir_ref first, lir_ref last) 
 }
 
 static lir_ref append(lir_builder *b, uint32_t block, lir_ins ins) {
- if (b->nentries % POLL_EVERY == 0 && !b->status) b->status = ebb_poll(b->ctx);
- if (!reserve(b, &b->entries, &b->entry_capacity, b->nentries + 1, sizeof *b->entries))
+    if (b->nentries % POLL_EVERY == 0 && !b->status)
+        b->status = ebb_poll(b->ctx);
+    if (!reserve(b, &b->entries, &b->entry_capacity, b->nentries + 1, sizeof *b->entries))
         return 0;
     lir_ref ref = (lir_ref)b->nentries++;
     b->entries[ref] = (lir_entry){.ins = ins, .block = block};
@@ -128,7 +130,8 @@ static void grow_table(lir_builder *b) {
     lir_ref *table = ebb_calloc(b->ctx, EBB_MEM_SCRATCH, 4 * old_size, sizeof *table);
     if (!table) {
         b->status = EBB_ERR_NOMEM;
- return; }
+        return;
+    }
     b->table = table;
     b->table_size = 4 * old_size;
     b->table_used = 0;
@@ -154,7 +157,8 @@ lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins) {
         return 0;
     lir_ref *slot = slot_of(b, &ins);
     uint32_t found = b->entries[*slot].block;
-    if (*slot && found <= b->current && b->blocks[found].open && !ebb_lir_is_outside_region(b, *slot))
+    if (*slot && found <= b->current && b->blocks[found].open &&
+        !ebb_lir_is_outside_region(b, *slot))
         return *slot;
     uint32_t block = ins.op == LIR_CONST ? LIR_CONSTANT_BLOCK : b->blocks[b->current].floor;
     block = deeper(b, deeper(b, deeper(b, block, ins.a), ins.b), ins.c);

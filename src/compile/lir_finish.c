@@ -116,8 +116,9 @@ static bool copy_function(lir_builder *b, const lir_block *top, lir_ref *order, 
 ebb_status ebb_lir_finish(lir_builder *b, ebb_arena *arena, lir_function **functions,
                           size_t *nfunctions) {
     *nfunctions = 0;
-if (b->status) return b->status;
-*functions = ebb_arena_calloc(arena, b->nregions + 1, sizeof **functions);
+    if (b->status)
+        return b->status;
+    *functions = ebb_arena_calloc(arena, b->nregions + 1, sizeof **functions);
     lir_ref *work = ebb_alloc(b->ctx, EBB_MEM_SCRATCH, b->nentries * sizeof *work);
     bool sound = *functions && work;
     if (sound) {

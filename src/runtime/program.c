@@ -5,7 +5,6 @@
 #include "compile/cost.h"
 #include "compile/simplify.h"
 
-
 /* About what the interpreter does in the time that making and freeing a code page takes. */
 enum { MOST_INTERPRETED_WORK = 16000 };
 
@@ -55,10 +54,12 @@ static ebb_status build(ebb_program *program, ebb_body *body, ebb_compile_option
     ebb_lowered lowered = {0};
     stage_timer timer;
     start_stage(&timer, body->ctx, runs_once);
-    ebb_status status = end_stage(&timer, "simplify", ebb_simplify(body, options.check_nans, &simple));
+    ebb_status status =
+        end_stage(&timer, "simplify", ebb_simplify(body, options.check_nans, &simple));
     if (!status) {
         start_stage(&timer, body->ctx, runs_once);
-        status = end_stage(&timer, "lower", ebb_lower(simple, &arena, &program->constants, &lowered));
+        status =
+            end_stage(&timer, "lower", ebb_lower(simple, &arena, &program->constants, &lowered));
     }
     if (!status && !(status = ebb_poll(body->ctx))) {
         start_stage(&timer, body->ctx, runs_once);

@@ -1,6 +1,7 @@
 /* A function's entry, exit and control flow. Where paths meet, the first one to get there fixes
  * what is in each register, and the others move their values to match. */
 #include "backend/x86/registers.h"
+#include "base/context.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -226,6 +227,8 @@ ebb_status ebb_x86_emit(mir_function *function, x86_object *object, size_t *fram
         emit_node(&e);
         if (!has_room(object, a->frame_bytes))
             status = make_room(object, a->frame_bytes, 0);
+        if (!status && a->here % X86_POLL_EVERY == 0)
+            status = ebb_poll(object->ctx);
     }
     if (!status) {
         ebb_x86_move_immediate(code, RAX, 0);

@@ -8,6 +8,8 @@
 #include "backend/x86/encode.h"
 #include "compile/lir.h"
 
+enum { X86_POLL_EVERY = 16384 }; /* Instructions between looks at the cancel flag. */
+
 typedef uint32_t mir_ref;
 
 enum {

@@ -1,6 +1,7 @@
 /* The pass itself, with variables, calls and control flow. */
 #include "backend/x86/select.h"
 
+#include "base/context.h"
 #include "base/error.h"
 #include "base/memory.h"
 
@@ -208,6 +209,8 @@ static ebb_status select_all(selector *s, const lir_function *function, scope *s
         size_t needed = (size_t)f->length + NODES_FOR_ONE_INSTRUCTION;
         if (needed > f->capacity)
             status = make_room(s, needed);
+        if (!status && x % X86_POLL_EVERY == 0)
+            status = ebb_poll(f->ctx);
     }
     return status;
 }

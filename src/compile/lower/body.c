@@ -153,7 +153,7 @@ ebb_status ebb_lower(const ebb_body *body, ebb_arena *arena, ebb_constants *cons
     lowering lw = {.ctx = body->ctx, .arena = arena, .constants = constants, .members = 1};
     lw.b = ebb_lir_new(body->ctx);
     ebb_status status = EBB_ERR_NOMEM;
- if (lw.b && (lower_entry(&lw, body) || ebb_lir_status(lw.b)))
+    if (lw.b && (lower_entry(&lw, body) || ebb_lir_status(lw.b)))
         status = ebb_lir_finish(lw.b, arena, &out->functions, &out->nfunctions);
     out->scratch_bytes = lw.main_pool.peak;
     out->task_scratch_bytes = lw.task_scratch_bytes;

@@ -67,7 +67,9 @@ def test_forking_while_threads_are_busy():
 
     busy = threading.Thread(target=keep_busy)
     busy.start()
-    children = [multiprocessing.get_context("fork").Process(target=check, args=(n,)) for n in range(4)]
+    children = [
+        multiprocessing.get_context("fork").Process(target=check, args=(n,)) for n in range(4)
+    ]
     try:
         for child in children:
             child.start()

@@ -53,7 +53,10 @@ def test_a_scan_of_no_steps():
 @pytest.mark.parametrize(
     "work, words",
     [
-        (lambda: lax.scan(lambda c, x: ({"a": x}, x), {"a": 0.0}, X), r"\['a'\].*\[\].*float64\[3\]"),
+        (
+            lambda: lax.scan(lambda c, x: ({"a": x}, x), {"a": 0.0}, X),
+            r"\['a'\].*\[\].*float64\[3\]",
+        ),
         (lambda: lax.scan(lambda c, x: ([c], x), 0.0, X), r"structure.*PyTreeDef\(\[\*\]\)"),
         (lambda: lax.scan(lambda c, x: c, 0.0, X), "pair"),
         (lambda: lax.scan(lambda c, x: (c, x), 0.0, (X, X.T)), r"\(5, 3\), \(3, 5\)"),
@@ -82,9 +85,18 @@ def test_operations_that_differ_from_numpys():
     assert lax.round(jnp.array([0.5, -2.5, 0.49999999999999994])).tolist() == [1, -3, 0]
     assert lax.pad(jnp.arange(1, 4), 0, [(1, -1, 1)]).tolist() == [0, 1, 0, 2, 0]
     assert lax.select_n(jnp.array([2, 0, 1]), 10, 20, 30).tolist() == [30, 10, 20]
-    assert [part.tolist() for part in lax.top_k(jnp.array([1, 3, 3, 2]), 3)] == [[3, 3, 2], [1, 2, 3]]
-    assert lax.sort((jnp.array([1, 0, 1]), jnp.array([5, 6, 4])), num_keys=2)[1].tolist() == [6, 4, 5]
-    assert_array_equal(lax.cummax(X, 1, reverse=True), np.maximum.accumulate(X[:, ::-1], 1)[:, ::-1])
+    assert [part.tolist() for part in lax.top_k(jnp.array([1, 3, 3, 2]), 3)] == [
+        [3, 3, 2],
+        [1, 2, 3],
+    ]
+    assert lax.sort((jnp.array([1, 0, 1]), jnp.array([5, 6, 4])), num_keys=2)[1].tolist() == [
+        6,
+        4,
+        5,
+    ]
+    assert_array_equal(
+        lax.cummax(X, 1, reverse=True), np.maximum.accumulate(X[:, ::-1], 1)[:, ::-1]
+    )
     assert_allclose(lax.cumlogsumexp(X, 1), np.logaddexp.accumulate(X, 1))
     assert_allclose(lax.lgamma(4.5), math.lgamma(4.5))
     assert_allclose(lax.dot_general(X, X + 1, (((0,), (0,)), ((1,), (1,)))), (X * (X + 1)).sum(0))

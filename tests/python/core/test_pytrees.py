@@ -50,7 +50,10 @@ def test_paths():
 
 
 def test_mapping_over_several_trees():
-    assert tree.map(lambda a, b: [a, b], (1, {"k": 2}), ([3], {"k": 4})) == ([1, [3]], {"k": [2, 4]})
+    assert tree.map(lambda a, b: [a, b], (1, {"k": 2}), ([3], {"k": 4})) == (
+        [1, [3]],
+        {"k": [2, 4]},
+    )
     assert tree.map(len, [[1], [1, 2]], is_leaf=lambda x: x in ([1], [1, 2])) == [1, 2]
     assert tree_util.broadcast_prefix((0, None), ([1, 2], 3), lambda x: x is None) == [0, 0, None]
     with pytest.raises(ValueError, match=r"expected PyTreeDef\(\{'a': \*\}\).*'b'"):

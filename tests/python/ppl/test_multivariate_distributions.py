@@ -126,7 +126,7 @@ def triangle(y):
         (constraints.corr_cholesky, (3, 3), below),
         (constraints.corr_matrix, (3, 3), below),
     ],
-    ids=repr,
+    ids=lambda value: getattr(value, "__name__", repr(value)),
 )
 def test_transform_onto_constraint(constraint, shape, coordinates):
     transform = biject_to(constraint)
