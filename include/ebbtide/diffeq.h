@@ -22,6 +22,8 @@ typedef struct ebb_ode_problem {
     const ebb_closure *control; /* (start, end) -> (dx...), such as a Brownian increment. */
     const ebb_closure *product; /* (t, y..., dx...) -> (dy...), linear in dx. */
     bool stochastic;            /* The control is as rough as Brownian motion. */
+    /* For the methods that need it: (start, end) -> (dx..., the space-time Levy area of each...) */
+    const ebb_closure *control_with_area;
 } ebb_ode_problem;
 
 /* New methods go at the end: the numbers are part of the interface. */
@@ -44,8 +46,29 @@ typedef enum ebb_ode_method {
     EBB_ODE_EULER_HEUN,
     EBB_ODE_STRATONOVICH_MILSTEIN, /* Both Milstein methods need commutative noise for order 1. */
     EBB_ODE_ITO_MILSTEIN,
-    EBB_ODE_CUSTOM /* See `stepper`. */
+    EBB_ODE_CUSTOM,  /* See `stepper`. */
+    EBB_ODE_TABLEAU, /* See `tableau`. */
+    EBB_ODE_LEAPFROG_MIDPOINT,
+    EBB_ODE_KENCARP3, /* With the next two: the implicit part, applied to the whole field. */
+    EBB_ODE_KENCARP4,
+    EBB_ODE_KENCARP5,
+    EBB_ODE_SEA,  /* From here on: Stratonovich, with Levy areas. The first three need noise that */
+    EBB_ODE_SRA1, /* does not depend on y. */
+    EBB_ODE_SHARK,
+    EBB_ODE_GENERAL_SHARK,
+    EBB_ODE_SPARK,
+    EBB_ODE_SLOW_RK
 } ebb_ode_method;
+
+/* An explicit Runge-Kutta method of the caller's own, with Hermite's cubic for its interpolant. */
+typedef struct ebb_ode_tableau {
+    size_t size;
+    int stages;         /* From 2 to 14. */
+    const double *a;    /* The rows below the diagonal, one after another. Their sums are c. */
+    const double *b;    /* The weights of the result. */
+    const double *e;    /* The weights of its error. NULL if there is no estimate. */
+    double error_order; /* With `e`: the power of the step size that the estimate goes as. */
+} ebb_ode_tableau;
 
 #define EBB_ODE_SAMPLES 5
 
@@ -73,6 +96,7 @@ typedef struct ebb_ode_controller {
     bool stop_at_dt_min;            /* Fail there, instead of accepting such steps. */
     ebb_val step_ts;                /* A vector of times on which steps end. */
     ebb_val jump_ts;                /* Likewise, and the field may be discontinuous at them. */
+    size_t nmeasured; /* Only so many arrays of y count in the default norm. 0: all. */
 } ebb_ode_controller;
 
 /* What to keep of the path. Rows come in order of time, and those left over are infinite. */
@@ -104,6 +128,8 @@ typedef struct ebb_ode_options {
     size_t size;
     ebb_ode_method method;
     const ebb_ode_stepper *stepper; /* For EBB_ODE_CUSTOM. */
+    const ebb_ode_tableau *tableau; /* For EBB_ODE_TABLEAU. */
+    bool halved; /* Take each step in two halves, and their distance from one step as the error. */
 
     /* Steps are adaptive if there is a controller, starting from dt0 if that is given. Otherwise
      * they end at the times `step_to`, which run from t0 to t1; or else at t0 + i dt0. */

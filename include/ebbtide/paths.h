@@ -40,5 +40,16 @@ EBB_API ebb_val ebb_brownian_tree(ebb_graph *g, ebb_val key, ebb_type type, ebb_
 EBB_API ebb_val ebb_brownian_increment(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start,
                                        ebb_val end);
 
+/* The space-time Levy area that goes with that increment: the path's mean height above its chord.
+ */
+EBB_API ebb_val ebb_brownian_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start,
+                                  ebb_val end);
+
+/* Sets `results` to the increment and the space-time Levy area from `start` to `end`, on a tree
+ * that keeps both. It is another path than ebb_brownian_tree's for the same key. */
+EBB_API void ebb_brownian_tree_with_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0,
+                                         ebb_val t1, ebb_val tolerance, ebb_val start, ebb_val end,
+                                         ebb_val *results);
+
 EBB_END_DECLS
 #endif

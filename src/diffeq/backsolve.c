@@ -29,6 +29,8 @@ static bool is_supported(ebb_graph *g, const ebb_ode_plan *plan) {
             "needs constant steps, or adaptive ones in the default norm, for its backward solve";
     else if (back->method == EBB_ODE_SEMI_IMPLICIT_EULER || back->method == EBB_ODE_CUSTOM)
         fault = "cannot use SemiImplicitEuler or a custom method for its backward solve";
+    else if (back->method >= EBB_ODE_SEA && back->method <= EBB_ODE_SHARK)
+        fault = "cannot use a method for additive noise, since the adjoint's noise is not";
     else if (plan->problem->stochastic &&
              (o->method == EBB_ODE_EULER || o->method == EBB_ODE_ITO_MILSTEIN))
         fault = "needs a Stratonovich method for an SDE";
@@ -136,6 +138,8 @@ static ebb_ode_options backward_options(ebb_graph *g, const ebb_ode_plan *plan) 
     const ebb_ode_options *o = plan->options, *back = o->backward ? o->backward : o;
     ebb_ode_options options = {.size = sizeof options,
                                .method = back->method,
+                               .tableau = back->tableau,
+                               .halved = back->halved,
                                .controller = back->controller,
                                .max_steps = back->max_steps,
                                .direction = -o->direction,

@@ -1,5 +1,7 @@
 /* Brownian motion as a function of time. The tree uses its keys as Diffrax's does, so that a seed
  * gives the same path in both. */
+#include <math.h>
+
 #include "diffeq/values.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/paths.h"
@@ -16,13 +18,9 @@ static ebb_val bridge(ebb_graph *g, ebb_val key, ebb_type type, ebb_val variance
     return ebb_times_scalar(g, draw, ebb_sqrt(g, variance));
 }
 
-static void halve(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance, ebb_val *node) {
-    ebb_val keys = ebb_random_split(g, node[TREE_KEY], 3);
-    ebb_val variance = ebb_scale(g, node[TREE_WIDTH], 0.25);
-    ebb_val noise = bridge(g, ebb_at(g, keys, 1), type, variance);
-    ebb_val half = ebb_scale(g, node[TREE_RISE], 0.5);
-    ebb_val first = ebb_add(g, half, noise);
-    ebb_val second = ebb_sub(g, half, noise);
+/* Moves into the half that holds `place`, given the rise across the first. True for the second. */
+static ebb_val descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val place, ebb_val tolerance,
+                       ebb_val *node) {
     node[TREE_WIDTH] = ebb_scale(g, node[TREE_WIDTH], 0.5);
     ebb_val middle = ebb_add(g, node[TREE_START], node[TREE_WIDTH]);
     ebb_val later = ebb_gt(g, place, middle);
@@ -30,8 +28,26 @@ static void halve(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance,
     node[TREE_KEY] = ebb_where(g, later, later_key, ebb_at(g, keys, 2));
     node[TREE_START] = ebb_where(g, later, middle, node[TREE_START]);
     node[TREE_W] = ebb_where(g, later, ebb_add(g, node[TREE_W], first), node[TREE_W]);
-    node[TREE_RISE] = ebb_where(g, later, second, first);
+    node[TREE_RISE] = ebb_where(g, later, ebb_sub(g, node[TREE_RISE], first), first);
     node[TREE_GO] = ebb_gt(g, node[TREE_WIDTH], tolerance);
+    return later;
+}
+
+static void plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val tolerance, ebb_val *root) {
+    root[TREE_KEY] = key;
+    root[TREE_START] = ebb_f64(g, 0);
+    root[TREE_WIDTH] = ebb_f64(g, 1);
+    root[TREE_W] = ebb_zeros(g, ebb_type_of(g, rise));
+    root[TREE_RISE] = rise;
+    root[TREE_GO] = ebb_gt(g, root[TREE_WIDTH], tolerance);
+}
+
+static void halve(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance, ebb_val *node) {
+    ebb_val keys = ebb_random_split(g, node[TREE_KEY], 3);
+    ebb_val variance = ebb_scale(g, node[TREE_WIDTH], 0.25);
+    ebb_val noise = bridge(g, ebb_at(g, keys, 1), type, variance);
+    ebb_val first = ebb_add(g, ebb_scale(g, node[TREE_RISE], 0.5), noise);
+    descend(g, keys, first, place, tolerance, node);
 }
 
 static ebb_val fixed_time(ebb_graph *g, ebb_val t) {
@@ -55,21 +71,25 @@ static ebb_val unit_place(ebb_graph *g, ebb_val t0, ebb_val t1, ebb_val t) {
     return inside;
 }
 
+static ebb_val span_of(ebb_graph *g, ebb_val t0, ebb_val t1) {
+    ebb_val end = fixed_time(g, t1);
+    return ebb_sub(g, end, fixed_time(g, t0));
+}
+
+static ebb_val finest_width(ebb_graph *g, ebb_val tolerance, ebb_val span) {
+    ebb_val width = ebb_div(g, fixed_time(g, tolerance), span);
+    return ebb_maximum(g, width, ebb_f64(g, FINEST_WIDTH));
+}
+
 /* Li, Wong, Chen and Duvenaud (2020), with a last bridge to t itself. */
 ebb_val ebb_brownian_tree(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0, ebb_val t1,
                           ebb_val tolerance, ebb_val t) {
     ebb_val place = unit_place(g, t0, t1, t);
-    ebb_val end = fixed_time(g, t1);
-    ebb_val span = ebb_sub(g, end, fixed_time(g, t0));
-    ebb_val finest = ebb_div(g, fixed_time(g, tolerance), span);
-    finest = ebb_maximum(g, finest, ebb_f64(g, FINEST_WIDTH));
+    ebb_val span = span_of(g, t0, t1);
+    ebb_val finest = finest_width(g, tolerance, span);
     ebb_val keys = ebb_random_split(g, key, 2), root[TREE_COUNT], node[TREE_COUNT];
-    root[TREE_KEY] = ebb_at(g, keys, 0);
-    root[TREE_START] = ebb_f64(g, 0);
-    root[TREE_WIDTH] = ebb_f64(g, 1);
-    root[TREE_W] = ebb_zeros(g, type);
-    root[TREE_RISE] = ebb_random_normal(g, ebb_at(g, keys, 1), type);
-    root[TREE_GO] = ebb_gt(g, root[TREE_WIDTH], finest);
+    ebb_val rise = ebb_random_normal(g, ebb_at(g, keys, 1), type);
+    plant(g, ebb_at(g, keys, 0), rise, finest, root);
 
     ebb_graph *body = ebb_nest(g);
     ebb_inputs_like(body, root, TREE_COUNT, node);
@@ -84,6 +104,100 @@ ebb_val ebb_brownian_tree(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0, 
     return ebb_times_scalar(g, w, ebb_sqrt(g, span));
 }
 
+/* ---- A tree that keeps areas too (Jelincic, Foster and Kidger, 2024) ---- */
+
+/* After the tree's own: the area between the path and its chord across the interval, and the
+ * integral of W up to its start. Areas are small differences of integrals, so all is in f64. */
+enum { TREE_BULGE = TREE_COUNT, TREE_INTEGRAL, AREA_TREE_COUNT };
+
+static ebb_val wide_normal(ebb_graph *g, ebb_val keys, int64_t which, ebb_type type) {
+    return ebb_convert(g, ebb_random_normal(g, ebb_at(g, keys, which), type), EBB_F64);
+}
+
+/* The integral of W to `width` past the node's start, given the rise and the bulge over that. */
+static ebb_val integral_to(ebb_graph *g, const ebb_val *node, ebb_val width, ebb_val rise,
+                           ebb_val bulge) {
+    ebb_val height = ebb_add(g, node[TREE_W], ebb_scale(g, rise, 0.5));
+    return ebb_add(g, node[TREE_INTEGRAL], ebb_add(g, ebb_mul(g, width, height), bulge));
+}
+
+static void halve_with_area(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance,
+                            ebb_val *node) {
+    ebb_val keys = ebb_random_split(g, node[TREE_KEY], 3);
+    ebb_val pair = ebb_random_split(g, ebb_at(g, keys, 1), 2);
+    ebb_val width = node[TREE_WIDTH], root = ebb_sqrt(g, width);
+    ebb_val z = ebb_scale(g, ebb_mul(g, root, wide_normal(g, pair, 0, type)), 0.25);
+    ebb_val n = ebb_scale(g, ebb_mul(g, root, wide_normal(g, pair, 1, type)), sqrt(1. / 12));
+    ebb_val area = ebb_div(g, node[TREE_BULGE], width);
+    ebb_val lift = ebb_add(g, ebb_scale(g, area, 1.5), z);
+    ebb_val first = ebb_add(g, ebb_scale(g, node[TREE_RISE], 0.5), lift);
+    ebb_val shared = ebb_sub(g, ebb_scale(g, area, 0.5), z);
+    ebb_val quarter = ebb_scale(g, width, 0.25);
+    ebb_val first_bulge = ebb_mul(g, quarter, ebb_add(g, shared, n));
+    ebb_val second_bulge = ebb_mul(g, quarter, ebb_sub(g, shared, n));
+    ebb_val integral = integral_to(g, node, ebb_scale(g, width, 0.5), first, first_bulge);
+    ebb_val later = descend(g, keys, first, place, tolerance, node);
+    node[TREE_BULGE] = ebb_where(g, later, second_bulge, first_bulge);
+    node[TREE_INTEGRAL] = ebb_where(g, later, integral, node[TREE_INTEGRAL]);
+}
+
+typedef struct {
+    ebb_val w, integral;
+} tree_point;
+
+/* The last bridge, to a fraction p of the way across the leaf, with q = 1 - p. */
+static tree_point bridge_with_area(ebb_graph *g, ebb_type type, ebb_val place,
+                                   const ebb_val *leaf) {
+    ebb_val width = leaf[TREE_WIDTH], passed = ebb_sub(g, place, leaf[TREE_START]);
+    ebb_val p = ebb_div(g, passed, width), q = ebb_shift(g, ebb_neg(g, p), 1);
+    ebb_val pq = ebb_mul(g, p, q), p3 = ebb_mul(g, p, ebb_square(g, p));
+    ebb_val cubes = ebb_shift(g, ebb_scale(g, pq, -3), 1); /* p^3 + q^3 */
+    ebb_val spread = ebb_sqrt(g, ebb_div(g, ebb_mul(g, width, pq), cubes));
+    ebb_val pair = ebb_random_split(g, leaf[TREE_KEY], 2);
+    ebb_val x = ebb_mul(g, spread, wide_normal(g, pair, 0, type));
+    ebb_val y = ebb_mul(g, spread, wide_normal(g, pair, 1, type));
+    ebb_val area = ebb_div(g, leaf[TREE_BULGE], width);
+
+    ebb_val rise = ebb_mul(g, p, leaf[TREE_RISE]);
+    rise = ebb_add(g, rise, ebb_scale(g, ebb_mul(g, pq, area), 6));
+    rise = ebb_add(g, rise, ebb_mul(g, cubes, x));
+    ebb_val bulge = ebb_mul(g, p3, ebb_sub(g, area, ebb_scale(g, x, 0.5)));
+    bulge = ebb_add(g, bulge, ebb_scale(g, ebb_mul(g, pq, y), sqrt(1. / 12)));
+    ebb_val integral = integral_to(g, leaf, passed, rise, ebb_mul(g, width, bulge));
+    return (tree_point){ebb_add(g, leaf[TREE_W], rise), integral};
+}
+
+static tree_point point_with_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val finest,
+                                  ebb_val place) {
+    ebb_val keys = ebb_random_split(g, key, 3), root[AREA_TREE_COUNT], node[AREA_TREE_COUNT];
+    ebb_val rise = wide_normal(g, keys, 1, type);
+    plant(g, ebb_at(g, keys, 0), rise, finest, root);
+    root[TREE_BULGE] = ebb_scale(g, wide_normal(g, keys, 2, type), sqrt(1. / 12));
+    root[TREE_INTEGRAL] = root[TREE_W];
+    ebb_graph *body = ebb_nest(g);
+    ebb_inputs_like(body, root, AREA_TREE_COUNT, node);
+    halve_with_area(body, type, place, finest, node);
+    ebb_loop(g, ebb_nest_close(body, node, AREA_TREE_COUNT), root, node);
+    return bridge_with_area(g, type, place, node);
+}
+
+void ebb_brownian_tree_with_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0, ebb_val t1,
+                                 ebb_val tolerance, ebb_val start, ebb_val end, ebb_val *results) {
+    ebb_val span = span_of(g, t0, t1), finest = finest_width(g, tolerance, span);
+    ebb_val from = unit_place(g, t0, t1, start), to = unit_place(g, t0, t1, end);
+    tree_point first = point_with_area(g, key, type, finest, from);
+    tree_point last = point_with_area(g, key, type, finest, to);
+    ebb_val width = ebb_sub(g, to, from), zero = ebb_f64(g, 0);
+    ebb_val mean = ebb_div(g, ebb_sub(g, last.integral, first.integral), width);
+    ebb_val area = ebb_sub(g, mean, ebb_scale(g, ebb_add(g, first.w, last.w), 0.5));
+    area = ebb_where(g, ebb_eq(g, width, zero), zero, area);
+    ebb_val scale = ebb_sqrt(g, span);
+    results[0] = ebb_convert(g, ebb_mul(g, ebb_sub(g, last.w, first.w), scale), type.dtype);
+    results[1] = ebb_convert(g, ebb_mul(g, area, scale), type.dtype);
+}
+
+/* ---- Independent increments ---- */
+
 /* Every bit of the time goes in: times that are equal as f32 must still give different draws. */
 static ebb_val fold_in_time(ebb_graph *g, ebb_val key, ebb_val t) {
     ebb_val bits = ebb_bitcast(g, t, EBB_I64);
@@ -92,13 +206,23 @@ static ebb_val fold_in_time(ebb_graph *g, ebb_val key, ebb_val t) {
     return ebb_random_fold_in(g, key, ebb_convert(g, bits, EBB_U32));
 }
 
-ebb_val ebb_brownian_increment(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start,
-                               ebb_val end) {
+static ebb_val interval_key(ebb_graph *g, ebb_val key, ebb_val start, ebb_val end) {
     start = fixed_time(g, start);
     end = fixed_time(g, end);
     key = fold_in_time(g, key, ebb_minimum(g, start, end));
-    key = fold_in_time(g, key, ebb_maximum(g, start, end));
-    ebb_val span = ebb_sub(g, end, start);
+    return fold_in_time(g, key, ebb_maximum(g, start, end));
+}
+
+ebb_val ebb_brownian_increment(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start,
+                               ebb_val end) {
+    key = interval_key(g, key, start, end);
+    ebb_val span = span_of(g, start, end);
     ebb_val size = bridge(g, key, type, ebb_abs(g, span));
     return ebb_times_scalar(g, size, ebb_sign(g, span));
+}
+
+ebb_val ebb_brownian_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start, ebb_val end) {
+    key = interval_key(g, key, start, end);
+    key = ebb_random_fold_in(g, key, ebb_int_as(g, EBB_U32, 1));
+    return bridge(g, key, type, ebb_scale(g, ebb_abs(g, span_of(g, start, end)), 1. / 12));
 }

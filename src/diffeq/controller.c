@@ -36,8 +36,9 @@ static ebb_val square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
         ebb_apply(g, norm, ratios, &total);
         return ebb_square(g, ebb_convert(g, total, EBB_F64));
     }
+    size_t nmeasured = plan->options->controller->nmeasured;
     double count = 0;
-    for (size_t i = 0; i < plan->ny; i++) {
+    for (size_t i = 0; i < plan->ny && (!nmeasured || i < nmeasured); i++) {
         ebb_val sum = ebb_convert(g, ebb_sum(g, ebb_square(g, ratios[i])), EBB_F64);
         total = i ? ebb_add(g, total, sum) : sum;
         count += (double)ebb_size(g, ratios[i]);
@@ -96,13 +97,26 @@ static ebb_val unresolved(ebb_graph *g, ebb_val s) {
     return ebb_scale(g, ebb_abs(g, s), 2 * DBL_EPSILON);
 }
 
-static void check_tolerances(ebb_graph *g, const ebb_ode_plan *plan) {
+static void check_settings(ebb_graph *g, const ebb_ode_plan *plan) {
     const ebb_ode_controller *c = plan->options->controller;
     if (ebb_is_none(c->rtol) || ebb_is_none(c->atol)) {
         ebb_graph_fail(g, EBB_ERR_VALUE, "adaptive steps need both rtol and atol");
         return;
     }
+    for (size_t i = 0; i < plan->ny; i++) {
+        ebb_type state = ebb_type_of(g, plan->y0[i]);
+        ebb_type rtol = ebb_type_of(g, c->rtol), atol = ebb_type_of(g, c->atol);
+        if (!ebb_shape_fits(rtol, state) || !ebb_shape_fits(atol, state))
+            ebb_graph_fail(g, EBB_ERR_SHAPE,
+                           "rtol and atol, of shapes %s and %s, do not fit a state of shape %s",
+                           ebb_shape_text(rtol).text, ebb_shape_text(atol).text,
+                           ebb_shape_text(state).text);
+    }
     ebb_val zero = ebb_f64(g, 0);
+    if (!ebb_is_none(c->dt_max))
+        ebb_ode_require(g, plan, ebb_gt(g, c->dt_max, zero),
+                        "dtmax is {}, but must be positive, even if t1 is before t0", &c->dt_max,
+                        1);
     ebb_val neither_negative = ebb_ge(g, ebb_minimum(g, c->rtol, c->atol), zero);
     ebb_val one_positive = ebb_gt(g, ebb_maximum(g, c->rtol, c->atol), zero);
     ebb_ode_require(g, plan, ebb_and(g, neither_negative, one_positive),
@@ -111,7 +125,7 @@ static void check_tolerances(ebb_graph *g, const ebb_ode_plan *plan) {
 
 void ebb_ode_carry_controller(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *start) {
     const ebb_ode_controller *c = plan->options->controller;
-    check_tolerances(g, plan);
+    check_settings(g, plan);
     ebb_val dt = ebb_is_none(plan->dt) ? first_step(g, plan, start) : plan->dt;
     dt = ebb_maximum(g, dt, ebb_scale(g, unresolved(g, plan->s0), 100));
     dt = within_limits(g, c, dt);

@@ -55,6 +55,19 @@ void ebb_ode_watch_stiffness(ebb_graph *g, const ebb_ode_plan *plan, const ebb_o
     ebb_close_when(g, late, in, &stiff, 1, &next[plan->stiff]);
 }
 
+static bool can_end_with(const ebb_ode_plan *plan, ebb_ode_result result) {
+    if (result == EBB_ODE_NONLINEAR_DIVERGENCE)
+        return plan->scheme->stiff || plan->options->method == EBB_ODE_CUSTOM;
+    return result != EBB_ODE_DT_MIN_REACHED || plan->options->controller;
+}
+
+/* An rtol of 0 is a choice of absolute control, and not a wish for more digits. */
+static ebb_val is_below_rounding(ebb_graph *g, const ebb_ode_plan *plan) {
+    ebb_val rtol = plan->options->controller->rtol;
+    ebb_val fine = ebb_lt(g, rtol, ebb_f64(g, ebb_epsilon_of(EBB_F32) / 2));
+    return ebb_all(g, ebb_and(g, fine, ebb_gt(g, rtol, ebb_f64(g, 0))));
+}
+
 #define WHERE " at t = {}, with step size {}, after {} steps of which {} were rejected"
 
 void ebb_ode_raise_failure(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *last) {
@@ -72,20 +85,24 @@ void ebb_ode_raise_failure(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
     ebb_val shown[4], result = last[EBB_SLOT_RESULT];
     shown[0] = ebb_convert(g, ebb_ode_along(g, plan, last[EBB_SLOT_TIME]), plan->time_dtype);
     shown[1] = ebb_ode_along(g, plan, ebb_ode_step_size(g, plan, last));
+    shown[1] = ebb_convert(g, shown[1], plan->time_dtype);
     shown[2] = last[EBB_SLOT_STEPS];
     shown[3] = ebb_sub(g, shown[2], ebb_ode_accepted(plan, last));
+    ebb_val spent = ebb_eq(g, result, ebb_i64(g, EBB_ODE_MAX_STEPS_REACHED));
     if (plan->stiff) {
-        ebb_val spent = ebb_eq(g, result, ebb_i64(g, EBB_ODE_MAX_STEPS_REACHED));
         ebb_ode_check(
             g, plan, ebb_and(g, spent, last[plan->stiff]), EBB_ERR_RUNTIME,
             "the maximum number of solver steps was reached" WHERE
             ". The problem looks stiff: try Rodas5P or Kvaerno5 before increasing max_steps",
             shown, 4);
     }
-    size_t count = plan->scheme->stiff || plan->options->method == EBB_ODE_CUSTOM ? 4
-                   : plan->options->controller                                    ? 3
-                                                                                  : 2;
-    for (size_t i = 0; i < count; i++)
-        ebb_ode_check(g, plan, ebb_eq(g, result, ebb_i64(g, failures[i].result)), EBB_ERR_RUNTIME,
-                      failures[i].message, shown, 4);
+    if (plan->options->controller && ebb_dtype_of(g, plan->y0[0]) == EBB_F32)
+        ebb_ode_check(g, plan, ebb_and(g, spent, is_below_rounding(g, plan)), EBB_ERR_RUNTIME,
+                      "the maximum number of solver steps was reached" WHERE
+                      ". rtol is finer than float32 can resolve: loosen it, or use float64",
+                      shown, 4);
+    for (size_t i = 0; i < sizeof failures / sizeof *failures; i++)
+        if (can_end_with(plan, failures[i].result))
+            ebb_ode_check(g, plan, ebb_eq(g, result, ebb_i64(g, failures[i].result)),
+                          EBB_ERR_RUNTIME, failures[i].message, shown, 4);
 }

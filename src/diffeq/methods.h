@@ -28,5 +28,11 @@ typedef struct {
 extern const ebb_tableau ebb_euler, ebb_heun, ebb_midpoint, ebb_ralston, ebb_bosh3, ebb_tsit5,
     ebb_dopri5, ebb_dopri8;
 extern const ebb_tableau ebb_implicit_euler, ebb_kvaerno3, ebb_kvaerno4, ebb_kvaerno5, ebb_rodas5p;
+extern const ebb_tableau ebb_kencarp3, ebb_kencarp4, ebb_kencarp5;
+
+typedef struct ebb_levy_tableau ebb_levy_tableau;
+
+extern const ebb_levy_tableau ebb_sea, ebb_sra1, ebb_shark, ebb_general_shark, ebb_spark,
+    ebb_slow_rk;
 
 #endif

@@ -1,6 +1,8 @@
 /* Checking a request, and calling the user's closures. */
 #include "diffeq/plan.h"
 
+#include <math.h>
+
 #include "ebbtide/numeric.h"
 
 /* Past this many nodes in all stages together, compiling costs more than a loop over them does. */
@@ -20,7 +22,8 @@ static bool sizes_are_right(const ebb_ode_problem *problem, const ebb_ode_option
     for (size_t i = 0; i < options->nevents; i++)
         if (options->events[i].size != sizeof *options->events)
             return false;
-    return (!options->stepper || options->stepper->size == sizeof *options->stepper) &&
+    return (!options->tableau || options->tableau->size == sizeof *options->tableau) &&
+           (!options->stepper || options->stepper->size == sizeof *options->stepper) &&
            (!options->controller || options->controller->size == sizeof *options->controller) &&
            (!options->backward || options->backward->size == sizeof *options);
 }
@@ -35,17 +38,6 @@ static bool has_arity(ebb_graph *g, const char *what, const ebb_closure *f, size
     return false;
 }
 
-static bool broadcasts_to(ebb_type from, ebb_type to) {
-    if (from.rank > to.rank)
-        return false;
-    for (int axis = 1; axis <= from.rank; axis++) {
-        int64_t size = from.shape[from.rank - axis];
-        if (size != 1 && size != to.shape[to.rank - axis])
-            return false;
-    }
-    return true;
-}
-
 /* Whether f, which may be NULL, gives something of the state's shapes. */
 static bool gives_state(ebb_graph *g, const ebb_ode_problem *problem, const char *what,
                         const ebb_closure *f, size_t nextra) {
@@ -53,7 +45,7 @@ static bool gives_state(ebb_graph *g, const ebb_ode_problem *problem, const char
         return false;
     for (size_t i = 0; f && i < problem->ny; i++) {
         ebb_type given = ebb_closure_output_type(f, i), wanted = ebb_type_of(g, problem->y0[i]);
-        if (!broadcasts_to(given, wanted)) {
+        if (!ebb_shape_fits(given, wanted)) {
             ebb_graph_fail(g, EBB_ERR_SHAPE, "%s returned shape %s for a state of shape %s", what,
                            ebb_shape_text(given).text, ebb_shape_text(wanted).text);
             return false;
@@ -69,6 +61,7 @@ static bool closures_fit(ebb_graph *g, const ebb_ode_problem *p, const ebb_ode_o
     bool fit = gives_state(g, p, "the vector field", p->field, 0) &&
                gives_state(g, p, "the control term", p->product, ndx) &&
                has_arity(g, "the control", p->control, 2, ndx) &&
+               has_arity(g, "the control with its area", p->control_with_area, 2, 2 * ndx) &&
                has_arity(g, "the progress function", o->progress, 1, 0) &&
                has_arity(g, "the norm", o->controller ? o->controller->norm : NULL, p->ny, 1);
     for (size_t i = 0; fit && i < o->nsaves; i++) {
@@ -107,8 +100,10 @@ static bool method_suits(ebb_graph *g, const ebb_ode_plan *plan) {
         fault = "solves only ordinary differential equations, with no control term";
     else if (o->method >= EBB_ODE_EULER_HEUN && o->method <= EBB_ODE_ITO_MILSTEIN && !p->control)
         fault = "is for equations with a diffusion term";
+    else if (plan->scheme->levy && !(p->control && p->control_with_area))
+        fault = "needs a diffusion term whose Brownian path has a space-time Levy area";
     else if (o->controller && plan->error_order == 0)
-        fault = "has no error estimate, so its steps cannot be adaptive";
+        fault = "has no error estimate, so its steps cannot be adaptive unless they are halved";
     else if (o->method == EBB_ODE_SEMI_IMPLICIT_EULER && (o->nfirst == 0 || o->nfirst >= p->ny))
         fault = "needs a state in two parts";
     else if (plan->scheme->step == ebb_esdirk_step && !o->controller &&
@@ -147,7 +142,7 @@ static void choose_form(ebb_ode_plan *plan) {
 static bool allocate(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
     size_t capacity = 32 + (EBB_MAX_STAGES + 8) * plan->ny + 2 * o->nevents + custom_states(o) +
-                      ebb_closure_noutputs(plan->problem->control);
+                      2 * ebb_closure_noutputs(plan->problem->control);
     for (size_t i = 0; i < o->nsaves; i++)
         capacity += 3 + ebb_ode_saved_arrays(plan, &o->saves[i]);
     plan->capacity = capacity;
@@ -195,6 +190,15 @@ static bool take_interval(ebb_graph *g, ebb_ode_plan *plan) {
     return true;
 }
 
+static double own_error_order(const ebb_ode_plan *plan) {
+    const ebb_ode_options *o = plan->options;
+    if (o->method == EBB_ODE_CUSTOM)
+        return o->stepper->error_order;
+    if (o->method == EBB_ODE_TABLEAU)
+        return o->tableau->e ? o->tableau->error_order : 0;
+    return plan->scheme->error_order;
+}
+
 bool ebb_ode_prepare(ebb_graph *g, const ebb_ode_problem *problem, const ebb_ode_options *options,
                      ebb_ode_plan *plan) {
     if (ebb_graph_failed(g))
@@ -208,13 +212,18 @@ bool ebb_ode_prepare(ebb_graph *g, const ebb_ode_problem *problem, const ebb_ode
     if (problem->ny == 0)
         return refuse(g, "the state y0 holds no arrays");
     plan->tableau = plan->scheme->tableau ? plan->scheme->tableau : &ebb_euler;
+    if (options->method == EBB_ODE_TABLEAU)
+        plan->tableau = ebb_ode_adopt_tableau(g, options->tableau);
+    if (!plan->tableau)
+        return false;
     plan->max_steps = options->max_steps == 0 ? DEFAULT_MAX_STEPS : options->max_steps;
     if (plan->max_steps < 0)
         plan->max_steps = 0;
     if (!closures_fit(g, problem, options) || !stepper_fits(g, problem, options))
         return false;
-    bool custom = options->method == EBB_ODE_CUSTOM;
-    plan->error_order = custom ? options->stepper->error_order : plan->scheme->error_order;
+    plan->error_order = own_error_order(plan);
+    if (options->halved)
+        plan->error_order = fmax(plan->error_order, 1) + 1;
     if (!method_suits(g, plan))
         return false;
     choose_form(plan);
@@ -256,6 +265,18 @@ ebb_val ebb_ode_field_time(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
         return t;
     ebb_val nudge = ebb_sub(g, ebb_clip(g, t, step->earliest, step->latest), t);
     return ebb_add(g, t, ebb_stop_gradient(g, nudge));
+}
+
+const ebb_val *ebb_ode_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_val start, ebb_val end) {
+    const ebb_ode_problem *p = plan->problem;
+    const ebb_closure *control = plan->scheme->levy ? p->control_with_area : p->control;
+    if (!control)
+        return NULL;
+    ebb_val ends[2], *dx = ebb_ode_list(g, plan, ebb_closure_noutputs(control));
+    ends[0] = ebb_convert(g, start, ebb_closure_input_type(control, 0).dtype);
+    ends[1] = ebb_convert(g, end, ebb_closure_input_type(control, 1).dtype);
+    ebb_apply(g, control, ends, dx);
+    return dx;
 }
 
 static void conform(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *arrays) {

@@ -13,7 +13,7 @@ typedef struct ebb_ode_plan ebb_ode_plan;
 /* One attempt at a step. The stepper fills `y1` and what follows; the lists are given to it. */
 typedef struct {
     ebb_val t, h, t_end;      /* In true time, as f64. */
-    ebb_val earliest, latest; /* If there are jumps: the times that the field may see. */
+    ebb_val earliest, latest; /* If there are jumps or stops: the times that the field may see. */
     const ebb_val *y, *state, *memo;
     const ebb_val *dx; /* The control's increment, if there is one. */
 
@@ -30,6 +30,7 @@ typedef struct {
     const ebb_tableau *tableau; /* NULL: the one stage is y1 - y. */
     double error_order;         /* For an ODE. 0 if there is no estimate. */
     bool stiff;
+    const ebb_levy_tableau *levy; /* NULL unless the method needs Levy areas. */
 } ebb_ode_scheme;
 
 /* The first slots of the carry. */
@@ -89,6 +90,9 @@ void ebb_ode_call(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *f, 
 ebb_val ebb_ode_field_time(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                            ebb_val t);
 
+/* The control's increments between two true times, then any Levy areas. NULL without a control. */
+const ebb_val *ebb_ode_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_val start, ebb_val end);
+
 /* field(t, y), product(t, y, dx), and h field + product, each with the types of y. */
 void ebb_ode_rates(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step, ebb_val t,
                    const ebb_val *y, ebb_val *rates);
@@ -113,6 +117,11 @@ size_t ebb_ode_first_memo(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *memo)
 void ebb_explicit_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step);
 void ebb_esdirk_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step);
 void ebb_rosenbrock_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step);
+void ebb_levy_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step);
+void ebb_halved_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step);
+
+/* The caller's tableau in our form, which `g` owns. NULL after an error. */
+const ebb_tableau *ebb_ode_adopt_tableau(ebb_graph *g, const ebb_ode_tableau *given);
 
 /* ---- step_sizes.c ---- */
 

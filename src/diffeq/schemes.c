@@ -40,6 +40,21 @@ static void reversible_heun(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step
     advance(g, plan, after, step);
 }
 
+/* From the point before this one, which is the state: its y, then its time. */
+static void leapfrog_midpoint(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+    size_t n = plan->ny;
+    ebb_ode_step leap = *step;
+    leap.h = ebb_sub(g, step->t_end, step->state[n]);
+    leap.dx = ebb_ode_control(g, plan, step->state[n], step->t_end);
+    ebb_ode_increments(g, plan, &leap, step->t, step->y, step->y1);
+    for (size_t i = 0; i < n; i++) {
+        step->y1[i] = ebb_add(g, step->state[i], step->y1[i]);
+        step->stages[i] = ebb_sub(g, step->y1[i], step->y[i]);
+    }
+    ebb_copy_values(step->state1, step->y, n);
+    step->state1[n] = step->t;
+}
+
 static void euler_heun(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     size_t n = plan->ny;
     ebb_val *before = ebb_ode_list(g, plan, 3 * n), *after = before + n, *y = after + n;
@@ -141,25 +156,45 @@ static void custom(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
 }
 
 static const ebb_ode_scheme schemes[] = {
-    [EBB_ODE_TSIT5] = {"Tsit5", ebb_explicit_step, &ebb_tsit5, 5, false},
-    [EBB_ODE_EULER] = {"Euler", ebb_explicit_step, &ebb_euler, 0, false},
-    [EBB_ODE_HEUN] = {"Heun", ebb_explicit_step, &ebb_heun, 2, false},
-    [EBB_ODE_MIDPOINT] = {"Midpoint", ebb_explicit_step, &ebb_midpoint, 2, false},
-    [EBB_ODE_RALSTON] = {"Ralston", ebb_explicit_step, &ebb_ralston, 2, false},
-    [EBB_ODE_BOSH3] = {"Bosh3", ebb_explicit_step, &ebb_bosh3, 3, false},
-    [EBB_ODE_DOPRI5] = {"Dopri5", ebb_explicit_step, &ebb_dopri5, 5, false},
-    [EBB_ODE_DOPRI8] = {"Dopri8", ebb_explicit_step, &ebb_dopri8, 8, false},
-    [EBB_ODE_IMPLICIT_EULER] = {"ImplicitEuler", ebb_esdirk_step, &ebb_implicit_euler, 2, true},
-    [EBB_ODE_KVAERNO3] = {"Kvaerno3", ebb_esdirk_step, &ebb_kvaerno3, 3, true},
-    [EBB_ODE_KVAERNO4] = {"Kvaerno4", ebb_esdirk_step, &ebb_kvaerno4, 4, true},
-    [EBB_ODE_KVAERNO5] = {"Kvaerno5", ebb_esdirk_step, &ebb_kvaerno5, 5, true},
-    [EBB_ODE_RODAS5P] = {"Rodas5P", ebb_rosenbrock_step, &ebb_rodas5p, 5, true},
-    [EBB_ODE_SEMI_IMPLICIT_EULER] = {"SemiImplicitEuler", semi_implicit_euler, NULL, 0, false},
-    [EBB_ODE_REVERSIBLE_HEUN] = {"ReversibleHeun", reversible_heun, NULL, 2, false},
-    [EBB_ODE_EULER_HEUN] = {"EulerHeun", euler_heun, NULL, 0, false},
-    [EBB_ODE_STRATONOVICH_MILSTEIN] = {"StratonovichMilstein", milstein, NULL, 0, false},
-    [EBB_ODE_ITO_MILSTEIN] = {"ItoMilstein", milstein, NULL, 0, false},
-    [EBB_ODE_CUSTOM] = {"this solver", custom, &sampled, 0, false},
+    [EBB_ODE_TSIT5] = {"Tsit5", ebb_explicit_step, .tableau = &ebb_tsit5, .error_order = 5},
+    [EBB_ODE_EULER] = {"Euler", ebb_explicit_step, .tableau = &ebb_euler},
+    [EBB_ODE_HEUN] = {"Heun", ebb_explicit_step, .tableau = &ebb_heun, .error_order = 2},
+    [EBB_ODE_MIDPOINT] = {"Midpoint", ebb_explicit_step, .tableau = &ebb_midpoint,
+                          .error_order = 2},
+    [EBB_ODE_RALSTON] = {"Ralston", ebb_explicit_step, .tableau = &ebb_ralston, .error_order = 2},
+    [EBB_ODE_BOSH3] = {"Bosh3", ebb_explicit_step, .tableau = &ebb_bosh3, .error_order = 3},
+    [EBB_ODE_DOPRI5] = {"Dopri5", ebb_explicit_step, .tableau = &ebb_dopri5, .error_order = 5},
+    [EBB_ODE_DOPRI8] = {"Dopri8", ebb_explicit_step, .tableau = &ebb_dopri8, .error_order = 8},
+    [EBB_ODE_IMPLICIT_EULER] = {"ImplicitEuler", ebb_esdirk_step, .tableau = &ebb_implicit_euler,
+                                .error_order = 2, .stiff = true},
+    [EBB_ODE_KVAERNO3] = {"Kvaerno3", ebb_esdirk_step, .tableau = &ebb_kvaerno3, .error_order = 3,
+                          .stiff = true},
+    [EBB_ODE_KVAERNO4] = {"Kvaerno4", ebb_esdirk_step, .tableau = &ebb_kvaerno4, .error_order = 4,
+                          .stiff = true},
+    [EBB_ODE_KVAERNO5] = {"Kvaerno5", ebb_esdirk_step, .tableau = &ebb_kvaerno5, .error_order = 5,
+                          .stiff = true},
+    [EBB_ODE_RODAS5P] = {"Rodas5P", ebb_rosenbrock_step, .tableau = &ebb_rodas5p, .error_order = 5,
+                         .stiff = true},
+    [EBB_ODE_SEMI_IMPLICIT_EULER] = {"SemiImplicitEuler", .step = semi_implicit_euler},
+    [EBB_ODE_REVERSIBLE_HEUN] = {"ReversibleHeun", reversible_heun, .error_order = 2},
+    [EBB_ODE_EULER_HEUN] = {"EulerHeun", .step = euler_heun},
+    [EBB_ODE_STRATONOVICH_MILSTEIN] = {"StratonovichMilstein", .step = milstein},
+    [EBB_ODE_ITO_MILSTEIN] = {"ItoMilstein", .step = milstein},
+    [EBB_ODE_CUSTOM] = {"this solver", custom, .tableau = &sampled},
+    [EBB_ODE_TABLEAU] = {"this tableau", .step = ebb_explicit_step},
+    [EBB_ODE_LEAPFROG_MIDPOINT] = {"LeapfrogMidpoint", .step = leapfrog_midpoint},
+    [EBB_ODE_KENCARP3] = {"KenCarp3", ebb_esdirk_step, .tableau = &ebb_kencarp3, .error_order = 3,
+                          .stiff = true},
+    [EBB_ODE_KENCARP4] = {"KenCarp4", ebb_esdirk_step, .tableau = &ebb_kencarp4, .error_order = 4,
+                          .stiff = true},
+    [EBB_ODE_KENCARP5] = {"KenCarp5", ebb_esdirk_step, .tableau = &ebb_kencarp5, .error_order = 5,
+                          .stiff = true},
+    [EBB_ODE_SEA] = {"SEA", ebb_levy_step, .levy = &ebb_sea},
+    [EBB_ODE_SRA1] = {"SRA1", ebb_levy_step, .error_order = 2, .levy = &ebb_sra1},
+    [EBB_ODE_SHARK] = {"ShARK", ebb_levy_step, .error_order = 2, .levy = &ebb_shark},
+    [EBB_ODE_GENERAL_SHARK] = {"GeneralShARK", ebb_levy_step, .levy = &ebb_general_shark},
+    [EBB_ODE_SPARK] = {"SPaRK", ebb_levy_step, .error_order = 2, .levy = &ebb_spark},
+    [EBB_ODE_SLOW_RK] = {"SlowRK", ebb_levy_step, .levy = &ebb_slow_rk},
 };
 
 const ebb_ode_scheme *ebb_ode_scheme_of(ebb_ode_method method) {
@@ -174,6 +209,11 @@ size_t ebb_ode_first_state(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
         for (size_t i = 0; i < ebb_closure_noutputs(start); i++)
             state[i] = ebb_convert(g, state[i], ebb_dtype_of(g, state[i]));
         return ebb_closure_noutputs(start);
+    }
+    if (plan->scheme->step == leapfrog_midpoint) {
+        ebb_copy_values(state, step->y, plan->ny);
+        state[plan->ny] = step->t;
+        return plan->ny + 1;
     }
     if (plan->scheme->step == reversible_heun)
         ebb_copy_values(state, step->y, plan->ny);

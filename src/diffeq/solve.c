@@ -40,7 +40,8 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     ebb_ode_carry_steps(g, plan, &start);
     restore(g, "controller", o->controller_state, o->ncontroller_state, carry + plan->history,
             plan->nhistory);
-    if (o->controller && plan->stages_are_rates && plan->max_steps && !o->quietly)
+    bool shows_stiffness = plan->stages_are_rates && plan->tableau->stages > 1;
+    if (o->controller && shows_stiffness && plan->max_steps && !o->quietly)
         plan->stiff = ebb_ode_carry(plan, ebb_bool(g, false));
     ebb_ode_carry_events(g, plan);
     ebb_ode_carry_saves(g, plan);
@@ -52,18 +53,6 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     }
     ebb_ode_end_with(g, ebb_any_nan(g, plan->y0, plan->ny), EBB_ODE_NONFINITE, carry);
     carry[EBB_SLOT_GO] = unfinished(g, plan, carry);
-}
-
-static const ebb_val *control_increment(ebb_graph *g, const ebb_ode_plan *plan,
-                                        const ebb_ode_step *step) {
-    const ebb_closure *control = plan->problem->control;
-    if (!control)
-        return NULL;
-    ebb_val ends[2], *dx = ebb_ode_list(g, plan, ebb_closure_noutputs(control));
-    ends[0] = ebb_convert(g, step->t, ebb_closure_input_type(control, 0).dtype);
-    ends[1] = ebb_convert(g, step->t_end, ebb_closure_input_type(control, 1).dtype);
-    ebb_apply(g, control, ends, dx);
-    return dx;
 }
 
 /* Takes the step and judges it. The step's lists are left pointing into the result. */
@@ -79,7 +68,7 @@ static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
     step->error = tried + count;
 
     ebb_graph *in = plan->gated ? ebb_nest(g) : g;
-    plan->scheme->step(in, plan, step);
+    (plan->options->halved ? ebb_halved_step : plan->scheme->step)(in, plan, step);
     bool iterates = !ebb_is_none(step->diverged);
     if (plan->options->controller) {
         tried[TRIED_SQUARE] = ebb_ode_error_square(in, plan, step);
@@ -149,7 +138,7 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     step.h = ebb_ode_along(g, plan, ds);
     step.t_end = ebb_ode_along(g, plan, end);
     ebb_ode_bound_times(g, plan, s, &step);
-    step.dx = control_increment(g, plan, &step);
+    step.dx = ebb_ode_control(g, plan, step.t, step.t_end);
 
     const ebb_val *tried = attempt(g, plan, now, &step);
     ebb_val accepted = tried[TRIED_ACCEPTED];

@@ -95,23 +95,30 @@ static ebb_val beside(ebb_graph *g, const ebb_ode_plan *plan, ebb_val jump, doub
     return ebb_convert(g, ebb_ode_along(g, plan, bound), plan->time_dtype);
 }
 
-void ebb_ode_bound_times(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s, ebb_ode_step *step) {
-    if (ebb_is_none(plan->jumps))
-        return;
-    ebb_val place = place_after(g, plan->jumps, s);
-    ebb_val behind =
-        beside(g, plan, ebb_row_at(g, plan->jumps, ebb_sub(g, place, ebb_int(g, 1))), 1);
-    ebb_val ahead = beside(g, plan, ebb_row_at(g, plan->jumps, place), -1);
-    step->earliest = ebb_minimum(g, behind, ahead);
-    step->latest = ebb_maximum(g, behind, ahead);
-}
-
 /* The nearer of `limit` and the next of `times`. A tie takes the derivative of the limit. */
 static ebb_val nearer(ebb_graph *g, ebb_val limit, ebb_val times, ebb_val s) {
     if (ebb_is_none(times))
         return limit;
     ebb_val next = ebb_row_at(g, times, place_after(g, times, s));
     return ebb_where(g, ebb_lt(g, next, limit), next, limit);
+}
+
+/* A stop bounds the step that ends on it as a jump does: if the field does jump there, a stage on
+ * the far side would spoil the derivative in that time however small the step. A custom method is
+ * spared, since it takes the length of its step from these times. */
+void ebb_ode_bound_times(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s, ebb_ode_step *step) {
+    ebb_val stops = plan->options->method == EBB_ODE_CUSTOM ? EBB_NONE : plan->stops;
+    if (ebb_is_none(plan->jumps) && ebb_is_none(stops))
+        return;
+    ebb_val last = ebb_f64(g, -INFINITY);
+    if (!ebb_is_none(plan->jumps))
+        last =
+            ebb_row_at(g, plan->jumps, ebb_sub(g, place_after(g, plan->jumps, s), ebb_int(g, 1)));
+    ebb_val next = nearer(g, nearer(g, ebb_f64(g, INFINITY), plan->jumps, s), stops, s);
+    ebb_val behind = beside(g, plan, last, 1);
+    ebb_val ahead = beside(g, plan, next, -1);
+    step->earliest = ebb_minimum(g, behind, ahead);
+    step->latest = ebb_maximum(g, behind, ahead);
 }
 
 static ebb_val up_to(ebb_graph *g, ebb_val s, ebb_val limit, ebb_val slack) {

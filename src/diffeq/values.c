@@ -107,3 +107,14 @@ void ebb_close_frozen(ebb_graph *g, ebb_graph *inner, const ebb_val *values, siz
             operands[i] = ebb_stop_gradient(g, operands[i]);
     ebb_inline(g, f->body, operands, results);
 }
+
+bool ebb_shape_fits(ebb_type from, ebb_type to) {
+    if (from.rank > to.rank)
+        return false;
+    for (int axis = 1; axis <= from.rank; axis++) {
+        int64_t size = from.shape[from.rank - axis];
+        if (size != 1 && size != to.shape[to.rank - axis])
+            return false;
+    }
+    return true;
+}

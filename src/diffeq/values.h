@@ -20,6 +20,9 @@ static inline void ebb_copy_values(ebb_val *to, const ebb_val *from, size_t coun
 double ebb_epsilon_of(ebb_dtype dtype);
 double ebb_smallest_normal(ebb_dtype dtype);
 
+/* Whether the one shape broadcasts to the other. */
+bool ebb_shape_fits(ebb_type from, ebb_type to);
+
 /* x times a scalar, in x's element type. A `factor` of no value is 1. */
 ebb_val ebb_times_scalar(ebb_graph *g, ebb_val x, ebb_val factor);
 

@@ -3,8 +3,12 @@ from typing import Any
 
 from ebbtide._core import Array, Closure
 
+def brownian_area(key: Any, like: Any, start: Any, end: Any) -> Array: ...
 def brownian_increment(key: Any, like: Any, start: Any, end: Any) -> Array: ...
 def brownian_tree(key: Any, like: Any, t0: Any, t1: Any, tolerance: Any, t: Any) -> Array: ...
+def brownian_tree_with_area(
+    key: Any, like: Any, t0: Any, t1: Any, tolerance: Any, start: Any, end: Any
+) -> tuple[Any, ...]: ...
 def dense_evaluate(
     ts: Any, accepted: Any, dense: Any, t: Any, left: bool, derivative: bool
 ) -> Array: ...
@@ -24,6 +28,7 @@ def solve(
     y0: Sequence[Any],
     numbers: Any,
     values: Sequence[Any],
+    tableau: Sequence[float] | None,
     saves: Any,
     save_ts: Sequence[Any],
     events: Any,
@@ -32,6 +37,7 @@ def solve(
     controller_state: Sequence[Any] | None,
     back_numbers: Any,
     back_values: Sequence[Any] | None,
+    back_tableau: Sequence[float] | None,
     with_states: bool,
     runs_now: bool,
 ) -> tuple[Any, ...]: ...

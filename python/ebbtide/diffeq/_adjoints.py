@@ -2,6 +2,9 @@
 
 from typing import Any, ClassVar
 
+from ebbtide._core import Array
+from ebbtide._types import PyTree
+from ebbtide.diffeq.optimistix import rms_norm
 from ebbtide.module import Module
 
 
@@ -47,4 +50,10 @@ class BacksolveAdjoint(AbstractAdjoint):
 class ImplicitAdjoint(AbstractAdjoint):
     """Differentiates the last state as a root of the vector field, for steady states."""
 
+    linear_solver: Any = None
     _kind = 2
+
+
+def adjoint_rms_seminorm(x: PyTree) -> Array:
+    """A norm for the backward solve's controller that leaves out the parameters' gradients."""
+    return rms_norm(x[:2])

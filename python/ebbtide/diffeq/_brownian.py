@@ -11,14 +11,28 @@ from ebbtide.module import Module, field
 from ebbtide.tree_util import tree_flatten, tree_leaves
 
 
-class BrownianIncrement(Module):
+class AbstractBrownianIncrement(Module):
     dt: Any
     W: PyTree
 
 
+class AbstractSpaceTimeLevyArea(AbstractBrownianIncrement):
+    H: PyTree
+
+
+class BrownianIncrement(AbstractBrownianIncrement):
+    """The change `W` over an interval of length `dt`."""
+
+
+class SpaceTimeLevyArea(AbstractSpaceTimeLevyArea):
+    """The change `W`, and the path's mean height `H` above its chord."""
+
+
 def _structs(shape: Any, levy_area: type) -> PyTree:
-    if levy_area is not BrownianIncrement:
-        raise NotImplementedError("Ebbtide's Brownian paths give increments, but no Levy areas")
+    if levy_area not in (BrownianIncrement, SpaceTimeLevyArea):
+        raise ValueError(
+            f"levy_area must be BrownianIncrement or SpaceTimeLevyArea, not {levy_area!r}"
+        )
     if isinstance(shape, tuple) and all(hasattr(size, "__index__") for size in shape):
         return ShapeDtypeStruct(shape, canonical_dtype(float))
     if not all(hasattr(leaf, "dtype") and leaf.dtype.kind == "f" for leaf in tree_leaves(shape)):
@@ -31,10 +45,12 @@ def _structs(shape: Any, levy_area: type) -> PyTree:
 
 class AbstractBrownianPath(AbstractPath):
     shape: PyTree = field(static=True)
+    levy_area: type = field(static=True)
     key: Any
 
-    def _rise(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> Array:
-        raise NotImplementedError
+    def _parts(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> tuple[Array, ...]:
+        """The increment, and the area if the path has one."""
+        raise NotImplementedError(f"{type(self).__name__} must define evaluate")
 
     def evaluate(
         self, t0: Any, t1: Any = None, left: bool = True, use_levy: bool = False
@@ -43,10 +59,11 @@ class AbstractBrownianPath(AbstractPath):
         start, end = (None, t0) if t1 is None else (t0, t1)
         structs, tree = tree_flatten(self.shape)
         keys = random.split(self.key, len(structs))
-        rise = tree.unflatten([self._rise(*pair, start, end) for pair in zip(keys, structs)])
+        parts = [self._parts(*pair, start, end) for pair in zip(keys, structs)]
         if not use_levy:
-            return rise
-        return BrownianIncrement(end - (getattr(self, "t0", 0) if start is None else start), rise)
+            return tree.unflatten([part[0] for part in parts])
+        dt = end - (getattr(self, "t0", 0) if start is None else start)
+        return self.levy_area(dt, *(tree.unflatten(list(leaves)) for leaves in zip(*parts)))
 
 
 class VirtualBrownianTree(AbstractBrownianPath):
@@ -69,10 +86,14 @@ class VirtualBrownianTree(AbstractBrownianPath):
             raise ValueError(f"a Brownian tree needs t0 < t1 and tol > 0, not {t0}, {t1} and {tol}")
         self.t0, self.t1, self.tol = t0, t1, tol
         self.shape, self.key = _structs(shape, levy_area), key
+        self.levy_area = levy_area
 
-    def _rise(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> Array:
-        at = lambda t: diffeq.brownian_tree(key, like, self.t0, self.t1, self.tol, t)
-        return at(end) if start is None else at(end) - at(start)
+    def _parts(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> tuple[Array, ...]:
+        tree = key, like, self.t0, self.t1, self.tol
+        if self.levy_area is SpaceTimeLevyArea:
+            return diffeq.brownian_tree_with_area(*tree, self.t0 if start is None else start, end)
+        last = diffeq.brownian_tree(*tree, end)
+        return (last if start is None else last - diffeq.brownian_tree(*tree, start),)
 
 
 class UnsafeBrownianPath(AbstractBrownianPath):
@@ -80,6 +101,10 @@ class UnsafeBrownianPath(AbstractBrownianPath):
 
     def __init__(self, shape: PyTree, key: Any, levy_area: type = BrownianIncrement) -> None:
         self.shape, self.key = _structs(shape, levy_area), key
+        self.levy_area = levy_area
 
-    def _rise(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> Array:
-        return diffeq.brownian_increment(key, like, 0.0 if start is None else start, end)
+    def _parts(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> tuple[Array, ...]:
+        interval = key, like, 0.0 if start is None else start, end
+        rise = diffeq.brownian_increment(*interval)
+        has_area = self.levy_area is SpaceTimeLevyArea
+        return (rise, diffeq.brownian_area(*interval)) if has_area else (rise,)

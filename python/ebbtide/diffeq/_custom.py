@@ -14,17 +14,13 @@ from ebbtide.tree_util import PyTreeDef, tree_leaves, tree_map, tree_structure
 _SAMPLES = 5  # EBB_ODE_SAMPLES
 
 
-def is_custom(solver: Any) -> bool:
-    return isinstance(solver, AbstractSolver) and type(solver).step is not AbstractSolver.step
-
-
 def trace_equation(request: Request, terms: Any, solver: AbstractSolver) -> list[int]:
     """The solver reads the terms itself; only an ODE's field helps to choose the first step."""
 
     def field(t: Any, y: PyTree, args: Any) -> PyTree:
         return terms.vf(t, y, args) if isinstance(terms, ODETerm) else tree_map(xp.zeros_like, y)
 
-    return [request.of_state(field)[0], ABSENT, ABSENT, False, 0]
+    return [request.of_state(field)[0], ABSENT, ABSENT, ABSENT, False, 0]
 
 
 def trace_stepper(

@@ -2,11 +2,13 @@
 
 import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 import ebbtide
 import ebbtide.numpy as xp
-from ebbtide._core import Array, as_array
+from ebbtide._core import Array, as_array, is_traced
 from ebbtide._ext import diffeq
 from ebbtide._types import PyTree
 from ebbtide.module import Module
@@ -55,6 +57,11 @@ class AbstractLocalInterpolation(AbstractPath):
     """The solution within one step."""
 
 
+def _fraction(t: Any, start: Any, end: Any) -> Array:
+    """How far t is through a step, which may be empty or run backwards."""
+    return xp.subtract(t, start) / xp.where(xp.equal(start, end), 1, end - start)
+
+
 class LocalLinearInterpolation(AbstractLocalInterpolation):
     t0: Any
     t1: Any
@@ -62,8 +69,38 @@ class LocalLinearInterpolation(AbstractLocalInterpolation):
     y1: PyTree
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
-        ends = tree_map(lambda *pair: xp.stack(pair), self.y0, self.y1)
-        return LinearInterpolation(xp.stack([self.t0, self.t1]), ends).evaluate(t0, t1)
+        if t1 is not None:
+            return tree_map(operator.sub, self.evaluate(t1), self.evaluate(t0))
+        s = _fraction(t0, self.t0, self.t1)
+        return tree_map(lambda y0, y1: y0 + s * (y1 - y0), self.y0, self.y1)
+
+
+class ThirdOrderHermitePolynomialInterpolation(AbstractLocalInterpolation):
+    """The cubic with the slopes `k0` and `k1`, in change per step, at its ends."""
+
+    t0: Any
+    t1: Any
+    y0: PyTree
+    y1: PyTree
+    k0: PyTree
+    k1: PyTree
+
+    @classmethod
+    def from_k(cls, *, t0: Any, t1: Any, y0: PyTree, y1: PyTree, k: PyTree) -> Self:
+        """From a row of `k` for each stage."""
+        first, last = (tree_map(operator.itemgetter(row), k) for row in (0, -1))
+        return cls(t0, t1, y0, y1, first, last)
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True) -> PyTree:
+        if t1 is not None:
+            return tree_map(operator.sub, self.evaluate(t1), self.evaluate(t0))
+        s = _fraction(t0, self.t0, self.t1)
+
+        def cubic(y0: Any, y1: Any, k0: Any, k1: Any) -> Any:
+            rise = y1 - y0
+            return y0 + s * (rise + (1 - s) * ((1 - s) * (k0 - rise) - s * (k1 - rise)))
+
+        return tree_map(cubic, self.y0, self.y1, self.k0, self.k1)
 
 
 class StepInterpolation(AbstractLocalInterpolation):
@@ -79,15 +116,31 @@ class StepInterpolation(AbstractLocalInterpolation):
         return self.dense.evaluate(t0, t1)
 
 
-def _require_rows(ts: Any, data: PyTree, fewer: int) -> None:
-    if xp.ndim(ts) != 1:
-        raise ValueError(f"ts must be one-dimensional, not of shape {xp.shape(ts)}")
+def _is_table(node: Any) -> bool:
+    """Nested lists of scalars, which have no rows as a pytree and so must mean an array."""
+    is_scalar = lambda leaf: np.isscalar(leaf) or getattr(leaf, "ndim", None) == 0
+    is_filled = isinstance(node, list) and len(node) > 0
+    return is_filled and all(is_scalar(entry) or _is_table(entry) for entry in node)
+
+
+def _checked_data(ts: Any, data: PyTree, fewer: int = 0) -> PyTree:
+    """`data` as arrays with a row for each time, less `fewer`."""
+    ts, data = as_array(ts), tree_map(as_array, data, is_leaf=_is_table)
+    if ts.ndim != 1:
+        raise ValueError(f"ts must be one-dimensional, not of shape {ts.shape}")
+    if not is_traced(ts):
+        times = np.asarray(ts)
+        for i in np.flatnonzero(times[1:] < times[:-1])[:1]:
+            raise ValueError(
+                f"ts must be increasing, but ts[{i + 1}] = {times[i + 1]} follows {times[i]}"
+            )
     for leaf in tree_leaves(data):
         if xp.shape(leaf)[:1] != (len(ts) - fewer,):
             raise ValueError(
                 f"{len(ts)} times need {len(ts) - fewer} rows, not an array of shape "
                 f"{xp.shape(leaf)}"
             )
+    return data
 
 
 class LinearInterpolation(AbstractGlobalInterpolation):
@@ -97,8 +150,7 @@ class LinearInterpolation(AbstractGlobalInterpolation):
 
     def __init__(self, ts: Any, ys: PyTree) -> None:
         self.ts = as_array(ts)
-        self.ys = tree_map(as_array, ys)
-        _require_rows(self.ts, self.ys, 0)
+        self.ys = _checked_data(self.ts, ys)
 
     def _at(self, t: Any, left: bool, derivative: bool) -> PyTree:
         return tree_map(lambda ys: diffeq.path_linear(self.ts, ys, t, left, derivative), self.ys)
@@ -113,8 +165,7 @@ class CubicInterpolation(AbstractGlobalInterpolation):
         if len(coeffs) != 4:
             raise ValueError(f"a cubic has four coefficients, not {len(coeffs)}")
         self.ts = as_array(ts)
-        self.coeffs = tree_map(as_array, tuple(coeffs))
-        _require_rows(self.ts, self.coeffs, 1)
+        self.coeffs = _checked_data(self.ts, tuple(coeffs), 1)
 
     def _at(self, t: Any, left: bool, derivative: bool) -> PyTree:
         piece = lambda d, c, b, a: diffeq.path_cubic(self.ts, d, c, b, a, t, left, derivative)
@@ -151,6 +202,7 @@ def linear_interpolation(
     replace_nans_at_start: PyTree = None,
 ) -> PyTree:
     """`ys` with its NaNs filled in along straight lines."""
+    ys = _checked_data(ts, ys)
 
     def fill(series: Any, first: Any) -> Array:
         return diffeq.fill_linear(ts, diffeq.fill_ends(series, first, fill_forward_nans_at_end))
@@ -162,7 +214,7 @@ def rectilinear_interpolation(
     ts: Any, ys: PyTree, replace_nans_at_start: PyTree = None
 ) -> tuple[Array, PyTree]:
     """Times and values that move in turn, holding each value until the next is seen."""
-    _require_rows(ts, ys, 0)
+    ys = _checked_data(ts, ys)
 
     def hold(series: Any, first: Any) -> Array:
         filled = diffeq.fill_forward(diffeq.fill_ends(series, first, False))
@@ -181,6 +233,7 @@ def backward_hermite_coefficients(
     fill_forward_nans_at_end: bool = False,
 ) -> tuple[PyTree, ...]:
     """The `coeffs` of a CubicInterpolation whose slopes are backward differences."""
+    ys = _checked_data(ts, ys)
 
     def fit(series: Any, slope: Any, first: Any) -> tuple[Array, ...]:
         return diffeq.hermite(ts, diffeq.fill_ends(series, first, fill_forward_nans_at_end), slope)

@@ -1,5 +1,6 @@
 """Tracing the user's functions, and laying out the lists that python/ext/bind/diffeq.c reads."""
 
+import functools
 import sys
 import warnings
 from collections.abc import Callable
@@ -12,7 +13,8 @@ from ebbtide._callbacks import call_back
 from ebbtide._core import Closure
 from ebbtide._tracing import flatten, trace_flat
 from ebbtide._types import PyTree, ShapeDtypeStruct
-from ebbtide.diffeq._brownian import UnsafeBrownianPath
+from ebbtide.diffeq._adjoints import adjoint_rms_seminorm
+from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea, UnsafeBrownianPath
 from ebbtide.diffeq._controllers import (
     ClipStepSizeController,
     ConstantStepSize,
@@ -23,7 +25,15 @@ from ebbtide.diffeq._controllers import (
 from ebbtide.diffeq._events import Event
 from ebbtide.diffeq._progress import Display
 from ebbtide.diffeq._saveat import SubSaveAt, save_y
-from ebbtide.diffeq._solvers import AbstractSolver, SemiImplicitEuler
+from ebbtide.diffeq._solvers import (
+    AbstractERK,
+    AbstractItoSolver,
+    AbstractSolver,
+    AbstractSRK,
+    AbstractStratonovichSolver,
+    SemiImplicitEuler,
+    unhalved,
+)
 from ebbtide.diffeq._terms import (
     AbstractTerm,
     MultiTerm,
@@ -37,7 +47,7 @@ from ebbtide.diffeq.optimistix import rms_norm
 from ebbtide.tree_util import PyTreeDef
 
 ABSENT = -1
-_CUSTOM_METHOD = 18
+_CUSTOM_METHOD, _TABLEAU_METHOD = 18, 19
 _DIRECTIONS = {None: 0, True: 1, False: -1}
 
 
@@ -88,7 +98,7 @@ class Request:
         return place
 
     def equation(self, terms: Any, solver: AbstractSolver, controller: Any) -> list[int]:
-        """The field, the control, the product, whether it is an SDE, and the first part's size."""
+        """The settings from FIELD to NFIRST."""
         if isinstance(solver, SemiImplicitEuler):
             return self._pair(terms, solver)
         if isinstance(terms, tuple) and len(terms) == 2 and solver._strong_order:
@@ -101,8 +111,9 @@ class Request:
             total = lambda *point: add_trees([ODETerm(f).vf(*point) for f in fields])
             field = self._giving_state("the vector field", total)
         if not others:
-            return [field, ABSENT, ABSENT, False, 0]
-        return [field, *self._controlled(others), _is_stochastic(others, solver, controller), 0]
+            return [field, ABSENT, ABSENT, ABSENT, False, 0]
+        controlled = self._controlled(others, with_area=isinstance(solver, AbstractSRK))
+        return [field, *controlled, _is_stochastic(others, solver, controller), 0]
 
     def _pair(self, terms: Any, solver: SemiImplicitEuler) -> list[int]:
         parts = self.tree.children()
@@ -111,9 +122,9 @@ class Request:
             raise ValueError("SemiImplicitEuler needs a pair of ODETerms, and a pair for y0")
         place, tree = self.of_state(lambda t, y, args: solver.func(terms, t, y, args))
         require_structure("the pair of vector fields", tree.children(), parts)
-        return [place, ABSENT, ABSENT, False, parts[0].num_leaves]
+        return [place, ABSENT, ABSENT, ABSENT, False, parts[0].num_leaves]
 
-    def _controlled(self, terms: list[AbstractTerm]) -> tuple[int, int]:
+    def _controlled(self, terms: list[AbstractTerm], with_area: bool) -> tuple[int, int, int]:
         term, count = MultiTerm(*terms), len(self.state)
         control, dx_tree = self.add(term.contr, [self.time, self.time], "control")
 
@@ -124,41 +135,46 @@ class Request:
         examples = [self.time, *self.state, *self.closures[control].output_types]
         place, tree = self.add(product, examples, getattr(terms[0], "vector_field", "diffusion"))
         require_structure("the control term", tree, self.tree)
-        return control, place
+        if not with_area:
+            return control, place, ABSENT
+        both = functools.partial(_increments_and_areas, terms)
+        return control, place, self.add(both, [self.time, self.time], "control")[0]
 
     def stepping(
         self,
+        terms: Any,
         solver: Any,
         stepsize_controller: Any,
         dt0: Any,
         max_steps: int | None,
         throw: bool,
-        custom_terms: Any = None,
-    ) -> tuple[list[int], list[Any]]:
-        """Its numbers and its values. `custom_terms` are given for a solver written in Python."""
+        custom: bool = False,
+    ) -> tuple[list[int], list[Any], list[float] | None]:
+        """Its numbers, its values and any tableau. A `custom` solver is one written in Python."""
         if not isinstance(solver, AbstractSolver):
             raise TypeError(f"the solver must be an instance such as Tsit5(), not {solver!r}")
-        method = solver._method if custom_terms is None else _CUSTOM_METHOD
+        inner = unhalved(solver)
+        tableau = inner.tableau if isinstance(inner, AbstractERK) and not custom else None
+        method = _CUSTOM_METHOD if custom else _TABLEAU_METHOD if tableau else inner._method
         if method is None:
-            raise TypeError(f"{type(solver).__name__} must define step")
+            raise TypeError(f"{type(inner).__name__} must define step, or a tableau")
         if max_steps is not None and not max_steps >= 1:
             raise ValueError(f"max_steps must be positive or None, not {max_steps}")
         limit = -1 if max_steps is None or max_steps > sys.maxsize else int(max_steps)
-        finder = getattr(solver, "root_finder", None)
+        finder = getattr(inner, "root_finder", None)
         values = [dt0, None, getattr(finder, "rtol", None), getattr(finder, "atol", None)]
         c, step_ts, jump_ts = _unclipped(stepsize_controller)
-        stop_at_dtmin, norm = False, ABSENT
+        control = [False, ABSENT, 0]
         if isinstance(c, PIDController):
-            stop_at_dtmin, order = not c.force_dtmin, c.error_order
-            if order is None and custom_terms is not None:
-                order = solver.error_order(custom_terms)
+            order = c.error_order
+            if order is None and (inner is not solver or method >= _CUSTOM_METHOD):
+                order = solver.error_order(terms)
                 if order is None:
                     raise ValueError("adaptive steps need the solver's order, or an error_order")
             values += (c.rtol, c.atol, _unless_zero(c.pcoeff), c.icoeff, _unless_zero(c.dcoeff))
             values += (c.safety, c.factormin, c.factormax, order, c.dtmin, c.dtmax)
             values += (step_ts, jump_ts)
-            if c.norm is not rms_norm:
-                norm, _ = self.add(lambda *y: c.norm(self.tree.unflatten(y)), self.state, c.norm)
+            control = [not c.force_dtmin, *self._norm(c.norm)]
         elif isinstance(c, StepTo):
             if dt0 is not None:
                 raise ValueError("dt0 must be None with StepTo, whose times fix every step")
@@ -168,8 +184,19 @@ class Request:
                 "the step size controller must be an instance of ConstantStepSize, StepTo, "
                 f"PIDController or ClipStepSizeController, not {c!r}"
             )
-        iterations = getattr(solver, "root_find_max_steps", 0)
-        return [method, limit, not throw, iterations, stop_at_dtmin, norm], values
+        iterations = getattr(inner, "root_find_max_steps", 0)
+        numbers = [method, limit, not throw, iterations, *control, inner is not solver]
+        if tableau is None:
+            return [*numbers, 0], values, None
+        return [*numbers, tableau.num_stages], values, tableau._coefficients()
+
+    def _norm(self, norm: Callable[[PyTree], Any]) -> tuple[int, int]:
+        """Its place, or else how many arrays the default norm is to measure."""
+        if norm is rms_norm:
+            return ABSENT, 0
+        if norm is adjoint_rms_seminorm:
+            return ABSENT, 2 * len(self.state)
+        return self.add(lambda *y: norm(self.tree.unflatten(y)), self.state, norm)[0], 0
 
     def saves(self, subs: list[SubSaveAt]) -> tuple[list[int], list[PyTreeDef]]:
         """The numbers of each save, and the structure of what it keeps."""
@@ -195,12 +222,20 @@ class Request:
         return self.add(report, [self.time], "progress")[0]
 
 
+def _increments_and_areas(terms: list[AbstractTerm], start: Any, end: Any) -> PyTree:
+    parts = [term.contr(start, end, use_levy=True) for term in terms if brownian_paths([term])]
+    areas = [part.H for part in parts if isinstance(part, AbstractSpaceTimeLevyArea)]
+    if len(areas) < len(terms):
+        raise ValueError("this solver needs Brownian paths made with levy_area=SpaceTimeLevyArea")
+    return [part.W for part in parts], areas
+
+
 def _is_stochastic(terms: list[AbstractTerm], solver: AbstractSolver, controller: Any) -> bool:
     paths = brownian_paths(terms)
     unsafe = any(isinstance(path, UnsafeBrownianPath) for path in paths)
     if unsafe and isinstance(controller, PIDController | ClipStepSizeController):
         raise ValueError("UnsafeBrownianPath cannot be used with adaptive steps")
-    if paths and not solver._strong_order:
+    if paths and not isinstance(solver, AbstractItoSolver | AbstractStratonovichSolver):
         name = type(solver).__name__
         message = f"{name} is not known to converge to the Ito or the Stratonovich solution"
         warnings.warn(message, stacklevel=6)

@@ -14,14 +14,14 @@ from ebbtide._tracing import flatten, flatten_arrays, staged
 from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.diffeq._adjoints import AbstractAdjoint, BacksolveAdjoint, RecursiveCheckpointAdjoint
 from ebbtide.diffeq._controllers import AbstractStepSizeController, ConstantStepSize
-from ebbtide.diffeq._custom import is_custom, trace_equation, trace_stepper
+from ebbtide.diffeq._custom import trace_equation, trace_stepper
 from ebbtide.diffeq._events import Event
 from ebbtide.diffeq._paths import DenseInterpolation
 from ebbtide.diffeq._progress import AbstractProgressMeter, Display, NoProgressMeter
 from ebbtide.diffeq._request import ABSENT, Request, jump_times, with_arrays
 from ebbtide.diffeq._saveat import SaveAt, SubSaveAt
 from ebbtide.diffeq._solution import RESULTS, Solution
-from ebbtide.diffeq._solvers import AbstractSolver, ReversibleHeun
+from ebbtide.diffeq._solvers import AbstractSolver, is_custom, unhalved
 from ebbtide.tree_util import PyTreeDef, tree_flatten, tree_map
 
 _LAST_STATE = SaveAt(t1=True)
@@ -154,31 +154,32 @@ def diffeqsolve(
     }
     save_trees: list[PyTreeDef] = []
     one_step = saveat is _ONE_STEP
-    custom, state_tree = is_custom(solver) and not one_step, None
+    inner = unhalved(solver)
+    custom, state_tree = is_custom(inner) and not (one_step and inner is solver), None
     # Any other solver's state is the field at y0, which is safer worked out again.
-    resumes = solver_state is not None and (custom or isinstance(solver, ReversibleHeun))
+    resumes = solver_state is not None and (custom or getattr(inner, "_remembers", False))
 
     def build() -> tuple[Array, ...]:
         nonlocal state_tree
         request = Request(ShapeDtypeStruct((), time_dtype), state, tree, with_arrays(args))
-        numbers, values = request.stepping(**stepping, custom_terms=terms if custom else None)
+        forward = request.stepping(terms, **stepping, custom=custom)
         if custom:
-            settings = trace_equation(request, terms, solver)
+            settings = trace_equation(request, terms, inner)
             inside = saveat.dense or event is not None or any(ts is not None for ts in save_ts)
-            stepper, state_tree = trace_stepper(request, terms, solver, first, inside)
+            stepper, state_tree = trace_stepper(request, terms, inner, first, inside)
         else:
-            settings = request.equation(terms, solver, stepsize_controller)
+            settings = request.equation(terms, inner, stepsize_controller)
             stepper = [ABSENT, ABSENT, False]
         saves, save_trees[:] = request.saves(subs)
         events: list[int] = []
-        backward: tuple[Any, Any] = None, None
+        backward: tuple[Any, Any, Any] = None, None, None
         if event is not None:
             context = {**stepping, "terms": terms, "t0": start, "t1": end, "saveat": saveat}
             del context["throw"]
             events = request.events(event, context)
         if isinstance(adjoint, BacksolveAdjoint) and adjoint.kwargs:
             own = {name: adjoint.kwargs.get(name, value) for name, value in stepping.items()}
-            backward = request.stepping(**own)
+            backward = request.stepping(terms, **own)
         display = None if isinstance(progress_meter, NoProgressMeter) else Display(progress_meter)
         progress = request.progress(display) if display else ABSENT
         settings += (direction, saveat.dense, progress, adjoint._kind, _tape_bytes(adjoint, leaves))
@@ -189,8 +190,7 @@ def diffeqsolve(
             start,
             end,
             leaves,
-            numbers,
-            values,
+            *forward,
             saves,
             save_ts,
             events,
@@ -246,7 +246,7 @@ def take_one_step(
     solution = diffeqsolve(terms, solver, t0, t1, t1 - t0, y0, args, solver_state=state, **options)
     y1 = tree_map(lambda rows: rows[0], solution.ys)
     info = {"y0": y0, "y1": y1, "dense": solution.interpolation}
-    state = solution.solver_state if isinstance(solver, ReversibleHeun) else None
+    state = solution.solver_state if unhalved(solver)._remembers else None
     return y1, solution.stats["error"], info, state, solution.result
 
 

@@ -5,9 +5,10 @@ from typing import Any, ClassVar
 
 from ebbtide._types import PyTree
 from ebbtide.diffeq._paths import StepInterpolation
-from ebbtide.diffeq._terms import brownian_paths
+from ebbtide.diffeq._tableau import ButcherTableau
+from ebbtide.diffeq._terms import AbstractTerm, MultiTerm, brownian_paths
 from ebbtide.diffeq.optimistix import AbstractRootFinder, max_norm
-from ebbtide.module import Module
+from ebbtide.module import Module, field
 from ebbtide.tree_util import tree_leaves
 
 
@@ -17,6 +18,8 @@ class VeryChord(AbstractRootFinder):
     rtol: Any = None
     atol: Any = None
     norm: Callable[[PyTree], Any] = max_norm
+    kappa: float = 1e-2
+    linear_solver: Any = None
 
 
 def with_stepsize_controller_tols(cls: type[AbstractRootFinder]) -> Callable[..., Any]:
@@ -27,7 +30,9 @@ class AbstractSolver(Module):
     """A subclass that defines `step` is traced like a vector field, and compiled into the loop."""
 
     interpolation_cls: ClassVar[Callable[..., Any]] = StepInterpolation
+    term_structure: ClassVar[Any] = AbstractTerm
     _method: ClassVar[int | None] = None
+    _remembers: ClassVar[bool] = False  # Its state is more than the field at y0.
     _order: ClassVar[int | None] = None
     _strong_order: ClassVar[float | None] = None
 
@@ -81,19 +86,25 @@ class AbstractStratonovichSolver(AbstractSolver):
     """Converges to the Stratonovich solution of an SDE."""
 
 
-class AbstractERK(AbstractAdaptiveSolver):
-    """Explicit Runge-Kutta. Every `scan_kind` gives the same steps, differentiable in any mode."""
+class AbstractRungeKutta(AbstractAdaptiveSolver):
+    """Every `scan_kind` gives the same steps, differentiable in any mode."""
 
     scan_kind: str | None = None
+
+
+class AbstractERK(AbstractRungeKutta):
+    """Explicit Runge-Kutta. A subclass may give its own `tableau`, and its `order`."""
+
+    tableau: ClassVar[ButcherTableau | None] = None
 
 
 class AbstractImplicitSolver(AbstractAdaptiveSolver):
-    root_finder: Any = None
+    root_finder: Any = field(default_factory=VeryChord)
     root_find_max_steps: int = 10
 
 
-class AbstractESDIRK(AbstractImplicitSolver):
-    scan_kind: str | None = None
+class AbstractESDIRK(AbstractRungeKutta, AbstractImplicitSolver):
+    """Diagonally implicit Runge-Kutta, with an explicit first stage."""
 
 
 class Tsit5(AbstractERK):
@@ -194,6 +205,7 @@ class Rodas5P(AbstractAdaptiveSolver):
 class SemiImplicitEuler(AbstractSolver):
     """Symplectic. It takes a pair of terms and of states; each term sees the other state."""
 
+    term_structure = (AbstractTerm, AbstractTerm)
     _method = 13
     _order = 1
 
@@ -205,6 +217,7 @@ class ReversibleHeun(AbstractAdaptiveSolver, AbstractStratonovichSolver):
     """A method whose steps can be undone exactly."""
 
     _method = 14
+    _remembers = True
     _order = 2
     _strong_order = 0.5
 
@@ -234,3 +247,126 @@ class ItoMilstein(AbstractItoSolver):
     _method = 17
     _order = 1
     _strong_order = 1
+
+
+class LeapfrogMidpoint(AbstractSolver):
+    """The two-step midpoint rule, which is reversible but unstable where the solution decays."""
+
+    _method = 20
+    _order = 2
+    _remembers = True
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any) -> PyTree:
+        return (*tree_leaves(y0), t0)
+
+
+class KenCarp3(AbstractESDIRK):
+    """Kennedy and Carpenter's stiff method of order 3. Every term is taken implicitly."""
+
+    term_structure = MultiTerm
+    _method = 21
+    _order = 3
+
+
+class KenCarp4(AbstractESDIRK):
+    """Kennedy and Carpenter's stiff method of order 4. Every term is taken implicitly."""
+
+    term_structure = MultiTerm
+    _method = 22
+    _order = 4
+
+
+class KenCarp5(AbstractESDIRK):
+    """Kennedy and Carpenter's stiff method of order 5. Every term is taken implicitly."""
+
+    term_structure = MultiTerm
+    _method = 23
+    _order = 5
+
+
+class AbstractSRK(AbstractSolver):
+    """Stochastic Runge-Kutta, for a Brownian path with `levy_area=SpaceTimeLevyArea`."""
+
+    scan_kind: str | None = None
+    term_structure = MultiTerm
+    _order = 2
+
+
+class SEA(AbstractSRK, AbstractStratonovichSolver):
+    """A shifted Euler step, for noise that does not depend on y."""
+
+    _method = 24
+    _order = 1
+    _strong_order = 1
+
+
+class SRA1(AbstractSRK, AbstractStratonovichSolver):
+    """Roessler's method of strong order 1.5, for noise that does not depend on y."""
+
+    _method = 25
+    _strong_order = 1.5
+
+
+class ShARK(AbstractSRK, AbstractStratonovichSolver):
+    """Strong order 1.5, for noise that does not depend on y: the usual choice there."""
+
+    _method = 26
+    _strong_order = 1.5
+
+
+class GeneralShARK(AbstractSRK, AbstractStratonovichSolver):
+    """ShARK for any noise: strong order 1 where it commutes."""
+
+    _method = 27
+    _strong_order = 0.5
+
+
+class SPaRK(AbstractSRK, AbstractStratonovichSolver, AbstractAdaptiveSolver):
+    """For any noise, with an error estimate: strong order 1 where it commutes."""
+
+    _method = 28
+    _strong_order = 0.5
+
+
+class SlowRK(AbstractSRK, AbstractStratonovichSolver):
+    """Strong order 1.5 where the noise commutes."""
+
+    _method = 29
+    _strong_order = 1.5
+
+
+class AbstractWrappedSolver(AbstractSolver):
+    solver: AbstractSolver
+
+
+class HalfSolver(AbstractAdaptiveSolver, AbstractWrappedSolver):
+    """Gives any solver an error estimate, by comparing two half steps with a whole one."""
+
+    def __check_init__(self) -> None:
+        if not isinstance(self.solver, AbstractSolver) or isinstance(self.solver, HalfSolver):
+            raise TypeError(f"HalfSolver takes an instance such as Euler(), not {self.solver!r}")
+
+    def order(self, terms: Any) -> int | None:
+        return self.solver.order(terms)
+
+    def strong_order(self, terms: Any) -> float | None:
+        return self.solver.strong_order(terms)
+
+    def error_order(self, terms: Any) -> float | None:
+        order = super().error_order(terms)
+        return order if order is None or brownian_paths([terms]) else order + 1
+
+    def func(self, terms: Any, t0: Any, y0: PyTree, args: Any) -> PyTree:
+        return self.solver.func(terms, t0, y0, args)
+
+    def init(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any) -> PyTree:
+        return self.solver.init(terms, t0, t1, y0, args)
+
+
+def is_custom(solver: Any) -> bool:
+    return isinstance(solver, AbstractSolver) and type(solver).step is not AbstractSolver.step
+
+
+def unhalved(solver: Any) -> Any:
+    """The solver that takes the steps."""
+    return solver.solver if isinstance(solver, HalfSolver) and not is_custom(solver) else solver

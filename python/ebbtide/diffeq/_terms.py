@@ -146,9 +146,10 @@ class MultiTerm(AbstractTerm):
 
 def require_structure(what: str, given: Any, wanted: Any) -> None:
     if given != wanted:
+        hint = ". A list is a pytree, so make it an array if it is meant as one"
         raise ValueError(
             f"{what} must return a pytree with the same structure as y0, which is {wanted}, "
-            f"but returned {given}"
+            f"but returned {given}{hint if '[*' in f'{given}{wanted}' else ''}"
         )
 
 

@@ -1,4 +1,4 @@
-"""The operators of Lineax that a diffusion may return."""
+"""The operators of Lineax that a diffusion may return, and its names for a dense LU solve."""
 
 import operator
 from typing import Any
@@ -8,7 +8,13 @@ from ebbtide._types import PyTree
 from ebbtide.module import Module
 from ebbtide.tree_util import tree_map
 
-__all__ = ["AbstractLinearOperator", "DiagonalLinearOperator", "MatrixLinearOperator"]
+__all__ = [
+    "LU",
+    "AbstractLinearOperator",
+    "AutoLinearSolver",
+    "DiagonalLinearOperator",
+    "MatrixLinearOperator",
+]
 
 
 class AbstractLinearOperator(Module):
@@ -28,6 +34,16 @@ class MatrixLinearOperator(AbstractLinearOperator):
 
     def mv(self, vector: Any) -> Any:
         return xp.matmul(self.matrix, vector)
+
+
+class LU(Module):
+    """What implicit stages and the implicit adjoint always use."""
+
+
+class AutoLinearSolver(Module):
+    """Stands for LU."""
+
+    well_posed: bool | None
 
 
 def __getattr__(name: str) -> Any:

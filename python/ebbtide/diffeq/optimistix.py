@@ -41,15 +41,18 @@ class AbstractRootFinder(Module):
 
 
 class Newton(AbstractRootFinder):
-    pass
+    linear_solver: Any = None
+    cauchy_termination: bool = True
 
 
 class Chord(AbstractRootFinder):
-    pass
+    linear_solver: Any = None
+    cauchy_termination: bool = True
 
 
 class Bisection(AbstractRootFinder):
     flip: bool | str = "detect"
+    expand_if_necessary: bool = False
 
 
 def __getattr__(name: str) -> Any:

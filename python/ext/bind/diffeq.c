@@ -6,12 +6,24 @@
 #include "ebbtide/diffeq.h"
 #include "ebbtide/paths.h"
 
-enum { METHOD, MAX_STEPS, QUIETLY, NEWTON_ITERATIONS, STOP_AT_DT_MIN, NORM, STEPPING_NUMBERS };
+enum {
+    METHOD,
+    MAX_STEPS,
+    QUIETLY,
+    NEWTON_ITERATIONS,
+    STOP_AT_DT_MIN,
+    NORM,
+    NMEASURED,
+    HALVED,
+    TABLEAU_STAGES,
+    STEPPING_NUMBERS
+};
 enum { DT0, STEP_TO, NEWTON_RTOL, NEWTON_ATOL, STEPPING_VALUES, CONTROLLER_VALUES = 13 };
 enum {
     FIELD,
     CONTROL,
     PRODUCT,
+    CONTROL_WITH_AREA,
     STOCHASTIC,
     NFIRST,
     DIRECTION,
@@ -36,6 +48,7 @@ enum {
     ARG_Y0,
     ARG_NUMBERS,
     ARG_VALUES,
+    ARG_TABLEAU,
     ARG_SAVES,
     ARG_SAVE_TS,
     ARG_EVENTS,
@@ -44,6 +57,7 @@ enum {
     ARG_CONTROLLER_STATE,
     ARG_BACK_NUMBERS,
     ARG_BACK_VALUES,
+    ARG_BACK_TABLEAU,
     ARG_WITH_STATES,
     ARG_RUNS_NOW
 };
@@ -61,6 +75,20 @@ static bool expect(ebb_graph *g, const ebb_py_arg *list, size_t length) {
     return list->n == length;
 }
 
+/* The list holds a, b and then any e. The order of e reaches the controller as its own setting. */
+static const ebb_ode_tableau *read_tableau(ebb_graph *g, const ebb_py_arg *list, size_t stages) {
+    size_t below = stages * (stages - 1) / 2;
+    bool estimates = list->n > below + stages;
+    if (!stages || !expect(g, list, below + (1 + estimates) * stages))
+        return NULL;
+    ebb_ode_tableau *tableau = ebb_graph_alloc(g, 1, sizeof *tableau);
+    const double *b = list->reals + below;
+    if (tableau)
+        *tableau = (ebb_ode_tableau){
+            sizeof *tableau, (int)stages, list->reals, b, estimates ? b + stages : NULL, 1};
+    return tableau;
+}
+
 static bool read_stepping(ebb_graph *g, const ebb_py_arg *a, int first, ebb_ode_options *options,
                           ebb_ode_controller *controller) {
     const int64_t *n = a[first].ints;
@@ -69,20 +97,24 @@ static bool read_stepping(ebb_graph *g, const ebb_py_arg *a, int first, ebb_ode_
     if (!expect(g, &a[first], STEPPING_NUMBERS) ||
         !expect(g, &a[first + 1], STEPPING_VALUES + adaptive * CONTROLLER_VALUES))
         return false;
-    *options = (ebb_ode_options){.size = sizeof *options,
-                                 .method = (ebb_ode_method)n[METHOD],
-                                 .max_steps = n[MAX_STEPS],
-                                 .quietly = n[QUIETLY],
-                                 .newton_iterations = (int)n[NEWTON_ITERATIONS],
-                                 .dt0 = v[DT0],
-                                 .step_to = v[STEP_TO],
-                                 .newton_rtol = v[NEWTON_RTOL],
-                                 .newton_atol = v[NEWTON_ATOL],
-                                 .controller = adaptive ? controller : NULL};
+    *options =
+        (ebb_ode_options){.size = sizeof *options,
+                          .method = (ebb_ode_method)n[METHOD],
+                          .tableau = read_tableau(g, &a[first + 2], (size_t)n[TABLEAU_STAGES]),
+                          .halved = n[HALVED],
+                          .max_steps = n[MAX_STEPS],
+                          .quietly = n[QUIETLY],
+                          .newton_iterations = (int)n[NEWTON_ITERATIONS],
+                          .dt0 = v[DT0],
+                          .step_to = v[STEP_TO],
+                          .newton_rtol = v[NEWTON_RTOL],
+                          .newton_atol = v[NEWTON_ATOL],
+                          .controller = adaptive ? controller : NULL};
     v += STEPPING_VALUES;
     if (adaptive)
         *controller = (ebb_ode_controller){.size = sizeof *controller,
                                            .norm = closure_at(a, n[NORM]),
+                                           .nmeasured = (size_t)n[NMEASURED],
                                            .stop_at_dt_min = n[STOP_AT_DT_MIN],
                                            .rtol = v[0],
                                            .atol = v[1],
@@ -154,6 +186,7 @@ static bool read_request(ebb_graph *g, const ebb_py_arg *a, request *r) {
                                    .t1 = a[ARG_T1].val,
                                    .control = closure_at(a, n[CONTROL]),
                                    .product = closure_at(a, n[PRODUCT]),
+                                   .control_with_area = closure_at(a, n[CONTROL_WITH_AREA]),
                                    .stochastic = n[STOCHASTIC]};
     /* The order of a custom solver's estimate reaches the controller as its `error_order`. */
     r->stepper = (ebb_ode_stepper){sizeof r->stepper, closure_at(a, n[STEPPER_START]),
@@ -213,7 +246,7 @@ static ebb_val *put_results(ebb_graph *g, const request *r, const ebb_ode_soluti
 /* Building a solver costs more than a short solve does, so the usual kinds wait for the compiler.
  */
 
-static const char deferred_codes[] = "FIvvVIVIVI-VVIV";
+static const char deferred_codes[] = "FIvvVIV-IVI-VVIV";
 
 static bool expand_solve(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     const ebb_py_arg *a = ebb_py_recall(g, e, deferred_codes);
@@ -231,6 +264,7 @@ static const ebb_prim solve_primitive = {
 static bool can_wait(ebb_graph *g, const request *r) {
     bool plain = r->problem.field && !r->options.dense && !ebb_graph_context(g)->check_nans &&
                  ebb_closure_ninputs(r->problem.field) == 1 + r->problem.ny;
+    plain &= !r->options.tableau && !(r->options.backward && r->backward.tableau);
     for (size_t i = 0; i < r->options.nsaves; i++)
         plain &= !r->options.saves[i].every;
     return plain;
@@ -265,9 +299,10 @@ static void defer_solve(ebb_graph *g, const ebb_py_arg *a, const request *r, ebb
     ebb_py_defer(g, &solve_primitive, deferred_codes, a, types, count, out);
 }
 
-EBB_PY_OP_MANY(solve, "closures:F settings:I t0:v t1:v y0:V numbers:I values:V saves:I save_ts:V "
-                      "events:I origin:s? solver_state:V? controller_state:V? back_numbers:I? "
-                      "back_values:V? with_states:b runs_now:b") {
+EBB_PY_OP_MANY(
+    solve, "closures:F settings:I t0:v t1:v y0:V numbers:I values:V tableau:D? saves:I save_ts:V "
+           "events:I origin:s? solver_state:V? controller_state:V? back_numbers:I? "
+           "back_values:V? back_tableau:D? with_states:b runs_now:b") {
     request r;
     if (!read_request(g, a, &r))
         return;
@@ -314,3 +349,12 @@ EBB_PY_OP(brownian_tree, "key:k like:T t0:v t1:v tolerance:v t:v",
           ebb_brownian_tree(g, a[0].val, a[1].type, a[2].val, a[3].val, a[4].val, a[5].val))
 EBB_PY_OP(brownian_increment, "key:k like:T start:v end:v",
           ebb_brownian_increment(g, a[0].val, a[1].type, a[2].val, a[3].val))
+EBB_PY_OP(brownian_area, "key:k like:T start:v end:v",
+          ebb_brownian_area(g, a[0].val, a[1].type, a[2].val, a[3].val))
+
+EBB_PY_OP_MANY(brownian_tree_with_area, "key:k like:T t0:v t1:v tolerance:v start:v end:v") {
+    ebb_val *results = ebb_py_results(call, 2);
+    if (results)
+        ebb_brownian_tree_with_area(g, a[0].val, a[1].type, a[2].val, a[3].val, a[4].val, a[5].val,
+                                    a[6].val, results);
+}

@@ -96,6 +96,9 @@ static void implicit_methods_have_their_orders(void **state) {
     check(&ebb_kvaerno3, 3, 2, 0);
     check(&ebb_kvaerno4, 4, 3, 0);
     check(&ebb_kvaerno5, 5, 4, 0);
+    check(&ebb_kencarp3, 3, 2, 0);
+    check(&ebb_kencarp4, 4, 3, 0);
+    check(&ebb_kencarp5, 5, 4, 0);
 }
 
 int main(void) {

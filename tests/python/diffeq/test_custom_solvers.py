@@ -69,3 +69,104 @@ def test_a_solver_in_python_takes_the_steps_of_its_built_in_twin():
 def test_a_subclass_may_wrap_a_built_in_step():
     solution = diffeqsolve(DECAY, AtLeastHalf(), 0, 2, 0.1, 1.0, 1.0, saveat=SaveAt(ts=[0.33, 2]))
     np.testing.assert_allclose(solution.ys, [math.exp(-0.33), 0.5], atol=1e-7)
+
+
+class Classic(dfx.AbstractERK):
+    tableau = dfx.ButcherTableau(
+        c=[0.5, 0.5, 1],
+        a_lower=([0.5], [0, 0.5], [0, 0, 1]),
+        b_sol=np.array([1, 2, 2, 1]) / 6,
+        b_error=np.zeros(4),
+    )
+
+    def order(self, terms):
+        return 4
+
+
+class OwnBosh3(dfx.AbstractERK):
+    tableau = dfx.ButcherTableau(
+        c=[0.5, 0.75, 1],
+        a_lower=([0.5], [0, 0.75], [2 / 9, 1 / 3, 4 / 9]),
+        b_sol=[2 / 9, 1 / 3, 4 / 9, 0],
+        b_error=[-5 / 72, 1 / 12, 1 / 9, -1 / 8],
+    )
+
+    def order(self, terms):
+        return 3
+
+
+def test_a_tableau_gives_its_taylor_polynomial():
+    y1 = diffeqsolve(DECAY, Classic(), 0, 1, 1, 1.0, 1.0).ys[0]
+    assert float(y1) == pytest.approx(1 - 1 + 1 / 2 - 1 / 6 + 1 / 24)
+    with pytest.raises(ValueError, match="no error estimate"):
+        diffeqsolve(DECAY, Classic(), 0, 1, 1, 1.0, 1.0, stepsize_controller=PIDController(1, 1))
+    with pytest.raises(ValueError, match="sum to its time"):
+        dfx.ButcherTableau(c=[1], a_lower=([0.5],), b_sol=[0, 1], b_error=None)
+
+
+def test_a_tableau_takes_the_steps_of_its_built_in_twin():
+    options = {"stepsize_controller": PIDController(1e-5, 1e-5), "saveat": SaveAt(ts=[0.3, 1])}
+    own, twin = (
+        diffeqsolve(DECAY, s, 0, 1, None, 1.0, 3.0, **options) for s in (OwnBosh3(), dfx.Bosh3())
+    )
+    assert own.stats["num_steps"] == twin.stats["num_steps"]
+    np.testing.assert_allclose(own.ys, twin.ys, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "solver", [dfx.Euler(), dfx.Bosh3(), dfx.Rodas5P(), Trapezoid(), Classic()]
+)
+def test_a_halved_step_is_two_half_steps(solver):
+    last = lambda solver, dt: diffeqsolve(DECAY, solver, 0, 1, dt, 1.0, 1.0).ys[0]
+    y1, error, *_ = dfx.HalfSolver(solver).step(DECAY, 0, 1, 1.0, 1.0, None, False)
+    np.testing.assert_allclose([y1, error], [last(solver, 0.5), y1 - last(solver, 1)])
+
+
+@pytest.mark.parametrize("inner", [dfx.Euler(), Classic(), dfx.Kvaerno3()])
+@pytest.mark.parametrize("adjoint", [dfx.DirectAdjoint(), dfx.BacksolveAdjoint(max_steps=9000)])
+def test_halving_makes_steps_adaptive(inner, adjoint):
+    options = {"stepsize_controller": PIDController(1e-7, 1e-7), "adjoint": adjoint}
+    last = lambda k: diffeqsolve(DECAY, dfx.HalfSolver(inner), 0, 1, None, 1.0, k, **options).ys[0]
+    np.testing.assert_allclose(ebbtide.value_and_grad(last)(1.0), [1 / math.e, -1 / math.e], 1e-3)
+
+
+def test_leapfrog_starts_with_an_euler_step_and_then_leaps():
+    solver, saveat = dfx.LeapfrogMidpoint(), SaveAt(steps=True)
+    ys = diffeqsolve(DECAY, solver, 0, 0.3, 0.1, 1.0, 1.0, saveat=saveat, max_steps=3).ys
+    np.testing.assert_allclose(ys, [0.9, 1 - 0.2 * 0.9, 0.9 - 0.2 * 0.82])
+    y, state = 1.0, solver.init(DECAY, 0, 0.1, 1.0, 1.0)
+    for t in (0, 0.1, 0.2):
+        y, _, _, state, _ = solver.step(DECAY, t, t + 0.1, y, 1.0, state, False)
+    np.testing.assert_allclose(y, ys[-1])
+
+
+@pytest.mark.parametrize("solver", [dfx.KenCarp3(), dfx.KenCarp4(), dfx.KenCarp5()])
+def test_a_split_stiff_equation(solver):
+    terms = dfx.MultiTerm(
+        ODETerm(lambda t, y, _: xp.cos(t)), ODETerm(lambda t, y, _: 1e5 * (xp.sin(t) - y))
+    )
+    solution = diffeqsolve(
+        terms, solver, 0, 2, None, 1.0, stepsize_controller=PIDController(1e-6, 1e-6)
+    )
+    assert float(solution.ys[0]) == pytest.approx(math.sin(2), abs=1e-5)
+
+
+def test_the_seminorm_leaves_the_parameters_out_of_the_backward_error():
+    def slope(norm):
+        controller = PIDController(1e-6, 1e-6, norm=norm)
+        adjoint = dfx.BacksolveAdjoint(stepsize_controller=controller, max_steps=12)
+        term = ODETerm(lambda t, y, k: k[0] * xp.sin(500 * t) - k[1] * y)
+        last = lambda k: diffeqsolve(term, dfx.Tsit5(), 0, 1, 0.1, 1.0, k, adjoint=adjoint).ys[0]
+        return ebbtide.grad(last)(xp.array([0.0, 1.0]))[1]
+
+    assert float(slope(dfx.adjoint_rms_seminorm)) == pytest.approx(-1 / math.e, rel=1e-4)
+    with pytest.raises(RuntimeError, match="maximum number"):
+        slope(dfx.optimistix.rms_norm)
+
+
+def test_local_interpolants():
+    line = dfx.LocalLinearInterpolation
+    assert line(t0=1, t1=1, y0=2.0, y1=3.0).evaluate(1) == 2
+    assert line(t0=1, t1=0, y0=2.0, y1=3.0).evaluate(0.25) == 2.75
+    cubic = dfx.ThirdOrderHermitePolynomialInterpolation.from_k
+    assert cubic(t0=1, t1=3, y0=1.0, y1=27.0, k=xp.array([6.0, 54.0])).evaluate(1.5) == 1.5**3

@@ -44,6 +44,9 @@ def solve(field=lambda t, y, _: -y, **changes):
         ({"dt0": None, "stepsize_controller": dfx.StepTo([0, 0.5])}, "end with t1"),
         ({"stepsize_controller": PIDController(xp.array(-1.0), 1e-3)}, "not be negative"),
         ({"solver": dfx.Euler(), "stepsize_controller": ADAPTIVE}, "no error estimate"),
+        ({"stepsize_controller": PIDController(1e-3, 1e-3, dtmax=0)}, "dtmax is 0"),
+        ({"stepsize_controller": PIDController(1e-3, np.ones(3))}, "do not fit a state"),
+        ({"field": lambda t, y, _: xp.array(y), "y0": [1.0, 2.0]}, "make it an array"),
         ({"solver": dfx.Kvaerno5()}, "needs tolerances"),
         ({"solver": dfx.ItoMilstein()}, "diffusion term"),
         ({"solver": dfx.SemiImplicitEuler()}, "pair of ODETerms"),
@@ -150,5 +153,13 @@ def test_a_model_goes_with_its_last_reference():
 def test_old_workarounds_are_harmless_and_missing_names_say_so():
     diffeqsolve._cached.clear_cache()
     assert solve(stepsize_controller=dfx.ConstantStepSize(compile_steps=True)).ts[0] == 1
-    with pytest.raises(AttributeError, match="does not have diffrax.KenCarp4"):
-        dfx.KenCarp4()
+    with pytest.raises(AttributeError, match="does not have diffrax.QUICSORT"):
+        dfx.QUICSORT()
+
+
+def test_a_tolerance_beyond_float32_is_named():
+    single = {"t0": np.float32(0), "y0": np.float32(1)}
+    with pytest.raises(RuntimeError, match="finer than float32"):
+        solve(stepsize_controller=PIDController(1e-12, 1e-12), **single)
+    with pytest.raises(RuntimeError, match=r"step size 0\.1,"):
+        solve(max_steps=2, **single)

@@ -79,13 +79,15 @@ def test_nan_in_a_rejected_step_stays_out_of_the_gradient(product):
     np.testing.assert_allclose(np.diag(ebbtide.grad(total)(np.eye(2))), -0.095, rtol=1e-5)
 
 
-def test_the_time_of_a_declared_jump_has_a_gradient():
+@pytest.mark.parametrize("declared", ["jump_ts", "step_ts"])
+@pytest.mark.parametrize("before", [xp.less, xp.less_equal])
+def test_the_time_of_a_declared_jump_has_a_gradient(declared, before):
     def last(switch):
-        term = ODETerm(lambda t, y, _: xp.where(t < switch, 1.0, 0.0))
-        controller = PIDController(1e-8, 1e-8, jump_ts=xp.stack([switch]))
+        term = ODETerm(lambda t, y, _: xp.where(before(t, switch), 1.0, 0.0))
+        controller = PIDController(1e-8, 1e-8, **{declared: xp.stack([switch])})
         return diffeqsolve(term, Tsit5(), 0, 1, None, 0.0, stepsize_controller=controller).ys[0]
 
-    np.testing.assert_allclose(ebbtide.value_and_grad(last)(0.5), [0.5, 1])
+    np.testing.assert_allclose(ebbtide.value_and_grad(last)(0.5), [0.5, 1], rtol=1e-5)
 
 
 def test_dense_output_and_saved_steps_have_gradients():

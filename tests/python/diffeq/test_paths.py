@@ -44,7 +44,7 @@ def test_missing_data():
     path = dfx.CubicInterpolation(TS, dfx.backward_hermite_coefficients(TS, gappy, **ends))
     np.testing.assert_allclose(path.evaluate(TS), [0, 2, 5, 6, 6], atol=1e-12)
     with pytest.raises(ValueError, match="strictly increasing"):
-        dfx.linear_interpolation(TS[::-1], gappy)
+        dfx.linear_interpolation(np.minimum(TS, 3), gappy)
     with pytest.raises(ValueError, match="5 times need 5 rows"):
         dfx.LinearInterpolation(TS, YS[1:])
 
@@ -125,3 +125,20 @@ def test_a_diffusion_of_the_wrong_shape_is_refused():
     term = ControlTerm(lambda t, y, _: y, dfx.UnsafeBrownianPath((2,), KEYS[0]))
     with pytest.raises(ValueError, match="DiagonalLinearOperator"):
         diffeqsolve(term, dfx.Euler(), 0, 1, 0.1, np.ones(2))
+
+
+def test_data_may_be_lists():
+    ts, ys = TS.tolist(), YS.tolist()
+    np.testing.assert_allclose(dfx.LinearInterpolation(ts, ys).evaluate(0.5), [2, -0.5])
+    np.testing.assert_array_equal(
+        dfx.backward_hermite_coefficients(ts, ys), dfx.backward_hermite_coefficients(TS, YS)
+    )
+    np.testing.assert_allclose(dfx.linear_interpolation([0, 1, 3], [1, np.nan, 4]), [1, 2, 4])
+
+
+@pytest.mark.parametrize(
+    "make", [dfx.LinearInterpolation, dfx.linear_interpolation, dfx.backward_hermite_coefficients]
+)
+def test_times_out_of_order_are_refused(make):
+    with pytest.raises(ValueError, match=r"ts\[2\] = 1.0 follows 2.0"):
+        make([0.0, 2.0, 1.0], np.ones(3))
