@@ -4,9 +4,11 @@ import abc
 import dataclasses
 import typing
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, Generic, TypeVar
 
 from ebbtide._pytree import tree_flatten
+from ebbtide.module._methods import Method
 from ebbtide.module._printing import tree_pformat
 from ebbtide.module._trees import tree_equal
 from ebbtide.tree_util import GetAttrKey
@@ -84,6 +86,10 @@ class _ModuleMeta(abc.ABCMeta):
         }
         owed = declared.union(*(getattr(base, "_abstract_vars", ()) for base in bases))
         supplied = {f.name for f in fields}
+        if not cls.__module__.startswith("ebbtide."):  # Plain methods are quicker to call.
+            for key, value in namespace.items():
+                if type(value) is FunctionType and not key.startswith("__") and key not in supplied:
+                    setattr(cls, key, Method(value))
         cls._abstract_vars = frozenset(
             key for key in owed if key not in supplied and not hasattr(cls, key)
         )

@@ -2,6 +2,7 @@ import abc
 import copy
 import dataclasses
 import gc
+import inspect
 import io
 import pickle
 import weakref
@@ -219,3 +220,29 @@ def test_the_arrays_of_a_bound_method_are_traced():
     apply = eqx.filter_jit(lambda f: f(X))
     assert [apply(Model(w, abs).__call__) for w in (W, X)] == [3, 10]
     assert eqx.filter_jit(Model(W, abs).__call__)(X) == 3
+
+
+class Decay(eqx.Module):
+    rate: ebbtide.Array
+
+    def slope(self, y):
+        return -self.rate * y
+
+
+class FasterDecay(Decay):
+    def slope(self, y):
+        return 2 * super().slope(y)
+
+
+def test_a_bound_method_is_a_pytree_of_its_module():
+    model = FasterDecay(jnp.asarray(3.0))
+    assert ebbtide.tree.leaves(model.slope) == [3]
+    assert ebbtide.jit(lambda f: f(5.0))(model.slope) == -30
+    assert ebbtide.grad(lambda f: f(5.0))(model.slope).__self__.rate == -10
+    assert (
+        eqx.filter_grad(lambda p: p.func(5.0))(eqx.Partial(model.slope)).func.__self__.rate == -10
+    )
+    assert ebbtide.vmap(lambda f: f(1.0))(Decay(jnp.arange(2.0)).slope).tolist() == [0, -1]
+    assert pickle.loads(pickle.dumps(model.slope))(1.0) == -6
+    assert model.slope == model.slope and model.slope.__name__ == "slope"
+    assert list(inspect.signature(model.slope).parameters) == ["y"]
