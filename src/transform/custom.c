@@ -6,7 +6,9 @@
 typedef struct custom_rule custom_rule;
 struct custom_rule {
     ebb_payload head;
-    size_t nargs; /* Later operands were captured, and are not the rule's concern. */
+    size_t nargs;    /* Later operands were captured, and are not the rule's concern. */
+    bool is_reverse; /* The rule comes from a pullback, so it also tells how to transpose the call.
+                      */
 
     /* Either the user's rule, of one kind or the other, */
     ebb_jvp_rule *jvp;
@@ -251,6 +253,7 @@ static bool custom_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, in
     rule->member_rule = (custom_rule *)ebb_payload_retain(e->payload);
     rule->member_body = ebb_body_retain(e->bodies[0]);
     rule->size = size;
+    rule->is_reverse = rule->member_rule->is_reverse;
     ebb_graph *h = ebb_nest(g);
     for (size_t k = 0; k < e->nin; k++) {
         rule->batched[k] = batched[k];
@@ -264,9 +267,42 @@ static bool custom_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, in
     return true;
 }
 
+/* The transpose of a linear function is its pullback at zero. The body may have none, as when it
+ * iterates until a solve converges. */
+static void transpose_by_rule(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
+    ebb_val *point = EBB_NEW(g, ebb_val, e->nin), *inputs = EBB_NEW(g, ebb_val, e->nin);
+    ebb_val *results = EBB_NEW(g, ebb_val, e->nout), *cotangents = EBB_NEW(g, ebb_val, e->nin);
+    bool *linear = EBB_NEW(g, bool, e->nin);
+    if (ebb_graph_failed(g))
+        return;
+    for (size_t k = 0; k < e->nin; k++) {
+        linear[k] = ebb_is_none(e->in[k]);
+        point[k] = ebb_tan_or_zeros(g, e->in[k], e->bodies[0]->nodes[k].type);
+    }
+    ebb_graph *h = ebb_nest(g);
+    for (size_t k = 0; k < e->nin; k++)
+        inputs[k] = ebb_input(h, e->bodies[0]->nodes[k].type);
+    ebb_eqn inside = *e;
+    inside.in = inputs;
+    ebb_emit(h, &inside, results);
+    const ebb_closure *call = ebb_nest_close(h, results, e->nout);
+    const ebb_closure *pullback = ebb_vjp(g, call, point, linear, results);
+    if (ebb_graph_failed(g))
+        return;
+    for (size_t k = 0; k < e->nout; k++)
+        results[k] = ebb_tan_or_zeros(g, ct[k], e->types[k]);
+    ebb_apply(g, pullback, results, cotangents);
+    for (size_t k = 0, next = 0; k < e->nin; k++)
+        if (linear[k])
+            cin[k] = cotangents[next++];
+}
+
 /* Reached when a rule applies such a call to its tangents. */
 static void custom_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
-    ebb_transpose_body(g, e->bodies[0], e->in, ct, cin);
+    if (((const custom_rule *)e->payload)->is_reverse)
+        transpose_by_rule(g, e, ct, cin);
+    else
+        ebb_transpose_body(g, e->bodies[0], e->in, ct, cin);
 }
 
 static bool custom_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
@@ -282,8 +318,8 @@ const ebb_prim ebb_prim_custom = {.name = "custom derivative call",
                                   .expand = custom_expand};
 
 static void emit_custom(ebb_graph *g, const ebb_closure *f, const ebb_val *args, ebb_jvp_rule *jvp,
-                        ebb_vjp_rule *vjp, void *payload, void (*destroy)(void *payload),
-                        ebb_val *results) {
+                        ebb_vjp_rule *vjp, bool is_reverse, void *payload,
+                        void (*destroy)(void *payload), ebb_val *results) {
     if (!jvp && !vjp)
         ebb_graph_fail(g, EBB_ERR_VALUE, "a custom derivative needs a rule");
     custom_rule *rule = new_rule(g, ebb_closure_ninputs(f));
@@ -295,6 +331,7 @@ static void emit_custom(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
     }
     rule->jvp = jvp;
     rule->vjp = vjp;
+    rule->is_reverse = is_reverse;
     rule->payload = payload;
     rule->destroy = destroy;
     ebb_emit_call(g, (ebb_eqn){.prim = &ebb_prim_custom, .payload = &rule->head}, f, args, results);
@@ -303,10 +340,16 @@ static void emit_custom(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
 
 void ebb_custom_jvp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, ebb_jvp_rule *rule,
                     void *payload, void (*destroy)(void *payload), ebb_val *results) {
-    emit_custom(g, f, args, rule, NULL, payload, destroy, results);
+    emit_custom(g, f, args, rule, NULL, false, payload, destroy, results);
 }
 
 void ebb_custom_vjp(ebb_graph *g, const ebb_closure *f, const ebb_val *args, ebb_vjp_rule *rule,
                     void *payload, void (*destroy)(void *payload), ebb_val *results) {
-    emit_custom(g, f, args, NULL, rule, payload, destroy, results);
+    emit_custom(g, f, args, NULL, rule, true, payload, destroy, results);
+}
+
+void ebb_custom_pushforward(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                            ebb_jvp_rule *rule, void *payload, void (*destroy)(void *payload),
+                            ebb_val *results) {
+    emit_custom(g, f, args, rule, NULL, true, payload, destroy, results);
 }

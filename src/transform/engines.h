@@ -2,6 +2,7 @@
 #ifndef EBB_TRANSFORM_ENGINES_H
 #define EBB_TRANSFORM_ENGINES_H
 
+#include "ebbtide/transform.h"
 #include "transform/flow.h"
 
 /* Copies a body, and its derivative along `tangents`. Zero tangents are "no value", out as in. */
@@ -28,6 +29,11 @@ void ebb_differentiate_custom(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, 
 /* The linear map whose transpose is `pullback`, applied to one tangent for each of its results. */
 void ebb_push_forward(ebb_graph *g, const ebb_closure *pullback, const ebb_val *tangents,
                       ebb_val *result_tangents);
+
+/* As ebb_custom_vjp, for a rule that gives its tangents by ebb_push_forward. */
+void ebb_custom_pushforward(ebb_graph *g, const ebb_closure *f, const ebb_val *args,
+                            ebb_jvp_rule *rule, void *payload, void (*destroy)(void *payload),
+                            ebb_val *results);
 
 /* As ebb_vjp, and as ebb_jacrev in every argument that is `wanted`, for the first `nout` results
  * only. The block of result i in argument j is jacobians[i * nargs + j]. */

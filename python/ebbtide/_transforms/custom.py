@@ -230,7 +230,8 @@ class _Custom:
         if closure.captures_traced or _reaches_traced(self.fun, *rules, *fixed):
             results = _emit_with_traced_rule(closure, leaves, rule, function_name(rules[0]))
         else:
-            results = ops.custom_jvp(closure, leaves, rule)
+            emit = ops.custom_vjp if isinstance(self, custom_vjp) else ops.custom_jvp
+            results = emit(closure, leaves, rule)
         return signature.out_tree.unflatten(results)
 
 

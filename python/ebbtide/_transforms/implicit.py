@@ -8,8 +8,8 @@ from ebbtide._core import Array
 from ebbtide._ext import transform as ops
 from ebbtide._pytree import flatten, tree_map
 from ebbtide._tracing import is_tracing, trace_flat
-from ebbtide._transforms.custom import custom_jvp
-from ebbtide._transforms.linear import jvp, linearize
+from ebbtide._transforms.custom import custom_jvp, custom_vjp
+from ebbtide._transforms.linear import jvp, linear_transpose, linearize, vjp
 from ebbtide._types import PyTree
 
 
@@ -58,3 +58,59 @@ def custom_root(
         return solution, (tangent, None) if has_aux else tangent
 
     return root(parameters, settings, initial_guess)
+
+
+def custom_linear_solve(
+    matvec: Callable[[Any], Any],
+    b: PyTree,
+    solve: Callable[[Callable[[Any], Any], Any], Any],
+    transpose_solve: Callable[[Callable[[Any], Any], Any], Any] | None = None,
+    symmetric: bool = False,
+    has_aux: bool = False,
+) -> Any:
+    """`solve(matvec, b)`, the x at which `matvec` gives b. Each derivative is one more solve.
+
+    Reverse mode uses `transpose_solve`, or `solve` if the map is `symmetric`. With neither, it
+    differentiates through the steps of `solve`.
+    """
+    solve_transposed = transpose_solve or (solve if symmetric else None)
+    if solve_transposed is None or not is_tracing():
+        return custom_root(
+            lambda x: tree_map(operator.sub, matvec(x), b),
+            b,
+            lambda _f, _guess: solve(matvec, b),
+            lambda g, y: solve(g, y)[0] if has_aux else solve(g, y),
+            has_aux,
+        )
+
+    def vecmat(y: PyTree) -> PyTree:
+        return matvec(y) if symmetric else linear_transpose(matvec, b)(y)[0]
+
+    product, parameters = closure_convert(matvec, b)
+    directions = [
+        closure_convert(lambda y: solve(matvec, y), b),
+        closure_convert(lambda y: solve_transposed(vecmat, y), b),
+    ]
+    solvers = [solver for solver, _ in directions]
+    settings = [captured for _, captured in directions]
+
+    def solved(transposed: bool, parameters: list[Array], settings: Any, y: PyTree) -> Any:
+        return solvers[transposed](y, *settings[transposed])
+
+    def forward(transposed: bool, parameters: list[Array], settings: Any, y: PyTree) -> Any:
+        result = solution(transposed, parameters, settings, y)
+        return result, (parameters, settings, result[0] if has_aux else result)
+
+    def backward(transposed: bool, kept: Any, cotangent: Any) -> tuple[Any, None, PyTree]:
+        parameters, settings, x = kept
+        result = solution(
+            not transposed, parameters, settings, cotangent[0] if has_aux else cotangent
+        )
+        adjoint = result[0] if has_aux else result
+        left, right = (x, adjoint) if transposed else (adjoint, x)
+        _, pullback = vjp(lambda values: product(right, *values), parameters)
+        return pullback(tree_map(operator.neg, left))[0], None, adjoint
+
+    solution = custom_vjp(solved, nondiff_argnums=(0,))
+    solution.defvjp(forward, backward)
+    return solution(False, parameters, settings, b)

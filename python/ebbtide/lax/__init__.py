@@ -5,7 +5,7 @@ Unlike JAX's, these operations broadcast and promote as `ebbtide.numpy` does.
 
 from ebbtide import numpy as _jnp
 from ebbtide._ext.lax import bitcast_convert_type, div, erf, erfc, rem, shift_right_logical
-from ebbtide._transforms.implicit import custom_root
+from ebbtide._transforms.implicit import custom_linear_solve, custom_root
 from ebbtide.lax._arithmetic import (
     Precision,
     RoundingMethod,
@@ -117,6 +117,7 @@ __all__ = [
     "cummin",
     "cumprod",
     "cumsum",
+    "custom_linear_solve",
     "custom_root",
     "digamma",
     "div",

@@ -107,8 +107,7 @@ static void destroy_python_rule(void *payload) {
     ebb_free(payload);
 }
 
-/* `rule` takes the arguments and then their tangents, and gives the results and then theirs. */
-EBB_PY_OP_MANY(custom_jvp, "f:f args:V rule:o") {
+static void emit_with_rule(ebb_graph *g, const ebb_py_arg *a, ebb_py_call *call, bool is_reverse) {
     size_t nout = ebb_closure_noutputs(a[0].f);
     ebb_val *out = results_for(a, call, nout);
     ebb_payload *function = out ? ebb_py_payload(ebb_py_call_scope(call), a[2].object) : NULL;
@@ -120,7 +119,18 @@ EBB_PY_OP_MANY(custom_jvp, "f:f args:V rule:o") {
         return;
     }
     *rule = (python_rule){ebb_payload_retain(function), a[1].n, nout};
-    ebb_custom_jvp(g, a[0].f, a[1].vals, call_python_rule, rule, destroy_python_rule, out);
+    (is_reverse ? ebb_custom_pushforward : ebb_custom_jvp)(g, a[0].f, a[1].vals, call_python_rule,
+                                                           rule, destroy_python_rule, out);
+}
+
+/* `rule` takes the arguments and then their tangents, and gives the results and then theirs. */
+EBB_PY_OP_MANY(custom_jvp, "f:f args:V rule:o") {
+    emit_with_rule(g, a, call, false);
+}
+
+/* The same, for a rule whose tangents come from `push_forward`. */
+EBB_PY_OP_MANY(custom_vjp, "f:f args:V rule:o") {
+    emit_with_rule(g, a, call, true);
 }
 
 EBB_PY_OP_MANY(push_forward, "pullback:f tangents:V") {
