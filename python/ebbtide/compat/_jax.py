@@ -9,6 +9,7 @@ import numpy as np
 import ebbtide
 from ebbtide import _core, _devices, errors, tree_util
 from ebbtide._callbacks import call_back
+from ebbtide._transforms.common import wrapping
 
 
 class _TracerType(type):
@@ -51,13 +52,21 @@ def _pmap(
     *,
     in_axes: Any = 0,
     out_axes: Any = 0,
+    static_broadcasted_argnums: Any = (),
     devices: Any = None,
     backend: Any = None,
     donate_argnums: Any = (),
 ) -> Any:
     """Members run on threads, as under any `vmap`."""
     _devices.require_cpu(backend)
-    return ebbtide.jit(ebbtide.vmap(fun, in_axes, out_axes))
+    static = np.atleast_1d(static_broadcasted_argnums).tolist()
+
+    def batched(*args: Any, **kwargs: Any) -> Any:
+        axes = in_axes if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
+        shared = [None if place in static else axis for place, axis in enumerate(axes)]
+        return ebbtide.vmap(fun, shared, out_axes)(*args, **kwargs)
+
+    return ebbtide.jit(wrapping(batched, fun), static_argnums=static)
 
 
 # `checkpoint` takes these and ignores them.
@@ -87,9 +96,11 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "live_arrays": lambda platform=None: _core.live_arrays(),
         "partial": functools.partial,
         "pmap": _pmap,
+        "typeof": lambda x: ebbtide.eval_shape(lambda y: y, x),
         "tree_multimap": tree_util.tree_map,
         **{f"tree_{name}": getattr(tree_util, f"tree_{name}") for name in _TREE_NAMES},
     },
+    "jax.ad_checkpoint": {"checkpoint": ebbtide.checkpoint, "checkpoint_name": lambda x, name: x},
     "jax.checkpoint_policies": {name: name for name in _POLICIES},
     "jax.config": {"config": ebbtide.config, "update": ebbtide.config.update},
     "jax.core": _CORE,

@@ -24,6 +24,7 @@ from ebbtide.numpy import (
     _searching,
     _shapes,
     _statistics,
+    _ufunc_methods,
 )
 from ebbtide.numpy._creation import *
 from ebbtide.numpy._dtypes import *
@@ -39,6 +40,7 @@ from ebbtide.numpy._sampled import *
 from ebbtide.numpy._searching import *
 from ebbtide.numpy._shapes import *
 from ebbtide.numpy._statistics import *
+from ebbtide.numpy._ufunc_methods import *
 
 newaxis = None
 
@@ -57,6 +59,7 @@ __all__ += _sampled.__all__
 __all__ += _searching.__all__
 __all__ += _shapes.__all__
 __all__ += _statistics.__all__
+__all__ += _ufunc_methods.__all__
 
 _methods.attach()
 

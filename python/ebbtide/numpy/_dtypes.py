@@ -117,7 +117,7 @@ def iinfo(dtype: Any) -> np.iinfo[Any]:
 
 def issubdtype(arg1: Any, arg2: Any) -> builtins.bool:
     if not isinstance(arg1, (type, str, np.dtype)) and not hasattr(arg1, "dtype"):
-        return arg1 is arg2  # Such as the type of a PRNG key.
+        return arg2 is arg1 or arg2 is type(arg1)  # Such as the type of a PRNG key.
     return np.issubdtype(*(x.dtype if isinstance(x, ScalarType) else x for x in (arg1, arg2)))
 
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ebbtide._core import Array, as_array
+from ebbtide._core import Array, as_array, retype
 from ebbtide._ext import arrays, ufuncs
 from ebbtide._ext.ufuncs import (
-    add,
     arccos,
     arccosh,
     arcsin,
@@ -51,12 +50,9 @@ from ebbtide._ext.ufuncs import (
     log2,
     log10,
     logaddexp,
-    logical_and,
     logical_not,
-    logical_or,
     logical_xor,
     maximum,
-    minimum,
     multiply,
     negative,
     nextafter,
@@ -78,7 +74,7 @@ from ebbtide._ext.ufuncs import (
     trunc,
 )
 from ebbtide.errors import ShapeError
-from ebbtide.numpy._common import no_out
+from ebbtide.numpy._common import are_keys, no_out
 from ebbtide.numpy._dtypes import iscomplexobj
 from ebbtide.numpy._searching import nonzero
 
@@ -87,7 +83,6 @@ __all__ = [
     "absolute",
     "acos",
     "acosh",
-    "add",
     "allclose",
     "angle",
     "arccos",
@@ -161,15 +156,10 @@ __all__ = [
     "log10",
     "logaddexp",
     "logaddexp2",
-    "logical_and",
     "logical_not",
-    "logical_or",
     "logical_xor",
-    "maximum",
-    "minimum",
     "mod",
     "modf",
-    "multiply",
     "nan_to_num",
     "negative",
     "nextafter",
@@ -194,7 +184,6 @@ __all__ = [
     "sinh",
     "sqrt",
     "square",
-    "subtract",
     "tan",
     "tanh",
     "true_divide",
@@ -345,6 +334,11 @@ def where(
     condition: Any, x: Any = None, y: Any = None, /, *, size: Any = None, fill_value: Any = None
 ) -> Any:
     if x is not None and y is not None:
+        if type(x) is not Array and type(x) is type(y) and are_keys([x]):
+            chosen = ufuncs.where(
+                as_array(condition)[..., None], retype(x, Array), retype(y, Array)
+            )
+            return retype(chosen, type(x))
         return ufuncs.where(condition, x, y)
     if x is not None or y is not None:
         raise ValueError("where takes both x and y, or neither")

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from ebbtide._core import Array, as_array, concrete
+from ebbtide._core import Array, as_array, concrete, retype
 from ebbtide._ext import arrays, indexing
-from ebbtide._ext.arrays import broadcast_to, swapaxes, transpose, tril, triu
+from ebbtide._ext.arrays import swapaxes, transpose, tril, triu
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._common import (
     ADD,
@@ -109,7 +109,17 @@ def squeeze(a: Any, axis: Axes = None) -> Array:
     return a
 
 
+def broadcast_to(array: Any, shape: Any) -> Array:
+    if type(array) is not Array and are_keys([array]):
+        return retype(arrays.broadcast_to(retype(array, Array), (*integers(shape), 2)), type(array))
+    return arrays.broadcast_to(array, shape)
+
+
 def expand_dims(a: Any, axis: int | Sequence[int]) -> Array:
+    if type(a) is not Array and are_keys([a]):
+        return retype(
+            expand_dims(retype(a, Array), axes_of(axis, a.ndim + len(integers(axis)))), type(a)
+        )
     if isinstance(axis, int):
         return arrays.expand_dims(a, axis)
     a, axes = as_array(a), integers(axis)

@@ -12,6 +12,7 @@ import ebbtide.numpy as jnp
 from ebbtide._callbacks import call_back
 from ebbtide._core import Array, as_array
 from ebbtide._ext import linalg
+from ebbtide._transforms.custom import custom_jvp
 from ebbtide._types import ShapeDtypeStruct
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._common import option
@@ -116,8 +117,24 @@ def eig(a: Any) -> EigResult:
     return EigResult(ComplexPair(*parts[:2]), ComplexPair(*parts[2:]))
 
 
-def eigvals(a: Any) -> ComplexPair:
+@custom_jvp
+def _eigenvalues(a: Array) -> ComplexPair:
     return eig(a).eigenvalues
+
+
+@_eigenvalues.defjvp
+def _eigenvalues_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Any, ComplexPair]:
+    """The diagonal of V^-1 dA V, with the complex solve written as a real one of twice the size."""
+    (values, v), (da,) = eig(*primals), tangents
+    halves = [jnp.concatenate(row, -1) for row in ([v.real, -v.imag], [v.imag, v.real])]
+    moved = solve(jnp.concatenate(halves, -2), jnp.concatenate([da @ v.real, da @ v.imag], -2))
+    return values, ComplexPair(*[jnp.diagonal(part, 0, -2, -1) for part in jnp.split(moved, 2, -2)])
+
+
+def eigvals(a: Any) -> ComplexPair:
+    """It has a first derivative, where the eigenvalues are distinct."""
+    values: ComplexPair = _eigenvalues(linalg.as_squares(a, "eigvals"))
+    return values
 
 
 def _squared_off(a: Array) -> Array:

@@ -51,6 +51,10 @@ class KeyArray(Array):
     def T(self) -> "KeyArray":
         return self.transpose()
 
+    @property
+    def at(self) -> "_KeyPlaces":
+        return _KeyPlaces(self, ())
+
     def __len__(self) -> int:
         if not self.shape:
             raise TypeError("a single key has no length; split it to get several")
@@ -101,6 +105,25 @@ class KeyArray(Array):
 
     def copy(self) -> "KeyArray":
         return self
+
+
+class _KeyPlaces:
+    """What `keys.at` and `keys.at[index]` give."""
+
+    def __init__(self, keys: KeyArray, index: tuple[Any, ...]) -> None:
+        self._keys, self._index = keys, index
+
+    def __getitem__(self, index: Any) -> "_KeyPlaces":
+        return _KeyPlaces(self._keys, index if isinstance(index, tuple) else (index,))
+
+    def get(self) -> KeyArray:
+        return self._keys[self._index]
+
+    def set(self, values: Any, **options: Any) -> KeyArray:
+        if not isinstance(values, KeyArray):
+            raise TypeError("an array of keys can hold only keys")
+        places = key_data(self._keys).at[(*self._index, slice(None))]
+        return retype(places.set(key_data(values), **options), KeyArray)
 
 
 def _require_threefry(impl: Any) -> None:

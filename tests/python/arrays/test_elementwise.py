@@ -141,3 +141,18 @@ def test_narrow_mode_converts_outside_data_only_once():
         assert jnp.arange(0, 1000, 0.01)[-1] == np.float32(999.99)
         made = jnp.zeros(1), jnp.linspace(0, 1), jnp.arange(2), jnp.argsort(jnp.ones(2))
         assert [x.dtype for x in made] == ["float32", "float32", "int32", "int32"]
+
+
+@pytest.mark.parametrize(
+    "name", ["add", "multiply", "maximum", "minimum", "logical_and", "logical_or"]
+)
+def test_the_methods_of_binary_functions(name):
+    ours, theirs, x = getattr(jnp, name), getattr(np, name), np.sin(np.arange(15.0)).reshape(3, 5)
+    for use in (
+        lambda f: f.outer(x, x[0]),
+        lambda f: f.reduce(x),
+        lambda f: f.reduce(x, axis=1, keepdims=True),
+        lambda f: f.accumulate(x),
+        lambda f: f.accumulate(x, -1),
+    ):
+        np.testing.assert_allclose(use(ours), use(theirs), atol=1e-15, strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import ebbtide
+import ebbtide.numpy as jnp
 from ebbtide import lax, random
 
 WEIGHTS = np.array([0.1, 0.2, 0.3, 0.15, 0.25])
@@ -109,3 +110,26 @@ def test_batches_and_loops_agree_with_single_draws(draw):
 def test_bad_input(call, error, words):
     with pytest.raises(error, match=words):
         call(random.key(0))
+
+
+def test_typed_keys_are_known_by_their_element_type():
+    assert jnp.issubdtype(random.key(0).dtype, ebbtide.dtypes.prng_key)
+    assert not jnp.issubdtype(random.PRNGKey(0).dtype, ebbtide.dtypes.prng_key)
+    assert not jnp.issubdtype(random.key(0).dtype, jnp.floating)
+
+
+@pytest.mark.parametrize(
+    ("arrange", "wanted"),
+    [
+        (lambda keys: jnp.where(jnp.array([True, False]), keys, keys[0]), [0, 0]),
+        (lambda keys: lax.select(False, keys[0], keys[1]), 1),
+        (lambda keys: jnp.broadcast_to(keys, (2, 2)), [[0, 1], [0, 1]]),
+        (lambda keys: jnp.expand_dims(keys, -1), [[0], [1]]),
+        (lambda keys: keys.at[0].set(keys.at[1].get()), [1, 1]),
+    ],
+)
+def test_typed_keys_can_be_chosen_and_arranged(arrange, wanted):
+    keys = random.split(random.key(0))
+    for got in (arrange(keys), ebbtide.jit(arrange)(keys)):
+        assert got.dtype == keys.dtype
+        assert random.key_data(got).tolist() == np.asarray(random.key_data(keys))[wanted].tolist()

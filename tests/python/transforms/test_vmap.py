@@ -5,6 +5,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide import lax, random, vmap
+from ebbtide.compat._finder import stand_in
 
 A = np.arange(24.0).reshape(2, 3, 4)
 
@@ -73,3 +74,11 @@ def test_the_branch_not_taken_gives_no_nan_gradient():
 def test_errors_show_the_shapes_and_the_line(call, words):
     with pytest.raises(ValueError, match=words + r".*test_vmap\.py:\d+"):
         call()
+
+
+def test_the_stand_ins_for_pmap_and_typeof():
+    jax = stand_in("jax")
+    rows = jax.pmap(lambda row, count: row[:count], static_broadcasted_argnums=1)(np.eye(2), 1)
+    assert rows.tolist() == [[1], [0]]
+    assert jax.pmap(jnp.add, in_axes=(0, None))(np.arange(2), 1).tolist() == [1, 2]
+    assert jax.typeof(rows).shape == (2, 1)
