@@ -1,5 +1,6 @@
 #include <math.h>
 #include <pthread.h>
+#include <stdio.h>
 
 #include "ebbtide/control.h"
 #include "ebbtide/function.h"
@@ -103,6 +104,43 @@ static void a_runner_outlives_its_cache_and_closure(void **state) {
     assert_ok(ebb_runner_call(runner, (const void *[]){&x}, (void *[]){&y}));
     assert_close(y, 5, 0);
     ebb_runner_free(runner);
+}
+
+/* Zero where the system does not list them. */
+static size_t count_mappings(void) {
+    FILE *maps = fopen("/proc/self/maps", "r");
+    if (!maps)
+        return 0;
+    size_t lines = 0;
+    for (int c = fgetc(maps); c != EOF; c = fgetc(maps))
+        lines += c == '\n';
+    fclose(maps);
+    return lines;
+}
+
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+enum { LIVE_PROGRAMS = 2000 }; /* Sanitizers make compiling several times slower. */
+#else
+enum { LIVE_PROGRAMS = 100000 };
+#endif
+
+static void live_programs_share_memory_mappings(void **state) {
+    static ebb_runner *runners[LIVE_PROGRAMS];
+    size_t before = count_mappings();
+    if (!before)
+        skip();
+    for (int i = 0; i < LIVE_PROGRAMS; i++) {
+        ebb_closure *f = adder(*state, i);
+        assert_ok(ebb_runner_new(f, NULL, &runners[i]));
+        ebb_closure_release(f);
+    }
+    assert_in_range(count_mappings(), 1, before + 10000);
+    for (int i = 0; i < LIVE_PROGRAMS; i++) {
+        double x = 0.5, y = 0;
+        assert_ok(ebb_runner_call(runners[i], (const void *[]){&x}, (void *[]){&y}));
+        assert_close(y, i + 0.5, 0);
+        ebb_runner_free(runners[i]);
+    }
 }
 
 static void wrong_arguments_are_named(void **state) {
@@ -220,6 +258,7 @@ int main(void) {
         context_test(a_cache_is_bounded_and_keeps_what_is_in_use),
         context_test(the_newest_program_stays_whatever_the_bound),
         context_test(a_runner_outlives_its_cache_and_closure),
+        context_test(live_programs_share_memory_mappings),
         context_test(wrong_arguments_are_named),
         context_test(compiling_and_running_survive_every_fault),
         context_test(cancelling_stops_an_endless_loop),

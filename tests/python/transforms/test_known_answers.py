@@ -10,7 +10,10 @@ import pytest
 
 import ebbtide
 import ebbtide.numpy as jnp
-from ebbtide import grad, jacfwd, jit, lax, memory, vmap
+import ebbtide.ppl.distributions as dist
+from ebbtide import diffeq, grad, jacfwd, jit, lax, memory, ppl, vmap
+from ebbtide.ppl.infer import SVI, Trace_ELBO
+from ebbtide.ppl.infer.autoguide import AutoDelta
 
 
 @pytest.mark.parametrize("derivative", [grad, jacfwd])
@@ -55,11 +58,43 @@ def test_a_loop_sees_a_changed_capture():
     assert lax.fori_loop(0, 3, step, jnp.zeros(2)).tolist() == [6, 30]
 
 
+def test_the_next_solve_sees_a_changed_capture():
+    rate, rates = 1.0, np.ones(2)
+    term = diffeq.ODETerm(lambda t, y, args: -rate * rates * y)
+
+    def final():
+        return diffeq.diffeqsolve(term, diffeq.Tsit5(), 0, 1, 0.01, jnp.ones(2)).ys[0]
+
+    np.testing.assert_allclose(final(), np.exp([-1, -1]))
+    rate = 2.0
+    np.testing.assert_allclose(final(), np.exp([-2, -2]))
+    rates[1] = 3
+    np.testing.assert_allclose(final(), np.exp([-2, -6]))
+
+
+def test_the_next_fit_sees_a_changed_capture():
+    centre, y = 1.0, np.ones(1)
+
+    def model():
+        ppl.sample("y", dist.Normal(ppl.sample("x", dist.Normal(centre, 1)), 1), obs=y)
+
+    svi = SVI(model, AutoDelta(model), ppl.optim.Adam(0.05), Trace_ELBO())
+
+    def mode():
+        return svi.run(ebbtide.random.key(0), 500, progress_bar=False).params["x_auto_loc"]
+
+    assert mode() == pytest.approx(1, abs=1e-3)
+    centre = 2.0
+    assert mode() == pytest.approx(1.5, abs=1e-3)
+    y[0] = 4
+    assert mode() == pytest.approx(3, abs=1e-3)
+
+
 def test_each_captured_array_goes_with_its_model():
     size = 10**8 // 8
-    data, start = np.zeros(size), memory.live_bytes()
-    for number in range(3):
-        table = jnp.asarray(data)
+    start = memory.live_bytes()
+    for number in range(50):
+        table = jnp.zeros(size)
         model = jit(grad(lambda x, table=table, number=number: x * (table[number] + 1)))
         assert model(1.0) == 1
         assert memory.live_bytes() - start >= 8 * size

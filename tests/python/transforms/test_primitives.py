@@ -2,10 +2,10 @@
 against differences, transposes by the inner-product identity, and batching against a loop."""
 
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import ebbtide.scipy.linalg
 import numpy as np
 import pytest
 import scipy.linalg
@@ -13,8 +13,10 @@ import scipy.special
 
 import ebbtide
 import ebbtide.numpy as jnp
+import ebbtide.scipy.linalg
 import ebbtide.scipy.special
 from ebbtide import lax
+from ebbtide.ppl.distributions import transforms
 
 rng = np.random.default_rng(0)
 SHAPE = (3, 15)  # Too large to be scalars, and no multiple of a vector.
@@ -97,6 +99,41 @@ def our_while(x, n):
     return lax.while_loop(
         lambda c: c[0] < n, lambda c: (c[0] + 1, jnp.sin(c[1]) + c[1][0]), (0, x)
     )[1]
+
+
+def second_slope_of_while(x, n):
+    """Reverse over reverse, where the inner pass is used twice, so that stacks are added."""
+
+    def total(x):
+        return lax.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, jnp.sin(c[1])), (0, x))[
+            1
+        ].sum()
+
+    return ebbtide.grad(lambda x: ebbtide.grad(total)(x).sum())(x)
+
+
+def python_second_slope(x, n):
+    first, second = np.ones_like(x), np.zeros_like(x)
+    for _ in range(n):
+        x, first, second = np.sin(x), np.cos(x) * first, np.cos(x) * second - np.sin(x) * first**2
+    return second
+
+
+def with_unit_rows(x):
+    below = jnp.tril(x, -1)
+    return below + jnp.diag(jnp.sqrt(1 - jnp.sum(below**2, 1)))
+
+
+def partial_correlations(x):
+    below = np.tril(x, -1)
+    left = 1 - (np.cumsum(below**2, 1) - below**2)
+    return np.arctanh(below / np.sqrt(left))[np.tril_indices(len(x), -1)]
+
+
+def in_scipy_linalg(function, *makers):
+    """A case written once, for either linear algebra module."""
+    ours, theirs = partial(function, ebbtide.scipy.linalg), partial(function, scipy.linalg)
+    return Case(ours, theirs, makers, 1e-11)
 
 
 def distinct_rows():
@@ -234,7 +271,51 @@ CASES = {
     **{name: special(name, any_float) for name in ("ndtr", "log_ndtr", "i0e", "i1e", "expit")},
     "erfinv": special("erfinv", unit),
     "ndtri": special("ndtri", floats(0.05, 0.95)),
-    "gammainc": special("gammainc", positive, positive),
+    **{name: special(name, any_float) for name in ("erfcx", "log_expit", "i0", "i1")},
+    **{name: special(name, positive) for name in ("gamma", "entr")},
+    **{name: special(name, floats(0.05, 0.95)) for name in ("logit", "erfcinv")},
+    **{
+        name: special(name, positive, positive)
+        for name in ("gammainc", "gammaincc", "betaln", "beta", "xlogy", "xlog1py", "rel_entr")
+    },
+    **{name: special(name, positive, positive) for name in ("kl_div", "poch", "boxcox")},
+    "gammasgn": special("gammasgn", any_float),
+    "ndtri_exp": special("ndtri_exp", floats(-30, -0.1)),
+    "logsumexp": special("logsumexp", any_float),
+    "betainc": special("betainc", positive, positive, floats(0.05, 0.95)),
+    "polygamma": special("polygamma", integers(0, 4), positive),
+    "zeta": Case(
+        lambda q: ebbtide.scipy.special.zeta(2.5, q),
+        lambda q: scipy.special.zeta(2.5, q),
+        [positive],
+    ),
+    "logaddexp": named("logaddexp", any_float, any_float),
+    "cumprod": same(lambda xp, x: xp.cumprod(x, 1), any_float),
+    "cumsum of integers": same(lambda xp, x: xp.cumsum(x, 0), any_integer),
+    "cumsum in reverse": Case(
+        lambda x: lax.cumsum(x, 1, reverse=True),
+        lambda x: np.cumsum(x[:, ::-1], 1)[:, ::-1],
+        [any_float],
+    ),
+    **{
+        name: Case(partial(getattr(lax, name), axis=1), partial(f.accumulate, axis=1), [any_float])
+        for name, f in [
+            ("cummax", np.maximum),
+            ("cummin", np.minimum),
+            ("cumlogsumexp", np.logaddexp),
+        ]
+    },
+    "argsort with ties": same(lambda xp, x: xp.argsort(x, stable=True), integers(0, 4)),
+    "top_k": Case(lambda x: lax.top_k(x, 4)[0], lambda x: -np.sort(-x)[:, :4], [any_float]),
+    "quantile": same(lambda xp, x: xp.quantile(x, 0.3, axis=1), any_float),
+    "table": Case(
+        lambda x: transforms.CorrCholeskyTransform().inv(with_unit_rows(x)),
+        partial_correlations,
+        [floats(-0.4, 0.4, (4, 4))],
+    ),
+    "stack_add": Case(
+        second_slope_of_while, python_second_slope, [floats(shape=3), integers(0, 5, ())]
+    ),
 }
 
 for n in (3, 14):  # Small factorisations are generated code, and large ones are kernels.
@@ -247,6 +328,23 @@ for n in (3, 14):  # Small factorisations are generated code, and large ones are
         f"qr {n}": same(lambda xp, a: xp.linalg.qr(a)[1] ** 2, square(n)),
         f"svd {n}": same(lambda xp, a: xp.linalg.svd(a, compute_uv=False), square(n)),
         f"pinv {n}": same(lambda xp, a: xp.linalg.pinv(a[:-1]), square(n)),
+        f"det {n}": same(lambda xp, a: xp.linalg.det(a), square(n)),
+        f"eigvalsh {n}": same(lambda xp, a: xp.linalg.eigvalsh(a + a.T), square(n)),
+        f"eigvals {n}": same(
+            lambda xp, a: xp.sort(abs(xp.linalg.eigvals(a) + 1)), floats(shape=(n, n))
+        ),
+        f"svd vectors {n}": same(lambda xp, a: xp.linalg.svd(a)[0] ** 2, square(n)),
+        f"lstsq {n}": same(
+            lambda xp, a, b: xp.linalg.lstsq(a[:, :-1], b)[0], square(n), floats(shape=n)
+        ),
+        f"lu_factor {n}": in_scipy_linalg(lambda la, a: la.lu_factor(a[::-1])[0], square(n)),
+        f"lu_solve {n}": in_scipy_linalg(
+            lambda la, a, b: la.lu_solve(la.lu_factor(a[::-1]), b, 1), square(n), floats(shape=n)
+        ),
+        f"cho_solve {n}": in_scipy_linalg(
+            lambda la, a, b: la.cho_solve(la.cho_factor(gram(a)), b), square(n), floats(shape=n)
+        ),
+        f"expm {n}": in_scipy_linalg(lambda la, a: la.expm(a), floats(shape=(n, n))),
         f"solve_triangular {n}": Case(
             ebbtide.scipy.linalg.solve_triangular,
             scipy.linalg.solve_triangular,
@@ -261,9 +359,7 @@ def test_every_opcode_has_a_case():
         re.findall(r"^ +EBB_OP_(\w+),", header, re.M) + re.findall(r"X\(([A-Z0-9]+),", header)
     )
     words = {word.upper() for name in CASES for word in name.split()}
-    # Stacks are added only in higher derivatives of while loops, which test_control_flow covers,
-    # and tables are made only by C code.
-    assert opcodes - words == {"OTHER", "INPUT", "RESULT", "TABLE", "STACK_ADD"}
+    assert opcodes - words == {"OTHER", "INPUT", "RESULT"}
 
 
 @pytest.mark.usefixtures("backend")
