@@ -10,7 +10,7 @@ import numpy as np
 
 from ebbtide import _core, errors
 from ebbtide._core import Array
-from ebbtide._types import ShapeDtypeStruct, type_text
+from ebbtide._types import ExactType, ShapeDtypeStruct, type_text
 
 RawSite = tuple[CodeType, int] | None
 
@@ -190,13 +190,13 @@ def clean_dtype(dtype: Any) -> np.dtype:
     return _SUPPORTED[name]
 
 
-def describe(x: Any) -> tuple[tuple[int, ...], Any, bool] | None:
-    """The type of something that states it; None if x must be converted to find out."""
+def describe(x: Any) -> tuple[tuple[int, ...], Any, bool, bool] | None:
+    """The type that x states, and whether it is exact; None if x must be converted to find out."""
     if isinstance(x, ShapeDtypeStruct):
-        return x.shape, x.dtype, x.weak_type
+        return x.shape, x.dtype, x.weak_type, isinstance(x, ExactType)
     dtype = getattr(x, "dtype", None)
     if isinstance(dtype, np.dtype) and dtype.name in _SUPPORTED and hasattr(x, "shape"):
-        return tuple(x.shape), dtype, bool(getattr(x, "weak_type", False))
+        return tuple(x.shape), dtype, bool(getattr(x, "weak_type", False)), False
     return None
 
 

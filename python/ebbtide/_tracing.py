@@ -23,7 +23,7 @@ from typing import Any, TypeVar
 from ebbtide._caches import cache_for
 from ebbtide._core import Array, Closure, Trace, as_array, is_traced, is_tracing
 from ebbtide._pytree import PyTreeDef, flatten
-from ebbtide._types import PyTree, ShapeDtypeStruct
+from ebbtide._types import ExactType, PyTree, ShapeDtypeStruct
 
 __all__ = [
     "Closure",
@@ -56,7 +56,7 @@ def flatten_arrays(tree: PyTree) -> tuple[list[Array], PyTreeDef]:
 def row_type(x: Array, axis: int = 0) -> ShapeDtypeStruct:
     """The type of x without one of its axes, which is not negative."""
     shape = x.shape
-    return ShapeDtypeStruct(shape[:axis] + shape[axis + 1 :], x.dtype, weak_type=x.weak_type)
+    return ExactType(shape[:axis] + shape[axis + 1 :], x.dtype, weak_type=x.weak_type)
 
 
 def function_name(function: Any) -> str:

@@ -51,3 +51,9 @@ class ShapeDtypeStruct:
 def type_text(x: Any) -> str:
     """Such as float32[2,3]."""
     return f"{x.dtype}[{','.join(map(str, x.shape))}]"
+
+
+class ExactType(ShapeDtypeStruct):
+    """The type of part of an existing array, which stays 64 bits wide whatever the default is."""
+
+    __slots__ = ()

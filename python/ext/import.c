@@ -160,8 +160,8 @@ EBB_PY_FUNCTION(canonical_dtype, "dtype:t") {
 
 static bool parse_description(PyObject *description, int64_t *shape, ebb_type *type) {
     PyObject *sizes = NULL, *dtype = NULL;
-    int weak = 0;
-    if (!PyArg_ParseTuple(description, "O!Op", &PyTuple_Type, &sizes, &dtype, &weak))
+    int weak = 0, exact = 0;
+    if (!PyArg_ParseTuple(description, "O!Opp", &PyTuple_Type, &sizes, &dtype, &weak, &exact))
         return false;
     Py_ssize_t rank = PyTuple_Size(sizes);
     *type = ebb_type_make(EBB_BOOL, rank > EBB_MAX_RANK ? -1 : (int)rank, shape);
@@ -170,7 +170,7 @@ static bool parse_description(PyObject *description, int64_t *shape, ebb_type *t
         if ((shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(sizes, axis))) == -1 &&
             PyErr_Occurred())
             return false;
-    if (!ebb_py_parse_dtype(dtype, &type->dtype))
+    if (!(exact ? parse_exact_dtype : ebb_py_parse_dtype)(dtype, &type->dtype))
         return false;
     ebb_status status = ebb_type_validate(*type);
     return !status || ebb_py_raise(status);

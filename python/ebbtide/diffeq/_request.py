@@ -10,7 +10,7 @@ import numpy as np
 
 import ebbtide.numpy as xp
 from ebbtide._callbacks import call_back
-from ebbtide._core import Closure
+from ebbtide._core import Closure, is_traced
 from ebbtide._tracing import flatten, trace_flat
 from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.diffeq._adjoints import adjoint_rms_seminorm
@@ -158,6 +158,8 @@ class Request:
         method = _CUSTOM_METHOD if custom else _TABLEAU_METHOD if tableau else inner._method
         if method is None:
             raise TypeError(f"{type(inner).__name__} must define step, or a tableau")
+        if is_traced(max_steps):
+            raise TypeError("max_steps fixes the sizes of arrays, so it must be static, not traced")
         if max_steps is not None and not max_steps >= 1:
             raise ValueError(f"max_steps must be positive or None, not {max_steps}")
         limit = -1 if max_steps is None or max_steps > sys.maxsize else int(max_steps)

@@ -16,6 +16,11 @@ _MESSAGES = {
     "dt_min_reached": "The minimum step size was reached.",
     "nonfinite": "The state or the vector field became NaN.",
     "nonlinear_divergence": "An implicit stage did not converge.",
+    # Scripts compare with these too, though no built-in solver ends so.
+    "nonlinear_max_steps_reached": "An implicit stage ran out of iterations.",
+    "max_steps_rejected": "Too many steps were rejected.",
+    "singular": "A linear system was singular.",
+    "internal_error": "The solver failed.",
 }
 
 
@@ -31,6 +36,10 @@ class RESULTS(Module):
     dt_min_reached: ClassVar["RESULTS"]
     nonfinite: ClassVar["RESULTS"]
     nonlinear_divergence: ClassVar["RESULTS"]
+    nonlinear_max_steps_reached: ClassVar["RESULTS"]
+    max_steps_rejected: ClassVar["RESULTS"]
+    singular: ClassVar["RESULTS"]
+    internal_error: ClassVar["RESULTS"]
 
     def __class_getitem__(cls, result: "RESULTS") -> Any:
         return _look_up(list(_MESSAGES.values()), xp.asarray(result._value).tolist())

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ebbtide._types import PyTree
+from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea
 from ebbtide.diffeq._paths import StepInterpolation
 from ebbtide.diffeq._tableau import ButcherTableau
 from ebbtide.diffeq._terms import AbstractTerm, MultiTerm, brownian_paths
@@ -289,6 +290,7 @@ class AbstractSRK(AbstractSolver):
 
     scan_kind: str | None = None
     term_structure = MultiTerm
+    minimal_levy_area: ClassVar[type] = AbstractSpaceTimeLevyArea
     _order = 2
 
 

@@ -163,3 +163,8 @@ def test_a_tolerance_beyond_float32_is_named():
         solve(stepsize_controller=PIDController(1e-12, 1e-12), **single)
     with pytest.raises(RuntimeError, match=r"step size 0\.1,"):
         solve(max_steps=2, **single)
+
+
+def test_a_traced_limit_on_the_steps_is_named():
+    with pytest.raises(TypeError, match="max_steps .* must be static"):
+        ebbtide.jit(lambda limit: solve(max_steps=limit).ys)(10)

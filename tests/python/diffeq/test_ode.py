@@ -249,3 +249,14 @@ def test_progress_meters(capsys):
     assert capsys.readouterr().out.split() == ["0.00%", "37.50%", "75.00%", "100.00%"]
     diffeqsolve(DECAY, dfx.Euler(), 0, 1, 0.125, 1.0, progress_meter=dfx.TqdmProgressMeter())
     assert capsys.readouterr().err.count("\n") == 1
+
+
+@pytest.mark.parametrize("over", [lambda f, x: ebbtide.vmap(f)(x), ebbtide.lax.map])
+def test_a_batch_of_dense_solutions_with_32_bit_defaults(over):
+    term, saveat = ODETerm(lambda t, y, _: -y), SaveAt(dense=True)
+    solve = lambda y0: diffeqsolve(term, dfx.Tsit5(), 0, 1, 0.1, y0, saveat=saveat, max_steps=16)
+    with ebbtide.enable_x64(False):
+        paths = ebbtide.vmap(lambda y0: solve(y0).interpolation)(xp.array([1.0, 2.0]))
+        halfway = over(lambda path: path.evaluate(0.5), paths)
+    assert halfway.dtype == np.float32
+    np.testing.assert_allclose(halfway, np.exp(-0.5) * np.array([1, 2]), rtol=1e-5)
