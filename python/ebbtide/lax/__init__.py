@@ -3,6 +3,9 @@
 Unlike JAX's, these operations broadcast and promote as `ebbtide.numpy` does.
 """
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from ebbtide import numpy as _jnp
 from ebbtide._ext.lax import bitcast_convert_type, div, erf, erfc, rem, shift_right_logical
 from ebbtide._transforms.implicit import custom_linear_solve, custom_root
@@ -214,3 +217,9 @@ nextafter, pow, reciprocal = _jnp.nextafter, _jnp.power, _jnp.reciprocal
 shift_left, shift_right_arithmetic, sign = _jnp.left_shift, _jnp.right_shift, _jnp.sign
 sin, sinh, sqrt, square, sub = _jnp.sin, _jnp.sinh, _jnp.sqrt, _jnp.square, _jnp.subtract
 tan, tanh = _jnp.tan, _jnp.tanh
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name != "linalg":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.linalg")

@@ -67,3 +67,25 @@ def test_an_iterative_solve_gives_the_tangents_of_roots(derivative):
 
     a = np.array([[1.0, 4.0], [9.0, 16.0]])
     np.testing.assert_allclose(derivative(lambda a: vmap(root)(a).sum())(a), 0.5 / np.sqrt(a))
+
+
+def test_a_tridiagonal_solve():
+    lower, diagonal, upper = GENERAL[0], np.diag(POSITIVE), GENERAL[1]
+    matrix = np.diag(lower[1:], -1) + np.diag(diagonal) + np.diag(upper[:-1], 1)
+    solve = lax.linalg.tridiagonal_solve
+    np.testing.assert_allclose(solve(lower, diagonal, upper, matrix), np.eye(5), atol=1e-14)
+    jacobian = jacrev(lambda b: solve(lower, diagonal, upper, b[:, None])[:, 0])(B)
+    np.testing.assert_allclose(jacobian, np.linalg.inv(matrix))
+    with pytest.raises(TypeError, match=r"\(5,\), \(5,\), \(5,\), \(5,\)"):
+        solve(lower, diagonal, upper, B)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("b", [B, GENERAL])
+def test_a_triangular_solve_from_either_side(transposed, b):
+    factor = np.linalg.cholesky(POSITIVE)
+    np.testing.assert_allclose(lax.linalg.cholesky(POSITIVE), factor)
+    matrix, options = factor.T if transposed else factor, {"lower": True, "transpose_a": transposed}
+    solve = lax.linalg.triangular_solve
+    np.testing.assert_allclose(matrix @ solve(factor, b, left_side=True, **options), b)
+    np.testing.assert_allclose(solve(factor, b, **options) @ matrix, b)
