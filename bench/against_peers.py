@@ -1,4 +1,4 @@
-"""The twenty workloads, each in a process of its own, on Ebbtide and on both versions of its peers."""
+"""The twenty workloads, each in its own process, on Ebbtide and on two versions of its peers."""
 
 import json
 import subprocess

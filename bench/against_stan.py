@@ -1,5 +1,5 @@
-"""NUTS against CmdStan, stanli and nutpie, on posteriordb's models: seconds for one effective draw of
-the worst-mixing parameter, warm-up included, as the median over three seeds of one chain."""
+"""NUTS against CmdStan, stanli and nutpie, on posteriordb's models: seconds for one effective draw
+of the worst-mixing parameter, warm-up included, as the median over three seeds of one chain."""
 
 import importlib
 import json

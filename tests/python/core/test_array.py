@@ -46,7 +46,23 @@ def test_any_layout_or_type_gives_the_same_result(form):
 
 
 @pytest.mark.parametrize(
-    "name", ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "lt", "le", "eq", "ne", "gt", "ge", "matmul"]
+    "name",
+    [
+        "add",
+        "sub",
+        "mul",
+        "truediv",
+        "floordiv",
+        "mod",
+        "pow",
+        "lt",
+        "le",
+        "eq",
+        "ne",
+        "gt",
+        "ge",
+        "matmul",
+    ],
 )
 def test_operators_agree_with_numpy_on_either_side(name):
     apply, a, b = getattr(operator, name), np.array([1.5, 2.0, 7.0]), np.array([2.0, 2.0, 3.0])
