@@ -44,7 +44,10 @@ static PyObject *binary(binary_fn *operation, PyObject *left, PyObject *right) {
     return ebb_py_end(&scope, operation(scope.g, x, y));
 }
 
-#define UNARY_OPERATORS(X) X(negative, ebb_neg) X(absolute, ebb_abs) X(invert, ebb_not)
+#define UNARY_OPERATORS(X)                                                                         \
+    X(negative, ebb_neg)                                                                           \
+    X(absolute, ebb_abs)                                                                           \
+    X(invert, ebb_not)
 
 #define BINARY_OPERATORS(X)                                                                        \
     X(add, ebb_add)                                                                                \

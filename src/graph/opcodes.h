@@ -7,10 +7,25 @@
 #define EBB_MATH_FUNCTIONS(X)                                                                      \
     X(EXP, exp, 1)                                                                                 \
     X(EXPM1, expm1, 1)                                                                             \
-    X(LOG, log, 1) X(LOG1P, log1p, 1) X(SIN, sin, 1) X(COS, cos, 1) X(TAN, tan, 1)                 \
-        X(ASIN, asin, 1) X(ACOS, acos, 1) X(ATAN, atan, 1) X(SINH, sinh, 1) X(COSH, cosh, 1)       \
-            X(TANH, tanh, 1) X(ASINH, asinh, 1) X(ACOSH, acosh, 1) X(ATANH, atanh, 1)              \
-                X(ERF, erf, 1) X(ERFC, erfc, 1) X(POW, pow, 2) X(ATAN2, atan2, 2) X(FMOD, fmod, 2)
+    X(LOG, log, 1)                                                                                 \
+    X(LOG1P, log1p, 1)                                                                             \
+    X(SIN, sin, 1)                                                                                 \
+    X(COS, cos, 1)                                                                                 \
+    X(TAN, tan, 1)                                                                                 \
+    X(ASIN, asin, 1)                                                                               \
+    X(ACOS, acos, 1)                                                                               \
+    X(ATAN, atan, 1)                                                                               \
+    X(SINH, sinh, 1)                                                                               \
+    X(COSH, cosh, 1)                                                                               \
+    X(TANH, tanh, 1)                                                                               \
+    X(ASINH, asinh, 1)                                                                             \
+    X(ACOSH, acosh, 1)                                                                             \
+    X(ATANH, atanh, 1)                                                                             \
+    X(ERF, erf, 1)                                                                                 \
+    X(ERFC, erfc, 1)                                                                               \
+    X(POW, pow, 2)                                                                                 \
+    X(ATAN2, atan2, 2)                                                                             \
+    X(FMOD, fmod, 2)
 
 typedef enum {
     EBB_OP_OTHER,

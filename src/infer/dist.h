@@ -10,7 +10,14 @@ enum { EBB_MAX_PARAMETERS = 4 };
 /* The formulas of a family. A density takes x, which is within the support. So does `cdf`, but for
  * a count x is a whole number that may be just below it. In `icdf` x is a probability. The others
  * have `like`, zeros of the shape of one event. */
-#define EBB_FAMILY_FORMULAS(X) X(log_prob) X(sample) X(mean) X(variance) X(entropy) X(cdf) X(icdf)
+#define EBB_FAMILY_FORMULAS(X)                                                                     \
+    X(log_prob)                                                                                    \
+    X(sample)                                                                                      \
+    X(mean)                                                                                        \
+    X(variance)                                                                                    \
+    X(entropy)                                                                                     \
+    X(cdf)                                                                                         \
+    X(icdf)
 
 typedef enum {
 #define EBB_FORMULA_ENUMERATOR(name) EBB_FORMULA_##name,

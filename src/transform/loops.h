@@ -8,12 +8,12 @@
  * replacement into `g`, setting out[i] wherever used[i]. False declines, and emits nothing. */
 
 /* Drops unused results, dead or unchanging carries and unused operands, inlines a switch on a
- * literal, and hoists work that depends only on shared operands. Unused results are dropped at every
- * depth; work is hoisted by one level, so tidy the bodies first. */
+ * literal, and hoists work that depends only on shared operands. Unused results are dropped at
+ * every depth; work is hoisted by one level, so tidy the bodies first. */
 bool ebb_tidy_control(ebb_graph *g, const ebb_eqn *e, const bool *used, ebb_val *out);
 
-/* Moves costly work that comes before or after the recurrence out of a SCAN, and vectorises it. This
- * makes arrays as long as the scan, so it does not suit a scan that will run on lanes. */
+/* Moves costly work that comes before or after the recurrence out of a SCAN, and vectorises it.
+ * This makes arrays as long as the scan, so it does not suit a scan that will run on lanes. */
 bool ebb_vectorise_scan(ebb_graph *g, const ebb_eqn *e, const bool *used, ebb_val *out);
 
 /* What reverse mode may assume about a while loop. Zeros are the defaults. */
