@@ -101,22 +101,19 @@ def our_while(x, n):
     )[1]
 
 
-def second_slope_of_while(x, n):
-    """Reverse over reverse, where the inner pass is used twice, so that stacks are added."""
+def fourth_slope_of_squarings(x, n):
+    """Stacks are first added in the fourth reverse derivative of a while loop."""
 
-    def total(x):
-        return lax.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, jnp.sin(c[1])), (0, x))[
-            1
-        ].sum()
+    def power(x):
+        return lax.while_loop(lambda c: c[0] < n, lambda c: (c[0] + 1, c[1] * c[1]), (0, x))[1]
 
-    return ebbtide.grad(lambda x: ebbtide.grad(total)(x).sum())(x)
+    for _ in range(4):
+        power = ebbtide.grad(power)
+    return power(x)
 
 
-def python_second_slope(x, n):
-    first, second = np.ones_like(x), np.zeros_like(x)
-    for _ in range(n):
-        x, first, second = np.sin(x), np.cos(x) * first, np.cos(x) * second - np.sin(x) * first**2
-    return second
+def fourth_slope_of_power(x, n):
+    return np.prod(2**n - np.arange(4)) * x ** (2**n - 4)
 
 
 def with_unit_rows(x):
@@ -314,7 +311,7 @@ CASES = {
         [floats(-0.4, 0.4, (4, 4))],
     ),
     "stack_add": Case(
-        second_slope_of_while, python_second_slope, [floats(shape=3), integers(0, 5, ())]
+        fourth_slope_of_squarings, fourth_slope_of_power, [floats(0.8, 1.2, ()), integers(3, 5, ())]
     ),
 }
 
