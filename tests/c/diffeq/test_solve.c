@@ -5,6 +5,8 @@
 #include "ebbtide/diffeq.h"
 #include "ebbtide/function.h"
 #include "ebbtide/ops.h"
+#include "ebbtide/paths.h"
+#include "ebbtide/random.h"
 #include "ebbtide/transform.h"
 #include "support/testing.h"
 
@@ -14,7 +16,7 @@ typedef struct {
     ebb_ode_adjoint adjoint;
     double rate, t1, dt0; /* With a dt0 of 0, steps are adaptive. */
     int64_t max_steps;
-    bool with_everything, with_gradient;
+    bool with_everything, with_gradient, halved;
 } decay;
 
 static ebb_closure *line_in_y(ebb_graph *g, ebb_val slope, double offset) {
@@ -25,15 +27,43 @@ static ebb_closure *line_in_y(ebb_graph *g, ebb_val slope, double offset) {
     return ebb_nest_close(in, &value, 1);
 }
 
+/* Adds 0 dW, so that the solution stays as it is. */
+static void add_silent_noise(ebb_graph *g, ebb_ode_problem *problem) {
+    ebb_type scalar = ebb_type_make(EBB_F64, 0, NULL);
+    ebb_val key = ebb_random_key(g, ebb_int(g, 0)), tolerance = ebb_float(g, 0.1);
+    for (size_t count = 1; count <= 2; count++) {
+        ebb_graph *in = ebb_nest(g);
+        ebb_val start = ebb_input(in, scalar), end = ebb_input(in, scalar), both[2];
+        ebb_brownian_tree_with_area(in, key, scalar, problem->t0, problem->t1, tolerance, start,
+                                    end, both);
+        *(count == 1 ? &problem->control : &problem->control_with_area) =
+            ebb_nest_close(in, both, count);
+    }
+    ebb_graph *in = ebb_nest(g);
+    ebb_input(in, scalar);
+    ebb_input(in, scalar);
+    ebb_val change = ebb_scale(in, ebb_input(in, scalar), 0);
+    problem->product = ebb_nest_close(in, &change, 1);
+}
+
+static const ebb_ode_tableau trapezoid = {.size = sizeof trapezoid,
+                                          .stages = 2,
+                                          .a = (const double[]){1},
+                                          .b = (const double[]){0.5, 0.5}};
+
 static ebb_val solve_decay(ebb_graph *g, const decay *d, ebb_val rate) {
     ebb_val one = ebb_float(g, 1), tolerance = ebb_float(g, 1e-9);
     ebb_ode_problem problem = {.size = sizeof problem, .y0 = &one, .ny = 1, .t0 = ebb_float(g, 0)};
     problem.field = line_in_y(g, ebb_neg(g, rate), 0);
     problem.t1 = ebb_float(g, d->t1);
+    if (d->method >= EBB_ODE_SEA && d->method <= EBB_ODE_SLOW_RK)
+        add_silent_noise(g, &problem);
     ebb_ode_controller controller = {
         .size = sizeof controller, .rtol = tolerance, .atol = tolerance};
     ebb_ode_options options = {.size = sizeof options,
                                .method = d->method,
+                               .tableau = &trapezoid,
+                               .halved = d->halved,
                                .adjoint = d->adjoint,
                                .max_steps = d->max_steps,
                                .origin = "model {}"};
@@ -109,6 +139,16 @@ static void the_backsolve_adjoint_and_resets_have_gradients(void **state) {
     assert_close(value, -2 * exp(-1), 1e-7);
 }
 
+static void halved_steps_of_second_order_methods_give_the_taylor_polynomial(void **state) {
+    const ebb_ode_method methods[] = {EBB_ODE_TABLEAU, EBB_ODE_SHARK, EBB_ODE_SLOW_RK};
+    for (size_t i = 0; i < COUNT(methods); i++) {
+        double value = 0;
+        decay d = {.method = methods[i], .rate = 1, .t1 = 1, .dt0 = 1, .halved = true};
+        assert_ok(run(*state, d, &value));
+        assert_close(value, pow(1 - 0.5 + 0.125, 2), 1e-15);
+    }
+}
+
 static void failures_name_the_time_and_the_step_size(void **state) {
     assert_fails(run(*state, (decay){.rate = 1, .t1 = 1, .dt0 = 0.125, .max_steps = 4}, NULL),
                  EBB_ERR_RUNTIME,
@@ -158,15 +198,26 @@ static ebb_status solve_backwards(ebb_context *ctx) {
     return run(ctx, d, NULL);
 }
 
+static ebb_status solve_with_own_tableau(ebb_context *ctx) {
+    return run(ctx, (decay){.method = EBB_ODE_TABLEAU, .rate = 1, .t1 = 0.1, .halved = true}, NULL);
+}
+
+static ebb_status solve_with_areas(ebb_context *ctx) {
+    return run(ctx, (decay){.method = EBB_ODE_SEA, .rate = 1, .t1 = 1, .dt0 = 1}, NULL);
+}
+
 static void every_allocation_may_fail(void **state) {
     survive_every_fault(*state, solve_with_everything);
     survive_every_fault(*state, solve_backwards);
+    survive_every_fault(*state, solve_with_own_tableau);
+    survive_every_fault(*state, solve_with_areas);
 }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(adaptive_methods_find_the_value_and_its_gradient),
         context_test(the_backsolve_adjoint_and_resets_have_gradients),
+        context_test(halved_steps_of_second_order_methods_give_the_taylor_polynomial),
         context_test(failures_name_the_time_and_the_step_size),
         context_test(live_bytes_return_after_many_different_models),
         context_test(every_allocation_may_fail),
