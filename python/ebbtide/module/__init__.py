@@ -4,6 +4,7 @@ import importlib as _importlib
 from typing import Any as _Any
 
 from ebbtide._caches import clear_caches
+from ebbtide.errors import EbbtideRuntimeError as EquinoxRuntimeError
 from ebbtide.module._filters import (
     apply_updates,
     combine,
@@ -44,6 +45,7 @@ from ebbtide.module._trees import tree_at, tree_equal
 __all__ = [
     "AbstractClassVar",
     "AbstractVar",
+    "EquinoxRuntimeError",
     "Module",
     "Partial",
     "apply_updates",

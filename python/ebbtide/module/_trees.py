@@ -9,6 +9,7 @@ from ebbtide import _core
 from ebbtide._pytree import IsLeaf, flatten, tree_flatten
 from ebbtide._types import PyTree
 from ebbtide.module._filters import is_array
+from ebbtide.tree_util import register_pytree_node
 
 _NOT_GIVEN: Any = object()
 
@@ -54,6 +55,15 @@ class _Place:
         self.value = value
 
 
+class _Gap(_Place):
+    """Stands for None or (). It can be chosen, but like them it has no leaves."""
+
+    __slots__ = ()
+
+
+register_pytree_node(_Gap, lambda gap: ((), gap.value), lambda value, _: value)
+
+
 def _restored(tree: PyTree) -> PyTree:
     leaves, structure = tree_flatten(tree)
     return structure.unflatten([leaf.value for leaf in leaves])
@@ -70,11 +80,11 @@ def tree_at(
     if (replace is _NOT_GIVEN) == (replace_fn is _NOT_GIVEN):
         raise ValueError("tree_at takes exactly one of replace and replace_fn")
 
-    def is_singleton(x: Any) -> bool:
-        return x is None or (type(x) is tuple and not x) or bool(is_leaf and is_leaf(x))
+    def is_gap(x: Any) -> bool:
+        return (x is None or (type(x) is tuple and not x)) and not (is_leaf and is_leaf(x))
 
-    leaves, structure = tree_flatten(pytree, is_singleton)
-    marked = structure.unflatten(map(_Place, leaves))
+    leaves, structure = tree_flatten(pytree, lambda x: is_gap(x) or bool(is_leaf and is_leaf(x)))
+    marked = structure.unflatten(_Gap(x) if is_gap(x) else _Place(x) for x in leaves)
     chosen = where(marked)
     found: set[int] = set()
     tree_flatten(marked, lambda node: bool(found.add(id(node))))  # type: ignore[func-returns-value]

@@ -168,3 +168,8 @@ def test_a_tolerance_beyond_float32_is_named():
 def test_a_traced_limit_on_the_steps_is_named():
     with pytest.raises(TypeError, match="max_steps .* must be static"):
         ebbtide.jit(lambda limit: solve(max_steps=limit).ys)(10)
+
+
+def test_a_failure_is_caught_by_the_name_that_equinox_gives_it():
+    with pytest.raises(ebbtide.module.EquinoxRuntimeError, match="maximum number"):
+        solve(max_steps=1)

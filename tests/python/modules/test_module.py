@@ -92,6 +92,10 @@ def test_tree_at():
     edited = eqx.tree_at(lambda t: (t["b"][1], t["a"].activation), tree, (5, abs))
     assert edited == {"a": Model(W, abs), "b": [1, 5, ()]}
     assert eqx.tree_at(lambda t: t["b"], tree, replace_fn=len)["b"] == 3
+    sparse = {"a": None, "b": 1, "c": ()}
+    doubled = eqx.tree_at(ebbtide.tree.leaves, sparse, replace_fn=lambda x: 2 * x)
+    assert doubled == {"a": None, "b": 2, "c": ()}
+    assert eqx.tree_at(lambda t: t["a"], sparse, replace_fn=repr)["a"] == "None"
     with pytest.raises(ValueError, match="static fields"):
         eqx.tree_at(lambda t: t["a"].label, tree, "new")
     with pytest.raises(ValueError, match="one inside another"):
