@@ -58,9 +58,9 @@ def sgemm_seconds(flops: float, count: int) -> float:
 
 def share_of_sgemm() -> Race:
     rows, inducing, steps = 456_700, 123, 2
-    # What the bound and its gradient need as dense products of rows by inducing by inducing: one to
-    # project the kernel and one for the variance, and two more for each of those going backwards.
-    flops = steps * 6 * 2 * rows * inducing**2
+    # In units of rows * inducing**2: a triangular and a symmetric product forwards; and backwards
+    # the first again, a full product, and the first's transpose.
+    flops = steps * (1 + 1 + 1 + 2 + 1) * rows * inducing**2
     ours = best_seconds(workload("gp.sparse_large")(0).run)
     theirs = sgemm_seconds(flops, ebbtide.get_num_threads())
     return Race("`gp.sparse_large`", "Its products at OpenBLAS's `sgemm` rate", ours, theirs, 0.5)

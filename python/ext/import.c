@@ -137,6 +137,10 @@ static bool is_our_dtype(const PyObject *object, ebb_dtype *dtype) {
 }
 
 static bool parse_exact_dtype(PyObject *object, ebb_dtype *dtype) {
+    if (object == (PyObject *)&PyFloat_Type || object == (PyObject *)&PyLong_Type) {
+        *dtype = object == (PyObject *)&PyFloat_Type ? EBB_F64 : EBB_I64;
+        return true;
+    }
     if (is_our_dtype(object, dtype))
         return true;
     PyObject *cleaned = ebb_py_support("clean_dtype", "(O)", object);

@@ -9,9 +9,13 @@
 #include "base/profile.h"
 #include "base/tracking.h"
 
-/* From this size a block has its own mapping, so freeing it gives the memory back at once. */
-#define MAPPED_BYTES ((size_t)2 << 20)
 #define MAX_BYTES ((size_t)1 << 55)
+
+/* A large block has its own mapping, so freeing it gives the memory back at once. Scratch is taken
+ * again by the next call, so it must be larger before that is worth the page faults. */
+static bool is_mapped(ebb_memory_kind kind, size_t bytes) {
+    return bytes >= (size_t)(kind == EBB_MEM_SCRATCH ? 8 : 2) << 20;
+}
 
 typedef struct {
     ebb_context *ctx;
@@ -153,7 +157,7 @@ void *ebb_alloc(ebb_context *ctx, ebb_memory_kind kind, size_t bytes) {
     level live = {0};
     if (reserve(ctx, kind, total, &live))
         return NULL;
-    char *start = total >= MAPPED_BYTES ? ebb_map_data(total) : malloc(total);
+    char *start = is_mapped(kind, total) ? ebb_map_data(total) : malloc(total);
     if (!start) {
         ebb_refund(ctx, kind, total);
         out_of_memory(bytes);
@@ -182,7 +186,7 @@ void *ebb_calloc(ebb_context *ctx, ebb_memory_kind kind, size_t count, size_t si
     if (__builtin_mul_overflow(count, size, &bytes))
         bytes = SIZE_MAX;
     void *block = ebb_alloc(ctx, kind, bytes);
-    if (block && bytes < MAPPED_BYTES) /* Fresh mappings are zero already. */
+    if (block && !is_mapped(kind, bytes)) /* Fresh mappings are zero already. */
         memset(block, 0, bytes);
     return block;
 }
@@ -194,7 +198,7 @@ void ebb_free(void *block) {
     size_t total = header->bytes;
     void *start = header->tracked ? ebb_untrack((ebb_tracked *)header - 1) : (void *)header;
     ebb_refund(header->ctx, (ebb_memory_kind)header->kind, total);
-    if (total >= MAPPED_BYTES)
+    if (is_mapped((ebb_memory_kind)header->kind, total))
         ebb_unmap_data(start, total);
     else
         free(start);

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import typing
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Any, Generic, TypeVar
 
 from ebbtide._pytree import tree_flatten
@@ -60,6 +60,8 @@ class _ModuleMeta(abc.ABCMeta):
     _converters: dict[str, Callable[[Any], Any]]
     _abstract_vars: frozenset[str]
     _has_own_init: bool
+    _only_assigns: bool  # Its __init__ is the generated one, and runs nothing of the user's.
+    _checks: tuple[Callable[[Any], None], ...]
     pytree_functions: tuple[Callable[..., Any], ...]
 
     def __new__(
@@ -84,6 +86,10 @@ class _ModuleMeta(abc.ABCMeta):
         cls._converters = {
             f.name: f.metadata["converter"] for f in fields if "converter" in f.metadata
         }
+        cls._only_assigns = not cls._has_own_init and not hasattr(cls, "__post_init__")
+        cls._checks = tuple(
+            vars(base)["__check_init__"] for base in cls.__mro__ if "__check_init__" in vars(base)
+        )
         owed = declared.union(*(getattr(base, "_abstract_vars", ()) for base in bases))
         supplied = {f.name for f in fields}
         if not cls.__module__.startswith("ebbtide."):  # Plain methods are quicker to call.
@@ -99,12 +105,17 @@ class _ModuleMeta(abc.ABCMeta):
         if cls._abstract_vars:
             raise TypeError(f"{cls.__name__} is abstract: it lacks {sorted(cls._abstract_vars)}")
         self: Any = object.__new__(typing.cast(type, cls))
-        _initialising.add(id(self))
-        try:
-            self.__init__(*args, **kwargs)
-        finally:
-            _initialising.discard(id(self))
         values = self.__dict__
+        if cls._only_assigns:  # Then each assignment need not pass through __setattr__.
+            assigned = SimpleNamespace()
+            type(self).__init__(assigned, *args, **kwargs)
+            values.update(assigned.__dict__)
+        else:
+            _initialising.add(id(self))
+            try:
+                self.__init__(*args, **kwargs)
+            finally:
+                _initialising.discard(id(self))
         for name in cls._dynamic_fields + cls._static_fields:
             if name not in values:
                 if not hasattr(self, name):
@@ -112,9 +123,8 @@ class _ModuleMeta(abc.ABCMeta):
                 values[name] = getattr(self, name)
         for name, converter in cls._converters.items():
             values[name] = converter(values[name])
-        for base in cls.__mro__:
-            if "__check_init__" in base.__dict__:
-                base.__dict__["__check_init__"](self)
+        for check in cls._checks:
+            check(self)
         return self
 
 
