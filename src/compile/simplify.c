@@ -68,7 +68,8 @@ static void rewrite_control(ebb_graph *g, ebb_eqn e, const bool *used, ebb_val *
     if (!ebb_graph_failed(g)) {
         bool replaced = p->kind != VECTORISE
                             ? ebb_tidy_control(g, &e, used, out)
-                            : e.prim->op == EBB_OP_SCAN && ebb_vectorise_scan(g, &e, used, out);
+                            : e.prim->op == EBB_OP_SCAN && (ebb_dissolve_scan(g, &e, out) ||
+                                                            ebb_vectorise_scan(g, &e, used, out));
         p->changed_loops |= replaced;
         if (!replaced)
             ebb_emit(g, &e, out);

@@ -16,6 +16,10 @@ bool ebb_tidy_control(ebb_graph *g, const ebb_eqn *e, const bool *used, ebb_val 
  * This makes arrays as long as the scan, so it does not suit a scan that will run on lanes. */
 bool ebb_vectorise_scan(ebb_graph *g, const ebb_eqn *e, const bool *used, ebb_val *out);
 
+/* Replaces a SCAN over scalars by operations on arrays, if each carry is a sum or a delay. Sums are
+ * then added in another order. */
+bool ebb_dissolve_scan(ebb_graph *g, const ebb_eqn *e, ebb_val *out);
+
 /* What reverse mode may assume about a while loop. Zeros are the defaults. */
 typedef struct {
     int64_t max_iterations; /* A bound that the loop keeps by itself; 0 if there is none. */
