@@ -22,6 +22,7 @@ def measure(python: list[str], workload: str, models: int) -> dict[str, Any]:
 
 
 def compare(workload: str, peers: Path) -> dict[str, Any]:
+    print(f"Measuring {workload}", file=sys.stderr, flush=True)
     target = TARGETS[workload]
     ours = measure([sys.executable, "-m", "ebbtide", "run"], workload, target["models"])
     versions = ["current"] if workload.startswith("gp.") else ["current", "older"]

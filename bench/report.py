@@ -18,7 +18,7 @@ def figures(number: float) -> str:
 def duration(seconds: float) -> str:
     units = [("s", 1.0), ("ms", 1e-3), ("µs", 1e-6)]
     unit, size = next((pair for pair in units if seconds >= pair[1]), ("ns", 1e-9))
-    return f"{figures(seconds / size)} {unit}"
+    return f"{figures(seconds / size)} {unit}" if seconds else "0"
 
 
 def marked(text: str, holds: bool) -> str:
@@ -66,8 +66,13 @@ def breakdown_table(costs: dict[str, dict[str, float]]) -> str:
     return table(["Part", *(f"`{name}`" for name in costs)], rows)
 
 
+def scaling_table(growth: dict[str, list[float]]) -> str:
+    rows = ([job, *map(figures, factors)] for job, factors in growth.items())
+    return table(["Ten times the", "Time grows by", "Peak bytes grow by"], rows)
+
+
 def table_for(section: str, results: Any) -> str:
-    special = {"workloads": workloads_table, "breakdown": breakdown_table}
+    special = {"workloads": workloads_table, "breakdown": breakdown_table, "scaling": scaling_table}
     return special.get(section, races_table)(results)
 
 

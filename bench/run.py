@@ -12,7 +12,7 @@ import memory_plot
 import report
 from harness import BUILD, HERE
 
-SECTIONS = ("workloads", "c", "solvers", "stan", "machine", "breakdown", "memory")
+SECTIONS = ("workloads", "c", "solvers", "stan", "machine", "breakdown", "scaling", "memory")
 DOCS = HERE.parent / "docs"
 
 
@@ -21,11 +21,17 @@ def measure(section: str, args: argparse.Namespace) -> Any:
     if section == "workloads":
         import against_peers
 
-        return {name: against_peers.compare(name, args.peers) for name in against_peers.TARGETS}
+        earlier = json.loads((BUILD / "workloads.json").read_text()) if args.only else {}
+        names = args.only or against_peers.TARGETS
+        return earlier | {name: against_peers.compare(name, args.peers) for name in names}
     if section == "breakdown":
         import within
 
         return within.breakdown()
+    if section == "scaling":
+        import scaling
+
+        return scaling.growth()
     if section == "stan":
         import against_stan
 
@@ -62,6 +68,7 @@ def main() -> None:
     parser.add_argument(
         "--section", choices=SECTIONS, help="default: each, in a process of its own"
     )
+    parser.add_argument("--only", nargs="+", help="measure only these workloads again")
     args = parser.parse_args()
     if args.section:
         run_section(args.section, args)

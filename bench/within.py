@@ -90,11 +90,11 @@ def cost_of_a_new_model(name: str, models: int = 300) -> dict[str, float]:
         job = make(number)
         with profiler.profile() as recording:
             job.run()
-        parts.append({row.key: row.self_cpu_time_total / 1e6 for row in recording.key_averages()})
-    cost = {
-        key: statistics.median(part.get(key, 0) for part in parts) for key in (*STAGES, "program")
-    }
-    cost["run"] = cost.pop("program")
+        part = dict.fromkeys([*STAGES, "run"], 0.0)
+        for row in recording.key_averages():
+            part[row.key if row.key in STAGES else "run"] += row.self_cpu_time_total / 1e6
+        parts.append(part)
+    cost = {key: statistics.median(part[key] for part in parts) for key in parts[0]}
     return {"Python and tracing": statistics.median(totals) - sum(cost.values()), **cost}
 
 
