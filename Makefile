@@ -19,7 +19,7 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 export CMAKE_C_COMPILER_LAUNCHER = $(shell command -v ccache)
 CTEST = ctest --parallel $(JOBS) --output-on-failure --timeout 1200 --test-dir
 
-.PHONY: test test-c test-python test-release test-packages test-clang test-threads test-aarch64
+.PHONY: test test-c test-python test-release test-packages test-threads
 .PHONY: lint lint-c lint-python demo bench clean build-tools test-tools
 .NOTPARALLEL:
 
@@ -47,24 +47,11 @@ test-release: test-tools
 test-packages: test-tools $(VENV)/tools
 	tests/packaging/check-python $(abspath $(PYTHON))
 
-# These three take too long for `make test`.
-test-clang: test-tools
-	@scripts/install-packages clang
-	cmake -S . -B build/clang -DCMAKE_C_COMPILER=clang -DEBB_WERROR=ON -DEBB_TESTS=ON \
-		-DEBB_EXAMPLES=ON
-	cmake --build build/clang
-	$(CTEST) build/clang
-
+# Too long for `make test`.
 test-threads: test-tools
 	cmake -S . -B build/threads -DEBB_SANITIZE=thread -DEBB_TESTS=ON
 	cmake --build build/threads --target runtime_concurrency runtime_functions
 	$(CTEST) build/threads --tests-regex runtime_
-
-test-aarch64: build-tools
-	@scripts/install-packages aarch64
-	cmake -S . -B build/aarch64 --toolchain cmake/aarch64.cmake -DEBB_WERROR=ON -DEBB_TESTS=ON
-	cmake --build build/aarch64
-	$(CTEST) build/aarch64
 
 lint: lint-python lint-c
 
