@@ -1,5 +1,7 @@
 """Every test runs with the leak checker on. One that leaks on purpose turns it off."""
 
+import gc
+
 import pytest
 
 import ebbtide
@@ -9,3 +11,10 @@ import ebbtide
 def checking_leaks():
     with ebbtide.checking_leaks():
         yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def nothing_left_by_other_files():
+    """Tests of memory must not depend on which files the same worker ran before."""
+    gc.collect()
+    ebbtide.clear_caches()

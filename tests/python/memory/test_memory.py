@@ -47,6 +47,8 @@ def test_captured_arrays_go_back_to_the_system_with_their_model():
 
 def test_the_cap_names_the_work_and_the_holders():
     held = jnp.ones((500, 1000))
+    with memory.limit(1), pytest.raises(MemoryError):  # Drops whatever a cap could reclaim.
+        jnp.sin(held)
     with memory.limit(memory.live_bytes() + MIB):
         with pytest.raises(MemoryError, match=r"sin.*float64\[500,1000\].*holders.*test_memory.py"):
             jnp.sin(held)
