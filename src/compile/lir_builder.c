@@ -87,6 +87,14 @@ bool ebb_lir_known_int(const lir_builder *b, lir_ref x, int64_t *value) {
     return true;
 }
 
+bool ebb_lir_known_float(const lir_builder *b, lir_ref x, double *value) {
+    lir_ins ins = ebb_lir_at(b, x);
+    if (ins.op != LIR_CONST || !ebb_is_float(ins.type))
+        return false;
+    *value = float_value(ins);
+    return true;
+}
+
 static double lower_bound(const lir_builder *b, lir_ref x, int depth) {
     lir_ins ins = ebb_lir_at(b, x);
     if (ins.op == LIR_CONST)
@@ -295,6 +303,18 @@ static lir_ref fold_integer_identity(lir_builder *b, lir_op op, lir_ref x, lir_r
     }
 }
 
+/* A sum is -0 only if both its terms are. One that is fused may also underflow to -0, but only
+ * beside a term that is 0 or tiny, and so not beside a constant of ordinary size. */
+static bool cannot_be_minus_zero(const lir_builder *b, lir_ref x) {
+    lir_ins ins = ebb_lir_at(b, x);
+    double term = 0;
+    if (ins.op != LIR_ADD && ins.op != LIR_SUB)
+        return false;
+    if (ebb_lir_known_float(b, ins.a, &term) || ebb_lir_known_float(b, ins.b, &term))
+        return fabs(term) > 0x1p-60;
+    return false;
+}
+
 static lir_ref fold_float_identity(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
     lir_ins left = ebb_lir_at(b, x), right = ebb_lir_at(b, y);
     double value = float_value(right);
@@ -304,6 +324,8 @@ static lir_ref fold_float_identity(lir_builder *b, lir_op op, lir_ref x, lir_ref
     if (op == LIR_MUL && value == -1)
         return ebb_lir_unary(b, LIR_NEG, x);
     if (value == 0 && op == (signbit(value) ? LIR_ADD : LIR_SUB))
+        return x;
+    if (value == 0 && op == LIR_ADD && cannot_be_minus_zero(b, x))
         return x;
     if (op == LIR_MUL && left.op == LIR_NEG)
         return ebb_lir_binary(b, op, left.a, ebb_lir_unary(b, LIR_NEG, y));

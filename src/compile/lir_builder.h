@@ -27,6 +27,7 @@ lir_ref ebb_lir_bits(lir_builder *b, ebb_dtype type, uint64_t bits);
 lir_ref ebb_lir_int(lir_builder *b, ebb_dtype type, int64_t value);  /* Converted to any type. */
 lir_ref ebb_lir_float(lir_builder *b, ebb_dtype type, double value); /* To f32 or f64. */
 bool ebb_lir_known_int(const lir_builder *b, lir_ref x, int64_t *value); /* Also of a bool. */
+bool ebb_lir_known_float(const lir_builder *b, lir_ref x, double *value);
 
 /* A number that the float x is not below, to within rounding, unless it is NaN. */
 double ebb_lir_lower_bound(const lir_builder *b, lir_ref x);

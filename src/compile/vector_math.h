@@ -4,6 +4,11 @@
 
 #include "compile/lir_builder.h"
 
+/* Whether the function has inline code. Any other goes to the C library, lane by lane. */
+static inline bool ebb_has_vector_math(ebb_opcode op) {
+    return (op >= EBB_OP_EXP && op <= EBB_OP_COS) || op == EBB_OP_TANH || op == EBB_OP_POW;
+}
+
 /* A function in EBB_MATH_FUNCTIONS of f32 or f64 operands with any number of lanes; `y` is 0 for
  * those of one argument. A lane's result depends neither on the others nor on their number. */
 lir_ref ebb_vector_math(lir_builder *b, ebb_opcode function, lir_ref x, lir_ref y);

@@ -1,6 +1,5 @@
 /* Elementwise primitives as loop IR, which leaves their edge cases undefined. */
 #include <math.h>
-#include <string.h>
 
 #include "compile/lower/lowering.h"
 #include "compile/vector_math.h"
@@ -9,27 +8,14 @@ static lir_ref like(lir_builder *b, lir_ref x, int64_t number) {
     return ebb_lir_int(b, ebb_lir_type(b, x), number);
 }
 
-static bool known_float(const lir_builder *b, lir_ref x, double *number) {
-    lir_ins ins = ebb_lir_at(b, x);
-    if (ins.op != LIR_CONST)
-        return false;
-    uint32_t low_bits = (uint32_t)ins.imm;
-    float narrow = 0;
-    memcpy(&narrow, &low_bits, sizeof narrow);
-    memcpy(number, &ins.imm, sizeof *number);
-    if (ins.type == EBB_F32)
-        *number = narrow;
-    return true;
-}
-
 static lir_ref extreme(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
     ebb_dtype dtype = ebb_lir_type(b, x);
     double number = 0;
     if (dtype == EBB_BOOL)
         return ebb_lir_binary(b, op == LIR_MIN ? LIR_AND : LIR_OR, x, y);
-    if (!ebb_is_float(dtype) || (known_float(b, x, &number) && !isnan(number)))
+    if (!ebb_is_float(dtype) || (ebb_lir_known_float(b, x, &number) && !isnan(number)))
         return ebb_lir_binary(b, op, x, y);
-    if (known_float(b, y, &number) && !isnan(number))
+    if (ebb_lir_known_float(b, y, &number) && !isnan(number))
         return ebb_lir_binary(b, op, y, x);
     lir_ref x_is_nan = ebb_lir_binary(b, LIR_NE, x, x);
     return ebb_lir_select(b, x_is_nan, x, ebb_lir_binary(b, op, x, y));
@@ -38,7 +24,7 @@ static lir_ref extreme(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
 /* The factor is zeroed, not the product, so that the product can still fuse into a sum. */
 static lir_ref tangent_product(lir_builder *b, lir_ref tangent, lir_ref factor) {
     double number = 0;
-    if (!known_float(b, factor, &number) || !isfinite(number)) {
+    if (!ebb_lir_known_float(b, factor, &number) || !isfinite(number)) {
         lir_ref zero = like(b, tangent, 0);
         factor = ebb_lir_select(b, ebb_lir_binary(b, LIR_NE, tangent, zero), factor, zero);
     }

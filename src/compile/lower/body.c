@@ -95,7 +95,8 @@ static void release_dying(frame *f) {
 value *ebb_lower_body(lowering *lw, const ebb_body *body, const value *inputs,
                       const destination *destinations) {
     frame f = {.lw = lw, .body = body, .destinations = destinations};
-    checked(lw, ebb_plan_body(lw->arena, body, &f.plan) ? &f : NULL);
+    bool bundles = lw->members == 1 && body != lw->cold_body;
+    checked(lw, ebb_plan_body(lw->arena, body, bundles, &f.plan) ? &f : NULL);
     f.nodes = ebb_lowering_alloc(lw, body->nnodes, sizeof *f.nodes);
     for (uint32_t i = 0; i < body->ninputs; i++) {
         f.nodes[i].value = inputs[i];
@@ -104,8 +105,11 @@ value *ebb_lower_body(lowering *lw, const ebb_body *body, const value *inputs,
     release_dying(&f);
     for (f.step = 1; f.step <= f.plan.nsteps; f.step++) {
         const uint32_t *first = &f.plan.order[f.plan.step_start[f.step]];
+        uint32_t count = f.plan.step_start[f.step + 1] - f.plan.step_start[f.step];
         if (f.plan.nodes[*first].role == ROLE_FUSED)
-            ebb_lower_fused(&f, first, f.plan.step_start[f.step + 1] - f.plan.step_start[f.step]);
+            ebb_lower_fused(&f, first, count);
+        else if (f.plan.nodes[*first].bundled)
+            ebb_lower_bundle(&f, first, count);
         else
             lower_serial(&f, *first);
         release_dying(&f);
@@ -123,6 +127,13 @@ static place argument_place(lowering *lw, uint32_t number, ebb_dtype dtype) {
     lir_address entry = {.base = ebb_lir_param(lw->b, EBB_PARAM_SLOTS),
                          .offset = 8 * (int64_t)number};
     return (place){.base = ebb_lir_load(lw->b, EBB_I64, 1, entry, lw->reads.epoch), .dtype = dtype};
+}
+
+static bool has_while(const ebb_body *body) {
+    for (uint32_t index = body->ninputs; index < body->nnodes; index++)
+        if (body->nodes[index].prim->op == EBB_OP_WHILE)
+            return true;
+    return false;
 }
 
 static bool lower_entry(lowering *lw, const ebb_body *body) {
@@ -151,6 +162,7 @@ static bool lower_entry(lowering *lw, const ebb_body *body) {
 ebb_status ebb_lower(const ebb_body *body, ebb_arena *arena, ebb_constants *constants,
                      ebb_lowered *out) {
     lowering lw = {.ctx = body->ctx, .arena = arena, .constants = constants, .members = 1};
+    lw.cold_body = has_while(body) ? body : NULL;
     lw.b = ebb_lir_new(body->ctx);
     ebb_status status = EBB_ERR_NOMEM;
     if (lw.b && (lower_entry(&lw, body) || ebb_lir_status(lw.b)))

@@ -45,7 +45,7 @@ typedef struct {
 } place;
 
 typedef struct {
-    lir_ref *scalars; /* Of a small array; any other has a place, or is deferred. */
+    lir_ref *scalars; /* Of a small array or part of a short join. Others have a place, or wait. */
     place at;
 } value;
 
@@ -80,6 +80,7 @@ typedef struct {
     size_t task_scratch_bytes;
     reading reads;
     uint64_t npositions;
+    const ebb_body *cold_body; /* Runs once beside a loop, so it is not worth longer code. */
 
     int members;          /* Lanes of the enclosing map, or 1. */
     lir_ref real_members; /* Lanes past the end of a map repeat its last member; 0 if none can. */
@@ -248,6 +249,8 @@ typedef struct {
 task_split ebb_split_work(const lowering *lw, int64_t trips, double work, int64_t most_tasks);
 void ebb_begin_tasks(lowering *lw, task_split *split);
 counted_loop ebb_begin_share(lowering *lw, const task_split *split, int64_t stride);
+void ebb_begin_last_task(lowering *lw, const task_split *split); /* For what the trips leave. */
+void ebb_end_last_task(lowering *lw, const task_split *split);
 void ebb_end_tasks(lowering *lw, const task_split *split);
 
 /* Loops over every position of a shape, one of them vectorised. */
@@ -303,6 +306,11 @@ void ebb_lower_concat(frame *f, uint32_t index);
 void ebb_lower_update(frame *f, uint32_t index);
 void ebb_lower_scatter(frame *f, uint32_t index);
 
+/* --- short_joins.c --- */
+
+bool ebb_is_short_join(const frame *f, uint32_t index); /* Of a concatenation. */
+void ebb_write_short_join(frame *f, uint32_t index, place to);
+
 /* --- slots.c --- */
 
 /* A value that crosses an iteration or leaves a branch: variables if small, or else a held place.
@@ -329,6 +337,7 @@ value ebb_lend(const value *operand);
 /* --- the remaining kinds of step --- */
 
 void ebb_lower_small(frame *f, uint32_t index);
+void ebb_lower_bundle(frame *f, const uint32_t *indices, uint32_t count);
 void ebb_lower_fused(frame *f, const uint32_t *indices, uint32_t count);
 void ebb_lower_matmul(frame *f, uint32_t index);
 void ebb_lower_kernel(frame *f, uint32_t index);

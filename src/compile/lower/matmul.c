@@ -81,12 +81,9 @@ static void emit_matrix(product *p, const task_split *split) {
     int64_t left = p->rows % p->tile_rows;
     if (!left)
         return;
-    if (split->ntasks > 1)
-        ebb_lir_if(lw->b, ebb_lir_binary(lw->b, LIR_EQ, split->task,
-                                         ebb_index_constant(lw, split->ntasks - 1)));
+    ebb_begin_last_task(lw, split);
     emit_rows(p, ebb_fixed(p->rows - left), (int)left);
-    if (split->ntasks > 1)
-        ebb_lir_end(lw->b);
+    ebb_end_last_task(lw, split);
 }
 
 static void emit_batches(product *p, const task_split *split) {

@@ -3,7 +3,6 @@
 #include "compile/lower/lowering.h"
 
 enum {
-
     /* Work, as ebb_op_weight counts it, below which waking a thread costs more than it saves. */
     PARALLEL_WORK = 240000,
     WORK_PER_TASK = 60000,
@@ -85,6 +84,17 @@ counted_loop ebb_begin_share(lowering *lw, const task_split *split, int64_t stri
     lir_ref last_end = ebb_index_constant(lw, split->trips * stride);
     return ebb_begin_counting(lw, begin, ebb_lir_binary(lw->b, LIR_MIN, full_end, last_end),
                               stride);
+}
+
+void ebb_begin_last_task(lowering *lw, const task_split *split) {
+    lir_ref last = ebb_index_constant(lw, split->ntasks - 1);
+    if (split->ntasks > 1)
+        ebb_lir_if(lw->b, ebb_lir_binary(lw->b, LIR_EQ, split->task, last));
+}
+
+void ebb_end_last_task(lowering *lw, const task_split *split) {
+    if (split->ntasks > 1)
+        ebb_lir_end(lw->b);
 }
 
 void ebb_end_tasks(lowering *lw, const task_split *split) {
@@ -191,17 +201,15 @@ static void emit_vector_loop(loop_nest *nest, int level, position *at) {
         emit_loop(nest, level, at, nest->lanes, true);
     }
     if (left) {
-        bool last_task_only = level == 0 && nest->split.ntasks > 1;
-        if (last_task_only)
-            ebb_lir_if(lw->b, ebb_lir_binary(lw->b, LIR_EQ, nest->split.task,
-                                             ebb_index_constant(lw, nest->split.ntasks - 1)));
+        if (level == 0)
+            ebb_begin_last_task(lw, &nest->split);
         lw->reads.lanes = nest->tail_lanes;
         lw->reads.count = (int)left;
         nest->in_tail = true;
         emit_trip(nest, level, at, (coord){.offset = length - left, .step = 1});
         nest->in_tail = false;
-        if (last_task_only)
-            ebb_lir_end(lw->b);
+        if (level == 0)
+            ebb_end_last_task(lw, &nest->split);
     }
     lw->reads.lanes = lw->reads.count = 1;
 }

@@ -1,5 +1,6 @@
 /* The order of a body's work. It runs in stages: first a stage's serial nodes, in program order,
- * then one fused loop for each shape. Scalar code has one stage, and so keeps its order. */
+ * then one fused loop for each shape. Scalar code has one stage, and so keeps its order, but for
+ * its bundles. */
 #include "compile/lower/plan.h"
 
 #include <stdlib.h>
@@ -174,7 +175,8 @@ static uint32_t phase_of(const node_plan *plan) {
     return 2 * plan->stage + (plan->role == ROLE_FUSED);
 }
 
-static bool make_steps(ebb_arena *arena, const ebb_body *body, body_plan *plan, uint32_t nphases) {
+static bool make_steps(ebb_arena *arena, const ebb_body *body, body_plan *plan, uint32_t nphases,
+                       bool bundles) {
     uint32_t *phase_end = ebb_arena_calloc(arena, nphases + 1, sizeof *phase_end);
     if (!phase_end)
         return false;
@@ -186,13 +188,16 @@ static bool make_steps(ebb_arena *arena, const ebb_body *body, body_plan *plan, 
     for (uint32_t index = 0; index < body->nnodes; index++)
         if (runs(&plan->nodes[index]))
             plan->order[phase_end[phase_of(&plan->nodes[index])]++] = index;
+    if (bundles && !ebb_bundle_scalars(arena, body, plan, phase_end[nphases - 1]))
+        return false;
     uint32_t at = 0;
     for (uint32_t phase = 0; phase < nphases; at = phase_end[phase++]) {
         if (phase % 2 && at < phase_end[phase] &&
             !group_by_shape(arena, body, plan, at, phase_end[phase]))
             return false;
         for (; phase % 2 == 0 && at < phase_end[phase]; at++) {
-            plan->step_start[++plan->nsteps] = at;
+            if (!plan->nodes[plan->order[at]].joins_step)
+                plan->step_start[++plan->nsteps] = at;
             plan->nodes[plan->order[at]].step = plan->nsteps;
         }
     }
@@ -227,7 +232,7 @@ static void find_last_uses(const ebb_body *body, body_plan *all) {
     }
 }
 
-bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, body_plan *plan) {
+bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, bool bundles, body_plan *plan) {
     size_t room = (size_t)body->nnodes + 2;
     *plan = (body_plan){.nodes = ebb_arena_calloc(arena, body->nnodes, sizeof *plan->nodes),
                         .order = ebb_arena_calloc(arena, 3 * room, sizeof *plan->order)};
@@ -238,7 +243,7 @@ bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, body_plan *plan) {
     ebb_choose_roles(body, plan->nodes);
     uint32_t last_stage = assign_stages(body, plan);
     sink_into_readers(body, plan->nodes);
-    if (!make_steps(arena, body, plan, 2 * last_stage + 2))
+    if (!make_steps(arena, body, plan, 2 * last_stage + 2, bundles))
         return false;
     find_last_uses(body, plan);
     return true;

@@ -5,6 +5,9 @@
 #include "base/arena.h"
 #include "compile/cost.h"
 
+/* How many scalars are worth a vector for an elementary function, and how many may share one. */
+enum { EBB_FEWEST_PACKED = 3, EBB_MOST_BUNDLED = 32 };
+
 typedef enum {
     ROLE_GIVEN,    /* An input, or a result of a tuple. */
     ROLE_SERIAL,   /* A step by itself: anything small, control flow, writes, products, aliases. */
@@ -31,11 +34,14 @@ typedef struct {
     bool short_fold; /* A reduction over few enough elements to unroll at each reader. */
     bool flat;       /* An element can be found from its row-major number alone. */
     bool repeated;   /* Some element would be computed more than once if it were deferred. */
+    bool strided;    /* A view whose neighbouring elements lie apart. */
     bool needs_memory;
     bool overwritten; /* Some reader would like to change it in place. */
     bool read_apart;  /* Some reader wants other elements than the one at its own index. */
     bool feeds_math;  /* Small, and elementwise work leads from it to an elementary function. */
     bool stored;
+    bool bundled;    /* Small and costly, and its step does it on a vector with others like it. */
+    bool joins_step; /* Bundled, and not the first of them. */
 } node_plan;
 
 typedef struct {
@@ -48,7 +54,7 @@ typedef struct {
 } body_plan;
 
 /* False when out of memory. */
-bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, body_plan *plan);
+bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, bool bundles, body_plan *plan);
 
 /* Whether the node folds its operand inside the fused loop, which then has the operand's shape. */
 static inline bool ebb_is_loop_reduction(const ebb_node *node, const node_plan *plan) {
@@ -63,6 +69,10 @@ static inline ebb_type ebb_loop_type(const ebb_body *body, const body_plan *plan
 
 /* Decides each node's role. The first half of ebb_plan_body. */
 void ebb_choose_roles(const ebb_body *body, node_plan *plans);
+
+/* Marks the bundles, and reorders each stage's serial nodes so that a bundle's are adjacent.
+ * `length` is that of the plan's order. False when out of memory. */
+bool ebb_bundle_scalars(ebb_arena *arena, const ebb_body *body, body_plan *plan, uint32_t length);
 
 /* Whether the node's elements are found from its flat position if its operands' are. */
 bool ebb_passes_flat(const ebb_body *body, const node_plan *plans, uint32_t index);

@@ -5,6 +5,7 @@
 enum {
     MAX_DEFERRED_DEPTH = 40, /* Bounds the recursion that computes an element. */
     SHORT_FOLD = 8,
+    FEWEST_REREADS = 4, /* That repay a contiguous copy of a strided view. */
     MAX_UNROLLED_TREE = 256,
     MAX_GENERATED_TREE = 6,
     /* An outer product this much larger than its sources is recomputed rather than stored. */
@@ -42,6 +43,23 @@ static int long_axes(ebb_type type) {
     for (int axis = 0; axis < type.rank; axis++)
         count += type.shape[axis] != 1;
     return count;
+}
+
+static int last_long_axis(ebb_type type) {
+    int axis = type.rank - 1;
+    while (axis > 0 && type.shape[axis] == 1)
+        axis--;
+    return axis;
+}
+
+static bool is_strided(const ebb_body *body, const node_plan *plans, const ebb_node *node) {
+    ebb_opcode op = node->prim->op;
+    if (op < EBB_OP_RESHAPE || op > EBB_OP_SLICE)
+        return false;
+    int axis = last_long_axis(node->type), adjacent = last_long_axis(body->nodes[node->in[0]].type);
+    return plans[node->in[0]].strided ||
+           (op == EBB_OP_TRANSPOSE && node->params[axis] != adjacent) ||
+           (op == EBB_OP_SLICE && (axis != adjacent || node->params[axis] != 1));
 }
 
 bool ebb_passes_flat(const ebb_body *body, const node_plan *plans, uint32_t index) {
@@ -89,6 +107,7 @@ static void measure_ancestry(const ebb_body *body, node_plan *plans, uint32_t in
     if (!is_computed_by_element(op) && !plan->short_fold)
         return;
     plan->flat = ebb_passes_flat(body, plans, index);
+    plan->strided = is_strided(body, plans, node);
     if (op == EBB_OP_GATHER)
         return;
     plan->footprint = 0;
@@ -121,7 +140,7 @@ static bool can_alias(const ebb_body *body, const node_plan *plans, const ebb_no
     if (node->prim->op == EBB_OP_RESHAPE)
         return true;
     if (node->prim->op != EBB_OP_SLICE || plans[node->in[0]].overwritten ||
-        plans[node->in[0]].size >= HUGE_SIZE)
+        plans[node->in[0]].strided || plans[node->in[0]].size >= HUGE_SIZE)
         return false;
     ebb_type whole = body->nodes[node->in[0]].type;
     bool started = false;
@@ -166,13 +185,24 @@ static demand demand_of_loop(const ebb_body *body, const ebb_node *node, uint32_
     return i < ncarry + nxs && ebb_type_size(row) <= EBB_SMALL_SIZE ? MANY_TIMES : IN_MEMORY;
 }
 
+static demand demand_of_broadcast(const ebb_body *body, const node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    const node_plan *plan = &plans[index], *operand = &plans[node->in[0]];
+    if (plan->size == operand->size)
+        return EACH_ONCE;
+    bool gathered_for_each_row =
+        operand->strided && plan->size >= FEWEST_REREADS * operand->size &&
+        node->params[last_long_axis(body->nodes[node->in[0]].type)] == last_long_axis(node->type);
+    return gathered_for_each_row && operand->size < HUGE_SIZE ? IN_MEMORY : MANY_TIMES;
+}
+
 static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t index, uint32_t i) {
     const ebb_node *node = &body->nodes[index];
     const node_plan *plan = &plans[index], *operand = &plans[node->in[i]];
     bool aliases = plan->role == ROLE_SERIAL && !plan->small;
     switch (node->prim->op) {
     case EBB_OP_REDUCE: return plan->short_fold ? EACH_ONCE : SAME_INDEX;
-    case EBB_OP_BROADCAST: return plan->size == operand->size ? EACH_ONCE : MANY_TIMES;
+    case EBB_OP_BROADCAST: return demand_of_broadcast(body, plans, index);
     case EBB_OP_RESHAPE:
         /* Finding the operand's position would otherwise take a division for each element. */
         if (!operand->flat && operand->size < HUGE_SIZE &&

@@ -3,8 +3,6 @@
 
 #include "compile/lower/lowering.h"
 
-enum { FEWEST_PACKED = 3 };
-
 static lir_ref literal(lir_builder *b, const ebb_node *node) {
     ebb_dtype dtype = ebb_machine_type(node->type.dtype);
     if (!ebb_is_float(dtype))
@@ -27,7 +25,7 @@ static lir_ref table_entry(lir_builder *b, const ebb_node *node, int64_t i) {
 
 /* Elementary functions are worth packing for, and the work around them stays packed. */
 static bool runs_packed(const frame *f, const ebb_node *node, int size) {
-    if (size < FEWEST_PACKED || f->lw->members > 1)
+    if (size < EBB_FEWEST_PACKED || f->lw->members > 1)
         return false;
     for (uint32_t i = 0; i < node->nin; i++)
         if (f->nodes[node->in[i]].made_packed || f->plan.nodes[node->in[i]].feeds_math)

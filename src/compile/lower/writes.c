@@ -166,26 +166,50 @@ static bool all_parts_are_small(const frame *f, const ebb_node *node) {
     return true;
 }
 
-void ebb_lower_concat(frame *f, uint32_t index) {
-    lowering *lw = f->lw;
+static lir_ref *joined_scalars(frame *f, uint32_t index) {
     const ebb_node *node = &f->body->nodes[index];
-    const node_plan *plan = &f->plan.nodes[index];
     window into = whole_of(node->type);
-    place to = plan->small ? (place){0} : ebb_place_for(f, index);
-    lir_ref *scalars = NULL;
-    if (all_parts_are_small(f, node))
-        scalars = ebb_lowering_alloc(lw, (size_t)plan->size, sizeof *scalars);
+    lir_ref *scalars =
+        ebb_lowering_alloc(f->lw, (size_t)f->plan.nodes[index].size, sizeof *scalars);
     for (uint32_t i = 0; i < node->nin; i++) {
         ebb_type part = f->body->nodes[node->in[i]].type;
-        if (!scalars)
-            write_window(f, node->in[i], to, &into, EBB_COMBINE_SET);
-        for (int64_t n = 0; scalars && n < f->plan.nodes[node->in[i]].size; n++)
+        for (int64_t n = 0; n < f->plan.nodes[node->in[i]].size; n++)
             scalars[nth_of(&into, part, n).offset] = ebb_operand_value(f, index, i)->scalars[n];
         into.start.offset += part.shape[node->params[0]] * into.strides[node->params[0]];
     }
-    if (scalars && !plan->small)
-        ebb_store_packed(lw, to, scalars, plan->size);
-    f->nodes[index].value = (value){.scalars = plan->small ? scalars : NULL, .at = to};
+    return scalars;
+}
+
+static void write_parts(frame *f, const ebb_node *node, place to) {
+    window into = whole_of(node->type);
+    int64_t axis = node->params[0];
+    for (uint32_t i = 0; i < node->nin; i++) {
+        write_window(f, node->in[i], to, &into, EBB_COMBINE_SET);
+        into.start.offset += f->body->nodes[node->in[i]].type.shape[axis] * into.strides[axis];
+    }
+}
+
+static bool only_feeds_short_join(const frame *f, const node_plan *plan) {
+    return plan->nreaders == 1 && !plan->needs_memory &&
+           f->body->nodes[plan->site].prim->op == EBB_OP_CONCAT && ebb_is_short_join(f, plan->site);
+}
+
+void ebb_lower_concat(frame *f, uint32_t index) {
+    const ebb_node *node = &f->body->nodes[index];
+    const node_plan *plan = &f->plan.nodes[index];
+    value *joined = &f->nodes[index].value;
+    lir_ref *scalars = all_parts_are_small(f, node) ? joined_scalars(f, index) : NULL;
+    if (scalars && (plan->small || only_feeds_short_join(f, plan))) {
+        joined->scalars = scalars;
+        return;
+    }
+    joined->at = ebb_place_for(f, index);
+    if (scalars)
+        ebb_store_packed(f->lw, joined->at, scalars, plan->size);
+    else if (ebb_is_short_join(f, index))
+        ebb_write_short_join(f, index, joined->at);
+    else
+        write_parts(f, node, joined->at);
 }
 
 /* Combines x into whichever of a small array's scalars `at` names, if `wanted` is true. */
