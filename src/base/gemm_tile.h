@@ -20,14 +20,14 @@ TARGET static void NAME(pack_flipped)(ELEMENT *restrict panel, ebb_matrix b, int
             UNROLL for (int k = 0; k < 4; k++) in[k] =
                 *(const quad *)(from + (j + k) * b.column_step + p);
             UNROLL for (int k = 0; k < 4; k += 2) {
-                pairs[k] = (quad){in[k][0], in[k + 1][0], in[k][1], in[k + 1][1]};
-                pairs[k + 1] = (quad){in[k][2], in[k + 1][2], in[k][3], in[k + 1][3]};
+                pairs[k] = SHUFFLE(in[k], in[k + 1], 0, 4, 1, 5);
+                pairs[k + 1] = SHUFFLE(in[k], in[k + 1], 2, 6, 3, 7);
             }
             UNROLL for (int k = 0; k < 2; k++) {
                 quad left = pairs[k], right = pairs[k + 2];
                 ELEMENT *to = panel + (p + 2 * k) * width + j;
-                *(quad *)to = (quad){left[0], left[1], right[0], right[1]};
-                *(quad *)(to + width) = (quad){left[2], left[3], right[2], right[3]};
+                *(quad *)to = SHUFFLE(left, right, 0, 1, 4, 5);
+                *(quad *)(to + width) = SHUFFLE(left, right, 2, 3, 6, 7);
             }
         }
     }
@@ -103,11 +103,15 @@ NAME(block)(ebb_matrix c, ebb_matrix a, const ELEMENT *panel, unsigned flags, in
 
 TARGET static void NAME(panel)(const tile *t, int64_t column, int64_t first, int64_t depth,
                                const ELEMENT *panel, unsigned flags) {
-    int64_t width = smaller(WIDTH, t->c.columns - column);
     for (int64_t row = 0; row < t->c.rows; row += ROWS) {
         int64_t height = smaller(ROWS, t->c.rows - row);
-        if (flags & EBB_GEMM_LOWER_C && t->row + row + height <= t->column + column)
-            continue;
+        int64_t width = smaller(WIDTH, t->c.columns - column);
+        if (flags & EBB_GEMM_LOWER_C) {
+            int64_t wanted = t->row + row + height - t->column - column;
+            if (wanted <= 0)
+                continue;
+            width = smaller(width, (wanted + LANES - 1) / LANES * LANES);
+        }
         int64_t diagonal = t->row + row - t->term - first; /* Where this row meets it. */
         int64_t start = flags & EBB_GEMM_UPPER_A ? between(diagonal, 0, depth) : 0;
         int64_t stop = flags & EBB_GEMM_LOWER_A ? between(diagonal + height, 0, depth) : depth;
@@ -121,6 +125,8 @@ TARGET static void NAME(panel)(const tile *t, int64_t column, int64_t first, int
 #if VECTORS > 2
         else if (width <= 2 * LANES)
             NAME(block)(c, a, b, flags, 2);
+        else if (width <= 3 * LANES)
+            NAME(block)(c, a, b, flags, 3);
 #endif
         else
             NAME(block)(c, a, b, flags, VECTORS);

@@ -11,7 +11,8 @@ typedef struct {
     ebb_gp_normal data;
     const ebb_linop *cross; /* Data by inducing points. */
     ebb_val whitening;      /* L^-1 */
-    ebb_val weights;        /* m, as a row. */
+    bool is_fixed;          /* Whether that has no derivative. */
+    ebb_val weights;        /* m' L^-1, as a row. */
     ebb_val excess;         /* S - I */
     double nugget;
     int64_t rows;
@@ -35,14 +36,17 @@ static ebb_val inducing_factor(ebb_graph *g, const ebb_linop *inducing, double n
 }
 
 /* With many rows, L^-1 is split as T L0^-1, where L0 is L without derivatives and T = L^-1 L0 has
- * the value I. T goes into m and S, which spares the gradient one product for every block of rows.
+ * the value I. T goes into S, which spares the gradient one product for every block of rows.
  */
 static void set_whitening(ebb_graph *g, projection *p, ebb_val lower, ebb_dtype dtype) {
     enum { MANY_ROWS_FOR_EACH_POINT = 16 };
-    if (p->rows > MANY_ROWS_FOR_EACH_POINT * ebb_dim(g, lower, -1)) {
+    ebb_val weights = ebb_matrix_transpose(g, ebb_convert(g, p->weights, EBB_F64));
+    weights = ebb_solve_triangular(g, lower, weights, EBB_LOWER | EBB_TRANSPOSED);
+    p->weights = ebb_convert(g, ebb_matrix_transpose(g, weights), dtype);
+    p->is_fixed = p->rows > MANY_ROWS_FOR_EACH_POINT * ebb_dim(g, lower, -1);
+    if (p->is_fixed) {
         ebb_val fixed = ebb_stop_gradient(g, lower);
         ebb_val t = ebb_convert(g, ebb_solve_triangular(g, lower, fixed, EBB_LOWER), dtype);
-        p->weights = ebb_matmul(g, p->weights, t);
         p->excess = ebb_matmul_transposed(g, t, ebb_matmul(g, p->excess, t));
         lower = fixed;
     }
@@ -73,16 +77,16 @@ static projection project(ebb_graph *g, ebb_gp_sparse sparse, ebb_jitter *jitter
     return p;
 }
 
-/* The a_i of some rows, as columns; their means; and their variances before a_i counts. */
+/* The k(z, x_i) of some rows, as columns; their means; and their variances before a_i counts. */
 typedef struct {
-    ebb_val features, mean, prior_variance;
+    ebb_val cross, mean, prior_variance;
 } block;
 
 static block block_of(ebb_graph *g, const projection *p, ebb_selection rows) {
     const ebb_linop *cross = ebb_linop_transpose(g, ebb_linop_take_rows(g, p->cross, rows));
-    block b = {.features = ebb_triangular_product(g, p->whitening, ebb_linop_to_dense(g, cross))};
+    block b = {.cross = ebb_linop_to_dense(g, cross)};
     ebb_gp_normal prior = ebb_gp_marginal(g, p->data, rows);
-    b.mean = ebb_add(g, prior.mean, ebb_squeeze(g, ebb_matmul(g, p->weights, b.features), -2));
+    b.mean = ebb_add(g, prior.mean, ebb_squeeze(g, ebb_matmul(g, p->weights, b.cross), -2));
     b.prior_variance = ebb_shift(g, ebb_linop_diagonal(g, prior.covariance), p->nugget);
     return b;
 }
@@ -90,8 +94,9 @@ static block block_of(ebb_graph *g, const projection *p, ebb_selection rows) {
 ebb_gp_normal ebb_gp_sparse_predict(ebb_graph *g, ebb_gp_sparse sparse, ebb_jitter *jitter) {
     projection p = project(g, sparse, jitter);
     block b = block_of(g, &p, ebb_select_range(g, 0, p.rows, 1));
-    const ebb_linop *left = ebb_linop_dense(g, ebb_matrix_transpose(g, b.features));
-    const ebb_linop *right = ebb_linop_dense(g, ebb_matmul(g, p.excess, b.features));
+    ebb_val features = ebb_triangular_product(g, p.whitening, b.cross);
+    const ebb_linop *left = ebb_linop_dense(g, ebb_matrix_transpose(g, features));
+    const ebb_linop *right = ebb_linop_dense(g, ebb_matmul(g, p.excess, features));
     const ebb_linop *sum = ebb_linop_sum(g, p.data.covariance, ebb_linop_product(g, left, right));
     return (ebb_gp_normal){b.mean, ebb_linop_add_diagonal(g, sum, ebb_float(g, p.nugget))};
 }
@@ -110,19 +115,18 @@ typedef struct {
     size_t ndata;
 } general_sum;
 
-static void general_block(ebb_graph *g, ebb_selection rows, void *payload, ebb_val *results) {
+static ebb_val general_block(ebb_graph *g, ebb_selection rows, void *payload) {
     const general_sum *s = payload;
     block b = block_of(g, &s->p, rows);
-    ebb_val products = ebb_mul(g, b.features, ebb_matmul(g, s->p.excess, b.features));
-    ebb_val variance = ebb_reduce(g, products, EBB_COMBINE_ADD, (int[]){-2}, 1);
-    variance = ebb_add(g, b.prior_variance, variance);
+    ebb_val features = ebb_triangular_product(g, s->p.whitening, b.cross);
+    ebb_val variance = ebb_add(g, b.prior_variance, ebb_quadratic_forms(g, s->p.excess, features));
     ebb_val moments[] = {b.mean, ebb_maximum(g, variance, ebb_number_like(g, variance, 0))};
     ebb_broadcast_all(g, "a sparse process", moments, 2);
     ebb_val *data = ebb_graph_alloc(g, s->ndata, sizeof *data);
     for (size_t i = 0; data && i < s->ndata; i++)
         data[i] = ebb_take_selection(g, s->data[i], rows, -1);
-    *results =
-        ebb_graph_failed(g) ? ebb_poison() : s->term(g, moments[0], moments[1], data, s->payload);
+    return ebb_graph_failed(g) ? ebb_poison()
+                               : s->term(g, moments[0], moments[1], data, s->payload);
 }
 
 ebb_val ebb_gp_sparse_sum(ebb_graph *g, ebb_gp_sparse sparse, ebb_gp_term_fn *term, void *payload,
@@ -132,28 +136,31 @@ ebb_val ebb_gp_sparse_sum(ebb_graph *g, ebb_gp_sparse sparse, ebb_gp_term_fn *te
         return ebb_graph_fail(g, EBB_ERR_VALUE, "a sparse sum needs a term");
     for (size_t i = 0; i < ndata; i++)
         check_rows(g, &s.p, "data", data[i]);
-    ebb_val sum;
-    ebb_stream_sums(g, s.p.rows, s.p.width, general_block, &s, 1, &sum);
-    return sum;
+    return ebb_stream_sum(g, s.p.rows, s.p.width, general_block, &s);
 }
 
 typedef struct {
     projection p;
     ebb_val y, noise;
-    bool noise_varies; /* From row to row. */
+    bool noise_varies; /* From row to row. Otherwise p.excess has been divided by it. */
+    ebb_val pulled;    /* L^-T p.excess */
 } gaussian_sum;
 
-/* The terms without S, and the sum of a_i a_i', which is all that those with it need. */
-static void gaussian_block(ebb_graph *g, ebb_selection rows, void *payload, ebb_val *results) {
+static ebb_val gaussian_block(ebb_graph *g, ebb_selection rows, void *payload) {
     const gaussian_sum *s = payload;
-    block b = block_of(g, &s->p, rows);
+    const projection *p = &s->p;
+    block b = block_of(g, p, rows);
     ebb_val y = ebb_take_selection(g, s->y, rows, -1);
     ebb_val noise = s->noise_varies ? ebb_take_selection(g, s->noise, rows, -1) : s->noise;
     ebb_val terms = ebb_gp_expected_gaussian(g, y, b.mean, b.prior_variance, noise);
-    results[0] = ebb_sum_last(g, terms, 1);
+    ebb_val sum = ebb_sum_last(g, terms, 1);
     if (s->noise_varies)
-        b.features = ebb_div(g, b.features, ebb_expand_dims(g, ebb_sqrt(g, noise), -2));
-    results[1] = ebb_gram(g, ebb_matrix_transpose(g, b.features));
+        b.cross = ebb_div(g, b.cross, ebb_expand_dims(g, ebb_sqrt(g, noise), -2));
+    ebb_val spread =
+        p->is_fixed
+            ? ebb_whitened_quadratic_sum(g, p->excess, b.cross, p->whitening, s->pulled)
+            : ebb_quadratic_sum(g, p->excess, ebb_triangular_product(g, p->whitening, b.cross));
+    return ebb_sub(g, sum, ebb_scale(g, spread, 0.5));
 }
 
 ebb_val ebb_gp_sparse_gaussian_sum(ebb_graph *g, ebb_gp_sparse sparse, ebb_val y, ebb_val noise,
@@ -164,10 +171,9 @@ ebb_val ebb_gp_sparse_gaussian_sum(ebb_graph *g, ebb_gp_sparse sparse, ebb_val y
     check_rows(g, &s.p, "targets", y);
     if (s.noise_varies)
         check_rows(g, &s.p, "noise variances", noise);
-    ebb_val sums[2];
-    ebb_stream_sums(g, s.p.rows, s.p.width, gaussian_block, &s, 2, sums);
-    ebb_val spread = ebb_sum_last(g, ebb_mul(g, s.p.excess, sums[1]), 2);
-    if (!s.noise_varies)
-        spread = ebb_div(g, spread, ebb_squeeze(g, s.noise, -1));
-    return ebb_sub(g, sums[0], ebb_scale(g, spread, 0.5));
+    else
+        s.p.excess = ebb_div(g, s.p.excess, ebb_expand_dims(g, s.noise, -1));
+    if (s.p.is_fixed)
+        s.pulled = ebb_matmul_transposed(g, s.p.whitening, s.p.excess);
+    return ebb_stream_sum(g, s.p.rows, s.p.width, gaussian_block, &s);
 }

@@ -70,4 +70,14 @@ ebb_val ebb_triangular_product(ebb_graph *g, ebb_val lower, ebb_val b);
 /* a' a, whose derivatives take half the work of a general product's. */
 ebb_val ebb_gram(ebb_graph *g, ebb_val a);
 
+/* For a symmetric s: a_j' s a_j for each column a_j, and the sum of those. Their derivatives in `a`
+ * take no second product. */
+ebb_val ebb_quadratic_forms(ebb_graph *g, ebb_val s, ebb_val a);
+ebb_val ebb_quadratic_sum(ebb_graph *g, ebb_val s, ebb_val a);
+
+/* That sum for a = lower b, where `lower` has no derivative. Given `pulled`, which must be lower'
+ * s, the gradient in b takes one product rather than two. */
+ebb_val ebb_whitened_quadratic_sum(ebb_graph *g, ebb_val s, ebb_val b, ebb_val lower,
+                                   ebb_val pulled);
+
 #endif

@@ -133,14 +133,13 @@ ebb_val ebb_linop_to_dense(ebb_graph *g, const ebb_linop *a) {
     return ebb_linop_usable(g, a) ? ebb_conform(g, dense_form(g, a), a->type) : ebb_poison();
 }
 
-static void diagonal_of_block(ebb_graph *g, ebb_selection rows, void *payload, ebb_val *results) {
+static ebb_val diagonal_of_block(ebb_graph *g, ebb_selection rows, void *payload) {
     const ebb_linop *block = ebb_linop_take_square(g, *(const ebb_linop **)payload, rows);
-    *results = ebb_poison();
     if (!block)
-        return;
+        return ebb_poison();
     ebb_val left = ebb_linop_to_dense(g, block->a);
     ebb_val right = block->b ? ebb_linop_to_dense(g, ebb_linop_transpose(g, block->b)) : left;
-    *results = ebb_sum_last(g, ebb_mul(g, left, right), 1);
+    return ebb_sum_last(g, ebb_mul(g, left, right), 1);
 }
 
 /* Of a square product or root: the dot products of rows with columns, a block at a time. */
@@ -151,13 +150,10 @@ static ebb_val diagonal_of_product(ebb_graph *g, const ebb_linop *a) {
     }
     bool held = a->a->kind == EBB_LINOP_DENSE || a->a->kind == EBB_LINOP_TRIANGULAR;
     held = held && (!a->b || a->b->kind == EBB_LINOP_DENSE);
-    ebb_val diagonal;
     if (held)
-        diagonal_of_block(g, ebb_select_range(g, 0, ebb_linop_rows(a), 1), &a, &diagonal);
-    else
-        diagonal = ebb_stream_rows(g, ebb_linop_rows(a), ebb_linop_columns(a->a), diagonal_of_block,
-                                   &a, -1);
-    return diagonal;
+        return diagonal_of_block(g, ebb_select_range(g, 0, ebb_linop_rows(a), 1), &a);
+    return ebb_stream_rows(g, ebb_linop_rows(a), ebb_linop_columns(a->a), diagonal_of_block, &a,
+                           -1);
 }
 
 static bool is_square(const ebb_linop *a) {
@@ -250,9 +246,9 @@ typedef struct {
     ebb_val b;
 } product;
 
-static void multiply_block(ebb_graph *g, ebb_selection rows, void *payload, ebb_val *results) {
+static ebb_val multiply_block(ebb_graph *g, ebb_selection rows, void *payload) {
     const product *p = payload;
-    *results = ebb_matmul(g, ebb_linop_to_dense(g, ebb_linop_take_rows(g, p->a, rows)), p->b);
+    return ebb_matmul(g, ebb_linop_to_dense(g, ebb_linop_take_rows(g, p->a, rows)), p->b);
 }
 
 static ebb_val multiply(ebb_graph *g, const ebb_linop *a, ebb_val b, void *payload) {

@@ -75,13 +75,14 @@ ebb_val ebb_linop_act(ebb_graph *g, const char *operation, const ebb_linop *a, e
 /* The Cholesky factor of a dense matrix under this policy, which may be NULL. */
 ebb_val ebb_jittered_cholesky(ebb_graph *g, ebb_val a, ebb_jitter *jitter);
 
-/* Writes the results, at most two, for one block of rows. */
-typedef void ebb_block_fn(ebb_graph *g, ebb_selection rows, void *payload, ebb_val *results);
+/* The result for one block of rows. */
+typedef ebb_val ebb_block_fn(ebb_graph *g, ebb_selection rows, void *payload);
 
 /* Both run `block` over `rows` rows, as many at a time as keep `width` elements a row in cache, and
- * again in reverse mode. One sums its results; the other joins one along a negative axis. */
-void ebb_stream_sums(ebb_graph *g, int64_t rows, int64_t width, ebb_block_fn *block, void *payload,
-                     size_t nresults, ebb_val *sums);
+ * keep nothing of a block for reverse mode. One sums its results; the other joins them along a
+ * negative axis. */
+ebb_val ebb_stream_sum(ebb_graph *g, int64_t rows, int64_t width, ebb_block_fn *block,
+                       void *payload);
 ebb_val ebb_stream_rows(ebb_graph *g, int64_t rows, int64_t width, ebb_block_fn *block,
                         void *payload, int axis);
 

@@ -148,13 +148,22 @@ def test_streamed_sums_equal_the_dense_formula(batch, noise_rows):
         return eb.tree.leaves(eb.value_and_grad(lambda p: function(*p).sum())(start))
 
     wanted = outcome(dense)
-    for function in (
+    streamed = (
         lambda *p: gp.sparse_gaussian_sum(*model(*p), y, p[-1]),
         lambda *p: gp.sparse_sum(*model(*p), term, y, jnp.broadcast_to(p[-1], y.shape)),
-        predicted,
-    ):
+    )
+    for function in (*streamed, predicted):
         for ours, reference in zip(outcome(function), wanted, strict=True):
             assert_allclose(ours, reference, rtol=1e-6, atol=1e-6)
+
+    def curvature(function):
+        slope = eb.grad(lambda p: function(*p).sum())
+        return eb.tree.leaves(eb.jvp(slope, (start,), (eb.tree.map(jnp.cos, start),))[1])
+
+    wanted = curvature(dense)
+    for function in streamed:
+        for ours, reference in zip(curvature(function), wanted, strict=True):
+            assert_allclose(ours, reference, rtol=1e-6, atol=1e-6 * np.abs(reference).max())
 
 
 def test_kl_between_normals():
