@@ -97,6 +97,9 @@ typedef struct ebb_ode_controller {
     ebb_val step_ts;                /* A vector of times on which steps end. */
     ebb_val jump_ts;                /* Likewise, and the field may be discontinuous at them. */
     size_t nmeasured; /* Only so many arrays of y count in the default norm. 0: all. */
+    /* Gustafsson's control, which sees a rising error coming and has far fewer steps rejected. It
+     * has no place for the three coefficients, and its safety is 0.8. */
+    bool predictive;
 } ebb_ode_controller;
 
 /* What to keep of the path. Rows come in order of time, and those left over are infinite. */

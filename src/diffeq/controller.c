@@ -1,5 +1,6 @@
-/* Adaptive step sizes: Soderlind's PID control, and Hairer's choice of the first step. The slots
- * are the next step's size, then the logarithms of the last two errors if they are needed. */
+/* Adaptive step sizes: Soderlind's PID control, Gustafsson's predictive control, and Hairer's
+ * choice of the first step. The slots are the next step's size, and then any history: for PID the
+ * logarithms of the last two errors, and for prediction that of the last ideal step size. */
 #include <float.h>
 #include <math.h>
 
@@ -7,6 +8,14 @@
 
 /* How far below the first step the steps may fall near t = 0, where rounding sets no floor. */
 static const double DEEPEST_FALL = 1e-30;
+
+/* A squared error below this may be rounding or chance, and would make the next look like a rise.
+ */
+static const double LEAST_TELLING_SQUARE = 1e-8;
+
+static bool is_predictive(const ebb_ode_controller *c) {
+    return c->size > offsetof(ebb_ode_controller, predictive) && c->predictive;
+}
 
 static ebb_val setting(ebb_graph *g, ebb_val given, double fallback) {
     return ebb_is_none(given) ? ebb_f64(g, fallback) : ebb_convert(g, given, EBB_F64);
@@ -112,6 +121,9 @@ static void check_settings(ebb_graph *g, const ebb_ode_plan *plan) {
                            ebb_shape_text(rtol).text, ebb_shape_text(atol).text,
                            ebb_shape_text(state).text);
     }
+    bool is_tuned = !ebb_is_none(c->pcoeff) || !ebb_is_none(c->icoeff) || !ebb_is_none(c->dcoeff);
+    if (is_predictive(c) && is_tuned)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "predictive control takes no pcoeff, icoeff or dcoeff");
     ebb_val zero = ebb_f64(g, 0);
     if (!ebb_is_none(c->dt_max))
         ebb_ode_require(g, plan, ebb_gt(g, c->dt_max, zero),
@@ -132,9 +144,12 @@ void ebb_ode_carry_controller(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_st
     plan->least_dt = ebb_scale(g, dt, DEEPEST_FALL);
     plan->control = ebb_ode_carry(plan, dt);
     plan->history = plan->ncarry;
-    plan->nhistory = ebb_is_none(c->pcoeff) && ebb_is_none(c->dcoeff) ? 0 : 2;
-    for (size_t i = 0; i < plan->nhistory; i++)
-        ebb_ode_carry(plan, ebb_f64(g, 0));
+    if (is_predictive(c))
+        ebb_ode_carry(plan, ebb_f64(g, -DBL_MAX));
+    else if (!ebb_is_none(c->pcoeff) || !ebb_is_none(c->dcoeff))
+        for (int i = 0; i < 2; i++)
+            ebb_ode_carry(plan, ebb_f64(g, 0));
+    plan->nhistory = plan->ncarry - plan->history;
     plan->accepted = ebb_ode_carry(plan, ebb_i64(g, 0));
 }
 
@@ -189,6 +204,20 @@ static ebb_val feedback(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
     return ebb_mul(g, gain, sum);
 }
 
+/* Likewise. The ideal step is the one that would just have met the tolerance. If it has fallen
+ * since the last accepted step, it is expected to fall as far again (Gustafsson 1994). */
+static ebb_val foresight(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, ebb_val taken,
+                         ebb_val log_square, ebb_val accepted, ebb_val *next) {
+    ebb_val gain = ebb_div(g, ebb_f64(g, -0.5), error_order(g, plan));
+    ebb_val log_taken = ebb_log(g, taken), last_ideal = now[plan->history], zero = ebb_f64(g, 0);
+    ebb_val room = ebb_mul(g, gain, log_square);
+    ebb_val trend = ebb_add(g, room, ebb_sub(g, log_taken, last_ideal));
+    ebb_val falling = ebb_and(g, accepted, ebb_lt(g, trend, zero));
+    ebb_val sure_room = ebb_minimum(g, room, ebb_scale(g, gain, log(LEAST_TELLING_SQUARE)));
+    next[plan->history] = ebb_where(g, accepted, ebb_add(g, log_taken, sure_room), last_ideal);
+    return ebb_add(g, room, ebb_where(g, falling, trend, zero));
+}
+
 static void give_up_if_stalled(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
                                ebb_val dt, ebb_val square, ebb_val accepted, ebb_val diverged,
                                ebb_val *next) {
@@ -214,14 +243,20 @@ void ebb_ode_adapt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, e
     const ebb_ode_controller *c = plan->options->controller;
     ebb_val proposed = now[plan->control];
     ebb_val taken = ebb_minimum(g, ebb_stop_gradient(g, ds), proposed);
-    ebb_val safe = ebb_mul(g, taken, setting(g, c->safety, 0.9));
-    ebb_val wanted =
-        ebb_mul(g, safe, ebb_exp(g, feedback(g, plan, now, ebb_log(g, square), accepted, next)));
+    bool predictive = is_predictive(c);
+    ebb_val safe = ebb_mul(g, taken, setting(g, c->safety, predictive ? 0.8 : 0.9));
+    ebb_val log_square = ebb_log(g, square);
+    ebb_val log_factor = predictive ? foresight(g, plan, now, taken, log_square, accepted, next)
+                                    : feedback(g, plan, now, log_square, accepted, next);
+    ebb_val wanted = ebb_mul(g, safe, ebb_exp(g, log_factor));
 
-    /* An accepted step never shrinks the next, even if a stop cut it short. NaN takes the least. */
+    /* A step that a stop cut short does not shrink the next; under PID no accepted step does. */
+    ebb_val holds = accepted;
+    if (predictive)
+        holds = ebb_and(g, accepted, ebb_lt(g, taken, ebb_scale(g, proposed, 0.9)));
     ebb_val shrunk = ebb_mul(g, taken, setting(g, c->factor_min, 0.2));
     ebb_val grown = ebb_mul(g, taken, setting(g, c->factor_max, 10));
-    ebb_val least = ebb_where(g, accepted, proposed, shrunk);
+    ebb_val least = ebb_where(g, holds, proposed, shrunk); /* NaN takes this. */
     ebb_val most = ebb_where(g, accepted, grown, safe);
     ebb_val dt = ebb_where(g, ebb_lt(g, most, wanted), most, wanted);
     dt = ebb_where(g, ebb_gt(g, dt, least), dt, least);

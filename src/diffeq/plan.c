@@ -6,11 +6,17 @@
 #include "ebbtide/numeric.h"
 
 /* Past this many nodes in all stages together, compiling costs more than a loop over them does. */
-enum { DEFAULT_MAX_STEPS = 4096, MOST_UNROLLED_NODES = 1500 };
+enum { MOST_UNROLLED_NODES = 1500, MOST_UNROLLED_STIFF_NODES = 400 };
+
+enum { DEFAULT_MAX_STEPS = 4096 };
 
 static bool refuse(ebb_graph *g, const char *message) {
     ebb_graph_fail(g, EBB_ERR_VALUE, "%s", message);
     return false;
+}
+
+static bool is_controller_size(size_t size) {
+    return size == sizeof(ebb_ode_controller) || size == offsetof(ebb_ode_controller, predictive);
 }
 
 static bool sizes_are_right(const ebb_ode_problem *problem, const ebb_ode_options *options) {
@@ -24,7 +30,7 @@ static bool sizes_are_right(const ebb_ode_problem *problem, const ebb_ode_option
             return false;
     return (!options->tableau || options->tableau->size == sizeof *options->tableau) &&
            (!options->stepper || options->stepper->size == sizeof *options->stepper) &&
-           (!options->controller || options->controller->size == sizeof *options->controller) &&
+           (!options->controller || is_controller_size(options->controller->size)) &&
            (!options->backward || options->backward->size == sizeof *options);
 }
 
@@ -134,7 +140,8 @@ static void choose_form(ebb_ode_plan *plan) {
     size_t nodes = p->field ? survey(p->field->body, &has_products) : 0;
     nodes += p->product ? survey(p->product->body, &has_products) : 0;
     int stages = plan->tableau->stages;
-    plan->looped = plan->scheme->stiff || (stages > 2 && nodes * stages > MOST_UNROLLED_NODES);
+    size_t most = plan->scheme->stiff ? MOST_UNROLLED_STIFF_NODES : MOST_UNROLLED_NODES;
+    plan->looped = plan->scheme->step == ebb_esdirk_step || (stages > 2 && nodes * stages > most);
     plan->gated = plan->options->controller && (has_products || plan->scheme->stiff);
     plan->stages_are_rates = plan->scheme->step == ebb_explicit_step && !p->control;
 }

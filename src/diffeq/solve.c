@@ -1,4 +1,6 @@
 /* The loop of a solve: attempt a step, judge it, look for events, save, and go on. */
+#include "diffeq/solve.h"
+
 #include "diffeq/plan.h"
 #include "transform/loops.h"
 
@@ -67,14 +69,15 @@ static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
     step->stages = step->memo1 + plan->nmemo;
     step->error = tried + count;
 
-    ebb_graph *in = plan->gated ? ebb_nest(g) : g;
+    bool gated = plan->gated && !plan->final;
+    ebb_graph *in = gated ? ebb_nest(g) : g;
     (plan->options->halved ? ebb_halved_step : plan->scheme->step)(in, plan, step);
     bool iterates = !ebb_is_none(step->diverged);
     if (plan->options->controller) {
         tried[TRIED_SQUARE] = ebb_ode_error_square(in, plan, step);
         tried[TRIED_ACCEPTED] = ebb_ode_acceptable(in, plan, now, tried[TRIED_SQUARE]);
     }
-    if (plan->gated) {
+    if (gated) {
         tried[TRIED_DIVERGED] = iterates ? step->diverged : tried[TRIED_ACCEPTED];
         ebb_close_gated(g, in, tried, plan->error ? count + n : count, tried);
         step->diverged = iterates ? tried[TRIED_DIVERGED] : EBB_NONE;
@@ -250,13 +253,9 @@ ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, const ebb_ode_problem *problem,
     return ebb_ode_prepare(g, problem, options, &plan) ? integrate(g, &plan) : (ebb_ode_outputs){0};
 }
 
-const ebb_ode_solution *ebb_ode_solve(ebb_graph *g, const ebb_ode_problem *problem,
-                                      const ebb_ode_options *options) {
-    ebb_ode_plan plan;
-    if (!ebb_ode_prepare(g, problem, options, &plan))
-        return NULL;
-    bool backsolve = options->adjoint == EBB_ADJOINT_BACKSOLVE;
-    ebb_ode_outputs outputs = backsolve ? ebb_ode_backsolve(g, &plan) : integrate(g, &plan);
+static const ebb_ode_solution *view(ebb_graph *g, const ebb_ode_plan *plan,
+                                    ebb_ode_outputs outputs) {
+    const ebb_ode_options *options = plan->options;
     ebb_ode_solution *solution = ebb_graph_alloc(g, 1, sizeof *solution);
     ebb_ode_saved *saved = ebb_graph_alloc(g, options->nsaves + 1, sizeof *saved);
     const ebb_val *out = outputs.values;
@@ -272,20 +271,39 @@ const ebb_ode_solution *ebb_ode_solve(ebb_graph *g, const ebb_ode_problem *probl
                                    .event = out[EBB_OUT_EVENT],
                                    .nsolver_state = outputs.nsolver_state,
                                    .ncontroller_state = outputs.ncontroller_state};
-    out += EBB_OUT_Y + plan.ny;
+    out += EBB_OUT_Y + plan->ny;
     for (size_t i = 0; i < options->nsaves; i++) {
-        saved[i] =
-            (ebb_ode_saved){out[0], out + 1, ebb_ode_saved_arrays(&plan, &options->saves[i])};
+        saved[i] = (ebb_ode_saved){out[0], out + 1, ebb_ode_saved_arrays(plan, &options->saves[i])};
         out += 1 + saved[i].nys;
     }
     if (options->dense) {
         solution->dense_ts = out[0];
         solution->dense = out + 1;
-        out += 1 + plan.ny;
+        out += 1 + plan->ny;
     }
     solution->error = outputs.nerror ? out : NULL;
     out += outputs.nerror;
     solution->solver_state = out;
     solution->controller_state = out + outputs.nsolver_state;
     return solution;
+}
+
+static const ebb_ode_solution *solve(ebb_graph *g, const ebb_ode_problem *problem,
+                                     const ebb_ode_options *options, bool final) {
+    ebb_ode_plan plan;
+    if (!ebb_ode_prepare(g, problem, options, &plan))
+        return NULL;
+    plan.final = final;
+    bool backsolve = options->adjoint == EBB_ADJOINT_BACKSOLVE;
+    return view(g, &plan, backsolve ? ebb_ode_backsolve(g, &plan) : integrate(g, &plan));
+}
+
+const ebb_ode_solution *ebb_ode_solve(ebb_graph *g, const ebb_ode_problem *problem,
+                                      const ebb_ode_options *options) {
+    return solve(g, problem, options, false);
+}
+
+const ebb_ode_solution *ebb_ode_solve_finally(ebb_graph *g, const ebb_ode_problem *problem,
+                                              const ebb_ode_options *options) {
+    return solve(g, problem, options, true);
 }

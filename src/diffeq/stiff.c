@@ -2,15 +2,15 @@
  * Jacobians, and their stages are increments. */
 #include <math.h>
 
+#include "diffeq/linear.h"
 #include "diffeq/stages.h"
-#include "ebbtide/linalg.h"
 #include "ebbtide/transform.h"
 
 /* From this size a factorisation costs more than the iterations that a stale one adds. */
 enum { LEAST_SIZE_TO_KEEP = 13, DEFAULT_ITERATIONS = 10 };
 
 /* The factors of I - h gamma J, and the h that they were made for; 0 once they serve no more. */
-enum { MEMO_LU, MEMO_ORDER, MEMO_H, MEMO_COUNT };
+enum { MEMO_H = EBB_NFACTORS, MEMO_COUNT };
 
 /* What ESDIRK stages pass on: whether any diverged, and the most iterations that one took. */
 enum { PASSED_DIVERGED, PASSED_ITERATIONS, PASSED_COUNT };
@@ -52,15 +52,12 @@ static void factorise(ebb_graph *g, const stiff_step *self, ebb_val *factors) {
     ebb_val scaled =
         ebb_times_scalar(g, jacobian, ebb_scale(g, step->h, self->plan->tableau->gamma));
     ebb_val matrix = ebb_sub(g, ebb_eye(g, self->type.dtype, size, size, 0), scaled);
-    ebb_lu_factors lu = ebb_lu_factor(g, matrix);
-    factors[MEMO_LU] = lu.lu;
-    factors[MEMO_ORDER] = lu.permutation;
+    ebb_factorise_for_solves(g, matrix, factors);
     factors[MEMO_H] = step->h;
 }
 
 static ebb_val solve(ebb_graph *g, const stiff_step *self, ebb_val x) {
-    ebb_lu_factors lu = {.lu = self->factors[MEMO_LU], .permutation = self->factors[MEMO_ORDER]};
-    return ebb_lu_solve(g, lu, x, false);
+    return ebb_solve_with_factors(g, self->factors, x);
 }
 
 static void finish(ebb_graph *g, const stiff_step *self, const ebb_val *k, ebb_ode_step *step) {
@@ -83,15 +80,24 @@ size_t ebb_ode_first_memo(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *memo)
     int64_t size = ebb_size(g, y);
     if (size < LEAST_SIZE_TO_KEEP)
         return 0;
-    memo[MEMO_LU] = ebb_filled_rows(g, size, ebb_type_of(g, y), 0);
-    memo[MEMO_ORDER] = ebb_iota(g, EBB_I32, size);
+    ebb_blank_factors(g, ebb_type_of(g, y), memo);
     memo[MEMO_H] = ebb_f64(g, 0);
     return MEMO_COUNT;
 }
 
+/* Work that only finds a root, and has no part in its derivative, goes between these two. */
+static ebb_graph *begin_search(ebb_graph *g, const stiff_step *self) {
+    return self->plan->final ? g : ebb_nest(g);
+}
+
+static void end_search(ebb_graph *g, ebb_graph *search, ebb_val *values, size_t count) {
+    if (search != g)
+        ebb_close_frozen(g, search, values, count, values);
+}
+
 static void refresh_factors(ebb_graph *g, stiff_step *self) {
     const ebb_ode_step *step = self->step;
-    ebb_graph *frozen = ebb_nest(g);
+    ebb_graph *frozen = begin_search(g, self);
     ebb_val factors[MEMO_COUNT];
     if (self->plan->nmemo) {
         ebb_val drift = ebb_shift(frozen, ebb_div(frozen, step->memo[MEMO_H], step->h), -1);
@@ -104,7 +110,8 @@ static void refresh_factors(ebb_graph *g, stiff_step *self) {
     } else {
         factorise(frozen, self, factors);
     }
-    ebb_close_frozen(g, frozen, factors, MEMO_COUNT, self->factors);
+    end_search(g, frozen, factors, MEMO_COUNT);
+    ebb_copy_values(self->factors, factors, MEMO_COUNT);
 }
 
 /* gamma / (atol + rtol |y|), with rtol kept far enough above rounding for the test to be met. */
@@ -176,13 +183,16 @@ static void esdirk_stage(ebb_graph *g, const ebb_stage *stage, ebb_val *k, ebb_v
     newton[NEWTON_SIZE] = ebb_f64(g, NAN);
     newton[NEWTON_ITERATIONS] = ebb_f64(g, 0);
     newton[NEWTON_CONVERGED] = ebb_bool(g, false);
-    ebb_graph *frozen = ebb_nest(g);
+    ebb_graph *frozen = begin_search(g, self);
     iterate(frozen, self, t, base, newton);
-    ebb_close_frozen(g, frozen, newton, NEWTON_COUNT, newton);
+    end_search(g, frozen, newton, NEWTON_COUNT);
 
-    ebb_graph *inner = ebb_nest(g);
-    ebb_val residual = stage_residual(inner, self, t, base, ebb_input(inner, self->type));
-    k[0] = ebb_as_root(g, ebb_nest_close(inner, &residual, 1), newton[NEWTON_K]);
+    k[0] = newton[NEWTON_K];
+    if (!self->plan->final) {
+        ebb_graph *inner = ebb_nest(g);
+        ebb_val residual = stage_residual(inner, self, t, base, ebb_input(inner, self->type));
+        k[0] = ebb_as_root(g, ebb_nest_close(inner, &residual, 1), k[0]);
+    }
     passed[PASSED_DIVERGED] =
         ebb_or(g, passed[PASSED_DIVERGED], ebb_not(g, newton[NEWTON_CONVERGED]));
     passed[PASSED_ITERATIONS] =

@@ -26,6 +26,7 @@ from ebbtide.diffeq._controllers import (
     ClipStepSizeController,
     ConstantStepSize,
     PIDController,
+    PredictiveController,
     StepTo,
 )
 from ebbtide.diffeq._events import (
@@ -170,6 +171,7 @@ __all__ = [
     "NoProgressMeter",
     "ODETerm",
     "PIDController",
+    "PredictiveController",
     "Ralston",
     "RecursiveCheckpointAdjoint",
     "ReversibleHeun",

@@ -19,6 +19,7 @@ from ebbtide.diffeq._controllers import (
     ClipStepSizeController,
     ConstantStepSize,
     PIDController,
+    PredictiveController,
     StepTo,
     optional_array,
 )
@@ -57,10 +58,10 @@ def _unless_zero(coefficient: Any) -> Any:
 
 def _unclipped(controller: Any) -> tuple[Any, Any, Any]:
     """The innermost controller, and the step_ts and jump_ts of it and of all around it."""
-    if not isinstance(controller, ClipStepSizeController | PIDController):
+    if not isinstance(controller, ClipStepSizeController | PIDController | PredictiveController):
         return controller, None, None
     own = optional_array(controller.step_ts), optional_array(controller.jump_ts)
-    if isinstance(controller, PIDController):
+    if not isinstance(controller, ClipStepSizeController):
         return controller, *own
     inner, *others = _unclipped(controller.controller)
     both = lambda a, b: b if a is None else a if b is None else xp.concatenate([a, b])
@@ -166,17 +167,21 @@ class Request:
         finder = getattr(inner, "root_finder", None)
         values = [dt0, None, getattr(finder, "rtol", None), getattr(finder, "atol", None)]
         c, step_ts, jump_ts = _unclipped(stepsize_controller)
-        control = [False, ABSENT, 0]
-        if isinstance(c, PIDController):
+        control = [False, ABSENT, 0, False]
+        if isinstance(c, PIDController | PredictiveController):
             order = c.error_order
             if order is None and (inner is not solver or method >= _CUSTOM_METHOD):
                 order = solver.error_order(terms)
                 if order is None:
                     raise ValueError("adaptive steps need the solver's order, or an error_order")
-            values += (c.rtol, c.atol, _unless_zero(c.pcoeff), c.icoeff, _unless_zero(c.dcoeff))
+            values += (c.rtol, c.atol)
+            if isinstance(c, PIDController):
+                values += (_unless_zero(c.pcoeff), c.icoeff, _unless_zero(c.dcoeff))
+            else:
+                values += (None, None, None)
             values += (c.safety, c.factormin, c.factormax, order, c.dtmin, c.dtmax)
             values += (step_ts, jump_ts)
-            control = [not c.force_dtmin, *self._norm(c.norm)]
+            control = [not c.force_dtmin, *self._norm(c.norm), isinstance(c, PredictiveController)]
         elif isinstance(c, StepTo):
             if dt0 is not None:
                 raise ValueError("dt0 must be None with StepTo, whose times fix every step")
@@ -235,7 +240,9 @@ def _increments_and_areas(terms: list[AbstractTerm], start: Any, end: Any) -> Py
 def _is_stochastic(terms: list[AbstractTerm], solver: AbstractSolver, controller: Any) -> bool:
     paths = brownian_paths(terms)
     unsafe = any(isinstance(path, UnsafeBrownianPath) for path in paths)
-    if unsafe and isinstance(controller, PIDController | ClipStepSizeController):
+    if unsafe and isinstance(
+        controller, PIDController | PredictiveController | ClipStepSizeController
+    ):
         raise ValueError("UnsafeBrownianPath cannot be used with adaptive steps")
     if paths and not isinstance(solver, AbstractItoSolver | AbstractStratonovichSolver):
         name = type(solver).__name__

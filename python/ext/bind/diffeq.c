@@ -3,7 +3,7 @@
 #include "deferred.h"
 
 #include "base/context.h"
-#include "ebbtide/diffeq.h"
+#include "diffeq/solve.h"
 #include "ebbtide/paths.h"
 
 enum {
@@ -14,6 +14,7 @@ enum {
     STOP_AT_DT_MIN,
     NORM,
     NMEASURED,
+    PREDICTIVE,
     HALVED,
     TABLEAU_STAGES,
     STEPPING_NUMBERS
@@ -116,6 +117,7 @@ static bool read_stepping(ebb_graph *g, const ebb_py_arg *a, int first, ebb_ode_
                                            .norm = closure_at(a, n[NORM]),
                                            .nmeasured = (size_t)n[NMEASURED],
                                            .stop_at_dt_min = n[STOP_AT_DT_MIN],
+                                           .predictive = n[PREDICTIVE],
                                            .rtol = v[0],
                                            .atol = v[1],
                                            .pcoeff = v[2],
@@ -252,7 +254,7 @@ static bool expand_solve(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     const ebb_py_arg *a = ebb_py_recall(g, e, deferred_codes);
     request r;
     const ebb_ode_solution *s =
-        a && read_request(g, a, &r) ? ebb_ode_solve(g, &r.problem, &r.options) : NULL;
+        a && read_request(g, a, &r) ? ebb_ode_solve_finally(g, &r.problem, &r.options) : NULL;
     if (s)
         put_results(g, &r, s, out);
     return true;

@@ -1,5 +1,6 @@
 /* Solves through the C interface: right answers, clear failures, and nothing left behind. */
 #include <math.h>
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "ebbtide/diffeq.h"
@@ -16,7 +17,8 @@ typedef struct {
     ebb_ode_adjoint adjoint;
     double rate, t1, dt0; /* With a dt0 of 0, steps are adaptive. */
     int64_t max_steps;
-    bool with_everything, with_gradient, halved;
+    bool with_everything, with_gradient, halved, predictive;
+    size_t controller_size; /* 0: the whole. */
 } decay;
 
 static ebb_closure *line_in_y(ebb_graph *g, ebb_val slope, double offset) {
@@ -59,7 +61,8 @@ static ebb_val solve_decay(ebb_graph *g, const decay *d, ebb_val rate) {
     if (d->method >= EBB_ODE_SEA && d->method <= EBB_ODE_SLOW_RK)
         add_silent_noise(g, &problem);
     ebb_ode_controller controller = {
-        .size = sizeof controller, .rtol = tolerance, .atol = tolerance};
+        .rtol = tolerance, .atol = tolerance, .predictive = d->predictive};
+    controller.size = d->controller_size ? d->controller_size : sizeof controller;
     ebb_ode_options options = {.size = sizeof options,
                                .method = d->method,
                                .tableau = &trapezoid,
@@ -124,6 +127,19 @@ static void adaptive_methods_find_the_value_and_its_gradient(void **state) {
         assert_ok(run(*state, d, &value));
         assert_close(value, exp(1) * (i % 2 ? 0.5 : 1), 1e-6);
     }
+}
+
+/* Ten steps are too few, and the message says how far they got. */
+static void a_controller_from_before_prediction_is_not_read_past_its_end(void **state) {
+    char plain[256];
+    decay d = {.rate = 1, .t1 = 100, .max_steps = 10};
+    assert_fails(run(*state, d, NULL), EBB_ERR_RUNTIME, "maximum number");
+    snprintf(plain, sizeof plain, "%s", ebb_last_error());
+    d.predictive = true;
+    assert_fails(run(*state, d, NULL), EBB_ERR_RUNTIME, "maximum number");
+    assert_string_not_equal(ebb_last_error(), plain);
+    d.controller_size = offsetof(ebb_ode_controller, predictive);
+    assert_fails(run(*state, d, NULL), EBB_ERR_RUNTIME, plain);
 }
 
 static void the_backsolve_adjoint_and_resets_have_gradients(void **state) {
@@ -216,6 +232,7 @@ static void every_allocation_may_fail(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(adaptive_methods_find_the_value_and_its_gradient),
+        context_test(a_controller_from_before_prediction_is_not_read_past_its_end),
         context_test(the_backsolve_adjoint_and_resets_have_gradients),
         context_test(halved_steps_of_second_order_methods_give_the_taylor_polynomial),
         context_test(failures_name_the_time_and_the_step_size),

@@ -118,3 +118,26 @@ def test_gradient_of_a_large_system_in_several_arrays(solver):
 
     exact = np.sum(np.exp(-rates) - (1 - np.exp(-rates)) / rates)
     assert float(ebbtide.grad(total)(1.0)) == pytest.approx(exact, rel=1e-6)
+
+
+@pytest.mark.parametrize("solver", [dfx.Kvaerno4, dfx.Rodas5P])
+@pytest.mark.parametrize("size", [2, 3, 4, 12, 13, 32, 33])
+def test_linear_systems_that_need_pivots(size, solver):
+    """Each rate feeds the next far more strongly than it damps itself."""
+    rng = np.random.default_rng(size)
+    turns = np.roll(np.eye(size), 1, 0) * rng.uniform(100, 1000, size)
+    matrix = turns - turns.T - np.diag(rng.uniform(5, 50, size))
+    y0, forcing = rng.normal(size=(2, size))
+    last = lambda a: solve(lambda y, _: a * (matrix @ y) + forcing, solver(), y0, 1e4, 1e-5).ys[0]
+    steady = np.linalg.solve(matrix, -forcing)
+    np.testing.assert_allclose(last(1.0), steady, atol=1e-9)
+    np.testing.assert_allclose(ebbtide.jvp(last, (1.0,), (1.0,))[1], -steady, atol=1e-8)
+
+
+@pytest.mark.parametrize("solver", [dfx.Kvaerno5, dfx.Rodas5P])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_mass_is_conserved_through_extreme_stiffness(copies, solver):
+    field = lambda y, lib: robertson(y.reshape(3, copies), lib).ravel()
+    y = solve(field, solver(), np.repeat([1, 0, 0], copies), 1e11, 1e-11).ys[0].reshape(3, copies)
+    np.testing.assert_allclose(y.sum(0), 1, rtol=1e-12)
+    np.testing.assert_allclose(y[0], 0.2083340149701255e-7, rtol=1e-5)  # The IVP test set's value.
