@@ -8,6 +8,7 @@ PYTHON := $(VENV)/bin/python
 # Versions of clang-format disagree, so use the one that the code was formatted with if it is there.
 CLANG_FORMAT ?= $(shell command -v clang-format-14 || echo clang-format)
 CLANG_TIDY ?= $(shell command -v clang-tidy-14 || echo clang-tidy)
+CLANG ?= $(shell command -v clang-14 || echo clang)
 
 C_FOLDERS := include src python/ext tests/c tests/fuzz tests/packaging examples
 C_FILES = $(shell find $(C_FOLDERS) bench -name '*.[ch]')
@@ -18,16 +19,18 @@ export CMAKE_BUILD_PARALLEL_LEVEL := $(JOBS)
 # The packages are built several times over from the same sources.
 export CMAKE_C_COMPILER_LAUNCHER = $(shell command -v ccache)
 CTEST = ctest --parallel $(JOBS) --output-on-failure --timeout 1200 --test-dir
+EVERYTHING = -DEBB_TESTS=ON -DEBB_EXAMPLES=ON -DEBB_WERROR=ON -DEBB_PYTHON=ON \
+	-DPython_EXECUTABLE=$(abspath $(PYTHON))
 
-.PHONY: test test-c test-python test-release test-packages test-threads
+.PHONY: test test-c test-python test-clang test-aarch64 test-packages test-threads
 .PHONY: lint lint-c lint-python demo bench clean build-tools test-tools
 .NOTPARALLEL:
 
-test: lint test-c test-python test-release test-packages
+test: lint test-c test-python test-clang test-aarch64 test-packages
 
-test-c: test-tools
+test-c: test-tools $(PYTHON)
 	cmake -S . -B build/sanitized -DCMAKE_BUILD_TYPE=Debug -DEBB_SANITIZE=address,undefined \
-		-DEBB_TESTS=ON -DEBB_EXAMPLES=ON -DEBB_WERROR=ON
+		$(EVERYTHING)
 	cmake --build build/sanitized
 	$(CTEST) build/sanitized
 	set -e; for name in $(basename $(notdir $(wildcard examples/*.c))); do \
@@ -37,12 +40,23 @@ test-python: $(VENV)/package $(VENV)/tools
 	$(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
 	$(PYTHON) scripts/list_names.py --check
 
-# Only without sanitizers does diffeq_solve have time for its full 100,000 models.
-test-release: test-tools
-	cmake -S . -B build/release -DEBB_TESTS=ON
-	cmake --build build/release --target ebbtide ebbtide_shared diffeq_solve
-	$(CTEST) build/release --tests-regex diffeq_solve
-	tests/packaging/check-c build/release
+# Without sanitizers, the longest tests run at full size.
+test-clang: test-tools $(PYTHON)
+	cmake -S . -B build/clang -DCMAKE_C_COMPILER=$(CLANG) $(EVERYTHING)
+	cmake --build build/clang
+	$(CTEST) build/clang
+	tests/packaging/check-c build/clang
+
+ifeq ($(shell . /etc/os-release 2>/dev/null && echo $$ID $$(uname -m)),debian x86_64)
+test-aarch64: test-tools build/arm64/unpacked
+	@scripts/install-packages aarch64
+	cmake -S . -B build/aarch64 --toolchain cmake/aarch64.cmake -DEBB_TESTS=ON -DEBB_WERROR=ON
+	cmake --build build/aarch64
+	$(CTEST) build/aarch64
+else
+test-aarch64:
+	@echo "The AArch64 tests are skipped: they need Debian on x86-64."
+endif
 
 test-packages: test-tools $(VENV)/tools
 	tests/packaging/check-python $(abspath $(PYTHON))
@@ -63,10 +77,9 @@ lint-python: $(VENV)/tools
 lint-c: test-tools $(PYTHON)
 	@echo $(CLANG_FORMAT) --dry-run --Werror $(C_FOLDERS)
 	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
-	cmake -S . -B build/lint -DEBB_TESTS=ON -DEBB_EXAMPLES=ON -DEBB_PYTHON=ON \
-		-DPython_EXECUTABLE=$(abspath $(PYTHON))
-	find $(filter-out tests/packaging,$(C_FOLDERS)) -name '*.c' | xargs -P $(JOBS) -n 8 $(CLANG_TIDY) --quiet -p build/lint \
-		--extra-arg=-fno-caret-diagnostics
+	cmake -S . -B build/lint $(EVERYTHING) -DEBB_WERROR=OFF
+	find $(filter-out tests/packaging,$(C_FOLDERS)) -name '*.c' | \
+		xargs -P $(JOBS) -n 8 $(CLANG_TIDY) --quiet -p build/lint --extra-arg=-fno-caret-diagnostics
 
 demo: $(VENV)/package
 	$(PYTHON) examples/lynx_hare.py --plot build/lynx_hare.png
@@ -85,6 +98,10 @@ build-tools:
 
 test-tools: build-tools
 	@scripts/install-packages test
+
+build/arm64/unpacked: scripts/unpack-arm64 | build-tools
+	scripts/unpack-arm64 $(@D)
+	@touch $@
 
 $(PYTHON): | build-tools
 	"$$(scripts/install-packages python)" -m venv $(VENV)

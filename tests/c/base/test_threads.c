@@ -101,6 +101,9 @@ static void calls_nest(void **state) {
 }
 
 static void a_forked_child_gets_threads_of_its_own(void **state) {
+#ifdef EBB_EMULATED
+    skip(); /* qemu-user 7.2 itself aborts when the child of a threaded process starts a thread. */
+#endif
     ebb_set_num_threads(*state, WORKERS);
     assert_ok(ebb_parallel_for(*state, WORKERS, WORKERS, meet, &(tally){0}));
     for (int child = 0; child < 4; child++) {

@@ -179,11 +179,7 @@ static void failures_name_the_time_and_the_step_size(void **state) {
                  "no such method");
 }
 
-#ifdef __SANITIZE_ADDRESS__
-enum { MODELS = 1000 }; /* Each is many times slower here. */
-#else
-enum { MODELS = 100000 };
-#endif
+enum { MODELS = SLOWED ? 1000 : 100000 };
 
 /* Each rate is a literal, so each model is a new program. */
 static void live_bytes_return_after_many_different_models(void **state) {

@@ -113,9 +113,8 @@ static void fork_children(workshop *shop) {
 }
 
 static void children_forked_at_any_moment_can_work(void **state) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-    skip(); /* The sanitizers' own allocators may be locked at the moment of a fork. */
-#endif
+    if (SLOWED) /* A sanitizer or an emulator may hold locks of its own at the moment of a fork. */
+        skip();
     with_threads_busy(*state, fork_children);
 }
 

@@ -118,11 +118,7 @@ static size_t count_mappings(void) {
     return lines;
 }
 
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-enum { LIVE_PROGRAMS = 2000 }; /* Sanitizers make compiling several times slower. */
-#else
-enum { LIVE_PROGRAMS = 100000 };
-#endif
+enum { LIVE_PROGRAMS = SLOWED ? 2000 : 100000 };
 
 static void live_programs_share_memory_mappings(void **state) {
     static ebb_runner *runners[LIVE_PROGRAMS];

@@ -13,6 +13,13 @@
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 
+/* Sanitizers and emulators make everything many times slower, so the longest tests do less. */
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || defined(EBB_EMULATED)
+enum { SLOWED = 1 };
+#else
+enum { SLOWED = 0 };
+#endif
+
 /* A test whose *state is a fresh context, and which fails if it leaves a live byte behind. */
 #define context_test(test) cmocka_unit_test_setup_teardown(test, open_context, close_context)
 int open_context(void **state);
