@@ -5,12 +5,34 @@ import os
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
-from ebbtide._sweep.outcomes import SweepFailure, SweepResults
+from ebbtide import _config
+from ebbtide._sweep.outcomes import Function, Outcomes, SweepFailure, SweepResults, attempt
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
 __all__ = ["SweepFailure", "SweepResults", "sweep"]
+
+
+def _run(
+    function: Function,
+    items: list[Any],
+    indices: list[int],
+    executor: "Executor | None",
+    workers: int | None,
+    as_bytes: bool,
+) -> Outcomes:
+    import multiprocessing
+
+    from ebbtide._sweep.executors import on_executor
+    from ebbtide._sweep.processes import in_processes
+
+    if executor is not None:
+        return on_executor(function, items, indices, executor, as_bytes)
+    count = workers or _config.get_num_threads()
+    if count > 1 and not multiprocessing.current_process().daemon:
+        return in_processes(function, items, indices, count)
+    return ((index, attempt(function, items[index], as_bytes)) for index in indices)
 
 
 def sweep(
@@ -31,7 +53,7 @@ def sweep(
     """
     from tqdm.auto import tqdm
 
-    from ebbtide._sweep import journal, running
+    from ebbtide._sweep import journal
 
     if not callable(function):
         raise TypeError(f"sweep needs a function, but got {function!r:.80}")
@@ -49,7 +71,7 @@ def sweep(
         bar = stack.enter_context(
             tqdm(total=len(listed), initial=len(results), unit="model", disable=not progress_bar)
         )
-        outcomes = running.run(function, listed, missing, executor, workers, saved is not None)
+        outcomes = _run(function, listed, missing, executor, workers, saved is not None)
         for index, outcome in stack.enter_context(contextlib.closing(outcomes)):
             if saved is not None:
                 saved.add(index, outcome)

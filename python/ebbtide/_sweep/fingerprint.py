@@ -4,6 +4,7 @@ They are stored, so a change here is a change of the journal's format. Pickles w
 they vary with hash seeds and object identity, and name a function without its code.
 """
 
+import contextlib
 import functools
 import hashlib
 import os
@@ -18,17 +19,21 @@ from ebbtide import _core
 from ebbtide._jit import Jitted
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes, range, np.dtype)
+VALUES = (*_ATOMS, tuple, np.ndarray, np.generic, _core.Array)
 
 
-def _closed_over(function: FunctionType) -> Iterator[Any]:
+def closed_over(function: FunctionType) -> dict[str, Any]:
+    values = {}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+        with contextlib.suppress(ValueError):  # It has not been assigned yet.
+            values[name] = cell.cell_contents
+    return values
+
+
+def _parameters(function: FunctionType) -> list[Any]:
     """Mutable containers are left out: they are more often counters and logs than parameters."""
-    for cell in function.__closure__ or ():
-        try:
-            value = cell.cell_contents
-        except ValueError:
-            continue
-        kinds = (*_ATOMS, tuple, np.ndarray, np.generic, _core.Array, FunctionType, Jitted)
-        yield value if isinstance(value, kinds) else None
+    kinds = (*VALUES, FunctionType, Jitted)
+    return [value if isinstance(value, kinds) else None for value in closed_over(function).values()]
 
 
 def _parts(x: Any) -> Any:
@@ -37,8 +42,8 @@ def _parts(x: Any) -> Any:
         return x._function
     if isinstance(x, FunctionType):
         if x.__globals__.get("__name__", "").startswith("ebbtide."):  # Its code varies by release.
-            return x.__name__, list(_closed_over(x))
-        return x.__qualname__, x.__code__, x.__defaults__, x.__kwdefaults__, list(_closed_over(x))
+            return x.__name__, _parameters(x)
+        return x.__qualname__, x.__code__, x.__defaults__, x.__kwdefaults__, _parameters(x)
     if isinstance(x, CodeType):
         return x.co_code, x.co_names, x.co_consts
     if isinstance(x, MethodType):

@@ -2,12 +2,14 @@
 
 import os
 import sqlite3
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ebbtide._sweep.fingerprint import fingerprint
-from ebbtide._sweep.outcomes import Outcome
+from ebbtide._sweep.outcomes import DirectoryRefused, Outcome
+from ebbtide._sweep.surroundings import changes, surroundings
 
 FILE_NAME = "sweep.sqlite"
 APPLICATION_ID = 0x45626253  # "EbbS"
@@ -28,9 +30,13 @@ class Journal:
         if visible and FILE_NAME not in visible:
             raise self._refusal("holds other files; give a new or empty directory")
         path = folder.absolute() / FILE_NAME
-        self._database = sqlite3.connect(path, timeout=0, isolation_level=None)
+        try:
+            self._database = sqlite3.connect(path, timeout=0, isolation_level=None)
+        except sqlite3.OperationalError as error:
+            raise self._refusal(f"cannot hold a {FILE_NAME}: {error}") from None
         try:
             self._claim(identity)
+            self._compare(surroundings(function))
         except sqlite3.DatabaseError as error:
             self.close()
             if error.sqlite_errorcode == sqlite3.SQLITE_BUSY:
@@ -41,7 +47,7 @@ class Journal:
             raise
 
     def _refusal(self, fault: str) -> ValueError:
-        return ValueError(f"the sweep directory {self._directory!r} {fault}")
+        return DirectoryRefused(f"the sweep directory {self._directory!r} {fault}")
 
     def _claim(self, identity: tuple[str, str]) -> None:
         execute = self._database.execute
@@ -65,6 +71,17 @@ class Journal:
         # A commit then outlasts the process at once, and reaches the disk a little later.
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = NORMAL")
+
+    def _compare(self, now: dict[str, str]) -> None:
+        execute = self._database.execute
+        execute("CREATE TABLE IF NOT EXISTS surroundings (name TEXT PRIMARY KEY, digest TEXT)")
+        if execute("SELECT 1 FROM results WHERE error IS NULL LIMIT 1").fetchone() is None:
+            execute("DELETE FROM surroundings")
+        self._database.executemany("INSERT OR IGNORE INTO surroundings VALUES (?, ?)", now.items())
+        before = dict(execute("SELECT name, digest FROM surroundings"))
+        if changed := ", ".join(changes(before, now)):
+            message = f"the results in {self._directory!r} are from before a change to {changed}"
+            warnings.warn(f"{message}; give a new directory to run them again", stacklevel=4)
 
     def load(self, without_failures: bool) -> dict[int, Any]:
         rows = self._database.execute("SELECT item, pickle, error, traceback FROM results")

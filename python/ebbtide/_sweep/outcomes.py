@@ -1,12 +1,15 @@
 """What became of an item, and how that travels and is stored."""
 
 import pickle
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-PICKLE_PROTOCOL = 5
+from ebbtide._sweep.pickling import dumps
+
+
+class DirectoryRefused(ValueError):
+    """The directory cannot hold this sweep. `ebbtide run` reports that in one line."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +63,13 @@ class Outcome(NamedTuple):
             return Outcome.of_error(error).value(index)
 
 
-def attempt(function: Callable[[Any], Any], item: Any, as_bytes: bool) -> Outcome:
+Function = Callable[[Any], Any]
+Outcomes = Generator[tuple[int, Outcome], None, None]  # By index, as they finish.
+
+
+def attempt(function: Function, item: Any, as_bytes: bool) -> Outcome:
     try:
         result = function(item)
-        if not as_bytes:
-            return Outcome(result)
-        # On a cluster, classes from the user's script can be pickled only by value.
-        pickler = sys.modules.get("cloudpickle", pickle)
-        return Outcome(pickled=pickler.dumps(result, PICKLE_PROTOCOL))
+        return Outcome(pickled=dumps(result)) if as_bytes else Outcome(result)
     except (Exception, SystemExit) as error:
         return Outcome.of_error(error)

@@ -1,8 +1,14 @@
 import concurrent.futures
 import functools
+import multiprocessing
+import operator
 import os
+import shutil
 import subprocess
 import sys
+import threading
+import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -99,8 +105,69 @@ def test_a_directory_of_other_work_is_refused_and_left_alone(tmp_path):
 
 
 def test_a_batch_that_cannot_be_sent_fails_only_the_item_at_fault():
-    items = [*range(300), lambda: None, 301]
+    items = [*range(300), threading.Lock(), 301]
     with concurrent.futures.ProcessPoolExecutor(2) as pool:
         results = sweep(abs, items, executor=pool)
     assert [failure.index for failure in results.failures] == [300]
     assert results[:300] == items[:300] and results[301] == 301
+
+
+def test_lambdas_travel_to_a_pool_that_knows_only_pickle():
+    slopes = [ebbtide.jit(ebbtide.grad(lambda x, n=n: x**n)) for n in (2, 3)]
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        results = sweep(lambda slope: lambda: slope(2.0), slopes, executor=pool)
+    assert not results.failures and [result() for result in results] == [4, 12]
+
+
+PARENT_KILLED = """
+import dataclasses, os, signal, cloudpickle, ebbtide
+
+@dataclasses.dataclass
+class Fit:
+    n: int
+
+def work(n):
+    os.write(1, b"%d " % n)
+    if n == 20 and os.environ.get("DIE"):
+        os.kill(os.getppid(), signal.SIGKILL)
+    return Fit(n)
+
+assert ebbtide.sweep(work, range(200), "saved", workers=2) == [Fit(n) for n in range(200)]
+"""
+
+
+def test_workers_end_with_a_killed_parent_and_only_their_items_run_again(tmp_path):
+    def start(**variables):
+        command, env = [sys.executable, "-c", PARENT_KILLED], os.environ | variables
+        # The output ends only when every worker has.
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, timeout=100)
+        return done.returncode, [*map(int, done.stdout.split())]
+
+    (killed, first), (finished, second) = start(DIE="1"), start()
+    assert (killed, finished) == (-9, 0) and {*first, *second} == {*range(200)}
+    assert 20 in second and len(first) + len(second) <= 202
+
+
+def test_resuming_warns_of_changed_globals_and_helpers(tmp_path):
+    def resume(rate, helper):
+        names = {"SETTINGS": {"rate": rate}, "UNUSED": object(), "__name__": "script"}
+        exec(f"def helper(n): return {helper}\ndef work(n): return UNUSED and helper(n)", names)
+        return sweep(names["work"], [1, 2], tmp_path, workers=1)
+
+    assert resume(2, "n * SETTINGS['rate']") == [2, 4]
+    with pytest.warns(UserWarning, match="a change to SETTINGS;") as caught:
+        assert resume(3, "n * SETTINGS['rate']") == [2, 4]
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="helper, the width of floats;"), ebbtide.enable_x64(False):
+        resume(2, "n + SETTINGS['rate']")
+    with warnings.catch_warnings(action="error"):
+        resume(2, "n * SETTINGS['rate']")
+
+
+def test_a_directory_written_by_the_first_release_resumes(tmp_path):
+    shutil.copy(Path(__file__).parent / "stored/version-1/sweep.sqlite", tmp_path)
+    items = [jnp.arange(3.0), np.float32(2), {"a": {1, 2}}, 4]
+    unusable = concurrent.futures.Executor()  # Nothing is left to run.
+    results = sweep(functools.partial(operator.mul, 2.5), items, tmp_path, executor=unusable)
+    assert results[0].tolist() == [0, 2.5, 5] and results[1::2] == [5, 10]
+    assert results[2].error.startswith("TypeError")

@@ -1,0 +1,146 @@
+"""A sweep on a `concurrent.futures` executor, or on a Dask cluster."""
+
+import collections
+import concurrent.futures
+import pickle
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future
+from typing import Any
+
+from ebbtide import _config, _core, compat
+from ebbtide._sweep.outcomes import Function, Outcome, Outcomes, attempt
+from ebbtide._sweep.pickling import Parcel, by_value
+
+# Tasks in flight: enough to keep a cluster busy, without its scheduler holding a whole long sweep.
+FIRST_WINDOW, MOST_SUBMITTED = 8, 512
+BATCH_SECONDS, LARGEST_BATCH = 0.05, 64
+
+
+def _attempt_batch(
+    function: Parcel, items: Parcel, as_bytes: bool, packages: str, x64: bool
+) -> tuple[list[Outcome], float]:
+    """The outcomes, and the seconds that each took on average."""
+    if not set(packages.split()) <= set(compat.installed()):
+        compat.install(only=packages)
+    with _config.enable_x64(x64):
+        work, batch = function.open(), items.open()  # This may import the user's modules.
+        began = time.perf_counter()
+        outcomes = [attempt(work, item, as_bytes) for item in batch]
+    return outcomes, (time.perf_counter() - began) / len(batch)
+
+
+class _Tasks:
+    """Runs batches on any executor."""
+
+    # Whether a task that fails may have been brought down by another.
+    share_faults = False
+
+    def __init__(self, executor: Any, function: Function, as_bytes: bool) -> None:
+        self._executor, self._function = executor, Parcel(function)
+        as_bytes = as_bytes or isinstance(executor, concurrent.futures.ProcessPoolExecutor)
+        self._settings = (as_bytes, " ".join(compat.installed()), _core.x64_enabled())
+        self.are_remote = not isinstance(executor, concurrent.futures.ThreadPoolExecutor)
+
+    def start(self, items: list[Any]) -> Future[Any]:
+        return self._submit(Parcel(items))
+
+    def _submit(self, items: Parcel) -> Future[Any]:
+        return self._executor.submit(_attempt_batch, self._function, items, *self._settings)
+
+    def receive(self, outcome: Outcome) -> Outcome:
+        return outcome
+
+
+class _DaskTasks(_Tasks):
+    """Dask sees only bytes. It would run a tuple that begins with a function, and its scheduler
+    would import the user's modules, without the mapping."""
+
+    share_faults = True  # Dask blames a worker's death on every task that it held.
+
+    def __init__(self, client_or_executor: Any, function: Function, as_bytes: bool) -> None:
+        is_client = hasattr(client_or_executor, "get_executor")
+        client = client_or_executor if is_client else client_or_executor._client
+        executor = client.get_executor(pure=False) if is_client else client_or_executor
+        super().__init__(executor, function, True)
+        # As a task, the function and its data are sent once, and outlive any worker.
+        self._function = client.submit(Parcel, None, by_value(function), pure=False)
+        self._as_bytes = as_bytes
+
+    def start(self, items: list[Any]) -> Future[Any]:
+        try:
+            pickled = by_value(items)
+        except Exception as error:
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            return failed
+        return self._submit(Parcel(pickled=pickled))
+
+    def receive(self, outcome: Outcome) -> Outcome:
+        """The script's classes come back by value, but must be saved by name."""
+        if outcome.pickled is None:
+            return outcome
+        return attempt(pickle.loads, outcome.pickled, self._as_bytes)
+
+
+class _Batches:
+    """A remote task costs more than a quick model does, so quick items travel in batches."""
+
+    def __init__(self, tasks: _Tasks, items: list[Any], indices: list[int]) -> None:
+        self._tasks, self._items = tasks, items
+        self._waiting = collections.deque(indices)
+        self._suspects: collections.deque[int] = collections.deque()
+        self._size, self._window, self._is_alone = 1, FIRST_WINDOW, False
+        self.submitted: dict[Future[Any], list[int]] = {}
+
+    def fill(self) -> None:
+        while self._waiting and len(self.submitted) < self._window:
+            size = min(self._size, len(self._waiting))
+            self._submit([self._waiting.popleft() for _ in range(size)])
+        self._window = min(2 * self._window, MOST_SUBMITTED)
+        if self._suspects and not self.submitted:
+            self._is_alone = True
+            self._submit([self._suspects.popleft()])
+
+    def _submit(self, batch: list[int]) -> None:
+        self.submitted[self._tasks.start([self._items[index] for index in batch])] = batch
+
+    def take(self, future: Future[Any]) -> Iterable[tuple[int, Outcome]]:
+        if future.cancelled():
+            raise concurrent.futures.CancelledError("the executor closed, or cancelled the sweep")
+        batch, error = self.submitted.pop(future), future.exception()
+        if isinstance(error, concurrent.futures.BrokenExecutor | KeyboardInterrupt):
+            raise error
+        if error is None:
+            outcomes, seconds = future.result()
+            if self._tasks.are_remote:
+                self._size = min(1 + int(BATCH_SECONDS / (seconds or 1)), LARGEST_BATCH)
+            return zip(batch, map(self._tasks.receive, outcomes))
+        # The items are tried singly, so that only the one at fault is recorded as failed.
+        if self._tasks.share_faults and not self._is_alone:
+            self._suspects.extend(batch)
+        elif len(batch) == 1:
+            return [(batch[0], Outcome.of_error(error))]
+        else:
+            for index in batch:
+                self._submit([index])
+        return []
+
+
+def on_executor(
+    function: Function, items: list[Any], indices: list[int], executor: Any, as_bytes: bool
+) -> Outcomes:
+    is_dask = any(kind.__module__.startswith("distributed.") for kind in type(executor).__mro__)
+    tasks = (_DaskTasks if is_dask else _Tasks)(executor, function, as_bytes)
+    batches = _Batches(tasks, items, indices)
+    try:
+        batches.fill()
+        while batches.submitted:
+            done, _ = concurrent.futures.wait(batches.submitted, 1, "FIRST_COMPLETED")
+            # Results are handed on before any fault of the executor's, so that they are saved.
+            for future in sorted(done, key=lambda f: f.cancelled() or f.exception() is not None):
+                yield from batches.take(future)
+            batches.fill()
+    finally:
+        for future in batches.submitted:
+            future.cancel()
