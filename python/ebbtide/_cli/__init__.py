@@ -73,5 +73,5 @@ def main(argv: list[str] | None = None) -> int:
         options.argv = theirs
         return int(importlib.import_module(f"{__name__}.{options.command}").main(options))
     except UsageError as error:
-        print(f"ebbtide: {error}", file=sys.stderr)
+        print("ebbtide:", *str(error).splitlines(), file=sys.stderr)
         return 2

@@ -2,9 +2,9 @@
 
 import argparse
 import ast
-import importlib.util
 import json
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -13,19 +13,40 @@ from typing import Any
 from ebbtide._cli import UsageError
 from ebbtide.compat._finder import COMPANIONS, PACKAGES, stand_in
 
-_NOTEBOOK_ONLY = re.compile(r"^([ \t]*)[%!].*$", re.MULTILINE)
+# IPython's own lines: magics that time a statement; other magics, shell commands and help.
+_TIMING = re.compile(r"^([ \t]*)%time(?:it)? +(?=[^-\s])", re.MULTILINE)
+_NOTEBOOK_ONLY = re.compile(
+    r"^([ \t]*)(?:(?:[\w, ]+= *)?(?:%+\w|[!?])(?:.*\\\n)*.*|[\w.]+\?+ *)$", re.MULTILINE
+)
+_OTHER_LANGUAGE = re.compile(r"\s*%%(?!time|capture|prun|memit)")
 
 
-def _cells(path: Path) -> Iterator[tuple[str, str]]:
+def _parse_cell(source: str, label: str) -> ast.AST:
+    try:
+        return ast.parse(source, label)
+    except SyntaxError:
+        python = _NOTEBOOK_ONLY.sub(
+            lambda match: f"{match[1]}pass" + "\n" * match[0].count("\n"),
+            _TIMING.sub(r"\1", source),
+        )
+        return ast.parse(python, label)
+
+
+def _trees(path: Path) -> Iterator[tuple[str, ast.AST]]:
     """The pieces of code in a file, each with the text that names it."""
-    text = importlib.util.decode_source(path.read_bytes())
-    if path.suffix != ".ipynb":
-        yield str(path), text
+    if path.suffix.lower() != ".ipynb":
+        yield str(path), ast.parse(path.read_bytes(), path)
         return
-    for number, cell in enumerate(json.loads(text)["cells"], 1):
-        source = "".join(cell.get("source", ""))
-        if cell.get("cell_type") == "code" and not source.lstrip().startswith("%%bash"):
-            yield f"{path}:cell {number}", _NOTEBOOK_ONLY.sub(r"\1pass", source)
+    for number, cell in enumerate(json.loads(path.read_bytes())["cells"], 1):
+        source, label = "".join(cell.get("source", "")), f"{path}:cell {number}"
+        if cell.get("cell_type") == "code" and not _OTHER_LANGUAGE.match(source):
+            try:
+                yield label, _parse_cell(source, label)
+            except SyntaxError as error:
+                print(
+                    f"{label}:{error.lineno}: this cell is not checked: {error.msg}",
+                    file=sys.stderr,
+                )
 
 
 def _imports(node: ast.AST) -> Iterator[tuple[str, str, str]]:
@@ -82,8 +103,8 @@ def missing_names(path: Path) -> dict[str, str]:
     """Each name that we lack, with the place where it is first used."""
     missing: dict[str, str] = {}
     bound: dict[str, str] = {}
-    for label, source in _cells(path):
-        for line, name in sorted(_uses(ast.parse(source, label), bound)):
+    for label, tree in _trees(path):
+        for line, name in sorted(_uses(tree, bound)):
             if part := _missing_part(name):
                 missing.setdefault(part, f"{label}:{line}")
     return missing

@@ -105,14 +105,26 @@ def _summary(samples: list[Sample]) -> str:
     return "\n".join([*lines, "", *_text_plot(samples)])
 
 
+def _check_plot(path: str) -> None:
+    """Before the script runs, which may take hours."""
+    if not importlib.util.find_spec("matplotlib"):
+        raise UsageError("--memory-plot needs matplotlib, which is not installed")
+    if not os.path.isdir(os.path.dirname(path)):
+        raise UsageError(f"cannot save the plot: no directory {os.path.dirname(path)!r}")
+    kind = os.path.splitext(path)[1][1:].lower()
+    # Importing matplotlib swells the memory that is to be measured, so the usual kinds go without.
+    if kind not in ("", "png", "pdf", "svg"):
+        from matplotlib.backend_bases import FigureCanvasBase
+
+        if kind not in FigureCanvasBase.get_supported_filetypes():
+            raise UsageError(f"cannot save the plot to {path!r}: give a name such as memory.png")
+
+
 @contextlib.contextmanager
 def reporting(plot_path: str | None) -> Iterator[None]:
     if plot_path:
         plot_path = os.path.abspath(plot_path)  # The script may change directory.
-        if not importlib.util.find_spec("matplotlib"):
-            raise UsageError("--memory-plot needs matplotlib, which is not installed")
-        if not os.path.isdir(os.path.dirname(plot_path)):
-            raise UsageError(f"cannot save the plot: no directory {os.path.dirname(plot_path)!r}")
+        _check_plot(plot_path)
     sampler, process, script_ran = Sampler(), os.getpid(), True
     sampler.start()
     try:

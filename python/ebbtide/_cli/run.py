@@ -13,6 +13,7 @@ from types import ModuleType, TracebackType
 import ebbtide
 from ebbtide import compat
 from ebbtide._cli import UsageError
+from ebbtide._sweep.outcomes import DirectoryRefused
 
 # The module that was __main__ must outlive its replacement, since this code runs from it.
 _launchers: list[ModuleType] = []
@@ -53,6 +54,8 @@ def _run_script(path: str) -> None:
         _run_as_main("__main__", set_argv=False)
         return
     source = _read(path)
+    if path.lower().endswith(".ipynb"):  # Its JSON may be valid Python that does nothing.
+        raise UsageError(f"{path!r} is a notebook; call ebbtide.compat.install() in its first cell")
     _put_first_on_path(os.path.dirname(os.path.realpath(path)))
     names = vars(_fresh_main())
     loader = importlib.machinery.SourceFileLoader("__main__", file)
@@ -76,14 +79,15 @@ def _run(options: argparse.Namespace) -> int:
         (_run_module if options.module else _run_script)(options.argv[0])
     except (UsageError, SystemExit):
         raise
+    except DirectoryRefused as error:
+        print(f"ebbtide: {error}", file=sys.stderr)
+        return 1
     except BaseException as error:
         traceback = _from_users_code(error.__traceback__)
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
-        if isinstance(
-            error, KeyboardInterrupt
-        ):  # Python then ends by the signal, as shells expect.
+        if isinstance(error, KeyboardInterrupt):
             sys.excepthook = lambda *_: None
-            raise
+            raise  # Python then ends by the signal, as shells expect.
         return 1
     return 0
 

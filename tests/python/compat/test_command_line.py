@@ -104,19 +104,37 @@ def test_an_interrupted_program_ends_as_under_python(target, tmp_path):
     assert b"_cli" not in ours.stderr
 
 
-def test_the_mapping_reaches_spawned_workers(run):
+def test_the_mapping_and_the_width_reach_every_kind_of_worker(run):
     source = """
         import multiprocessing
-        import jax.numpy as jnp
+        import jax, joblib
 
         def work(n):
+            import jax.numpy as jnp
             return jnp.arange(n).sum()
 
         if __name__ == "__main__":
-            with multiprocessing.get_context("spawn").Pool(1) as pool:
-                print(pool.map(work, [4]))
+            for method, x64 in [("fork", False), ("spawn", False), ("forkserver", True)]:
+                jax.config.update("jax_enable_x64", x64)
+                with multiprocessing.get_context(method).Pool(1) as pool:
+                    print(pool.map(work, [4]))
+            print(joblib.Parallel(2)([joblib.delayed(work)(4)]))
     """
-    assert run(source).stdout == "[Array(6, dtype=int32)]\n"
+    assert run(source).stdout == "[Array(6, dtype=int32)]\n" * 2 + "[Array(6, dtype=int64)]\n" * 2
+
+
+@pytest.mark.parametrize(
+    "head, encoding, ending",
+    [("", "utf-8-sig", "\r\n"), ("# coding: cp1252", "cp1252", "\r\n"), ("", "utf-8", "\r")],
+)
+def test_scripts_are_read_as_python_reads_them(head, encoding, ending, tmp_path, capsys):
+    script = tmp_path / "my models é.py"
+    lines = [head, "import jax", "print(ascii('é'))", "if False:", "    jax.absent", ""]
+    script.write_bytes(ending.join(lines).encode(encoding))
+    done = subprocess.run([sys.executable, "-m", "ebbtide", "run", script], capture_output=True)
+    assert done.stdout == b"'\\xe9'\n"
+    assert main(["check", str(script)]) == 1
+    assert capsys.readouterr().out == f"{script}:5: jax.absent is not provided\n"
 
 
 def test_memory_options(run):
@@ -144,12 +162,21 @@ def test_memory_options(run):
         (["absent.py"], "absent.py"),
         (["--fast", "a.py"], "--fast"),
         (["--only", "tf", "a.py"], "tf"),
+        (["--two\nlines", "a.py"], "--two"),
+        (["--memory-plot", "a.py", "a.py"], "memory.png"),
+        (["b.ipynb"], "is a notebook"),
+        (["a.py"], "'.' holds other files"),
     ],
 )
-def test_a_bad_command_gives_one_line(args, words, tmp_path):
+def test_bad_input_gives_one_line_and_overwrites_nothing(args, words, tmp_path):
+    files = {"a.py": "import ebbtide\nebbtide.sweep(abs, [1], '.')", "b.ipynb": '{"cells": []}'}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
     command = [sys.executable, "-m", "ebbtide", "run", *args]
     result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=100)
-    assert result.returncode == 2 and result.stderr.count("\n") == 1 and words in result.stderr
+    assert result.returncode == (1 if args == ["a.py"] else 2)
+    assert result.stderr.count("\n") == 1 and words in result.stderr
+    assert {file.name: file.read_text() for file in tmp_path.iterdir()} == files
 
 
 def test_check_lists_missing_names_without_running(tmp_path, capsys):
@@ -166,6 +193,27 @@ def test_check_lists_missing_names_without_running(tmp_path, capsys):
         f"{notebook}:cell 1:4: jax.numpy.gone is not provided",
     ]
     assert "jax" not in sys.modules
+
+
+def test_check_reads_past_what_only_ipython_understands(tmp_path, capsys):
+    sources = [
+        "import jax\nfiles = !ls\njax.jit?\n!pip install a \\\n  b\nx = (3\n % 2)\njax.first",
+        "%%html\n<b>jax.prose</b>",
+        "%%time\njax.second",
+        "def unfinished(",
+        "%timeit jax.third(3)",
+    ]
+    notebook = tmp_path / "b.IPYNB"
+    cells = [{"cell_type": "code", "source": source} for source in sources]
+    notebook.write_text(json.dumps({"cells": cells}), encoding="utf-8-sig")
+    assert main(["check", str(notebook)]) == 1
+    printed = capsys.readouterr()
+    assert printed.out.replace(f"{notebook}:cell ", "").splitlines() == [
+        "1:8: jax.first is not provided",
+        "3:2: jax.second is not provided",
+        "5:1: jax.third is not provided",
+    ]
+    assert printed.err.count("\n") == 1 and "cell 4:1: this cell is not checked" in printed.err
 
 
 def test_info(capsys):
