@@ -104,13 +104,18 @@ def of_root(function: Function) -> Function:
 
 
 def elementary(precision: str) -> dict[str, Fit]:
-    """The polynomials of src/compile/vector_math.c, which says how each is used."""
+    """The polynomials of src/compile/math, which says how each is used."""
     r = mp.log(2) / 2 * 1.001
     s = 3 - 2 * mp.sqrt(2)
     quarter = (mp.pi / 4 * (1.01 if precision == "f32" else 1.001)) ** 2
 
     def exp_tail(x: Real) -> Real:
         return (mp.expm1(x) - x) / x**2
+
+    def odd_tail(function: Function, high: Real) -> Fit:
+        """P in x + x^3 P(x^2), for x up to `high`."""
+        tail = of_root(lambda x: (function(x) - x) / x**3)
+        return Fit(tail, 0, mp.mpf(high) ** 2, of_root(lambda x: x**3 / function(x)))
 
     atanh_tail = of_root(lambda x: 2 * (mp.atanh(x) - x) / x**3)
     fits = {
@@ -120,6 +125,18 @@ def elementary(precision: str) -> dict[str, Fit]:
         "log": Fit(atanh_tail, 0, s**2, lambda z: z / 2),
         "sin": Fit(of_root(lambda x: (mp.sin(x) - x) / x**3), 0, quarter, lambda z: z),
         "cos": Fit(of_root(lambda x: (mp.cos(x) - 1) / x**2), 0, quarter, lambda z: z),
+        "cot": Fit(of_root(lambda x: (x * mp.cot(x) - 1) / x**2), 0, quarter, lambda z: 1.3 * z),
+        "asin": odd_tail(mp.asin, 0.5),
+        "atan": odd_tail(mp.atan, 1),
+        "sinh": odd_tail(mp.sinh, 1.5),
+        "erf": Fit(of_root(lambda x: mp.erf(x) / x - 1), 0, 1, lambda z: 1),
+        "log_erfc": Fit(
+            lambda t: mp.log(mp.erfc(t + 1)),
+            0,
+            3 if precision == "f32" else 5,
+            # The floor keeps the fit close enough, far out, for its error to be linear.
+            lambda t: mp.erfc(t + 1) + mp.mpf(2) ** (3 - BITS[precision]),
+        ),
     }
     # The exponent magnifies the logarithm's error by up to 104 in f32, and 745 in f64.
     if precision == "f32":
@@ -202,5 +219,5 @@ def write(path: str, family: Callable[[str], dict[str, Fit]]) -> None:
 
 
 if __name__ == "__main__":
-    write("compile/vector_math_polynomials.h", elementary)
+    write("compile/math/polynomials.h", elementary)
     write("special/polynomials.h", special)

@@ -1,16 +1,19 @@
 #include "compile/simplify.h"
 
 #include <math.h>
+#include <string.h>
 
 #include "base/context.h"
 #include "base/error.h"
+#include "base/types.h"
 #include "compile/products.h"
+#include "graph/elementwise.h"
 #include "graph/prims.h"
 #include "transform/loops.h"
 #include "transform/nan_checks.h"
 
 /* Longer sums of f32 are accumulated in f64, or they would lose digits in proportion. */
-enum { LONGEST_F32_SUM = 4096 };
+enum { LONGEST_F32_SUM = 4096, LARGEST_ROOT_POWER = 4 };
 
 typedef enum { CHECK_NANS, EXPAND, TIDY, VECTORISE } pass_kind;
 
@@ -42,6 +45,25 @@ static ebb_val rewrite_reduction(ebb_graph *g, const ebb_eqn *e) {
     ebb_val terms = ebb_convert(g, e->in[0], EBB_F64);
     ebb_val sum = ebb_emit_one(g, e->prim, wide, &terms, 1, e->params, e->nparams);
     return ebb_convert_like(g, sum, result);
+}
+
+/* The power, if it is a small constant halfway between whole numbers; or else 0. */
+static double half_integer_power(const ebb_body *body, const ebb_node *node) {
+    const ebb_node *power = &body->nodes[node->in[1]];
+    if (power->prim->op == EBB_OP_BROADCAST)
+        power = &body->nodes[power->in[0]];
+    double value = 0;
+    if (power->prim->op == EBB_OP_LITERAL && ebb_is_float(power->type.dtype))
+        memcpy(&value, power->params, sizeof value);
+    return fabs(value) < LARGEST_ROOT_POWER && value - floor(value) == 0.5 ? value : 0;
+}
+
+/* Only now, as the derivative of this form would be NaN at 0. */
+static ebb_val power_from_root(ebb_graph *g, ebb_val x, double power) {
+    ebb_val result = ebb_pow(g, x, ebb_number_like(g, x, 0.5));
+    if (fabs(power) > 1)
+        result = ebb_mul(g, result, ebb_whole_power(g, ebb_abs(g, x), (int64_t)fabs(power)));
+    return power < 0 ? ebb_div(g, ebb_number_like(g, x, 1), result) : result;
 }
 
 /* An expansion may itself need expanding, so it is traced apart and then rewritten. */
@@ -82,10 +104,18 @@ static bool needs_expanding(const ebb_body *body, const ebb_node *node) {
     ebb_opcode op = node->prim->op;
     if (op == EBB_OP_REDUCE)
         return is_unusual_reduction(node->params, body->nodes[node->in[0]].type, node->type);
+    if (op == EBB_OP_POW)
+        return half_integer_power(body, node) != 0;
     return op == EBB_OP_OTHER ? node->prim->expand != NULL : op == EBB_OP_MATMUL;
 }
 
-static bool expand_node(ebb_graph *g, const ebb_eqn *e, ebb_val *out, pass *p) {
+static bool expand_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, const ebb_eqn *e,
+                        ebb_val *out, pass *p) {
+    if (e->prim->op == EBB_OP_POW) {
+        *out = ebb_convert_like(g, power_from_root(g, e->in[0], half_integer_power(body, node)),
+                                e->types[0]);
+        return true;
+    }
     if (e->prim->op == EBB_OP_REDUCE) {
         *out = rewrite_reduction(g, e);
         return true;
@@ -118,7 +148,8 @@ static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, e
         ebb_val *out = values + ebb_first_result(body, index);
         if (node->nbodies && node->prim->op != EBB_OP_OTHER)
             rewrite_control(g, e, used + index + 1, out, p);
-        else if (p->kind != EXPAND || !needs_expanding(body, node) || !expand_node(g, &e, out, p))
+        else if (p->kind != EXPAND || !needs_expanding(body, node) ||
+                 !expand_node(g, body, node, &e, out, p))
             ebb_emit(g, &e, out);
     }
     for (uint32_t i = 0; i < body->noutputs; i++)

@@ -6,7 +6,7 @@
 
 /* Whether the function has inline code. Any other goes to the C library, lane by lane. */
 static inline bool ebb_has_vector_math(ebb_opcode op) {
-    return (op >= EBB_OP_EXP && op <= EBB_OP_COS) || op == EBB_OP_TANH || op == EBB_OP_POW;
+    return ebb_op_is_math(op) && op != EBB_OP_ACOSH && op != EBB_OP_ERFC && op != EBB_OP_FMOD;
 }
 
 /* A function in EBB_MATH_FUNCTIONS of f32 or f64 operands with any number of lanes; `y` is 0 for

@@ -289,6 +289,17 @@ void ebb_emit_nest(loop_nest *nest);
 
 /* --- writes.c --- */
 
+/* A small array is changed in registers if that takes no more selects than this. */
+enum { EBB_MOST_SELECTS = 48 };
+
+void ebb_put(lowering *lw, place to, coord at, lir_ref x, ebb_combine how);
+
+/* Combines x into whichever of a small array's scalars `at` names, if `wanted` is true. */
+void ebb_put_scalar(lowering *lw, lir_ref *scalars, int64_t size, coord at, lir_ref wanted,
+                    lir_ref x, ebb_combine how);
+lir_ref *ebb_copy_of_scalars(frame *f, uint32_t source);
+
+loop_nest ebb_nest_over(frame *f, uint32_t index); /* To write the node's elements somewhere. */
 void ebb_copy(lowering *lw, place to, value from, int64_t size, ebb_combine how);
 void ebb_fill(lowering *lw, place to, lir_ref x, int64_t size);
 
@@ -304,7 +315,6 @@ place ebb_claim(frame *f, uint32_t source, uint32_t result);
 
 void ebb_lower_concat(frame *f, uint32_t index);
 void ebb_lower_update(frame *f, uint32_t index);
-void ebb_lower_scatter(frame *f, uint32_t index);
 
 /* --- short_joins.c --- */
 
@@ -339,6 +349,7 @@ value ebb_lend(const value *operand);
 void ebb_lower_small(frame *f, uint32_t index);
 void ebb_lower_bundle(frame *f, const uint32_t *indices, uint32_t count);
 void ebb_lower_fused(frame *f, const uint32_t *indices, uint32_t count);
+void ebb_lower_scatter(frame *f, uint32_t index);
 void ebb_lower_matmul(frame *f, uint32_t index);
 void ebb_lower_kernel(frame *f, uint32_t index);
 void ebb_lower_scan(frame *f, uint32_t index);

@@ -1,12 +1,11 @@
-/* Writing arrays into memory: copies, concatenation, updates and scatters. */
+/* Writing arrays into memory: copies, concatenation and updates. */
 #include <string.h>
 
 #include "compile/lower/lowering.h"
 
-/* A small array is changed in registers if that takes no more selects than this. */
-enum { COPY_WORK = 4, MOST_SELECTS = 48 };
+enum { COPY_WORK = 4 };
 
-static void put(lowering *lw, place to, coord at, lir_ref x, ebb_combine how) {
+void ebb_put(lowering *lw, place to, coord at, lir_ref x, ebb_combine how) {
     if (how != EBB_COMBINE_SET)
         x = ebb_combined(lw, how, ebb_load(lw, to, at, 0), x);
     ebb_store(lw, to, at, x);
@@ -22,7 +21,7 @@ typedef struct {
 static void visit_copy(loop_nest *nest, const position *at) {
     const copy_loop *copy = (copy_loop *)nest;
     lir_ref x = copy->filling ? copy->filling : ebb_load(nest->lw, copy->from, at->flat, 0);
-    put(nest->lw, copy->to, at->flat, x, copy->how);
+    ebb_put(nest->lw, copy->to, at->flat, x, copy->how);
 }
 
 static void run_copy(lowering *lw, copy_loop *copy, int64_t size) {
@@ -42,7 +41,7 @@ void ebb_copy(lowering *lw, place to, value from, int64_t size, ebb_combine how)
     if (!from.scalars)
         run_copy(lw, &(copy_loop){.to = to, .from = from.at, .how = how}, size);
     for (int64_t i = 0; from.scalars && i < size; i++)
-        put(lw, to, ebb_fixed(i), from.scalars[i], how);
+        ebb_put(lw, to, ebb_fixed(i), from.scalars[i], how);
 }
 
 void ebb_fill(lowering *lw, place to, lir_ref x, int64_t size) {
@@ -106,10 +105,10 @@ static void visit_write(loop_nest *nest, const position *at) {
         where = ebb_coord_add(nest->lw, where, at->flat, 1);
     for (int axis = 0; axis < nest->type.rank && !at->is_flat; axis++)
         where = ebb_coord_add(nest->lw, where, at->axis[axis], write->into->strides[axis]);
-    put(nest->lw, write->to, where, ebb_element(write->f, write->index, at), write->how);
+    ebb_put(nest->lw, write->to, where, ebb_element(write->f, write->index, at), write->how);
 }
 
-static loop_nest nest_over(frame *f, uint32_t index) {
+loop_nest ebb_nest_over(frame *f, uint32_t index) {
     const node_plan *plan = &f->plan.nodes[index];
     bool deferred = plan->role == ROLE_DEFERRED;
     return (loop_nest){.lw = f->lw,
@@ -124,10 +123,10 @@ static void write_window(frame *f, uint32_t index, place to, const window *into,
     const lir_ref *scalars = f->nodes[index].value.scalars;
     if (scalars) {
         for (int64_t i = 0; i < f->plan.nodes[index].size; i++)
-            put(f->lw, to, nth_of(into, type, i), scalars[i], how);
+            ebb_put(f->lw, to, nth_of(into, type, i), scalars[i], how);
         return;
     }
-    write_loop write = {nest_over(f, index), f, index, to, into, how};
+    write_loop write = {ebb_nest_over(f, index), f, index, to, into, how};
     write.nest.flat &= is_contiguous(into, type);
     write.nest.visit = visit_write;
     ebb_shape_nest(&write.nest);
@@ -153,7 +152,7 @@ place ebb_claim(frame *f, uint32_t source, uint32_t result) {
     return copy;
 }
 
-static lir_ref *copy_of_scalars(frame *f, uint32_t source) {
+lir_ref *ebb_copy_of_scalars(frame *f, uint32_t source) {
     size_t size = (size_t)f->plan.nodes[source].size;
     lir_ref *scalars = ebb_lowering_alloc(f->lw, size, sizeof *scalars);
     return memcpy(scalars, f->nodes[source].value.scalars, size * sizeof *scalars);
@@ -212,9 +211,8 @@ void ebb_lower_concat(frame *f, uint32_t index) {
         write_parts(f, node, joined->at);
 }
 
-/* Combines x into whichever of a small array's scalars `at` names, if `wanted` is true. */
-static void put_scalar(lowering *lw, lir_ref *scalars, int64_t size, coord at, lir_ref wanted,
-                       lir_ref x, ebb_combine how) {
+void ebb_put_scalar(lowering *lw, lir_ref *scalars, int64_t size, coord at, lir_ref wanted,
+                    lir_ref x, ebb_combine how) {
     for (int64_t i = 0; i < size; i++) {
         if (!at.base && at.offset != i)
             continue;
@@ -242,105 +240,16 @@ void ebb_lower_update(frame *f, uint32_t index) {
         into.start = ebb_coord_add(lw, into.start, start, into.strides[axis]);
         into.strides[axis] *= step;
     }
-    if (f->plan.nodes[index].small && (!into.start.base || size * part_size <= MOST_SELECTS)) {
-        lir_ref *scalars = copy_of_scalars(f, node->in[0]);
+    if (f->plan.nodes[index].small && (!into.start.base || size * part_size <= EBB_MOST_SELECTS)) {
+        lir_ref *scalars = ebb_copy_of_scalars(f, node->in[0]);
         for (int64_t n = 0; n < part_size; n++)
-            put_scalar(lw, scalars, size, nth_of(&into, part, n), ebb_lir_int(lw->b, EBB_BOOL, 1),
-                       ebb_operand_value(f, index, 1)->scalars[n], how);
+            ebb_put_scalar(lw, scalars, size, nth_of(&into, part, n),
+                           ebb_lir_int(lw->b, EBB_BOOL, 1),
+                           ebb_operand_value(f, index, 1)->scalars[n], how);
         f->nodes[index].value.scalars = scalars;
         return;
     }
     place to = ebb_claim(f, node->in[0], index);
     write_window(f, node->in[1], to, &into, how);
     ebb_define(f, index, to);
-}
-
-typedef struct {
-    loop_nest nest;
-    frame *f;
-    const ebb_node *node;
-    place to;
-    lir_ref *scalars; /* Changed instead of `to`, if set. */
-} scatter_loop;
-
-static void visit_scatter(loop_nest *nest, const position *at) {
-    const scatter_loop *scatter = (scatter_loop *)nest;
-    lowering *lw = nest->lw;
-    const ebb_node *node = scatter->node;
-    ebb_combine how = (ebb_combine)node->params[0];
-    int nindices = (int)node->nin - 2;
-    position target;
-    ebb_new_position(lw, &target);
-    lir_ref inside = ebb_lir_int(lw->b, EBB_BOOL, 1);
-    for (int axis = 0; axis < node->type.rank; axis++) {
-        if (axis >= nindices) {
-            target.axis[axis] = at->axis[nest->first_vector + axis - nindices];
-            continue;
-        }
-        lir_ref wanted = ebb_element(scatter->f, node->in[axis + 2], at);
-        wanted = ebb_lir_convert(lw->b, EBB_I64, wanted);
-        target.axis[axis] = ebb_clamped(lw, wanted, 0, node->type.shape[axis] - 1);
-        lir_ref kept =
-            ebb_lir_binary(lw->b, LIR_EQ, wanted, ebb_coord_value(lw, target.axis[axis]));
-        inside = ebb_lir_binary(lw->b, LIR_AND, inside, kept);
-    }
-    coord where = ebb_flatten(lw, &target, node->type);
-    lir_ref x = ebb_element(scatter->f, node->in[1], at);
-    if (scatter->scalars) {
-        put_scalar(lw, scatter->scalars, ebb_type_size(node->type), where, inside, x, how);
-        return;
-    }
-    if (ebb_lir_lanes(lw->b, inside) == 1) {
-        ebb_lir_if(lw->b, inside);
-        put(lw, scatter->to, where, x, how);
-        ebb_lir_end(lw->b);
-    } else {
-        lir_ref old = ebb_load(lw, scatter->to, where, 0);
-        x = ebb_lir_select(lw->b, inside, ebb_combined(lw, how, old, x), old);
-        ebb_store(lw, scatter->to, where, x);
-    }
-}
-
-static void scatter_one_by_one(scatter_loop *scatter) {
-    lowering *lw = scatter->nest.lw;
-    ebb_type type = scatter->nest.type;
-    reading outer = ebb_begin_reading(lw);
-    for (int64_t n = 0; n < ebb_type_size(type); n++) {
-        position at;
-        ebb_new_position(lw, &at);
-        ebb_unflatten(lw, ebb_fixed(n), type, at.axis);
-        visit_scatter(&scatter->nest, &at);
-    }
-    ebb_end_reading(lw, outer);
-}
-
-static bool has_constant_indices(const frame *f, const ebb_node *node) {
-    int64_t unused = 0;
-    for (uint32_t i = 2; i < node->nin; i++)
-        for (int64_t n = 0; n < f->plan.nodes[node->in[i]].size; n++)
-            if (!ebb_lir_known_int(f->lw->b, f->nodes[node->in[i]].value.scalars[n], &unused))
-                return false;
-    return true;
-}
-
-void ebb_lower_scatter(frame *f, uint32_t index) {
-    const ebb_node *node = &f->body->nodes[index];
-    const node_plan *plan = &f->plan.nodes[index], *updates = &f->plan.nodes[node->in[1]];
-    scatter_loop scatter = {.nest = nest_over(f, node->in[1]), .f = f, .node = node};
-    scatter.nest.flat = false;
-    scatter.nest.first_vector = scatter.nest.type.rank - (node->type.rank - ((int)node->nin - 2));
-    scatter.nest.visit = visit_scatter;
-    if (plan->small && updates->small &&
-        (plan->size * updates->size <= MOST_SELECTS || has_constant_indices(f, node)))
-        scatter.scalars = f->nodes[index].value.scalars = copy_of_scalars(f, node->in[0]);
-    else
-        scatter.to = ebb_claim(f, node->in[0], index);
-    if (plan->size && updates->small) {
-        scatter_one_by_one(&scatter);
-    } else if (plan->size) {
-        ebb_shape_nest(&scatter.nest);
-        ebb_emit_nest(&scatter.nest);
-    }
-    if (!scatter.scalars)
-        ebb_define(f, index, scatter.to);
 }

@@ -143,3 +143,14 @@ def test_logarithms_of_bounded_arguments_keep_their_special_values(formula, dtyp
     with np.errstate(all="ignore"):
         wanted = formula(np, x)
     np.testing.assert_allclose(ebbtide.jit(lambda x: formula(jnp, x))(x), wanted, rtol=1e-6)
+
+
+@pytest.mark.parametrize("groups", [3, 20, 2000])
+@pytest.mark.parametrize("shape", [(1003,), (37, 29)])
+def test_sums_by_group_drop_what_is_out_of_range(groups, shape):
+    group = np.sort(RNG.integers(0, groups + 2, shape))
+    group.flat[:2] = np.iinfo(np.int64).max, -(2**62)
+    terms, start = RNG.integers(-9, 9, shape).astype(float), np.arange(float(groups))
+    got = ebbtide.jit(lambda x, i, terms: x.at[i].add(terms))(start, group, terms)
+    kept = (group >= 0) & (group < groups)
+    np.testing.assert_array_equal(got, start + np.bincount(group[kept], terms[kept], groups))

@@ -91,3 +91,14 @@ def test_columns_that_every_row_reads():
 
     z, x = np.arange(40.0).reshape(20, 2), np.arange(111.0).reshape(37, 3) ** 2
     np.testing.assert_array_equal(ebbtide.jit(distances)(z, x), distances(z, x))
+
+
+@pytest.mark.parametrize("power", [-3.5, -1.5, -0.5, 1.5, 2.5])
+def test_powers_that_are_made_from_roots(power):
+    x = np.r_[0.0, -0.0, np.inf, -np.inf, np.nan, -2.0, np.geomspace(1e-60, 1e60, 50)]
+    with np.errstate(all="ignore"):
+        wanted, slopes = np.power(x, np.full_like(x, power)), power * x[6:] ** (power - 1)
+    np.testing.assert_allclose(ebbtide.jit(lambda x: x**power)(x), wanted, rtol=6e-16)
+    slope = ebbtide.jit(ebbtide.vmap(ebbtide.jacfwd(lambda x: x**power)))(x)
+    np.testing.assert_allclose(slope[6:], slopes, rtol=1e-15)
+    assert slope[0] == (0 if power > 1 else -np.inf)
