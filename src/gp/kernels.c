@@ -67,34 +67,18 @@ ebb_val ebb_gp_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired) {
     return root_of(g, ebb_gp_squared_distance(g, x1, x2, paired));
 }
 
-/* A parameter with one value for each dimension, against points that are columns. */
-static ebb_val by_dimension(ebb_graph *g, ebb_val parameter) {
-    int rank = ebb_rank(g, parameter);
-    return rank >= 2 ? ebb_matrix_transpose(g, parameter)
-           : rank    ? ebb_expand_dims(g, parameter, -1)
-                     : parameter;
-}
-
 /* The periodic kernel is the RBF kernel of points wrapped onto circles. */
-static ebb_val wrapped(ebb_graph *g, const ebb_gp_kernel *kernel, ebb_val columns) {
-    ebb_val angle = ebb_scale(g, columns, 2 * M_PI), parts[2];
-    if (!ebb_is_none(kernel->shape))
-        angle = ebb_div(g, angle, by_dimension(g, kernel->shape));
+static ebb_val features(ebb_graph *g, const ebb_gp_kernel *kernel, ebb_val x) {
+    bool has_scale = !ebb_is_none(kernel->lengthscale);
+    if (kernel->family != EBB_GP_PERIODIC)
+        return has_scale ? ebb_div(g, x, kernel->lengthscale) : x;
+    ebb_val angle = ebb_scale(g, x, 2 * M_PI), parts[2];
+    angle = ebb_is_none(kernel->shape) ? angle : ebb_div(g, angle, kernel->shape);
     parts[0] = ebb_cos(g, angle);
     parts[1] = ebb_sin(g, angle);
-    for (int i = 0; !ebb_is_none(kernel->lengthscale) && i < 2; i++)
-        parts[i] = ebb_div(g, parts[i], ebb_sqrt(g, by_dimension(g, kernel->lengthscale)));
-    return ebb_concatenate(g, parts, 2, -2);
-}
-
-/* They are made with the points as columns, which is the order that distances read them in. */
-static ebb_val features(ebb_graph *g, const ebb_gp_kernel *kernel, ebb_val x) {
-    ebb_val columns = ebb_matrix_transpose(g, x);
-    if (kernel->family == EBB_GP_PERIODIC)
-        columns = wrapped(g, kernel, columns);
-    else if (!ebb_is_none(kernel->lengthscale))
-        columns = ebb_div(g, columns, by_dimension(g, kernel->lengthscale));
-    return ebb_matrix_transpose(g, columns);
+    for (int i = 0; has_scale && i < 2; i++)
+        parts[i] = ebb_div(g, parts[i], ebb_sqrt(g, kernel->lengthscale));
+    return ebb_concatenate(g, parts, 2, -1);
 }
 
 static ebb_val matern(ebb_graph *g, ebb_val squared, int twice_order) {

@@ -1,13 +1,16 @@
 /* Distributions: a row of the family tables, with values for its parameters. */
 #include "infer/dist.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "ebbtide/numeric.h"
+#include "infer/dist_shortcuts.h"
+
+static const ebb_family *const tables[] = {ebb_continuous_families, ebb_discrete_families,
+                                           ebb_multivariate_families};
 
 static const ebb_family *family_at(size_t index) {
-    const ebb_family *const tables[] = {ebb_continuous_families, ebb_discrete_families,
-                                        ebb_multivariate_families};
     for (size_t t = 0; t < sizeof tables / sizeof *tables; t++)
         for (const ebb_family *family = tables[t]; family->name; family++)
             if (index-- == 0)
@@ -16,8 +19,6 @@ static const ebb_family *family_at(size_t index) {
 }
 
 const ebb_family *ebb_family_named(const char *name) {
-    const ebb_family *const tables[] = {ebb_continuous_families, ebb_discrete_families,
-                                        ebb_multivariate_families};
     for (size_t t = 0; name && t < sizeof tables / sizeof *tables; t++)
         for (const ebb_family *family = tables[t]; family->name; family++)
             if (strcmp(family->name, name) == 0)
@@ -208,6 +209,16 @@ static ebb_val of_support(ebb_graph *g, const ebb_dist *d, const char *formula, 
     return ebb_formula_of(g, formula, d->support->parameters, bounds, count, x, EBB_NONE);
 }
 
+/* Where a probability was made from logits, they give its density sooner, and in both tails. */
+static ebb_dist with_known_logits(ebb_graph *g, ebb_dist d) {
+    ebb_val logits = d.family->by_logits ? ebb_argument_of(g, "expit", d.parameters[0]) : EBB_NONE;
+    if (!ebb_is_none(logits)) {
+        d.family = ebb_family_named(d.family->by_logits);
+        d.parameters[0] = logits;
+    }
+    return d;
+}
+
 static ebb_val density(ebb_graph *g, const ebb_dist *d, ebb_val x, bool clamps) {
     ebb_type type = ebb_type_of(g, x);
     for (int back = 1; back <= d->support->event_rank; back++)
@@ -216,9 +227,10 @@ static ebb_val density(ebb_graph *g, const ebb_dist *d, ebb_val x, bool clamps) 
                 g, EBB_ERR_SHAPE, "a value of shape %s does not fit %s of shape %s",
                 ebb_shape_text(type).text, d->family->name, ebb_shape_text(d->type).text);
     ebb_scope scope;
-    open_scope(&scope, g, d, x);
+    ebb_dist direct = with_known_logits(g, *d);
+    open_scope(&scope, g, &direct, x);
     scope.clamps_probabilities = clamps;
-    ebb_val log_prob = apply(&scope, d, EBB_FORMULA_log_prob);
+    ebb_val log_prob = apply(&scope, &direct, EBB_FORMULA_log_prob);
     if (d->support->event_rank == 0) { /* A flat density does not mention x. */
         ebb_val both[] = {log_prob, x};
         ebb_broadcast_all(g, d->family->name, both, 2);
@@ -238,9 +250,10 @@ ebb_val ebb_dist_log_prob(ebb_graph *g, const ebb_dist *d, ebb_val x) {
     if (d->support->shows_in_density)
         return log_prob;
     ebb_val keep = of_support(g, d, d->support->contains, x);
+    ebb_val outside = ebb_float(g, -INFINITY);
     if (d->support->event_rank == 0)
-        keep = ebb_or(g, keep, ebb_isnan(g, x));
-    return ebb_where(g, keep, log_prob, ebb_float(g, -__builtin_inf()));
+        outside = ebb_where(g, ebb_isnan(g, x), ebb_float(g, NAN), outside);
+    return ebb_where(g, keep, log_prob, outside);
 }
 
 ebb_val ebb_dist_sample(ebb_graph *g, const ebb_dist *d, ebb_val key) {

@@ -32,6 +32,7 @@ typedef struct {
     const char *bounds[2]; /* Formulas for the support's own parameters. */
     const char *setup;     /* Definitions that every formula may use. */
     const char *base;      /* A family whose parameters `setup` defines; it fills in the gaps. */
+    const char *by_logits; /* The same family, but that its first parameter is this one's logit. */
     const char *log_prob, *sample, *mean, *variance, *entropy, *cdf, *icdf;
 } ebb_family;
 

@@ -256,8 +256,8 @@ const ebb_family ebb_continuous_families[] = {
         "weibull",
         "scale:positive concentration:positive",
         "nonnegative",
-        .log_prob = "z = over(x, scale);"
-                    "xlogy(concentration - 1, z) - z^concentration + log(concentration / scale)",
+        .log_prob = "xlogy(concentration - 1, x) - exp(concentration * (log(x) - log(scale)))"
+                    " + (log(concentration) - concentration * log(scale))",
         .sample = "scale * exponential()^(1 / concentration)",
         .mean = "scale * exp(lgamma(1 + 1 / concentration))",
         .variance = "scale^2 * (exp(lgamma(1 + 2 / concentration))"

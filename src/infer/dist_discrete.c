@@ -2,7 +2,8 @@
 #include "infer/dist.h"
 
 #define LOG_CHOOSE "(-log1p(total_count) - betaln(x + 1, total_count - x + 1))"
-#define LOG_MULTICHOOSE "(-log(concentration + x) - betaln(concentration, x + 1))"
+#define LOG_MULTICHOOSE(x) "(-log(concentration + " x ") - betaln(concentration, " x " + 1))"
+#define WAYS "k = levels(x, concentration); ways = at_levels(" LOG_MULTICHOOSE("k") ", k, x);"
 #define LOG_ARRANGEMENTS "(lgamma(total_count + 1) - sum(lgamma(x + 1)))"
 
 const ebb_family ebb_discrete_families[] = {
@@ -10,6 +11,7 @@ const ebb_family ebb_discrete_families[] = {
         "bernoulli_probs",
         "probs:unit_interval",
         "boolean",
+        .by_logits = "bernoulli_logits",
         .log_prob = "p = clamp(probs); where(x == 0, log1p(-p), log(p))",
         .sample = "uniform() < probs",
         .mean = "probs",
@@ -32,6 +34,7 @@ const ebb_family ebb_discrete_families[] = {
         "probs:unit_interval total_count:nonnegative_integer",
         "integer_interval",
         {"0", "total_count"},
+        .by_logits = "binomial_logits",
         .log_prob = "p = clamp(probs); xlogy(x, p) + xlog1py(total_count - x, -p) + " LOG_CHOOSE,
         .sample = "binomial(total_count, probs)",
         .mean = "total_count * probs",
@@ -142,7 +145,7 @@ const ebb_family ebb_discrete_families[] = {
         "mean:nonnegative concentration:positive",
         "nonnegative_integer",
         .setup = "odds = over(mean, concentration);",
-        .log_prob = "xlogy(x, odds) - (concentration + x) * log1p(odds) + " LOG_MULTICHOOSE,
+        .log_prob = WAYS "xlogy(x, odds) - (concentration + x) * log1p(odds) + ways",
         .sample = "poisson(odds * gamma(concentration))",
         .mean = "mean",
         .variance = "mean * (1 + odds)",
@@ -168,7 +171,7 @@ const ebb_family ebb_discrete_families[] = {
         "nonnegative_integer",
         .base = "negative_binomial2",
         .setup = "concentration = total_count; mean = total_count * exp(logits);",
-        .log_prob = "x * log_expit(logits) + concentration * log_expit(-logits) + " LOG_MULTICHOOSE,
+        .log_prob = WAYS "x * log_expit(logits) + concentration * log_expit(-logits) + ways",
     },
     {
         "multinomial_probs",
@@ -196,7 +199,7 @@ const ebb_family ebb_discrete_families[] = {
         {"total_count"},
         .setup = "total = sum(concentration); p = concentration / column(total);",
         .log_prob =
-            "sum" LOG_MULTICHOOSE " + log(total + total_count) + betaln(total, total_count + 1)",
+            "sum" LOG_MULTICHOOSE("x") " + log(total + total_count) + betaln(total, total_count + 1)",
         .sample = "multinomial(total_count, dirichlet(concentration))",
         .mean = "column(total_count) * p",
         .variance = "column(total_count * (total_count + total) / (1 + total)) * p * (1 - p)",

@@ -1,6 +1,5 @@
 /* The functions that formulas may call. Vectors lie along the last axis and matrices along the last
  * two; any axes before those are a batch. */
-#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -12,25 +11,25 @@
 #include "ebbtide/special.h"
 #include "ebbtide/statistics.h"
 #include "infer/dist_formula.h"
+#include "infer/dist_shortcuts.h"
 
 static const int LAST = -1;
 
-static bool made_by(ebb_graph *g, ebb_val x, ebb_opcode op) {
-    const ebb_node *node = ebb_producer(g, x);
-    return node && node->prim->op == op;
+/* A product that is 0 wherever the weight is. The logarithm stays a node of its own, so that one of
+ * data is computed once. */
+static ebb_val weighed(ebb_graph *g, ebb_val weight, ebb_val logarithm) {
+    ebb_val both[] = {weight, logarithm};
+    ebb_promote_all(g, both, 2);
+    ebb_broadcast_all(g, "a density", both, 2);
+    return ebb_tan_mul(g, both[0], both[1]);
 }
 
-/* Positive latent values and rates are mostly exponentials. Their exponent is cheaper than the
- * logarithm, and is still right where they underflow. */
-static ebb_val log_of(ebb_graph *g, ebb_val x) {
-    return made_by(g, x, EBB_OP_EXP) ? ebb_operand(g, x, 0) : ebb_log(g, x);
+static ebb_val xlogy(ebb_graph *g, ebb_val x, ebb_val y) {
+    return weighed(g, x, ebb_short_log(g, y));
 }
 
-static ebb_val x_log_y(ebb_graph *g, ebb_val x, ebb_val y) {
-    if (!made_by(g, y, EBB_OP_EXP))
-        return ebb_xlogy(g, x, y);
-    ebb_val lowest = ebb_float(g, ebb_dtype_of(g, y) == EBB_F32 ? -FLT_MAX : -DBL_MAX);
-    return ebb_mul(g, x, ebb_maximum(g, log_of(g, y), lowest));
+static ebb_val xlog1py(ebb_graph *g, ebb_val x, ebb_val y) {
+    return weighed(g, x, ebb_log1p(g, y));
 }
 
 /* x / y, by way of the reciprocal when many elements share a divisor. */
@@ -67,6 +66,14 @@ static ebb_val clamp(ebb_scope *s, const ebb_val *a) {
     return ebb_clip(s->g, a[0], low, ebb_formula(s, "1 - eps"));
 }
 
+static ebb_val is_probability(ebb_graph *g, ebb_val x) {
+    ebb_val logits = ebb_argument_of(g, "expit", x);
+    if (!ebb_is_none(logits))
+        return ebb_eq(g, logits, logits);
+    ebb_val above = ebb_ge(g, x, ebb_float(g, 0));
+    return ebb_and(g, above, ebb_le(g, x, ebb_float(g, 1)));
+}
+
 /* Vectors */
 
 static ebb_val sum(ebb_graph *g, ebb_val x) {
@@ -75,10 +82,6 @@ static ebb_val sum(ebb_graph *g, ebb_val x) {
 
 static ebb_val all(ebb_graph *g, ebb_val x) {
     return ebb_reduce(g, x, EBB_COMBINE_MIN, &LAST, 1);
-}
-
-static ebb_val logsumexp(ebb_graph *g, ebb_val x) {
-    return ebb_logsumexp(g, x, &LAST, 1);
 }
 
 static ebb_val softmax(ebb_graph *g, ebb_val x) {
@@ -141,7 +144,7 @@ static ebb_val join(ebb_graph *g, ebb_val x, ebb_val y) {
 
 /* Element `index` of each vector; the batch and the index broadcast. */
 static ebb_val take(ebb_graph *g, ebb_val x, ebb_val index) {
-    if (made_by(g, index, EBB_OP_CONVERT) &&
+    if (ebb_made_by(g, index, EBB_OP_CONVERT) &&
         ebb_is_integer(ebb_dtype_of(g, ebb_operand(g, index, 0))))
         index = ebb_operand(g, index, 0);
     else
@@ -161,9 +164,19 @@ static ebb_val take(ebb_graph *g, ebb_val x, ebb_val index) {
 
 /* log(take(x, index)), with as few logarithms as possible. */
 static ebb_val take_log(ebb_graph *g, ebb_val x, ebb_val index) {
-    if (ebb_size(g, x) <= ebb_size(g, index) || made_by(g, x, EBB_OP_EXP))
-        return take(g, log_of(g, x), index);
+    if (ebb_size(g, x) <= ebb_size(g, index) || ebb_made_by(g, x, EBB_OP_EXP))
+        return take(g, ebb_short_log(g, x), index);
     return ebb_log(g, take(g, x, index));
+}
+
+/* A costly function of counts and of a scalar is written `k = levels(x, scalar)` and then
+ * `at_levels(f(k, scalar), k, x)`, so that it is computed once for each count. */
+static ebb_val levels(ebb_graph *g, ebb_val x, ebb_val other) {
+    return ebb_rank(g, other) == 0 ? ebb_count_levels(g, x) : x;
+}
+
+static ebb_val at_levels(ebb_scope *s, const ebb_val *a) {
+    return ebb_same_val(a[1], a[2]) ? a[0] : take(s->g, a[0], a[2]);
 }
 
 /* Matrices */
@@ -215,9 +228,7 @@ static ebb_val solve_vector(ebb_graph *g, ebb_val lower, ebb_val x) {
 
 /* The matrix that `lower` is the factor of, or no value. Gradients cost less in terms of it. */
 static ebb_val unfactored(ebb_graph *g, ebb_val lower) {
-    const ebb_node *node = ebb_producer(g, lower);
-    bool is_factor = node && node->type.rank == 2 && strcmp(node->prim->name, "cholesky") == 0;
-    return is_factor ? ebb_operand(g, lower, 0) : EBB_NONE;
+    return ebb_rank(g, lower) == 2 ? ebb_argument_of(g, "cholesky", lower) : EBB_NONE;
 }
 
 /* x' inverse(lower lower') x */
@@ -378,7 +389,7 @@ static ebb_val draw_integer(ebb_scope *s, const ebb_val *a) {
     { .name = (word), .general = (function), .arity = (count) }
 
 static const ebb_formula_function functions[] = {
-    UNARY("log", log_of),
+    UNARY("log", ebb_short_log),
     UNARY("exp", ebb_exp),
     UNARY("log1p", ebb_log1p),
     UNARY("expm1", ebb_expm1),
@@ -394,6 +405,7 @@ static const ebb_formula_function functions[] = {
     UNARY("atanh", ebb_atanh),
     UNARY("erf", ebb_erf),
     UNARY("isfinite", ebb_isfinite),
+    UNARY("is_probability", is_probability),
     UNARY("constant", ebb_stop_gradient),
     BINARY("over", over),
     BINARY("min", ebb_minimum),
@@ -420,8 +432,8 @@ static const ebb_formula_function functions[] = {
     UNARY("digamma", ebb_digamma),
     UNARY("i0e", ebb_i0e),
     UNARY("i1e", ebb_i1e),
-    BINARY("xlogy", x_log_y),
-    BINARY("xlog1py", ebb_xlog1py),
+    BINARY("xlogy", xlogy),
+    BINARY("xlog1py", xlog1py),
     BINARY("logaddexp", ebb_logaddexp),
     BINARY("log_ndtr_between", ebb_log_ndtr_between),
     BINARY("betaln", ebb_betaln),
@@ -431,7 +443,7 @@ static const ebb_formula_function functions[] = {
 
     UNARY("sum", sum),
     UNARY("all", all),
-    UNARY("logsumexp", logsumexp),
+    UNARY("logsumexp", ebb_short_logsumexp),
     UNARY("softmax", softmax),
     UNARY("log_softmax", log_softmax),
     UNARY("cumsum", cumsum),
@@ -447,6 +459,8 @@ static const ebb_formula_function functions[] = {
     BINARY("join", join),
     BINARY("take", take),
     BINARY("take_log", take_log),
+    BINARY("levels", levels),
+    GENERAL("at_levels", at_levels, 3),
 
     UNARY("transpose", transpose),
     UNARY("diagonal", diagonal),

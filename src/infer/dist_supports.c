@@ -17,7 +17,7 @@ static const ebb_support supports[] = {
     {"positive", "", "x > 0", "exp", .low = "0"},
     {"nonnegative", "", "x >= 0", "exp", .low = "0"},
     {"extended", "", "x == x", "identity", .shows_in_density = true},
-    {"unit_interval", "", "x >= 0 & x <= 1", "sigmoid", .low = "0", .high = "1"},
+    {"unit_interval", "", "is_probability(x)", "sigmoid", .low = "0", .high = "1"},
     {"open_unit_interval", "", "x > 0 & x < 1", "sigmoid", .low = "0", .high = "1"},
     {"greater_than", "low", "x > low", "above", .low = "low"},
     {"greater_than_eq", "low", "x >= low", "above", .low = "low"},
