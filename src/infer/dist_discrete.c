@@ -198,8 +198,8 @@ const ebb_family ebb_discrete_families[] = {
         "multinomial",
         {"total_count"},
         .setup = "total = sum(concentration); p = concentration / column(total);",
-        .log_prob =
-            "sum" LOG_MULTICHOOSE("x") " + log(total + total_count) + betaln(total, total_count + 1)",
+        .log_prob = "sum" LOG_MULTICHOOSE(
+            "x") " + log(total + total_count) + betaln(total, total_count + 1)",
         .sample = "multinomial(total_count, dirichlet(concentration))",
         .mean = "column(total_count) * p",
         .variance = "column(total_count * (total_count + total) / (1 + total)) * p * (1 - p)",

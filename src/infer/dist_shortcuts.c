@@ -5,8 +5,8 @@
 
 #include "ebbtide/arrange.h"
 #include "ebbtide/numeric.h"
-#include "special/elementwise.h"
 #include "ebbtide/special.h"
+#include "special/elementwise.h"
 
 bool ebb_made_by(ebb_graph *g, ebb_val x, ebb_opcode op) {
     const ebb_node *node = ebb_producer(g, x);
@@ -96,7 +96,8 @@ ebb_val ebb_short_logsumexp(ebb_graph *g, ebb_val x) {
     peak = only_where(g, peak, ebb_isfinite(g, peak), 0);
     for (int64_t k = 0; k < count; k++) {
         ebb_val share = ebb_exp(g, ebb_sub(g, terms[k], peak));
-        total = ebb_tan_add(g, total, except_where(g, share, is_exactly(g, terms[k], -INFINITY), 0));
+        total =
+            ebb_tan_add(g, total, except_where(g, share, is_exactly(g, terms[k], -INFINITY), 0));
     }
     return ebb_squeeze(g, ebb_add(g, ebb_log(g, total), peak), -1);
 }
