@@ -95,8 +95,9 @@ static void release_dying(frame *f) {
 value *ebb_lower_body(lowering *lw, const ebb_body *body, const value *inputs,
                       const destination *destinations) {
     frame f = {.lw = lw, .body = body, .destinations = destinations};
-    bool bundles = lw->members == 1 && body != lw->cold_body;
-    checked(lw, ebb_plan_body(lw->arena, body, bundles, &f.plan) ? &f : NULL);
+    plan_options options = {.vectorises = lw->members == 1,
+                            .bundles = lw->members == 1 && body != lw->cold_body};
+    checked(lw, ebb_plan_body(lw->arena, body, options, &f.plan) ? &f : NULL);
     f.nodes = ebb_lowering_alloc(lw, body->nnodes, sizeof *f.nodes);
     for (uint32_t i = 0; i < body->ninputs; i++) {
         f.nodes[i].value = inputs[i];

@@ -181,6 +181,45 @@ static lir_ref fold_terms(frame *f, const ebb_node *node, const coord *axes, int
     return ebb_element(f, node->in[0], &in);
 }
 
+typedef struct {
+    int64_t lowest, highest;
+} index_range;
+
+/* Over the real lanes and every trip, as far as that is known, on an axis of this length. */
+static index_range range_of(const lowering *lw, coord at, int64_t length) {
+    if (at.step < 0 || (at.base && at.base != lw->reads.counter))
+        return (index_range){0, length - 1};
+    int64_t reach = (lw->reads.count - 1) * at.step + (at.base ? lw->reads.last_count : 0);
+    return (index_range){at.offset, at.offset + reach};
+}
+
+/* Each part that the position might lie in is read, and one is chosen. Loops take their margins
+ * apart, so that along a row there is only ever one. */
+static lir_ref joined_element(frame *f, const ebb_node *node, const coord *axes) {
+    lowering *lw = f->lw;
+    int axis = (int)node->params[0];
+    index_range range = range_of(lw, axes[axis], node->type.shape[axis]);
+    lir_ref chosen = 0;
+    int64_t start = 0, length = 0;
+    for (uint32_t i = 0; i < node->nin; i++, start += length) {
+        length = f->body->nodes[node->in[i]].type.shape[axis];
+        if (range.highest < start || range.lowest >= start + length)
+            continue;
+        position in;
+        ebb_new_position(lw, &in);
+        memcpy(in.axis, axes, node->type.rank * sizeof *axes);
+        in.axis[axis].offset -= start;
+        if (range.lowest >= start && range.highest < start + length)
+            return ebb_element(f, node->in[i], &in);
+        lir_ref within = ebb_coord_value(lw, in.axis[axis]);
+        in.axis[axis] = ebb_clamped(lw, within, 0, length - 1);
+        lir_ref x = ebb_element(f, node->in[i], &in);
+        lir_ref reached = ebb_lir_binary(lw->b, LIR_LE, ebb_index_constant(lw, 0), within);
+        chosen = chosen ? ebb_lir_select(lw->b, reached, x, chosen) : x;
+    }
+    return chosen;
+}
+
 static lir_ref iota_element(lowering *lw, ebb_type type, coord at) {
     if (!at.step || type.shape[0] > INT32_MAX || type.dtype == EBB_I64)
         return ebb_lir_convert(lw->b, type.dtype, ebb_coord_value(lw, at));
@@ -205,7 +244,7 @@ lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at) {
     if (op == EBB_OP_IOTA)
         return iota_element(lw, node->type, ebb_flatten(lw, at, node->type));
     int64_t size = f->plan.nodes[index].size, operand_size = f->plan.nodes[node->in[0]].size;
-    if (operand_size == 1)
+    if (operand_size == 1 && op != EBB_OP_CONCAT)
         return f->nodes[node->in[0]].value.scalars[0];
     position in;
     ebb_new_position(lw, &in);
@@ -219,6 +258,8 @@ lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at) {
         ebb_unflatten(lw, at->flat, node->type, unflattened);
     if (op == EBB_OP_REDUCE)
         return fold_terms(f, node, axes, 0, operand_size / size);
+    if (op == EBB_OP_CONCAT)
+        return joined_element(f, node, axes);
     locate_in_operand(f, node, axes, &in);
     return ebb_element(f, node->in[0], &in);
 }

@@ -212,6 +212,7 @@ static void add_member(fused_loop *loop, member *m, uint32_t index) {
     m->reduces = ebb_is_loop_reduction(node, plan);
     nest->work += plan->work + (plan->stored && !m->reduces ? 2.0F : 0.0F);
     nest->widest = plan->widest > nest->widest ? plan->widest : nest->widest;
+    nest->margin = plan->margin > nest->margin ? plan->margin : nest->margin;
     if (m->reduces) {
         const node_plan *operand = &f->plan.nodes[node->in[0]];
         m->how = (ebb_combine)node->params[0];

@@ -66,6 +66,8 @@ typedef struct {
 typedef struct {
     lir_ref epoch;
     int lanes, count; /* The vector width of the loop, and how many of its lanes are real. */
+    lir_ref counter;  /* Of that loop, which starts at 0 or later. */
+    int64_t last_count;
     buffer *spills;
 } reading;
 
@@ -262,6 +264,7 @@ typedef struct loop_nest {
     int widest;         /* Element bytes. */
     float work;         /* For each element. */
     int64_t most_tasks; /* 0 for no limit. */
+    int margin;         /* Elements at either end of a row that are best taken one at a time. */
     void (*visit)(struct loop_nest *nest, const position *at);
     void (*enter)(struct loop_nest *nest, int level); /* Around each loop; may be NULL. */
     void (*leave)(struct loop_nest *nest, int level, position *at);
@@ -269,7 +272,7 @@ typedef struct loop_nest {
     /* Set by ebb_shape_nest. */
     int nlevels, vector_level, lanes, tail_lanes;
     int axis[EBB_MAX_RANK];
-    int64_t length[EBB_MAX_RANK];
+    int64_t length[EBB_MAX_RANK]; /* Less the margins. */
     int npieces; /* If the last level is not a loop: its trips, one after the other. Else 0. */
     task_split split;
 

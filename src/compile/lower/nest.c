@@ -129,14 +129,15 @@ static void choose_lanes(loop_nest *nest, int native) {
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
     /* Short rows are written out, a register at a time: the rows hide each other's latency. */
-    bool short_rows = nest->vector_level && nest->vector_level == nest->nlevels - 1 &&
-                      nest->work <= LIGHT_WORK && length <= EBB_MOST_PIECES * native;
+    bool short_rows = !nest->margin && nest->vector_level &&
+                      nest->vector_level == nest->nlevels - 1 && nest->work <= LIGHT_WORK &&
+                      length <= EBB_MOST_PIECES * native;
     if (short_rows)
         nest->npieces = (int)ebb_ceil_div(length, native);
     if (short_rows || nest->work > ENORMOUS_WORK)
         vectors = 1;
     nest->lanes = native * vectors;
-    if (length % nest->lanes)
+    if (length % nest->lanes || nest->margin) /* Sums take the margins as a tail. */
         nest->tail_lanes = ebb_lanes_for(length % nest->lanes);
 }
 
@@ -155,9 +156,12 @@ void ebb_shape_nest(loop_nest *nest) {
     int native = EBB_VECTOR_BYTES / (nest->widest > 4 ? 8 : 4);
     nest->lanes = 1;
     nest->vector_level = size > 1 ? choose_vector_level(nest, native) : -1;
+    int last = nest->nlevels - 1;
+    if (nest->vector_level != last || nest->length[last] < 2 * nest->margin + native)
+        nest->margin = 0;
+    nest->length[last] -= 2 * nest->margin;
     if (nest->vector_level >= 0)
         choose_lanes(nest, native);
-    int last = nest->nlevels - 1;
     if (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
         (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK)
         nest->npieces = (int)nest->length[last];
@@ -188,9 +192,29 @@ static void emit_loop(loop_nest *nest, int level, position *at, int lanes, bool 
     if (!level && (double)ebb_type_size(nest->type) * nest->work > POLLED_WORK)
         ebb_poll_cancellation(lw);
     coord index = ebb_coord_of(lw, loop.index);
-    index.step = vectorised;
+    if (vectorised) {
+        index = ebb_coord_add(lw, index, (coord){.offset = nest->margin, .step = 1}, 1);
+        lw->reads.counter = index.base;
+        lw->reads.last_count = (nest->length[level] / lanes - 1) * lanes;
+    }
     emit_trip(nest, level, at, index);
     ebb_end_counting(lw, loop);
+}
+
+static void emit_leftovers(loop_nest *nest, int level, position *at, int64_t left) {
+    reading *reads = &nest->lw->reads;
+    int64_t end = nest->margin + nest->length[level];
+    nest->in_tail = true;
+    reads->lanes = nest->tail_lanes;
+    reads->count = (int)left;
+    if (left)
+        emit_trip(nest, level, at, (coord){.offset = end - left, .step = 1});
+    reads->count = 1;
+    for (int i = 0; i < nest->margin; i++) {
+        emit_trip(nest, level, at, ebb_fixed(i));
+        emit_trip(nest, level, at, ebb_fixed(end + i));
+    }
+    nest->in_tail = false;
 }
 
 static void emit_vector_loop(loop_nest *nest, int level, position *at) {
@@ -200,14 +224,10 @@ static void emit_vector_loop(loop_nest *nest, int level, position *at) {
         lw->reads.lanes = lw->reads.count = nest->lanes;
         emit_loop(nest, level, at, nest->lanes, true);
     }
-    if (left) {
+    if (left || nest->margin) {
         if (level == 0)
             ebb_begin_last_task(lw, &nest->split);
-        lw->reads.lanes = nest->tail_lanes;
-        lw->reads.count = (int)left;
-        nest->in_tail = true;
-        emit_trip(nest, level, at, (coord){.offset = length - left, .step = 1});
-        nest->in_tail = false;
+        emit_leftovers(nest, level, at, left);
         if (level == 0)
             ebb_end_last_task(lw, &nest->split);
     }

@@ -33,7 +33,11 @@ static void measure_element(const ebb_body *body, node_plan *plans, uint32_t ind
             plan->work += copies * LOAD_WORK;
         if (operand->size > 1 && operand->widest > plan->widest)
             plan->widest = operand->widest;
+        if (operand->role == ROLE_DEFERRED && operand->margin > plan->margin)
+            plan->margin = operand->margin;
     }
+    if (node->prim->op == EBB_OP_CONCAT && node->params[0] == node->type.rank - 1)
+        plan->margin += (uint8_t)ebb_border_of(body, node);
 }
 
 typedef struct {
@@ -232,7 +236,7 @@ static void find_last_uses(const ebb_body *body, body_plan *all) {
     }
 }
 
-bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, bool bundles, body_plan *plan) {
+bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, plan_options options, body_plan *plan) {
     size_t room = (size_t)body->nnodes + 2;
     *plan = (body_plan){.nodes = ebb_arena_calloc(arena, body->nnodes, sizeof *plan->nodes),
                         .order = ebb_arena_calloc(arena, 3 * room, sizeof *plan->order)};
@@ -240,10 +244,10 @@ bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, bool bundles, body_pl
         return false;
     plan->step_start = plan->order + room;
     plan->first_dying = plan->step_start + room;
-    ebb_choose_roles(body, plan->nodes);
+    ebb_choose_roles(body, plan->nodes, options.vectorises);
     uint32_t last_stage = assign_stages(body, plan);
     sink_into_readers(body, plan->nodes);
-    if (!make_steps(arena, body, plan, 2 * last_stage + 2, bundles))
+    if (!make_steps(arena, body, plan, 2 * last_stage + 2, options.bundles))
         return false;
     find_last_uses(body, plan);
     return true;

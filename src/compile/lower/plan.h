@@ -8,6 +8,8 @@
 /* How many scalars are worth a vector for an elementary function, and how many may share one. */
 enum { EBB_FEWEST_PACKED = 3, EBB_MOST_BUNDLED = 32 };
 
+enum { EBB_LONGEST_SHORT_JOIN = 64 };
+
 typedef enum {
     ROLE_GIVEN,    /* An input, or a result of a tuple. */
     ROLE_SERIAL,   /* A step by itself: anything small, control flow, writes, products, aliases. */
@@ -28,13 +30,17 @@ typedef struct {
     uint32_t next_dying;
     uint32_t output; /* 1 + the output whose destination it would like to be written to. */
     uint8_t role;
-    uint8_t depth;  /* Of deferred readers above it. */
+    uint8_t depth;       /* Of deferred readers above it. */
+    uint8_t joins_above; /* Deferred concatenations between it and a loop. */
+    uint8_t
+        margin; /* Elements at either end of a row that deferred concatenations find elsewhere. */
     uint8_t widest; /* Element bytes, with what is deferred into it. */
     bool small;
     bool short_fold; /* A reduction over few enough elements to unroll at each reader. */
     bool flat;       /* An element can be found from its row-major number alone. */
     bool repeated;   /* Some element would be computed more than once if it were deferred. */
     bool strided;    /* A view whose neighbouring elements lie apart. */
+    bool scrambled;  /* Some loop reads it otherwise than row by row, from left to right. */
     bool needs_memory;
     bool overwritten; /* Some reader would like to change it in place. */
     bool read_apart;  /* Some reader wants other elements than the one at its own index. */
@@ -53,8 +59,13 @@ typedef struct {
     uint32_t nsteps;
 } body_plan;
 
+typedef struct {
+    bool vectorises; /* False where a map's members have the lanes. */
+    bool bundles;
+} plan_options;
+
 /* False when out of memory. */
-bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, bool bundles, body_plan *plan);
+bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, plan_options options, body_plan *plan);
 
 /* Whether the node folds its operand inside the fused loop, which then has the operand's shape. */
 static inline bool ebb_is_loop_reduction(const ebb_node *node, const node_plan *plan) {
@@ -68,7 +79,10 @@ static inline ebb_type ebb_loop_type(const ebb_body *body, const body_plan *plan
 }
 
 /* Decides each node's role. The first half of ebb_plan_body. */
-void ebb_choose_roles(const ebb_body *body, node_plan *plans);
+void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises);
+
+/* The longer of what a concatenation has before and after its longest part. */
+int64_t ebb_border_of(const ebb_body *body, const ebb_node *node);
 
 /* Marks the bundles, and reorders each stage's serial nodes so that a bundle's are adjacent.
  * `length` is that of the plan's order. False when out of memory. */

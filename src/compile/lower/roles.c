@@ -11,7 +11,11 @@ enum {
     /* An outer product this much larger than its sources is recomputed rather than stored. */
     HUGE_SIZE = 1 << 22,
     HUGE_EXPANSION = 64,
-    MAX_RECOMPUTED_TREE = 1000
+    MAX_RECOMPUTED_TREE = 1000,
+    /* A roll or a padding, as in a stencil, is read where its parts lie. */
+    WIDEST_BORDER = 4,
+    SHORTEST_BORDERED_ROW = 32,
+    MOST_DEFERRED_JOINS = 3
 };
 
 #define NO_SITE 0U
@@ -153,6 +157,32 @@ static bool can_alias(const ebb_body *body, const node_plan *plans, const ebb_no
     return true;
 }
 
+static int64_t part_length(const ebb_body *body, const ebb_node *node, uint32_t i) {
+    return body->nodes[node->in[i]].type.shape[node->params[0]];
+}
+
+int64_t ebb_border_of(const ebb_body *body, const ebb_node *node) {
+    int64_t start = 0, before = 0, longest = 0;
+    for (uint32_t i = 0; i < node->nin; start += part_length(body, node, i++)) {
+        if (part_length(body, node, i) > longest) {
+            longest = part_length(body, node, i);
+            before = start;
+        }
+    }
+    int64_t after = start - before - longest;
+    return before > after ? before : after;
+}
+
+static bool is_deferred_join(const ebb_body *body, const ebb_node *node, const node_plan *plan) {
+    if (node->prim->op != EBB_OP_CONCAT || node->nin > 3 || plan->size <= EBB_LONGEST_SHORT_JOIN ||
+        plan->scrambled || plan->needs_memory || plan->overwritten ||
+        plan->joins_above >= MOST_DEFERRED_JOINS || plan->depth > MAX_DEFERRED_DEPTH)
+        return false;
+    int64_t border = ebb_border_of(body, node);
+    return border <= WIDEST_BORDER && node->type.shape[node->params[0]] > 4 * WIDEST_BORDER &&
+           node->type.shape[node->type.rank - 1] >= SHORTEST_BORDERED_ROW;
+}
+
 static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t index) {
     const ebb_node *node = &body->nodes[index];
     const node_plan *plan = &plans[index];
@@ -161,6 +191,8 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
         return ROLE_GIVEN;
     if (ebb_is_loop_reduction(node, plan))
         return ROLE_FUSED;
+    if (is_deferred_join(body, node, plan))
+        return ROLE_DEFERRED;
     if (plan->small || (!is_computed_by_element(op) && !plan->short_fold))
         return ROLE_SERIAL;
     if (plan->needs_memory)
@@ -213,8 +245,11 @@ static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t i
     case EBB_OP_GATHER:
         return (i ? plan->size == operand->size : 2 * plan->size <= operand->size) ? EACH_ONCE
                                                                                    : MANY_TIMES;
+    case EBB_OP_CONCAT: /* One that is deferred reads its borders for every row. */
+        return plan->role == ROLE_DEFERRED && part_length(body, node, i) <= WIDEST_BORDER
+                   ? MANY_TIMES
+                   : EACH_ONCE;
     case EBB_OP_TRANSPOSE:
-    case EBB_OP_CONCAT:
     case EBB_OP_UPDATE:
     case EBB_OP_PUSH: return EACH_ONCE;
     case EBB_OP_SCATTER: return i ? MANY_TIMES : EACH_ONCE;
@@ -224,6 +259,13 @@ static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t i
     case EBB_OP_MAP: return demand_of_loop(body, node, i);
     default: return ebb_op_is_elementwise(node->prim->op) ? SAME_INDEX : IN_MEMORY;
     }
+}
+
+static bool reads_along_rows(const ebb_node *node, demand wanted) {
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_SLICE)
+        return node->params[node->type.rank - 1] == 1;
+    return wanted == SAME_INDEX || op == EBB_OP_CONCAT || op == EBB_OP_UPDATE;
 }
 
 static void place_demands(const ebb_body *body, node_plan *plans, uint32_t index) {
@@ -247,7 +289,11 @@ static void place_demands(const ebb_body *body, node_plan *plans, uint32_t index
         operand->site = site;
         operand->needs_memory |= wanted == IN_MEMORY;
         operand->read_apart |= wanted != SAME_INDEX || (deferred && plan->read_apart);
+        operand->scrambled |= !reads_along_rows(node, wanted) || (deferred && plan->scrambled);
         operand->nreaders++;
+        int joins = deferred ? plan->joins_above + (node->prim->op == EBB_OP_CONCAT) : 0;
+        if (joins > operand->joins_above)
+            operand->joins_above = (uint8_t)joins;
         if (deferred && plan->depth >= operand->depth)
             operand->depth = plan->depth + 1;
     }
@@ -269,7 +315,7 @@ static void pass_destination_back(const ebb_body *body, node_plan *plans, uint32
         plans[source].output = plans[index].output;
 }
 
-void ebb_choose_roles(const ebb_body *body, node_plan *plans) {
+void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
     for (uint32_t index = 0; index < body->nnodes; index++) {
         const ebb_node *node = &body->nodes[index];
         node_plan *plan = &plans[index];
@@ -277,6 +323,7 @@ void ebb_choose_roles(const ebb_body *body, node_plan *plans) {
         plan->footprint = plan->size;
         plan->small = plan->size <= EBB_SMALL_SIZE;
         plan->flat = true;
+        plan->scrambled = !vectorises;
         if (!plan->small)
             measure_ancestry(body, plans, index);
         else if (node->prim->op == EBB_OP_REDUCE)

@@ -2,7 +2,7 @@
  * Writing part by part would leave its readers to load across two stores, which stalls. */
 #include "compile/lower/lowering.h"
 
-enum { LONGEST_JOIN = 64, WIDEST_PIECE = 16, MOST_PART_WORK = 24 };
+enum { WIDEST_PIECE = 16, MOST_PART_WORK = 24 };
 
 typedef struct {
     frame *f;
@@ -31,7 +31,7 @@ static lir_ref next_lanes(cursor *c, int64_t first, int lanes) {
 bool ebb_is_short_join(const frame *f, uint32_t index) {
     const ebb_node *node = &f->body->nodes[index];
     const node_plan *plan = &f->plan.nodes[index];
-    if (f->lw->members > 1 || plan->small || plan->size > LONGEST_JOIN ||
+    if (f->lw->members > 1 || plan->small || plan->size > EBB_LONGEST_SHORT_JOIN ||
         !ebb_is_float(node->type.dtype))
         return false;
     for (int axis = 0; axis < node->params[0]; axis++)

@@ -115,6 +115,7 @@ loop_nest ebb_nest_over(frame *f, uint32_t index) {
                        .type = f->body->nodes[index].type,
                        .flat = plan->flat || !deferred,
                        .widest = plan->widest,
+                       .margin = deferred ? plan->margin : 0,
                        .work = COPY_WORK + (deferred ? plan->work : 0)};
 }
 
