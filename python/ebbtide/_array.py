@@ -100,6 +100,8 @@ _MEMBERS: dict[str, Any] = {
     "device": property(lambda self: _devices.CPU),
     "devices": lambda self: {_devices.CPU},
     "to_device": lambda self, device, stream=None: _devices.device_put(self, device),
+    "delete": lambda self: None,  # The memory goes with the last reference.
+    "is_deleted": lambda self: False,
     "is_ready": lambda self: True,
     "copy_to_host_async": lambda self: None,
 }

@@ -1,6 +1,6 @@
-/* Modified Bessel functions of the first kind, scaled by exp(-|x|). */
-#include "ebbtide/special.h"
+#include "special/bessel.h"
 
+#include "ebbtide/special.h"
 #include "special/elementwise.h"
 #include "special/polynomials.h"
 
@@ -35,15 +35,71 @@ static ebb_val i1e_formula(ebb_graph *g, const ebb_val *in) {
     return ebb_mul(g, ebb_sign(g, in[0]), size);
 }
 
+/* i1 / x, scaled or not. */
+static ebb_val ratio_to_argument(ebb_graph *g, ebb_val i1, ebb_val x) {
+    ebb_val ratio = ebb_div(g, i1, x);
+    return except_where(g, ratio, is_exactly(g, x, 0), 0.5);
+}
+
 static ebb_val i1e_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
     ebb_val x = in[which];
     ebb_val from_scale = ebb_mul(g, ebb_sign(g, x), out);
-    ebb_val ratio = ebb_div(g, out, x);
-    ratio = except_where(g, ratio, is_exactly(g, x, 0), 0.5);
+    ebb_val ratio = ratio_to_argument(g, out, x);
     return ebb_sub(g, ebb_sub(g, ebb_i0e(g, x), ratio), from_scale);
 }
 
 ebb_val ebb_i1e(ebb_graph *g, ebb_val x) {
     static const ebb_special f = EBB_FORMULA("i1e", 1, i1e_formula, i1e_partial);
     return ebb_special_apply(g, &f, &x);
+}
+
+/* The unscaled ones have rules of their own, since |x| has a kink at 0 and they do not. */
+static ebb_val unscaled(ebb_graph *g, ebb_val scaled, ebb_val x) {
+    ebb_val half = ebb_exp(g, ebb_scale(g, ebb_abs(g, x), 0.5));
+    return ebb_mul(g, ebb_mul(g, scaled, half), half);
+}
+
+static ebb_val i0_formula(ebb_graph *g, const ebb_val *in) {
+    return unscaled(g, i0e_formula(g, in), in[0]);
+}
+
+static ebb_val i0_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    return ebb_i1(g, in[which]);
+}
+
+ebb_val ebb_i0(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_FORMULA("i0", 1, i0_formula, i0_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+static ebb_val i1_formula(ebb_graph *g, const ebb_val *in) {
+    return unscaled(g, i1e_formula(g, in), in[0]);
+}
+
+static ebb_val i1_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    ebb_val ratio = ratio_to_argument(g, out, in[which]);
+    return ebb_sub(g, ebb_i0(g, in[which]), ratio);
+}
+
+ebb_val ebb_i1(ebb_graph *g, ebb_val x) {
+    static const ebb_special f = EBB_FORMULA("i1", 1, i1_formula, i1_partial);
+    return ebb_special_apply(g, &f, &x);
+}
+
+static double jn_function(const double *in) {
+    return fabs(in[0]) < 0x1p30 ? jn((int)in[0], in[1]) : NAN;
+}
+
+static ebb_val jn_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    (void)out;
+    if (which == 0)
+        return EBB_NONE;
+    ebb_val below = ebb_jn(g, ebb_shift(g, in[0], -1), in[1]);
+    return ebb_scale(g, ebb_sub(g, below, ebb_jn(g, ebb_shift(g, in[0], 1), in[1])), 0.5);
+}
+
+ebb_val ebb_jn(ebb_graph *g, ebb_val n, ebb_val x) {
+    static const ebb_special f = EBB_C_FUNCTION("jn", 2, jn_function, jn_partial);
+    return ebb_special_apply(g, &f, (ebb_val[]){n, x});
 }

@@ -78,6 +78,7 @@ _POLICIES = (
     "everything_saveable",
     "nothing_saveable",
 )
+_CUSTOM_RULES = ("closure_convert", "custom_gradient", "custom_jvp", "custom_vjp")
 _TREE_NAMES = ("flatten", "leaves", "map", "structure", "transpose", "unflatten")
 _BACKEND = {"get_backend": _get_backend, "clear_backends": ebbtide.clear_caches}
 _CORE = {
@@ -104,6 +105,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax.checkpoint_policies": {name: name for name in _POLICIES},
     "jax.config": {"config": ebbtide.config, "update": ebbtide.config.update},
     "jax.core": _CORE,
+    "jax.custom_derivatives": {name: getattr(ebbtide, name) for name in _CUSTOM_RULES},
     "jax.experimental.host_callback": {"call": _host_call, "id_tap": _id_tap},
     "jax.extend": {},
     "jax.extend.backend": _BACKEND,

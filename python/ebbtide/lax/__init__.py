@@ -48,6 +48,13 @@ from ebbtide.lax._arithmetic import (
     top_k,
 )
 from ebbtide.lax._control import cond, fori_loop, map, scan, stop_gradient, switch, while_loop
+from ebbtide.lax._convolution import (
+    ConvDimensionNumbers,
+    conv,
+    conv_dimension_numbers,
+    conv_general_dilated,
+    conv_with_general_padding,
+)
 from ebbtide.lax._shapes import (
     broadcast,
     broadcast_in_dim,
@@ -78,6 +85,7 @@ from ebbtide.lax._shapes import (
 )
 
 __all__ = [
+    "ConvDimensionNumbers",
     "Precision",
     "RoundingMethod",
     "abs",
@@ -112,6 +120,10 @@ __all__ = [
     "collapse",
     "concatenate",
     "cond",
+    "conv",
+    "conv_dimension_numbers",
+    "conv_general_dilated",
+    "conv_with_general_padding",
     "convert_element_type",
     "cos",
     "cosh",

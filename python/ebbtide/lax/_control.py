@@ -9,9 +9,9 @@ from ebbtide._core import Array, Closure
 from ebbtide._ext import lax as ops
 from ebbtide._pytree import PyTreeDef, flatten, tree_map
 from ebbtide._tracing import flatten_arrays, function_name, row_type, staged, trace_flat
+from ebbtide._transforms.common import at_user_line, leaf_path
 from ebbtide._types import PyTree, type_text
 from ebbtide.errors import ShapeError
-from ebbtide.tree_util import keystr, tree_leaves_with_path
 
 _KIND_ORDER = {"b": 0, "u": 1, "i": 1, "f": 2}
 _NO_OPERAND: Any = object()
@@ -20,15 +20,6 @@ _NO_OPERAND: Any = object()
 def _in_python() -> bool:
     """Under disable_jit, control flow is Python's, so that a debugger can step through it."""
     return _core.get_switch(_core.DISABLE_JIT) and not _core.is_tracing()
-
-
-def _where() -> str:
-    site = _core.user_site()
-    return f" (at {site[0]}:{site[1]})" if site else ""
-
-
-def _leaf_name(tree: PyTreeDef, index: int) -> str:
-    return keystr(tree_leaves_with_path(tree.unflatten(range(tree.num_leaves)))[index][0])
 
 
 def trace_loop_body(
@@ -53,7 +44,7 @@ def trace_loop_body(
         if out_tree.nodes[1:split] != carry_tree.nodes:
             raise TypeError(
                 f"the carry of {function_name(named)} must keep its structure, but goes in as "
-                f"{carry_tree} and comes out as {out_tree.children()[0]}{_where()}"
+                f"{carry_tree} and comes out as {out_tree.children()[0]}{at_user_line()}"
             )
         changed = ops.changed_results(body, count)
         if not changed:
@@ -65,23 +56,25 @@ def trace_loop_body(
             widens = _KIND_ORDER[after.dtype.kind] >= _KIND_ORDER[before.dtype.kind]
             if not (before.weak_type and widens and before.shape == after.shape):
                 raise ShapeError(
-                    f"the carry{_leaf_name(carry_tree, index)} of {function_name(named)} must keep "
+                    f"the carry{leaf_path(carry_tree, index)} of {function_name(named)} must keep "
                     f"its type, but goes in as {type_text(before)} and comes out as "
-                    f"{type_text(after)}{_where()}"
+                    f"{type_text(after)}{at_user_line()}"
                 )
             carry[index] = ops.convert(before, after.dtype, after.weak_type)
 
 
 def _length_of(xs: Sequence[Array], length: Any, loop: str) -> int:
     if any(x.ndim == 0 for x in xs):
-        raise ValueError(f"{loop} got a scalar, which has no axis to loop over{_where()}")
+        raise ValueError(f"{loop} got a scalar, which has no axis to loop over{at_user_line()}")
     lengths = [x.shape[0] for x in xs] + ([] if length is None else [operator.index(length)])
     if not lengths:
-        raise ValueError(f"{loop} got neither arrays to loop over nor a length{_where()}")
+        raise ValueError(f"{loop} got neither arrays to loop over nor a length{at_user_line()}")
     if len(set(lengths)) > 1:
         shapes = ", ".join(str(x.shape) for x in xs)
         given = "" if length is None else f" and length={length}"
-        raise ShapeError(f"{loop} got first axes of different sizes: {shapes}{given}{_where()}")
+        raise ShapeError(
+            f"{loop} got first axes of different sizes: {shapes}{given}{at_user_line()}"
+        )
     return lengths[0]
 
 
@@ -115,7 +108,7 @@ def scan(
         if not isinstance(result, tuple | list) or len(result) != 2:
             raise TypeError(
                 f"{function_name(f)} must return a pair (carry, y) to scan, but returned "
-                f"{flatten(result)[1]}{_where()}"
+                f"{flatten(result)[1]}{at_user_line()}"
             )
         return result[0], result[1]
 
@@ -162,15 +155,16 @@ def fori_loop(
     """Runs `value = body_fun(i, value)` for i from `lower` up to, but not including, `upper`."""
     start, stop = _core.as_array(lower), _core.as_array(upper)
     for bound in (start, stop):
-        if bound.ndim or bound.dtype.kind not in "iu":
-            raise TypeError(f"fori_loop needs integer bounds, not {type_text(bound)}{_where()}")
-    if _in_python():
+        if bound.ndim or bound.dtype.kind == "b":
+            raise TypeError(f"fori_loop cannot count to or from {type_text(bound)}{at_user_line()}")
+    is_whole = "f" not in (start.dtype.kind, stop.dtype.kind)
+    if is_whole and _in_python():
         for i in range(start, stop):
             init_val = body_fun(i, init_val)
         return init_val
-    like = stop if start.weak_type else start
+    like = (stop if start.weak_type else start) if is_whole else start + stop
     dtype, weak = like.dtype, like.weak_type
-    if _core.is_traced(start) or _core.is_traced(stop):
+    if not is_whole or _core.is_traced(start) or _core.is_traced(stop):
         return _while(
             lambda state: state[0] < stop,
             lambda state: (state[0] + 1, body_fun(*state)),
@@ -195,7 +189,7 @@ def fori_loop(
 def _branch(index: Array, branches: Sequence[Callable[..., Any]], operands: Any) -> PyTree:
     for branch in branches:
         if not callable(branch):
-            raise TypeError(f"a branch must be a function, not {branch!r:.80}{_where()}")
+            raise TypeError(f"a branch must be a function, not {branch!r:.80}{at_user_line()}")
     if _in_python():
         return branches[min(max(int(index), 0), len(branches) - 1)](*operands)
     leaves, in_tree = flatten_arrays(operands)
@@ -206,7 +200,7 @@ def _branch(index: Array, branches: Sequence[Callable[..., Any]], operands: Any)
             if tree != trees[0]:
                 raise TypeError(
                     f"branches must return the same structure, but {function_name(branches[0])} "
-                    f"returns {trees[0]} and {function_name(branch)} returns {tree}{_where()}"
+                    f"returns {trees[0]} and {function_name(branch)} returns {tree}{at_user_line()}"
                 )
         return trees[0].unflatten(ops.switch(index, closures, leaves))
 
@@ -242,7 +236,7 @@ def cond(
         return cond(pred, lambda x, _: if_true(x), lambda _, y: if_false(y), *pair)
     chosen = _core.as_array(pred)
     if chosen.ndim:
-        raise TypeError(f"cond needs a scalar predicate, not {type_text(chosen)}{_where()}")
+        raise TypeError(f"cond needs a scalar predicate, not {type_text(chosen)}{at_user_line()}")
     if chosen.dtype.kind != "b":
         chosen = chosen != 0
     return _branch(chosen, (false_fun, true_fun), _operands(operands, operand))

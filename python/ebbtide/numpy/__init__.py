@@ -18,6 +18,8 @@ from ebbtide.numpy import (
     _joining,
     _mapping,
     _methods,
+    _padding,
+    _polynomials,
     _products,
     _reductions,
     _sampled,
@@ -25,6 +27,7 @@ from ebbtide.numpy import (
     _shapes,
     _statistics,
     _ufunc_methods,
+    _windows,
 )
 from ebbtide.numpy._creation import *
 from ebbtide.numpy._dtypes import *
@@ -34,6 +37,8 @@ from ebbtide.numpy._grids import *
 from ebbtide.numpy._indexing import *
 from ebbtide.numpy._joining import *
 from ebbtide.numpy._mapping import *
+from ebbtide.numpy._padding import *
+from ebbtide.numpy._polynomials import *
 from ebbtide.numpy._products import *
 from ebbtide.numpy._reductions import *
 from ebbtide.numpy._sampled import *
@@ -41,6 +46,7 @@ from ebbtide.numpy._searching import *
 from ebbtide.numpy._shapes import *
 from ebbtide.numpy._statistics import *
 from ebbtide.numpy._ufunc_methods import *
+from ebbtide.numpy._windows import *
 
 newaxis = None
 
@@ -53,6 +59,8 @@ __all__ += _grids.__all__
 __all__ += _indexing.__all__
 __all__ += _joining.__all__
 __all__ += _mapping.__all__
+__all__ += _padding.__all__
+__all__ += _polynomials.__all__
 __all__ += _products.__all__
 __all__ += _reductions.__all__
 __all__ += _sampled.__all__
@@ -60,6 +68,7 @@ __all__ += _searching.__all__
 __all__ += _shapes.__all__
 __all__ += _statistics.__all__
 __all__ += _ufunc_methods.__all__
+__all__ += _windows.__all__
 
 _methods.attach()
 

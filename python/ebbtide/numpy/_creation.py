@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ebbtide._core import Array, as_array, concrete
+from ebbtide._core import Array, as_array, concrete, is_traced
 from ebbtide._ext import arrays, ufuncs
 from ebbtide.numpy._common import are_keys, cast, integers, joined_keys, option
 from ebbtide.numpy._dtypes import converted, result_type
@@ -132,10 +132,17 @@ def ones_like(a: Any, dtype: Any = None, shape: Any = None, *, device: Any = Non
 empty, empty_like = zeros, zeros_like
 
 
+def _diagonal_numbers(rows: int, columns: int) -> Array:
+    return arrays.iota(columns) - arrays.iota(rows)[:, None]
+
+
 def eye(
     N: int, M: int | None = None, k: int = 0, dtype: Any = None, *, device: Any = None
 ) -> Array:
-    return arrays.eye(N, N if M is None else M, k, dtype)
+    columns = N if M is None else M
+    if is_traced(k):
+        return arrays.convert(_diagonal_numbers(N, columns) == k, dtype)
+    return arrays.eye(N, columns, k, dtype)
 
 
 def identity(n: int, dtype: Any = None) -> Array:
@@ -143,7 +150,9 @@ def identity(n: int, dtype: Any = None) -> Array:
 
 
 def tri(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Array:
-    return arrays.convert(arrays.tri(N, N if M is None else M, k), dtype)
+    columns = N if M is None else M
+    below = _diagonal_numbers(N, columns) <= k if is_traced(k) else arrays.tri(N, columns, k)
+    return arrays.convert(below, dtype)
 
 
 def _known_number(x: Any) -> int | float:

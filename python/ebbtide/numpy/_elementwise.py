@@ -8,6 +8,7 @@ import numpy as np
 
 from ebbtide._core import Array, as_array, retype
 from ebbtide._ext import arrays, ufuncs
+from ebbtide._ext.special import i0
 from ebbtide._ext.ufuncs import (
     arccos,
     arccosh,
@@ -35,6 +36,7 @@ from ebbtide._ext.ufuncs import (
     fmax,
     fmin,
     fmod,
+    gcd,
     greater,
     greater_equal,
     hypot,
@@ -42,6 +44,7 @@ from ebbtide._ext.ufuncs import (
     isfinite,
     isinf,
     isnan,
+    ldexp,
     left_shift,
     less,
     less_equal,
@@ -131,6 +134,8 @@ __all__ = [
     "fmax",
     "fmin",
     "fmod",
+    "frexp",
+    "gcd",
     "greater",
     "greater_equal",
     "heaviside",
@@ -146,6 +151,7 @@ __all__ = [
     "isneginf",
     "isposinf",
     "isreal",
+    "lcm",
     "ldexp",
     "left_shift",
     "less",
@@ -182,6 +188,7 @@ __all__ = [
     "sin",
     "sinc",
     "sinh",
+    "spacing",
     "sqrt",
     "square",
     "tan",
@@ -231,12 +238,6 @@ def angle(z: Any, deg: bool = False) -> Array:
     return rad2deg(turned) if deg else turned
 
 
-def i0(x: Any, /) -> Array:
-    from ebbtide.scipy import special
-
-    return special.i0(x)
-
-
 def reciprocal(x: Any, /) -> Array:
     return divide(1, x)
 
@@ -260,9 +261,18 @@ def logaddexp2(x1: Any, x2: Any, /) -> Array:
     return logaddexp(multiply(x1, math.log(2)), multiply(x2, math.log(2))) / math.log(2)
 
 
-def ldexp(x1: Any, x2: Any, /) -> Array:
-    x, half = ufuncs.to_float(x1), floor_divide(x2, 2)  # In halves, so that no factor overflows.
-    return x * exp2(half.astype(x.dtype)) * exp2(subtract(x2, half).astype(x.dtype))
+def frexp(x: Any, /) -> tuple[Array, Array]:
+    exponent = ufuncs.binary_exponent(x)
+    return ldexp(x, -exponent), exponent
+
+
+def spacing(x: Any, /) -> Array:
+    x = ufuncs.to_float(x)
+    return nextafter(x, copysign(math.inf, x + 0)) - x
+
+
+def lcm(x1: Any, x2: Any, /) -> Array:
+    return absolute(multiply(x1, floor_divide(x2, maximum(gcd(x1, x2), 1))))
 
 
 def divmod(x1: Any, x2: Any, /) -> tuple[Array, Array]:

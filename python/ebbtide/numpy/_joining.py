@@ -1,4 +1,4 @@
-"""Joining, splitting and padding arrays."""
+"""Joining and splitting arrays."""
 
 import itertools
 import operator
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ebbtide._core import Array, as_array, try_concrete
+from ebbtide._core import Array, as_array, is_traced, try_concrete
 from ebbtide._ext import arrays as ops
 from ebbtide._ext import ufuncs
 from ebbtide.numpy._common import (
@@ -20,7 +20,6 @@ from ebbtide.numpy._common import (
     is_scalar,
     joined_keys,
     no_out,
-    option,
 )
 from ebbtide.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, ndim
 
@@ -37,7 +36,6 @@ __all__ = [
     "hsplit",
     "hstack",
     "insert",
-    "pad",
     "split",
     "stack",
     "unstack",
@@ -134,7 +132,12 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Array:
     added = values.shape[axis] if np.size(obj) == 1 else np.size(obj)
     sizes = [added if d == axis else n for d, n in enumerate(arr.shape)]
     values = ops.broadcast_to(values.astype(arr.dtype), sizes)
-    order = np.insert(np.arange(count), np.asarray(obj), np.arange(count, count + added))
+    if is_traced(obj) and is_scalar(obj) and try_concrete(obj) is None:
+        start, places = ufuncs.where(obj < 0, obj + count, obj), ops.iota(count + added)
+        later = ufuncs.where(places < start + added, places - start + count, places - added)
+        order: Any = ufuncs.where(places < start, places, later)
+    else:
+        order = np.insert(np.arange(count), np.asarray(obj), np.arange(count, count + added))
     return ops.concatenate([arr, values], axis)[along(axis, order)]
 
 
@@ -182,30 +185,3 @@ def vsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
 
 def dsplit(ary: Any, indices_or_sections: Any) -> list[Array]:
     return split(ary, indices_or_sections, 2)
-
-
-_PADDINGS = {name: i for i, name in enumerate(["edge", "reflect", "symmetric", "wrap"])}
-_SUMMARIES = {"maximum": ops.max, "minimum": ops.min, "mean": ops.mean}
-
-
-def _pad_axis(x: Array, axis: int, widths: list[int], mode: str, values: Any) -> Array:
-    before, after = widths
-    if mode in _PADDINGS:
-        return ops.extend(x, axis, before, after, _PADDINGS[mode])
-    if mode in _SUMMARIES:
-        summary = _SUMMARIES[mode](x, axis, True)
-        values = [summary if x.dtype.kind == "f" else ufuncs.rint(summary)] * 2
-    return ops.pad(ops.pad(x, axis, before, 0, values[0]), axis, 0, after, values[1])
-
-
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Array:
-    option("mode", mode, dict.fromkeys(["constant", "empty", *_PADDINGS, *_SUMMARIES]))
-    x = as_array(array)
-    widths = np.broadcast_to(np.asarray(pad_width), (x.ndim, 2)).tolist()
-    if is_scalar(constant_values):
-        values: Any = [[constant_values] * 2] * x.ndim
-    else:
-        values = ops.broadcast_to(constant_values, (x.ndim, 2))
-    for axis in range(x.ndim):
-        x = _pad_axis(x, axis, widths[axis], mode, values[axis])
-    return x

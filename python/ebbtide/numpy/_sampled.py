@@ -1,4 +1,4 @@
-"""Differences, slopes, integrals and interpolation of sampled functions; and polynomials."""
+"""Differences, slopes, integrals and interpolation of sampled functions."""
 
 import math
 from typing import Any
@@ -6,21 +6,12 @@ from typing import Any
 from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays, ufuncs
 from ebbtide.numpy._common import ADD, Axes, along, axes_of, axis_of, is_scalar
-from ebbtide.numpy._creation import vander
-from ebbtide.numpy._products import convolve
 
 __all__ = [
     "diff",
     "ediff1d",
     "gradient",
     "interp",
-    "polyadd",
-    "polyder",
-    "polyfit",
-    "polyint",
-    "polymul",
-    "polysub",
-    "polyval",
     "trapezoid",
     "trapz",
     "unwrap",
@@ -101,44 +92,3 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, period: Any = 2 * math.p
     return p.at[along(axis_of(axis, p.ndim), slice(1, None))].add(
         arrays.cumulative(jumps, axis, ADD)
     )
-
-
-def polyval(p: Any, x: Any, *, unroll: int = 16) -> Array:
-    return ufuncs.polyval(p, x)
-
-
-def polyadd(a1: Any, a2: Any) -> Array:
-    size = max(len(a1), len(a2))
-    return arrays.pad(a1, 0, size - len(a1), 0, 0) + arrays.pad(a2, 0, size - len(a2), 0, 0)
-
-
-def polysub(a1: Any, a2: Any) -> Array:
-    return polyadd(a1, ufuncs.negative(a2))
-
-
-def polymul(a1: Any, a2: Any) -> Array:
-    return convolve(a1, a2)
-
-
-def polyder(p: Any, m: int = 1) -> Array:
-    p = ufuncs.to_float(p)
-    for _ in range(m):
-        p = (p * arrays.iota(len(p), p.dtype)[::-1])[:-1]
-    return p
-
-
-def polyint(p: Any, m: int = 1, k: Any = None) -> Array:
-    p = ufuncs.to_float(p)
-    for constant in arrays.broadcast_to(0 if k is None else k, m):
-        p = arrays.pad(p / (len(p) - arrays.iota(len(p), p.dtype)), 0, 0, 1, constant)
-    return p
-
-
-def polyfit(x: Any, y: Any, deg: int, rcond: float | None = None, *, w: Any = None) -> Array:
-    from ebbtide.numpy.linalg import lstsq
-
-    design, y = vander(ufuncs.to_float(x), deg + 1), as_array(y)
-    if w is not None:
-        design, y = design * as_array(w)[:, None], (y.T * w).T
-    scales = arrays.norm(design, 0, False, 2)
-    return (lstsq(design / scales, y, rcond)[0].T / scales).T

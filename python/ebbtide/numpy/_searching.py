@@ -1,7 +1,7 @@
 """Sorting, searching and sets. Without `size`, a shape that depends on data needs known values."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,10 @@ __all__ = [
     "trim_zeros",
     "union1d",
     "unique",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
 ]
 
 
@@ -119,12 +123,13 @@ def argwhere(a: Any, *, size: int | None = None, fill_value: Any = None) -> Arra
     return arrays.stack(nonzero(a, size=size, fill_value=fill_value), 1)
 
 
-def _unique_sized(ar: Array, size: int, fill_value: Any) -> list[Array]:
+def _unique_sized(ar: Array, size: int, fill_value: Any, equal_nan: bool) -> list[Array]:
     """The values, the first index of each, the inverse and the counts."""
     flat = arrays.ravel(ar)
     order = arrays.argsort(flat, 0)
     ranked = flat[order]
-    starts = arrays.pad((ranked[1:] != ranked[:-1]) & ~ufuncs.isnan(ranked[:-1]), 0, 1, 0, True)
+    differs = (ranked[1:] != ranked[:-1]) & ~(ufuncs.isnan(ranked[:-1]) & equal_nan)
+    starts = arrays.pad(differs, 0, 1, 0, True)
     firsts = flatnonzero(starts, size=size)
     groups = arrays.cumulative(starts, 0, ADD) - 1
     counts = indexing.update(arrays.zeros(size, int), groups, 1, ADD, FILL)
@@ -151,14 +156,50 @@ def unique(
         found = list(
             map(as_array, np.unique(_known(ar), True, True, True, axis, equal_nan=equal_nan))
         )
-    elif axis is None and equal_nan:
-        found = _unique_sized(as_array(ar), size, fill_value)
+    elif axis is None:
+        found = _unique_sized(as_array(ar), size, fill_value, equal_nan)
     else:
-        raise NotImplementedError("unique does not support `size` with `axis` or equal_nan=False")
+        raise NotImplementedError("unique does not support `size` with `axis`")
     wanted = [
         x for x, asked in zip(found, (True, return_index, return_inverse, return_counts)) if asked
     ]
     return tuple(wanted) if len(wanted) > 1 else wanted[0]
+
+
+class UniqueAllResult(NamedTuple):
+    values: Array
+    indices: Array
+    inverse_indices: Array
+    counts: Array
+
+
+class UniqueCountsResult(NamedTuple):
+    values: Array
+    counts: Array
+
+
+class UniqueInverseResult(NamedTuple):
+    values: Array
+    inverse_indices: Array
+
+
+def unique_all(x: Any, /, *, size: int | None = None, fill_value: Any = None) -> UniqueAllResult:
+    found = unique(x, True, True, True, equal_nan=False, size=size, fill_value=fill_value)
+    return UniqueAllResult(*found)
+
+
+def unique_counts(x: Any, /, **options: Any) -> UniqueCountsResult:
+    values, _, _, counts = unique_all(x, **options)
+    return UniqueCountsResult(values, counts)
+
+
+def unique_inverse(x: Any, /, **options: Any) -> UniqueInverseResult:
+    values, _, inverse, _ = unique_all(x, **options)
+    return UniqueInverseResult(values, inverse)
+
+
+def unique_values(x: Any, /, **options: Any) -> Array:
+    return unique_all(x, **options).values
 
 
 def isin(

@@ -6,6 +6,7 @@ from typing import Any
 from ebbtide._core import Array, as_array, concrete
 from ebbtide._ext import arrays, indexing, ufuncs
 from ebbtide.numpy._common import ADD, FILL, Axes, axes_of, cast, is_scalar, no_out, option
+from ebbtide.numpy._creation import meshgrid
 from ebbtide.numpy._shapes import atleast_2d
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "histogram",
     "histogram2d",
     "histogram_bin_edges",
+    "histogramdd",
     "median",
     "nanmedian",
     "nanpercentile",
@@ -179,6 +181,23 @@ def histogram(
     return counts / arrays.diff(edges, 0) / counts.sum() if density else counts, edges
 
 
+def histogramdd(
+    sample: Any, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
+) -> tuple[Array, list[Array]]:
+    """`sample` has a row for each point."""
+    columns = list(as_array(sample).T)
+    each = [bins] * len(columns) if is_scalar(bins) else bins
+    spans = [None] * len(columns) if range is None else range
+    edges = [histogram_bin_edges(*given) for given in zip(columns, each, spans, strict=True)]
+    empty = arrays.zeros([len(line) + 1 for line in edges])
+    places = tuple(map(_bin_numbers, columns, edges))
+    counts = empty.at[places].add(1 if weights is None else weights)[(slice(1, -1),) * len(edges)]
+    if density:
+        widths = meshgrid(*(arrays.diff(line, 0) for line in edges), sparse=True, indexing="ij")
+        counts = counts / counts.sum() / math.prod(widths)
+    return counts, edges
+
+
 def histogram2d(
     x: Any,
     y: Any,
@@ -188,10 +207,5 @@ def histogram2d(
     density: bool | None = None,
 ) -> tuple[Array, Array, Array]:
     pair = bins if not is_scalar(bins) and len(bins) == 2 else (bins, bins)
-    edges = [histogram_bin_edges(*given) for given in zip((x, y), pair, range or (None, None))]
-    empty = arrays.zeros([len(line) + 1 for line in edges])
-    places = tuple(map(_bin_numbers, (x, y), edges))
-    counts = empty.at[places].add(1 if weights is None else weights)[1:-1, 1:-1]
-    if density:
-        counts = counts / counts.sum() / arrays.outer(*(arrays.diff(line, 0) for line in edges))
+    counts, edges = histogramdd(arrays.stack([x, y], 1), pair, range, weights, density)
     return counts, edges[0], edges[1]

@@ -1,6 +1,7 @@
-"""Fourier transforms along one axis. There is no complex element type, so a spectrum is a pair."""
+"""Fourier transforms. There is no complex element type, so a spectrum is a pair."""
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,14 +14,24 @@ from ebbtide.tree_util import register_pytree_node
 __all__ = [
     "ComplexPair",
     "fft",
+    "fft2",
     "fftfreq",
+    "fftn",
     "fftshift",
     "ifft",
+    "ifft2",
+    "ifftn",
     "ifftshift",
     "irfft",
+    "irfft2",
+    "irfftn",
     "rfft",
+    "rfft2",
     "rfftfreq",
+    "rfftn",
 ]
+
+Lengths = Sequence[int] | None
 
 
 def _pair(z: Any) -> "ComplexPair":
@@ -150,6 +161,62 @@ def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None)
     n = 2 * (z.shape[axis] - 1) if n is None else n
     signal = arrays.irfft(_packed(z, axis, n // 2 + 1), n) / _divisor(norm, n, True)
     return arrays.moveaxis(signal, -1, axis)
+
+
+def _steps(a: Any, s: Lengths, axes: Axes) -> list[tuple[int | None, int]]:
+    """The length and axis of each transform along one axis."""
+    if axes is None and s is not None:
+        axes = range(-len(s), 0)
+    chosen = axes_of(axes, a.ndim if hasattr(a, "ndim") else _pair(a).ndim)
+    if not chosen or (s is not None and len(s) != len(chosen)):
+        raise ValueError(f"a Fourier transform cannot have the lengths {s} on the axes {chosen}")
+    return list(zip([None] * len(chosen) if s is None else s, chosen))
+
+
+def _along_each(
+    transform: Callable[..., ComplexPair],
+    a: Any,
+    steps: list[tuple[int | None, int]],
+    norm: str | None,
+) -> ComplexPair:
+    z = _pair(a)
+    for n, axis in steps:
+        z = transform(z, n, axis, norm)
+    return z
+
+
+def fftn(a: Any, s: Lengths = None, axes: Axes = None, norm: str | None = None) -> ComplexPair:
+    return _along_each(fft, a, _steps(a, s, axes), norm)
+
+
+def ifftn(a: Any, s: Lengths = None, axes: Axes = None, norm: str | None = None) -> ComplexPair:
+    return _along_each(ifft, a, _steps(a, s, axes), norm)
+
+
+def rfftn(a: Any, s: Lengths = None, axes: Axes = None, norm: str | None = None) -> ComplexPair:
+    *others, last = _steps(a, s, axes)
+    return _along_each(fft, rfft(a, *last, norm), others, norm)
+
+
+def irfftn(a: Any, s: Lengths = None, axes: Axes = None, norm: str | None = None) -> Array:
+    *others, last = _steps(a, s, axes)
+    return irfft(_along_each(ifft, a, others, norm), *last, norm)
+
+
+def fft2(a: Any, s: Lengths = None, axes: Axes = (-2, -1), norm: str | None = None) -> ComplexPair:
+    return fftn(a, s, axes, norm)
+
+
+def ifft2(a: Any, s: Lengths = None, axes: Axes = (-2, -1), norm: str | None = None) -> ComplexPair:
+    return ifftn(a, s, axes, norm)
+
+
+def rfft2(a: Any, s: Lengths = None, axes: Axes = (-2, -1), norm: str | None = None) -> ComplexPair:
+    return rfftn(a, s, axes, norm)
+
+
+def irfft2(a: Any, s: Lengths = None, axes: Axes = (-2, -1), norm: str | None = None) -> Array:
+    return irfftn(a, s, axes, norm)
 
 
 def fftfreq(n: int, d: Any = 1.0, *, dtype: Any = None) -> Array:

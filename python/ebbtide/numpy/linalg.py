@@ -11,7 +11,8 @@ import numpy as np
 import ebbtide.numpy as jnp
 from ebbtide._callbacks import call_back
 from ebbtide._core import Array, as_array
-from ebbtide._ext import linalg
+from ebbtide._ext import arrays, linalg
+from ebbtide._ext import lax as lax_ops
 from ebbtide._transforms.custom import custom_jvp
 from ebbtide._types import ShapeDtypeStruct
 from ebbtide.errors import ShapeError
@@ -47,6 +48,8 @@ __all__ = [
     "svd",
     "svdvals",
     "tensordot",
+    "tensorinv",
+    "tensorsolve",
     "trace",
     "vecdot",
     "vector_norm",
@@ -137,26 +140,25 @@ def eigvals(a: Any) -> ComplexPair:
     return values
 
 
-def _squared_off(a: Array) -> Array:
-    """A tall matrix with columns of zeros after its own."""
-    rows, columns = a.shape[-2:]
-    return jnp.concatenate([a, jnp.zeros((*a.shape[:-1], rows - columns), a.dtype)], -1)
-
-
 def _completed(basis: Array) -> Array:
     """Orthonormal columns, followed by enough others to span the whole space."""
     rows, columns = basis.shape[-2:]
     if rows == columns:
         return basis
-    return jnp.concatenate([basis, linalg.qr(_squared_off(basis))[0][..., columns:]], -1)
+    square = arrays.pad(lax_ops.stop_gradient(basis), -1, 0, rows - columns, 0)
+    others = linalg.qr(square)[0][..., columns:]
+    # A projection that changes no value, but lets the others move so as to stay orthogonal.
+    return jnp.concatenate([basis, others - basis @ (basis.mT @ others)], -1)
 
 
 def qr(a: Any, mode: str = "reduced") -> Any:
     complete = option("mode", mode, {"reduced": False, "r": False, "complete": True})
     a = linalg.as_matrices(a, "qr")
     rows, columns = a.shape[-2:]
-    q, r = linalg.qr(_squared_off(a) if complete and rows > columns else a)
-    return r if mode == "r" else QRResult(q, r[..., :columns])
+    q, r = linalg.qr(a)
+    if complete and rows > columns:
+        q, r = _completed(q), arrays.pad(r, -2, 0, rows - columns, 0)
+    return r if mode == "r" else QRResult(q, r)
 
 
 def svd(
@@ -263,6 +265,19 @@ def multi_dot(arrays: Sequence[Any], *, precision: Any = None) -> Array:
         return product(0, len(chain))
     finally:
         chain.clear()  # The recursive functions form a cycle, which must not hold traced values.
+
+
+def tensorinv(a: Any, ind: int = 2) -> Array:
+    a = as_array(a)
+    inverse = inv(a.reshape(math.prod(a.shape[:ind]), -1))
+    return inverse.reshape(a.shape[ind:] + a.shape[:ind])
+
+
+def tensorsolve(a: Any, b: Any, axes: Sequence[int] | None = None) -> Array:
+    a, b = as_array(a), as_array(b)
+    if axes is not None:
+        a = jnp.moveaxis(a, tuple(axes), tuple(range(-len(axes), 0)))
+    return solve(a.reshape(b.size, -1), b.ravel()).reshape(a.shape[b.ndim :])
 
 
 def diagonal(x: Any, /, *, offset: int = 0) -> Array:

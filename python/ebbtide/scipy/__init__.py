@@ -3,7 +3,17 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
-__all__ = ["integrate", "linalg", "special", "stats"]
+__all__ = [
+    "integrate",
+    "interpolate",
+    "linalg",
+    "ndimage",
+    "optimize",
+    "signal",
+    "sparse",
+    "special",
+    "stats",
+]
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -9,6 +9,7 @@ from typing import Any
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._ext import linalg
+from ebbtide._transforms.linear import jvp
 from ebbtide.errors import ShapeError
 from ebbtide.numpy import linalg as numpy_linalg
 from ebbtide.numpy._common import option
@@ -18,13 +19,19 @@ __all__ = [
     "cho_factor",
     "cho_solve",
     "cholesky",
+    "circulant",
     "det",
     "eigh",
+    "eigh_tridiagonal",
     "expm",
+    "expm_frechet",
+    "hankel",
+    "hilbert",
     "inv",
     "lu",
     "lu_factor",
     "lu_solve",
+    "polar",
     "qr",
     "solve",
     "solve_triangular",
@@ -147,6 +154,34 @@ def eigh(
     return values if eigvals_only else (values, vectors)
 
 
+def eigh_tridiagonal(
+    d: Any,
+    e: Any,
+    *,
+    eigvals_only: bool = False,
+    select: str = "a",
+    select_range: tuple[int, int] | None = None,
+    tol: float | None = None,
+) -> Any:
+    """By the dense method. With select="i", those from one index to another, inclusive."""
+    values, vectors = linalg.eigh(jnp.diag(d) + jnp.diag(e, -1), False, False)
+    if option("select", select, {"a": False, "i": True}):
+        if select_range is None:
+            raise ValueError("select='i' needs a select_range")
+        chosen = slice(select_range[0], select_range[1] + 1)
+        values, vectors = values[chosen], vectors[:, chosen]
+    return values if eigvals_only else (values, vectors)
+
+
+def polar(
+    a: Any, side: str = "right", *, method: str = "svd", eps: Any = None, max_iterations: Any = None
+) -> tuple[Array, Array]:
+    """(u, p) with a = u p, or a = p u on the "left". Every method gives what the SVD does."""
+    u, values, vt = linalg.svd(a)
+    basis = option("side", side, {"right": vt.mT, "left": u})
+    return u @ vt, basis * values[..., None, :] @ basis.mT
+
+
 def qr(
     a: Any,
     overwrite_a: bool = False,
@@ -178,6 +213,13 @@ def expm(A: Any, *, upper_triangular: bool = False, max_squarings: int = 16) -> 
     return linalg.expm(A)
 
 
+def expm_frechet(A: Any, E: Any, *, method: str | None = None, compute_expm: bool = True) -> Any:
+    """The derivative of the exponential at A along E."""
+    A = linalg.as_squares(A, "expm_frechet")
+    both = jvp(expm, (A,), (jnp.asarray(E, A.dtype),))
+    return both if compute_expm else both[1]
+
+
 def block_diag(*arrs: Any) -> Array:
     blocks = [jnp.atleast_2d(a) for a in arrs] or [jnp.zeros((1, 0))]
     width, before, rows = sum(block.shape[-1] for block in blocks), 0, []
@@ -194,3 +236,19 @@ def toeplitz(c: Any, r: Any = None) -> Array:
     row = column if r is None else jnp.atleast_1d(r)
     lags = jnp.arange(column.shape[-1])[:, None] - jnp.arange(row.shape[-1])
     return jnp.where(lags >= 0, column[..., jnp.maximum(lags, 0)], row[..., jnp.maximum(-lags, 0)])
+
+
+def circulant(c: Any) -> Array:
+    column = jnp.atleast_1d(c)
+    return toeplitz(column, jnp.roll(column[..., ::-1], 1, -1))
+
+
+def hankel(c: Any, r: Any = None) -> Array:
+    column = jnp.atleast_1d(c)
+    row = jnp.zeros_like(column) if r is None else jnp.atleast_1d(r)
+    places = jnp.arange(column.shape[-1])[:, None] + jnp.arange(row.shape[-1])
+    return jnp.concatenate([column, row[..., 1:]], -1)[..., places]
+
+
+def hilbert(n: int) -> Array:
+    return 1 / (jnp.arange(n)[:, None] + jnp.arange(1.0, n + 1))

@@ -8,6 +8,7 @@ from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._ext import special as _special
 from ebbtide._ext.special import (
+    beta,
     betainc,
     betaln,
     digamma,
@@ -16,13 +17,16 @@ from ebbtide._ext.special import (
     erfc,
     erfcx,
     erfinv,
+    expi,
     expit,
     gamma,
     gammainc,
     gammaincc,
     gammaln,
     gammasgn,
+    i0,
     i0e,
+    i1,
     i1e,
     log_expit,
     logit,
@@ -30,13 +34,14 @@ from ebbtide._ext.special import (
     ndtr,
     ndtri,
     ndtri_exp,
+    poch,
     rel_entr,
     xlog1py,
     xlogy,
 )
-from ebbtide.lax import stop_gradient
 
 __all__ = [
+    "bessel_jn",
     "beta",
     "betainc",
     "betaln",
@@ -50,7 +55,10 @@ __all__ = [
     "erfcinv",
     "erfcx",
     "erfinv",
+    "exp1",
+    "expi",
     "expit",
+    "expn",
     "factorial",
     "gamma",
     "gammainc",
@@ -75,6 +83,7 @@ __all__ = [
     "polygamma",
     "psi",
     "rel_entr",
+    "sici",
     "softmax",
     "xlog1py",
     "xlogy",
@@ -108,14 +117,10 @@ def logsumexp(
             return result
         return result, jnp.where(jnp.isnan(result), result, result > -math.inf)
     a, b = jnp.broadcast_arrays(a, b)
-    # The weights stay factors, so that one that is 0 still has its derivative.
-    peak = jnp.max(jnp.where(b != 0, a, -math.inf), axis, keepdims=True, initial=-math.inf)
-    peak = stop_gradient(jnp.where(jnp.isfinite(peak), peak, 0))
-    terms = jnp.exp(a - peak)
-    terms = jnp.where((b != 0) | jnp.isfinite(terms), b * terms, 0)
-    total = jnp.sum(terms, axis, keepdims=keepdims)
-    result = jnp.log(abs(total) if return_sign else total) + peak.reshape(total.shape)
-    return (result, jnp.sign(total)) if return_sign else result
+    result, sign = _special.weighted_logsumexp(a, b, _axes(a, axis))
+    if not keepdims:
+        result, sign = result.squeeze(axis), sign.squeeze(axis)
+    return (result, sign) if return_sign else jnp.where(sign < 0, math.nan, result)
 
 
 def softmax(x: Any, /, *, axis: Axis = None) -> Array:
@@ -148,13 +153,7 @@ def polygamma(n: Any, x: Any) -> Array:
     n = as_array(n)
     if not jnp.issubdtype(n.dtype, jnp.integer):
         raise ValueError(f"polygamma's order must be an integer, not {n.dtype}")
-    lowest = digamma(x)
-    s = (n + 1).astype(lowest.dtype)
-    return jnp.where(n == 0, lowest, (2 * (n % 2) - 1) * gamma(s) * zeta(s, x))
-
-
-def beta(a: Any, b: Any) -> Array:
-    return gammasgn(a) * gammasgn(b) * gammasgn(jnp.add(a, b)) * jnp.exp(betaln(a, b))
+    return _special.polygammas(n, x)
 
 
 def factorial(n: Any, exact: bool = False) -> Array:
@@ -168,44 +167,34 @@ def comb(N: Any, k: Any, *, repetition: bool = False) -> Array:
     n, k = as_array(N), as_array(k)
     if repetition:
         return jnp.where((k == 0) & (n >= 0), 1, comb(n + k - 1, k))
-    count = jnp.exp(-betaln(n - k + 1, k + 1)) / (n + 1)
-    whole = (n == jnp.floor(n)) & (k == jnp.floor(k))
-    count = count + stop_gradient(jnp.where(whole & (count < 2**53), jnp.rint(count) - count, 0))
-    return jnp.where((k < 0) | (k > n), 0, count)
+    return _special.comb(n, k)
 
 
-def poch(z: Any, m: Any) -> Array:
-    """gamma(z + m) / gamma(z)"""
-    z, m = as_array(z), as_array(m)
-    # At a pole of gamma(z), the reflected ratio is the finite one.
-    pole = (z <= 0) & (z == jnp.floor(z))
-    above, below = jnp.where(pole, 1 - z, z + m), jnp.where(pole, 1 - z - m, z)
-    ratio = jnp.exp(gammaln(above) - gammaln(below))
-    ratio = jnp.where(ratio == 0, 0, ratio * gammasgn(above) * gammasgn(below))
-    return jnp.where(pole, jnp.where(m == jnp.floor(m), ratio * (1 - 2 * (m % 2)), 0), ratio)
+def expn(n: Any, x: Any) -> Array:
+    return jnp.where(jnp.less(n, 0), math.nan, _special.expn(n, x))
 
 
-def i0(x: Any) -> Array:
-    return jnp.exp(jnp.abs(x)) * i0e(x)
+def exp1(x: Any) -> Array:
+    return _special.expn(1, x)
 
 
-def i1(x: Any) -> Array:
-    return jnp.exp(jnp.abs(x)) * i1e(x)
+def sici(x: Any) -> tuple[Array, Array]:
+    return _special.si(x), _special.ci(x)
+
+
+def bessel_jn(z: Any, *, v: int, n_iter: int = 50) -> Array:
+    """The orders 0 to v along a new first axis, accurate whatever `n_iter` is."""
+    z = as_array(z) * 1.0
+    return _special.jn(jnp.arange(v + 1, dtype=z.dtype).reshape(-1, *[1] * z.ndim), z)
 
 
 def kl_div(p: Any, q: Any) -> Array:
     return rel_entr(p, q) - p + q
 
 
-def _power_transform(logarithm: Array, lmbda: Any) -> Array:
-    product = logarithm * lmbda
-    limit = logarithm + jnp.where(jnp.isfinite(logarithm), product * logarithm / 2, 0)
-    return jnp.where(jnp.equal(lmbda, 0), limit, jnp.expm1(product) / lmbda)
-
-
 def boxcox(x: Any, lmbda: Any) -> Array:
-    return _power_transform(jnp.log(x), lmbda)
+    return _special.box_cox(jnp.log(x), lmbda)
 
 
 def boxcox1p(x: Any, lmbda: Any) -> Array:
-    return _power_transform(jnp.log1p(x), lmbda)
+    return _special.box_cox(jnp.log1p(x), lmbda)

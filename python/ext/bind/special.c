@@ -2,6 +2,9 @@
 #include "binding.h"
 
 #include "ebbtide/special.h"
+#include "special/bessel.h"
+#include "special/composed.h"
+#include "special/integrals.h"
 
 #define OVER_AXES(id) EBB_PY_OP(id, "x:v axes:I", ebb_##id(g, a[0].val, a[1].axes, a[1].n))
 
@@ -43,7 +46,25 @@ EBB_PY_OP(gammaincc, "a:v x:v", ebb_gammaincc(g, a[0].val, a[1].val))
 EBB_PY_OP(betainc, "a:v b:v x:v", ebb_betainc(g, a[0].val, a[1].val, a[2].val))
 EBB_PY_UNARY(i0e, ebb_i0e)
 EBB_PY_UNARY(i1e, ebb_i1e)
+EBB_PY_UNARY(i0, ebb_i0)
+EBB_PY_UNARY(i1, ebb_i1)
+EBB_PY_OP(jn, "n:v x:v", ebb_jn(g, a[0].val, a[1].val))
+EBB_PY_OP(expn, "n:v x:v", ebb_expn(g, a[0].val, a[1].val))
+EBB_PY_UNARY(expi, ebb_expi)
+EBB_PY_UNARY(si, ebb_si)
+EBB_PY_UNARY(ci, ebb_ci)
+EBB_PY_OP(beta, "a:v b:v", ebb_beta(g, a[0].val, a[1].val))
+EBB_PY_OP(comb, "n:v k:v", ebb_comb(g, a[0].val, a[1].val))
+EBB_PY_OP(poch, "z:v m:v", ebb_poch(g, a[0].val, a[1].val))
+EBB_PY_OP(polygammas, "orders:v x:v", ebb_polygammas(g, a[0].val, a[1].val))
+EBB_PY_OP(box_cox, "logarithm:v power:v", ebb_box_cox(g, a[0].val, a[1].val))
 EBB_PY_UNARY(relu, ebb_relu)
 EBB_PY_UNARY(silu, ebb_silu)
 EBB_PY_OP(elu, "x:v alpha:v", ebb_elu(g, a[0].val, a[1].val))
 EBB_PY_OP(gelu, "x:v approximate:b", ebb_gelu(g, a[0].val, a[1].flag))
+
+EBB_PY_OP_MANY(weighted_logsumexp, "x:v weights:v axes:I") {
+    ebb_val *results = ebb_py_results(call, 2);
+    if (results)
+        results[0] = ebb_weighted_logsumexp(g, a[0].val, a[1].val, a[2].axes, a[2].n, &results[1]);
+}

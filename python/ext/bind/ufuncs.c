@@ -3,6 +3,7 @@
 #include "binding.h"
 
 #include "ebbtide/numeric.h"
+#include "ops/integers.h"
 
 EBB_PY_UNARY(negative, ebb_neg)
 EBB_PY_UNARY(absolute, ebb_abs)
@@ -33,6 +34,7 @@ EBB_PY_UNARY(arcsinh, ebb_asinh)
 EBB_PY_UNARY(arccosh, ebb_acosh)
 EBB_PY_UNARY(arctanh, ebb_atanh)
 EBB_PY_UNARY(sinc, ebb_sinc)
+EBB_PY_UNARY(binary_exponent, ebb_binary_exponent)
 EBB_PY_UNARY(invert, ebb_not)
 EBB_PY_UNARY(isnan, ebb_isnan)
 EBB_PY_UNARY(isfinite, ebb_isfinite)
@@ -51,6 +53,8 @@ EBB_PY_BINARY(remainder, ebb_mod)
 EBB_PY_BINARY(fmod, ebb_fmod)
 EBB_PY_BINARY(power, ebb_pow)
 EBB_PY_BINARY(arctan2, ebb_atan2)
+EBB_PY_BINARY(gcd, ebb_gcd)
+EBB_PY_BINARY(ldexp, ebb_ldexp)
 EBB_PY_BINARY(hypot, ebb_hypot)
 EBB_PY_BINARY(logaddexp, ebb_logaddexp)
 EBB_PY_BINARY(copysign, ebb_copysign)

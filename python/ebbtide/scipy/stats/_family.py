@@ -72,7 +72,9 @@ class Family(ModuleType):
             bound.apply_defaults()
             scale = (1,) if self._law.discrete else ()
             x, *shapes, loc, spread = as_floats(point, *bound.args, *scale)
-            return evaluate(x, loc, spread, shapes)
+            result = evaluate(x, loc, spread, shapes)
+            low, high = self._ends(shapes)
+            return jnp.where(low >= high, math.nan, result) if callable(self._law.low) else result
 
         function.__name__ = function.__qualname__ = title
         setattr(self, title, function)

@@ -1,0 +1,49 @@
+from collections.abc import Sequence
+from typing import Any, SupportsFloat, SupportsIndex
+
+from ebbtide._core import Array, Closure
+
+def bfgs(
+    objective: Closure,
+    start: Any,
+    tolerance: Any,
+    p: SupportsFloat,
+    max_steps: Any,
+    max_trials: Any,
+) -> tuple[Any, ...]: ...
+def bicgstab(
+    product: Closure,
+    preconditioner: Closure,
+    b: Any,
+    guess: Any,
+    rtol: Any,
+    atol: Any,
+    max_steps: Any,
+) -> Array: ...
+def cg(
+    product: Closure,
+    preconditioner: Closure,
+    b: Any,
+    guess: Any,
+    rtol: Any,
+    atol: Any,
+    max_steps: Any,
+) -> Array: ...
+def gmres(
+    product: Closure,
+    preconditioner: Closure,
+    b: Any,
+    guess: Any,
+    rtol: Any,
+    atol: Any,
+    max_steps: Any,
+    restart: SupportsIndex,
+) -> Array: ...
+def grid_interpolate(
+    values: Any, knots: Sequence[Any], coordinates: Sequence[Any], linear: bool, beyond: Any = None
+) -> Array: ...
+def grid_sample(
+    values: Any, coordinates: Sequence[Any], linear: bool, edge: SupportsIndex, beyond: Any
+) -> Array: ...
+def slide(x: Any, weights: Any, strides: Any, spacings: Any) -> Array: ...
+def tridiagonal_solve(dl: Any, d: Any, du: Any, b: Any) -> Array: ...

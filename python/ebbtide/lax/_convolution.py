@@ -1,0 +1,129 @@
+"""Convolutions in the terms of `jax.lax`, where the weights are not reversed."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ebbtide import numpy as jnp
+from ebbtide._core import Array, as_array
+from ebbtide._ext import scipy as ops
+from ebbtide._tracing import staged
+from ebbtide.errors import ShapeError
+from ebbtide.lax._shapes import pad
+from ebbtide.numpy._common import cast, option
+
+Padding = str | Sequence[Sequence[int]]
+
+
+class ConvDimensionNumbers(NamedTuple):
+    """The axes of the members or output features, of the features, and then of space."""
+
+    lhs_spec: Sequence[int]
+    rhs_spec: Sequence[int]
+    out_spec: Sequence[int]
+
+
+def conv_dimension_numbers(
+    lhs_shape: Sequence[int], rhs_shape: Sequence[int], dimension_numbers: Any
+) -> ConvDimensionNumbers:
+    """From None, or from layouts such as ("NHWC", "HWIO", "NHWC")."""
+    rank = len(lhs_shape)
+    if rank != len(rhs_shape) or rank < 2:
+        raise ShapeError(f"cannot convolve the shapes {tuple(lhs_shape)} and {tuple(rhs_shape)}")
+    if isinstance(dimension_numbers, ConvDimensionNumbers):
+        return dimension_numbers
+    if dimension_numbers is None:
+        return ConvDimensionNumbers(*[tuple(range(rank))] * 3)
+    space = "".join(letter for letter in dimension_numbers[1] if letter not in "OI")
+    specs = []
+    for layout, first in zip(dimension_numbers, ("NC", "OI", "NC"), strict=True):
+        if len(set(layout)) != rank or sorted(layout) != sorted(first + space):
+            raise ValueError(f"{dimension_numbers} are not layouts of arrays with {rank} axes")
+        specs.append(tuple(map(layout.index, first + space)))
+    return ConvDimensionNumbers(*specs)
+
+
+def _margins(padding: str, size: int, reach: int, stride: int) -> tuple[int, int]:
+    total = max((size - 1) // stride * stride + reach - size, 0)
+    low, high = total // 2, total - total // 2
+    kinds = {"VALID": (0, 0), "SAME": (low, high), "SAME_LOWER": (high, low)}
+    return option("padding", padding.upper(), kinds)
+
+
+def _padded(
+    x: Array, padding: Padding, reaches: list[int], strides: Sequence[int], gaps: Sequence[int]
+) -> Array:
+    if min((*strides, *gaps), default=1) < 1:
+        raise ValueError("strides and dilations must be positive")
+    if isinstance(padding, str):
+        if any(gap != 1 for gap in gaps):
+            raise ValueError("with lhs_dilation, give the padding as numbers")
+        padding = [_margins(padding, *axis) for axis in zip(x.shape[2:], reaches, strides)]
+    if not len(padding) == len(strides) == len(gaps) == x.ndim - 2:
+        raise ShapeError(f"padding, strides and dilations must each cover {x.ndim - 2} axes")
+    return pad(x, 0, [(0, 0, 0)] * 2 + [(*ends, gap - 1) for ends, gap in zip(padding, gaps)])
+
+
+def conv_general_dilated(
+    lhs: Any,
+    rhs: Any,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    feature_group_count: int = 1,
+    batch_group_count: int = 1,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    if batch_group_count != 1:
+        raise NotImplementedError("conv_general_dilated does not support batch_group_count")
+    lhs, rhs, groups = as_array(lhs), as_array(rhs), feature_group_count
+    layout = conv_dimension_numbers(lhs.shape, rhs.shape, dimension_numbers)
+    ones = [1] * (lhs.ndim - 2)
+    gaps, spacings = (ones if given is None else given for given in (lhs_dilation, rhs_dilation))
+
+    def build() -> Array:
+        x = cast(lhs, preferred_element_type).transpose(layout.lhs_spec)
+        weights = cast(rhs, preferred_element_type).transpose(layout.rhs_spec)
+        features, channels, *widths = weights.shape
+        if groups < 1 or x.shape[1] != groups * channels or features % groups:
+            raise ShapeError(
+                f"weights from {channels} features to {features}, in {groups} group(s), do not "
+                f"suit an input with {x.shape[1]}"
+            )
+        reaches = [(width - 1) * spacing + 1 for width, spacing in zip(widths, spacings)]
+        x = _padded(x, padding, reaches, window_strides, gaps)
+        x = x.reshape(len(x), groups, channels, *x.shape[2:]).swapaxes(0, 1)
+        weights = weights.reshape(groups, features // groups, channels, *widths)
+        y = ops.slide(x, weights, window_strides, spacings).swapaxes(0, 1)
+        y = y.reshape(len(y), features, *y.shape[3:])
+        return jnp.moveaxis(y, tuple(range(y.ndim)), tuple(layout.out_spec))
+
+    return staged(conv_general_dilated, build)
+
+
+def conv_with_general_padding(
+    lhs: Any,
+    rhs: Any,
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None,
+    rhs_dilation: Sequence[int] | None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    lhs, rhs = cast(lhs, preferred_element_type), cast(rhs, preferred_element_type)
+    return conv_general_dilated(lhs, rhs, window_strides, padding, lhs_dilation, rhs_dilation)
+
+
+def conv(
+    lhs: Any,
+    rhs: Any,
+    window_strides: Sequence[int],
+    padding: Padding,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    lhs, rhs = cast(lhs, preferred_element_type), cast(rhs, preferred_element_type)
+    return conv_general_dilated(lhs, rhs, window_strides, padding)

@@ -1,0 +1,133 @@
+"""Polynomials, as vectors of coefficients with the highest power first."""
+
+from typing import Any
+
+from ebbtide._core import Array, as_array
+from ebbtide._ext import arrays, ufuncs
+from ebbtide.errors import ShapeError
+from ebbtide.numpy._common import option
+from ebbtide.numpy._creation import eye, vander
+from ebbtide.numpy._dtypes import finfo
+from ebbtide.numpy._products import convolve
+from ebbtide.numpy._searching import trim_zeros
+
+__all__ = [
+    "poly",
+    "polyadd",
+    "polyder",
+    "polydiv",
+    "polyfit",
+    "polyint",
+    "polymul",
+    "polysub",
+    "polyval",
+    "roots",
+]
+
+
+def polyval(p: Any, x: Any, *, unroll: int = 16) -> Array:
+    return ufuncs.polyval(p, x)
+
+
+def polyadd(a1: Any, a2: Any) -> Array:
+    size = max(len(a1), len(a2))
+    return arrays.pad(a1, 0, size - len(a1), 0, 0) + arrays.pad(a2, 0, size - len(a2), 0, 0)
+
+
+def polysub(a1: Any, a2: Any) -> Array:
+    return polyadd(a1, ufuncs.negative(a2))
+
+
+def _trimmed(p: Any) -> Array:
+    """Without leading zeros, but never empty. It needs known values."""
+    rest = trim_zeros(p, "f")
+    return rest if len(rest) else as_array(p)[-1:]
+
+
+def polymul(a1: Any, a2: Any, *, trim_leading_zeros: bool = False) -> Array:
+    return convolve(_trimmed(a1), _trimmed(a2)) if trim_leading_zeros else convolve(a1, a2)
+
+
+def polydiv(u: Any, v: Any, *, trim_leading_zeros: bool = False) -> tuple[Array, Array]:
+    """As in JAX, the remainder is as long as u unless it is trimmed."""
+    from ebbtide.scipy.linalg import solve_triangular, toeplitz
+
+    u, v = ufuncs.to_float(u), ufuncs.to_float(v)
+    count = len(u) - len(v) + 1
+    if count < 1:
+        quotient, rest = arrays.zeros(1, u.dtype), u
+    else:
+        shifts = toeplitz(arrays.pad(v, 0, 0, count, 0)[:count])
+        quotient = solve_triangular(shifts, u[:count], lower=True)
+        rest = (u - convolve(quotient, v)).at[:count].set(0)
+    return quotient, _trimmed(rest) if trim_leading_zeros else rest
+
+
+def poly(seq_of_zeros: Any) -> Array:
+    """The polynomial with these real roots."""
+    zeros = ufuncs.to_float(seq_of_zeros)
+    if zeros.ndim > 1:
+        raise NotImplementedError(f"poly takes a vector of roots, not shape {zeros.shape}")
+    p = arrays.ones(1, zeros.dtype)
+    for zero in arrays.ravel(zeros):
+        p = arrays.pad(p, 0, 0, 1, 0) - zero * arrays.pad(p, 0, 1, 0, 0)
+    return p
+
+
+def roots(p: Any, *, strip_zeros: bool = True) -> Any:
+    """A ComplexPair. Stripping needs known values; without it, a leading zero gives NaN."""
+    from ebbtide.numpy.linalg import eigvals
+
+    p = ufuncs.to_float(p)
+    if p.ndim != 1 or p.size == 0:
+        raise ShapeError(f"roots needs a vector of coefficients, not shape {p.shape}")
+    p = _trimmed(p) if strip_zeros else p
+    return eigvals(eye(len(p) - 1, k=-1, dtype=p.dtype).at[:1].set(-p[1:] / p[0]))
+
+
+def polyder(p: Any, m: int = 1) -> Array:
+    p = ufuncs.to_float(p)
+    for _ in range(m):
+        p = (p * arrays.iota(len(p), p.dtype)[::-1])[:-1]
+    return p
+
+
+def polyint(p: Any, m: int = 1, k: Any = None) -> Array:
+    p = ufuncs.to_float(p)
+    for constant in arrays.broadcast_to(0 if k is None else k, m):
+        p = arrays.pad(p / (len(p) - arrays.iota(len(p), p.dtype)), 0, 0, 1, constant)
+    return p
+
+
+def polyfit(
+    x: Any,
+    y: Any,
+    deg: int,
+    rcond: float | None = None,
+    full: bool = False,
+    w: Any = None,
+    cov: bool | str = False,
+) -> Any:
+    """With `full`, also what `lstsq` gives and the cutoff; with `cov`, also the covariance."""
+    from ebbtide.numpy.linalg import inv, lstsq
+
+    design, y = vander(ufuncs.to_float(x), deg + 1), as_array(y)
+    if w is not None:
+        design, y = design * as_array(w)[:, None], (y.T * w).T
+    if rcond is None:
+        rcond = len(design) * float(finfo(design.dtype).eps)
+    scales = arrays.norm(design, 0, False, 2)
+    design = design / scales
+    solution, residuals, rank, values = lstsq(design, y, rcond)
+    coefficients = (solution.T / scales).T
+    if full:
+        return coefficients, residuals, rank, values, as_array(rcond)
+    if not cov:
+        return coefficients
+    covariance = inv(design.T @ design) / arrays.outer(scales, scales)
+    noise = arrays.ones(1, design.dtype)
+    if option("cov", cov, {True: True, "unscaled": False}):
+        if len(design) <= deg + 1:
+            raise ValueError("scaling the covariance needs more points than coefficients")
+        noise = residuals / (len(design) - deg - 1)
+    return coefficients, covariance * noise[0] if y.ndim == 1 else covariance[..., None] * noise

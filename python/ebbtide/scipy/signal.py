@@ -1,0 +1,108 @@
+"""Convolution over any number of axes, as in `jax.scipy.signal`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide._core import Array
+from ebbtide._ext import scipy as ops
+from ebbtide._ext import ufuncs
+from ebbtide._tracing import staged
+from ebbtide.errors import ShapeError
+from ebbtide.numpy._common import Axes, axes_of, option
+
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
+
+
+def _operands(in1: Any, in2: Any) -> tuple[Array, Array]:
+    x, y = ufuncs.to_float(in1), ufuncs.to_float(in2)
+    if x.ndim != y.ndim or 0 in (x.size, y.size):
+        raise ShapeError(f"cannot convolve the shapes {x.shape} and {y.shape}")
+    return x, y
+
+
+def _kept(x: Array, y: Array, mode: str, axes: Sequence[int]) -> list[slice]:
+    """The part of the full convolution that `mode` asks for, along each of `axes`."""
+    sizes = [(x.shape[axis], y.shape[axis]) for axis in axes]
+    if mode == "valid" and any(n < m for n, m in sizes) and any(n > m for n, m in sizes):
+        raise ShapeError(f"for mode 'valid', one of {x.shape} and {y.shape} must hold the other")
+    parts = {
+        "full": [slice(0, n + m - 1) for n, m in sizes],
+        "same": [slice((m - 1) // 2, (m - 1) // 2 + n) for n, m in sizes],
+        "valid": [slice(min(n, m) - 1, max(n, m)) for n, m in sizes],
+    }
+    return option("mode", mode, parts)
+
+
+def _direct(x: Array, y: Array, kept: list[slice]) -> Array:
+    if y.size > x.size:
+        x, y = y, x
+    margins = [(m - 1 - k.start, k.stop - n) for n, m, k in zip(x.shape, y.shape, kept)]
+    ones, lone = [1] * x.ndim, (None,) * 3
+
+    def build() -> Array:
+        padded = jnp.pad(x, [(max(a, 0), max(b, 0)) for a, b in margins]) if margins else x
+        inner = [slice(max(-a, 0), min(b, 0) or None) for a, b in margins]
+        return ops.slide(padded[(*lone, *inner)], jnp.flip(y)[lone], ones, ones)[0, 0, 0]
+
+    return staged(_direct, build)
+
+
+def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> Array:
+    x, y = _operands(in1, in2)
+    chosen = axes_of(axes, x.ndim)
+    kept = dict(zip(chosen, _kept(x, y, mode, chosen)))
+    if not chosen:
+        return x * y
+    lengths = [1 << (x.shape[axis] + y.shape[axis] - 2).bit_length() for axis in chosen]
+    spectrum = jnp.fft.rfftn(x, lengths, chosen) * jnp.fft.rfftn(y, lengths, chosen)
+    full: Array = jnp.fft.irfftn(spectrum, lengths, chosen)
+    return full[tuple(kept.get(axis, slice(None)) for axis in range(x.ndim))]
+
+
+def convolve(
+    in1: Any, in2: Any, mode: str = "full", method: str = "auto", precision: Any = None
+) -> Array:
+    """As in JAX, the method "auto" is "direct"."""
+    if option("method", method, {"auto": False, "direct": False, "fft": True}):
+        return fftconvolve(in1, in2, mode)
+    x, y = _operands(in1, in2)
+    return _direct(x, y, _kept(x, y, mode, range(x.ndim)))
+
+
+def correlate(
+    in1: Any, in2: Any, mode: str = "full", method: str = "auto", precision: Any = None
+) -> Array:
+    return convolve(in1, jnp.flip(in2), mode, method)
+
+
+def _check_planes(in1: Any, in2: Any, boundary: str, fillvalue: Any) -> None:
+    if boundary != "fill" or fillvalue != 0:
+        raise NotImplementedError("only boundary='fill' with fillvalue=0 is supported; pad first")
+    if jnp.ndim(in1) != 2 or jnp.ndim(in2) != 2:
+        raise ShapeError(f"expected matrices, not the shapes {jnp.shape(in1)} and {jnp.shape(in2)}")
+
+
+def convolve2d(
+    in1: Any,
+    in2: Any,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: Any = 0,
+    precision: Any = None,
+) -> Array:
+    _check_planes(in1, in2, boundary, fillvalue)
+    return convolve(in1, in2, mode)
+
+
+def correlate2d(
+    in1: Any,
+    in2: Any,
+    mode: str = "full",
+    boundary: str = "fill",
+    fillvalue: Any = 0,
+    precision: Any = None,
+) -> Array:
+    """With mode "same", weights of even size sit one place further on than in `correlate`."""
+    _check_planes(in1, in2, boundary, fillvalue)
+    return jnp.flip(convolve(jnp.flip(in1), in2, mode))

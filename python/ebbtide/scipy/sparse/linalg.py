@@ -1,0 +1,137 @@
+"""Iterative linear solvers, as in `jax.scipy.sparse.linalg`.
+
+`A` and the preconditioner `M` are matrices, or linear functions of pytrees like `b`. A solver stops
+when the residual's norm is at most max(tol |b|, atol), or silently after `maxiter` steps. Each
+derivative is one more solve.
+"""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ebbtide import numpy as jnp
+from ebbtide._core import Array, as_array
+from ebbtide._ext import scipy as ops
+from ebbtide._ext import ufuncs
+from ebbtide._pytree import tree_map
+from ebbtide._tracing import flatten_arrays, staged, trace_flat
+from ebbtide._transforms.implicit import custom_linear_solve
+from ebbtide._transforms.linear import vjp
+from ebbtide._types import PyTree
+from ebbtide.errors import ShapeError
+from ebbtide.flatten_util import ravel_pytree
+from ebbtide.numpy._common import option
+
+__all__ = ["bicgstab", "cg", "gmres"]
+
+Operator = Callable[[Array], Array]
+
+
+def _layout(tree: PyTree) -> tuple[Any, list[tuple[int, ...]]]:
+    leaves, structure = flatten_arrays(tree)
+    return structure, [leaf.shape for leaf in leaves]
+
+
+def _flat_like(b: PyTree, tree: PyTree, name: str) -> Array:
+    if _layout(tree) != _layout(b):
+        shapes = [tree_map(jnp.shape, x) for x in (tree, b)]
+        raise ShapeError(f"{name} must have the shape of b, {shapes[1]}, but has {shapes[0]}")
+    return ravel_pytree(tree)[0]
+
+
+def _as_function(matrix: Any) -> Callable[[PyTree], PyTree]:
+    if callable(matrix):
+        return matrix
+    if matrix is None:
+        return lambda x: x
+    is_dense = hasattr(matrix, "__array__") or not hasattr(matrix, "__matmul__")
+    return functools.partial(operator.matmul, as_array(matrix) if is_dense else matrix)
+
+
+def _solve(
+    method: Callable[..., Array],
+    operators: tuple[Any, Any],
+    b: PyTree,
+    x0: PyTree,
+    limits: tuple[Any, Any, Any],
+    *options: int,
+) -> PyTree:
+    tol, atol, maxiter = limits
+    if isinstance(b, list) and not callable(operators[0]):  # A vector, then, and not a pytree.
+        b, x0 = as_array(b), None if x0 is None else as_array(x0)
+
+    def build() -> PyTree:
+        floats = tree_map(ufuncs.to_float, b)
+        flat, unravel = ravel_pytree(floats)
+        # The operator may be wider than b, as a float64 matrix is beside a float32 vector.
+        functions = [_as_function(given) for given in operators]
+        flat = flat.astype(jnp.result_type(flat, *flatten_arrays(functions[0](floats))[0]))
+        zeros = jnp.zeros_like(flat)
+
+        def flattened(f: Callable[[PyTree], PyTree], name: str) -> Operator:
+            return lambda x: _flat_like(floats, f(unravel(x)), name).astype(flat.dtype)
+
+        def solve(near: Operator, guess: Array, product: Operator, y: Array) -> Array:
+            closures = [trace_flat(f, None, [y])[0] for f in (product, near)]
+            steps = 10 * y.size if maxiter is None else maxiter
+            return method(*closures, y, guess, tol, atol, steps, *options)
+
+        product, near = flattened(functions[0], "A(x)"), flattened(functions[1], "M(x)")
+        is_symmetric = method is ops.cg
+        guess = zeros if x0 is None else _flat_like(floats, x0, "x0").astype(flat.dtype)
+
+        def near_transposed(y: Array) -> Array:
+            return near(y) if is_symmetric else vjp(near, y)[1](y)[0]
+
+        forward = functools.partial(solve, near, guess)
+        backward = functools.partial(solve, near_transposed, zeros)
+        return unravel(custom_linear_solve(product, flat, forward, backward, is_symmetric))
+
+    return staged(operators[0] if callable(operators[0]) else None, build)
+
+
+def cg(
+    A: Any,
+    b: PyTree,
+    x0: PyTree = None,
+    *,
+    tol: Any = 1e-5,
+    atol: Any = 0.0,
+    maxiter: Any = None,
+    M: Any = None,
+) -> tuple[PyTree, None]:
+    """Conjugate gradients, for a symmetric positive definite A."""
+    return _solve(ops.cg, (A, M), b, x0, (tol, atol, maxiter)), None
+
+
+def bicgstab(
+    A: Any,
+    b: PyTree,
+    x0: PyTree = None,
+    *,
+    tol: Any = 1e-5,
+    atol: Any = 0.0,
+    maxiter: Any = None,
+    M: Any = None,
+) -> tuple[PyTree, None]:
+    """Stabilised biconjugate gradients, for any A."""
+    return _solve(ops.bicgstab, (A, M), b, x0, (tol, atol, maxiter)), None
+
+
+def gmres(
+    A: Any,
+    b: PyTree,
+    x0: PyTree = None,
+    *,
+    tol: Any = 1e-5,
+    atol: Any = 0.0,
+    restart: int = 20,
+    maxiter: Any = None,
+    M: Any = None,
+    solve_method: str = "batched",
+) -> tuple[PyTree, Array]:
+    """Restarted GMRES, for any A. `maxiter` counts restarts. The second result is -1 after NaN."""
+    option("solve_method", solve_method, dict.fromkeys(("batched", "incremental")))
+    x = _solve(ops.gmres, (A, M), b, x0, (tol, atol, maxiter), restart)
+    return x, jnp.where(jnp.isnan(ravel_pytree(x)[0]).any(), -1, 0)

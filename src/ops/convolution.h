@@ -1,0 +1,14 @@
+/* Sliding weights over several axes. */
+#ifndef EBB_OPS_CONVOLUTION_H
+#define EBB_OPS_CONVOLUTION_H
+
+#include "ops/axes.h"
+
+/* x: (groups, members, channels, sizes...). weights: (groups, features, channels, widths...).
+ * result[g, m, f, i...] is the sum over c and j... of weights[g, f, c, j...] times
+ * x[g, m, c, i stride + j spacing...], wherever all the weights fit. `strides` and `spacings` have
+ * one positive number for each axis after the third. No matrix of patches is built. */
+ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strides,
+                  const int64_t *spacings);
+
+#endif

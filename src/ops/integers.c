@@ -1,0 +1,45 @@
+#include "ops/integers.h"
+
+#include "ebbtide/numeric.h"
+#include "graph/iterate.h"
+#include "graph/prims.h"
+
+enum { RUNNING, LARGER, SMALLER, NEUCLID };
+
+static void euclid_step(ebb_graph *g, const void *unused, ebb_val *state) {
+    (void)unused;
+    ebb_val x = state[LARGER], y = state[SMALLER], is_done = ebb_eq(g, y, ebb_int(g, 0));
+    state[LARGER] = ebb_where(g, is_done, x, y);
+    state[SMALLER] = ebb_where(g, is_done, y, ebb_fmod(g, x, y));
+    state[RUNNING] = ebb_any(g, ebb_ne(g, state[SMALLER], ebb_int(g, 0)));
+}
+
+ebb_val ebb_gcd(ebb_graph *g, ebb_val x, ebb_val y) {
+    ebb_val state[NEUCLID] = {ebb_bool(g, true), x, y};
+    ebb_promote_all(g, state + LARGER, 2);
+    ebb_dtype dtype = ebb_dtype_of(g, state[LARGER]);
+    if (ebb_is_float(dtype) || dtype == EBB_BOOL)
+        return ebb_graph_fail(g, EBB_ERR_TYPE, "gcd and lcm need integers");
+    ebb_broadcast_all(g, "gcd", state + LARGER, 2);
+    ebb_iterate(g, euclid_step, NULL, state, NEUCLID);
+    return ebb_abs(g, state[LARGER]);
+}
+
+/* In thirds, so that no factor overflows where the result does not. */
+ebb_val ebb_ldexp(ebb_graph *g, ebb_val x, ebb_val exponent) {
+    x = ebb_to_float(g, x);
+    double most = ebb_dtype_of(g, x) == EBB_F32 ? 300 : 2400;
+    ebb_val rest = ebb_convert_like(g, exponent, ebb_type_of(g, x)), least = ebb_float(g, -most);
+    rest = ebb_clip(g, rest, least, ebb_float(g, most));
+    ebb_val third = ebb_trunc(g, ebb_scale(g, rest, 1.0 / 3)), factor = ebb_exp2(g, third);
+    x = ebb_mul(g, x, ebb_exp2(g, ebb_sub(g, rest, ebb_scale(g, third, 2))));
+    return ebb_mul(g, ebb_mul(g, x, factor), factor);
+}
+
+ebb_val ebb_binary_exponent(ebb_graph *g, ebb_val x) {
+    ebb_val size = ebb_abs(g, ebb_stop_gradient(g, ebb_to_float(g, x)));
+    ebb_val nearest = ebb_rint(g, ebb_log2(g, size));
+    ebb_val is_past = ebb_ge(g, ebb_ldexp(g, size, ebb_neg(g, nearest)), ebb_int(g, 1));
+    ebb_val exponent = ebb_add(g, nearest, is_past), exists = ebb_isfinite(g, nearest);
+    return ebb_convert(g, ebb_where(g, exists, exponent, ebb_int(g, 0)), EBB_I32);
+}

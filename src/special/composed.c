@@ -1,0 +1,102 @@
+#include "special/composed.h"
+
+#include "ebbtide/numeric.h"
+#include "ebbtide/special.h"
+#include "ebbtide/statistics.h"
+#include "special/elementwise.h"
+
+static ebb_val is_whole(ebb_graph *g, ebb_val x) {
+    return ebb_eq(g, x, ebb_floor(g, x));
+}
+
+/* (-1)^n, for whole n. */
+static ebb_val alternating(ebb_graph *g, ebb_val n) {
+    return taken_from(g, 1, ebb_scale(g, ebb_mod(g, n, ebb_int(g, 2)), 2));
+}
+
+static ebb_val with_sign_of_gamma(ebb_graph *g, ebb_val size, ebb_val x) {
+    return ebb_mul(g, size, ebb_gammasgn(g, x));
+}
+
+static void match_floats(ebb_graph *g, ebb_val *x, ebb_val *y) {
+    ebb_val pair[] = {*x, *y};
+    ebb_promote_to_float(g, pair, 2);
+    *x = pair[0];
+    *y = pair[1];
+}
+
+ebb_val ebb_beta(ebb_graph *g, ebb_val a, ebb_val b) {
+    match_floats(g, &a, &b);
+    ebb_val value = with_sign_of_gamma(g, ebb_exp(g, ebb_betaln(g, a, b)), a);
+    value = with_sign_of_gamma(g, value, b);
+    return with_sign_of_gamma(g, value, ebb_add(g, a, b));
+}
+
+ebb_val ebb_comb(ebb_graph *g, ebb_val n, ebb_val k) {
+    match_floats(g, &n, &k);
+    ebb_val rest = ebb_shift(g, ebb_sub(g, n, k), 1);
+    ebb_val count = ebb_exp(g, ebb_neg(g, ebb_betaln(g, rest, ebb_shift(g, k, 1))));
+    count = ebb_div(g, count, ebb_shift(g, n, 1));
+    ebb_val is_integer = is_below(g, count, 0x1p53);
+    is_integer = ebb_and(g, is_integer, is_whole(g, n));
+    is_integer = ebb_and(g, is_integer, is_whole(g, k));
+    ebb_val rounding = only_where(g, ebb_sub(g, ebb_rint(g, count), count), is_integer, 0);
+    count = ebb_add(g, count, ebb_stop_gradient(g, rounding));
+    ebb_val is_impossible = is_below(g, k, 0);
+    return except_where(g, count, ebb_or(g, is_impossible, ebb_gt(g, k, n)), 0);
+}
+
+/* At a pole of gamma(z), the reflected ratio is the finite one. */
+ebb_val ebb_poch(ebb_graph *g, ebb_val z, ebb_val m) {
+    match_floats(g, &z, &m);
+    ebb_val is_pole = is_whole(g, z), reflected = taken_from(g, 1, z);
+    is_pole = ebb_and(g, is_pole, ebb_not(g, is_above(g, z, 0)));
+    ebb_val above = ebb_where(g, is_pole, reflected, ebb_add(g, z, m));
+    ebb_val below = ebb_where(g, is_pole, ebb_sub(g, reflected, m), z);
+    ebb_val size = ebb_lgamma(g, above);
+    size = ebb_exp(g, ebb_sub(g, size, ebb_lgamma(g, below)));
+    ebb_val ratio = with_sign_of_gamma(g, with_sign_of_gamma(g, size, above), below);
+    ratio = except_where(g, ratio, is_exactly(g, size, 0), 0);
+    ebb_val at_pole = ebb_mul(g, ratio, alternating(g, m));
+    return ebb_where(g, is_pole, only_where(g, at_pole, is_whole(g, m), 0), ratio);
+}
+
+ebb_val ebb_polygammas(ebb_graph *g, ebb_val orders, ebb_val x) {
+    ebb_val lowest = ebb_digamma(g, x);
+    ebb_val s = ebb_shift(g, ebb_convert(g, orders, ebb_dtype_of(g, lowest)), 1);
+    ebb_val higher = ebb_gamma(g, s);
+    higher = ebb_mul(g, higher, alternating(g, s));
+    higher = ebb_mul(g, higher, ebb_zeta(g, s, x));
+    return ebb_where(g, is_exactly(g, s, 1), lowest, higher);
+}
+
+/* The limit keeps its term in lambda, for the derivative. */
+ebb_val ebb_box_cox(ebb_graph *g, ebb_val logarithm, ebb_val lambda) {
+    ebb_val product = ebb_mul(g, logarithm, lambda);
+    ebb_val limit = ebb_scale(g, ebb_mul(g, product, logarithm), 0.5);
+    limit = ebb_add(g, logarithm, only_where(g, limit, ebb_isfinite(g, logarithm), 0));
+    ebb_val power = ebb_div(g, ebb_expm1(g, product), lambda);
+    return ebb_where(g, is_exactly(g, lambda, 0), limit, power);
+}
+
+static ebb_val reduced_in_place(ebb_graph *g, ebb_val x, ebb_combine how, const int *axes,
+                                size_t naxes) {
+    return ebb_keep_dims(g, ebb_reduce(g, x, how, axes, naxes), x, axes, naxes);
+}
+
+/* The weights stay factors, so that one that is 0 still has its derivative. */
+ebb_val ebb_weighted_logsumexp(ebb_graph *g, ebb_val x, ebb_val weights, const int *axes,
+                               size_t naxes, ebb_val *sign) {
+    match_floats(g, &x, &weights);
+    ebb_val counts = ebb_not(g, is_exactly(g, weights, 0));
+    ebb_val counted = only_where(g, x, counts, -INFINITY), peak = ebb_number_like(g, x, 0);
+    if (ebb_size(g, counted) > 0)
+        peak = reduced_in_place(g, counted, EBB_COMBINE_MAX, axes, naxes);
+    peak = ebb_stop_gradient(g, only_where(g, peak, ebb_isfinite(g, peak), 0));
+    ebb_val terms = ebb_exp(g, ebb_sub(g, x, peak));
+    counts = ebb_or(g, counts, ebb_isfinite(g, terms));
+    terms = only_where(g, ebb_mul(g, weights, terms), counts, 0);
+    ebb_val total = reduced_in_place(g, terms, EBB_COMBINE_ADD, axes, naxes);
+    *sign = ebb_sign(g, total);
+    return ebb_add(g, ebb_log(g, ebb_abs(g, total)), peak);
+}

@@ -1,0 +1,69 @@
+"""Exponential integrals, unscaled Bessel functions and summaries of samples, against SciPy."""
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+
+import ebbtide
+from ebbtide.scipy import special, stats
+from ebbtide.test_util import check_grads
+
+POSITIVE = np.r_[0, np.geomspace(1e-12, 700, 400), np.linspace(0.9, 2.1, 50)]
+BOTH = np.r_[-POSITIVE, POSITIVE]
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda sp, x: sp.expn(np.array([[0], [1], [2], [7], [40]]), abs(x)),
+        lambda sp, x: sp.exp1(abs(x)),
+        lambda sp, x: sp.expi(x),
+        lambda sp, x: sp.sici(x)[0],
+        lambda sp, x: sp.sici(x)[1] + 2,
+        lambda sp, x: sp.i0(x) + sp.i1(x) / 2,
+    ],
+)
+def test_values_and_derivatives(formula):
+    np.testing.assert_allclose(formula(special, BOTH), formula(scipy.special, BOTH), 1e-13, 2e-16)
+    check_grads(lambda x: formula(special, x), (np.array([-0.7, 1.5, 3.0]),), 3)
+
+
+def test_bessel_functions_are_smooth_at_zero():
+    grad = ebbtide.grad
+    assert (grad(special.i0)(0.0), grad(grad(special.i0))(0.0)) == (0, 0.5)
+    assert grad(ebbtide.numpy.i0)(0.0) == 0
+    x, orders = np.linspace(-30, 90, 25), np.arange(4)[:, None]
+    values, slopes = ebbtide.jvp(lambda z: special.bessel_jn(z, v=3), (x,), (np.ones(25),))
+    np.testing.assert_allclose(values, scipy.special.jv(orders, x), atol=1e-14)
+    np.testing.assert_allclose(slopes, scipy.special.jvp(orders, x), atol=1e-14)
+
+
+@pytest.mark.parametrize("dimensions", [1, 2])
+@pytest.mark.parametrize("rule", [None, "silverman", 0.4])
+def test_kernel_density(dimensions, rule):
+    rng = np.random.default_rng(0)
+    given = rng.normal(size=(dimensions, 30)).squeeze(), rule, rng.uniform(size=30)
+    ours, theirs = stats.gaussian_kde(*given), scipy.stats.gaussian_kde(*given)
+    points = rng.normal(size=(dimensions, 7))
+    np.testing.assert_allclose(ebbtide.jit(lambda f: f(points))(ours), theirs(points))
+    draws = ours.resample(ebbtide.random.key(0), (20000,))
+    np.testing.assert_allclose(draws.mean(1), theirs.dataset @ theirs.weights, atol=0.05)
+    if dimensions == 1:
+        np.testing.assert_allclose(ours.integrate_box_1d(0, 1), theirs.integrate_box_1d(0, 1))
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+def test_ranks_and_modes(axis):
+    x = np.random.default_rng(0).integers(0, 4, (5, 6))
+    for method in ("average", "min", "max", "dense", "ordinal"):
+        wanted = scipy.stats.rankdata(x, method, axis=axis)
+        np.testing.assert_array_equal(stats.rankdata(x, method, axis=axis), wanted)
+    np.testing.assert_array_equal(stats.mode(x, axis), scipy.stats.mode(x, axis))
+    holed = np.where(x == 0, np.nan, x)
+    wanted = scipy.stats.sem(holed, axis, nan_policy="omit")
+    np.testing.assert_allclose(stats.sem(holed, axis, nan_policy="omit"), wanted)
+
+
+def test_an_empty_truncation_is_not_a_distribution():
+    assert np.isnan([stats.truncnorm.logpdf(0, 1, -1), stats.truncnorm.cdf(2, 1, 1)]).all()
