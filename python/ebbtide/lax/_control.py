@@ -154,15 +154,18 @@ def fori_loop(
 ) -> PyTree:
     """Runs `value = body_fun(i, value)` for i from `lower` up to, but not including, `upper`."""
     start, stop = _core.as_array(lower), _core.as_array(upper)
-    for bound in (start, stop):
-        if bound.ndim or bound.dtype.kind == "b":
-            raise TypeError(f"fori_loop cannot count to or from {type_text(bound)}{at_user_line()}")
-    is_whole = "f" not in (start.dtype.kind, stop.dtype.kind)
+    kinds = {start.dtype.kind, stop.dtype.kind}
+    is_whole = kinds <= {"i", "u"}
+    if start.ndim or stop.ndim or not (is_whole or kinds == {"f"}):
+        raise TypeError(
+            f"fori_loop needs integer bounds, or two floats, not {type_text(start)} and "
+            f"{type_text(stop)}{at_user_line()}"
+        )
     if is_whole and _in_python():
         for i in range(start, stop):
             init_val = body_fun(i, init_val)
         return init_val
-    like = (stop if start.weak_type else start) if is_whole else start + stop
+    like = stop if start.weak_type else start
     dtype, weak = like.dtype, like.weak_type
     if not is_whole or _core.is_traced(start) or _core.is_traced(stop):
         return _while(
