@@ -6,6 +6,7 @@
 #include "base/context.h"
 #include "base/error.h"
 #include "base/types.h"
+#include "compile/layout.h"
 #include "compile/products.h"
 #include "graph/elementwise.h"
 #include "graph/prims.h"
@@ -15,7 +16,7 @@
 /* Longer sums of f32 are accumulated in f64, or they would lose digits in proportion. */
 enum { LONGEST_F32_SUM = 4096, LARGEST_ROOT_POWER = 4 };
 
-typedef enum { CHECK_NANS, EXPAND, TIDY, VECTORISE } pass_kind;
+typedef enum { CHECK_NANS, EXPAND, TIDY, VECTORISE, LENGTHEN_ROWS } pass_kind;
 
 typedef struct {
     pass_kind kind;
@@ -137,6 +138,7 @@ static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, e
                     pass *p) {
     ebb_val *values = ebb_graph_alloc(g, body->nnodes, sizeof *values);
     const bool *used = find_used(g, body);
+    ebb_turning turning = p->kind == LENGTHEN_ROWS ? ebb_begin_turning(g, body) : (ebb_turning){0};
     for (uint32_t index = 0; index < body->nnodes && !ebb_graph_failed(g); index++) {
         const ebb_node *node = &body->nodes[index];
         ebb_eqn e;
@@ -146,7 +148,9 @@ static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, e
             !ebb_node_equation(g, body, index, values, &e))
             continue;
         ebb_val *out = values + ebb_first_result(body, index);
-        if (node->nbodies && node->prim->op != EBB_OP_OTHER)
+        if (p->kind == LENGTHEN_ROWS)
+            ebb_emit_turning(g, &turning, index, &e, out);
+        else if (node->nbodies && node->prim->op != EBB_OP_OTHER)
             rewrite_control(g, e, used + index + 1, out, p);
         else if (p->kind != EXPAND || !needs_expanding(body, node) ||
                  !expand_node(g, body, node, &e, out, p))
@@ -199,7 +203,7 @@ static census count_nodes(const ebb_body *body) {
     return counts;
 }
 
-static ebb_status run_passes(ebb_body **body, bool may_vectorise) {
+static ebb_status expand_and_tidy(ebb_body **body, bool may_vectorise) {
     census before = count_nodes(*body);
     if (!before.expandable && !before.control)
         return EBB_OK;
@@ -213,6 +217,13 @@ static ebb_status run_passes(ebb_body **body, bool may_vectorise) {
     p = (pass){.kind = VECTORISE};
     status = run_pass(body, &p);
     return status || !p.changed_loops ? status : run_pass(body, &(pass){.kind = EXPAND});
+}
+
+static ebb_status run_passes(ebb_body **body, bool may_vectorise) {
+    ebb_status status = expand_and_tidy(body, may_vectorise);
+    if (status || !may_vectorise || !ebb_has_short_rows(*body))
+        return status;
+    return run_pass(body, &(pass){.kind = LENGTHEN_ROWS});
 }
 
 static ebb_status released_on_failure(ebb_status status, ebb_body **body) {

@@ -8,6 +8,7 @@ enum {
     FEWEST_REREADS = 4, /* That repay a contiguous copy of a strided view. */
     MAX_UNROLLED_TREE = 256,
     MAX_GENERATED_TREE = 6,
+    OUTER_EXPANSION = 8, /* One operation on sources this much smaller is cheaper than a load. */
     /* An outer product this much larger than its sources is recomputed rather than stored. */
     HUGE_SIZE = 1 << 22,
     HUGE_EXPANSION = 64,
@@ -96,6 +97,13 @@ static uint32_t noverwritten(const ebb_node *node) {
     return op == EBB_OP_SWITCH ? node->nin : ncarry_of(node);
 }
 
+static bool is_cheap_to_recompute(const node_plan *plan) {
+    if (plan->footprint <= 1 && plan->tree_size <= MAX_GENERATED_TREE)
+        return true;
+    return plan->size >= HUGE_SIZE && plan->footprint <= plan->size / HUGE_EXPANSION &&
+           plan->tree_size <= MAX_RECOMPUTED_TREE;
+}
+
 /* What the node would cost if all of its elementwise ancestry were deferred. */
 static void measure_ancestry(const ebb_body *body, node_plan *plans, uint32_t index) {
     const ebb_node *node = &body->nodes[index];
@@ -124,19 +132,15 @@ static void measure_ancestry(const ebb_body *body, node_plan *plans, uint32_t in
     }
     if (plan->tree_size > 2 * MAX_RECOMPUTED_TREE)
         plan->tree_size = 2 * MAX_RECOMPUTED_TREE;
+    if (op == EBB_OP_BROADCAST && !is_cheap_to_recompute(&plans[node->in[0]]) &&
+        plans[node->in[0]].size < HUGE_SIZE)
+        plan->tree_size = 0; /* The operand will be stored. */
 }
 
 /* Such as the terms of a product of small matrices. */
 static bool is_made_of_scalars(const node_plan *plan) {
     return plan->small || (plan->footprint <= EBB_SMALL_SIZE &&
                            (float)plan->size * (plan->tree_size + 1) <= MAX_UNROLLED_TREE);
-}
-
-static bool is_cheap_to_recompute(const node_plan *plan) {
-    if (plan->footprint <= 1 && plan->tree_size <= MAX_GENERATED_TREE)
-        return true;
-    return plan->size >= HUGE_SIZE && plan->footprint <= plan->size / HUGE_EXPANSION &&
-           plan->tree_size <= MAX_RECOMPUTED_TREE;
 }
 
 /* Whether its elements lie in its operand's memory, adjacent and in order. */
@@ -202,8 +206,10 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
                 plan->size < plans[node->in[0]].size;
     if (pins || plan->depth > MAX_DEFERRED_DEPTH)
         return ROLE_FUSED;
-    return is_view(op) || !plan->repeated || is_cheap_to_recompute(plan) ? ROLE_DEFERRED
-                                                                         : ROLE_FUSED;
+    bool outer_sum = plan->tree_size <= 1 && ebb_op_weight(op) <= 1 &&
+                     plan->footprint <= plan->size / OUTER_EXPANSION;
+    bool cheap = is_view(op) || outer_sum || is_cheap_to_recompute(plan);
+    return cheap || !plan->repeated ? ROLE_DEFERRED : ROLE_FUSED;
 }
 
 static demand demand_of_loop(const ebb_body *body, const ebb_node *node, uint32_t i) {

@@ -154,3 +154,19 @@ def test_sums_by_group_drop_what_is_out_of_range(groups, shape):
     got = ebbtide.jit(lambda x, i, terms: x.at[i].add(terms))(start, group, terms)
     kept = (group >= 0) & (group < groups)
     np.testing.assert_array_equal(got, start + np.bincount(group[kept], terms[kept], groups))
+
+
+@pytest.mark.parametrize("axes", [0, 1, 2, (0, 1), (0, 2), (1, 2), None])
+@pytest.mark.parametrize("width", [2, 3, 11])
+def test_outer_products_with_short_rows(width, axes):
+    def folds(xp, a, b, weights):
+        gaps = a[:, None] - b[None]
+        terms = xp.where(gaps > weights, gaps * weights, (gaps**2).sum(-1, keepdims=True))
+        return terms.sum(axes), terms.max(axes), (terms > 3).any(axes), gaps
+
+    shapes = [(5, width), (37, width), (width,)]
+    inputs = [RNG.integers(-5, 6, shape).astype(float) for shape in shapes]
+    for count in (3, 4):  # With the gaps among the results, they must keep their layout.
+        results = ebbtide.jit(lambda *inputs, count=count: folds(jnp, *inputs)[:count])(*inputs)
+        for got, wanted in zip(results, folds(np, *inputs)):
+            np.testing.assert_array_equal(got, wanted, strict=True)
