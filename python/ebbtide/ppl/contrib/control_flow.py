@@ -1,6 +1,6 @@
 """Loops and branches whose bodies may hold sites."""
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
 from ebbtide import lax, random
@@ -14,6 +14,7 @@ from ebbtide.ppl._steps import Step
 from ebbtide.ppl.distributions._stacked import Stacked
 from ebbtide.ppl.distributions.distribution import Distribution
 from ebbtide.ppl.handlers import record
+from ebbtide.ppl.infer._enumeration import Body, Enumeration
 from ebbtide.ppl.primitives import plate, prng_key
 
 __all__ = ["scan"]
@@ -125,7 +126,7 @@ def _announce(msg: Message) -> None:
 
 
 def scan(
-    f: Callable[[PyTree, PyTree], tuple[PyTree, PyTree]],
+    f: Body,
     init: PyTree,
     xs: PyTree,
     length: int | None = None,
@@ -135,7 +136,7 @@ def scan(
     """As `lax.scan`, where `f` may hold sites. Each is stacked over the steps.
 
     A value from `condition` or `substitute` has a row for each step, or for the first steps only.
-    `history` concerns enumeration alone, and changes nothing here.
+    Discrete sites that are summed out may affect the next step, whatever `history` is.
     """
     if not state.stack:
         return lax.scan(f, init, xs, length=length, reverse=reverse)
@@ -148,6 +149,16 @@ def scan(
     if length is None and not rows:
         raise ValueError("scan needs xs or a length")
     count = len(rows[0]) if length is None else int(length)
+    run = functools.partial(_scan_with_sites, xs=xs, count=count, reverse=reverse)
+    for handler in state.stack[::-1]:
+        if isinstance(handler, Enumeration):
+            return handler.scan(run, f, init, xs, reverse)
+    return run(f, init)
+
+
+def _scan_with_sites(
+    f: Body, init: PyTree, xs: PyTree, count: int, reverse: bool
+) -> tuple[PyTree, PyTree]:
     key = prng_key()
     templates: list[_Template] = []
 

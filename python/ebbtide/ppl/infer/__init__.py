@@ -2,7 +2,14 @@
 
 from ebbtide.ppl.infer import autoguide, reparam, util
 from ebbtide.ppl.infer._predictive import Predictive, log_likelihood
-from ebbtide.ppl.infer.elbo import ELBO, RenyiELBO, Trace_ELBO, TraceGraph_ELBO, TraceMeanField_ELBO
+from ebbtide.ppl.infer.elbo import (
+    ELBO,
+    RenyiELBO,
+    Trace_ELBO,
+    TraceEnum_ELBO,
+    TraceGraph_ELBO,
+    TraceMeanField_ELBO,
+)
 from ebbtide.ppl.infer.hmc import HMC, NUTS
 from ebbtide.ppl.infer.hmc_gibbs import DiscreteHMCGibbs
 from ebbtide.ppl.infer.initialization import (
@@ -27,6 +34,7 @@ __all__ = [
     "DiscreteHMCGibbs",
     "Predictive",
     "RenyiELBO",
+    "TraceEnum_ELBO",
     "TraceGraph_ELBO",
     "TraceMeanField_ELBO",
     "Trace_ELBO",

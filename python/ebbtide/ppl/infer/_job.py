@@ -48,7 +48,8 @@ class Job:
 
     def _trace(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Posterior:
         if self.kernel.model is not None:
-            return Posterior.of_model(self.kernel.model, args, kwargs)
+            sums_out = not hasattr(self.kernel, "inner_kernel")  # Those update discrete sites.
+            return Posterior.of_model(self.kernel.model, args, kwargs, sums_out)
         example = self.init_params if self.state is None else self.state.z
         if example is None:
             raise ValueError("a potential_fn needs init_params")

@@ -207,7 +207,17 @@ class LatentSketch(NamedTuple):
 
 class Sketch(NamedTuple):
     latents: dict[str, LatentSketch]
-    deterministic: list[str]
+    deterministic: dict[str, list[Shape]]
+    batch_rank: int  # The most that any site has.
+
+
+def shapes_in(value: Any) -> list[Shape]:
+    return [getattr(leaf, "shape", ()) for leaf in tree_leaves(value)]
+
+
+def _batch_rank(site: Message) -> int:
+    fn = site["fn"]
+    return max(len(fn.batch_shape), len(shape_of(site["value"])) - fn.event_dim)
 
 
 def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:
@@ -234,7 +244,8 @@ def sketch(call: Call) -> Sketch:
                 refuse_known_faults(site)
         return Sketch(
             {name: _sketch_of(sites[name], free, sites) for name, free in unknowns.inputs.items()},
-            [name for name, site in sites.items() if site["type"] == "deterministic"],
+            {n: shapes_in(s["value"]) for n, s in sites.items() if s["type"] == "deterministic"},
+            max((_batch_rank(s) for s in sites.values() if s["type"] == "sample"), default=0),
         )
     finally:
         graph.abandon()

@@ -15,6 +15,7 @@ from ebbtide.ppl._arrays import Shape, default_float
 from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import site_conditions
+from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._latents import (
     Call,
     Model,
@@ -51,8 +52,8 @@ def _bound(site: Message, end: str, extreme: Callable[[Any], Any]) -> int:
     known = None if bound is None else try_concrete(as_array(bound))
     if known is None:
         raise ValueError(
-            f"site '{site['name']}' is discrete, so NUTS and HMC cannot sample it, and "
-            "DiscreteHMCGibbs needs finite bounds that depend on no other site"
+            f"site '{site['name']}' is discrete, so to be summed out or sampled by "
+            "DiscreteHMCGibbs it needs finite bounds that depend on no other site"
         )
     return int(extreme(np.asarray(known)))
 
@@ -156,10 +157,14 @@ class Posterior:
 
     @classmethod
     def of_model(
-        cls, model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any]
+        cls, model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any], sums_out: bool = False
     ) -> "Posterior":
+        """With `sums_out`, it is of the continuous sites alone."""
         call = Call(model, args, kwargs)
-        return cls(model, lambda layout, graph: layout.add_model(graph, call), call, None)
+        posterior = cls(model, lambda layout, graph: layout.add_model(graph, call), call, None)
+        if sums_out and posterior.nchoices and posterior.dimension:
+            return cls.of_model(marginalised(model), args, kwargs)
+        return posterior
 
     @classmethod
     def of_potential(cls, potential: Model, init_params: PyTree) -> "Posterior":

@@ -12,6 +12,7 @@ from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import Shape, shape_of
 from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions._conditions import refuse_known_faults
+from ebbtide.ppl.infer._enumeration import discrete_values
 from ebbtide.ppl.infer._latents import Call, Model, Sites, site_log_prob
 from ebbtide.ppl.util import soft_vmap
 
@@ -62,13 +63,12 @@ class Predictive:
         batch_ndims: int | None = None,
         exclude_deterministic: bool = True,
     ) -> None:
-        if infer_discrete:
-            raise NotImplementedError("infer_discrete is not implemented: use DiscreteHMCGibbs")
         if isinstance(return_sites, str):
             raise TypeError(f"return_sites is a list of names, not the string {return_sites!r}")
         self.model, self.guide, self.params = model, guide, params or {}
         self.posterior_samples = dict(posterior_samples or {})
         self.return_sites, self.exclude_deterministic = return_sites, exclude_deterministic
+        self.infer_discrete = infer_discrete
         self.parallel = parallel  # Draws always share lanes and threads.
         self.batch_ndims = 1 if batch_ndims is None else batch_ndims
         shape = _batch_shape(self.posterior_samples, self.batch_ndims)
@@ -100,6 +100,11 @@ class Predictive:
                 Call(self.guide, args, kwargs), given, fixed, handlers.seed(rng_seed=guide_key)
             )
             others.append(handlers.replay(trace=guided))
+        if self.infer_discrete:
+            key, discrete_key = random.split(key)
+            known = [handlers.substitute(data=given), *others, handlers.seed(rng_seed=key)]
+            inferred = discrete_values(Call(self.model, args, kwargs), discrete_key, *known)
+            others.append(handlers.substitute(data=inferred))
         others.append(handlers.seed(rng_seed=key))
         sites = _sites_at(
             Call(self.model, args, kwargs), given, *others, recompute=self.exclude_deterministic

@@ -11,18 +11,28 @@ from ebbtide._tracing import staged
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import rule
 from ebbtide.ppl.distributions.kl import kl_divergence
+from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, scaled, total_log_prob
 
-__all__ = ["ELBO", "RenyiELBO", "TraceGraph_ELBO", "TraceMeanField_ELBO", "Trace_ELBO"]
+__all__ = [
+    "ELBO",
+    "RenyiELBO",
+    "TraceEnum_ELBO",
+    "TraceGraph_ELBO",
+    "TraceMeanField_ELBO",
+    "Trace_ELBO",
+]
 
 
 def paired_sites(
-    key: Any, params: Mapping[str, Any], model: Call, guide: Call
+    key: Any, params: Mapping[str, Any], model: Call, guide: Call, sums_out: bool = False
 ) -> tuple[Sites, Sites]:
     """The sites of the model and of the guide, at one draw from the guide."""
     model_key, guide_key = random.split(key)
     fixed = handlers.substitute(data=params)
     guided = guide.sites(fixed, handlers.seed(rng_seed=guide_key))
+    if sums_out:
+        model = model._replace(model=marginalised(model.model, lambda s: s["name"] not in guided))
     return model.sites(
         fixed, handlers.replay(trace=guided), handlers.seed(rng_seed=model_key)
     ), guided
@@ -32,6 +42,7 @@ class ELBO:
     """A subclass defines `loss`."""
 
     can_infer_discrete = False
+    _sums_out = False
 
     def __init__(self, num_particles: int = 1, vectorize_particles: bool = True) -> None:
         if num_particles < 1:
@@ -56,7 +67,7 @@ class ELBO:
         calls = Call(model, args, kwargs), Call(guide, args, kwargs)
 
         def particle(key: Any) -> Any:
-            return self._bound(*paired_sites(key, param_map, *calls))
+            return self._bound(*paired_sites(key, param_map, *calls, self._sums_out))
 
         def build() -> Any:
             if self.num_particles == 1:
@@ -112,6 +123,22 @@ class TraceGraph_ELBO(ELBO):
         }
         bound = total_log_prob(sites) - total_log_prob(guided)
         return rule("score_surrogate", bound, total_log_prob(scored))
+
+
+class TraceEnum_ELBO(TraceGraph_ELBO):
+    """Sums out the model's discrete sites that the guide leaves out. Those in the guide are drawn,
+    as by `TraceGraph_ELBO`."""
+
+    _sums_out = True
+
+    def __init__(
+        self,
+        num_particles: int = 1,
+        max_plate_nesting: float = math.inf,
+        vectorize_particles: bool = True,
+    ) -> None:
+        super().__init__(num_particles, vectorize_particles)
+        self.max_plate_nesting = max_plate_nesting  # It is found unaided.
 
 
 class RenyiELBO(Trace_ELBO):

@@ -87,6 +87,8 @@ class SVI:
             if not is_latent(site):
                 continue
             if name not in guided:
+                if getattr(self.loss, "_sums_out", False) and site["fn"].has_enumerate_support:
+                    continue
                 warnings.warn(f"site '{name}' is in the model but not in the guide", stacklevel=2)
                 continue
             wanted, given = (

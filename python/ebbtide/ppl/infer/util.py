@@ -12,6 +12,7 @@ from ebbtide._tracing import staged
 from ebbtide.ppl import handlers
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._latents import (
     Call,
     Constrained,
@@ -115,10 +116,10 @@ def _potential(call: Call, free: Values) -> Any:
 def potential_energy(
     model: Model, model_args: Args, model_kwargs: Values, params: Values, enum: bool = False
 ) -> Any:
-    """Minus the log density of the unconstrained values `params`, Jacobians included."""
-    if enum:
-        raise NotImplementedError("discrete sites are not enumerated: use DiscreteHMCGibbs")
-    return staged(model, lambda: _potential(Call(model, model_args, model_kwargs), params))
+    """Minus the log density of the unconstrained values `params`, Jacobians included. With `enum`,
+    discrete sites are summed out."""
+    call = Call(marginalised(model) if enum else model, model_args, model_kwargs)
+    return staged(model, lambda: _potential(call, params))
 
 
 def constrain_fn(
@@ -221,11 +222,14 @@ def initialize_model(
     With `dynamic_args`, the two functions take the model's arguments and give such functions.
     """
     call = Call(model, model_args, model_kwargs or {})
-    for name, latent in sketch(call).latents.items():
+    latents = sketch(call).latents
+    if any(latent.is_discrete for latent in latents.values()):
+        model = marginalised(model)
+        call = call._replace(model=model)
+        latents = sketch(call).latents
+    for name, latent in latents.items():
         if latent.is_discrete:
-            raise ValueError(
-                f"site '{name}' is discrete, and has no gradient: use DiscreteHMCGibbs"
-            )
+            raise ValueError(f"site '{name}' is discrete, and has too many values to be summed out")
     start, valid = find_valid_initial_params(
         rng_key,
         model,

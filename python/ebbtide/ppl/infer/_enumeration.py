@@ -1,0 +1,249 @@
+"""Running a model on every value of its discrete sites at once, each along an axis of its own."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ebbtide
+from ebbtide import numpy as jnp
+from ebbtide import random
+from ebbtide._types import PyTree
+from ebbtide.ppl import handlers
+from ebbtide.ppl._arrays import Shape, broadcast_against, broadcast_shapes, shape_of, without_last
+from ebbtide.ppl._stack import Message, Messenger, state
+from ebbtide.ppl.distributions.distribution import Distribution
+from ebbtide.ppl.infer._elimination import (
+    Variable,
+    along_chain,
+    choose,
+    eliminate,
+    over_other_plates,
+    variables_of,
+)
+from ebbtide.ppl.infer._latents import Call, Model, Sketch, scaled, shapes_in, site_log_prob, sketch
+from ebbtide.ppl.primitives import factor
+from ebbtide.tree_util import tree_map
+
+Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
+
+
+class _Shell(Distribution):
+    """What the rest of inference sees of a site whose density has become a factor: no density, and
+    no axes but the last `kept` of the batch."""
+
+    def __init__(self, original: Distribution, kept: int) -> None:
+        self._original, self._dropped = original, len(without_last(original.batch_shape, kept))
+        self._batch_shape = original.batch_shape[self._dropped :]
+        self._event_shape, self._validate_args = original.event_shape, False
+
+    @property
+    def support(self) -> Any:
+        return self._original.support
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        first = (slice(None),) * len(sample_shape) + (0,) * self._dropped
+        return self._original.sample(key, sample_shape)[first]
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        return jnp.zeros(self.batch_shape)
+
+
+class Enumeration(Messenger):
+    """Collects the factors that depend on discrete latent sites. `plain` describes the model as it
+    runs on one value of each. Sites that are not `wanted` are left alone."""
+
+    def __init__(self, plain: Sketch, wanted: Callable[[Message], bool]) -> None:
+        super().__init__()
+        self.plain, self.wanted = plain, wanted
+        self.variables: list[Variable] = []
+        self.factors: list[Any] = []
+        self.next_dim = -plain.batch_rank - 1
+        self.supports: dict[str, Any] = {}
+        self.has_chain = False
+        # By a message's id, until it has its value: its distribution, and the value set here.
+        self._pending: dict[int, tuple[Distribution, Any]] = {}
+
+    def _varies(self, shape: Shape) -> bool:
+        return len(shape) > self.plain.batch_rank
+
+    def _long_dims(self, shape: Shape) -> list[int]:
+        return [d for d in range(-min(len(shape), self.plain.batch_rank), 0) if shape[d] > 1]
+
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == "deterministic":  # One that depends on a variable has no single value.
+            msg["stop"] = self.plain.deterministic.get(msg["name"]) != shapes_in(msg["value"])
+        if msg["type"] != "sample" or msg.get("is_stacked"):
+            return
+        fn, values = msg["fn"], None
+        if msg["value"] is None and fn.has_enumerate_support and self.wanted(msg):
+            values = self._enumerate(msg)
+            msg.update(value=values, is_observed=True)
+        value_shape = () if msg["value"] is None else shape_of(msg["value"])
+        if self._varies(fn.batch_shape) or self._varies(without_last(value_shape, fn.event_dim)):
+            self._pending[id(msg)] = fn, values
+            dims = [plate.dim for plate in msg["cond_indep_stack"]]
+            msg["fn"] = _Shell(fn, -min([0, *dims, *self._long_dims(fn.batch_shape)]))
+
+    def _enumerate(self, msg: Message) -> Any:
+        name, plates = msg["name"], frozenset(msg["cond_indep_stack"])
+        shape = msg["kwargs"]["sample_shape"] + msg["fn"].batch_shape
+        for dim in self._long_dims(shape):
+            if all(plate.dim != dim for plate in plates):
+                raise ValueError(
+                    f"site '{name}' is discrete and has batch shape {shape}, so to be summed out "
+                    f"it needs a plate at dim {dim}; or use DiscreteHMCGibbs"
+                )
+        self.supports[name] = values = msg["fn"].enumerate_support(expand=False).ravel()
+        if len(values) == 1:
+            return values[0]
+        self.variables.append(Variable(name, self.next_dim, len(values), plates, msg["scale"]))
+        self.next_dim -= 1
+        return values.reshape((-1,) + (1,) * (-2 - self.next_dim))
+
+    def postprocess_message(self, msg: Message) -> None:
+        if id(msg) not in self._pending:
+            return
+        fn, values = self._pending.pop(id(msg))
+        log_prob = site_log_prob({**msg, "fn": fn})
+        if values is not None and values is not msg["value"]:  # An outer handler has set it.
+            log_prob = broadcast_against(log_prob - math.log(values.size), values.shape)
+        for variable in variables_of(log_prob, self.variables):
+            if not variable.plates <= set(msg["cond_indep_stack"]):
+                raise ValueError(
+                    f"site '{msg['name']}' uses the discrete site '{variable.name}' outside its "
+                    "plates, so that cannot be summed out: use DiscreteHMCGibbs"
+                )
+        self.factors.append(over_other_plates(scaled(msg, log_prob), self.variables))
+
+    def _for_one_step(self, skipped: int = 0) -> "_StepEnumeration":
+        step = _StepEnumeration(self.plain, self.wanted)
+        step.variables, step.next_dim = list(self.variables), self.next_dim - skipped
+        return step
+
+    def _rehearse(self, f: Body, init: PyTree, x: PyTree, skipped: int) -> tuple[PyTree, list[Any]]:
+        """The types of the carry after one step, and the step's variables."""
+        own: list[Variable] = []
+
+        def once(key: Any) -> PyTree:
+            step = self._for_one_step(skipped)
+            outer, state.stack = state.stack, [handlers.seed(rng_seed=key), step]
+            try:
+                return tree_map(jnp.asarray, f(init, x)[0])
+            finally:
+                state.stack, own[:] = outer, step.variables[len(self.variables) :]
+
+        return ebbtide.eval_shape(once, random.key(0)), own
+
+    def scan(
+        self, run: Callable[..., Any], f: Body, init: PyTree, xs: PyTree, reverse: bool
+    ) -> tuple[PyTree, PyTree]:
+        """`run(f, init)` is the scan. A step's variables take the next axes, and the carry brings
+        those of the step before on as many more."""
+        x = tree_map(lambda rows: jnp.zeros_like(rows, shape=shape_of(rows)[1:]), xs)
+        leaving, own = self._rehearse(f, init, x, 0)
+        entering, before = self._rehearse(f, init, x, len(own)) if own else (leaving, [])
+        if len({v.plates for v in own}) > 1:
+            raise NotImplementedError("the discrete sites of a scan must share their plates")
+        init = tree_map(lambda x, like: _spread(x, like.shape, like.dtype), init, entering)
+
+        def handed_on(x: Any, left: Any, entered: Any, start: Any) -> Any:
+            if broadcast_shapes(shape_of(x), left.shape) != left.shape:
+                raise NotImplementedError(
+                    "to be summed out, the discrete sites of a scan may affect only the next step"
+                )
+            return _spread(jnp.broadcast_to(x, left.shape).reshape(entered.shape), start.shape)
+
+        def body(carry: PyTree, x: PyTree) -> tuple[PyTree, PyTree]:
+            step = self._for_one_step()
+            step.variables += before
+            with step:
+                carry, y = f(carry, x)
+            if own:
+                carry = tree_map(handed_on, carry, leaving, entering, init)
+            return carry, (y, step.factors)
+
+        carry, (ys, stacked) = run(body, init)
+        self._add_steps(stacked, own, before, reverse)
+        return carry, ys
+
+    def _add_steps(
+        self, stacked: list[Any], own: list[Variable], before: list[Variable], reverse: bool
+    ) -> None:
+        if stacked and any(isinstance(h, handlers.mask | handlers.scale) for h in state.stack):
+            raise NotImplementedError("to sum out discrete sites, mask and scale inside the scan")
+        self.next_dim -= 2 * len(own)
+        links = []
+        for rows in stacked:
+            if variables_of(rows[0], own + before):
+                padding = (1,) * (-self.next_dim - rows.ndim)
+                links.append(rows.reshape(rows.shape[:1] + padding + rows.shape[1:]))
+            else:
+                self.factors.append(rows.sum(0))
+        if own:
+            self.factors.append(along_chain(functools.reduce(jnp.add, links), before, reverse))
+            self.variables += before
+            self.has_chain = True
+
+
+class _StepEnumeration(Enumeration):
+    def process_message(self, msg: Message) -> None:
+        if msg["type"] == "sample":
+            super().process_message(msg)
+
+    def scan(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError("discrete sites cannot be summed out of nested scans")
+
+
+class _EvidenceOnly(Enumeration):
+    """A site that still has no value is about to be drawn, and says nothing of the variables."""
+
+    def process_message(self, msg: Message) -> None:
+        super().process_message(msg)
+        if msg["value"] is None:
+            self._pending.pop(id(msg), None)
+
+
+def _spread(x: Any, shape: Shape, dtype: Any = None) -> Any:
+    return broadcast_against(jnp.asarray(x, dtype), shape)
+
+
+def _every_site(msg: Message) -> bool:
+    return True
+
+
+def marginalised(model: Model, wanted: Callable[[Message], bool] = _every_site) -> Model:
+    """The model with its discrete latent sites summed out, by way of one more factor."""
+
+    def summed(*args: Any, **kwargs: Any) -> None:
+        found = Enumeration(sketch(Call(model, args, kwargs)), wanted)
+        with found:
+            model(*args, **kwargs)
+        factor("_discrete_sites", eliminate(found.factors, found.variables)[0])
+
+    summed.__name__ = getattr(model, "__name__", "model")
+    return summed
+
+
+def discrete_values(call: Call, key: Any, *around: Messenger) -> dict[str, Any]:
+    """The discrete sites that `around` gives no value: a draw given the observations and the other
+    sites, or with no key their likeliest values."""
+    plain = sketch(call)
+    found = _EvidenceOnly(plain, _every_site)
+    inner = functools.reduce(lambda model, handler: _under(handler, model), around, call.model)
+    Call(_under(found, inner), call.args, call.kwargs).sites()
+    if found.has_chain:
+        raise NotImplementedError("the discrete sites of a scan cannot be inferred")
+    positions = choose(eliminate(found.factors, found.variables)[1], key)
+    return {
+        name: found.supports[name][places].reshape(plain.latents[name].shape)
+        for name, places in positions.items()
+    }
+
+
+def _under(handler: Messenger, model: Model) -> Model:
+    def handled(*args: Any, **kwargs: Any) -> Any:
+        with handler:
+            return model(*args, **kwargs)
+
+    return handled

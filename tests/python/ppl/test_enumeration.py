@@ -1,0 +1,188 @@
+"""Discrete sites that are summed out, against sums over every assignment."""
+
+import itertools
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import ebbtide
+from ebbtide import numpy as jnp
+from ebbtide import ppl, random
+from ebbtide.ppl import distributions as dist
+from ebbtide.ppl import handlers, infer
+from ebbtide.ppl.contrib.control_flow import scan
+from ebbtide.ppl.contrib.funsor import config_enumerate, infer_discrete
+from ebbtide.ppl.infer.util import log_density, potential_energy
+from ebbtide.ppl.ops.indexing import Vindex
+
+KEY = random.key(0)
+Y = np.array([[-1.0, 0.3], [2.0, 1.1], [0.4, -0.6]])
+MOVES = jnp.array([[0.8, 0.2], [0.35, 0.65]])
+
+
+def nested(a):
+    switch = ppl.sample("switch", dist.Bernoulli(0.3))
+    with ppl.plate("groups", 2, dim=-1):
+        group = ppl.sample("group", dist.Categorical(MOVES[switch]))
+        with ppl.plate("rows", 3, dim=-2):
+            row = ppl.sample("row", dist.Bernoulli(logits=a * group))
+            ppl.sample("y", dist.Normal(a * row + group - switch).mask(Y < 2), obs=Y)
+
+
+def chain(a, reverse=False):
+    shift = ppl.sample("shift", dist.Bernoulli(0.3))
+
+    def step(before, y):
+        with ppl.plate("series", 2):
+            now = ppl.sample("state", dist.Categorical(MOVES[before]))
+            ppl.sample("y", dist.Normal(a * now + shift), obs=y)
+        ppl.sample("aside", dist.Normal(shift), obs=y[0])
+        return now, None
+
+    last, _ = scan(step, jnp.array([0, 1]), Y, reverse=reverse)
+    with ppl.plate("series", 2):
+        ppl.sample("end", dist.Normal(last), obs=a)
+
+
+def two_chains(a):
+    def step(before, _):
+        first = ppl.sample("first", dist.Categorical(Vindex(MOVES)[before[0], :]))
+        second = ppl.sample("second", dist.Bernoulli(logits=first - a * before[1]))
+        ppl.sample("seen", dist.Bernoulli(logits=first + second))
+        return (first, second), None
+
+    with handlers.condition(data={"seen": np.array([1, 0, 1])}):
+        scan(step, (0, 1), None, length=3)
+
+
+def assignments(model):
+    sites = handlers.trace(handlers.seed(model, 0)).get_trace(0.7)
+    shapes = {
+        name: site["value"].shape
+        for name, site in sites.items()
+        if site["type"] == "sample" and not site["is_observed"]
+    }
+    ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes.values()])
+    bits = np.array(list(itertools.product((0, 1), repeat=ends[-1])))
+    parts = zip(shapes.items(), np.split(bits, ends[:-1], 1))
+    return {name: part.reshape(-1, *shape) for (name, shape), part in parts}
+
+
+def joint(model, a, values):
+    return ebbtide.vmap(lambda one: log_density(model, (a,), {}, one)[0])(values)
+
+
+@pytest.mark.parametrize("model", [nested, chain, lambda a: chain(a, True), two_chains])
+def test_the_sum_and_its_slope(model):
+    values = assignments(model)
+    expected = lambda a: -special.logsumexp(joint(model, a, values))
+    found, slope = ebbtide.value_and_grad(
+        lambda a: potential_energy(model, (a,), {}, {}, enum=True)
+    )(0.7)
+    np.testing.assert_allclose(found, expected(0.7), rtol=1e-12)
+    np.testing.assert_allclose(slope, (expected(0.7001) - expected(0.6999)) / 2e-4, rtol=1e-6)
+
+
+def test_inferred_values_follow_the_posterior():
+    values = assignments(nested)
+    weights = special.softmax(joint(nested, 0.7, values))
+    draws = infer.Predictive(nested, num_samples=20000, infer_discrete=True)(KEY, 0.7)
+    for name, each in values.items():
+        np.testing.assert_allclose(draws[name].mean(0), np.tensordot(weights, each, 1), atol=0.015)
+    both = weights @ (values["switch"] * values["row"][:, 0, 1])
+    np.testing.assert_allclose((draws["switch"] * draws["row"][:, 0, 1]).mean(), both, atol=0.01)
+
+
+def test_the_likeliest_values():
+    values = assignments(nested)
+    best = np.argmax(joint(nested, 2.1, values))
+    sites = handlers.trace(infer_discrete(config_enumerate(nested), temperature=0)).get_trace(2.1)
+    for name, each in values.items():
+        np.testing.assert_array_equal(sites[name]["value"], each[best])
+
+
+DATA = np.random.default_rng(0).normal(size=60) + 3 * (np.arange(60) % 3 == 0)
+
+
+def mixture(count=None):
+    place = ppl.sample("place", dist.Normal(2, 2))
+    ppl.deterministic("twice", 2 * place)
+    with ppl.plate("rows", 60, count):
+        far = ppl.sample("far", dist.Bernoulli(0.3), infer={"enumerate": "parallel"})
+        mean = ppl.deterministic("mean", place * far)
+        ppl.sample("y", dist.Normal(mean), obs=ppl.subsample(DATA, 0))
+
+
+def moments_of_place():
+    grid = np.linspace(0, 6, 2001)
+    each = 0.7 * stats.norm.pdf(DATA) + 0.3 * stats.norm.pdf(DATA - grid[:, None])
+    weights = special.softmax(np.log(each).sum(1) + stats.norm.logpdf(grid, 2, 2))
+    return weights @ grid, np.sqrt(np.cov(grid, aweights=weights, ddof=0))
+
+
+def test_nuts_samples_the_continuous_sites():
+    mcmc = infer.MCMC(infer.NUTS(mixture), num_warmup=300, num_samples=4000, progress_bar=False)
+    mcmc.run(KEY)
+    draws = mcmc.get_samples()
+    assert set(draws) == {"place", "twice"}
+    found = draws["place"].mean(), draws["place"].std()
+    np.testing.assert_allclose(found, moments_of_place(), atol=0.03)
+
+
+def test_svi_sums_out_of_subsamples():
+    def guide(count):
+        scale = ppl.param("scale", 1.0, constraint=dist.constraints.positive)
+        ppl.sample("place", dist.Normal(ppl.param("loc", 2.0), scale))
+
+    svi = infer.SVI(mixture, guide, ppl.optim.Adam(0.005), infer.TraceEnum_ELBO(8))
+    params = svi.run(KEY, 3000, 20, progress_bar=False).params
+    np.testing.assert_allclose([params["loc"], params["scale"]], moments_of_place(), atol=0.06)
+
+
+def test_a_continuous_site_may_depend_on_a_discrete_one():
+    def model():
+        ppl.sample("x", dist.Gamma(1.0 + 9 * ppl.sample("z", dist.Bernoulli(0.4))))
+
+    kernel = infer.NUTS(model, init_strategy=infer.init_to_median)
+    mcmc = infer.MCMC(kernel, num_warmup=500, num_samples=20000, progress_bar=False)
+    mcmc.run(KEY)
+    np.testing.assert_allclose(mcmc.get_samples()["x"].mean(), 0.6 + 0.4 * 10, rtol=0.1)
+
+
+def without_a_plate():
+    ppl.sample("z", dist.Bernoulli(np.full(3, 0.5)))
+
+
+def outside_its_plate():
+    with ppl.plate("rows", 3):
+        z = ppl.sample("z", dist.Bernoulli(0.5))
+    ppl.sample("y", dist.Normal(z), obs=0.0)
+
+
+def crossed():
+    rows, columns = ppl.plate("rows", 3, dim=-2), ppl.plate("columns", 2, dim=-1)
+    with rows:
+        z = ppl.sample("z", dist.Bernoulli(0.5))
+    with columns:
+        w = ppl.sample("w", dist.Bernoulli(0.5))
+    with rows, columns:
+        ppl.sample("y", dist.Normal(z + w), obs=Y)
+
+
+def with_a_long_memory():
+    scan(lambda total, _: (total + ppl.sample("z", dist.Bernoulli(0.5)), None), 0, None, length=3)
+
+
+@pytest.mark.parametrize(
+    ("model", "words"),
+    [
+        (without_a_plate, "'z'.*needs a plate"),
+        (outside_its_plate, "'y'.*'z' outside"),
+        (crossed, "not nested"),
+        (with_a_long_memory, "only the next step"),
+    ],
+)
+def test_what_cannot_be_summed_is_refused(model, words):
+    with pytest.raises((ValueError, NotImplementedError), match=words):
+        potential_energy(model, (), {}, {}, enum=True)
