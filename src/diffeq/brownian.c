@@ -2,10 +2,10 @@
  * gives the same path in both. */
 #include <math.h>
 
-#include "diffeq/values.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/paths.h"
 #include "ebbtide/random.h"
+#include "optim/values.h"
 
 /* The interval of the unit line that holds the time, with W at its start and W's rise across it. */
 enum { TREE_GO, TREE_KEY, TREE_START, TREE_WIDTH, TREE_W, TREE_RISE, TREE_COUNT };

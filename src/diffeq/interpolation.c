@@ -1,12 +1,12 @@
 /* Paths through data. */
 #include <math.h>
 
-#include "diffeq/values.h"
 #include "ebbtide/arrange.h"
 #include "ebbtide/index.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/paths.h"
 #include "ebbtide/statistics.h"
+#include "optim/values.h"
 
 /* Whether `rows` has a row for each time, or for each but one. */
 static bool fits(ebb_graph *g, ebb_val ts, ebb_val rows, int64_t fewer) {

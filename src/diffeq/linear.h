@@ -2,7 +2,7 @@
 #ifndef EBB_DIFFEQ_LINEAR_H
 #define EBB_DIFFEQ_LINEAR_H
 
-#include "diffeq/values.h"
+#include "optim/values.h"
 
 enum { EBB_NFACTORS = 2 };
 

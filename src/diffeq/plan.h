@@ -6,7 +6,7 @@
 #define EBB_DIFFEQ_PLAN_H
 
 #include "diffeq/methods.h"
-#include "diffeq/values.h"
+#include "optim/values.h"
 
 typedef struct ebb_ode_plan ebb_ode_plan;
 

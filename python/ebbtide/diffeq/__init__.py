@@ -54,8 +54,9 @@ from ebbtide.diffeq._progress import (
     TextProgressMeter,
     TqdmProgressMeter,
 )
+from ebbtide.diffeq._results import RESULTS, is_event, is_okay, is_successful
 from ebbtide.diffeq._saveat import SaveAt, SubSaveAt
-from ebbtide.diffeq._solution import RESULTS, Solution, is_event, is_okay, is_successful
+from ebbtide.diffeq._solution import Solution
 from ebbtide.diffeq._solve import diffeqsolve
 from ebbtide.diffeq._solvers import (
     SEA,

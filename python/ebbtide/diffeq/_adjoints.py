@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from ebbtide._core import Array
 from ebbtide._types import PyTree
-from ebbtide.diffeq.optimistix import rms_norm
+from ebbtide.diffeq._norms import rms_norm
 from ebbtide.module import Module
 
 

@@ -4,18 +4,10 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY
 from typing import Any
 
-from ebbtide._core import as_array
 from ebbtide._types import PyTree
-from ebbtide.diffeq.optimistix import rms_norm
+from ebbtide.diffeq._norms import rms_norm
+from ebbtide.diffeq._values import optional_array
 from ebbtide.module import Module
-
-
-def optional_array(x: Any) -> Any:
-    """An Array, or None for nothing. A range is taken as its numbers."""
-    if x is None:
-        return None
-    array = as_array(list(x) if isinstance(x, range) else x)
-    return array if array.size else None
 
 
 class AbstractStepSizeController(Module):

@@ -6,7 +6,7 @@ import ebbtide.numpy as xp
 from ebbtide._tracing import flatten
 from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.diffeq._request import ABSENT, Request
-from ebbtide.diffeq._solution import is_okay
+from ebbtide.diffeq._results import is_okay
 from ebbtide.diffeq._solvers import AbstractSolver
 from ebbtide.diffeq._terms import ODETerm, require_structure
 from ebbtide.tree_util import PyTreeDef, tree_leaves, tree_map, tree_structure

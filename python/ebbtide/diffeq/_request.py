@@ -1,17 +1,14 @@
 """Tracing the user's functions, and laying out the lists that python/ext/bind/diffeq.c reads."""
 
 import functools
-import sys
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
 import ebbtide.numpy as xp
 from ebbtide._callbacks import call_back
-from ebbtide._core import Closure, is_traced
-from ebbtide._tracing import flatten, trace_flat
+from ebbtide._core import Closure
+from ebbtide._tracing import trace_flat
 from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.diffeq._adjoints import adjoint_rms_seminorm
 from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea, UnsafeBrownianPath
@@ -21,9 +18,9 @@ from ebbtide.diffeq._controllers import (
     PIDController,
     PredictiveController,
     StepTo,
-    optional_array,
 )
 from ebbtide.diffeq._events import Event
+from ebbtide.diffeq._norms import rms_norm
 from ebbtide.diffeq._progress import Display
 from ebbtide.diffeq._saveat import SubSaveAt, save_y
 from ebbtide.diffeq._solvers import (
@@ -44,7 +41,7 @@ from ebbtide.diffeq._terms import (
     require_structure,
     sort_terms,
 )
-from ebbtide.diffeq.optimistix import rms_norm
+from ebbtide.diffeq._values import optional_array, step_limit
 from ebbtide.tree_util import PyTreeDef
 
 ABSENT = -1
@@ -159,11 +156,7 @@ class Request:
         method = _CUSTOM_METHOD if custom else _TABLEAU_METHOD if tableau else inner._method
         if method is None:
             raise TypeError(f"{type(inner).__name__} must define step, or a tableau")
-        if is_traced(max_steps):
-            raise TypeError("max_steps fixes the sizes of arrays, so it must be static, not traced")
-        if max_steps is not None and not max_steps >= 1:
-            raise ValueError(f"max_steps must be positive or None, not {max_steps}")
-        limit = -1 if max_steps is None or max_steps > sys.maxsize else int(max_steps)
+        limit = step_limit(max_steps)
         finder = getattr(inner, "root_finder", None)
         values = [dt0, None, getattr(finder, "rtol", None), getattr(finder, "atol", None)]
         c, step_ts, jump_ts = _unclipped(stepsize_controller)
@@ -249,14 +242,3 @@ def _is_stochastic(terms: list[AbstractTerm], solver: AbstractSolver, controller
         message = f"{name} is not known to converge to the Ito or the Stratonovich solution"
         warnings.warn(message, stacklevel=6)
     return bool(paths)
-
-
-def with_arrays(args: Any) -> Any:
-    """`args` with NumPy's arrays as ours, so that traced values can index them."""
-    if args is None:
-        return None
-    leaves, tree = flatten(args)
-    is_numeric = lambda leaf: isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
-    if not any(map(is_numeric, leaves)):
-        return args
-    return tree.unflatten([xp.asarray(leaf) if is_numeric(leaf) else leaf for leaf in leaves])

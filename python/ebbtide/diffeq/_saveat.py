@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from ebbtide._types import PyTree
-from ebbtide.diffeq._controllers import optional_array
+from ebbtide.diffeq._values import optional_array
 from ebbtide.module import Module, field
 
 

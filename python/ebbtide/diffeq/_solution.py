@@ -1,89 +1,11 @@
 """What a solve gives back."""
 
-from typing import Any, ClassVar
+from typing import Any
 
-import ebbtide.numpy as xp
-from ebbtide._core import Array, is_traced
+from ebbtide._core import Array
 from ebbtide._types import PyTree
 from ebbtide.diffeq._paths import AbstractPath, DenseInterpolation
-from ebbtide.module import Module
-
-# In the order of ebb_ode_result.
-_MESSAGES = {
-    "successful": "",
-    "event_occurred": "An event ended the solve.",
-    "max_steps_reached": "The maximum number of solver steps was reached. Try raising max_steps.",
-    "dt_min_reached": "The minimum step size was reached.",
-    "nonfinite": "The state or the vector field became NaN.",
-    "nonlinear_divergence": "An implicit stage did not converge.",
-    # Scripts compare with these too, though no built-in solver ends so.
-    "nonlinear_max_steps_reached": "An implicit stage ran out of iterations.",
-    "max_steps_rejected": "Too many steps were rejected.",
-    "singular": "A linear system was singular.",
-    "internal_error": "The solver failed.",
-}
-
-
-class RESULTS(Module):
-    """How a solve ended. Comparing two gives an array; `RESULTS[result]` is its message."""
-
-    _value: Any
-
-    successful: ClassVar["RESULTS"]
-    event_occurred: ClassVar["RESULTS"]
-    discrete_terminating_event_occurred: ClassVar["RESULTS"]
-    max_steps_reached: ClassVar["RESULTS"]
-    dt_min_reached: ClassVar["RESULTS"]
-    nonfinite: ClassVar["RESULTS"]
-    nonlinear_divergence: ClassVar["RESULTS"]
-    nonlinear_max_steps_reached: ClassVar["RESULTS"]
-    max_steps_rejected: ClassVar["RESULTS"]
-    singular: ClassVar["RESULTS"]
-    internal_error: ClassVar["RESULTS"]
-
-    def __class_getitem__(cls, result: "RESULTS") -> Any:
-        return _look_up(list(_MESSAGES.values()), xp.asarray(result._value).tolist())
-
-    def __eq__(self, other: object) -> Any:
-        if not isinstance(other, RESULTS):
-            raise ValueError(f"compare a result with one of RESULTS, not with {other!r}")
-        return xp.equal(self._value, other._value)
-
-    def __ne__(self, other: object) -> Any:
-        return ~(self == other)
-
-    def __hash__(self) -> int:
-        return hash(int(self._value))
-
-    def __repr__(self) -> str:
-        if is_traced(self._value):
-            return "RESULTS<traced>"
-        return f"RESULTS<{_look_up(list(_MESSAGES), xp.asarray(self._value).tolist())}>"
-
-    @classmethod
-    def where(cls, condition: Any, a: "RESULTS", b: "RESULTS") -> "RESULTS":
-        return cls(xp.where(condition, a._value, b._value))
-
-
-def _look_up(texts: list[str], codes: Any) -> Any:
-    return [_look_up(texts, code) for code in codes] if isinstance(codes, list) else texts[codes]
-
-
-for _code, _name in enumerate(_MESSAGES):
-    setattr(RESULTS, _name, RESULTS(_code))
-RESULTS.discrete_terminating_event_occurred = RESULTS.event_occurred
-
-
-def is_successful(result: RESULTS) -> Array:
-    return result == RESULTS.successful
-
-
-def is_event(result: RESULTS) -> Array:
-    return result == RESULTS.event_occurred
-
-
-def is_okay(result: RESULTS) -> Array:
-    return is_successful(result) | is_event(result)
+from ebbtide.diffeq._results import RESULTS
 
 
 class Solution(AbstractPath):

@@ -18,10 +18,12 @@ from ebbtide.diffeq._custom import trace_equation, trace_stepper
 from ebbtide.diffeq._events import Event
 from ebbtide.diffeq._paths import DenseInterpolation
 from ebbtide.diffeq._progress import AbstractProgressMeter, Display, NoProgressMeter
-from ebbtide.diffeq._request import ABSENT, Request, jump_times, with_arrays
+from ebbtide.diffeq._request import ABSENT, Request, jump_times
+from ebbtide.diffeq._results import RESULTS
 from ebbtide.diffeq._saveat import SaveAt, SubSaveAt
-from ebbtide.diffeq._solution import RESULTS, Solution
+from ebbtide.diffeq._solution import Solution
 from ebbtide.diffeq._solvers import AbstractSolver, is_custom, unhalved
+from ebbtide.diffeq._values import with_arrays
 from ebbtide.tree_util import PyTreeDef, tree_flatten, tree_map
 
 _LAST_STATE = SaveAt(t1=True)

@@ -1,58 +1,137 @@
-"""The norms of Optimistix, and its root finders as settings for events and implicit solvers."""
+"""Roots, fixed points, least squares and minima, with the interface of Optimistix."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
-import ebbtide.numpy as xp
-from ebbtide._core import Array
 from ebbtide._types import PyTree
+from ebbtide.diffeq._nonlinear import Solution, entry_point
+from ebbtide.diffeq._norms import max_norm, rms_norm, two_norm
+from ebbtide.diffeq._results import RESULTS
 from ebbtide.module import Module
-from ebbtide.tree_util import tree_leaves
 
 __all__ = [
+    "BFGS",
+    "RESULTS",
+    "AbstractFixedPointSolver",
+    "AbstractIterativeSolver",
+    "AbstractLeastSquaresSolver",
+    "AbstractMinimiser",
     "AbstractRootFinder",
     "Bisection",
     "Chord",
+    "FixedPointIteration",
+    "GaussNewton",
+    "ImplicitAdjoint",
+    "LevenbergMarquardt",
     "Newton",
+    "RecursiveCheckpointAdjoint",
+    "Solution",
+    "fixed_point",
+    "least_squares",
     "max_norm",
+    "minimise",
     "rms_norm",
+    "root_find",
     "two_norm",
 ]
 
-
-def two_norm(x: PyTree) -> Array:
-    return xp.sqrt(sum(xp.sum(xp.square(leaf)) for leaf in tree_leaves(x)))
-
-
-def rms_norm(x: PyTree) -> Array:
-    return two_norm(x) / max(sum(xp.size(leaf) for leaf in tree_leaves(x)), 1) ** 0.5
+fixed_point = entry_point(0, "fixed_point", "The y near `y0` at which `fn(y, args)` is y.")
+root_find = entry_point(1, "root_find", "The y near `y0` at which `fn(y, args)` is zero.")
+least_squares = entry_point(2, "least_squares", "The y that makes `fn(y, args)` shortest.")
+minimise = entry_point(3, "minimise", "The y near `y0` at which `fn(y, args)` is least.")
 
 
-def max_norm(x: PyTree) -> Array:
-    return xp.max(xp.stack([xp.max(xp.abs(leaf)) for leaf in tree_leaves(x)]))
-
-
-class AbstractRootFinder(Module):
-    """Tolerances. An event is always located to rounding, and a stage by the chord method."""
+class AbstractIterativeSolver(Module):
+    """Ends once a step's `norm(change / (atol + rtol * abs(y)))` is below 1."""
 
     rtol: Any
     atol: Any
     norm: Callable[[PyTree], Any] = max_norm
+    _method: ClassVar[int | None] = None  # An ebb_nonlinear_method.
+
+
+class AbstractFixedPointSolver(AbstractIterativeSolver):
+    pass
+
+
+class AbstractRootFinder(AbstractIterativeSolver):
+    """In a differential equation it only holds tolerances.
+
+    There an event is always located to rounding, and an implicit stage by the chord method.
+    """
+
+
+class AbstractLeastSquaresSolver(AbstractIterativeSolver):
+    linear_solver: Any = None
+    verbose: Any = False
+
+
+class AbstractMinimiser(AbstractIterativeSolver):
+    pass
+
+
+class FixedPointIteration(AbstractFixedPointSolver):
+    """Applies the function again and again."""
+
+    _method = 0
 
 
 class Newton(AbstractRootFinder):
+    """Takes `lower` and `upper` bounds as options."""
+
     linear_solver: Any = None
     cauchy_termination: bool = True
+    kappa: float = 1e-2
+    _method = 1
 
 
 class Chord(AbstractRootFinder):
+    """Newton's method with the Jacobian at `y0` throughout."""
+
     linear_solver: Any = None
     cauchy_termination: bool = True
+    kappa: float = 1e-2
+    _method = 2
 
 
 class Bisection(AbstractRootFinder):
+    """For one unknown, between the options `lower` and `upper`."""
+
     flip: bool | str = "detect"
     expand_if_necessary: bool = False
+    _method = 3
+
+
+class GaussNewton(AbstractLeastSquaresSolver):
+    """Undamped steps, for a good first guess."""
+
+    _method = 4
+
+
+class LevenbergMarquardt(AbstractLeastSquaresSolver):
+    """Damped steps: the usual choice for a fit."""
+
+    _method = 5
+
+
+class BFGS(AbstractMinimiser):
+    """Keeps a dense inverse Hessian, so it suits up to some thousands of unknowns."""
+
+    use_inverse: bool = True
+    verbose: Any = False
+    _method = 6
+
+
+class ImplicitAdjoint(Module):
+    """Every answer is differentiated by the implicit function theorem."""
+
+    linear_solver: Any = None
+
+
+class RecursiveCheckpointAdjoint(Module):
+    """Stands for ImplicitAdjoint, which it equals once the iteration has converged."""
+
+    checkpoints: int | None = None
 
 
 def __getattr__(name: str) -> Any:

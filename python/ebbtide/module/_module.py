@@ -146,6 +146,12 @@ class Module(metaclass=_ModuleMeta):
     def __delattr__(self, name: str) -> None:
         raise dataclasses.FrozenInstanceError(f"cannot delete `{name}` from a module")
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A field that was added since the module was pickled takes its default."""
+        fields = dataclasses.fields(self)
+        defaults = {f.name: f.default for f in fields if f.default is not dataclasses.MISSING}
+        self.__dict__.update(defaults, **state)
+
     def __repr__(self) -> str:
         return tree_pformat(self)
 

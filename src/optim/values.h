@@ -1,6 +1,6 @@
 /* Small tools for building solvers: lists of values, and closures used in special ways. */
-#ifndef EBB_DIFFEQ_VALUES_H
-#define EBB_DIFFEQ_VALUES_H
+#ifndef EBB_OPTIM_VALUES_H
+#define EBB_OPTIM_VALUES_H
 
 #include "graph/graph.h"
 

@@ -1,4 +1,4 @@
-#include "diffeq/values.h"
+#include "optim/values.h"
 
 #include <float.h>
 

@@ -1,0 +1,114 @@
+"""Optimistix's solves: pytrees go to ebbtide/nonlinear.h as vectors, and come back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import ebbtide.numpy as xp
+from ebbtide._core import as_array, is_tracing
+from ebbtide._ext import nonlinear
+from ebbtide._tracing import staged, trace_flat
+from ebbtide._types import PyTree
+from ebbtide.diffeq._norms import max_norm, rms_norm, two_norm
+from ebbtide.diffeq._results import RESULTS
+from ebbtide.diffeq._values import step_limit, with_arrays
+from ebbtide.diffeq.lineax import allows_singular
+from ebbtide.flatten_util import ravel_pytree
+from ebbtide.module import Module
+from ebbtide.tree_util import tree_map
+
+_NORMS = (max_norm, rms_norm, two_norm)  # In the order of ebb_vector_norm.
+_RESULTS = (  # In the order of ebb_nonlinear_result.
+    RESULTS.successful,
+    RESULTS.nonlinear_max_steps_reached,
+    RESULTS.nonfinite,
+    RESULTS.nonlinear_divergence,
+)
+
+
+class Solution(Module):
+    """The answer as `value`, and with `has_aux` the function's second result there."""
+
+    value: PyTree
+    result: RESULTS
+    aux: PyTree
+    stats: dict[str, Any]
+    state: Any = None
+
+
+def _as_floats(tree: PyTree) -> PyTree:
+    return tree_map(lambda x: xp.asarray(x, xp.result_type(as_array(x), 1.0)), tree)
+
+
+def _settings(solver: Any, options: dict[str, Any], y0: PyTree) -> dict[str, Any]:
+    if getattr(solver, "_method", None) is None or isinstance(solver, type):
+        raise TypeError(f"the solver must be an instance such as Newton(...), not {solver!r}")
+    if solver.norm not in _NORMS:
+        raise ValueError("the solver's norm must be max_norm, rms_norm or two_norm")
+    if unknown := sorted(options.keys() - {"lower", "upper", "jac", "autodiff_mode"}):
+        raise ValueError(f"Ebbtide does not have the options {unknown}")
+
+    def bound(name: str) -> Any:
+        if options.get(name) is None:
+            return None
+        spread = tree_map(lambda y, end: xp.broadcast_to(end, y.shape), y0, options[name])
+        return ravel_pytree(spread)[0]
+
+    return {
+        "method": solver._method,
+        "rtol": solver.rtol,
+        "atol": solver.atol,
+        "norm": _NORMS.index(solver.norm),
+        "lower": bound("lower"),
+        "upper": bound("upper"),
+        "widen": getattr(solver, "expand_if_necessary", False),
+        "singular": allows_singular(getattr(solver, "linear_solver", None)),
+        "reverse": options.get("jac") == "bwd",
+    }
+
+
+def entry_point(goal: int, name: str, doc: str) -> Callable[..., Solution]:
+    """The function that seeks one ebb_nonlinear_goal. All have the same arguments."""
+
+    def solve(
+        fn: Callable[[PyTree, Any], Any],
+        solver: Any,
+        y0: PyTree,
+        args: Any = None,
+        options: dict[str, Any] | None = None,
+        *,
+        has_aux: bool = False,
+        max_steps: int | None = 256,
+        adjoint: Any = None,
+        throw: bool = True,
+        tags: Any = frozenset(),
+    ) -> Solution:
+        runs_now, given = not is_tracing(), with_arrays(args)
+        guess = tree_map(as_array, y0)  # Numbers too are arguments, and need no new program.
+
+        def build() -> tuple[Any, ...]:
+            start = _as_floats(guess)
+            vector, unravel = ravel_pytree(start)
+
+            def on_vector(y: Any) -> Any:
+                result = fn(unravel(y), given)
+                return ravel_pytree(_as_floats(result[0] if has_aux else result))[0]
+
+            found, code, steps = nonlinear.solve(
+                goal=goal,
+                f=trace_flat(on_vector, None, [vector], named=fn)[0],
+                y0=vector,
+                constant=runs_now,
+                quietly=not throw,
+                max_steps=step_limit(max_steps),
+                **_settings(solver, options or {}, start),
+            )
+            value = unravel(found)
+            result = xp.array([result._value for result in _RESULTS])[code]
+            return value, result, steps, fn(value, given)[1] if has_aux else None
+
+        value, result, steps, aux = staged(fn, build)
+        return Solution(value, RESULTS(result), aux, {"num_steps": steps, "max_steps": max_steps})
+
+    solve.__name__ = solve.__qualname__ = name
+    solve.__doc__, solve.__module__ = doc, "ebbtide.diffeq.optimistix"
+    return solve

@@ -1,0 +1,18 @@
+"""Norms of all the elements of a pytree."""
+
+import ebbtide.numpy as xp
+from ebbtide._core import Array
+from ebbtide._types import PyTree
+from ebbtide.tree_util import tree_leaves
+
+
+def two_norm(x: PyTree) -> Array:
+    return xp.sqrt(sum(xp.sum(xp.square(leaf)) for leaf in tree_leaves(x)))
+
+
+def rms_norm(x: PyTree) -> Array:
+    return two_norm(x) / max(sum(xp.size(leaf) for leaf in tree_leaves(x)), 1) ** 0.5
+
+
+def max_norm(x: PyTree) -> Array:
+    return xp.max(xp.stack([xp.max(xp.abs(leaf), initial=0) for leaf in tree_leaves(x)]))

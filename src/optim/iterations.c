@@ -1,0 +1,332 @@
+/* Each step evaluates f once, so a program holds one copy of it. */
+#include "optim/iterations.h"
+
+#include <math.h>
+
+#include "ebbtide/linalg.h"
+#include "ebbtide/transform.h"
+#include "graph/prims.h"
+
+/* ---- What the methods share ---- */
+
+static ebb_val dot(ebb_graph *g, ebb_val x, ebb_val y) {
+    return ebb_sum(g, ebb_mul(g, x, y));
+}
+
+static ebb_val scalar(ebb_graph *g, const ebb_nonlinear_problem *p, double value) {
+    return ebb_float_as(g, ebb_dtype_of(g, p->y0), value);
+}
+
+static double epsilon(ebb_graph *g, const ebb_nonlinear_problem *p) {
+    return ebb_epsilon_of(ebb_dtype_of(g, p->y0));
+}
+
+static ebb_val all_finite(ebb_graph *g, ebb_val x) {
+    return ebb_all(g, ebb_isfinite(g, x));
+}
+
+/* Whether `change` is within the tolerance for values of this `size`. */
+static ebb_val is_small(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val change,
+                        ebb_val size) {
+    ebb_val scale = ebb_add(g, p->atol, ebb_mul(g, p->rtol, ebb_abs(g, size)));
+    if (p->norm == EBB_NORM_MAX)
+        return ebb_all(g, ebb_le(g, ebb_abs(g, change), scale));
+    scale = ebb_shift(g, scale, ebb_smallest_normal(ebb_dtype_of(g, scale)));
+    ebb_val square = ebb_sum(g, ebb_square(g, ebb_div(g, change, scale)));
+    double limit = p->norm == EBB_NORM_RMS ? (double)ebb_size(g, change) : 1;
+    return ebb_le(g, square, scalar(g, p, limit));
+}
+
+static ebb_val has_settled(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val step, ebb_val y,
+                           ebb_val f_before, ebb_val f) {
+    ebb_val y_settled = is_small(g, p, step, y);
+    return ebb_and(g, y_settled, is_small(g, p, ebb_sub(g, f, f_before), f));
+}
+
+static ebb_val is_rounding(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val step, ebb_val y) {
+    ebb_val noise = ebb_scale(g, ebb_abs(g, y), 4 * epsilon(g, p));
+    return ebb_all(g, ebb_le(g, ebb_abs(g, step), noise));
+}
+
+static ebb_val is_root(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val step, ebb_val y,
+                       ebb_val f) {
+    ebb_val vanishes = is_small(g, p, f, scalar(g, p, 0));
+    ebb_val within = ebb_and(g, vanishes, is_small(g, p, step, y));
+    return ebb_or(g, within, is_rounding(g, p, step, y));
+}
+
+static ebb_val value_of(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val y) {
+    ebb_val value = EBB_NONE;
+    ebb_apply(g, p->f, &y, &value);
+    return value;
+}
+
+static ebb_val jacobian_of(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val y,
+                           ebb_val *value) {
+    ebb_val jacobian = EBB_NONE;
+    (p->reverse ? ebb_jacrev : ebb_jacfwd)(g, p->f, &y, 0, value, &jacobian);
+    return jacobian;
+}
+
+ebb_val ebb_gradient_of(ebb_graph *g, const ebb_closure *f, ebb_val y, ebb_val *value) {
+    ebb_val gradient = EBB_NONE;
+    ebb_closure *pullback = ebb_vjp(g, f, &y, NULL, value);
+    ebb_val one = ebb_full(g, ebb_type_of(g, *value), 1);
+    ebb_apply(g, pullback, &one, &gradient);
+    return gradient;
+}
+
+static ebb_val least_squares_by_qr(ebb_graph *g, ebb_val matrix, ebb_val b) {
+    ebb_val q = EBB_NONE, r = EBB_NONE;
+    ebb_qr(g, matrix, &q, &r);
+    return ebb_solve_triangular(g, r, ebb_matmul(g, b, q), EBB_UPPER);
+}
+
+/* The shortest x that brings `matrix` x nearest to b. */
+static ebb_val solve_linear(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val matrix,
+                            ebb_val b) {
+    int64_t rows = ebb_dim(g, matrix, 0), columns = ebb_dim(g, matrix, 1);
+    if (!p->singular && rows == columns)
+        return ebb_solve(g, matrix, b);
+    if (!p->singular && rows > columns)
+        return least_squares_by_qr(g, matrix, b);
+    double cutoff = epsilon(g, p) * (double)(rows > columns ? rows : columns);
+    return ebb_matmul(g, ebb_pinv(g, matrix, cutoff), b);
+}
+
+static ebb_val unknown_values(ebb_graph *g, const ebb_nonlinear_problem *p) {
+    return ebb_full(g, ebb_closure_output_type(p->f, 0), INFINITY);
+}
+
+/* ---- Fixed points and roots ---- */
+
+static size_t start_bare(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
+    (void)g, (void)p, (void)state;
+    return 0;
+}
+
+static void plain_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+    ebb_val y = value_of(g, p, now->y);
+    now->converged = is_small(g, p, ebb_sub(g, y, now->y), y);
+    now->nonfinite = ebb_not(g, all_finite(g, y));
+    now->y = y;
+}
+
+/* An infinite slope gives a step of zero, which is no sign of a root. */
+static ebb_val take_linear_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val jacobian,
+                                ebb_val f, ebb_iterate *now) {
+    ebb_val solved = ebb_all(g, ebb_eq(g, f, scalar(g, p, 0)));
+    ebb_val step = solve_linear(g, p, jacobian, f);
+    step = ebb_where(g, solved, scalar(g, p, 0), step);
+    ebb_val sound = ebb_or(g, solved, all_finite(g, jacobian));
+    now->nonfinite = ebb_not(g, ebb_and(g, sound, all_finite(g, step)));
+    now->y = ebb_sub(g, now->y, step);
+    if (!ebb_is_none(p->lower))
+        now->y = ebb_maximum(g, now->y, p->lower);
+    if (!ebb_is_none(p->upper))
+        now->y = ebb_minimum(g, now->y, p->upper);
+    return step;
+}
+
+/* Unless the system is regular, a step also vanishes where f is merely as small as it gets. */
+static void step_to_root(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val jacobian, ebb_val f,
+                         ebb_iterate *now) {
+    ebb_val step = take_linear_step(g, p, jacobian, f, now);
+    now->converged = is_root(g, p, step, now->y, f);
+    if (p->singular || ebb_size(g, f) != ebb_size(g, step))
+        now->converged = ebb_and(g, now->converged, is_small(g, p, f, scalar(g, p, 0)));
+}
+
+static void newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+    ebb_val f = EBB_NONE, jacobian = jacobian_of(g, p, now->y, &f);
+    step_to_root(g, p, jacobian, f, now);
+}
+
+static size_t start_chord(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
+    ebb_val f = EBB_NONE;
+    state[0] = jacobian_of(g, p, p->y0, &f);
+    return 1;
+}
+
+static void chord_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+    step_to_root(g, p, now->state[0], value_of(g, p, now->y), now);
+}
+
+enum { LOW, HIGH, F_LOW, F_HIGH, BRACKET };
+
+static size_t start_bisection(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
+    state[LOW] = ebb_conform(g, ebb_minimum(g, p->lower, p->upper), ebb_type_of(g, p->y0));
+    state[HIGH] = ebb_conform(g, ebb_maximum(g, p->lower, p->upper), ebb_type_of(g, p->y0));
+    state[F_LOW] = value_of(g, p, state[LOW]);
+    state[F_HIGH] = value_of(g, p, state[HIGH]);
+    return BRACKET;
+}
+
+static ebb_val same_side(ebb_graph *g, ebb_val a, ebb_val b) {
+    ebb_val sign = ebb_sign(g, a);
+    return ebb_all(g, ebb_gt(g, ebb_mul(g, sign, ebb_sign(g, b)), ebb_float(g, 0)));
+}
+
+/* A new point replaces one end. Outside a bracket, it lies beyond the end where f is smaller. */
+static void bisection_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+    ebb_val *ends = now->state, width = ebb_sub(g, ends[HIGH], ends[LOW]);
+    ebb_val outside = same_side(g, ends[F_LOW], ends[F_HIGH]);
+    ebb_val low_size = ebb_abs(g, ends[F_LOW]);
+    ebb_val upwards = ebb_all(g, ebb_lt(g, ebb_abs(g, ends[F_HIGH]), low_size));
+    ebb_val three = scalar(g, p, 3), half = scalar(g, p, 0.5);
+    ebb_val reach = ebb_where(g, outside, ebb_where(g, upwards, three, scalar(g, p, -2)), half);
+    ebb_val y = ebb_add(g, ends[LOW], ebb_mul(g, p->widen ? reach : half, width));
+    ebb_val f = value_of(g, p, y);
+
+    /* An end where f is NaN is taken to be across the root from the other. */
+    ebb_val like_low = same_side(g, f, ends[F_LOW]), like_high = same_side(g, f, ends[F_HIGH]);
+    ebb_val low_unknown = ebb_any(g, ebb_isnan(g, ends[F_LOW]));
+    like_low = ebb_where(g, low_unknown, ebb_not(g, like_high), like_low);
+    ebb_val becomes_low = ebb_where(g, outside, ebb_not(g, upwards), like_low);
+    ebb_val keeps_high = ebb_xor(g, outside, becomes_low);
+    for (int i = LOW; i <= F_LOW; i += F_LOW) {
+        ebb_val kept = ebb_where(g, keeps_high, ends[i + 1], ends[i]), fresh = i == LOW ? y : f;
+        ends[i] = ebb_where(g, becomes_low, fresh, kept);
+        ends[i + 1] = ebb_where(g, becomes_low, kept, fresh);
+    }
+    now->y = y;
+    now->converged = ebb_and(g, ebb_not(g, outside), is_root(g, p, width, y, f));
+    now->nonfinite = ebb_any(g, ebb_isnan(g, f));
+    if (!p->widen)
+        now->unbracketed = outside;
+}
+
+/* ---- Least squares ---- */
+
+static size_t start_gauss_newton(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
+    state[0] = unknown_values(g, p);
+    return 1;
+}
+
+static void gauss_newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+    ebb_val f = EBB_NONE, jacobian = jacobian_of(g, p, now->y, &f);
+    ebb_val step = take_linear_step(g, p, jacobian, f, now);
+    ebb_val settled = has_settled(g, p, step, now->y, now->state[0], f);
+    now->converged = ebb_or(g, settled, is_rounding(g, p, step, now->y));
+    now->state[0] = f;
+}
+
+/* The two methods that follow try a step from the best y so far. The first trial is y0 itself, and
+ * is judged against an infinite value. REACH is the inverse of the damping, or the step's share. */
+enum { STEP, VALUE, SLOPE, REACH, CURVATURE };
+
+static size_t start_trials(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val slope,
+                           ebb_val *state) {
+    state[STEP] = ebb_zeros(g, ebb_type_of(g, p->y0));
+    state[VALUE] = unknown_values(g, p);
+    state[SLOPE] = slope;
+    state[REACH] = scalar(g, p, 1);
+    return REACH + 1;
+}
+
+/* Moves to the trial if it is `better` and sound, and returns whether it did. */
+static ebb_val judge_trial(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val better,
+                           ebb_val value, ebb_val slope, ebb_iterate *now) {
+    ebb_val *state = now->state, trial = ebb_add(g, now->y, state[STEP]);
+    ebb_val first = ebb_not(g, all_finite(g, state[VALUE])), sound = all_finite(g, value);
+    sound = ebb_and(g, sound, all_finite(g, slope));
+    ebb_val accepted = ebb_and(g, sound, ebb_or(g, first, better));
+    ebb_val settled =
+        ebb_and(g, accepted, has_settled(g, p, state[STEP], trial, state[VALUE], value));
+    ebb_val stalled = ebb_and(g, sound, is_rounding(g, p, state[STEP], trial));
+    now->converged = ebb_and(g, ebb_not(g, first), ebb_or(g, settled, stalled));
+    now->nonfinite = ebb_and(g, first, ebb_not(g, sound));
+    now->y = ebb_where(g, accepted, trial, now->y);
+    state[VALUE] = ebb_where(g, accepted, value, state[VALUE]);
+    state[SLOPE] = ebb_where(g, accepted, slope, state[SLOPE]);
+    return accepted;
+}
+
+static size_t start_marquardt(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
+    int64_t rows = ebb_type_size(ebb_closure_output_type(p->f, 0));
+    return start_trials(g, p, ebb_filled_rows(g, rows, ebb_type_of(g, p->y0), 0), state);
+}
+
+/* |f + change|^2 - |f|^2, without the cancellation. */
+static ebb_val rise_in_squares(ebb_graph *g, ebb_val f, ebb_val change) {
+    return dot(g, change, ebb_add(g, ebb_scale(g, f, 2), change));
+}
+
+/* The damping follows how much of the predicted fall came true (More 1978). */
+static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+    ebb_val *state = now->state, f = EBB_NONE;
+    ebb_val jacobian = jacobian_of(g, p, ebb_add(g, now->y, state[STEP]), &f);
+    ebb_val actual = rise_in_squares(g, state[VALUE], ebb_sub(g, f, state[VALUE]));
+    ebb_val predicted = rise_in_squares(g, state[VALUE], ebb_matmul(g, state[SLOPE], state[STEP]));
+    ebb_val better = ebb_le(g, actual, ebb_scale(g, predicted, 0.01));
+    ebb_val good = ebb_lt(g, actual, ebb_scale(g, predicted, 0.75));
+    ebb_val accepted = judge_trial(g, p, better, f, jacobian, now);
+    ebb_val grown = ebb_where(g, good, ebb_scale(g, state[REACH], 3.5), state[REACH]);
+    state[REACH] = ebb_where(g, accepted, grown, ebb_scale(g, state[REACH], 0.25));
+
+    int64_t n = ebb_size(g, p->y0);
+    ebb_val identity = ebb_eye(g, ebb_dtype_of(g, p->y0), n, n, 0);
+    ebb_val rows[2] = {state[SLOPE], ebb_div(g, identity, ebb_sqrt(g, state[REACH]))};
+    ebb_val targets[2] = {state[VALUE], ebb_zeros(g, ebb_type_of(g, p->y0))};
+    ebb_val damped = ebb_concatenate(g, rows, 2, 0);
+    state[STEP] = ebb_neg(g, least_squares_by_qr(g, damped, ebb_concatenate(g, targets, 2, 0)));
+}
+
+/* ---- Minima ---- */
+
+static size_t start_bfgs(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
+    int64_t n = ebb_size(g, p->y0);
+    start_trials(g, p, ebb_zeros(g, ebb_type_of(g, p->y0)), state);
+    state[CURVATURE] = ebb_eye(g, ebb_dtype_of(g, p->y0), n, n, 0);
+    return CURVATURE + 1;
+}
+
+static ebb_val outer(ebb_graph *g, ebb_val x, ebb_val y) {
+    return ebb_mul(g, ebb_expand_dims(g, x, 1), y);
+}
+
+/* The inverse Hessian that takes `turn` to `step` (Nocedal and Wright, equation 6.17). */
+static ebb_val updated_inverse(ebb_graph *g, ebb_val inverse, ebb_val step, ebb_val turn) {
+    ebb_val bend = dot(g, step, turn), mapped = ebb_matmul(g, inverse, turn);
+    ebb_val share = ebb_scale(g, ebb_shift(g, ebb_div(g, dot(g, turn, mapped), bend), 1), 0.5);
+    ebb_val other = ebb_div(g, ebb_sub(g, ebb_mul(g, share, step), mapped), bend);
+    ebb_val half = outer(g, step, other);
+    return ebb_add(g, inverse, ebb_add(g, half, outer(g, other, step)));
+}
+
+/* The step is halved until it meets Armijo's condition. */
+static void bfgs_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+    ebb_val *state = now->state, step = state[STEP], value = EBB_NONE;
+    ebb_val slope = ebb_gradient_of(g, p->f, ebb_add(g, now->y, step), &value);
+    ebb_val enough = ebb_scale(g, dot(g, state[SLOPE], step), 0.1);
+    ebb_val better = ebb_all(g, ebb_le(g, ebb_sub(g, value, state[VALUE]), enough));
+    ebb_val turn = ebb_sub(g, slope, state[SLOPE]);
+    ebb_val accepted = judge_trial(g, p, better, value, slope, now);
+
+    ebb_val noise =
+        ebb_scale(g, ebb_sum(g, ebb_abs(g, ebb_mul(g, step, turn))), sqrt(epsilon(g, p)));
+    ebb_val convex = ebb_and(g, accepted, ebb_gt(g, dot(g, step, turn), noise));
+    ebb_val updated = updated_inverse(g, state[CURVATURE], step, turn);
+    state[CURVATURE] = ebb_where(g, convex, updated, state[CURVATURE]);
+    ebb_val halved = ebb_scale(g, state[REACH], 0.5);
+    state[REACH] = ebb_where(g, accepted, scalar(g, p, 1), halved);
+    ebb_val direction = ebb_matmul(g, state[CURVATURE], state[SLOPE]);
+    state[STEP] = ebb_mul(g, ebb_neg(g, state[REACH]), direction);
+}
+
+static const ebb_iteration iterations[] = {
+    [EBB_NONLINEAR_ITERATION] = {"FixedPointIteration", EBB_GOAL_FIXED_POINT, start_bare,
+                                 plain_step},
+    [EBB_NONLINEAR_NEWTON] = {"Newton", EBB_GOAL_ROOT, start_bare, newton_step},
+    [EBB_NONLINEAR_CHORD] = {"Chord", EBB_GOAL_ROOT, start_chord, chord_step},
+    [EBB_NONLINEAR_BISECTION] = {"Bisection", EBB_GOAL_ROOT, start_bisection, bisection_step},
+    [EBB_NONLINEAR_GAUSS_NEWTON] = {"GaussNewton", EBB_GOAL_LEAST_SQUARES, start_gauss_newton,
+                                    gauss_newton_step},
+    [EBB_NONLINEAR_LEVENBERG_MARQUARDT] = {"LevenbergMarquardt", EBB_GOAL_LEAST_SQUARES,
+                                           start_marquardt, marquardt_step},
+    [EBB_NONLINEAR_BFGS] = {"BFGS", EBB_GOAL_MINIMUM, start_bfgs, bfgs_step},
+};
+
+const ebb_iteration *ebb_iteration_of(ebb_nonlinear_method method) {
+    return (size_t)method < sizeof iterations / sizeof *iterations ? &iterations[method] : NULL;
+}

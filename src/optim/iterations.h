@@ -1,0 +1,29 @@
+/* The methods of ebbtide/nonlinear.h, each as the body of a loop. */
+#ifndef EBB_OPTIM_ITERATIONS_H
+#define EBB_OPTIM_ITERATIONS_H
+
+#include "ebbtide/nonlinear.h"
+#include "optim/values.h"
+
+enum { EBB_MAX_ITERATION_STATE = 5 };
+
+typedef struct {
+    ebb_val y, state[EBB_MAX_ITERATION_STATE];
+    ebb_val converged, unbracketed, nonfinite; /* Set by a step. The last two start as false. */
+} ebb_iterate;
+
+/* The problem that these are given has been restated for the method's goal, and its values have the
+ * element type of y. */
+typedef struct {
+    const char *name;
+    ebb_nonlinear_goal goal;
+    size_t (*start)(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state); /* Its count. */
+    void (*step)(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now);
+} ebb_iteration;
+
+const ebb_iteration *ebb_iteration_of(ebb_nonlinear_method method); /* NULL if there is none. */
+
+/* The gradient of f, which gives a vector of one element; and that element. */
+ebb_val ebb_gradient_of(ebb_graph *g, const ebb_closure *f, ebb_val y, ebb_val *value);
+
+#endif

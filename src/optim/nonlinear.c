@@ -1,0 +1,159 @@
+/* The loop around a method's step, and the derivative of its answer. */
+#include <stdio.h>
+
+#include "graph/prims.h"
+#include "optim/iterations.h"
+
+enum { DEFAULT_MAX_STEPS = 256 };
+enum { SLOT_GO, SLOT_STEPS, SLOT_RESULT, SLOT_Y, SLOT_STATE };
+enum { MOST_SLOTS = SLOT_STATE + EBB_MAX_ITERATION_STATE };
+
+static const char *const goal_names[] = {"a fixed point", "a root", "least squares", "a minimum"};
+
+static bool is_float_vector(ebb_type type) {
+    return type.rank == 1 && type.shape[0] > 0 && ebb_is_float(type.dtype);
+}
+
+static bool function_suits(ebb_graph *g, const ebb_nonlinear_problem *p) {
+    if (ebb_closure_ninputs(p->f) != 1 || ebb_closure_noutputs(p->f) != 1 ||
+        !is_float_vector(ebb_closure_input_type(p->f, 0)) ||
+        !is_float_vector(ebb_closure_output_type(p->f, 0))) {
+        ebb_graph_fail(g, EBB_ERR_SHAPE,
+                       "the function must take and give some floats, as a vector");
+        return false;
+    }
+    long long n = ebb_closure_input_type(p->f, 0).shape[0];
+    long long m = ebb_closure_output_type(p->f, 0).shape[0];
+    if ((p->goal == EBB_GOAL_FIXED_POINT && m != n) || (p->goal == EBB_GOAL_MINIMUM && m != 1))
+        ebb_graph_fail(g, EBB_ERR_SHAPE, "cannot find %s of a function from %lld numbers to %lld",
+                       goal_names[p->goal], n, m);
+    if (p->method == EBB_NONLINEAR_BISECTION && (n != 1 || m != 1))
+        ebb_graph_fail(g, EBB_ERR_SHAPE, "Bisection needs a function from one number to one");
+    return !ebb_graph_failed(g);
+}
+
+static bool is_sound(ebb_graph *g, const ebb_nonlinear_problem *p) {
+    const ebb_iteration *method = p->size == sizeof *p ? ebb_iteration_of(p->method) : NULL;
+    if (!method || (size_t)p->goal > EBB_GOAL_MINIMUM || (size_t)p->norm > EBB_NORM_TWO) {
+        ebb_graph_fail(g, EBB_ERR_VALUE,
+                       "a nonlinear problem needs its size, and a known goal, method and norm");
+        return false;
+    }
+    int nbounds = !ebb_is_none(p->lower) + !ebb_is_none(p->upper);
+    if (p->goal > method->goal)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "%s cannot find %s", method->name, goal_names[p->goal]);
+    else if (ebb_is_none(p->y0) || ebb_is_none(p->rtol) || ebb_is_none(p->atol))
+        ebb_graph_fail(g, EBB_ERR_VALUE, "%s needs y0, rtol and atol", method->name);
+    else if (p->method == EBB_NONLINEAR_BISECTION && nbounds < 2)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "Bisection needs a lower and an upper bound");
+    else if (nbounds && method->goal != EBB_GOAL_ROOT)
+        ebb_graph_fail(g, EBB_ERR_VALUE, "%s takes no bounds", method->name);
+    return !ebb_graph_failed(g) && function_suits(g, p);
+}
+
+/* The function whose answer for `goal` is the problem's, in the element type of y. */
+static ebb_closure *restated(ebb_graph *g, const ebb_nonlinear_problem *p,
+                             ebb_nonlinear_goal goal) {
+    ebb_graph *in = ebb_nest(g);
+    ebb_val y = ebb_input(in, ebb_closure_input_type(p->f, 0)), value = EBB_NONE;
+    ebb_apply(in, p->f, &y, &value);
+    value = ebb_convert(in, value, ebb_dtype_of(in, y));
+    if (p->goal == EBB_GOAL_FIXED_POINT && goal > p->goal)
+        value = ebb_sub(in, value, y);
+    if (goal == EBB_GOAL_MINIMUM && goal > p->goal)
+        value = ebb_ravel(in, ebb_scale(in, ebb_sum(in, ebb_square(in, value)), 0.5));
+    return ebb_nest_close(in, &value, 1);
+}
+
+/* A function with as many results as unknowns, which vanishes at the answer. */
+static ebb_closure *condition_of(ebb_graph *g, const ebb_nonlinear_problem *p) {
+    ebb_type vector = ebb_closure_input_type(p->f, 0);
+    if (p->goal <= EBB_GOAL_ROOT && ebb_same_shape(vector, ebb_closure_output_type(p->f, 0)))
+        return restated(g, p, EBB_GOAL_ROOT);
+    const ebb_closure *objective = restated(g, p, EBB_GOAL_MINIMUM);
+    ebb_graph *in = ebb_nest(g);
+    ebb_val value = EBB_NONE,
+            gradient = ebb_gradient_of(in, objective, ebb_input(in, vector), &value);
+    return ebb_nest_close(in, &gradient, 1);
+}
+
+static ebb_val code(ebb_graph *g, ebb_nonlinear_result result) {
+    return ebb_int_as(g, EBB_I32, result);
+}
+
+static ebb_closure *loop_body(ebb_graph *outer, const ebb_nonlinear_problem *p,
+                              const ebb_val *carry, size_t ncarry) {
+    ebb_graph *g = ebb_nest(outer);
+    ebb_val slots[MOST_SLOTS], no = ebb_bool(g, false);
+    ebb_inputs_like(g, carry, ncarry, slots);
+    ebb_iterate now = {.y = slots[SLOT_Y], .unbracketed = no, .nonfinite = no};
+    ebb_copy_values(now.state, slots + SLOT_STATE, ncarry - SLOT_STATE);
+    ebb_iteration_of(p->method)->step(g, p, &now);
+    ebb_copy_values(slots + SLOT_STATE, now.state, ncarry - SLOT_STATE);
+    slots[SLOT_Y] = now.y;
+    slots[SLOT_STEPS] = ebb_add(g, slots[SLOT_STEPS], ebb_i64(g, 1));
+
+    ebb_val unfinished = code(g, EBB_NONLINEAR_MAX_STEPS_REACHED);
+    ebb_val result = ebb_where(g, now.converged, code(g, EBB_NONLINEAR_SUCCESSFUL), unfinished);
+    result = ebb_where(g, now.nonfinite, code(g, EBB_NONLINEAR_NONFINITE), result);
+    slots[SLOT_RESULT] = ebb_where(g, now.unbracketed, code(g, EBB_NONLINEAR_NO_BRACKET), result);
+    slots[SLOT_GO] = ebb_eq(g, slots[SLOT_RESULT], unfinished);
+    if (p->max_steps >= 0) {
+        ebb_val limit = ebb_i64(g, p->max_steps ? p->max_steps : DEFAULT_MAX_STEPS);
+        slots[SLOT_GO] = ebb_and(g, slots[SLOT_GO], ebb_lt(g, slots[SLOT_STEPS], limit));
+    }
+    return ebb_nest_close(g, slots, ncarry);
+}
+
+/* Sets the slots before SLOT_STATE to their last values. */
+static void iterate(ebb_graph *g, const ebb_nonlinear_problem *given, ebb_val *slots) {
+    const ebb_iteration *method = ebb_iteration_of(given->method);
+    ebb_type vector = ebb_closure_input_type(given->f, 0);
+    ebb_nonlinear_problem p = *given;
+    p.f = restated(g, given, method->goal);
+    ebb_val *values[] = {&p.y0, &p.rtol, &p.atol, &p.lower, &p.upper};
+    for (size_t i = 0; i < sizeof values / sizeof *values; i++)
+        if (!ebb_is_none(*values[i]))
+            *values[i] = ebb_convert(g, *values[i], vector.dtype);
+    if (!p.f)
+        return;
+    slots[SLOT_GO] = ebb_bool(g, true);
+    slots[SLOT_STEPS] = ebb_i64(g, 0);
+    slots[SLOT_RESULT] = code(g, EBB_NONLINEAR_MAX_STEPS_REACHED);
+    slots[SLOT_Y] = p.y0;
+    size_t ncarry = SLOT_STATE + method->start(g, &p, slots + SLOT_STATE);
+    ebb_loop(g, loop_body(g, &p, slots, ncarry), slots, slots);
+}
+
+static void raise_failure(ebb_graph *g, const ebb_nonlinear_problem *p, const ebb_val *last) {
+    static const char *const reasons[] = {
+        [EBB_NONLINEAR_MAX_STEPS_REACHED] = "reached the maximum number of steps, {}. There may be "
+                                            "no solution, or max_steps may be too few",
+        [EBB_NONLINEAR_NONFINITE] =
+            "met a value that is not finite, or a singular Jacobian, at step {}",
+        [EBB_NONLINEAR_NO_BRACKET] = "needs the function to change sign between lower and upper",
+    };
+    for (size_t result = 1; result < sizeof reasons / sizeof *reasons; result++) {
+        char message[200];
+        snprintf(message, sizeof message, "%s %s", ebb_iteration_of(p->method)->name,
+                 reasons[result]);
+        ebb_val failed = ebb_eq(g, last[SLOT_RESULT], code(g, (ebb_nonlinear_result)result));
+        ebb_check(g, failed, EBB_ERR_RUNTIME, message, &last[SLOT_STEPS],
+                  result != EBB_NONLINEAR_NO_BRACKET);
+    }
+}
+
+ebb_nonlinear_solution ebb_nonlinear_solve(ebb_graph *g, const ebb_nonlinear_problem *problem) {
+    if (ebb_graph_failed(g) || !is_sound(g, problem))
+        return (ebb_nonlinear_solution){ebb_poison(), ebb_poison(), ebb_poison()};
+    ebb_val last[MOST_SLOTS] = {0};
+    ebb_graph *frozen = ebb_nest(g);
+    iterate(frozen, problem, last);
+    ebb_close_frozen(g, frozen, last, SLOT_STATE, last);
+    if (!problem->quietly)
+        raise_failure(g, problem, last);
+    ebb_val y =
+        problem->constant ? last[SLOT_Y] : ebb_as_root(g, condition_of(g, problem), last[SLOT_Y]);
+    return (ebb_nonlinear_solution){y, last[SLOT_RESULT],
+                                    ebb_convert(g, last[SLOT_STEPS], EBB_I32)};
+}

@@ -1,0 +1,149 @@
+"""Roots, least squares and minima, against closed forms and SciPy."""
+
+import pickle
+
+import numpy as np
+import pytest
+import scipy.optimize
+import scipy.special
+from numpy.testing import assert_allclose
+
+import ebbtide
+import ebbtide.module as eqx
+import ebbtide.numpy as xp
+from ebbtide import diffeq as dfx
+from ebbtide.diffeq import lineax as lx
+from ebbtide.diffeq import optimistix as optx
+
+GENERAL = [optx.Newton, optx.Chord, optx.GaussNewton, optx.LevenbergMarquardt, optx.BFGS]
+
+
+@pytest.mark.parametrize("solver", [optx.FixedPointIteration, optx.Bisection, *GENERAL])
+def test_lambert_w_and_its_derivatives(solver):
+    options = {"lower": 0, "upper": 2} if solver is optx.Bisection else None
+
+    def lambert(x):
+        step = lambda w, x: x * xp.exp(-w)
+        return optx.fixed_point(step, solver(1e-12, 1e-12), 0.5, x, options).value
+
+    xs = np.array([0.2, 1.0, 1.5])
+    w = scipy.special.lambertw(xs).real
+    assert_allclose(lambert(1.0), w[1], rtol=1e-9)
+    assert_allclose(ebbtide.vmap(lambert)(xs), w, rtol=1e-9)
+    assert_allclose(ebbtide.vmap(ebbtide.grad(lambert))(xs), w / (xs * (1 + w)), rtol=1e-8)
+    curvature = -(w**2) * (w + 2) / (xs**2 * (1 + w) ** 3)
+    assert_allclose(ebbtide.hessian(lambert)(1.0), curvature[1], rtol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("solver", GENERAL)
+def test_pytrees_and_aux_with_tolerances_below_rounding(solver, dtype):
+    def residuals(y, _):
+        return [y["a"] ** 2 - 2, y["b"] * y["a"] - xp.arange(1, 3)], 2 * y["a"]
+
+    y0 = {"a": np.array(1.3, dtype), "b": np.ones(2, dtype)}
+    found = optx.root_find(residuals, solver(1e-10, 1e-10), y0, has_aux=True)
+    assert found.result == optx.RESULTS.successful
+    assert found.value["b"].dtype == dtype
+    assert_allclose(found.value["b"], np.array([1, 2]) / 2**0.5, rtol=1e-5)
+    assert_allclose(found.aux, 8**0.5, rtol=1e-5)
+
+
+@pytest.mark.parametrize("size", [2, 20])
+def test_rosenbrock(size):
+    parts = lambda y, _: (10 * (y[1:] - y[:-1] ** 2), 1 - y[:-1])
+    total = lambda y, _: sum(xp.sum(part**2) for part in parts(y, _))
+    start = np.tile([-1.2, 1], size // 2) if size == 2 else np.zeros(size)
+    fitted = optx.least_squares(parts, optx.LevenbergMarquardt(1e-10, 1e-10), start)
+    lowest = optx.minimise(total, optx.BFGS(1e-10, 1e-10), start, max_steps=2000)
+    assert_allclose([fitted.value, lowest.value], 1, rtol=1e-7)
+
+
+@pytest.mark.parametrize("solver", [optx.GaussNewton, optx.LevenbergMarquardt, optx.BFGS])
+def test_fitting_an_equation_to_noisy_data(solver):
+    ts = np.linspace(0, 3, 12)
+    data = 2 * np.exp(-0.7 * ts) + np.random.default_rng(0).normal(0, 0.05, 12)
+
+    def misfit(p, data):
+        term, saveat = dfx.ODETerm(lambda t, y, k: -k * y), dfx.SaveAt(ts=ts)
+        return dfx.diffeqsolve(term, dfx.Tsit5(), 0, 3, 0.02, p[0], p[1], saveat=saveat).ys - data
+
+    fit = lambda data: optx.least_squares(misfit, solver(1e-10, 1e-10), np.ones(2), data).value
+    exact = lambda data: (
+        scipy.optimize.least_squares(
+            lambda p: p[0] * np.exp(-p[1] * ts) - data,
+            [1, 1],
+            "cs",
+            xtol=1e-15,
+            ftol=1e-15,
+            gtol=1e-15,
+        ).x
+    )
+    assert_allclose(fit(data), exact(data), rtol=1e-7)
+    slope = (exact(data + 1e-3) - exact(data - 1e-3)) / 2e-3
+    assert_allclose(ebbtide.jacrev(lambda shift: fit(data + shift))(0.0), slope, rtol=1e-4)
+
+
+@pytest.mark.parametrize("solver", [optx.LevenbergMarquardt, optx.BFGS])
+def test_a_trial_outside_the_domain_is_rejected(solver):
+    found = optx.least_squares(lambda y, _: 10 * (xp.log(y) + 5), solver(1e-10, 1e-12), 3.0)
+    assert_allclose(found.value, np.exp(-5), rtol=1e-7)
+
+
+def test_bounds_and_singular_jacobians():
+    newton = optx.Newton(1e-10, 1e-10)
+    bounded = optx.root_find(lambda y, _: xp.log(y), newton, 9, options={"lower": 0.01})
+    assert_allclose(bounded.value, 1)
+    exchange = lambda y, _: xp.array([1, -1]) * (y[1] - 2 * y[0])
+    with pytest.raises(RuntimeError, match="singular Jacobian"):
+        optx.root_find(exchange, newton, np.array([5.0, 0]))
+    shortest = optx.Newton(1e-10, 1e-10, linear_solver=lx.SVD())
+    assert_allclose(optx.root_find(exchange, shortest, np.array([5.0, 0])).value, [1, 2])
+
+
+@pytest.mark.parametrize("root", [-40.0, 0.0, 0.5, 1.0, 7.0])
+@pytest.mark.parametrize("slope", [1, -1])
+def test_a_bracket_widens(root, slope):
+    solver, ends = optx.Bisection(1e-12, 1e-12, expand_if_necessary=True), {"lower": 0, "upper": 1}
+    found = optx.root_find(lambda y, _: slope * (y - root), solver, 0.0, options=ends)
+    assert_allclose(found.value, root, atol=1e-10)
+
+
+def test_failures_are_reported():
+    newton, rootless = optx.Newton(1e-8, 1e-8), lambda y, _: 2 + y**2
+    with pytest.raises(RuntimeError, match="Newton reached the maximum number of steps, 256"):
+        optx.root_find(rootless, newton, 0.3)
+    quiet = optx.root_find(rootless, newton, 0.3, max_steps=5, throw=False)
+    assert quiet.result == optx.RESULTS.nonlinear_max_steps_reached
+    assert quiet.stats["num_steps"] == 5
+    with pytest.raises(RuntimeError, match="maximum number"):
+        optx.root_find(lambda y, _: (y - 1, y + 1), newton, 0.3)
+    with pytest.raises(RuntimeError, match="not finite"):
+        optx.root_find(lambda y, _: xp.sqrt(y) - 1, newton, 0.0)
+    with pytest.raises(RuntimeError, match="change sign"):
+        optx.root_find(rootless, optx.Bisection(0, 1e-8), 0.0, options={"lower": 0, "upper": 1})
+    with pytest.raises(RuntimeError, match="not finite"):
+        optx.minimise(lambda y, _: xp.log(y), optx.BFGS(1e-8, 1e-8), -1.0)
+    with pytest.raises(ValueError, match="Newton cannot find a minimum"):
+        optx.minimise(rootless, newton, 0.3)
+    with pytest.raises(ValueError, match="from 2 numbers to 2"):
+        optx.minimise(rootless, optx.BFGS(1e-8, 1e-8), np.ones(2))
+
+
+def test_linear_solves():
+    rng = np.random.default_rng(0)
+    for shape, solver in [((4, 4), lx.LU()), ((4, 2), lx.QR()), ((4, 6), lx.SVD())]:
+        a, b = rng.normal(size=shape), rng.normal(size=4)
+        found = lx.linear_solve(lx.MatrixLinearOperator(a), b, solver)
+        assert_allclose(found.value, np.linalg.lstsq(a, b)[0])
+    scales = lx.DiagonalLinearOperator(np.array([2.0, 0]))
+    assert_allclose(lx.linear_solve(scales, np.ones(2), lx.SVD()).value, [0.5, 0])
+    with pytest.raises(RuntimeError, match="singular"):
+        lx.linear_solve(scales, np.ones(2))
+
+
+def test_a_solver_pickled_without_kappa_still_works():
+    stored = optx.Newton(1e-9, 1e-9)
+    del vars(stored)["kappa"]
+    root = eqx.filter_jit(lambda solver: optx.root_find(lambda y, _: y * y - 2, solver, 1.0).value)
+    assert_allclose(root(pickle.loads(pickle.dumps(stored))), 2**0.5)
