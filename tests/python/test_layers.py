@@ -1,5 +1,8 @@
-"""Each layer of the C library includes only itself and those that it may stand on."""
+"""Each layer of the C library includes only itself and those that it may stand on, and
+the parts of the Python package import each other in one direction."""
 
+import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -53,3 +56,38 @@ def test_layers_depend_one_way(layer, layer_of_header):
         if (layer_of_header[name] if folder == "ebbtide" else folder) not in allowed
     ]
     assert not upward
+
+
+PYTHON_PARTS = {
+    "module",
+    "optim",
+    "linop",
+    "diffeq",
+    "sde",
+    "ppl",
+    "gp",
+    "compat",
+    "_sweep",
+    "_cli",
+}
+# These gather names from several parts. Whatever else is in none of them is the core.
+FRONT_DOORS = {"__init__", "__main__", "experimental", "_gp_numerics"}
+
+
+def imported_names(source):
+    for node in ast.walk(ast.parse(source.read_text())):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = [node.module] if isinstance(node, ast.ImportFrom) else []
+            yield from (".".join([*prefix, alias.name]) for alias in node.names)
+
+
+def test_python_parts_depend_one_way():
+    package = ROOT / "python" / "ebbtide"
+    needs = {"core": set()} | {part: {"core"} for part in PYTHON_PARTS}
+    for source in package.rglob("*.py"):
+        top = source.relative_to(package).parts[0].removesuffix(".py")
+        if top not in FRONT_DOORS:
+            ours = (name for name in imported_names(source) if name.startswith("ebbtide."))
+            parts = {name.split(".")[1] for name in ours} & PYTHON_PARTS - {top}
+            needs[top if top in PYTHON_PARTS else "core"] |= parts
+    assert next(graphlib.TopologicalSorter(needs).static_order()) == "core"
