@@ -59,6 +59,9 @@ def plot(results: dict[str, np.ndarray], path: str) -> None:
             axes.axhspan(low, high, color="0.85")
             axes.stairs(counts, np.linspace(0, KEPT + 1, BINS + 1), linewidth=2)
             axes.set(title=name, xlabel="rank of the true value")
+    figure.suptitle(
+        "Ranks on simulated data; if they are uniform, 99% of bars end in the grey band"
+    )
     figure.savefig(path)
 
 

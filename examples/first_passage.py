@@ -33,6 +33,7 @@ def main() -> None:
     plt.hist(passed, 100, range=(0, 1.5), density=True, label="simulated")
     plt.plot(t, density, label="exact")
     plt.xlabel("first-passage time")
+    plt.ylabel("density")
     plt.legend()
     if options.plot:
         plt.savefig(options.plot)

@@ -8,7 +8,6 @@ of pelts bought by the Hudson's Bay Company from 1900 to 1920, as posteriordb gi
 import argparse
 import itertools
 import math
-import resource
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -101,14 +100,6 @@ def fit(model: tuple[str, ...]) -> tuple[float, np.ndarray]:
     return OBSERVED.size * math.log(least / OBSERVED.size) + 2 * free, best
 
 
-def resident_megabytes() -> float:
-    try:
-        pages = int(Path("/proc/self/statm").read_text().split()[1])
-    except OSError:  # macOS reports only the peak, in bytes.
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    return pages * resource.getpagesize() / 2**20
-
-
 def describe(model: tuple[str, ...], parameters: np.ndarray) -> str:
     a, b, c, d, *ks = (f"{value:.3g}" for value in np.exp(parameters[:8]))
     growth, losses, meals, deaths = (
@@ -158,7 +149,7 @@ def main() -> None:
     start = time.perf_counter()
     for number, model in enumerate(tqdm(models, unit="model")):
         scores[number], fits[number] = fit(model)
-        memory[number] = resident_megabytes()
+        memory[number] = ebbtide.memory.resident_bytes() / 2**20
     milliseconds = 1000 * (time.perf_counter() - start) / len(models)
 
     winner = scores.argmin()

@@ -67,7 +67,9 @@ def main() -> None:
     plt.fill_between(grid, lower.numpy(), upper.numpy(), alpha=0.3, label="two deviations")
     plt.plot(grid, f.mean.numpy(), label="mean")
     plt.plot(grid, curve(grid), "k--", linewidth=1, label="truth")
-    plt.legend()
+    plt.title(f"A sparse Gaussian process on {rows:,} synthetic points")
+    plt.ylim(-2.5, 3)
+    plt.legend(loc="upper center", ncols=2)
     plt.savefig(options.plot)
 
 

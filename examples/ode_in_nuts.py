@@ -47,7 +47,7 @@ def plot(path: str, days: np.ndarray, cases: Array, future: np.ndarray, forecast
     axes.fill_between(future, low, high, alpha=0.3, label="90% of predictions")
     axes.plot(future, middle, label="median")
     axes.plot(days, cases, "k.", label="observed")
-    axes.set(xlabel="day", ylabel="people infected")
+    axes.set(title="A simulated epidemic", xlabel="day", ylabel="people infected")
     axes.legend()
     figure.savefig(path)
 
