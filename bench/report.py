@@ -1,6 +1,9 @@
 """Results as the tables and the plot of the performance page."""
 
+import os
+import platform
 import re
+import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -74,6 +77,16 @@ def scaling_table(growth: dict[str, list[float]]) -> str:
 def table_for(section: str, results: Any) -> str:
     special = {"workloads": workloads_table, "breakdown": breakdown_table, "scaling": scaling_table}
     return special.get(section, races_table)(results)
+
+
+def machine() -> str:
+    facts = dict(re.findall(r"^(.+?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    processor = f"{facts['model name']} (family {facts['cpu family']}, model {facts['model']})"
+    vectors = "AVX-512" if "avx512f" in facts["flags"] else "AVX2"
+    gcc = subprocess.check_output(["gcc", "-dumpfullversion"], text=True).strip()
+    system = platform.freedesktop_os_release()["PRETTY_NAME"]
+    cores = len(os.sched_getaffinity(0))
+    return f"{cores} cores of an {processor} with {vectors}; {system}; gcc {gcc}."
 
 
 def rewrite(page: Path, section: str, text: str) -> None:

@@ -73,8 +73,11 @@ def main() -> None:
     if args.section:
         run_section(args.section, args)
         return
-    for section in SECTIONS:
-        subprocess.run([sys.executable, *sys.argv, "--section", section], check=True)
+    report.rewrite(DOCS / "performance.md", "hardware", report.machine())
+    command = [sys.executable, *sys.argv, "--section"]
+    failed = [name for name in SECTIONS if subprocess.run([*command, name]).returncode]
+    if failed:
+        sys.exit(f"These sections failed, and keep their earlier figures: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

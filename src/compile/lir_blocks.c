@@ -109,11 +109,12 @@ static void import_operands(lir_builder *b, lir_ins *ins) {
     ins->c = import(b, ins->c);
 }
 
+/* By fields, which were just written one by one: wider loads would stall. */
 static size_t hash_of(const lir_ins *ins) {
-    uint64_t words[3];
-    memcpy(words, ins, sizeof words);
-    uint64_t hash = (words[0] * 0x9e3779b97f4a7c15) ^ (words[1] * 0xc2b2ae3d27d4eb4f);
-    hash = (hash ^ (hash >> 32) ^ words[2] ^ (words[2] >> 32)) * 0xd6e8feb86659fd93;
+    uint64_t kind = ins->op + 64U * ins->lanes + 4096U * ins->type + 65536U * ins->aux;
+    uint64_t bits = (uint64_t)ins->imm ^ (uint64_t)ins->imm >> 32;
+    uint64_t hash = (kind << 32 | ins->a) * 0x9e3779b97f4a7c15 + ins->b * 0xc2b2ae3d27d4eb4f +
+                    ins->c * 0x165667b19e3779f9 + bits * 0xd6e8feb86659fd93;
     return (size_t)(hash >> 32);
 }
 
