@@ -27,17 +27,25 @@ class _WorkerHook(str):
     def __reduce__(self) -> tuple[Any, ...]:
         return _start_worker, (installed(), _core.x64_enabled())
 
+    def __repr__(self) -> str:
+        """Since Python 3.14, a fork server gets sys.path as source code, and imports the script."""
+        if sys._getframe(1).f_globals.get("__name__") != "multiprocessing.forkserver":
+            return super().__repr__()
+        return f"__import__({__name__!r}).compat._start_worker{self.__reduce__()[1]!r}"
+
 
 def _start_worker(packages: tuple[str, ...], x64: bool) -> str:
-    if not installed():
-        _config.config.update("jax_enable_x64", x64)
+    _config.config.update("jax_enable_x64", x64)
     install(only=packages)
     return next(entry for entry in sys.path if isinstance(entry, _WorkerHook))
 
 
 def import_mapped(name: str, packages: tuple[str, ...], x64: bool) -> ModuleType:
     """Pickled stand-in modules name this function, which is how the mapping reaches a cluster."""
-    _start_worker(packages, x64)
+    if installed():
+        install(only=packages)
+    else:
+        _start_worker(packages, x64)
     return import_module(name)
 
 

@@ -114,13 +114,13 @@ def test_the_mapping_and_the_width_reach_every_kind_of_worker(run):
             return jnp.arange(n).sum()
 
         if __name__ == "__main__":
-            for method, x64 in [("fork", False), ("spawn", False), ("forkserver", True)]:
-                jax.config.update("jax_enable_x64", x64)
+            for number, method in enumerate(["fork", "forkserver", "forkserver", "spawn"]):
+                jax.config.update("jax_enable_x64", number >= 2)
                 with multiprocessing.get_context(method).Pool(1) as pool:
                     print(pool.map(work, [4]))
             print(joblib.Parallel(2)([joblib.delayed(work)(4)]))
     """
-    assert run(source).stdout == "[Array(6, dtype=int32)]\n" * 2 + "[Array(6, dtype=int64)]\n" * 2
+    assert run(source).stdout == "[Array(6, dtype=int32)]\n" * 2 + "[Array(6, dtype=int64)]\n" * 3
 
 
 @pytest.mark.parametrize(
