@@ -1,20 +1,14 @@
 #include "compile/simplify.h"
 
-#include <math.h>
-#include <string.h>
-
 #include "base/context.h"
 #include "base/error.h"
-#include "base/types.h"
 #include "compile/layout.h"
-#include "compile/products.h"
-#include "graph/elementwise.h"
+#include "compile/rewrites.h"
 #include "graph/prims.h"
 #include "transform/loops.h"
 #include "transform/nan_checks.h"
 
-/* Longer sums of f32 are accumulated in f64, or they would lose digits in proportion. */
-enum { LONGEST_F32_SUM = 4096, LARGEST_ROOT_POWER = 4 };
+enum { MOST_SEARCHED = 32 };
 
 typedef enum { CHECK_NANS, EXPAND, TIDY, VECTORISE, LENGTHEN_ROWS } pass_kind;
 
@@ -27,45 +21,6 @@ typedef struct {
 static ebb_status simplify(ebb_body *body, bool may_vectorise, ebb_body **out);
 static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, ebb_val *outputs,
                     pass *p);
-
-static bool is_unusual_reduction(const int64_t *params, ebb_type operand, ebb_type result) {
-    int64_t size = ebb_type_size(operand);
-    return size == 0 || (operand.dtype == EBB_F32 && params[0] == EBB_COMBINE_ADD &&
-                         size > LONGEST_F32_SUM * ebb_type_size(result));
-}
-
-static ebb_val rewrite_reduction(ebb_graph *g, const ebb_eqn *e) {
-    ebb_type result = e->types[0];
-    if (ebb_size(g, e->in[0]) == 0) {
-        double extreme = result.dtype == EBB_BOOL ? 0 : -INFINITY;
-        const double neutral[] = {
-            [EBB_COMBINE_MUL] = 1, [EBB_COMBINE_MIN] = INFINITY, [EBB_COMBINE_MAX] = extreme};
-        return ebb_full(g, result, neutral[e->params[0]]);
-    }
-    ebb_type wide = ebb_type_make(EBB_F64, result.rank, result.shape);
-    ebb_val terms = ebb_convert(g, e->in[0], EBB_F64);
-    ebb_val sum = ebb_emit_one(g, e->prim, wide, &terms, 1, e->params, e->nparams);
-    return ebb_convert_like(g, sum, result);
-}
-
-/* The power, if it is a small constant halfway between whole numbers; or else 0. */
-static double half_integer_power(const ebb_body *body, const ebb_node *node) {
-    const ebb_node *power = &body->nodes[node->in[1]];
-    if (power->prim->op == EBB_OP_BROADCAST)
-        power = &body->nodes[power->in[0]];
-    double value = 0;
-    if (power->prim->op == EBB_OP_LITERAL && ebb_is_float(power->type.dtype))
-        memcpy(&value, power->params, sizeof value);
-    return fabs(value) < LARGEST_ROOT_POWER && value - floor(value) == 0.5 ? value : 0;
-}
-
-/* Only now, as the derivative of this form would be NaN at 0. */
-static ebb_val power_from_root(ebb_graph *g, ebb_val x, double power) {
-    ebb_val result = ebb_pow(g, x, ebb_number_like(g, x, 0.5));
-    if (fabs(power) > 1)
-        result = ebb_mul(g, result, ebb_whole_power(g, ebb_abs(g, x), (int64_t)fabs(power)));
-    return power < 0 ? ebb_div(g, ebb_number_like(g, x, 1), result) : result;
-}
 
 /* An expansion may itself need expanding, so it is traced apart and then rewritten. */
 static bool expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out, pass *p) {
@@ -101,27 +56,16 @@ static void rewrite_control(ebb_graph *g, ebb_eqn e, const bool *used, ebb_val *
         ebb_body_release(bodies[i]);
 }
 
-static bool needs_expanding(const ebb_body *body, const ebb_node *node) {
-    ebb_opcode op = node->prim->op;
-    if (op == EBB_OP_REDUCE)
-        return is_unusual_reduction(node->params, body->nodes[node->in[0]].type, node->type);
-    if (op == EBB_OP_POW)
-        return half_integer_power(body, node) != 0;
-    return op == EBB_OP_OTHER ? node->prim->expand != NULL : op == EBB_OP_MATMUL;
+static bool expands_itself(const ebb_node *node) {
+    return node->prim->op == EBB_OP_OTHER && node->prim->expand;
 }
 
+/* Returns whether it emitted anything. */
 static bool expand_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, const ebb_eqn *e,
                         ebb_val *out, pass *p) {
-    if (e->prim->op == EBB_OP_POW) {
-        *out = ebb_convert_like(g, power_from_root(g, e->in[0], half_integer_power(body, node)),
-                                e->types[0]);
-        return true;
-    }
-    if (e->prim->op == EBB_OP_REDUCE) {
-        *out = rewrite_reduction(g, e);
-        return true;
-    }
-    return e->prim->op == EBB_OP_MATMUL ? ebb_rewrite_product(g, e, out) : expand(g, e, out, p);
+    if (expands_itself(node))
+        return expand(g, e, out, p);
+    return ebb_has_rewrite(body, node) && ebb_rewrite_node(g, body, node, e, out);
 }
 
 static bool *find_used(ebb_graph *g, const ebb_body *body) {
@@ -152,8 +96,7 @@ static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, e
             ebb_emit_turning(g, &turning, index, &e, out);
         else if (node->nbodies && node->prim->op != EBB_OP_OTHER)
             rewrite_control(g, e, used + index + 1, out, p);
-        else if (p->kind != EXPAND || !needs_expanding(body, node) ||
-                 !expand_node(g, body, node, &e, out, p))
+        else if (p->kind != EXPAND || !expand_node(g, body, node, &e, out, p))
             ebb_emit(g, &e, out);
     }
     for (uint32_t i = 0; i < body->noutputs; i++)
@@ -196,16 +139,59 @@ static census count_nodes(const ebb_body *body) {
     census counts = {0};
     for (uint32_t index = body->ninputs; index < body->nnodes; index++) {
         const ebb_node *node = &body->nodes[index];
-        counts.expandable += needs_expanding(body, node);
+        counts.expandable += expands_itself(node) || ebb_has_rewrite(body, node);
         counts.control += node->nbodies > 0;
         counts.scans += node->prim->op == EBB_OP_SCAN;
     }
     return counts;
 }
 
+static bool is_read(const ebb_body *body, uint32_t wanted) {
+    for (uint32_t i = 0; i < body->noutputs; i++)
+        if (body->outputs[i] == wanted)
+            return true;
+    for (uint32_t index = wanted + 1; index < body->nnodes; index++)
+        for (uint32_t i = 0; i < body->nodes[index].nin; i++)
+            if (body->nodes[index].in[i] == wanted)
+                return true;
+    return false;
+}
+
+/* Whether the node is a switch that a pass would leave as it is. A solver's long step often has
+ * one, and is not worth copying for it. Searches make this quadratic, so only narrow ones count. */
+static bool is_settled_switch(const ebb_body *body, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    if (node->prim->op != EBB_OP_SWITCH || node->nin + node->nresults > MOST_SEARCHED ||
+        body->nodes[node->in[0]].prim->op == EBB_OP_LITERAL)
+        return false;
+    const uint32_t *operand = node->in + 1;
+    for (uint32_t b = 0; b < node->nbodies; b++) {
+        const ebb_body *branch = node->bodies[b];
+        census inner = count_nodes(branch);
+        if (inner.expandable || inner.control || ebb_has_short_rows(branch))
+            return false;
+        for (uint32_t i = 0; i < branch->ninputs; i++)
+            if (!is_read(branch, i) || body->nodes[*operand++].prim->op == EBB_OP_BROADCAST)
+                return false;
+    }
+    for (uint32_t i = 1; i <= node->nresults; i++)
+        if (!is_read(body, index + i))
+            return false;
+    return true;
+}
+
+static bool is_simple(const ebb_body *body) {
+    census counts = count_nodes(body);
+    if (counts.expandable || counts.control != 1)
+        return !counts.expandable && !counts.control;
+    uint32_t index = body->ninputs;
+    while (!body->nodes[index].nbodies)
+        index++;
+    return is_settled_switch(body, index);
+}
+
 static ebb_status expand_and_tidy(ebb_body **body, bool may_vectorise) {
-    census before = count_nodes(*body);
-    if (!before.expandable && !before.control)
+    if (is_simple(*body))
         return EBB_OK;
     pass p = {.kind = EXPAND, .may_vectorise = may_vectorise};
     ebb_status status = run_pass(body, &p);
