@@ -15,7 +15,8 @@ typedef enum ebb_gp_family {
     EBB_GP_MATERN_5_2,         /* (1 + s + s^2 / 3) exp(-s), s = sqrt(5) r */
     EBB_GP_RATIONAL_QUADRATIC, /* (1 + r^2 / 2p)^-p, p of shape (..., 1, 1) */
     EBB_GP_PERIODIC,           /* exp(-2 sum of sin^2(pi (x - y) / p) / lengthscale) */
-    EBB_GP_LINEAR              /* sum of p x y; it has no length scale */
+    EBB_GP_LINEAR,             /* sum of p x y; it has no length scale */
+    EBB_GP_COSINE              /* cos(pi r) */
 } ebb_gp_family;
 
 /* Parameters broadcast against the points: scalars, or (..., 1, 1) or (..., 1, d). */

@@ -9,7 +9,7 @@ from ebbtide.linop._operator import LinearOperator, received, value_of
 from ebbtide.numpy._common import option
 
 # In the order of the C enum ebb_gp_family.
-_NAMES = "rbf", "matern12", "matern32", "matern52", "rq", "periodic", "linear"
+_NAMES = "rbf", "matern12", "matern32", "matern52", "rq", "periodic", "linear", "cosine"
 _FAMILIES = {name: number for number, name in enumerate(_NAMES)}
 
 distance, quadrature = gp.distance, gp.quadrature

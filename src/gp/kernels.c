@@ -131,6 +131,7 @@ ebb_val ebb_gp_covariance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, voi
     case EBB_GP_MATERN_3_2: return matern(g, squared, 3);
     case EBB_GP_MATERN_5_2: return matern(g, squared, 5);
     case EBB_GP_RATIONAL_QUADRATIC: return rational_quadratic(g, squared, k->shape, paired);
+    case EBB_GP_COSINE: return ebb_cos(g, ebb_scale(g, root_of(g, squared), M_PI));
     default: return ebb_graph_fail(g, EBB_ERR_VALUE, "unknown kernel family %d", (int)k->family);
     }
 }

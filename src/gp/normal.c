@@ -50,6 +50,33 @@ ebb_val ebb_gp_variance(ebb_graph *g, ebb_gp_normal normal) {
     return pair[0];
 }
 
+/* R, if the covariance is R R' with or without a diagonal; otherwise NULL. */
+static const ebb_linop *root_in(const ebb_linop *a) {
+    if (a->kind == EBB_LINOP_SUM && a->b->kind == EBB_LINOP_DIAG)
+        a = a->a;
+    return a->kind == EBB_LINOP_ROOT ? a->a : NULL;
+}
+
+/* The process is R w for standard normal weights w, and some independent noise. Given y, w has the
+ * precision I + R' D^-1 R, whose identity would round away in f32. `observed` is R R' + D. */
+static ebb_gp_normal condition_weights(ebb_graph *g, const ebb_linop *observed, ebb_val residual,
+                                       ebb_gp_normal rest, ebb_jitter *jitter) {
+    ebb_dtype dtype = observed->type.dtype;
+    ebb_val spread = ebb_sqrt(g, ebb_expand_dims(g, ebb_convert(g, observed->b->x, EBB_F64), -1));
+    ebb_val seen = ebb_div(g, ebb_linop_to_dense(g, root_in(observed)), spread);
+    ebb_val gram = ebb_gram(g, seen);
+    ebb_val lower = ebb_jittered_cholesky(g, ebb_add(g, gram, ebb_identity_like(g, gram)), jitter);
+    ebb_val evidence = ebb_matmul_transposed(g, seen, ebb_div(g, residual, spread));
+    evidence = ebb_solve_triangular(g, lower, evidence, EBB_LOWER);
+    ebb_val others = ebb_matrix_transpose(g, ebb_linop_to_dense(g, root_in(rest.covariance)));
+    others = ebb_matrix_transpose(g, ebb_solve_triangular(g, lower, others, EBB_LOWER));
+    ebb_val shift = ebb_convert(g, ebb_squeeze(g, ebb_matmul(g, others, evidence), -1), dtype);
+    const ebb_linop *left = ebb_linop_root(g, ebb_linop_dense(g, ebb_convert(g, others, dtype)));
+    if (rest.covariance->kind == EBB_LINOP_SUM)
+        left = ebb_linop_sum(g, left, rest.covariance->b);
+    return (ebb_gp_normal){ebb_add(g, rest.mean, shift), left};
+}
+
 /* With L L' the covariance of y and C that of the rest with y, the mean moves by C L^-T L^-1 r, and
  * the covariance loses (C L^-T)(C L^-T)'. */
 ebb_gp_normal ebb_gp_condition(ebb_graph *g, ebb_gp_normal joint, const ebb_linop *noise, ebb_val y,
@@ -61,8 +88,12 @@ ebb_gp_normal ebb_gp_condition(ebb_graph *g, ebb_gp_normal joint, const ebb_lino
     ebb_selection first = ebb_select_range(g, 0, seen, 1);
     ebb_selection last = ebb_select_range(g, seen, others, 1);
     ebb_gp_normal data = ebb_gp_marginal(g, joint, first), rest = ebb_gp_marginal(g, joint, last);
-    const ebb_linop *lower =
-        ebb_linop_cholesky(g, ebb_linop_sum(g, data.covariance, noise), jitter);
+    const ebb_linop *observed = ebb_linop_sum(g, data.covariance, noise);
+    if (!ebb_graph_failed(g) && noise->kind == EBB_LINOP_DIAG && root_in(joint.covariance) &&
+        root_in(observed) && root_in(rest.covariance) &&
+        ebb_linop_columns(root_in(observed)) < seen)
+        return condition_weights(g, observed, residual_of(g, y, data.mean), rest, jitter);
+    const ebb_linop *lower = ebb_linop_cholesky(g, observed, jitter);
     const ebb_linop *cross = ebb_linop_slice(g, joint.covariance, last, first);
     const ebb_linop *whitening = ebb_linop_inverse(g, ebb_linop_transpose(g, lower));
     const ebb_linop *explained = ebb_linop_product(g, cross, whitening);

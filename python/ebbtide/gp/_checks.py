@@ -1,5 +1,7 @@
 """Checking and shaping the data that models are given."""
 
+import warnings
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -59,3 +61,10 @@ def joined_points(name: str, known: Tensor, x: Tensor) -> Tensor:
         return jnp.concatenate([jnp.broadcast_to(p, (*batch, *p.shape[-2:])) for p in parts], -2)
 
     return defer(joined, known, x)
+
+
+def warn_of_ignored(module: object, names: Iterable[str]) -> None:
+    """GPyTorch's constructors take any keyword, and drop those that they do not know."""
+    for name in names:
+        message = f"{type(module).__name__} has no option {name!r}; as in GPyTorch, it is ignored"
+        warnings.warn(message, stacklevel=3)

@@ -15,7 +15,7 @@ def _floats(x: Any) -> Tensor:
 
 
 class Distribution:
-    """Elementwise, with the parameters of the family of that name in ebbtide.ppl."""
+    """With the parameters of the family of that name in ebbtide.ppl."""
 
     _family: ClassVar[str]
     _arguments: ClassVar[tuple[str, ...]]
@@ -69,6 +69,24 @@ class Distribution:
             return self.rsample(sample_shape)
 
 
+class Categorical(Distribution):
+    """The last axis of its parameter runs over the categories."""
+
+    _family, _arguments = "Categorical", ("probs", "logits")
+
+    def __getattr__(self, name: str) -> Any:
+        if name in self._arguments:
+            return self._ask(lambda d: getattr(d, name))
+        return super().__getattr__(name)
+
+    @property
+    def batch_shape(self) -> Size:
+        return super().batch_shape[:-1]
+
+    def rsample(self, sample_shape: Any = ()) -> Tensor:
+        return super().rsample(sample_shape).long()
+
+
 def _family(name: str, *arguments: str) -> Any:
     return type(
         name, (Distribution,), {"_family": name, "_arguments": arguments, "__module__": __name__}
@@ -77,6 +95,8 @@ def _family(name: str, *arguments: str) -> Any:
 
 Bernoulli = _family("Bernoulli", "probs", "logits")
 Beta = _family("Beta", "concentration1", "concentration0")
+Binomial = _family("Binomial", "total_count", "probs", "logits")
+Cauchy = _family("Cauchy", "loc", "scale")
 Exponential = _family("Exponential", "rate")
 Gamma = _family("Gamma", "concentration", "rate")
 HalfCauchy = _family("HalfCauchy", "scale")

@@ -10,6 +10,7 @@ from ebbtide import _gp_numerics as numerics
 from ebbtide import linop
 from ebbtide._core import Array
 from ebbtide.errors import ShapeError
+from ebbtide.gp import _families as base_distributions
 from ebbtide.gp._checks import as_targets
 from ebbtide.gp._deferred import values_of
 from ebbtide.gp._families import Normal
@@ -18,7 +19,12 @@ from ebbtide.gp._matrix import LazyMatrix, as_matrix
 from ebbtide.gp._modes import no_grad
 from ebbtide.gp._tensor import Size, Tensor, as_tensor, defer
 
-__all__ = ["MultitaskMultivariateNormal", "MultivariateNormal", "kl_divergence"]
+__all__ = [
+    "MultitaskMultivariateNormal",
+    "MultivariateNormal",
+    "base_distributions",
+    "kl_divergence",
+]
 
 
 def _sampled(mean: Array, covariance: Any, noise: Array) -> Array:

@@ -11,22 +11,29 @@ from ebbtide import linop
 from ebbtide._core import Array
 from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
-from ebbtide.gp._checks import as_targets, require_finite
-from ebbtide.gp._families import Bernoulli, Normal
-from ebbtide.gp._making import randn
+from ebbtide.gp._checks import as_targets, require_finite, require_tasks, warn_of_ignored
+from ebbtide.gp._families import Bernoulli, Beta, Categorical, Laplace, Normal, Poisson, StudentT
+from ebbtide.gp._making import identities, randn
 from ebbtide.gp._matrix import LazyMatrix
 from ebbtide.gp._modes import is_grad_enabled
 from ebbtide.gp._tensor import Parameter, Tensor, apply, as_tensor, defer
-from ebbtide.gp.constraints import GreaterThan
+from ebbtide.gp.constraints import GreaterThan, Positive
 from ebbtide.gp.distributions import MultivariateNormal
-from ebbtide.gp.module import Constrained, Module
+from ebbtide.gp.module import Constrained, Module, ModuleList
 
 __all__ = [
     "BernoulliLikelihood",
+    "BetaLikelihood",
+    "DirichletClassificationLikelihood",
     "FixedNoiseGaussianLikelihood",
     "GaussianLikelihood",
+    "LaplaceLikelihood",
     "Likelihood",
+    "LikelihoodList",
     "MultitaskGaussianLikelihood",
+    "PoissonLikelihood",
+    "SoftmaxLikelihood",
+    "StudentTLikelihood",
     "_OneDimensionalLikelihood",
 ]
 
@@ -120,6 +127,113 @@ class BernoulliLikelihood(_OneDimensionalLikelihood):
         return _per_point(apply(ebbtide.scipy.special.log_ndtr, signs * margin), function_dist)
 
 
+class PoissonLikelihood(_OneDimensionalLikelihood):
+    """Counts, at the rate softplus(f)."""
+
+    def forward(self, function_samples: Tensor) -> Any:
+        return Poisson(apply(ebbtide.nn.softplus, function_samples))
+
+
+class LaplaceLikelihood(_OneDimensionalLikelihood):
+    """`noise` is the square of the scale."""
+
+    noise = Constrained()
+
+    def __init__(
+        self, batch_shape: Any = (), noise_prior: Any = None, noise_constraint: Any = None
+    ) -> None:
+        self._add_hyperparameter(
+            "noise", (*batch_shape, 1), noise_constraint or Positive(), noise_prior
+        )
+
+    def forward(self, function_samples: Tensor) -> Any:
+        return Laplace(function_samples, self.noise.sqrt())
+
+
+class StudentTLikelihood(_OneDimensionalLikelihood):
+    """`noise` is the square of the scale."""
+
+    deg_free, noise = Constrained(), Constrained()
+
+    def __init__(
+        self,
+        batch_shape: Any = (),
+        deg_free_prior: Any = None,
+        deg_free_constraint: Any = None,
+        noise_prior: Any = None,
+        noise_constraint: Any = None,
+    ) -> None:
+        shape, allowed = (*batch_shape, 1), deg_free_constraint or GreaterThan(2)
+        self._add_hyperparameter("deg_free", shape, allowed, deg_free_prior)
+        self._add_hyperparameter("noise", shape, noise_constraint or Positive(), noise_prior)
+        if allowed.initial_value is None and allowed.check(7.0):
+            self.deg_free = 7.0
+
+    def forward(self, function_samples: Tensor) -> Any:
+        return StudentT(self.deg_free, function_samples, self.noise.sqrt())
+
+
+class BetaLikelihood(_OneDimensionalLikelihood):
+    """Shares, whose mode is sigmoid(f). A larger `scale` makes them less spread."""
+
+    scale = Constrained()
+
+    def __init__(
+        self, batch_shape: Any = (), scale_prior: Any = None, scale_constraint: Any = None
+    ) -> None:
+        allowed = scale_constraint or Positive()
+        self._add_hyperparameter("scale", (*batch_shape, 1), allowed, scale_prior)
+        if allowed.initial_value is None:
+            self.initialize(raw_scale=1.0)
+
+    def forward(self, function_samples: Tensor) -> Any:
+        return Beta(*(1 + self.scale * f.sigmoid() for f in (function_samples, -function_samples)))
+
+
+class SoftmaxLikelihood(Likelihood):
+    """Classes, whose logits are a multitask process's values or learned mixtures of them."""
+
+    def __init__(
+        self,
+        num_features: int | None = None,
+        num_classes: int | None = None,
+        mixing_weights: bool = True,
+        mixing_weights_prior: Any = None,
+    ) -> None:
+        if num_classes is None or (mixing_weights and num_features is None):
+            raise ValueError("give num_classes, and with mixing_weights num_features too")
+        self.num_classes, self.mixing_weights = num_classes, None
+        self.num_features = num_features if mixing_weights and num_features else num_classes
+        if mixing_weights:
+            weights = randn((num_classes, self.num_features)) / self.num_features
+            self.register_parameter("mixing_weights", Parameter(weights))
+            if mixing_weights_prior is not None:
+                self.register_prior("mixing_weights_prior", mixing_weights_prior, "mixing_weights")
+
+    def forward(self, function_samples: Tensor) -> Any:
+        if function_samples.shape[-1] != self.num_features:
+            shape = tuple(function_samples.shape)
+            raise ShapeError(f"values of shape {shape} do not have {self.num_features} features")
+        weights = self.mixing_weights
+        return Categorical(
+            logits=function_samples if weights is None else function_samples @ weights.mT
+        )
+
+
+class LikelihoodList(Likelihood):
+    """One for each model of a list. Each argument, or tuple of arguments, goes to one of them."""
+
+    def __init__(self, *likelihoods: Likelihood) -> None:
+        self.likelihoods = ModuleList(likelihoods)
+
+    def __call__(self, *args: Any, noise: Any = None, **kwargs: Any) -> list[Any]:
+        extras = [{}] * len(args) if noise is None else [{"noise": each} for each in noise]
+        return [
+            likelihood(*(given if isinstance(given, tuple) else [given]), **kwargs, **extra)
+            for likelihood, given, extra in zip(self.likelihoods, args, extras, strict=True)
+        ]
+
+
 def _diagonal_noise(variances: Array, event_shape: tuple[int, ...], interleaved: bool) -> Any:
     full = jnp.broadcast_to(variances, jnp.broadcast_shapes(variances.shape, event_shape))
     batch = full.shape[: -len(event_shape)]
@@ -181,8 +295,13 @@ class HomoskedasticNoise(Module):
 
 class GaussianLikelihood(_GaussianLikelihoodBase):
     def __init__(
-        self, noise_prior: Any = None, noise_constraint: Any = None, batch_shape: Any = ()
+        self,
+        noise_prior: Any = None,
+        noise_constraint: Any = None,
+        batch_shape: Any = (),
+        **ignored: Any,
     ) -> None:
+        warn_of_ignored(self, ignored)
         self.noise_covar = HomoskedasticNoise(noise_prior, noise_constraint, batch_shape)
 
     @property
@@ -251,6 +370,37 @@ class FixedNoiseGaussianLikelihood(_GaussianLikelihoodBase):
             raise ShapeError(f"{mismatch}; pass noise= for these points")
         warnings.warn(f"{mismatch}, so none is added; pass noise= for these points", stacklevel=2)
         return as_tensor([0.0], known.dtype) + self.second_noise
+
+
+class DirichletClassificationLikelihood(FixedNoiseGaussianLikelihood):
+    """Classification as a batch of regressions on `transformed_targets`, one for each class: the
+    log-normal nearest to each gamma variable of a label's Dirichlet."""
+
+    def __init__(
+        self,
+        targets: Any,
+        alpha_epsilon: float = 0.01,
+        learn_additional_noise: bool = False,
+        batch_shape: Any = (),
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        self.targets, self.alpha_epsilon = as_tensor(targets), alpha_epsilon
+        self.num_classes = int(self.targets.max()) + 1
+        self.transformed_targets, noise = self._regression(self.targets, dtype)
+        super().__init__(noise, learn_additional_noise, (self.num_classes,), **kwargs)
+
+    def _regression(self, labels: Tensor, dtype: Any) -> tuple[Tensor, Tensor]:
+        require_tasks(labels, self.num_classes)
+        alpha = identities((), self.num_classes, dtype)[:, labels.long()] + self.alpha_epsilon
+        variances = alpha.reciprocal().log1p()
+        return alpha.log() - variances / 2, variances
+
+    def _variances(self, event_shape: tuple[int, ...], **kwargs: Any) -> Tensor:
+        if kwargs.get("targets") is not None:
+            labels = as_tensor(kwargs["targets"])
+            kwargs["noise"] = self._regression(labels, self.transformed_targets.dtype)[1]
+        return super()._variances(event_shape, **kwargs)
 
 
 class MultitaskGaussianLikelihood(_GaussianLikelihoodBase):

@@ -5,11 +5,11 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
-from ebbtide.gp._making import randn
+from ebbtide.gp._making import full, identities, randn
 from ebbtide.gp._tensor import Parameter, Tensor, as_tensor, defer
 from ebbtide.gp.module import Constrained, Module, ModuleList, as_batch_shape
 
-__all__ = ["ConstantMean", "LinearMean", "Mean", "MultitaskMean", "ZeroMean"]
+__all__ = ["ConstantMean", "ConstantMeanGrad", "LinearMean", "Mean", "MultitaskMean", "ZeroMean"]
 
 
 def _level(constant: Array, points: tuple[int, ...]) -> Array:
@@ -73,3 +73,17 @@ class MultitaskMean(Mean):
 
     def forward(self, x: Tensor) -> Tensor:
         return defer(lambda *means: jnp.stack(means, -1), *(mean(x) for mean in self.base_means))
+
+
+class ConstantMeanGrad(Mean):
+    """For each point, a constant and then its derivatives, which are 0."""
+
+    def __init__(self, prior: Any = None, batch_shape: Any = ()) -> None:
+        self.batch_shape = as_batch_shape(batch_shape)
+        self.constant = Parameter(full((*self.batch_shape, 1), 0))
+        if prior is not None:
+            self.register_prior("mean_prior", prior, "constant")
+
+    def forward(self, x: Tensor) -> Tensor:
+        level = defer(_level, self.constant[..., 0], tuple(x.shape[:-1]))
+        return level[..., None] * identities((), 1 + x.shape[-1], level.dtype)[0]

@@ -3,18 +3,22 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ebbtide import _gp_numerics as numerics
 from ebbtide.gp import likelihoods
 from ebbtide.gp._checks import as_targets
-from ebbtide.gp._tensor import Tensor
+from ebbtide.gp._making import identities
+from ebbtide.gp._tensor import Tensor, apply
 from ebbtide.gp.distributions import MultivariateNormal
-from ebbtide.gp.module import Module
+from ebbtide.gp.module import Module, ModuleList
 
 __all__ = [
     "AddedLossTerm",
     "DeepApproximateMLL",
     "ExactMarginalLogLikelihood",
+    "LeaveOneOutPseudoLikelihood",
     "MarginalLogLikelihood",
     "PredictiveLogLikelihood",
+    "SumMarginalLogLikelihood",
     "VariationalELBO",
 ]
 
@@ -46,17 +50,46 @@ class ExactMarginalLogLikelihood(MarginalLogLikelihood):
             )
         super().__init__(likelihood, model)
 
+    def _fit(self, observed: MultivariateNormal, target: Any) -> Tensor:
+        return observed.log_prob(target)
+
     def forward(
         self, function_dist: MultivariateNormal, target: Any, *params: Any, **kwargs: Any
     ) -> Tensor:
         _require_normal(function_dist)
-        total = self.likelihood(function_dist, *params, **kwargs).log_prob(target)
+        total = self._fit(self.likelihood(function_dist, *params, **kwargs), target)
         for term in self.model.added_loss_terms():
             total = total + term.loss(*params)
         batch_rank = total.ndim
         for term in self._log_priors():
             total = total + term.view(*term.shape[:batch_rank], -1).sum(-1)
         return total / function_dist.event_shape.numel()
+
+
+class LeaveOneOutPseudoLikelihood(ExactMarginalLogLikelihood):
+    """The log density of each observation, given all the others."""
+
+    def _fit(self, observed: MultivariateNormal, target: Any) -> Tensor:
+        residual = observed._flat(as_targets(target, observed.event_shape)) - observed.loc
+        count = residual.shape[-1]
+        precision = observed._covariance.solve(identities((), count, observed.mean.dtype))
+        variances = 1 / precision.diagonal(0, -2, -1)
+        misses = (precision @ residual[..., None])[..., 0] * variances
+        return apply(numerics.expected_gaussian, misses, 0.0, 0.0, variances).sum(-1)
+
+
+class SumMarginalLogLikelihood(MarginalLogLikelihood):
+    """Despite its name, the mean of the objectives of a list of models."""
+
+    def __init__(
+        self, likelihood: Any, model: Any, mll_cls: Any = ExactMarginalLogLikelihood
+    ) -> None:
+        super().__init__(model.likelihood, model)
+        self.mlls = ModuleList(mll_cls(each.likelihood, each) for each in model.models)
+
+    def forward(self, outputs: Any, targets: Any, *params: Any) -> Any:
+        calls = zip(self.mlls, outputs, targets, params or [()] * len(self.mlls), strict=True)
+        return sum(mll(output, y, *extra) for mll, output, y, extra in calls) / len(self.mlls)
 
 
 def _is_ours(likelihood: Any, *methods: str) -> bool:

@@ -40,6 +40,8 @@ class _OfFamily(Prior):
 
     def __init__(self, *args: Any, transform: Any = None, **kwargs: Any) -> None:
         distribution = self._family(*args, **kwargs)
+        if kwargs.get("validate_args") is not False:
+            distribution._ask(lambda d: d.validate_args() or d.mean)
         self._hold(transform, **{name: getattr(distribution, name) for name in distribution._given})
 
     def _distribution(self) -> Any:

@@ -12,7 +12,10 @@ __all__ = [
     "cg_tolerance",
     "cholesky_jitter",
     "cholesky_max_tries",
+    "ciq_samples",
     "debug",
+    "detach_test_caches",
+    "deterministic_probes",
     "eval_cg_tolerance",
     "fast_computations",
     "fast_pred_samples",
@@ -25,12 +28,21 @@ __all__ = [
     "max_preconditioner_size",
     "max_root_decomposition_size",
     "memory_efficient",
+    "min_preconditioning_size",
+    "minres_tolerance",
+    "num_contour_quadrature",
     "num_gauss_hermite_locs",
     "num_likelihood_samples",
     "num_trace_samples",
+    "preconditioner_tolerance",
     "prior_mode",
+    "skip_posterior_variances",
+    "terminate_cg_by_size",
+    "trace_mode",
+    "tridiagonal_jitter",
     "use_toeplitz",
     "variational_cholesky_jitter",
+    "verbose_linalg",
 ]
 
 
@@ -189,3 +201,39 @@ class num_trace_samples(_Approximation): ...
 
 
 class use_toeplitz(_Approximation): ...
+
+
+class ciq_samples(_Approximation): ...
+
+
+class detach_test_caches(_Approximation): ...
+
+
+class deterministic_probes(_Approximation): ...
+
+
+class min_preconditioning_size(_Approximation): ...
+
+
+class minres_tolerance(_Approximation): ...
+
+
+class num_contour_quadrature(_Approximation): ...
+
+
+class preconditioner_tolerance(_Approximation): ...
+
+
+class skip_posterior_variances(_Approximation): ...
+
+
+class terminate_cg_by_size(_Approximation): ...
+
+
+class trace_mode(_Approximation): ...
+
+
+class tridiagonal_jitter(_Approximation): ...
+
+
+class verbose_linalg(_Approximation): ...

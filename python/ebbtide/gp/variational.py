@@ -22,6 +22,7 @@ __all__ = [
     "LMCVariationalStrategy",
     "MeanFieldVariationalDistribution",
     "NaturalVariationalDistribution",
+    "UnwhitenedVariationalStrategy",
     "VariationalStrategy",
 ]
 
@@ -140,26 +141,67 @@ class VariationalStrategy(Module):
     def variational_distribution(self) -> MultivariateNormal:
         return self._variational_distribution()
 
+    def _start(self) -> None:
+        self._variational_distribution._start()
+
+    def _start_once(self) -> None:
+        if not self.variational_params_initialized.item() and not is_tracing():
+            self._start()
+            self.variational_params_initialized.fill_(1)
+
+    def _whitened(self) -> MultivariateNormal:
+        return self.variational_distribution
+
     def kl_divergence(self) -> Tensor:
-        q = self.variational_distribution
+        q = self._whitened()
         return defer(lambda *parts: numerics.kl(numerics.Normal(*parts)), q.mean, q._covariance)
 
     def __call__(self, x: Any, prior: bool = False, **kwargs: Any) -> MultivariateNormal:
         x = require_finite("inputs", as_points(x))
         if prior:
             return self.model.forward(x, **kwargs)
-        if not self.variational_params_initialized.item() and not is_tracing():
-            self._variational_distribution._start()
-            self.variational_params_initialized.fill_(1)
+        self._start_once()
         joint = self.model.forward(
             joined_points("inducing points", self.inducing_points, x), **kwargs
         )
         if type(joint) is not MultivariateNormal:
             raise TypeError(f"forward() must return a MultivariateNormal, not {joint!r}")
-        q = self.variational_distribution
+        q = self._whitened()
         return Sparse(
             joint.mean, joint._covariance, q.mean, q._covariance, self.jitter_val
         ).predict()
+
+
+def _whiten(mean: Array, covariance: Any, prior_mean: Array, prior: Any) -> tuple[Array, Any]:
+    """The prior's covariance is badly conditioned, so this is done in 64 bits."""
+    lower = linop.DenseLinearOperator(prior.to_dense().astype("float64")).cholesky()
+    root = lower.solve(covariance.cholesky()).astype(mean.dtype)
+    offset = lower.solve((mean - prior_mean)[..., None])[..., 0]
+    return offset.astype(mean.dtype), linop.CholLinearOperator(root)
+
+
+class UnwhitenedVariationalStrategy(VariationalStrategy):
+    """Its Cholesky distribution is over the inducing values themselves, and starts as the prior."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if not isinstance(self._variational_distribution, CholeskyVariationalDistribution):
+            raise NotImplementedError("without whitening, use a CholeskyVariationalDistribution")
+        self.register_buffer("updated_strategy", None)
+
+    @property
+    def prior_distribution(self) -> MultivariateNormal:
+        return self.model.forward(self.inducing_points).add_jitter(self.jitter_val)
+
+    def _start(self) -> None:
+        super()._start()
+        q, prior = self._variational_distribution, self.model.forward(self.inducing_points)
+        q.variational_mean.data.add_(prior.mean.detach())
+        q.chol_variational_covar.data.copy_(prior.add_jitter(1e-3).scale_tril.detach())
+
+    def _whitened(self) -> MultivariateNormal:
+        q, p = self.variational_distribution, self.prior_distribution
+        return MultivariateNormal(*defer(_whiten, q.mean, q._covariance, p.mean, p._covariance))
 
 
 def _mixed_covariance(latent: Any, coefficients: Array, tasks: Array | None) -> Array:

@@ -229,5 +229,7 @@ def equal(input: Tensor, other: Tensor) -> bool:
     return bool(apply(jnp.array_equal, input, other))
 
 
-def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8) -> bool:
-    return bool(apply(jnp.allclose, input, other, rtol, atol))
+def allclose(
+    input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
+) -> bool:
+    return bool(apply(jnp.allclose, input, other, rtol, atol, equal_nan))

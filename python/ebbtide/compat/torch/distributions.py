@@ -1,8 +1,11 @@
-"""Elementwise distributions, for likelihoods and for making data."""
+"""Distributions, for likelihoods and for making data."""
 
 from ebbtide.gp._families import (
     Bernoulli,
     Beta,
+    Binomial,
+    Categorical,
+    Cauchy,
     Distribution,
     Exponential,
     Gamma,
@@ -20,6 +23,9 @@ from ebbtide.gp.distributions import MultivariateNormal, kl_divergence
 __all__ = [
     "Bernoulli",
     "Beta",
+    "Binomial",
+    "Categorical",
+    "Cauchy",
     "Distribution",
     "Exponential",
     "Gamma",

@@ -3,5 +3,6 @@
 from ebbtide.gp.models import deep_gps
 from ebbtide.gp.models._approximate import GP, ApproximateGP
 from ebbtide.gp.models._exact import ExactGP
+from ebbtide.gp.models._list import IndependentModelList
 
-__all__ = ["GP", "ApproximateGP", "ExactGP", "deep_gps"]
+__all__ = ["GP", "ApproximateGP", "ExactGP", "IndependentModelList", "deep_gps"]

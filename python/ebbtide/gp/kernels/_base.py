@@ -1,4 +1,4 @@
-"""Covariance functions. Calling one gives a lazy matrix, of which only what is used is computed."""
+"""The base class of kernels, and their multiples, sums and products."""
 
 import functools
 import operator
@@ -11,27 +11,11 @@ from ebbtide import _gp_numerics as numerics
 from ebbtide import linop
 from ebbtide._core import Array
 from ebbtide.errors import ShapeError
-from ebbtide.gp._checks import as_points, require_finite, require_tasks
-from ebbtide.gp._making import randn
-from ebbtide.gp._matrix import LazyMatrix, as_matrix
-from ebbtide.gp._tensor import Parameter, Size, Tensor, apply, as_tensor, defer
+from ebbtide.gp._checks import as_points, require_finite, warn_of_ignored
+from ebbtide.gp._matrix import LazyMatrix
+from ebbtide.gp._tensor import Size, Tensor, apply, as_tensor, defer
 from ebbtide.gp.constraints import Positive
 from ebbtide.gp.module import Constrained, Module, ModuleList, as_batch_shape, frozen
-
-__all__ = [
-    "AdditiveKernel",
-    "IndexKernel",
-    "Kernel",
-    "LinearKernel",
-    "MaternKernel",
-    "MultitaskKernel",
-    "PeriodicKernel",
-    "PolynomialKernel",
-    "ProductKernel",
-    "RBFKernel",
-    "RQKernel",
-    "ScaleKernel",
-]
 
 
 def _dense(block: Any) -> Tensor:
@@ -58,6 +42,7 @@ class Kernel(Module):
     lengthscale = Constrained()
     ard_num_dims: int | None = None
     _batch_shape = Size()
+    _makes_own_matrix = False  # Its `_matrix` has a structure that `forward` could not give.
 
     def __init__(
         self,
@@ -67,7 +52,9 @@ class Kernel(Module):
         lengthscale_prior: Any = None,
         lengthscale_constraint: Any = None,
         eps: float = 1e-6,
+        **ignored: Any,
     ) -> None:
+        warn_of_ignored(self, ignored)
         self.ard_num_dims, self.eps = ard_num_dims, eps
         self._batch_shape = as_batch_shape(batch_shape)
         dims = None if active_dims is None else as_tensor(active_dims, "int64").view(-1)
@@ -88,6 +75,10 @@ class Kernel(Module):
     def batch_shape(self) -> Size:
         return Size(jnp.broadcast_shapes(*(x._batch_shape for x in (self, *self.sub_kernels()))))
 
+    @property
+    def _is_structured(self) -> bool:
+        return any(kernel._makes_own_matrix for kernel in (self, *self.sub_kernels()))
+
     def covar_dist(
         self, x1: Tensor, x2: Tensor, diag: bool = False, square_dist: bool = False, **params: Any
     ) -> Tensor:
@@ -105,8 +96,16 @@ class Kernel(Module):
             )
         return x
 
+    def _active_pair(self, x1: Tensor, x2: Tensor) -> tuple[Tensor, Tensor]:
+        first = self._active(x1)
+        return first, first if x1 is x2 else self._active(x2)
+
     def _block(self, x1: Tensor, x2: Tensor, diag: bool, params: dict[str, Any]) -> Tensor:
         """Under a trace: the covariance of two sets of points, or of their pairs."""
+        if self._makes_own_matrix:
+            raise NotImplementedError(
+                f"a {type(self).__name__} can be scaled, added or multiplied, but not wrapped"
+            )
         x1, x2 = self._active(x1), self._active(x2)
         block = _dense(self.forward(x1, x2, **({"diag": True} if diag else {}), **params))
         if not diag or block.ndim < max(x1.ndim, x2.ndim, len(self.batch_shape) + 2):
@@ -148,87 +147,6 @@ def _terms(kernel: Kernel, kind: type) -> list[Kernel]:
     return list(kernel.kernels) if type(kernel) is kind else [kernel]
 
 
-class RBFKernel(Kernel):
-    has_lengthscale = is_stationary = True
-
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return apply(numerics.kernel, "rbf", x1, x2, diag, self.lengthscale)
-
-
-class MaternKernel(Kernel):
-    has_lengthscale = is_stationary = True
-
-    def __init__(self, nu: float = 2.5, **kwargs: Any) -> None:
-        if nu not in (0.5, 1.5, 2.5):
-            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu}")
-        super().__init__(**kwargs)
-        self.nu = nu
-
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return apply(numerics.kernel, f"matern{int(2 * self.nu)}2", x1, x2, diag, self.lengthscale)
-
-
-class RQKernel(Kernel):
-    has_lengthscale = is_stationary = True
-    alpha = Constrained()
-
-    def __init__(self, alpha_constraint: Any = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
-        self._add_positive("alpha", (1,), alpha_constraint, None)
-
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return apply(numerics.kernel, "rq", x1, x2, diag, self.lengthscale, self.alpha[..., None])
-
-
-class PeriodicKernel(Kernel):
-    has_lengthscale = is_stationary = True
-    period_length = Constrained()
-
-    def __init__(
-        self, period_length_prior: Any = None, period_length_constraint: Any = None, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        shape = (1, self.ard_num_dims or 1)
-        self._add_positive("period_length", shape, period_length_constraint, period_length_prior)
-
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return apply(
-            numerics.kernel, "periodic", x1, x2, diag, self.lengthscale, self.period_length
-        )
-
-
-class LinearKernel(Kernel):
-    variance = Constrained()
-
-    def __init__(
-        self,
-        ard_num_dims: int | None = None,
-        variance_prior: Any = None,
-        variance_constraint: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(ard_num_dims, **kwargs)
-        self._add_positive("variance", (1, ard_num_dims or 1), variance_constraint, variance_prior)
-
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        return apply(numerics.kernel, "linear", x1, x2, diag, None, self.variance)
-
-
-class PolynomialKernel(Kernel):
-    offset = Constrained()
-
-    def __init__(
-        self, power: int, offset_prior: Any = None, offset_constraint: Any = None, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.power = int(power)
-        self._add_positive("offset", (1,), offset_constraint, offset_prior)
-
-    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        products = apply(numerics.kernel, "linear", x1, x2, diag)
-        return (products + (self.offset if diag else self.offset[..., None])) ** self.power
-
-
 class ScaleKernel(Kernel):
     outputscale = Constrained()
 
@@ -242,7 +160,7 @@ class ScaleKernel(Kernel):
         if (dims := vars(base_kernel).get("active_dims")) is not None:
             kwargs["active_dims"] = dims
         super().__init__(**kwargs)
-        self.base_kernel = base_kernel
+        self.base_kernel, self.is_stationary = base_kernel, base_kernel.is_stationary
         self._batch_shape = self.batch_shape
         self._add_positive("outputscale", (), outputscale_constraint, outputscale_prior)
 
@@ -254,6 +172,13 @@ class ScaleKernel(Kernel):
         scale = self.outputscale[..., None] if diag else self.outputscale[..., None, None]
         return scale * self.base_kernel._block(x1, x2, diag, params)
 
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        if not self._is_structured:
+            return super()._matrix(x1, x2, params)
+        base, scale = self.base_kernel(*self._active_pair(x1, x2), **params), self.outputscale
+        known = None if base._diagonal is None else base._diagonal * scale[..., None]
+        return (base * scale[..., None, None]).with_diagonal(known)
+
 
 class _Combination(Kernel):
     _combine: Any
@@ -261,6 +186,7 @@ class _Combination(Kernel):
     def __init__(self, *kernels: Kernel) -> None:
         super().__init__()
         self.kernels = ModuleList(kernels)
+        self.is_stationary = all(kernel.is_stationary for kernel in kernels)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         return functools.reduce(
@@ -268,7 +194,7 @@ class _Combination(Kernel):
         )
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
-        if any(isinstance(kernel, MultitaskKernel) for kernel in self.sub_kernels()):
+        if self._is_structured:
             return functools.reduce(self._combine, [k(x1, x2, **params) for k in self.kernels])
         return super()._matrix(x1, x2, params)
 
@@ -279,73 +205,3 @@ class AdditiveKernel(_Combination):
 
 class ProductKernel(_Combination):
     _combine = operator.mul
-
-
-class IndexKernel(Kernel):
-    """Between tasks, named by integers: a low-rank matrix plus a diagonal."""
-
-    var = Constrained()
-
-    def __init__(
-        self,
-        num_tasks: int,
-        rank: int = 1,
-        prior: Any = None,
-        var_constraint: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        if rank > num_tasks:
-            raise ValueError(f"the rank, {rank}, is more than the number of tasks, {num_tasks}")
-        super().__init__(**kwargs)
-        self.covar_factor = Parameter(randn((*self._batch_shape, num_tasks, rank)))
-        self._add_positive("var", (num_tasks,), var_constraint, None)
-        self.raw_var.data = randn(self.raw_var.shape)
-        if prior is not None:
-            self.register_prior("IndexKernelPrior", prior, IndexKernel._eval_covar_matrix)
-
-    def _eval_covar_matrix(self) -> Tensor:
-        return self.covar_factor @ self.covar_factor.mT + self.var.diag_embed()
-
-    @property
-    def covar_matrix(self) -> LazyMatrix:
-        return as_matrix(self._eval_covar_matrix())
-
-    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
-        for x in (x1, x2):
-            require_tasks(self._active(x), self.raw_var.shape[-1])
-        return super()._matrix(x1, x2, params)
-
-    def forward(self, i1: Tensor, i2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        def looked_up(matrix: Array, i1: Array, i2: Array) -> Array:
-            tasks = jnp.arange(matrix.shape[-1])
-            left, right = ((i == tasks).astype(matrix.dtype) for i in (i1, i2))
-            return ((left @ matrix) * right).sum(-1) if diag else left @ matrix @ right.mT
-
-        return apply(looked_up, self._eval_covar_matrix(), i1, i2)
-
-
-class MultitaskKernel(Kernel):
-    """The Kronecker product of a kernel between points and one between tasks."""
-
-    def __init__(
-        self,
-        data_covar_module: Kernel,
-        num_tasks: int,
-        rank: int = 1,
-        task_covar_prior: Any = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.task_covar_module = IndexKernel(
-            num_tasks, rank, task_covar_prior, batch_shape=self._batch_shape
-        )
-        self.data_covar_module, self.num_tasks = data_covar_module, num_tasks
-
-    def forward(self, *args: Any, **kwargs: Any) -> Tensor:
-        raise NotImplementedError("a MultitaskKernel can be added or multiplied, but not wrapped")
-
-    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
-        points = self.data_covar_module(self._active(x1), self._active(x2), **params)
-        return defer(
-            linop.KroneckerProductLinearOperator, points, self.task_covar_module.covar_matrix
-        )

@@ -1,0 +1,183 @@
+"""Covariance functions of two points."""
+
+import functools
+import math
+import operator
+from typing import Any
+
+from ebbtide import _gp_numerics as numerics
+from ebbtide._core import Array
+from ebbtide.gp._checks import as_points
+from ebbtide.gp._making import rand, randn
+from ebbtide.gp._tensor import Tensor, apply, as_tensor
+from ebbtide.gp.kernels._base import Kernel
+from ebbtide.gp.module import Constrained
+
+
+class RBFKernel(Kernel):
+    has_lengthscale = is_stationary = True
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        return apply(numerics.kernel, "rbf", x1, x2, diag, self.lengthscale)
+
+
+class MaternKernel(Kernel):
+    has_lengthscale = is_stationary = True
+
+    def __init__(self, nu: float = 2.5, **kwargs: Any) -> None:
+        if nu not in (0.5, 1.5, 2.5):
+            raise ValueError(f"nu must be 0.5, 1.5 or 2.5, not {nu}")
+        super().__init__(**kwargs)
+        self.nu = nu
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        return apply(numerics.kernel, f"matern{int(2 * self.nu)}2", x1, x2, diag, self.lengthscale)
+
+
+class RQKernel(Kernel):
+    has_lengthscale = is_stationary = True
+    alpha = Constrained()
+
+    def __init__(self, alpha_constraint: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._add_positive("alpha", (1,), alpha_constraint, None)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        return apply(numerics.kernel, "rq", x1, x2, diag, self.lengthscale, self.alpha[..., None])
+
+
+class PeriodicKernel(Kernel):
+    has_lengthscale = is_stationary = True
+    period_length = Constrained()
+
+    def __init__(
+        self, period_length_prior: Any = None, period_length_constraint: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        shape = (1, self.ard_num_dims or 1)
+        self._add_positive("period_length", shape, period_length_constraint, period_length_prior)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        return apply(
+            numerics.kernel, "periodic", x1, x2, diag, self.lengthscale, self.period_length
+        )
+
+
+class LinearKernel(Kernel):
+    variance = Constrained()
+
+    def __init__(
+        self,
+        ard_num_dims: int | None = None,
+        variance_prior: Any = None,
+        variance_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(ard_num_dims, **kwargs)
+        self._add_positive("variance", (1, ard_num_dims or 1), variance_constraint, variance_prior)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        return apply(numerics.kernel, "linear", x1, x2, diag, None, self.variance)
+
+
+class PolynomialKernel(Kernel):
+    offset = Constrained()
+
+    def __init__(
+        self, power: int, offset_prior: Any = None, offset_constraint: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.power = int(power)
+        self._add_positive("offset", (1,), offset_constraint, offset_prior)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        products = apply(numerics.kernel, "linear", x1, x2, diag)
+        return (products + (self.offset if diag else self.offset[..., None])) ** self.power
+
+
+class ConstantKernel(Kernel):
+    is_stationary = True
+    constant = Constrained()
+
+    def __init__(
+        self,
+        batch_shape: Any = None,
+        constant_prior: Any = None,
+        constant_constraint: Any = None,
+        active_dims: Any = None,
+    ) -> None:
+        super().__init__(batch_shape=batch_shape, active_dims=active_dims)
+        self._add_positive("constant", (1,), constant_constraint, constant_prior)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        ones = (x.new_ones(*x.shape[:-1], 1) for x in (x1, x2))
+        return apply(numerics.kernel, "linear", *ones, diag, None, self.constant[..., None])
+
+
+class CosineKernel(Kernel):
+    """cos(pi r / period_length): as in GPyTorch, that length is half of the period."""
+
+    is_stationary = True
+    period_length = Constrained()
+
+    def __init__(
+        self, period_length_prior: Any = None, period_length_constraint: Any = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self._add_positive("period_length", (1, 1), period_length_constraint, period_length_prior)
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        return apply(numerics.kernel, "cosine", x1, x2, diag, self.period_length)
+
+
+class SpectralMixtureKernel(Kernel):
+    """In each dimension, the spectrum is a mixture of normals; the dimensions multiply."""
+
+    is_stationary = True
+    mixture_weights, mixture_means, mixture_scales = Constrained(), Constrained(), Constrained()
+
+    def __init__(
+        self,
+        num_mixtures: int,
+        ard_num_dims: int = 1,
+        batch_shape: Any = None,
+        mixture_scales_prior: Any = None,
+        mixture_scales_constraint: Any = None,
+        mixture_means_prior: Any = None,
+        mixture_means_constraint: Any = None,
+        mixture_weights_prior: Any = None,
+        mixture_weights_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(ard_num_dims, batch_shape, **kwargs)
+        self.num_mixtures, shape = num_mixtures, (num_mixtures, 1, ard_num_dims)
+        self._add_positive(
+            "mixture_weights", shape[:1], mixture_weights_constraint, mixture_weights_prior
+        )
+        self._add_positive("mixture_means", shape, mixture_means_constraint, mixture_means_prior)
+        self._add_positive("mixture_scales", shape, mixture_scales_constraint, mixture_scales_prior)
+
+    def initialize_from_data(self, train_x: Any, train_y: Any) -> None:
+        """Draws frequencies below the highest that the points resolve, and widths to their span."""
+        x = self._active(as_points(train_x)).detach()
+        x = x.reshape(-1, x.shape[-1]).sort(0).values
+        gaps = x[1:] - x[:-1]
+        least = gaps.masked_fill(gaps == 0, math.inf).amin(0)
+        shape = self.raw_mixture_means.shape
+        self.mixture_scales = 1 / (randn(shape) * (x[-1] - x[0])).abs()
+        self.mixture_means = rand(shape) / (2 * least)
+        self.mixture_weights = as_tensor(train_y).std() / self.num_mixtures
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        def product(x1: Array, x2: Array, weights: Array, means: Array, scales: Array) -> Array:
+            weights = weights[..., None] if diag else weights[..., None, None]
+            mixtures = []
+            for d in range(x1.shape[-1]):
+                a, b = x1[..., None, :, d : d + 1], x2[..., None, :, d : d + 1]
+                width, frequency = 2 * math.pi * scales[..., d : d + 1], 2 * means[..., d : d + 1]
+                envelopes = numerics.kernel("rbf", a * width, b * width, diag)
+                waves = numerics.kernel("cosine", a * frequency, b * frequency, diag)
+                mixtures.append((weights * envelopes * waves).sum(-2 if diag else -3))
+            return functools.reduce(operator.mul, mixtures)
+
+        return apply(product, x1, x2, self.mixture_weights, self.mixture_means, self.mixture_scales)

@@ -1,0 +1,142 @@
+"""Kernels of several outputs: tasks, or a value and its derivatives."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ebbtide
+import ebbtide.numpy as jnp
+from ebbtide import _gp_numerics as numerics
+from ebbtide import linop
+from ebbtide._core import Array
+from ebbtide.gp._checks import require_tasks
+from ebbtide.gp._making import randn
+from ebbtide.gp._matrix import LazyMatrix, as_matrix
+from ebbtide.gp._tensor import Parameter, Tensor, apply, defer
+from ebbtide.gp.kernels._base import Kernel
+from ebbtide.gp.kernels._families import RBFKernel
+from ebbtide.gp.module import Constrained, ModuleList
+
+
+class IndexKernel(Kernel):
+    """Between tasks, named by integers: a low-rank matrix plus a diagonal."""
+
+    var = Constrained()
+
+    def __init__(
+        self,
+        num_tasks: int,
+        rank: int = 1,
+        prior: Any = None,
+        var_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        if rank > num_tasks:
+            raise ValueError(f"the rank, {rank}, is more than the number of tasks, {num_tasks}")
+        super().__init__(**kwargs)
+        self.covar_factor = Parameter(randn((*self._batch_shape, num_tasks, rank)))
+        self._add_positive("var", (num_tasks,), var_constraint, None)
+        self.raw_var.data = randn(self.raw_var.shape)
+        if prior is not None:
+            self.register_prior("IndexKernelPrior", prior, IndexKernel._eval_covar_matrix)
+
+    def _eval_covar_matrix(self) -> Tensor:
+        return self.covar_factor @ self.covar_factor.mT + self.var.diag_embed()
+
+    @property
+    def covar_matrix(self) -> LazyMatrix:
+        return as_matrix(self._eval_covar_matrix())
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        for x in (x1, x2):
+            require_tasks(self._active(x), self.raw_var.shape[-1])
+        return super()._matrix(x1, x2, params)
+
+    def forward(self, i1: Tensor, i2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        def looked_up(matrix: Array, i1: Array, i2: Array) -> Array:
+            tasks = jnp.arange(matrix.shape[-1])
+            left, right = ((i == tasks).astype(matrix.dtype) for i in (i1, i2))
+            return ((left @ matrix) * right).sum(-1) if diag else left @ matrix @ right.mT
+
+        return apply(looked_up, self._eval_covar_matrix(), i1, i2)
+
+
+class MultitaskKernel(Kernel):
+    """The Kronecker product of a kernel between points and one between tasks."""
+
+    _makes_own_matrix = True
+
+    def __init__(
+        self,
+        data_covar_module: Kernel,
+        num_tasks: int,
+        rank: int = 1,
+        task_covar_prior: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.task_covar_module = IndexKernel(
+            num_tasks, rank, task_covar_prior, batch_shape=self._batch_shape
+        )
+        self.data_covar_module, self.num_tasks = data_covar_module, num_tasks
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        points = self.data_covar_module(*self._active_pair(x1, x2), **params)
+        return defer(
+            linop.KroneckerProductLinearOperator, points, self.task_covar_module.covar_matrix
+        )
+
+
+class LCMKernel(Kernel):
+    """A sum of multitask kernels, one for each of `base_kernels`."""
+
+    _makes_own_matrix = True
+
+    def __init__(
+        self,
+        base_kernels: Sequence[Kernel],
+        num_tasks: int,
+        rank: int | Sequence[int] = 1,
+        task_covar_prior: Any = None,
+    ) -> None:
+        if not base_kernels:
+            raise ValueError("an LCMKernel needs at least one base kernel")
+        super().__init__()
+        ranks = [rank] * len(base_kernels) if isinstance(rank, int) else rank
+        self.covar_module_list = ModuleList(
+            MultitaskKernel(kernel, num_tasks, own, task_covar_prior)
+            for kernel, own in zip(base_kernels, ranks, strict=True)
+        )
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        return functools.reduce(operator.add, (k(x1, x2, **params) for k in self.covar_module_list))
+
+
+def _with_slopes(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function(x)` and, along a new last axis, its derivative as all points move in each
+    dimension."""
+    directions = jnp.eye(x.shape[-1], dtype=x.dtype)
+    slopes = [ebbtide.jvp(function, (x,), (jnp.broadcast_to(d, x.shape),))[1] for d in directions]
+    return jnp.stack([function(x), *slopes], -1)
+
+
+class RBFKernelGrad(RBFKernel):
+    """For each point, the value and then its derivative in each dimension."""
+
+    _makes_own_matrix = True
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        def covariance(diag: bool, x1: Array, x2: Array, lengthscale: Array) -> Array:
+            def from_first(a: Array) -> Array:
+                return _with_slopes(lambda b: numerics.kernel("rbf", a, b, diag, lengthscale), x2)
+
+            blocks = _with_slopes(from_first, x1)  # (..., n, m, of x2, of x1)
+            if diag:
+                return jnp.diagonal(blocks, 0, -2, -1).reshape(*blocks.shape[:-3], -1)
+            rows = x1.shape[-2] * blocks.shape[-1]
+            return jnp.moveaxis(blocks, -1, -3).reshape(*blocks.shape[:-4], rows, -1)
+
+        operands = (*self._active_pair(x1, x2), self.lengthscale)
+        matrix = as_matrix(defer(covariance, False, *operands))
+        return matrix.with_diagonal(defer(covariance, True, *operands) if x1 is x2 else None)

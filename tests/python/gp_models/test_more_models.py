@@ -1,0 +1,185 @@
+"""Structured kernels, other likelihoods and objectives, against dense formulas and quadrature."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import integrate, special, stats
+
+import ebbtide
+from ebbtide import gp
+from ebbtide.gp import kernels, likelihoods, variational
+from ebbtide.gp.distributions import MultitaskMultivariateNormal, MultivariateNormal
+
+rng = np.random.default_rng(0)
+X, Y, NEW = rng.normal(size=(20, 2)), rng.normal(size=20), rng.normal(size=(4, 2))
+START = np.log(2)  # Softplus of zero.
+NOISE = START + 1e-4
+
+
+def rbf(a, b):
+    return np.exp(-0.5 * ((a[:, None] - b) ** 2).sum(-1) / START**2)
+
+
+def test_cosine_and_constant_kernels():
+    kernel = kernels.CosineKernel() + kernels.ConstantKernel()
+    gaps = np.linalg.norm(X[:, None] - NEW, axis=-1)
+    assert_allclose(kernel(X, NEW).numpy(), np.cos(np.pi * gaps / START) + START)
+    assert_allclose(kernel(X, diag=True).numpy(), 1 + START)
+
+
+def test_a_spectral_mixture():
+    kernel = kernels.SpectralMixtureKernel(3, ard_num_dims=2)
+    kernel.initialize_from_data(X, Y)
+    means, scales = kernel.mixture_means.numpy(), kernel.mixture_scales.numpy()
+    assert (means[:, 0] < 0.5 / np.diff(np.sort(X, 0), axis=0).min(0)).all()
+    gaps = X[:, None] - X
+    terms = np.exp(-2 * (np.pi * gaps * scales[:, None]) ** 2)
+    terms = terms * np.cos(2 * np.pi * gaps * means[:, None]) * Y.std(ddof=1) / 3
+    assert_allclose(kernel(X).numpy(), terms.sum(0).prod(-1), atol=1e-10)
+    assert_allclose(kernel(X, diag=True).numpy(), Y.var(ddof=1))
+
+
+def test_derivative_observations():
+    kernel = kernels.ScaleKernel(kernels.RBFKernelGrad())
+    moves = [[(np.zeros(2), 1.0)], *([(h * d, 0.5 / h) for h in (1e-4, -1e-4)] for d in np.eye(2))]
+    blocks = [
+        [sum(u * v * rbf(X + a, NEW + b) for a, u in left for b, v in right) for right in moves]
+        for left in moves
+    ]
+    expected = START * np.transpose(blocks, (2, 0, 3, 1)).reshape(60, 12)
+    assert_allclose(kernel(X, NEW).numpy(), expected, atol=1e-6)
+    assert_allclose(kernel(X, diag=True).numpy(), np.diag(kernel(X).numpy()))
+    mean = gp.means.ConstantMeanGrad().initialize(constant=2.0)
+    assert_allclose(mean(NEW).numpy(), [[2, 0, 0]] * 4)
+
+
+def test_coregionalisation_sums_kronecker_products():
+    kernel = kernels.LCMKernel([kernels.RBFKernel(), kernels.LinearKernel()], 3, [1, 2])
+    first, second = (k.task_covar_module.covar_matrix.numpy() for k in kernel.covar_module_list)
+    assert_allclose(kernel(X).numpy(), np.kron(rbf(X, X), first) + np.kron(START * X @ X.T, second))
+
+
+def sparse_regression(kit, x, y, z):
+    likelihood = likelihoods.GaussianLikelihood()
+    kernel = kernels.InducingPointKernel(kernels.RBFKernel(), z, likelihood)
+    return kit.Exact(x, y, kernel, likelihood)
+
+
+def test_inducing_points_give_titsias_bound(kit):
+    z = X[:5] + 0.1
+    model = sparse_regression(kit, X, Y, z)
+    explained = lambda a, b: rbf(a, z) @ np.linalg.solve(rbf(z, z), rbf(z, b))
+    left = 1 - np.diag(explained(X, X))
+    fit = stats.multivariate_normal.logpdf(Y, cov=explained(X, X) + NOISE * np.eye(20))
+    assert_allclose(model.loss().item(), -(fit - left.sum() / NOISE / 2) / 20)
+    gain = explained(NEW, X) @ np.linalg.inv(explained(X, X) + np.diag(left + NOISE))
+    prediction = model.eval()(NEW)
+    assert_allclose(prediction.mean.numpy(), gain @ Y)
+    assert_allclose(prediction.variance.numpy(), 1 - np.diag(gain @ explained(X, NEW)))
+
+
+def test_inducing_points_build_no_square_of_the_data(kit):
+    x = rng.normal(size=(20000, 2))
+    model = sparse_regression(kit, x, np.sin(x[:, 0]), X[:10])
+    with ebbtide.memory.limit(100 << 20):
+        model.loss().backward()
+        lower, upper = model.eval()(x).confidence_region()
+        assert (lower.numpy() < upper.numpy()).all()
+
+
+def test_leaving_one_out(kit):
+    model = kit.Exact(X, Y)
+    objective = gp.mlls.LeaveOneOutPseudoLikelihood(model.likelihood, model)
+    covariance = rbf(X, X) + NOISE * np.eye(20)
+    density = lambda kept: stats.multivariate_normal.logpdf(Y[kept], cov=covariance[kept][:, kept])
+    expected = density(slice(None)) - np.mean([density(np.arange(20) != i) for i in range(20)])
+    assert_allclose(objective(model(X), Y).item(), expected)
+
+
+def test_a_list_of_models(kit):
+    models = gp.models.IndependentModelList(kit.Exact(X, Y), kit.Exact(NEW, Y[:4]))
+    objective = gp.mlls.SumMarginalLogLikelihood(models.likelihood, models)
+    each = [
+        stats.multivariate_normal.logpdf(y, cov=rbf(x, x) + NOISE * np.eye(len(y))) / len(y)
+        for x, y in ((X, Y), (NEW, Y[:4]))
+    ]
+    found = objective(models(*models.train_inputs), models.train_targets)
+    assert_allclose(found.item(), np.mean(each))
+    latent = models.eval()(NEW, X)
+    for before, after in zip(latent, models.likelihood(*latent), strict=True):
+        assert_allclose((after.variance - before.variance).numpy(), NOISE)
+
+
+SCALE = np.log1p(np.e)
+
+
+@pytest.mark.parametrize(
+    ("make", "y", "density"),
+    [
+        (likelihoods.StudentTLikelihood, 0.9, lambda f: stats.t(7, f, START**0.5).logpdf(0.9)),
+        (likelihoods.LaplaceLikelihood, 4.0, lambda f: stats.laplace(f, START**0.5).logpdf(4)),
+        (likelihoods.PoissonLikelihood, 2.0, lambda f: stats.poisson.logpmf(2, np.log1p(np.e**f))),
+        (
+            likelihoods.BetaLikelihood,
+            0.2,
+            lambda f: stats.beta.logpdf(0.2, *(1 + SCALE * special.expit([f, -f]))),
+        ),
+    ],
+)
+def test_expected_log_likelihoods(make, y, density):
+    found = make().expected_log_prob([y], MultivariateNormal([0.3], [[0.25]]))
+    expected = integrate.quad(lambda f: stats.norm.pdf(f, 0.3, 0.5) * density(f), -4, 4)[0]
+    assert_allclose(found.item(), expected, rtol=1e-6)
+
+
+def test_softmax_classes():
+    likelihood = likelihoods.SoftmaxLikelihood(num_features=2, num_classes=3)
+    f = MultitaskMultivariateNormal(NEW, 1e-14 * np.eye(8))
+    expected = special.log_softmax(NEW @ likelihood.mixing_weights.numpy().T, 1)
+    labels = np.array([2, 0, 1, 1])
+    found = likelihood.expected_log_prob(labels, f).numpy()
+    assert_allclose(found, expected[np.arange(4), labels], rtol=1e-5)
+    assert_allclose(likelihood(f).probs.numpy()[0], np.exp(expected), rtol=1e-5)
+
+
+def test_dirichlet_targets_have_the_moments_of_gammas():
+    likelihood = likelihoods.DirichletClassificationLikelihood([1, 0, 2, 1], alpha_epsilon=0.1)
+    alpha = np.eye(3)[:, [1, 0, 2, 1]] + 0.1
+    matched = stats.lognorm(
+        likelihood.noise.numpy() ** 0.5, scale=np.exp(likelihood.transformed_targets.numpy())
+    )
+    assert_allclose([matched.mean(), matched.var()], [alpha, alpha])
+
+
+def test_an_unwhitened_strategy():
+    class Model(gp.models.ApproximateGP):
+        def __init__(self):
+            q = variational.CholeskyVariationalDistribution(4)
+            super().__init__(variational.UnwhitenedVariationalStrategy(self, NEW, q, jitter_val=0))
+            self.kernel = kernels.RBFKernel()
+
+        def forward(self, x):
+            return MultivariateNormal(x[:, 0], self.kernel(x))
+
+    model = Model()
+    model(X)
+    strategy = model.variational_strategy
+    assert strategy.kl_divergence().item() < 1e-3
+    root, prior = np.tril(X[:4] @ X[:4].T) + np.eye(4), rbf(NEW, NEW)
+    strategy._variational_distribution.initialize(
+        variational_mean=Y[:4], chol_variational_covar=root
+    )
+    gain, offset = np.linalg.solve(prior, rbf(NEW, X)).T, Y[:4] - NEW[:, 0]
+    assert_allclose(model(X).mean.numpy(), X[:, 0] + gain @ offset)
+    expected = rbf(X, X) + gain @ (root @ root.T - prior) @ gain.T
+    assert_allclose(model(X).covariance_matrix.numpy(), expected, atol=1e-10)
+    ratio = np.linalg.solve(prior, root @ root.T)
+    twice = np.trace(ratio) + offset @ np.linalg.solve(prior, offset) - np.log(np.linalg.det(ratio))
+    assert_allclose(strategy.kl_divergence().item(), (twice - 4) / 2)
+
+
+def test_mistakes_in_constructors_are_named():
+    with pytest.warns(UserWarning, match="no option 'lengthscale'"):
+        kernels.RBFKernel(lengthscale=2.0)
+    with pytest.raises(ValueError, match=r"rate of Gamma is -1"):
+        gp.priors.GammaPrior(1.0, -1.0)
