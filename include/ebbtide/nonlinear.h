@@ -28,7 +28,11 @@ typedef enum ebb_nonlinear_method {
     EBB_NONLINEAR_BFGS /* For a minimum. */
 } ebb_nonlinear_method;
 
-typedef enum ebb_vector_norm { EBB_NORM_MAX, EBB_NORM_RMS, EBB_NORM_TWO } ebb_vector_norm;
+typedef enum ebb_nonlinear_norm {
+    EBB_NONLINEAR_NORM_MAX,
+    EBB_NONLINEAR_NORM_RMS,
+    EBB_NONLINEAR_NORM_TWO
+} ebb_nonlinear_norm;
 
 /* It ends once a step changes y, and f, by less than atol + rtol times their sizes, in `norm`. For
  * a root, f itself must be below atol, unless y is as near as rounding allows. */
@@ -38,7 +42,7 @@ typedef struct ebb_nonlinear_problem {
     ebb_nonlinear_method method;
     const ebb_closure *f; /* From one vector of floats to another. */
     ebb_val y0, rtol, atol;
-    ebb_vector_norm norm;
+    ebb_nonlinear_norm norm;
     ebb_val lower, upper; /* Optional for NEWTON and CHORD; BISECTION's bracket. */
     bool widen;           /* Move a bracket that holds no root, instead of failing. */
     bool singular;        /* The Jacobian may lack rank: take the shortest steps that serve. */

@@ -52,7 +52,34 @@ def _complete_statics(
     )
 
 
-class Jitted(_core.Jit):
+class Decorator:
+    """A callable that may have taken its function's name, and is pickled accordingly."""
+
+    _function: Callable[..., Any]
+
+    def _reduced(self, *settings: Any) -> str | tuple[Any, ...]:
+        """By name where another process can import it, and otherwise as its function."""
+        name = getattr(self, "__qualname__", "")
+        found = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        if found is not self:
+            return type(self), (self._function, *settings)
+        if self.__module__ == "__main__" and isinstance(self._function, FunctionType):
+            return type(self), (self._undecorated, *settings)
+        return name
+
+    @functools.cached_property
+    def _undecorated(self) -> FunctionType:
+        """The function under a name that pickle can look up. cloudpickle takes its code instead."""
+        f: Any = self._function
+        copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+        copy.__kwdefaults__, copy.__module__ = f.__kwdefaults__, f.__module__
+        copy.__qualname__ = f"{f.__qualname__}._undecorated"
+        return copy
+
+
+class Jitted(_core.Jit, Decorator):
     """Traced once for each signature of its arguments; what it captured then is frozen."""
 
     def __init__(
@@ -75,25 +102,7 @@ class Jitted(_core.Jit):
         return f"<jitted {function_name(self._function)}>"
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """By name where another process can import it, and otherwise as its function."""
-        name = getattr(self, "__qualname__", "")
-        found = sys.modules.get(self.__module__)
-        for part in name.split("."):
-            found = getattr(found, part, None)
-        if found is not self:
-            return Jitted, (self._function, self._positions, self._names)
-        if self.__module__ == "__main__" and isinstance(self._function, FunctionType):
-            return Jitted, (self._undecorated, self._positions, self._names)
-        return name
-
-    @functools.cached_property
-    def _undecorated(self) -> FunctionType:
-        """The function under a name that pickle can look up. cloudpickle takes its code instead."""
-        f: Any = self._function
-        copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
-        copy.__kwdefaults__, copy.__module__ = f.__kwdefaults__, f.__module__
-        copy.__qualname__ = f"{f.__qualname__}._undecorated"
-        return copy
+        return self._reduced(self._positions, self._names)
 
     def clear_cache(self) -> None:
         """Forgets every trace, so that captured values are read again."""

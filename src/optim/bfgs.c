@@ -108,7 +108,7 @@ static void search(ebb_graph *g, const line *l, ebb_val gradient, ebb_val trial,
 }
 
 /* (I - r s y') h (I - r y s') + r s s', where r = 1 / s'y, as a change of rank two. */
-static ebb_val updated_inverse(ebb_graph *g, ebb_val h, ebb_val s, ebb_val y) {
+ebb_val ebb_bfgs_update(ebb_graph *g, ebb_val h, ebb_val s, ebb_val y) {
     ebb_val curvature = ebb_dot(g, s, y), hy = ebb_div(g, ebb_matmul(g, h, y), curvature);
     ebb_val weight = ebb_scale(g, ebb_shift(g, ebb_dot(g, y, hy), 1), 0.5);
     ebb_val u = ebb_sub(g, ebb_mul(g, ebb_div(g, weight, curvature), s), hy);
@@ -141,7 +141,7 @@ static void take_step(ebb_graph *g, const void *problem, ebb_val *s) {
 
     ebb_val has_moved = ebb_gt(g, found[LOW + LENGTH], ebb_int(g, 0));
     ebb_val step = ebb_mul(g, found[LOW + LENGTH], l.direction);
-    s[INVERSE] = updated_inverse(g, s[INVERSE], step, ebb_sub(g, found[LOW_GRADIENT], s[GRADIENT]));
+    s[INVERSE] = ebb_bfgs_update(g, s[INVERSE], step, ebb_sub(g, found[LOW_GRADIENT], s[GRADIENT]));
     s[X] = ebb_where(g, has_moved, ebb_add(g, s[X], step), s[X]);
     s[LAST_FALL] = ebb_sub(g, s[VALUE], found[LOW + HEIGHT]);
     s[VALUE] = found[LOW + HEIGHT];

@@ -20,4 +20,7 @@ typedef struct {
 
 ebb_bfgs_result ebb_bfgs(ebb_graph *g, const ebb_bfgs_problem *problem, ebb_val start);
 
+/* The inverse Hessian `h`, changed to take the gradient's change `y` to the step `s`. */
+ebb_val ebb_bfgs_update(ebb_graph *g, ebb_val h, ebb_val s, ebb_val y);
+
 #endif

@@ -3,15 +3,12 @@
 
 #include <math.h>
 
+#include "ebbtide/contract.h"
 #include "ebbtide/linalg.h"
 #include "ebbtide/transform.h"
-#include "graph/prims.h"
+#include "optim/bfgs.h"
 
 /* ---- What the methods share ---- */
-
-static ebb_val dot(ebb_graph *g, ebb_val x, ebb_val y) {
-    return ebb_sum(g, ebb_mul(g, x, y));
-}
 
 static ebb_val scalar(ebb_graph *g, const ebb_nonlinear_problem *p, double value) {
     return ebb_float_as(g, ebb_dtype_of(g, p->y0), value);
@@ -29,11 +26,11 @@ static ebb_val all_finite(ebb_graph *g, ebb_val x) {
 static ebb_val is_small(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val change,
                         ebb_val size) {
     ebb_val scale = ebb_add(g, p->atol, ebb_mul(g, p->rtol, ebb_abs(g, size)));
-    if (p->norm == EBB_NORM_MAX)
+    if (p->norm == EBB_NONLINEAR_NORM_MAX)
         return ebb_all(g, ebb_le(g, ebb_abs(g, change), scale));
     scale = ebb_shift(g, scale, ebb_smallest_normal(ebb_dtype_of(g, scale)));
     ebb_val square = ebb_sum(g, ebb_square(g, ebb_div(g, change, scale)));
-    double limit = p->norm == EBB_NORM_RMS ? (double)ebb_size(g, change) : 1;
+    double limit = p->norm == EBB_NONLINEAR_NORM_RMS ? (double)ebb_size(g, change) : 1;
     return ebb_le(g, square, scalar(g, p, limit));
 }
 
@@ -105,7 +102,7 @@ static size_t start_bare(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *
     return 0;
 }
 
-static void plain_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+static void plain_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val y = value_of(g, p, now->y);
     now->converged = is_small(g, p, ebb_sub(g, y, now->y), y);
     now->nonfinite = ebb_not(g, all_finite(g, y));
@@ -114,7 +111,7 @@ static void plain_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate
 
 /* An infinite slope gives a step of zero, which is no sign of a root. */
 static ebb_val take_linear_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val jacobian,
-                                ebb_val f, ebb_iterate *now) {
+                                ebb_val f, ebb_estimate *now) {
     ebb_val solved = ebb_all(g, ebb_eq(g, f, scalar(g, p, 0)));
     ebb_val step = solve_linear(g, p, jacobian, f);
     step = ebb_where(g, solved, scalar(g, p, 0), step);
@@ -130,14 +127,14 @@ static ebb_val take_linear_step(ebb_graph *g, const ebb_nonlinear_problem *p, eb
 
 /* Unless the system is regular, a step also vanishes where f is merely as small as it gets. */
 static void step_to_root(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val jacobian, ebb_val f,
-                         ebb_iterate *now) {
+                         ebb_estimate *now) {
     ebb_val step = take_linear_step(g, p, jacobian, f, now);
     now->converged = is_root(g, p, step, now->y, f);
     if (p->singular || ebb_size(g, f) != ebb_size(g, step))
         now->converged = ebb_and(g, now->converged, is_small(g, p, f, scalar(g, p, 0)));
 }
 
-static void newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+static void newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val f = EBB_NONE, jacobian = jacobian_of(g, p, now->y, &f);
     step_to_root(g, p, jacobian, f, now);
 }
@@ -148,7 +145,7 @@ static size_t start_chord(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val 
     return 1;
 }
 
-static void chord_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+static void chord_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     step_to_root(g, p, now->state[0], value_of(g, p, now->y), now);
 }
 
@@ -168,7 +165,7 @@ static ebb_val same_side(ebb_graph *g, ebb_val a, ebb_val b) {
 }
 
 /* A new point replaces one end. Outside a bracket, it lies beyond the end where f is smaller. */
-static void bisection_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+static void bisection_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val *ends = now->state, width = ebb_sub(g, ends[HIGH], ends[LOW]);
     ebb_val outside = same_side(g, ends[F_LOW], ends[F_HIGH]);
     ebb_val low_size = ebb_abs(g, ends[F_LOW]);
@@ -203,7 +200,7 @@ static size_t start_gauss_newton(ebb_graph *g, const ebb_nonlinear_problem *p, e
     return 1;
 }
 
-static void gauss_newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+static void gauss_newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val f = EBB_NONE, jacobian = jacobian_of(g, p, now->y, &f);
     ebb_val step = take_linear_step(g, p, jacobian, f, now);
     ebb_val settled = has_settled(g, p, step, now->y, now->state[0], f);
@@ -226,7 +223,7 @@ static size_t start_trials(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val
 
 /* Moves to the trial if it is `better` and sound, and returns whether it did. */
 static ebb_val judge_trial(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val better,
-                           ebb_val value, ebb_val slope, ebb_iterate *now) {
+                           ebb_val value, ebb_val slope, ebb_estimate *now) {
     ebb_val *state = now->state, trial = ebb_add(g, now->y, state[STEP]);
     ebb_val first = ebb_not(g, all_finite(g, state[VALUE])), sound = all_finite(g, value);
     sound = ebb_and(g, sound, all_finite(g, slope));
@@ -249,11 +246,11 @@ static size_t start_marquardt(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_
 
 /* |f + change|^2 - |f|^2, without the cancellation. */
 static ebb_val rise_in_squares(ebb_graph *g, ebb_val f, ebb_val change) {
-    return dot(g, change, ebb_add(g, ebb_scale(g, f, 2), change));
+    return ebb_dot(g, change, ebb_add(g, ebb_scale(g, f, 2), change));
 }
 
 /* The damping follows how much of the predicted fall came true (More 1978). */
-static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val *state = now->state, f = EBB_NONE;
     ebb_val jacobian = jacobian_of(g, p, ebb_add(g, now->y, state[STEP]), &f);
     ebb_val actual = rise_in_squares(g, state[VALUE], ebb_sub(g, f, state[VALUE]));
@@ -281,32 +278,19 @@ static size_t start_bfgs(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *
     return CURVATURE + 1;
 }
 
-static ebb_val outer(ebb_graph *g, ebb_val x, ebb_val y) {
-    return ebb_mul(g, ebb_expand_dims(g, x, 1), y);
-}
-
-/* The inverse Hessian that takes `turn` to `step` (Nocedal and Wright, equation 6.17). */
-static ebb_val updated_inverse(ebb_graph *g, ebb_val inverse, ebb_val step, ebb_val turn) {
-    ebb_val bend = dot(g, step, turn), mapped = ebb_matmul(g, inverse, turn);
-    ebb_val share = ebb_scale(g, ebb_shift(g, ebb_div(g, dot(g, turn, mapped), bend), 1), 0.5);
-    ebb_val other = ebb_div(g, ebb_sub(g, ebb_mul(g, share, step), mapped), bend);
-    ebb_val half = outer(g, step, other);
-    return ebb_add(g, inverse, ebb_add(g, half, outer(g, other, step)));
-}
-
 /* The step is halved until it meets Armijo's condition. */
-static void bfgs_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now) {
+static void bfgs_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val *state = now->state, step = state[STEP], value = EBB_NONE;
     ebb_val slope = ebb_gradient_of(g, p->f, ebb_add(g, now->y, step), &value);
-    ebb_val enough = ebb_scale(g, dot(g, state[SLOPE], step), 0.1);
+    ebb_val enough = ebb_scale(g, ebb_dot(g, state[SLOPE], step), 0.1);
     ebb_val better = ebb_all(g, ebb_le(g, ebb_sub(g, value, state[VALUE]), enough));
     ebb_val turn = ebb_sub(g, slope, state[SLOPE]);
     ebb_val accepted = judge_trial(g, p, better, value, slope, now);
 
     ebb_val noise =
         ebb_scale(g, ebb_sum(g, ebb_abs(g, ebb_mul(g, step, turn))), sqrt(epsilon(g, p)));
-    ebb_val convex = ebb_and(g, accepted, ebb_gt(g, dot(g, step, turn), noise));
-    ebb_val updated = updated_inverse(g, state[CURVATURE], step, turn);
+    ebb_val convex = ebb_and(g, accepted, ebb_gt(g, ebb_dot(g, step, turn), noise));
+    ebb_val updated = ebb_bfgs_update(g, state[CURVATURE], step, turn);
     state[CURVATURE] = ebb_where(g, convex, updated, state[CURVATURE]);
     ebb_val halved = ebb_scale(g, state[REACH], 0.5);
     state[REACH] = ebb_where(g, accepted, scalar(g, p, 1), halved);

@@ -10,7 +10,7 @@ enum { EBB_MAX_ITERATION_STATE = 5 };
 typedef struct {
     ebb_val y, state[EBB_MAX_ITERATION_STATE];
     ebb_val converged, unbracketed, nonfinite; /* Set by a step. The last two start as false. */
-} ebb_iterate;
+} ebb_estimate;
 
 /* The problem that these are given has been restated for the method's goal, and its values have the
  * element type of y. */
@@ -18,7 +18,7 @@ typedef struct {
     const char *name;
     ebb_nonlinear_goal goal;
     size_t (*start)(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state); /* Its count. */
-    void (*step)(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_iterate *now);
+    void (*step)(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now);
 } ebb_iteration;
 
 const ebb_iteration *ebb_iteration_of(ebb_nonlinear_method method); /* NULL if there is none. */

@@ -1,6 +1,7 @@
 /* The loop around a method's step, and the derivative of its answer. */
 #include <stdio.h>
 
+#include "graph/iterate.h"
 #include "graph/prims.h"
 #include "optim/iterations.h"
 
@@ -34,7 +35,7 @@ static bool function_suits(ebb_graph *g, const ebb_nonlinear_problem *p) {
 
 static bool is_sound(ebb_graph *g, const ebb_nonlinear_problem *p) {
     const ebb_iteration *method = p->size == sizeof *p ? ebb_iteration_of(p->method) : NULL;
-    if (!method || (size_t)p->goal > EBB_GOAL_MINIMUM || (size_t)p->norm > EBB_NORM_TWO) {
+    if (!method || (size_t)p->goal > EBB_GOAL_MINIMUM || (size_t)p->norm > EBB_NONLINEAR_NORM_TWO) {
         ebb_graph_fail(g, EBB_ERR_VALUE,
                        "a nonlinear problem needs its size, and a known goal, method and norm");
         return false;
@@ -81,15 +82,19 @@ static ebb_val code(ebb_graph *g, ebb_nonlinear_result result) {
     return ebb_int_as(g, EBB_I32, result);
 }
 
-static ebb_closure *loop_body(ebb_graph *outer, const ebb_nonlinear_problem *p,
-                              const ebb_val *carry, size_t ncarry) {
-    ebb_graph *g = ebb_nest(outer);
-    ebb_val slots[MOST_SLOTS], no = ebb_bool(g, false);
-    ebb_inputs_like(g, carry, ncarry, slots);
-    ebb_iterate now = {.y = slots[SLOT_Y], .unbracketed = no, .nonfinite = no};
-    ebb_copy_values(now.state, slots + SLOT_STATE, ncarry - SLOT_STATE);
+typedef struct {
+    const ebb_nonlinear_problem *problem;
+    size_t nstate;
+} loop;
+
+static void advance(ebb_graph *g, const void *context, ebb_val *slots) {
+    const ebb_nonlinear_problem *p = ((const loop *)context)->problem;
+    size_t nstate = ((const loop *)context)->nstate;
+    ebb_val no = ebb_bool(g, false);
+    ebb_estimate now = {.y = slots[SLOT_Y], .unbracketed = no, .nonfinite = no};
+    ebb_copy_values(now.state, slots + SLOT_STATE, nstate);
     ebb_iteration_of(p->method)->step(g, p, &now);
-    ebb_copy_values(slots + SLOT_STATE, now.state, ncarry - SLOT_STATE);
+    ebb_copy_values(slots + SLOT_STATE, now.state, nstate);
     slots[SLOT_Y] = now.y;
     slots[SLOT_STEPS] = ebb_add(g, slots[SLOT_STEPS], ebb_i64(g, 1));
 
@@ -102,7 +107,6 @@ static ebb_closure *loop_body(ebb_graph *outer, const ebb_nonlinear_problem *p,
         ebb_val limit = ebb_i64(g, p->max_steps ? p->max_steps : DEFAULT_MAX_STEPS);
         slots[SLOT_GO] = ebb_and(g, slots[SLOT_GO], ebb_lt(g, slots[SLOT_STEPS], limit));
     }
-    return ebb_nest_close(g, slots, ncarry);
 }
 
 /* Sets the slots before SLOT_STATE to their last values. */
@@ -121,8 +125,8 @@ static void iterate(ebb_graph *g, const ebb_nonlinear_problem *given, ebb_val *s
     slots[SLOT_STEPS] = ebb_i64(g, 0);
     slots[SLOT_RESULT] = code(g, EBB_NONLINEAR_MAX_STEPS_REACHED);
     slots[SLOT_Y] = p.y0;
-    size_t ncarry = SLOT_STATE + method->start(g, &p, slots + SLOT_STATE);
-    ebb_loop(g, loop_body(g, &p, slots, ncarry), slots, slots);
+    loop context = {&p, method->start(g, &p, slots + SLOT_STATE)};
+    ebb_iterate(g, advance, &context, slots, SLOT_STATE + context.nstate);
 }
 
 static void raise_failure(ebb_graph *g, const ebb_nonlinear_problem *p, const ebb_val *last) {

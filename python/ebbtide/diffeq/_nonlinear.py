@@ -16,7 +16,7 @@ from ebbtide.flatten_util import ravel_pytree
 from ebbtide.module import Module
 from ebbtide.tree_util import tree_map
 
-_NORMS = (max_norm, rms_norm, two_norm)  # In the order of ebb_vector_norm.
+_NORMS = (max_norm, rms_norm, two_norm)  # In the order of ebb_nonlinear_norm.
 _RESULTS = (  # In the order of ebb_nonlinear_result.
     RESULTS.successful,
     RESULTS.nonlinear_max_steps_reached,

@@ -8,6 +8,8 @@ from ebbtide._core import as_array
 from ebbtide._tracing import flatten_arrays, staged
 from ebbtide._types import PyTree
 from ebbtide.diffeq import Dopri5, ODETerm, PIDController, SaveAt, diffeqsolve
+from ebbtide.flatten_util import ravel_pytree
+from ebbtide.numpy import shape
 from ebbtide.tree_util import tree_leaves
 
 __all__ = ["odeint"]
@@ -34,7 +36,12 @@ def odeint(
 
     def field(time: Any, y: PyTree, extra: tuple[Any, ...]) -> PyTree:
         rates = func(y, time, *extra)
-        return as_array(rates) if tree.num_nodes == 1 else tree.unflatten(tree_leaves(rates))
+        if tree.num_nodes == 1:
+            return as_array(rates)
+        parts = tree_leaves(rates)
+        if list(map(shape, parts)) == [leaf.shape for leaf in leaves]:
+            return tree.unflatten(parts)
+        return ravel_pytree(y)[1](ravel_pytree(parts)[0])  # JAX asks only for as many numbers.
 
     def build() -> PyTree:
         return diffeqsolve(

@@ -42,7 +42,7 @@ def conv_dimension_numbers(
     return ConvDimensionNumbers(*specs)
 
 
-def _margins(padding: str, size: int, reach: int, stride: int) -> tuple[int, int]:
+def margins(padding: str, size: int, reach: int, stride: int) -> tuple[int, int]:
     total = max((size - 1) // stride * stride + reach - size, 0)
     low, high = total // 2, total - total // 2
     kinds = {"VALID": (0, 0), "SAME": (low, high), "SAME_LOWER": (high, low)}
@@ -57,7 +57,7 @@ def _padded(
     if isinstance(padding, str):
         if any(gap != 1 for gap in gaps):
             raise ValueError("with lhs_dilation, give the padding as numbers")
-        padding = [_margins(padding, *axis) for axis in zip(x.shape[2:], reaches, strides)]
+        padding = [margins(padding, *axis) for axis in zip(x.shape[2:], reaches, strides)]
     if not len(padding) == len(strides) == len(gaps) == x.ndim - 2:
         raise ShapeError(f"padding, strides and dilations must each cover {x.ndim - 2} axes")
     return pad(x, 0, [(0, 0, 0)] * 2 + [(*ends, gap - 1) for ends, gap in zip(padding, gaps)])

@@ -5,6 +5,7 @@ from typing import Any as _Any
 
 from ebbtide._caches import clear_caches
 from ebbtide.errors import EbbtideRuntimeError as EquinoxRuntimeError
+from ebbtide.module._custom import filter_custom_jvp, filter_custom_vjp
 from ebbtide.module._filters import (
     apply_updates,
     combine,
@@ -55,6 +56,8 @@ __all__ = [
     "field",
     "filter",
     "filter_checkpoint",
+    "filter_custom_jvp",
+    "filter_custom_vjp",
     "filter_eval_shape",
     "filter_grad",
     "filter_hessian",
@@ -82,7 +85,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> _Any:
-    """The layers load when they are first used."""
+    """Submodules load when they are first used."""
+    if name == "internal":
+        return _importlib.import_module(f"{__name__}.internal")
     if name not in ("nn", "tree_inference"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     nn = _importlib.import_module(f"{__name__}.nn")

@@ -7,14 +7,15 @@ from collections.abc import Callable, Sequence
 from types import MethodType
 from typing import Any
 
-from ebbtide._jit import Jitted
+from ebbtide._jit import Decorator, Jitted
 from ebbtide._pytree import PyTreeDef, register, tree_flatten
 from ebbtide._tracing import function_name
 from ebbtide.module._filters import is_array
 from ebbtide.module._module import Module, Partial
 
-# Traces for more combinations of structure and static leaves than this push out the oldest.
-MAX_ENTRIES = 256
+# Only so many recent traces keep their code. The rest stay traced: a second trace might capture
+# other values, and so change the answer.
+MOST_COMPILED = 256
 
 _PLAIN = frozenset({int, str, bool, type(None), bytes})
 
@@ -70,16 +71,16 @@ def _is_module_method(x: Any) -> bool:
     return type(x) is MethodType and isinstance(x.__self__, Module)
 
 
-def _split(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
+def split_arrays(tree: Any) -> tuple[list[Any], tuple[Any, ...]]:
     leaves, structure = tree_flatten(tree)
     if any(map(_is_module_method, leaves)):
         opened = [Partial(x.__func__, x.__self__) if _is_module_method(x) else x for x in leaves]
-        return _split(structure.unflatten(opened))
+        return split_arrays(structure.unflatten(opened))
     arrays = [leaf for leaf in leaves if is_array(leaf)]
     return arrays, (structure.nodes, tuple([_Array if is_array(x) else x for x in leaves]))
 
 
-def _join(arrays: Sequence[Any], static: tuple[Any, ...]) -> Any:
+def join_arrays(arrays: Sequence[Any], static: tuple[Any, ...]) -> Any:
     nodes, leaves = static
     remaining = iter(arrays)
     structure = PyTreeDef(nodes, len(leaves))
@@ -107,8 +108,8 @@ register(_Unkeyed, lambda box: ((), box), lambda box, _: box)
 def _new_entry(name: str) -> Jitted:
     def on_arrays(call: _Unkeyed, *arrays: Any) -> tuple[list[Any], _Unkeyed]:
         static, held = call.contents
-        fun, args, kwargs = _join(arrays, static)
-        results, static_results = _split(fun(*args, **kwargs))
+        fun, args, kwargs = join_arrays(arrays, static)
+        results, static_results = split_arrays(fun(*args, **kwargs))
         places = {id(item): _Held(place) for place, item in enumerate(held)}
         return results, _Unkeyed(_substitute(static_results, lambda x: places.get(id(x), x)))
 
@@ -116,43 +117,47 @@ def _new_entry(name: str) -> Jitted:
     return Jitted(on_arrays, (), ())
 
 
-class _FilterJitted:
+class _FilterJitted(Decorator):
     def __init__(self, fun: Callable[..., Any]) -> None:
         if not callable(fun):
             raise TypeError(f"filter_jit needs a function, but got {fun!r:.80}")
         functools.update_wrapper(self, fun, updated=())
         self._name = function_name(fun)
-        self._fun = fun
-        self._entries: OrderedDict[Any, tuple[Jitted, list[weakref.ref[Any]]]] = OrderedDict()
+        self._function = fun
+        self._entries: dict[Any, tuple[Jitted, list[weakref.ref[Any]]]] = {}
+        self._compiled: OrderedDict[Jitted, None] = OrderedDict()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else Partial(self, instance)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _FilterJitted, (self._fun,)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        return self._reduced()
 
     def clear_cache(self) -> None:
         self._entries.clear()
+        self._compiled.clear()
+
+    def _add_entry(self, key: Any, held: list[Any]) -> tuple[Jitted, list[weakref.ref[Any]]]:
+        owner = weakref.ref(self)
+
+        def forget(_: Any) -> None:
+            if (alive := owner()) is not None and (entry := alive._entries.pop(key, None)):
+                alive._compiled.pop(entry[0], None)
+
+        distinct = {id(item): item for item in held}.values()
+        entry = _new_entry(self._name), [weakref.ref(item, forget) for item in distinct]
+        return self._entries.setdefault(key, entry)
 
     def _entry_for(self, key: Any, held: list[Any]) -> Jitted:
-        entries = self._entries
-        entry = entries.pop(key, None)
-        if entry is None:
-            owner = weakref.ref(self)
-
-            def forget(_: Any) -> None:
-                if (alive := owner()) is not None:
-                    alive._entries.pop(key, None)
-
-            distinct = {id(item): item for item in held}.values()
-            entry = _new_entry(self._name), [weakref.ref(item, forget) for item in distinct]
-            while len(entries) >= MAX_ENTRIES:
-                entries.popitem(last=False)
-        entries[key] = entry
-        return entry[0]
+        jitted = (self._entries.get(key) or self._add_entry(key, held))[0]
+        self._compiled.pop(jitted, None)
+        self._compiled[jitted] = None
+        while len(self._compiled) > MOST_COMPILED:
+            self._compiled.popitem(last=False)[0]._cache.clear()
+        return jitted
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        arrays, static = _split((self._fun, args, kwargs))
+        arrays, static = split_arrays((self._function, args, kwargs))
         held: list[Any] = []
         jitted = self._entry_for(_key_of(static, held), held)
         call = _Unkeyed((static, held))
@@ -163,7 +168,7 @@ class _FilterJitted:
         restored = _substitute(
             static_results.contents, lambda x: held[x] if type(x) is _Held else x
         )
-        return _join(results, restored)
+        return join_arrays(results, restored)
 
 
 def filter_jit(fun: Callable[..., Any] | None = None, *, donate: str = "none") -> Any:

@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import inspect
 import typing
 from collections.abc import Callable, Sequence
 from types import FunctionType, SimpleNamespace
@@ -53,6 +54,14 @@ def _is_abstract(annotation: Any) -> bool:
     return (typing.get_origin(annotation) or annotation) in (AbstractVar, AbstractClassVar)
 
 
+def _has_own_init(cls: type) -> bool:
+    """Whether the first __init__ that a new class finds was written by hand."""
+    source = next(base for base in cls.__mro__ if "__init__" in vars(base))
+    if source is cls or source is object or source.__module__ == "typing":
+        return source is cls
+    return bool(vars(source).get("_has_own_init", not dataclasses.is_dataclass(source)))
+
+
 @typing.dataclass_transform(field_specifiers=(dataclasses.field, field, static_field))
 class _ModuleMeta(abc.ABCMeta):
     _dynamic_fields: tuple[str, ...]
@@ -77,7 +86,7 @@ class _ModuleMeta(abc.ABCMeta):
         declared = {key for key, annotation in annotations.items() if _is_abstract(annotation)}
         for key in declared:
             del annotations[key]
-        cls._has_own_init = "__init__" in namespace or getattr(cls, "_has_own_init", False)
+        cls._has_own_init = _has_own_init(cls)
         cls.__doc__ = cls.__doc__ or name  # Or `dataclass` would spend long on making one up.
         dataclasses.dataclass(init=not cls._has_own_init, repr=False, eq=False)(cls)  # type: ignore[arg-type]
         fields = dataclasses.fields(cls)  # type: ignore[arg-type]
@@ -100,6 +109,11 @@ class _ModuleMeta(abc.ABCMeta):
             key for key in owed if key not in supplied and not hasattr(cls, key)
         )
         return cls
+
+    @property
+    def __signature__(cls) -> inspect.Signature:
+        whole = inspect.signature(cls.__init__)  # type: ignore[misc]
+        return whole.replace(parameters=list(whole.parameters.values())[1:])
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls._abstract_vars:

@@ -58,7 +58,7 @@ def filter_hessian(fun: Callable[..., Any], has_aux: bool = False) -> Any:
     return _in_first_argument(ebbtide.hessian, fun, has_aux)
 
 
-class _ThroughArrays:
+class ThroughArrays:
     """A call as a function from some leaves of its arguments to the arrays of its result."""
 
     def __init__(
@@ -71,12 +71,20 @@ class _ThroughArrays:
         self.inputs, others = partition((tuple(args), kwargs), passes)
         other_results: list[PyTree] = []
 
-        def call(inputs: PyTree) -> PyTree:
-            positional, keywords = combine(inputs, others)
-            results, rest = partition(fun(*positional, **keywords), is_array)
-            other_results[:] = [rest]
-            return results
+        # Closures, not methods: a derivative rule that kept `self` would keep the traced inputs.
+        def arguments(inputs: PyTree) -> PyTree:
+            return combine(inputs, others)
 
+        def arrays_of(result: PyTree) -> PyTree:
+            arrays, rest = partition(result, is_array)
+            other_results[:] = [rest]
+            return arrays
+
+        def call(inputs: PyTree) -> PyTree:
+            positional, keywords = arguments(inputs)
+            return arrays_of(fun(*positional, **keywords))
+
+        self.arguments, self.arrays_of = arguments, arrays_of
         self.call, self._other_results = wrapping(call, fun), other_results
 
     def whole(self, results: PyTree) -> PyTree:
@@ -85,7 +93,7 @@ class _ThroughArrays:
 
 def filter_eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> PyTree:
     """`eval_shape`, for arguments and results that hold other things than arrays."""
-    through = _ThroughArrays(
+    through = ThroughArrays(
         lambda f, /, *a, **k: f(*a, **k),
         (fun, *args),
         kwargs,
@@ -99,7 +107,7 @@ def filter_checkpoint(fun: Callable[..., Any] | None = None, **options: Any) -> 
         return functools.partial(filter_checkpoint, **options)
 
     def recomputed(*args: Any, **kwargs: Any) -> Any:
-        through = _ThroughArrays(fun, args, kwargs)
+        through = ThroughArrays(fun, args, kwargs)
         return through.whole(ebbtide.checkpoint(through.call, **options)(through.inputs))
 
     return wrapping(recomputed, fun)

@@ -3,7 +3,6 @@
 A key gives the same first weights as in Equinox.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -12,12 +11,18 @@ from ebbtide import nn, random
 from ebbtide._core import Array
 from ebbtide._types import PyTree, type_text
 from ebbtide.errors import ShapeError
+from ebbtide.module._convolution import Conv, Conv1d, Conv2d, Conv3d
 from ebbtide.module._module import Module, field
 from ebbtide.module._trees import tree_at
+from ebbtide.module._weights import uniform_weights
 from ebbtide.tree_util import tree_leaves
 
 __all__ = [
     "MLP",
+    "Conv",
+    "Conv1d",
+    "Conv2d",
+    "Conv3d",
     "Dropout",
     "Embedding",
     "GRUCell",
@@ -26,16 +31,12 @@ __all__ = [
     "Lambda",
     "LayerNorm",
     "Linear",
+    "PReLU",
     "Sequential",
     "inference_mode",
 ]
 
 Size = int | Literal["scalar"]
-
-
-def _uniform(key: Array, shape: tuple[int, ...], fan: int, dtype: Any) -> Array:
-    limit = 1 / math.sqrt(fan) if fan else 1.0
-    return random.uniform(key, shape, dtype or jnp.result_type(float), -limit, limit)
 
 
 def _identity(x: Any) -> Any:
@@ -63,8 +64,8 @@ class Linear(Module):
         columns = 1 if in_features == "scalar" else in_features
         rows = 1 if out_features == "scalar" else out_features
         weight_key, bias_key = random.split(key, 2)
-        self.weight = _uniform(weight_key, (rows, columns), columns, dtype)
-        self.bias = _uniform(bias_key, (rows,), columns, dtype) if use_bias else None
+        self.weight = uniform_weights(weight_key, (rows, columns), columns, dtype)
+        self.bias = uniform_weights(bias_key, (rows,), columns, dtype) if use_bias else None
         self.in_features, self.out_features, self.use_bias = in_features, out_features, use_bias
 
     def __call__(self, x: Any, *, key: Array | None = None) -> Array:
@@ -144,10 +145,10 @@ class GRUCell(Module):
         key: Array,
     ) -> None:
         keys, size = random.split(key, 4), hidden_size
-        self.weight_ih = _uniform(keys[0], (3 * size, input_size), size, dtype)
-        self.weight_hh = _uniform(keys[1], (3 * size, size), size, dtype)
-        self.bias = _uniform(keys[2], (3 * size,), size, dtype) if use_bias else None
-        self.bias_n = _uniform(keys[3], (size,), size, dtype) if use_bias else None
+        self.weight_ih = uniform_weights(keys[0], (3 * size, input_size), size, dtype)
+        self.weight_hh = uniform_weights(keys[1], (3 * size, size), size, dtype)
+        self.bias = uniform_weights(keys[2], (3 * size,), size, dtype) if use_bias else None
+        self.bias_n = uniform_weights(keys[3], (size,), size, dtype) if use_bias else None
         self.input_size, self.hidden_size, self.use_bias = input_size, hidden_size, use_bias
 
     def __call__(self, input: Any, hidden: Any, *, key: Array | None = None) -> Array:
@@ -180,9 +181,9 @@ class LSTMCell(Module):
         key: Array,
     ) -> None:
         keys, size = random.split(key, 3), hidden_size
-        self.weight_ih = _uniform(keys[0], (4 * size, input_size), size, dtype)
-        self.weight_hh = _uniform(keys[1], (4 * size, size), size, dtype)
-        self.bias = _uniform(keys[2], (4 * size,), size, dtype) if use_bias else None
+        self.weight_ih = uniform_weights(keys[0], (4 * size, input_size), size, dtype)
+        self.weight_hh = uniform_weights(keys[1], (4 * size, size), size, dtype)
+        self.bias = uniform_weights(keys[2], (4 * size,), size, dtype) if use_bias else None
         self.input_size, self.hidden_size, self.use_bias = input_size, hidden_size, use_bias
 
     def __call__(
@@ -258,6 +259,18 @@ class LayerNorm(Module):
         y: Array = (x - jnp.mean(x)) / jnp.sqrt(jnp.var(x) + self.eps)
         y = y if self.weight is None else self.weight * y
         return y if self.bias is None else y + self.bias
+
+
+class PReLU(Module):
+    """A rectifier with a learnt slope below zero."""
+
+    negative_slope: Array
+
+    def __init__(self, init_alpha: Any = 0.25) -> None:
+        self.negative_slope = jnp.asarray(init_alpha)
+
+    def __call__(self, x: Any, *, key: Array | None = None) -> Array:
+        return jnp.where(x >= 0, x, self.negative_slope * x)
 
 
 class Dropout(Module):

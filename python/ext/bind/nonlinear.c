@@ -14,7 +14,7 @@ EBB_PY_OP_MANY(solve, "goal:i method:i f:f y0:v rtol:v atol:v norm:i lower:v? up
                                      .y0 = a[3].val,
                                      .rtol = a[4].val,
                                      .atol = a[5].val,
-                                     .norm = (ebb_vector_norm)a[6].integer,
+                                     .norm = (ebb_nonlinear_norm)a[6].integer,
                                      .lower = a[7].val,
                                      .upper = a[8].val,
                                      .widen = a[9].flag,

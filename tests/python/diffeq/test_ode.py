@@ -260,3 +260,9 @@ def test_a_batch_of_dense_solutions_with_32_bit_defaults(over):
         halfway = over(lambda path: path.evaluate(0.5), paths)
     assert halfway.dtype == np.float32
     np.testing.assert_allclose(halfway, np.exp(-0.5) * np.array([1, 2]), rtol=1e-5)
+
+
+def test_odeint_takes_rates_in_another_structure():
+    ts = np.arange(3.0)
+    cosine, minus_sine = odeint(lambda y, t: xp.array([y[1], -y[0]]), [1.0, 0.0], ts)
+    np.testing.assert_allclose([cosine, -minus_sine], [np.cos(ts), np.sin(ts)], atol=1e-6)

@@ -166,12 +166,41 @@ def test_programs_go_with_the_functions_and_classes_that_they_are_keyed_on():
     assert memory.live_bytes() == start
 
 
-def test_distinct_static_values_leave_memory_flat():
-    run, sizes = eqx.filter_jit(lambda model, x: model(x)), []
-    for number in range(900):
-        assert run(Model(W, abs, number), X) == 1.5 * number
+def test_old_traces_lose_their_code_but_not_what_they_captured():
+    scale = 1
+    run = eqx.filter_jit(lambda number, x: scale * number * x.sum())
+    run(1, X)
+    scale, sizes = 100, []
+    for number in range(2, 700):
+        run(number, X)
         sizes.append(memory.live_bytes())
-    assert sizes[-1] <= 1.01 * sizes[300]
+    assert run(1, X) == X.sum()
+    assert sizes[-1] - sizes[-201] < (sizes[200] - sizes[0]) / 3
+
+
+@eqx.filter_jit
+def doubled(x):
+    return 2 * x
+
+
+def test_a_decorated_function_pickles():
+    assert pickle.loads(pickle.dumps(doubled)) is doubled
+    assert pickle.loads(pickle.dumps(eqx.filter_jit(abs)))(jnp.array(-2)) == 2
+
+
+def test_an_init_from_a_plain_base_is_used():
+    class Squaring:
+        def __init__(self, x):
+            self.x = x * x
+
+    class Held(eqx.Module):
+        x: float
+
+    class Both(Squaring, Held):
+        pass
+
+    assert Both(3).x == 9
+    assert str(inspect.signature(Both)) == "(x)"
 
 
 def test_error_if():
