@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ebbtide._sweep.fingerprint import fingerprint
-from ebbtide._sweep.outcomes import DirectoryRefused, Outcome
+from ebbtide._sweep.outcomes import DirectoryRefused, Outcome, SweepFailure
 from ebbtide._sweep.surroundings import changes, surroundings
 
 FILE_NAME = "sweep.sqlite"
@@ -85,10 +85,12 @@ class Journal:
 
     def load(self, without_failures: bool) -> dict[int, Any]:
         rows = self._database.execute("SELECT item, pickle, error, traceback FROM results")
+        # A result that no longer unpickles is a failure too.
+        values = ((index, Outcome(None, *stored).value(index)) for index, *stored in rows)
         return {
-            index: Outcome(None, pickled, error, traceback).value(index)
-            for index, pickled, error, traceback in rows
-            if error is None or not without_failures
+            index: value
+            for index, value in values
+            if not (without_failures and isinstance(value, SweepFailure))
         }
 
     def add(self, index: int, outcome: Outcome) -> None:

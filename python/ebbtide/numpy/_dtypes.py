@@ -107,11 +107,11 @@ def _dtype_of(x: Any) -> np.dtype[Any]:
     return x.dtype if hasattr(x, "dtype") else as_array(x).dtype
 
 
-def finfo(dtype: Any) -> np.finfo[Any]:
+def finfo(dtype: Any) -> "np.finfo[Any]":
     return np.finfo(_dtype_of(dtype))
 
 
-def iinfo(dtype: Any) -> np.iinfo[Any]:
+def iinfo(dtype: Any) -> "np.iinfo[Any]":
     return np.iinfo(_dtype_of(dtype))
 
 

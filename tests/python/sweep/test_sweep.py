@@ -171,3 +171,20 @@ def test_a_directory_written_by_the_first_release_resumes(tmp_path):
     results = sweep(functools.partial(operator.mul, 2.5), items, tmp_path, executor=unusable)
     assert results[0].tolist() == [0, 2.5, 5] and results[1::2] == [5, 10]
     assert results[2].error.startswith("TypeError")
+
+
+class Opened:
+    def __init__(self, path):
+        self.path = path
+        path.write_text("result")
+
+    def __reduce__(self):
+        return Path.read_text, (self.path,)
+
+
+def test_a_saved_result_that_no_longer_loads_is_a_failure_that_can_be_retried(tmp_path):
+    arguments = Opened, [tmp_path / "file"], tmp_path / "saved"
+    assert sweep(*arguments, workers=1) == ["result"]
+    (tmp_path / "file").unlink()
+    assert "FileNotFoundError" in sweep(*arguments, workers=1)[0].error
+    assert sweep(*arguments, workers=1, retry_failed=True) == ["result"]
