@@ -201,9 +201,10 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
         return ROLE_SERIAL;
     if (plan->needs_memory)
         return can_alias(body, plans, node) ? ROLE_SERIAL : ROLE_FUSED;
-    /* A lazy piece of an array would stop that array from being changed in place. */
+    /* A lazy piece of an array would stop that array from being changed in place. But one copy of
+     * the whole costs less than one of each of a stencil's pieces. */
     bool pins = (op == EBB_OP_SLICE || op == EBB_OP_GATHER) && plans[node->in[0]].overwritten &&
-                plan->size < plans[node->in[0]].size;
+                2 * plan->size <= plans[node->in[0]].size;
     if (pins || plan->depth > MAX_DEFERRED_DEPTH)
         return ROLE_FUSED;
     bool outer_sum = plan->tree_size <= 1 && ebb_op_weight(op) <= 1 &&
