@@ -8,7 +8,8 @@ struct ebb_arena_chunk {
     ebb_arena_chunk *previous;
 };
 
-static void *alloc_in_new_chunk(ebb_arena *arena, size_t bytes) {
+void *ebb_arena_alloc_in_new_chunk(ebb_arena *arena, size_t bytes) {
+    bytes = ebb_round_up(bytes > SIZE_MAX / 2 ? SIZE_MAX / 2 : bytes, 8);
     size_t usual = arena->bytes ? 2 * arena->bytes : FIRST_CHUNK_BYTES;
     if (usual > LARGEST_CHUNK_BYTES)
         usual = LARGEST_CHUNK_BYTES;
@@ -24,15 +25,6 @@ static void *alloc_in_new_chunk(ebb_arena *arena, size_t bytes) {
         arena->next = start + bytes;
         arena->end = start + room;
     }
-    return start;
-}
-
-void *ebb_arena_alloc(ebb_arena *arena, size_t bytes) {
-    bytes = ebb_round_up(bytes > SIZE_MAX / 2 ? SIZE_MAX / 2 : bytes, 8);
-    if (!arena->next || bytes > (size_t)(arena->end - arena->next))
-        return alloc_in_new_chunk(arena, bytes);
-    char *start = arena->next;
-    arena->next += bytes;
     return start;
 }
 

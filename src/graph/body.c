@@ -115,7 +115,9 @@ bool ebb_node_equation(ebb_graph *g, const ebb_body *body, uint32_t index, const
                        ebb_eqn *e) {
     const ebb_node *node = &body->nodes[index];
     size_t type_bytes = ((size_t)node->nin + node->nresults) * sizeof(ebb_type);
-    ebb_val *in = ebb_graph_alloc(g, 1, node->nin * sizeof *in + type_bytes);
+    bool is_sound = !g->family->status && g != g->family->stand_in;
+    size_t bytes = node->nin * sizeof(ebb_val) + type_bytes;
+    ebb_val *in = is_sound ? ebb_graph_take(g, bytes) : ebb_graph_alloc(g, 1, bytes);
     if (!in)
         return false;
     ebb_type *in_types = (ebb_type *)(in + node->nin);
@@ -127,7 +129,7 @@ bool ebb_node_equation(ebb_graph *g, const ebb_body *body, uint32_t index, const
     e->in_types = in_types;
     if (node->site)
         ebb_graph_set_site(g, node->site);
-    return !ebb_graph_failed(g);
+    return !g->family->status;
 }
 
 static void copy_node(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {

@@ -14,7 +14,7 @@ typedef struct {
     const char *last_file, *last_file_copy;
 } packer;
 
-static void *pack(packer *p, const void *data, size_t bytes) {
+static inline void *pack(packer *p, const void *data, size_t bytes) {
     if (!bytes)
         return NULL;
     char *part = p->block ? p->block + p->used : NULL;
@@ -34,28 +34,41 @@ static const ebb_site *pack_site(packer *p, const ebb_site *site) {
     return site ? p->last_site_copy : NULL;
 }
 
-/* Copies the arrays of `node`, with operands renumbered by `place` once there is a block. */
-static ebb_node pack_node(packer *p, const ebb_graph *g, const ebb_node *node,
-                          const uint32_t *place, const ebb_node *packed) {
-    ebb_node copy = *node;
+static bool shares_shape(const ebb_graph *g, const ebb_node *node) {
+    return node->nin && g->nodes[node->in[0]].type.shape == node->type.shape;
+}
+
+/* Of the arrays that pack_node copies. */
+static size_t array_bytes(const ebb_graph *g, const ebb_node *node) {
+    size_t words = ((size_t)node->nin + 1) / 2 + node->nparams + node->nbodies;
+    return 8 * (words + (node->type.rank && !shares_shape(g, node) ? (size_t)node->type.rank : 0));
+}
+
+/* Copies `node` and its arrays, with operands renumbered by `place`. Gives its hash. */
+static uint64_t pack_node(packer *p, const ebb_graph *g, const ebb_node *node,
+                          const uint32_t *place, ebb_node *packed, uint32_t index) {
+    ebb_node *copy = &packed[index];
+    *copy = *node;
     if (node->prim->op == EBB_OP_INPUT) {
-        copy.prim = &ebb_prim_input;
-        copy.nparams = 0;
+        copy->prim = &ebb_prim_input;
+        copy->nparams = 0;
     }
+    uint64_t hash = ebb_mix_type((uintptr_t)copy->prim + index, node->type);
     uint32_t *in = pack(p, NULL, node->nin * sizeof *in);
-    for (uint32_t i = 0; in && i < node->nin; i++)
-        in[i] = place[node->in[i]];
-    copy.in = in;
-    copy.params = pack(p, node->params, copy.nparams * sizeof *node->params);
-    copy.bodies = pack(p, node->bodies, node->nbodies * sizeof *node->bodies);
-    copy.site = pack_site(p, node->site);
-    if (node->type.rank == 0)
-        return copy;
-    if (node->nin && g->nodes[node->in[0]].type.shape == node->type.shape)
-        copy.type.shape = in ? packed[in[0]].type.shape : NULL;
-    else
-        copy.type.shape = pack(p, node->type.shape, node->type.rank * sizeof(int64_t));
-    return copy;
+    for (uint32_t i = 0; i < node->nin; i++)
+        hash = ebb_mix(hash, in[i] = place[node->in[i]]);
+    copy->in = in;
+    int64_t *params = pack(p, NULL, copy->nparams * sizeof *params);
+    for (uint32_t i = 0; i < copy->nparams; i++)
+        hash = ebb_mix(hash, (uint64_t)(params[i] = node->params[i]));
+    copy->params = params;
+    if (node->type.rank)
+        copy->type.shape = shares_shape(g, node)
+                               ? packed[in[0]].type.shape
+                               : pack(p, node->type.shape, node->type.rank * sizeof(int64_t));
+    if (node->site)
+        copy->site = pack_site(p, node->site);
+    return hash;
 }
 
 typedef struct {
@@ -83,32 +96,18 @@ static census mark_live(const ebb_graph *g, uint32_t *marks) {
     return count;
 }
 
-static uint64_t hash_body(const ebb_body *body) {
-    uint64_t hash = ebb_mix(body->ninputs, body->x64);
-    for (uint32_t i = 0; i < body->nnodes; i++) {
-        const ebb_node *node = &body->nodes[i];
-        uint64_t own = ebb_mix_type((uintptr_t)node->prim, node->type);
-        for (uint32_t k = 0; k < node->nin; k++)
-            own = ebb_mix(own, node->in[k]);
-        for (uint32_t k = 0; k < node->nparams; k++)
-            own = ebb_mix(own, (uint64_t)node->params[k]);
-        for (uint32_t k = 0; k < node->nbodies; k++)
-            own = ebb_mix(own, node->bodies[k]->hash);
-        if (node->payload && !node->prim->payload_is_for_rules)
-            own = ebb_mix(own, (uintptr_t)node->payload);
-        hash = ebb_mix(hash, own);
-    }
-    for (uint32_t i = 0; i < body->noutputs; i++)
-        hash = ebb_mix(hash, body->outputs[i]);
-    return hash;
-}
-
-static void adopt_objects(ebb_body *body, const ebb_node *node) {
+/* Retains the bodies and payload of a packed node, and gives their hash. */
+static uint64_t adopt_objects(packer *p, ebb_body *body, ebb_node *node) {
+    node->bodies = pack(p, node->bodies, node->nbodies * sizeof *node->bodies);
     body->has_effects |= ebb_node_has_effect(node);
     ebb_payload_retain(node->payload);
-    for (uint32_t k = 0; k < node->nbodies; k++)
+    uint64_t hash = node->prim->payload_is_for_rules ? 0 : (uintptr_t)node->payload;
+    for (uint32_t k = 0; k < node->nbodies; k++) {
+        hash = ebb_mix(hash, node->bodies[k]->hash);
         if (ebb_body_retain(node->bodies[k])->depth >= body->depth)
             body->depth = node->bodies[k]->depth + 1;
+    }
+    return hash;
 }
 
 static ebb_capture capture_of(const ebb_graph *g, const ebb_node *node) {
@@ -118,10 +117,12 @@ static ebb_capture capture_of(const ebb_graph *g, const ebb_node *node) {
     return (ebb_capture){.value = ebb_source_of(g, node)};
 }
 
-/* Each of `marks` is replaced by its node's place in the body. */
+/* Each of `marks` is replaced by its node's place in the body. Inputs move to the front, so the
+ * nodes' hashes, which include those places, are combined in a way that ignores order. */
 static void fill(const ebb_graph *g, uint32_t *marks, census count, packer *p, ebb_closure *f) {
     ebb_node *nodes = pack(p, NULL, count.nnodes * sizeof *nodes);
     uint32_t next_argument = 0, next_other = count.narguments + count.ncaptures;
+    uint64_t hash = ebb_mix(f->body->ninputs, f->body->x64);
     for (uint32_t i = 0; i < g->nnodes; i++) {
         const ebb_node *node = &g->nodes[i];
         if (marks[i] == DEAD)
@@ -134,11 +135,26 @@ static void fill(const ebb_graph *g, uint32_t *marks, census count, packer *p, e
         } else {
             marks[i] = next_other++;
         }
-        nodes[marks[i]] = pack_node(p, g, node, marks, nodes);
+        hash += pack_node(p, g, node, marks, nodes, marks[i]);
         if (node->nbodies || node->payload || node->prim->effect)
-            adopt_objects(f->body, node);
+            hash += adopt_objects(p, f->body, &nodes[marks[i]]);
     }
+    f->body->hash = hash;
     f->body->nodes = nodes;
+}
+
+static size_t body_bytes(const ebb_graph *g, const uint32_t *marks, census count, size_t noutputs) {
+    packer measure = {.used = sizeof(ebb_body) + count.nnodes * sizeof(ebb_node)};
+    pack(&measure, NULL, noutputs * sizeof(uint32_t));
+    size_t arrays = 0;
+    for (uint32_t i = 0; i < g->nnodes; i++) {
+        if (marks[i] == DEAD)
+            continue;
+        arrays += array_bytes(g, &g->nodes[i]);
+        if (g->nodes[i].site)
+            pack_site(&measure, g->nodes[i].site);
+    }
+    return measure.used + arrays;
 }
 
 /* Spoils the table of equal nodes, so nothing may be added afterwards. NULL on error. */
@@ -153,13 +169,8 @@ static ebb_closure *finish(ebb_graph *g, const ebb_val *outputs, size_t noutputs
         marks[output_nodes[i]] = LIVE;
     census count = mark_live(g, marks);
 
-    packer measure = {.used = sizeof(ebb_body) + count.nnodes * sizeof(ebb_node)};
-    pack(&measure, NULL, noutputs * sizeof *output_nodes);
-    for (uint32_t i = 0; i < g->nnodes; i++)
-        if (marks[i] == LIVE)
-            pack_node(&measure, g, &g->nodes[i], NULL, NULL);
     ebb_context *ctx = g->family->ctx;
-    ebb_body *body = ebb_alloc(ctx, EBB_MEM_GRAPHS, measure.used);
+    ebb_body *body = ebb_alloc(ctx, EBB_MEM_GRAPHS, body_bytes(g, marks, count, noutputs));
     size_t closure_bytes = sizeof(ebb_closure) + count.ncaptures * sizeof(ebb_capture);
     ebb_closure *f = body ? ebb_alloc(ctx, EBB_MEM_GRAPHS, closure_bytes) : NULL;
     if (!f) {
@@ -179,9 +190,8 @@ static ebb_closure *finish(ebb_graph *g, const ebb_val *outputs, size_t noutputs
     packer p = {.block = (char *)body, .used = sizeof *body};
     fill(g, marks, count, &p, f);
     for (size_t i = 0; i < noutputs; i++)
-        output_nodes[i] = marks[output_nodes[i]];
+        body->hash = ebb_mix(body->hash, output_nodes[i] = marks[output_nodes[i]]);
     body->outputs = pack(&p, output_nodes, noutputs * sizeof *output_nodes);
-    body->hash = hash_body(body);
     if (body->depth <= EBB_MAX_NESTING)
         return f;
     ebb_closure_release(f);

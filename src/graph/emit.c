@@ -91,6 +91,20 @@ static const int64_t *keep_shape(ebb_graph *g, const ebb_node *node) {
     return keep(g, node->type.shape, node->type.rank * sizeof(int64_t));
 }
 
+/* Most are a word or two long, which a loop copies sooner than memcpy. */
+static void keep_arrays(ebb_graph *g, ebb_node *node) {
+    int64_t *params = ebb_graph_take(g, node->nparams * sizeof *params + node->nin * sizeof(uint32_t));
+    if (!params)
+        return;
+    uint32_t *in = (uint32_t *)(params + node->nparams);
+    for (uint32_t i = 0; i < node->nparams; i++)
+        params[i] = node->params[i];
+    for (uint32_t i = 0; i < node->nin; i++)
+        in[i] = node->in[i];
+    node->params = node->nparams ? params : NULL;
+    node->in = node->nin ? in : NULL;
+}
+
 static void keep_objects(ebb_graph *g, ebb_node *node) {
     node->bodies = keep(g, node->bodies, node->nbodies * sizeof *node->bodies);
     for (uint32_t i = 0; node->bodies && i < node->nbodies; i++)
@@ -101,12 +115,11 @@ static void keep_objects(ebb_graph *g, ebb_node *node) {
 }
 
 /* Writes the node just past the end, which the caller moves only if all went well. */
-static void place(ebb_graph *g, uint32_t index, const ebb_node *node) {
+static inline void place(ebb_graph *g, uint32_t index, const ebb_node *node) {
     ebb_node *kept = &g->nodes[index];
     *kept = *node;
     kept->type.shape = keep_shape(g, node);
-    kept->in = keep(g, node->in, node->nin * sizeof *node->in);
-    kept->params = keep(g, node->params, node->nparams * sizeof *node->params);
+    keep_arrays(g, kept);
     kept->site = g->family->site;
     if (node->nbodies || node->payload)
         keep_objects(g, kept);
@@ -191,8 +204,12 @@ static uint32_t capture(ebb_graph *g, ebb_val x) {
     return add_from_source(g, &ebb_prim_captured_value, origin);
 }
 
-uint32_t ebb_localise(ebb_graph *g, ebb_val x) {
+static inline uint32_t localise(ebb_graph *g, ebb_val x) {
     return x.trace == g->serial && x.node < g->nnodes ? x.node : capture(g, x);
+}
+
+uint32_t ebb_localise(ebb_graph *g, ebb_val x) {
+    return localise(g, x);
 }
 
 ebb_val ebb_constant(ebb_graph *g, ebb_array *array) {
@@ -224,7 +241,7 @@ static bool fold(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     else if (!e->prim->fold || !e->prim->fold(g, e, out))
         return false;
     for (size_t i = 0; i < e->nout; i++)
-        if (ebb_type_of(g, out[i]).weak != e->types[i].weak)
+        if (ebb_origin_of(g, out[i]).node->type.weak != e->types[i].weak)
             out[i] = ebb_convert_like(g, out[i], e->types[i]);
     return true;
 }
@@ -238,7 +255,7 @@ static uint32_t add_equation(ebb_graph *g, const ebb_eqn *e) {
     if (g->family->status)
         return 0;
     for (size_t i = 0; i < e->nin; i++)
-        in[i] = ebb_localise(g, e->in[i]);
+        in[i] = localise(g, e->in[i]);
     bool tuple = e->prim->tuple;
     ebb_node node = {.prim = e->prim,
                      .type = tuple ? ebb_scalar_type(EBB_BOOL) : e->types[0],

@@ -60,6 +60,22 @@ static bool has_exact_inverse(ebb_dtype dtype, double c) {
     return isfinite(c) && fabs(frexp(c, &exponent)) == 0.5 && exponent > -limit && exponent < limit;
 }
 
+static bool is_moderate(double c) {
+    return fabs(c) > 0x1p-30 && fabs(c) < 0x1p30;
+}
+
+/* (x c1) c2 as x (c1 c2). It rounds differently, so it is only for derivatives, whose formulas are
+ * ours to choose. */
+static ebb_val scaled_tangent(ebb_graph *g, const ebb_eqn *e, bool c_first, double c) {
+    ebb_origin other = ebb_origin_of(g, e->in[c_first]);
+    for (int k = 0; other.node->prim->op == EBB_OP_MUL && is_moderate(c) && k < 2; k++) {
+        double inner = 0;
+        if (ebb_uniform_value(g, ebb_origin_operand(other, k), &inner) && is_moderate(inner))
+            return ebb_scale(g, ebb_origin_operand(other, 1 - k), inner * c);
+    }
+    return ebb_mul(g, e->in[0], e->in[1]);
+}
+
 /* x op c, or c op x if `c_first`. */
 static ebb_val with_real(ebb_graph *g, const ebb_eqn *e, bool c_first, double c) {
     ebb_val x = e->in[c_first];
@@ -73,7 +89,7 @@ static ebb_val with_real(ebb_graph *g, const ebb_eqn *e, bool c_first, double c)
     case EBB_OP_TAN_MUL:
         if (c_first && c == 0)
             return ebb_zeros(g, e->types[0]);
-        return c_first || isfinite(c) ? ebb_mul(g, e->in[0], e->in[1]) : EBB_NONE;
+        return c_first || isfinite(c) ? scaled_tangent(g, e, c_first, c) : EBB_NONE;
     case EBB_OP_POW:
         if (!c_first && c == rint(c) && fabs(c) <= LARGEST_UNROLLED_POWER)
             return ebb_whole_power(g, x, (int64_t)c);
@@ -145,16 +161,17 @@ static bool may_be_uniform(const ebb_node *node) {
     return node->prim == &ebb_prim_literal || node->prim == &ebb_prim_broadcast;
 }
 
+static bool found(ebb_val folded, ebb_val *out) {
+    if (folded.trace)
+        *out = folded;
+    return folded.trace;
+}
+
 bool ebb_fold_elementwise(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     ebb_origin first = ebb_origin_of(g, e->in[0]);
     bool any_uniform = may_be_uniform(first.node) ||
                        (e->nin > 1 && may_be_uniform(ebb_origin_of(g, e->in[1]).node));
-    ebb_val folded = by_structure(g, e, first);
-    if (any_uniform && ebb_is_none(folded) && e->types[0].rank)
-        folded = on_scalars(g, e);
-    if (any_uniform && ebb_is_none(folded))
-        folded = with_constants(g, e);
-    if (!ebb_is_none(folded))
-        *out = folded;
-    return !ebb_is_none(folded);
+    return found(by_structure(g, e, first), out) ||
+           (any_uniform && e->types[0].rank && found(on_scalars(g, e), out)) ||
+           (any_uniform && found(with_constants(g, e), out));
 }

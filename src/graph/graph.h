@@ -50,8 +50,8 @@ const ebb_node *ebb_producer(ebb_graph *g, ebb_val x);
 ebb_val ebb_operand(ebb_graph *g, ebb_val x, size_t index);
 bool ebb_uniform_value(ebb_graph *g, ebb_val x, double *value);
 
-/* The array that x captures, borrowed, or NULL. For checking constant indices: nothing that is
- * emitted may depend on its contents other than through ebb_table or a literal. */
+/* The array that x captures, borrowed, or NULL. Nothing that is emitted may depend on its
+ * contents other than through ebb_table, a literal or another constant. */
 ebb_array *ebb_constant_array(ebb_graph *g, ebb_val x);
 
 /* JAX's promotion: the element type and weakness of a result, with rank 0. */

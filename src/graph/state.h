@@ -52,7 +52,14 @@ bool ebb_graph_hold(ebb_graph *g, ebb_held_kind kind, void *object);
 /* Frees `g` and the graphs open inside it. */
 void ebb_graph_destroy(ebb_graph *g);
 
-/* As ebb_graph_alloc, but not zeroed. */
+/* As ebb_graph_alloc, but not zeroed: for a graph that is sound; and filled from `data`. */
+static inline void *ebb_graph_take(ebb_graph *g, size_t bytes) {
+    void *block = ebb_arena_alloc(&g->arena, bytes);
+    if (!block)
+        ebb_graph_note(g, EBB_ERR_NOMEM);
+    return block;
+}
+
 void *ebb_graph_copy(ebb_graph *g, const void *data, size_t bytes);
 
 /* The index of x in `g`, captured if need be. Meaningless after an error. */

@@ -2,6 +2,11 @@
 
 #include <inttypes.h>
 
+/* Up to this many blocks of a known key are worked out at once, which is sooner than compiling. */
+enum { MOST_KNOWN_BLOCKS = 64, NGROUPS = 5, KEY_PARITY = 0x1BD11BDA };
+
+static const int rotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
+
 static ebb_val word(ebb_graph *g, uint32_t value) {
     return ebb_int_as(g, EBB_U32, value);
 }
@@ -12,12 +17,11 @@ ebb_val ebb_rotate_left(ebb_graph *g, ebb_val x, int count) {
 }
 
 static bool threefry_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
-    static const int rotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
     ebb_val schedule[3] = {e->in[0], e->in[1], ebb_xor(g, e->in[0], e->in[1])};
-    schedule[2] = ebb_xor(g, schedule[2], word(g, 0x1BD11BDA));
+    schedule[2] = ebb_xor(g, schedule[2], word(g, KEY_PARITY));
     ebb_val x = ebb_add(g, e->in[2], schedule[0]);
     ebb_val y = ebb_add(g, e->in[3], schedule[1]);
-    for (int group = 1; group <= 5; group++) {
+    for (int group = 1; group <= NGROUPS; group++) {
         for (int round = 0; round < 4; round++) {
             x = ebb_add(g, x, y);
             y = ebb_xor(g, ebb_rotate_left(g, y, rotations[(group - 1) % 2][round]), x);
@@ -67,11 +71,52 @@ ebb_block ebb_split_words(ebb_graph *g, ebb_val wide) {
     return (ebb_block){{high, ebb_convert(g, wide, EBB_U32)}};
 }
 
+/* threefry_expand on numbers. */
+static void encipher(const uint32_t *key, uint32_t counter, uint32_t *first, uint32_t *second) {
+    uint32_t schedule[3] = {key[0], key[1], key[0] ^ key[1] ^ KEY_PARITY};
+    uint32_t x = key[0], y = key[1] + counter;
+    for (uint32_t group = 1; group <= NGROUPS; group++) {
+        for (int round = 0; round < 4; round++) {
+            int count = rotations[(group - 1) % 2][round];
+            x += y;
+            y = (y << count | y >> (32 - count)) ^ x;
+        }
+        x += schedule[group % 3];
+        y += schedule[(group + 1) % 3] + group;
+    }
+    *first = x;
+    *second = y;
+}
+
+static ebb_val constant_words(ebb_graph *g, ebb_type type, const uint32_t *words) {
+    ebb_array *array = NULL;
+    if (!ebb_graph_note(g, ebb_array_new(ebb_graph_context(g), type, words, &array)))
+        return ebb_poison();
+    ebb_val constant = ebb_constant(g, array);
+    ebb_array_release(array);
+    return constant;
+}
+
+/* The blocks whose counters run from `first`, if they are few and the key is a constant. They are
+ * constants too, not literals, so that what uses them is not folded and rounds as it always does. */
+static bool known_blocks(ebb_graph *g, ebb_val key, uint32_t first, ebb_type type, ebb_block *out) {
+    ebb_array *known = ebb_constant_array(g, key);
+    int64_t size = ebb_type_size(type);
+    if (!known || ebb_graph_failed(g) || size > MOST_KNOWN_BLOCKS)
+        return false;
+    uint32_t words[2][MOST_KNOWN_BLOCKS];
+    for (uint32_t i = 0; i < size; i++)
+        encipher(ebb_array_data(known), first + i, &words[0][i], &words[1][i]);
+    for (int k = 0; k < 2; k++)
+        out->word[k] = constant_words(g, with_dtype(type, EBB_U32), words[k]);
+    return true;
+}
+
 ebb_block ebb_random_blocks(ebb_graph *g, ebb_val key, ebb_type type) {
     ebb_block words = ebb_key_words(g, key);
     if (!ebb_graph_failed(g))
         ebb_graph_note(g, ebb_type_validate(type));
-    if (ebb_graph_failed(g))
+    if (ebb_graph_failed(g) || known_blocks(g, key, 0, type, &words))
         return words;
     int64_t size = ebb_type_size(type);
     bool wide = size > UINT32_MAX;
@@ -108,7 +153,10 @@ ebb_val ebb_random_split(ebb_graph *g, ebb_val key, int64_t count) {
 ebb_val ebb_random_fold_in(ebb_graph *g, ebb_val key, ebb_val data) {
     ebb_block words = ebb_key_words(g, key), counter = {{word(g, 0)}};
     counter.word[1] = ebb_convert(g, integer_scalar(g, "fold_in's data", data), EBB_U32);
-    ebb_block folded = ebb_threefry(g, words, counter);
+    ebb_array *known = ebb_dtype_of(g, data) == EBB_U32 ? ebb_constant_array(g, data) : NULL;
+    ebb_block folded;
+    if (!known || !known_blocks(g, key, *(const uint32_t *)ebb_array_data(known), ebb_scalar_type(EBB_U32), &folded))
+        folded = ebb_threefry(g, words, counter);
     return ebb_stack(g, folded.word, 2, 0);
 }
 

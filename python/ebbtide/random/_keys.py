@@ -61,9 +61,12 @@ class KeyArray(Array):
         return self.shape[0]
 
     def __iter__(self) -> Iterator["KeyArray"]:
-        return (self[i] for i in range(len(self)))
+        data = key_data(self)
+        return (retype(data[i], KeyArray) for i in range(len(self)))
 
     def __getitem__(self, index: Any) -> "KeyArray":
+        if type(index) is int and self.shape:
+            return retype(key_data(self)[index], KeyArray)
         parts = index if isinstance(index, tuple) else (index,)
         return retype(key_data(self)[(*parts, slice(None))], KeyArray)
 

@@ -10,6 +10,8 @@ from typing import Any
 
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
+from ebbtide._ext import ufuncs
+from ebbtide._tracing import staged
 
 Formula = Callable[..., Any]
 
@@ -68,16 +70,23 @@ class Family(ModuleType):
         def function(*args: Any, **kwargs: Any) -> Array:
             named = [kwargs.pop(name) for name in ("x", "k", "q") if name in kwargs]
             point, *rest = *named, *args
-            bound = self._signature.bind(*rest, **kwargs)
-            bound.apply_defaults()
-            scale = (1,) if self._law.discrete else ()
-            x, *shapes, loc, spread = as_floats(point, *bound.args, *scale)
-            result = evaluate(x, loc, spread, shapes)
-            low, high = self._ends(shapes)
-            return jnp.where(low >= high, math.nan, result) if callable(self._law.low) else result
+            if kwargs or len(rest) != len(self._signature.parameters):
+                bound = self._signature.bind(*rest, **kwargs)
+                bound.apply_defaults()
+                rest = list(bound.args)
+            return staged(None, lambda: self._evaluated(evaluate, point, rest))
 
         function.__name__ = function.__qualname__ = title
         setattr(self, title, function)
+
+    def _evaluated(self, evaluate: Formula, point: Any, parameters: list[Any]) -> Array:
+        scale = (1,) if self._law.discrete else ()
+        x, *shapes, loc, spread = as_floats(point, *parameters, *scale)
+        result: Array = evaluate(x, loc, spread, shapes)
+        if not callable(self._law.low):
+            return result
+        low, high = self._ends(shapes)
+        return ufuncs.where(low >= high, math.nan, result)
 
     def _ends(self, shapes: list[Array]) -> list[Any]:
         return [end(*shapes) if callable(end) else end for end in (self._law.low, self._law.high)]
