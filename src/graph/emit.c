@@ -93,7 +93,8 @@ static const int64_t *keep_shape(ebb_graph *g, const ebb_node *node) {
 
 /* Most are a word or two long, which a loop copies sooner than memcpy. */
 static void keep_arrays(ebb_graph *g, ebb_node *node) {
-    int64_t *params = ebb_graph_take(g, node->nparams * sizeof *params + node->nin * sizeof(uint32_t));
+    int64_t *params =
+        ebb_graph_take(g, node->nparams * sizeof *params + node->nin * sizeof(uint32_t));
     if (!params)
         return;
     uint32_t *in = (uint32_t *)(params + node->nparams);

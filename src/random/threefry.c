@@ -98,7 +98,8 @@ static ebb_val constant_words(ebb_graph *g, ebb_type type, const uint32_t *words
 }
 
 /* The blocks whose counters run from `first`, if they are few and the key is a constant. They are
- * constants too, not literals, so that what uses them is not folded and rounds as it always does. */
+ * constants too, not literals, so that what uses them is not folded and rounds as it always does.
+ */
 static bool known_blocks(ebb_graph *g, ebb_val key, uint32_t first, ebb_type type, ebb_block *out) {
     ebb_array *known = ebb_constant_array(g, key);
     int64_t size = ebb_type_size(type);
@@ -155,7 +156,8 @@ ebb_val ebb_random_fold_in(ebb_graph *g, ebb_val key, ebb_val data) {
     counter.word[1] = ebb_convert(g, integer_scalar(g, "fold_in's data", data), EBB_U32);
     ebb_array *known = ebb_dtype_of(g, data) == EBB_U32 ? ebb_constant_array(g, data) : NULL;
     ebb_block folded;
-    if (!known || !known_blocks(g, key, *(const uint32_t *)ebb_array_data(known), ebb_scalar_type(EBB_U32), &folded))
+    if (!known || !known_blocks(g, key, *(const uint32_t *)ebb_array_data(known),
+                                ebb_scalar_type(EBB_U32), &folded))
         folded = ebb_threefry(g, words, counter);
     return ebb_stack(g, folded.word, 2, 0);
 }

@@ -3,12 +3,11 @@
 #include "graph/graph.h"
 #include "graph/profiled.h"
 #include "runtime/call.h"
+#include "runtime/direct.h"
 
 enum { FEW_BUFFERS = 32, STACK_ROOM_BYTES = 8192 };
 
-static ebb_status program_for(const ebb_closure *f, ebb_cache *cache, bool runs_once,
-                              ebb_program **out) {
-    *out = NULL;
+static ebb_status check_closure(const ebb_closure *f) {
     if (!f)
         return ebb_fail(EBB_ERR_VALUE, "the closure to run is NULL");
     const ebb_body *body = f->body;
@@ -18,6 +17,12 @@ static ebb_status program_for(const ebb_closure *f, ebb_cache *cache, bool runs_
     for (uint32_t i = 0; i < body->noutputs; i++)
         if (ebb_body_output_type(body, i).dtype == EBB_STACK)
             return ebb_fail(EBB_ERR_TYPE, "a stack cannot leave the program that made it");
+    return EBB_OK;
+}
+
+static ebb_status program_for(const ebb_closure *f, ebb_cache *cache, bool runs_once,
+                              ebb_program **out) {
+    const ebb_body *body = f->body;
     return cache ? ebb_cache_get(cache, f->body, out)
                  : ebb_compile(f->body, ebb_current_options(body->ctx), runs_once, out);
 }
@@ -50,8 +55,30 @@ static ebb_status call_once(const ebb_program *program, const void *const *buffe
     return status;
 }
 
-static ebb_status run_program(const ebb_closure *f, const ebb_program *program,
-                              ebb_array *const *args, ebb_array **results) {
+/* An explicit back end, the NaN check and the profiler all need a program. */
+static bool can_skip_compiling(const ebb_body *body) {
+    ebb_compile_options options = ebb_current_options(body->ctx);
+    return options.backend == EBB_BACKEND_AUTO && !options.check_nans &&
+           !ebb_profiling(body->ctx) && ebb_suits_direct_run(body);
+}
+
+/* With no program, the body runs directly if it can. */
+static ebb_status compute(const ebb_closure *f, const ebb_program *program,
+                          const void *const *buffers) {
+    if (program)
+        return call_once(program, buffers);
+    if (ebb_run_directly(f->body, buffers))
+        return EBB_OK;
+    ebb_program *compiled = NULL;
+    ebb_status status = program_for(f, NULL, true, &compiled);
+    if (!status)
+        status = call_once(compiled, buffers);
+    ebb_program_release(compiled);
+    return status;
+}
+
+static ebb_status make_results(const ebb_closure *f, const ebb_program *program,
+                               ebb_array *const *args, ebb_array **results) {
     const ebb_body *body = f->body;
     size_t count = (size_t)body->ninputs + body->noutputs;
     const void *few[FEW_BUFFERS], **buffers = few;
@@ -68,7 +95,7 @@ static ebb_status run_program(const ebb_closure *f, const ebb_program *program,
         buffers[body->ninputs + i] = status ? NULL : ebb_array_data(results[i]);
     }
     if (!status)
-        status = call_once(program, buffers);
+        status = compute(f, program, buffers);
     if (buffers != few)
         ebb_free(buffers);
     return status;
@@ -81,11 +108,13 @@ ebb_status ebb_run(const ebb_closure *f, ebb_cache *cache, ebb_array *const *arg
         results[i] = NULL;
     ebb_program *program = NULL;
     ebb_status status = check_arguments(f, args);
-    if (status || (status = program_for(f, cache, true, &program)))
+    if (status || (status = check_closure(f)))
+        return status;
+    if ((cache || !can_skip_compiling(f->body)) && (status = program_for(f, cache, true, &program)))
         return status;
     ebb_span span;
-    bool profiled = ebb_span_begin(program->ctx, &span);
-    status = run_program(f, program, args, results);
+    bool profiled = ebb_span_begin(f->body->ctx, &span);
+    status = make_results(f, program, args, results);
     if (profiled)
         ebb_span_end_body(&span, NULL, f->body);
     ebb_program_release(program);
@@ -116,8 +145,8 @@ struct ebb_runner {
 ebb_status ebb_runner_new(ebb_closure *f, ebb_cache *cache, ebb_runner **out) {
     *out = NULL;
     ebb_program *program = NULL;
-    ebb_status status = program_for(f, cache, false, &program);
-    if (status)
+    ebb_status status = check_closure(f);
+    if (status || (status = program_for(f, cache, false, &program)))
         return status;
     size_t count = (size_t)f->body->ninputs + f->body->noutputs;
     ebb_runner *runner =
