@@ -16,14 +16,19 @@ typedef enum ebb_update_rule {
     EBB_RULE_ADAM,      /* Unbiased averages of g and g^2: m / root(v). Slots: m, v. */
     EBB_RULE_ADABELIEF, /* As Adam, but v averages (g - m)^2, and gains eps_root at each step. */
     EBB_RULE_ADAGRAD,   /* v += g^2; g / root(v), or 0 where v is 0. Slot: v. */
-    EBB_RULE_RMSPROP    /* v = b2 v + (1 - b2) g^2; g / root(v). Slot: v. */
+    EBB_RULE_RMSPROP,   /* v = b2 v + (1 - b2) g^2; g / root(v). Slot: v. */
+    EBB_RULE_ADAMAX,    /* Adam's m over v + eps, where v = max(b2 v, |g| + eps_root). */
+    EBB_RULE_RADAM,     /* Adam, held back while v rests on few steps. */
+    EBB_RULE_YOGI,      /* As Adam, but v moves towards g^2 by (1 - b2) g^2. */
+    EBB_RULE_LION,      /* The sign of b1 m + (1 - b1) g, where m averages g by b2. Slot: m. */
+    EBB_RULE_ADADELTA /* RMSprop's step times root(u), where u averages its square. Slots: v, u. */
 } ebb_update_rule;
 
 /* Set `size` to sizeof(ebb_optimizer). A scalar left as "no value" takes the default shown. */
 typedef struct ebb_optimizer {
     size_t size;
     ebb_update_rule rule;
-    bool nesterov;         /* For momentum, Adam and AdaBelief. */
+    bool nesterov;         /* For momentum, and Adam and its kin. */
     ebb_val learning_rate; /* 0.001 */
     ebb_val b1;            /* 0.9 */
     ebb_val b2;            /* 0.999 */

@@ -30,6 +30,7 @@ __all__ = [
 
 # How many arrays each rule keeps for a parameter, in the order of ebb_update_rule.
 SLOTS = {"sgd": 0, "momentum": 1, "adam": 2, "adabelief": 2, "adagrad": 1, "rmsprop": 1}
+SLOTS |= {"adamax": 2, "radam": 2, "yogi": 2, "lion": 1, "adadelta": 2}
 _NUMBERS = {name: number for number, name in enumerate(SLOTS)}
 
 

@@ -152,12 +152,7 @@ def rmsprop_momentum(
 
 
 def adamax(step_size: Any, b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Optimizer:
-    def direction(step: Any, gradient: Any, slots: Slots) -> tuple[Any, Slots]:
-        average = b1 * slots[0] + (1 - b1) * gradient
-        largest = jnp.maximum(b2 * slots[1], jnp.abs(gradient))
-        return average / ((1 - b1 ** (step + 1)) * (largest + eps)), (average, largest)
-
-    return _with_slots(step_size, 2, direction)
+    return _by_rule(step_size, "adamax", b1=b1, b2=b2, eps=eps)
 
 
 def constant(step_size: Any) -> Schedule:

@@ -2,14 +2,20 @@
 
 from typing import Any
 
-from ebbtide.optim._base import GradientTransformation, ScalarOrSchedule, chain, identity
+from ebbtide.optim._base import GradientTransformation, ScalarOrSchedule, identity
+from ebbtide.optim._combining import chain
 from ebbtide.optim._transforms import (
     add_decayed_weights,
+    scale_by_adadelta,
     scale_by_adam,
+    scale_by_adamax,
     scale_by_belief,
     scale_by_learning_rate,
+    scale_by_lion,
+    scale_by_radam,
     scale_by_rms,
     scale_by_rss,
+    scale_by_yogi,
     trace,
 )
 
@@ -71,6 +77,57 @@ def adabelief(
     """Zhuang and others (2020)."""
     direction = scale_by_belief(b1, b2, eps, eps_root, nesterov=nesterov)
     return chain(direction, scale_by_learning_rate(learning_rate))
+
+
+def adamax(
+    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8
+) -> GradientTransformation:
+    return chain(scale_by_adamax(b1, b2, eps), scale_by_learning_rate(learning_rate))
+
+
+def radam(
+    learning_rate: ScalarOrSchedule,
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-8,
+    eps_root: Any = 0.0,
+    *,
+    nesterov: bool = False,
+) -> GradientTransformation:
+    """Adam that needs no warm-up (Liu and others, 2020)."""
+    direction = scale_by_radam(b1, b2, eps, eps_root, nesterov=nesterov)
+    return chain(direction, scale_by_learning_rate(learning_rate))
+
+
+def yogi(
+    learning_rate: ScalarOrSchedule, b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-3
+) -> GradientTransformation:
+    return chain(scale_by_yogi(b1, b2, eps), scale_by_learning_rate(learning_rate))
+
+
+def lion(
+    learning_rate: ScalarOrSchedule,
+    b1: Any = 0.9,
+    b2: Any = 0.99,
+    *,
+    weight_decay: Any = 1e-3,
+    mask: Any = None,
+) -> GradientTransformation:
+    """Steps of equal size (Chen and others, 2023). Its update needs `params`."""
+    decay = add_decayed_weights(weight_decay, mask)
+    return chain(scale_by_lion(b1, b2), decay, scale_by_learning_rate(learning_rate))
+
+
+def adadelta(
+    learning_rate: ScalarOrSchedule = None,
+    rho: Any = 0.9,
+    eps: Any = 1e-6,
+    weight_decay: Any = 0.0,
+    weight_decay_mask: Any = None,
+) -> GradientTransformation:
+    """Zeiler (2012). Its update needs `params`."""
+    decay = add_decayed_weights(weight_decay, weight_decay_mask)
+    return chain(decay, scale_by_adadelta(rho, eps), scale_by_learning_rate(learning_rate))
 
 
 def adagrad(

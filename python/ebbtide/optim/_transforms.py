@@ -17,10 +17,10 @@ from ebbtide.optim._base import (
     Updates,
     compiled,
     identity,
-    masked,
     no_steps,
     stateless,
 )
+from ebbtide.optim._combining import masked
 
 
 class TraceState(NamedTuple):
@@ -39,6 +39,16 @@ class ScaleByBeliefState(NamedTuple):
     nu: PyTree
 
 
+class ScaleByLionState(NamedTuple):
+    count: Array  # type: ignore[assignment]
+    mu: PyTree
+
+
+class ScaleByAdaDeltaState(NamedTuple):
+    e_g: PyTree
+    e_x: PyTree
+
+
 class ScaleByRssState(NamedTuple):
     sum_of_squares: PyTree
 
@@ -54,12 +64,16 @@ class ScaleByScheduleState(NamedTuple):
 def _by_rule(
     rule: str, state_type: Any, first_value: float = 0.0, **settings: Any
 ) -> GradientTransformation:
-    """The state holds a count, if its first field is one, and then the rule's slots."""
+    """The state holds a count, if its first field is one, and then the rule's slots.
+
+    The last of those starts at `first_value`, and any other at zero.
+    """
     counts = state_type._fields[0] == "count"
 
     def init(params: Params) -> OptState:
-        slot = tree_map(lambda x: jnp.full_like(x, first_value), params)
-        return state_type(*[no_steps()] * counts, *[slot] * rules.SLOTS[rule])
+        filled = lambda value: tree_map(lambda x: jnp.full_like(x, value), params)
+        starts = [*[0.0] * (rules.SLOTS[rule] - 1), first_value]
+        return state_type(*[no_steps()] * counts, *map(filled, starts))
 
     def update(updates: Updates, state: Sequence[Any], _: Params) -> tuple[Updates, OptState]:
         gradients, tree = tree_flatten(updates, lambda x: x is None)
@@ -104,6 +118,36 @@ def scale_by_belief(
     return _by_rule("adabelief", ScaleByBeliefState, **settings)
 
 
+def scale_by_adamax(b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8) -> GradientTransformation:
+    return _by_rule("adamax", ScaleByAdamState, b1=b1, b2=b2, eps=0.0, eps_root=eps)
+
+
+def scale_by_radam(
+    b1: Any = 0.9, b2: Any = 0.999, eps: Any = 1e-8, eps_root: Any = 0.0, *, nesterov: bool = False
+) -> GradientTransformation:
+    settings = {"b1": b1, "b2": b2, "eps": eps, "eps_root": eps_root, "nesterov": nesterov}
+    return _by_rule("radam", ScaleByAdamState, **settings)
+
+
+def scale_by_yogi(
+    b1: Any = 0.9,
+    b2: Any = 0.999,
+    eps: Any = 1e-3,
+    eps_root: Any = 0.0,
+    initial_accumulator_value: float = 1e-6,
+) -> GradientTransformation:
+    settings = {"b1": b1, "b2": b2, "eps": eps, "eps_root": eps_root}
+    return _by_rule("yogi", ScaleByAdamState, initial_accumulator_value, **settings)
+
+
+def scale_by_lion(b1: Any = 0.9, b2: Any = 0.99) -> GradientTransformation:
+    return _by_rule("lion", ScaleByLionState, b1=b1, b2=b2)
+
+
+def scale_by_adadelta(rho: Any = 0.9, eps: Any = 1e-6) -> GradientTransformation:
+    return _by_rule("adadelta", ScaleByAdaDeltaState, b2=rho, eps=0.0, eps_root=eps)
+
+
 def scale_by_rss(initial_accumulator_value: float = 0.1, eps: Any = 1e-7) -> GradientTransformation:
     return _by_rule("adagrad", ScaleByRssState, initial_accumulator_value, eps=0.0, eps_root=eps)
 
@@ -117,19 +161,19 @@ def scale_by_rms(
     )
 
 
-def _scaled(updates: Updates, factor: Any) -> Updates:
+def scaled(updates: Updates, factor: Any) -> Updates:
     return tree_map(lambda x: jnp.asarray(jnp.multiply(x, factor), jnp.result_type(x)), updates)
 
 
 def scale(step_size: Any) -> GradientTransformation:
-    return stateless(lambda updates, _: _scaled(updates, step_size))
+    return stateless(lambda updates, _: scaled(updates, step_size))
 
 
 def scale_by_schedule(step_size_fn: Schedule) -> GradientTransformation:
     """Scales by `step_size_fn(count)`, where the count of earlier steps is a traced integer."""
 
     def update(updates: Updates, state: Any, _: Params) -> tuple[Updates, OptState]:
-        return _scaled(updates, step_size_fn(state.count)), ScaleByScheduleState(state.count + 1)
+        return scaled(updates, step_size_fn(state.count)), ScaleByScheduleState(state.count + 1)
 
     return compiled(lambda _: ScaleByScheduleState(no_steps()), update)
 

@@ -1,6 +1,7 @@
 """Functions from the count of earlier steps to a value, such as a learning rate."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import ebbtide.numpy as jnp
@@ -10,11 +11,13 @@ from ebbtide.optim._base import Schedule
 __all__ = [
     "constant_schedule",
     "cosine_decay_schedule",
+    "cosine_onecycle_schedule",
     "exponential_decay",
     "join_schedules",
     "linear_schedule",
     "piecewise_constant_schedule",
     "polynomial_schedule",
+    "sgdr_schedule",
     "warmup_constant_schedule",
     "warmup_cosine_decay_schedule",
     "warmup_exponential_decay_schedule",
@@ -132,3 +135,25 @@ def warmup_exponential_decay_schedule(
     )
     rise = linear_schedule(init_value, peak_value, warmup_steps)
     return join_schedules([rise, decay], [warmup_steps])
+
+
+def cosine_onecycle_schedule(
+    transition_steps: int,
+    peak_value: float,
+    pct_start: float = 0.3,
+    div_factor: float = 25.0,
+    final_div_factor: float = 1e4,
+) -> Schedule:
+    """Up from `peak_value / div_factor`, then down to `final_div_factor` times less than that."""
+    turn = int(pct_start * transition_steps)
+    rise = lambda count: rules.cosine_schedule(count, peak_value / div_factor, peak_value, turn, 1)
+    share = 1 / (div_factor * final_div_factor)
+    fall = cosine_decay_schedule(peak_value, transition_steps - turn, share)
+    return join_schedules([rise, fall], [turn])
+
+
+def sgdr_schedule(cosine_kwargs: Iterable[Mapping[str, Any]]) -> Schedule:
+    """One `warmup_cosine_decay_schedule` after another."""
+    cycles = list(cosine_kwargs)
+    starts = list(itertools.accumulate(cycle["decay_steps"] for cycle in cycles[:-1]))
+    return join_schedules([warmup_cosine_decay_schedule(**cycle) for cycle in cycles], starts)

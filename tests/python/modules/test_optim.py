@@ -53,6 +53,31 @@ def adamax(t, x, g, m, v):
     return m / (1 - 0.9**t) / (v + 1e-8), m, v
 
 
+def radam(t, x, g, m, v):
+    """With b2 = 0.5 the average of squares is never long enough to use."""
+    return (0.9 * m + 0.1 * g) / (1 - 0.9**t), 0.9 * m + 0.1 * g, v
+
+
+def yogi(t, x, g, m, v):
+    v = 1e-6 if t == 1 else v
+    m, v = 0.9 * m + 0.1 * g, v - 0.001 * np.sign(v - g**2) * g**2
+    return m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-3), m, v
+
+
+def lion(t, x, g, m, v):
+    return np.sign(0.9 * m + 0.1 * g) + 1e-3 * x, 0.99 * m + 0.01 * g, v
+
+
+def adadelta(t, x, g, m, v):
+    v = 0.9 * v + 0.1 * g**2
+    step = np.sqrt((m + 1e-6) / (v + 1e-6)) * g
+    return step, 0.9 * m + 0.1 * step**2, v
+
+
+def every_second(t, x, g, m, v):
+    return (0, g, v) if t % 2 else ((g + m) / 2, 0, v)
+
+
 @pytest.mark.parametrize("stage", [lambda f: f, ebbtide.jit])
 @pytest.mark.parametrize(
     ("optimiser", "direction"),
@@ -65,6 +90,12 @@ def adamax(t, x, g, m, v):
         (optim.adamw(RATE, weight_decay=0.3), lambda *state: adam(*state, 0.3)),
         (optim.adabelief(RATE), adabelief),
         (optim.rmsprop(RATE), rmsprop),
+        (optim.adamax(RATE), adamax),
+        (optim.radam(RATE, b2=0.5), radam),
+        (optim.yogi(RATE), yogi),
+        (optim.lion(RATE), lion),
+        (optim.adadelta(RATE), adadelta),
+        (optim.MultiSteps(optim.sgd(RATE), 2), every_second),
         (
             optim.adagrad(RATE),
             lambda t, x, g, m, v: (g / np.sqrt(0.1 + v + g**2 + 1e-7), m, v + g**2),
@@ -197,3 +228,38 @@ def test_stax():
     assert_allclose(
         apply(params, x.reshape(5, 2, 3)), (y - y.mean(0)) / np.sqrt(y.var(0) + 1e-5), 1e-6
     )
+
+
+def steps_of(optimiser, gradients, losses=None):
+    state, steps = optimiser.init(jnp.zeros(())), []
+    for gradient, loss in zip(gradients, losses or gradients):
+        step, state = optimiser.update(jnp.array(gradient), state, value=loss)
+        steps.append(float(step))
+    return steps
+
+
+def test_radam_holds_back_by_the_published_factor():
+    t = np.arange(1, 12)
+    length = 1999 - 2 * t * 0.999**t / (1 - 0.999**t)
+    square = (length - 4) * (length - 2) * 1999 / (1995 * 1997 * length)
+    wanted = np.where(t > 5, np.sqrt(abs(square)), 3)
+    assert_allclose(steps_of(optim.scale_by_radam(), [3.0] * 11), wanted, 1e-7)
+
+
+def test_bad_gradients_are_skipped_for_a_while():
+    guarded = optim.apply_if_finite(optim.trace(1.0), 1)
+    assert_allclose(steps_of(guarded, [1, np.nan, 1, np.inf, np.inf]), [1, 0, 2, 0, np.inf])
+
+
+def test_the_loss_reaches_a_step_that_watches_it():
+    plain = optim.GradientTransformation(lambda _: (), lambda g, state, params: (2 * g, state))
+    watcher = optim.contrib.reduce_on_plateau(0.5, patience=2, cooldown=1)
+    steps = steps_of(optim.chain(plain, watcher), [1.0] * 7, [3.0, 2.0, 2.0, 2.0, 2.0, 2.0, 2.0])
+    assert steps == [2, 2, 2, 1, 1, 1, 0.5]
+
+
+def test_cyclic_schedules():
+    once = optim.cosine_onecycle_schedule(100, 1.0, 0.2, 10, 100)
+    assert_allclose([once(n) for n in (0, 10, 20, 60, 200)], [0.1, 0.55, 1, 0.5005, 0.001])
+    cycle = {"init_value": 0, "peak_value": 1, "warmup_steps": 2, "decay_steps": 6}
+    assert_allclose([optim.sgdr_schedule([cycle] * 2)(n) for n in (4, 6, 7)], [0.5, 0, 0.5])
