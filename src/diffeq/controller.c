@@ -52,7 +52,7 @@ static ebb_val square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
         total = i ? ebb_add(g, total, sum) : sum;
         count += (double)ebb_size(g, ratios[i]);
     }
-    return ebb_scale(g, total, 1 / fmax(count, 1));
+    return count == 0 ? ebb_f64(g, 0) : ebb_scale(g, total, 1 / count);
 }
 
 /* Hairer, Norsett and Wanner, Solving Ordinary Differential Equations I, section II.4. */

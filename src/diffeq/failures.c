@@ -96,7 +96,7 @@ void ebb_ode_raise_failure(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
             ". The problem looks stiff: try Rodas5P or Kvaerno5 before increasing max_steps",
             shown, 4);
     }
-    if (plan->options->controller && ebb_dtype_of(g, plan->y0[0]) == EBB_F32)
+    if (plan->options->controller && plan->ny && ebb_dtype_of(g, plan->y0[0]) == EBB_F32)
         ebb_ode_check(g, plan, ebb_and(g, spent, is_below_rounding(g, plan)), EBB_ERR_RUNTIME,
                       "the maximum number of solver steps was reached" WHERE
                       ". rtol is finer than float32 can resolve: loosen it, or use float64",

@@ -216,8 +216,6 @@ bool ebb_ode_prepare(ebb_graph *g, const ebb_ode_problem *problem, const ebb_ode
     plan->scheme = ebb_ode_scheme_of(options->method);
     if (!plan->scheme)
         return refuse(g, "there is no such method");
-    if (problem->ny == 0)
-        return refuse(g, "the state y0 holds no arrays");
     plan->tableau = plan->scheme->tableau ? plan->scheme->tableau : &ebb_euler;
     if (options->method == EBB_ODE_TABLEAU)
         plan->tableau = ebb_ode_adopt_tableau(g, options->tableau);

@@ -50,6 +50,8 @@ ebb_val ebb_any_nan(ebb_graph *g, const ebb_val *arrays, size_t count) {
 }
 
 ebb_val ebb_join_arrays(ebb_graph *g, const ebb_val *arrays, size_t count) {
+    if (count == 0)
+        return ebb_iota(g, EBB_F64, 0);
     if (count == 1)
         return ebb_ravel(g, arrays[0]);
     ebb_val *parts = ebb_graph_alloc(g, count, sizeof *parts);

@@ -1,11 +1,10 @@
-"""Tracing the user's functions, and laying out the lists that python/ext/bind/diffeq.c reads."""
+"""Tracing the user's functions, which the lists of python/ext/bind/diffeq.c name by place."""
 
 import functools
 import warnings
 from collections.abc import Callable
 from typing import Any
 
-import ebbtide.numpy as xp
 from ebbtide._callbacks import call_back
 from ebbtide._core import Closure
 from ebbtide._tracing import trace_flat
@@ -13,24 +12,18 @@ from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.diffeq._adjoints import adjoint_rms_seminorm
 from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea, UnsafeBrownianPath
 from ebbtide.diffeq._controllers import (
-    ClipStepSizeController,
-    ConstantStepSize,
-    PIDController,
-    PredictiveController,
-    StepTo,
+    AbstractAdaptiveStepSizeController,
 )
 from ebbtide.diffeq._events import Event
 from ebbtide.diffeq._norms import rms_norm
 from ebbtide.diffeq._progress import Display
 from ebbtide.diffeq._saveat import SubSaveAt, save_y
 from ebbtide.diffeq._solvers import (
-    AbstractERK,
     AbstractItoSolver,
     AbstractSolver,
     AbstractSRK,
     AbstractStratonovichSolver,
     SemiImplicitEuler,
-    unhalved,
 )
 from ebbtide.diffeq._terms import (
     AbstractTerm,
@@ -41,32 +34,10 @@ from ebbtide.diffeq._terms import (
     require_structure,
     sort_terms,
 )
-from ebbtide.diffeq._values import optional_array, step_limit
 from ebbtide.tree_util import PyTreeDef
 
 ABSENT = -1
-_CUSTOM_METHOD, _TABLEAU_METHOD = 18, 19
 _DIRECTIONS = {None: 0, True: 1, False: -1}
-
-
-def _unless_zero(coefficient: Any) -> Any:
-    return None if isinstance(coefficient, int | float) and coefficient == 0 else coefficient
-
-
-def _unclipped(controller: Any) -> tuple[Any, Any, Any]:
-    """The innermost controller, and the step_ts and jump_ts of it and of all around it."""
-    if not isinstance(controller, ClipStepSizeController | PIDController | PredictiveController):
-        return controller, None, None
-    own = optional_array(controller.step_ts), optional_array(controller.jump_ts)
-    if not isinstance(controller, ClipStepSizeController):
-        return controller, *own
-    inner, *others = _unclipped(controller.controller)
-    both = lambda a, b: b if a is None else a if b is None else xp.concatenate([a, b])
-    return inner, both(own[0], others[0]), both(own[1], others[1])
-
-
-def jump_times(controller: Any) -> Any:
-    return _unclipped(controller)[2]
 
 
 class Request:
@@ -138,59 +109,7 @@ class Request:
         both = functools.partial(_increments_and_areas, terms)
         return control, place, self.add(both, [self.time, self.time], "control")[0]
 
-    def stepping(
-        self,
-        terms: Any,
-        solver: Any,
-        stepsize_controller: Any,
-        dt0: Any,
-        max_steps: int | None,
-        throw: bool,
-        custom: bool = False,
-    ) -> tuple[list[int], list[Any], list[float] | None]:
-        """Its numbers, its values and any tableau. A `custom` solver is one written in Python."""
-        if not isinstance(solver, AbstractSolver):
-            raise TypeError(f"the solver must be an instance such as Tsit5(), not {solver!r}")
-        inner = unhalved(solver)
-        tableau = inner.tableau if isinstance(inner, AbstractERK) and not custom else None
-        method = _CUSTOM_METHOD if custom else _TABLEAU_METHOD if tableau else inner._method
-        if method is None:
-            raise TypeError(f"{type(inner).__name__} must define step, or a tableau")
-        limit = step_limit(max_steps)
-        finder = getattr(inner, "root_finder", None)
-        values = [dt0, None, getattr(finder, "rtol", None), getattr(finder, "atol", None)]
-        c, step_ts, jump_ts = _unclipped(stepsize_controller)
-        control = [False, ABSENT, 0, False]
-        if isinstance(c, PIDController | PredictiveController):
-            order = c.error_order
-            if order is None and (inner is not solver or method >= _CUSTOM_METHOD):
-                order = solver.error_order(terms)
-                if order is None:
-                    raise ValueError("adaptive steps need the solver's order, or an error_order")
-            values += (c.rtol, c.atol)
-            if isinstance(c, PIDController):
-                values += (_unless_zero(c.pcoeff), c.icoeff, _unless_zero(c.dcoeff))
-            else:
-                values += (None, None, None)
-            values += (c.safety, c.factormin, c.factormax, order, c.dtmin, c.dtmax)
-            values += (step_ts, jump_ts)
-            control = [not c.force_dtmin, *self._norm(c.norm), isinstance(c, PredictiveController)]
-        elif isinstance(c, StepTo):
-            if dt0 is not None:
-                raise ValueError("dt0 must be None with StepTo, whose times fix every step")
-            values[1] = c.ts
-        elif not isinstance(c, ConstantStepSize):
-            raise TypeError(
-                "the step size controller must be an instance of ConstantStepSize, StepTo, "
-                f"PIDController or ClipStepSizeController, not {c!r}"
-            )
-        iterations = getattr(inner, "root_find_max_steps", 0)
-        numbers = [method, limit, not throw, iterations, *control, inner is not solver]
-        if tableau is None:
-            return [*numbers, 0], values, None
-        return [*numbers, tableau.num_stages], values, tableau._coefficients()
-
-    def _norm(self, norm: Callable[[PyTree], Any]) -> tuple[int, int]:
+    def norm(self, norm: Callable[[PyTree], Any]) -> tuple[int, int]:
         """Its place, or else how many arrays the default norm is to measure."""
         if norm is rms_norm:
             return ABSENT, 0
@@ -233,12 +152,10 @@ def _increments_and_areas(terms: list[AbstractTerm], start: Any, end: Any) -> Py
 def _is_stochastic(terms: list[AbstractTerm], solver: AbstractSolver, controller: Any) -> bool:
     paths = brownian_paths(terms)
     unsafe = any(isinstance(path, UnsafeBrownianPath) for path in paths)
-    if unsafe and isinstance(
-        controller, PIDController | PredictiveController | ClipStepSizeController
-    ):
+    if unsafe and isinstance(controller, AbstractAdaptiveStepSizeController):
         raise ValueError("UnsafeBrownianPath cannot be used with adaptive steps")
     if paths and not isinstance(solver, AbstractItoSolver | AbstractStratonovichSolver):
         name = type(solver).__name__
         message = f"{name} is not known to converge to the Ito or the Stratonovich solution"
-        warnings.warn(message, stacklevel=6)
+        warnings.warn(message, stacklevel=9)
     return bool(paths)

@@ -1,4 +1,4 @@
-/* Differential equations and their paths. ebbtide/diffeq/_request.py lays out the lists. */
+/* Differential equations and their paths. ebbtide/diffeq/_call.py lays out the lists. */
 #define EBB_PY_MODULE "diffeq"
 #include "deferred.h"
 

@@ -35,7 +35,6 @@ def solve(field=lambda t, y, _: -y, **changes):
         ({"dt0": 0.0}, "sign of t1 - t0"),
         ({"t1": math.nan}, "cannot solve from"),
         ({"t1": np.ones(2)}, "must be scalars"),
-        ({"field": lambda t, y, _: y, "y0": ()}, "no arrays"),
         ({"max_steps": 0}, "positive or None"),
         ({"saveat": SaveAt(ts=[0.5, 0.2])}, "out of order"),
         ({"saveat": SaveAt(ts=[0.5, 2.0])}, "between t0 = 0 and t1 = 1"),

@@ -266,3 +266,20 @@ def test_odeint_takes_rates_in_another_structure():
     ts = np.arange(3.0)
     cosine, minus_sine = odeint(lambda y, t: xp.array([y[1], -y[0]]), [1.0, 0.0], ts)
     np.testing.assert_allclose([cosine, -minus_sine], [np.cos(ts), np.sin(ts)], atol=1e-6)
+
+
+@pytest.mark.parametrize("y0", [None, {"a": ()}, np.zeros((0, 2))])
+@pytest.mark.parametrize("solver", [Tsit5, dfx.Kvaerno3, dfx.Rodas5P, dfx.ReversibleHeun])
+def test_time_passes_for_an_empty_state(solver, y0):
+    solution = diffeqsolve(
+        ODETerm(lambda t, y, _: y),
+        solver(),
+        0,
+        2,
+        None,
+        y0,
+        saveat=SaveAt(ts=[0.5, 1.5], fn=lambda t, y, _: (t**2, y), dense=True),
+        stepsize_controller=PIDController(1e-3, 1e-3),
+    )
+    np.testing.assert_allclose(solution.ys[0], [0.25, 2.25])
+    assert ebbtide.tree.structure(solution.ys[1]) == ebbtide.tree.structure(y0)

@@ -1,0 +1,236 @@
+"""One solve: from its arguments to the lists that C reads, and from C's list to a Solution."""
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+import ebbtide.numpy as xp
+from ebbtide._callbacks import call_back
+from ebbtide._core import Array, as_array, canonical_dtype, is_traced, is_tracing, user_site
+from ebbtide._ext import diffeq
+from ebbtide._tracing import flatten, flatten_arrays, staged
+from ebbtide._types import PyTree, ShapeDtypeStruct
+from ebbtide.diffeq._adjoints import AbstractAdjoint, BacksolveAdjoint, RecursiveCheckpointAdjoint
+from ebbtide.diffeq._custom import trace_equation, trace_stepper
+from ebbtide.diffeq._events import Event
+from ebbtide.diffeq._paths import DenseInterpolation
+from ebbtide.diffeq._progress import AbstractProgressMeter, Display, NoProgressMeter
+from ebbtide.diffeq._request import ABSENT, Request
+from ebbtide.diffeq._results import RESULTS
+from ebbtide.diffeq._saveat import SaveAt, SubSaveAt
+from ebbtide.diffeq._solution import Solution
+from ebbtide.diffeq._solvers import is_custom, unhalved
+from ebbtide.diffeq._stepping import Stepping, jump_times
+from ebbtide.diffeq._values import with_arrays
+from ebbtide.tree_util import PyTreeDef, tree_flatten
+
+_STATES_IN_A_STEP = 32  # Roughly what reverse mode keeps of one step.
+
+
+def _time_dtype(times: list[Any]) -> np.dtype[Any]:
+    """The widest type among the times that are typed floats, or else the default."""
+    floats = [
+        t.dtype for t in times if isinstance(t, Array) and not t.weak_type and t.dtype.kind == "f"
+    ]
+    return max(floats) if floats else canonical_dtype(float)
+
+
+def _state_type(leaf: Array, time_dtype: np.dtype[Any]) -> Any:
+    dtype = leaf.dtype
+    if not leaf.weak_type and dtype.kind == "f" and dtype.itemsize >= time_dtype.itemsize:
+        return leaf
+    return ShapeDtypeStruct(leaf.shape, time_dtype)
+
+
+def _direction(t0: Any, t1: Any) -> int:
+    """The sign of t1 - t0, or 0 if only the program will know it."""
+    if is_traced(t0) or is_traced(t1) or getattr(t0, "shape", None) or getattr(t1, "shape", None):
+        return 0
+    return -1 if float(t1) < float(t0) else 1
+
+
+def _owner(terms: Any) -> Any:
+    """The user's function, on which compiled programs hang."""
+    while parts := terms if isinstance(terms, tuple | list) else getattr(terms, "terms", None):
+        terms = parts[0]
+    return getattr(terms, "vector_field", terms)
+
+
+def _split_saves(saveat: SaveAt) -> tuple[list[SubSaveAt], Callable[[list[Any]], PyTree]]:
+    """Each SubSaveAt, and the function that puts a value for each in their places."""
+    if isinstance(saveat.subs, SubSaveAt):
+        return [saveat.subs], lambda values: values[0]
+    subs, tree = tree_flatten(saveat.subs, is_leaf=lambda node: isinstance(node, SubSaveAt))
+    if not all(isinstance(sub, SubSaveAt) for sub in subs):
+        raise TypeError("the subs of SaveAt must be a pytree of SubSaveAt")
+    return subs, tree.unflatten
+
+
+def _tape_bytes(adjoint: AbstractAdjoint, leaves: list[Array]) -> int:
+    if not isinstance(adjoint, RecursiveCheckpointAdjoint):
+        return 0
+    if adjoint.checkpoints:
+        return adjoint.checkpoints * _STATES_IN_A_STEP * sum(leaf.nbytes for leaf in leaves)
+    return adjoint.max_bytes or 0
+
+
+def _take(values: Iterator[Any], tree: PyTreeDef) -> PyTree:
+    return tree.unflatten(list(itertools.islice(values, tree.num_leaves)))
+
+
+def _until_none(values: Iterator[Any]) -> tuple[Array, ...]:
+    return tuple(itertools.takewhile(lambda value: value is not None, values))
+
+
+def _ends_on_jump(controller: Any, end: Array) -> Array:
+    jumps = jump_times(controller)
+    return xp.asarray(False) if jumps is None else xp.any(jumps == end)
+
+
+def _event_mask(event: Event, fired: Array) -> PyTree:
+    tree = event._parts()[1]
+    return tree.unflatten([fired == number for number in range(tree.num_leaves)])
+
+
+class Call:
+    """With `by_hand`, this is a built-in solver's own `step`, which keeps its error too."""
+
+    def __init__(
+        self,
+        terms: Any,
+        stepping: Stepping,
+        t0: Any,
+        t1: Any,
+        y0: PyTree,
+        args: Any,
+        saveat: SaveAt,
+        event: Event | None,
+        by_hand: bool = False,
+    ) -> None:
+        if t0 is None or t1 is None:
+            raise TypeError("t0 and t1 must be numbers; for no end, t1 may be infinite")
+        self.terms, self.args, self.saveat, self.event = terms, args, saveat, event
+        self.by_hand, self.runs_now = by_hand, not is_tracing()
+        self.direction = _direction(t0, t1)
+        # Outside a trace, numbers become arguments, so that new times need no new program.
+        keep = type(None) if self.runs_now else (int, float, type(None))
+        times = [t if isinstance(t, keep) else as_array(t) for t in (t0, t1, stepping.dt0)]
+        self.t0, self.t1, stepping.dt0 = times
+        self.subs, self.place_saves = _split_saves(saveat)
+        self.save_ts = [sub.ts for sub in self.subs]
+        self.time_dtype = _time_dtype(times + self.save_ts)
+        self.leaves, self.tree = flatten_arrays(y0)
+        self.stepping, self.inner = stepping, unhalved(stepping.solver)
+        self.custom = is_custom(self.inner) and not (by_hand and self.inner is stepping.solver)
+        # Tracing finds these out.
+        self.save_trees: list[PyTreeDef] = []
+        self.state_tree: PyTreeDef | None = None
+
+    def solve(
+        self,
+        adjoint: AbstractAdjoint,
+        meter: AbstractProgressMeter,
+        solver_state: PyTree,
+        controller_state: PyTree,
+    ) -> Solution:
+        # Any other solver's state is the field at y0, which is safer worked out again.
+        remembers = self.custom or getattr(self.inner, "_remembers", False)
+        resumed = flatten(solver_state)[0] if remembers and solver_state is not None else None
+        display = None if isinstance(meter, NoProgressMeter) else Display(meter)
+        build = lambda: self._build(adjoint, display, resumed, controller_state)
+        return self._solution(iter(staged(_owner(self.terms), build)))
+
+    def _build(
+        self,
+        adjoint: AbstractAdjoint,
+        display: Display | None,
+        solver_state: list[Any] | None,
+        controller_state: PyTree,
+    ) -> tuple[Array, ...]:
+        state = [_state_type(leaf, self.time_dtype) for leaf in self.leaves]
+        time = ShapeDtypeStruct((), self.time_dtype)
+        request = Request(time, state, self.tree, with_arrays(self.args))
+        forward = self.stepping.lists(request, self.terms, self.custom)
+        equation, stepper = self._equation(request)
+        saves, self.save_trees = request.saves(self.subs)
+        events = [] if self.event is None else request.events(self.event, self._event_context())
+        backward: tuple[Any, Any, Any] = None, None, None
+        if isinstance(adjoint, BacksolveAdjoint) and adjoint.kwargs:
+            backward = self.stepping.replaced(adjoint.kwargs).lists(request, self.terms)
+        progress = request.progress(display) if display else ABSENT
+        derivatives = adjoint._kind, _tape_bytes(adjoint, self.leaves)
+        settings = [*equation, self.direction, self.saveat.dense, progress, *derivatives]
+        site = None if self.runs_now else user_site()
+        results = diffeq.solve(
+            request.closures,
+            [*settings, self.by_hand, *stepper],
+            self.t0,
+            self.t1,
+            self.leaves,
+            *forward,
+            saves,
+            self.save_ts,
+            events,
+            site and f"{site[0]}:{site[1]}",
+            solver_state,
+            controller_state,
+            *backward,
+            self.saveat.solver_state or self.saveat.controller_state,
+            self.runs_now,
+        )
+        if display:
+            call_back(display.close, None, (), effect=True)
+        return results
+
+    def _equation(self, request: Request) -> tuple[list[int], list[int]]:
+        """The settings that name the equation's closures, and those for a custom solver's."""
+        terms, inner = self.terms, self.inner
+        if not self.custom:
+            controller = self.stepping.stepsize_controller
+            return request.equation(terms, inner, controller), [ABSENT, ABSENT, False]
+        equation = trace_equation(request, terms, inner)
+        saves_between = any(ts is not None for ts in self.save_ts)
+        interpolates = self.saveat.dense or self.event is not None or saves_between
+        dt0 = self.stepping.dt0
+        stepper, self.state_tree = trace_stepper(request, terms, inner, dt0, interpolates)
+        return equation, stepper
+
+    def _event_context(self) -> dict[str, Any]:
+        """The keywords that Diffrax gives a condition."""
+        stepping = {name: value for name, value in vars(self.stepping).items() if name != "throw"}
+        return stepping | {"terms": self.terms, "t0": self.t0, "t1": self.t1, "saveat": self.saveat}
+
+    def _solution(self, results: Iterator[Any]) -> Solution:
+        saveat, tree = self.saveat, self.tree
+        t0, t1, code, steps, accepted, rejected, fired = itertools.islice(results, 7)
+        saved = [(next(results), _take(results, save_tree)) for save_tree in self.save_trees]
+        dense = None
+        if saveat.dense:
+            dense = DenseInterpolation(next(results), accepted, _take(results, tree))
+        solver_state, controller_state = _until_none(results), _until_none(results)
+        if self.state_tree is not None and saveat.solver_state:
+            solver_state = self.state_tree.unflatten(solver_state)
+        stats: dict[str, Any] = {
+            "num_steps": steps,
+            "num_accepted_steps": accepted,
+            "num_rejected_steps": rejected,
+            "max_steps": self.stepping.max_steps,
+        }
+        if self.by_hand:
+            errors = list(results)
+            stats["error"] = tree.unflatten(errors) if errors else None
+        return Solution(
+            t0,
+            t1,
+            self.place_saves([ts for ts, _ in saved]),
+            self.place_saves([ys for _, ys in saved]),
+            dense,
+            stats,
+            RESULTS(code),
+            solver_state if saveat.solver_state else None,
+            controller_state if saveat.controller_state else None,
+            _ends_on_jump(self.stepping.stepsize_controller, t1) if saveat.made_jump else None,
+            None if self.event is None else _event_mask(self.event, fired),
+        )
