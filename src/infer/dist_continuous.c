@@ -145,6 +145,27 @@ const ebb_family ebb_continuous_families[] = {
         .icdf = "loc + where(x < p, left * log(x / p), -right * log((1 - x) / (1 - p)))",
     },
     {
+        "asymmetric_laplace_quantile",
+        LOC_SCALE " quantile:open_unit_interval",
+        "real",
+        .base = "asymmetric_laplace",
+        .setup =
+            "asymmetry = sqrt(quantile / (1 - quantile)); scale = scale * asymmetry / quantile;",
+    },
+    {
+        "levy",
+        LOC_SCALE,
+        "greater_than",
+        {"loc"},
+        .log_prob = "-scale / (2 * (x - loc)) - 1.5 * log(x - loc) + (log(scale) - log_2pi) / 2",
+        .sample = "loc + scale / max(normal()^2, tiny)",
+        .mean = "inf",
+        .variance = "inf",
+        .entropy = "(1 + 3 * euler + log(16 * pi)) / 2 + log(scale)",
+        .cdf = "2 * ndtr(-sqrt(scale / (x - loc)))",
+        .icdf = "loc + scale / ndtri(x / 2)^2",
+    },
+    {
         "soft_laplace",
         LOC_SCALE,
         "real",

@@ -198,6 +198,10 @@ static ebb_val eye_like(ebb_graph *g, ebb_val m) {
     return ebb_eye(g, ebb_dtype_of(g, m), n, n, 0);
 }
 
+static ebb_val eigenvalues(ebb_graph *g, ebb_val m) {
+    return ebb_eigh(g, m, NULL);
+}
+
 static ebb_val below(ebb_graph *g, ebb_val m) {
     return ebb_tril(g, m, -1);
 }
@@ -397,6 +401,7 @@ static const ebb_formula_function functions[] = {
     UNARY("abs", ebb_abs),
     UNARY("sign", ebb_sign),
     UNARY("floor", ebb_floor),
+    UNARY("sin", ebb_sin),
     UNARY("cos", ebb_cos),
     UNARY("tan", ebb_tan),
     UNARY("atan", ebb_atan),
@@ -469,6 +474,7 @@ static const ebb_formula_function functions[] = {
     UNARY("below", below),
     UNARY("reversed", reversed),
     UNARY("cholesky", ebb_cholesky),
+    UNARY("eigenvalues", eigenvalues),
     UNARY("pack", pack),
     UNARY("unpack", unpack),
     UNARY("packed_below", packed_below),

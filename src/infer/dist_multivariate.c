@@ -12,6 +12,23 @@
     "rows = below(normal()) + eye_like(like) * sqrt(2 * max(gamma(column(eta)), tiny));"           \
     "L = rows / column(sqrt(sum(rows^2)));"
 
+#define CAR_FACTOR                                                                                 \
+    "L = cholesky(diagonal_matrix(degrees) - column(column(correlation)) * adj_matrix);"           \
+    "M = transpose(solve_matrix(L, eye_like(L))) / column(column(sqrt(conditional_precision)));"
+
+#define WISHART_PARAMETERS "concentration:positive scale_tril:lower_cholesky"
+#define WISHART_SETUP                                                                              \
+    TRIL_SETUP                                                                                     \
+    "halves = (column(concentration) - positions(like)) / 2;"                                      \
+    "S = matmul(scale_tril, transpose(scale_tril)); df = column(column(concentration));"           \
+    "log_volume = concentration * n * log_2 / 2 + sum(lgamma(halves)) + n * (n - 1) / 4 * "        \
+    "log_pi;"
+#define WISHART_DENSITY                                                                            \
+    "(concentration - n - 1) * sum(log(diagonal(L)))"                                              \
+    " - sum(sum(solve_matrix(scale_tril, L)^2)) / 2 - (concentration * half_log_det + log_volume)"
+/* The Cholesky factor of a draw with the identity for its scale. */
+#define BARTLETT "below(normal()) + eye_like(like) * sqrt(2 * gamma(column(halves)))"
+
 const ebb_family ebb_multivariate_families[] = {
     {
         "dirichlet",
@@ -78,6 +95,23 @@ const ebb_family ebb_multivariate_families[] = {
         .mean = "0",
         .variance = "column(scale^2) * (positions(like) + 1)",
     },
+    /* The precision is conditional_precision (D - correlation adj_matrix), for the degrees D. The
+     * eigenvalues depend on the graph alone, so a fit computes them once. */
+    {
+        "car",
+        "loc:real_vector correlation:open_correlation conditional_precision:positive"
+        " adj_matrix:real_matrix",
+        "real_vector",
+        .setup = "degrees = sum(adj_matrix); root = sqrt(degrees);",
+        .log_prob = "r = x - loc; spectrum = eigenvalues(adj_matrix / (column(root) * row(root)));"
+                    "log_det = sum(log1p(-column(correlation) * spectrum)) + sum(log(degrees));"
+                    "quadratic = sum(degrees * r^2) - correlation * sum(r * matvec(adj_matrix, r));"
+                    "(log_det + length(like) * (log(conditional_precision) - log_2pi)"
+                    " - conditional_precision * quadratic) / 2",
+        .sample = CAR_FACTOR "loc + matvec(M, normal())",
+        .mean = "loc",
+        .variance = CAR_FACTOR "sum(M^2)",
+    },
     {
         "zero_sum_normal",
         "scale:positive",
@@ -104,23 +138,38 @@ const ebb_family ebb_multivariate_families[] = {
         .sample = LKJ_DRAW "matmul(L, transpose(L))",
         .mean = "eye_like(like)",
     },
-    /* Drawn by Bartlett's decomposition. */
     {
         "wishart",
-        "concentration:positive scale_tril:lower_cholesky",
+        WISHART_PARAMETERS,
         "positive_definite",
-        .setup = TRIL_SETUP "halves = (column(concentration) - positions(like)) / 2;"
-                            "S = matmul(scale_tril, transpose(scale_tril));"
-                            "df = column(column(concentration));",
-        .log_prob = "L = cholesky(x); (concentration - n - 1) * sum(log(diagonal(L)))"
-                    " - sum(sum(solve_matrix(scale_tril, L)^2)) / 2"
-                    " - (concentration * (half_log_det + n * log_2 / 2)"
-                    "    + sum(lgamma(halves)) + n * (n - 1) / 4 * log_pi)",
-        .sample = "L = matmul(scale_tril, below(normal()) + eye_like(like) * sqrt(2 * "
-                  "gamma(column(halves))));"
-                  "matmul(L, transpose(L))",
+        .setup = WISHART_SETUP,
+        .log_prob = "L = cholesky(x);" WISHART_DENSITY,
+        .sample = "L = matmul(scale_tril, " BARTLETT "); matmul(L, transpose(L))",
         .mean = "df * S",
         .variance = "df * (S^2 + column(diagonal(S)) * row(diagonal(S)))",
+    },
+    {
+        "wishart_cholesky",
+        WISHART_PARAMETERS,
+        "lower_cholesky",
+        .setup = WISHART_SETUP,
+        .log_prob =
+            "L = x; sum((n - positions(like)) * log(diagonal(L)) + log_2) + " WISHART_DENSITY,
+        .sample = "matmul(scale_tril, " BARTLETT ")",
+    },
+    {
+        "inverse_wishart",
+        WISHART_PARAMETERS,
+        "positive_definite",
+        .setup = WISHART_SETUP "k = df - n;",
+        .log_prob = "L = cholesky(x); -(concentration + n + 1) * sum(log(diagonal(L)))"
+                    " - sum(sum(solve_matrix(L, scale_tril)^2)) / 2"
+                    " + (concentration * half_log_det - log_volume)",
+        .sample = "M = solve_matrix(" BARTLETT ", transpose(scale_tril)); matmul(transpose(M), M)",
+        .mean = "where(k > 1, S / (k - 1), nan)",
+        .variance =
+            "where(k > 3, ((k + 1) * S^2 + (k - 1) * column(diagonal(S)) * row(diagonal(S)))"
+            "             / (k * (k - 1)^2 * (k - 3)), nan)",
     },
     {.name = NULL},
 };

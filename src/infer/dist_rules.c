@@ -44,6 +44,33 @@ static const ebb_rule rules[] = {
     {"truncated_cdf", "a b p", "clip((p - a) / (b - a), 0, 1)"},
     {"truncated_probability", "a b q", "clip(a + q * (b - a), tiny, 1 - eps / 2)"},
 
+    /* `below` is the distribution function, kept just inside 0 and 1. */
+    {"censored_left", "censored below log_prob",
+     "where(censored != 0, log(max(below, tiny)), log_prob)"},
+    {"censored_right", "censored below log_prob",
+     "where(censored != 0, log1p(-min(below, 1 - eps)), log_prob)"},
+    {"censored_interval", "left right a b is_point log_prob",
+     "p = where(left != 0, where(right != 0, 1 - b + a, b), where(right != 0, 1 - a, b - a));"
+     "where(is_point != 0 & left == 0 & right == 0, log_prob, log(max(p, tiny)))"},
+
+    {"matrix_normal_log_prob", "rows columns x",
+     "z = solve_matrix(columns, transpose(solve_matrix(rows, x)));"
+     "-sum(sum(z^2)) / 2 - length(columns) * (log_det_of_factor(rows) + length(rows) * log_2pi / 2)"
+     " - length(rows) * log_det_of_factor(columns)"},
+    {"matrix_normal_draw", "rows columns z", "matmul(matmul(rows, z), transpose(columns))"},
+    {"matrix_normal_variance", "rows columns", "column(sum(rows^2)) * row(sum(columns^2))"},
+
+    /* Stationary processes in a box of half widths `ell`, by the eigenfunctions of its Laplacian.
+     * Dimensions lie along the last axis. */
+    {"box_frequencies", "ell orders", "orders * pi / (2 * ell)"},
+    {"box_mode", "ell w x", "sin(w * (x + ell)) / sqrt(ell)"},
+    {"squared_exponential_spectrum", "w alpha scales",
+     "alpha * exp(sum(log(scales) + (log_2pi - (w * scales)^2) / 2))"},
+    {"matern_spectrum", "nu w alpha scales",
+     "power = nu + length(w) / 2;"
+     "alpha * exp(sum(log(scales) + log_2 + log_pi / 2) + lgamma(power) - lgamma(nu)"
+     "            + nu * log(2 * nu) - power * log(2 * nu + sum((w * scales)^2)))"},
+
     {"decentred_loc", "loc centred", "loc * centred"},
     {"decentred_scale", "scale centred", "scale^centred"},
     {"recentred", "loc scale centred x", "loc + scale^(1 - centred) * (x - centred * loc)"},

@@ -19,6 +19,7 @@ static const ebb_support supports[] = {
     {"extended", "", "x == x", "identity", .shows_in_density = true},
     {"unit_interval", "", "is_probability(x)", "sigmoid", .low = "0", .high = "1"},
     {"open_unit_interval", "", "x > 0 & x < 1", "sigmoid", .low = "0", .high = "1"},
+    {"open_correlation", "", "abs(x) < 1", .low = "-1", .high = "1"},
     {"greater_than", "low", "x > low", "above", .low = "low"},
     {"greater_than_eq", "low", "x >= low", "above", .low = "low"},
     {"less_than", "high", "x < high", "under", .high = "high"},

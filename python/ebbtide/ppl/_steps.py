@@ -30,6 +30,8 @@ def supply(msg: Message, value: Any) -> None:
         return
     value, fn = operand(value), msg["fn"]
     steps, sample_shape = msg.get("steps"), msg["kwargs"]["sample_shape"]
+    if steps and not fn.is_discrete and as_array(value).dtype.kind in "iu":
+        value = jnp.asarray(value, float)  # It may become a carry, which must keep its type.
     if not steps or len(shape_of(value)) <= len(fn.shape(sample_shape)):
         msg["value"] = value
         return

@@ -12,7 +12,7 @@ from ebbtide.ppl._arrays import operand, shape_of
 from ebbtide.ppl._stack import Message, Messenger, apply_stack
 from ebbtide.ppl._steps import supply
 from ebbtide.ppl.distributions.distribution import Distribution
-from ebbtide.ppl.primitives import CondIndepStackFrame
+from ebbtide.ppl.primitives import CondIndepStackFrame, prng_key
 
 __all__ = [
     "Messenger",
@@ -308,6 +308,8 @@ class uncondition(Messenger):
         if msg["type"] == "sample" and msg["is_observed"] and not msg["infer"].get("is_auxiliary"):
             msg["infer"] = {**msg["infer"], "was_observed": True, "obs": msg["value"]}
             msg.update(is_observed=False, value=None)
+            if msg["kwargs"]["rng_key"] is None:  # A seed further in has passed the site by.
+                msg["kwargs"]["rng_key"] = prng_key()
 
 
 class do(Messenger):
@@ -320,7 +322,9 @@ class do(Messenger):
         self.data = data or {}
 
     def process_message(self, msg: Message) -> None:
-        if msg["type"] != "sample" or msg["name"] not in self.data or msg.get("intervened") is self:
+        if msg["type"] != "sample" or msg.get("intervened") is self:
+            return
+        if self.data.get(msg["name"]) is None:
             return
         natural = {**msg, "kwargs": dict(msg["kwargs"]), "cond_indep_stack": [], "intervened": self}
         natural.pop("steps", None)

@@ -7,6 +7,8 @@ import ebbtide
 from ebbtide import _update_rules
 from ebbtide import numpy as jnp
 from ebbtide._types import PyTree
+from ebbtide.flatten_util import ravel_pytree
+from ebbtide.scipy.optimize import minimize
 from ebbtide.tree_util import tree_flatten, tree_leaves, tree_map
 
 __all__ = [
@@ -14,6 +16,7 @@ __all__ = [
     "Adagrad",
     "Adam",
     "ClippedAdam",
+    "Minimize",
     "Momentum",
     "RMSProp",
     "RMSPropMomentum",
@@ -152,6 +155,26 @@ class RMSPropMomentum(_Chain):
     ) -> None:
         scaling = ("rmsprop", {"b2": gamma, "eps": 0.0, "eps_root": eps})
         super().__init__(step_size, scaling, ("momentum", {"b1": momentum}))
+
+
+class Minimize(_NumPyroOptim):
+    """One step is a whole run of `scipy.optimize.minimize`. It suits losses that draw nothing, as
+    with `AutoDelta` and `AutoLaplaceApproximation`."""
+
+    def __init__(self, method: str = "BFGS", **kwargs: Any) -> None:
+        self._options = {"method": method, **kwargs}
+
+    def _start(self, params: PyTree) -> PyTree:
+        return ()
+
+    def eval_and_update(
+        self, fn: Objective, state: State, forward_mode_differentiation: bool = False
+    ) -> tuple[Any, State]:
+        start, unravel = ravel_pytree(self.get_params(state))
+        found = minimize(lambda x: fn(unravel(x))[0], start, **self._options)
+        return (found.fun, None), (state[0] + 1, (unravel(found.x), ()))
+
+    eval_and_stable_update = eval_and_update  # Its line search takes no step that is not finite.
 
 
 class _FromOptax(_NumPyroOptim):

@@ -249,3 +249,10 @@ def test_vindex():
     x, i = np.arange(24).reshape(2, 3, 4), np.array([2, 0])
     np.testing.assert_array_equal(Vindex(x)[..., i, :], x[[0, 1], i])
     np.testing.assert_array_equal(Vindex(x)[:, i, 1], x[:, i, 1].T)
+
+
+def test_uncondition_outside_a_seed():
+    model = lambda: ppl.sample("x", dist.Normal(), obs=50.0)
+    with handlers.seed(rng_seed=1):
+        assert abs(handlers.uncondition(model)()) < 6
+    assert abs(handlers.uncondition(handlers.seed(model, 0))()) < 6

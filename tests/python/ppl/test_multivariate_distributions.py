@@ -17,6 +17,7 @@ TRIL = np.linalg.cholesky(COVARIANCE)
 NORMAL = stats.multivariate_normal(LOC, COVARIANCE)
 ALPHA, PROBS = np.array([0.6, 2.0, 3.0]), np.array([0.2, 0.5, 0.3])
 WALK = 4 * np.minimum.outer(np.arange(1, 4), np.arange(1, 4))
+PATH = np.eye(3, k=1) + np.eye(3, k=-1)
 
 CASES = {
     "covariance": (lambda: dist.MultivariateNormal(LOC, COVARIANCE), NORMAL.logpdf),
@@ -44,6 +45,24 @@ CASES = {
     "overdispersed": (
         lambda: dist.DirichletMultinomial(ALPHA, 7),
         stats.dirichlet_multinomial(ALPHA, 7).logpmf,
+    ),
+    "inverse_wishart": (
+        lambda: dist.InverseWishart(20.0, COVARIANCE),
+        stats.invwishart(20, COVARIANCE).logpdf,
+    ),
+    "matrix": (
+        lambda: dist.MatrixNormal(FACTOR, TRIL, TRIL[:2, :2]),
+        stats.matrix_normal(FACTOR, COVARIANCE, COVARIANCE[:2, :2]).logpdf,
+    ),
+    "graph": (
+        lambda: dist.CAR(LOC, 0.6, 2.0, PATH),
+        stats.multivariate_normal(LOC, np.linalg.inv(2 * (np.diag([1, 2, 1]) - 0.6 * PATH))).logpdf,
+    ),
+    "zero_sums": (
+        lambda: dist.ZeroSumNormal(2.0, (3, 4)),
+        lambda x: stats.multivariate_normal(
+            cov=4 * np.kron(np.eye(3) - 1 / 3, np.eye(4) - 1 / 4), allow_singular=True
+        ).logpdf(x.ravel()),
     ),
     "wishart": (lambda: dist.Wishart(5.0, COVARIANCE), stats.wishart(5, COVARIANCE).logpdf),
 }
@@ -75,6 +94,16 @@ def test_a_batch_of_covariances():
     expected = [stats.multivariate_normal(cov=c).logpdf(LOC) for c in (COVARIANCE, np.eye(3))]
     np.testing.assert_allclose(d.log_prob(LOC), expected)
     assert d.sample(random.key(0), (5,)).shape == (5, 2, 3)
+
+
+def test_the_factor_of_a_wishart():
+    d = dist.WishartCholesky(5.0, COVARIANCE)
+    factors = np.asarray(d.sample(random.key(0), (4000,)))
+    np.testing.assert_allclose((factors @ factors.mT).mean(0), 5 * COVARIANCE, atol=0.35)
+    whole = dist.TransformedDistribution(
+        dist.Wishart(5.0, COVARIANCE), transforms.CholeskyTransform()
+    )
+    np.testing.assert_allclose(d.log_prob(factors[:3]), whole.log_prob(factors[:3]))
 
 
 def test_lkj():

@@ -141,3 +141,12 @@ def test_a_users_own_distribution():
     np.testing.assert_allclose(potential_energy(model, (), {}, {"x": np.log(x)}), -expected)
     with pytest.raises(ValueError, match="scale of Rayleigh is -1"):
         initialize_model(KEY, lambda: ppl.sample("x", Rayleigh(-1.0)))
+
+
+def test_params_are_unconstrained_too():
+    def model():
+        bound = ppl.param("bound", 1.0, constraint=constraints.positive)
+        ppl.sample("x", dist.Uniform(0, bound))
+
+    free = unconstrain_fn(model, (), {}, {"bound": 4.0, "x": 1.0})
+    np.testing.assert_allclose([free["bound"], free["x"]], [np.log(4), special.logit(0.25)])

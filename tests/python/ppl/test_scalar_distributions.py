@@ -18,6 +18,11 @@ CONTINUOUS = {
     "student_t": (lambda: dist.StudentT(4.5, 1, 2), stats.t(4.5, 1, 2)),
     "laplace": (lambda: dist.Laplace(1, 2), stats.laplace(1, 2)),
     "asymmetric": (lambda: dist.AsymmetricLaplace(1, 2, 0.6), stats.laplace_asymmetric(0.6, 1, 2)),
+    "quantile": (
+        lambda: dist.AsymmetricLaplaceQuantile(1, 2, 0.2),
+        stats.laplace_asymmetric(0.5, 1, 5),
+    ),
+    "levy": (lambda: dist.Levy(1, 2), stats.levy(1, 2)),
     "soft_laplace": (lambda: dist.SoftLaplace(1, 2), stats.hypsecant(1, 2)),
     "logistic": (lambda: dist.Logistic(1, 2), stats.logistic(1, 2)),
     "gumbel": (lambda: dist.Gumbel(1, 2), stats.gumbel_r(1, 2)),
@@ -247,3 +252,23 @@ def test_a_distribution_is_a_pytree():
 def test_bad_parameters(make, words):
     with pytest.raises(ValueError, match=words), ppl.validation_enabled():
         make()
+
+
+def test_censoring():
+    base, reference, flags = dist.Weibull(2, 1.5), stats.weibull_min(1.5, 0, 2), np.array([0, 1])
+    left = dist.LeftCensoredDistribution(base, flags).log_prob(3.0)
+    right = dist.RightCensoredDistribution(base, flags).log_prob(3.0)
+    np.testing.assert_allclose(left, [reference.logpdf(3), reference.logcdf(3)])
+    np.testing.assert_allclose(right, [reference.logpdf(3), reference.logsf(3)])
+    pairs = np.array([[1, 3], [-np.inf, 3], [1, np.inf], [1, 3], [3, 3]])
+
+    def log_prob(scale):
+        flags = np.array([[0, 1, 0, 1, 0], [0, 0, 1, 1, 0]])
+        return dist.IntervalCensoredDistribution(dist.Weibull(scale, 1.5), *flags).log_prob(pairs)
+
+    a, b = reference.cdf([1, 3])
+    np.testing.assert_allclose(
+        log_prob(2.0), np.log([b - a, b, 1 - a, 1 - b + a, reference.pdf(3)])
+    )
+    slope = (log_prob(2.0001) - log_prob(1.9999)).sum() / 2e-4
+    np.testing.assert_allclose(ebbtide.grad(lambda s: log_prob(s).sum())(2.0), slope, rtol=1e-6)

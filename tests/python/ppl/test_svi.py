@@ -173,3 +173,26 @@ def test_bad_input_is_named():
         )
     with pytest.raises(ValueError, match="param 'a' is -1"):
         SVI(coin, beta_guide, optim.Adam(1), Trace_ELBO()).init(KEY, init_params={"a": -1})
+
+
+def two_sites():
+    ppl.sample("a", dist.Normal(1.0, 2.0))
+    ppl.sample("b", dist.Gamma(3.0, 4.0))
+
+
+def test_one_step_of_minimize_finds_the_mode():
+    guide = autoguide.AutoDelta(two_sites)
+    svi = infer.SVI(two_sites, guide, ppl.optim.Minimize(), infer.Trace_ELBO())
+    mode = guide.median(svi.run(random.key(0), 1, progress_bar=False).params)
+    np.testing.assert_allclose([mode["a"], mode["b"]], [1, 0.5], rtol=1e-3)
+
+
+def test_a_list_of_guides():
+    guide = autoguide.AutoGuideList(two_sites)
+    for kind, name in ((autoguide.AutoNormal, "a"), (autoguide.AutoDelta, "b")):
+        guide.append(kind(ppl.handlers.block(ppl.handlers.seed(two_sites, 0), expose=[name])))
+    svi = infer.SVI(two_sites, guide, ppl.optim.Adam(0.01), infer.Trace_ELBO(32))
+    params = svi.run(random.key(0), 2000, progress_bar=False).params
+    draws = guide.sample_posterior(random.key(1), params, sample_shape=(4000,))
+    found = draws["a"].mean(), draws["a"].std(), draws["b"].mean()
+    np.testing.assert_allclose(found, [1, 2, 0.5], atol=0.15)

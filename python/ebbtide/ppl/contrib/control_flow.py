@@ -1,6 +1,7 @@
 """Loops and branches whose bodies may hold sites."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from ebbtide import lax, random
@@ -11,22 +12,23 @@ from ebbtide._tracing import flatten, function_name
 from ebbtide._types import PyTree
 from ebbtide.ppl._stack import Message, Messenger, state
 from ebbtide.ppl._steps import Step
+from ebbtide.ppl.distributions._either import Either, choose
 from ebbtide.ppl.distributions._stacked import Stacked
 from ebbtide.ppl.distributions.distribution import Distribution
 from ebbtide.ppl.handlers import record
 from ebbtide.ppl.infer._enumeration import Body, Enumeration
 from ebbtide.ppl.primitives import plate, prng_key
 
-__all__ = ["scan"]
+__all__ = ["cond", "scan"]
 
 # What a message holds that may differ from step to step.
 _VARYING = ("value", "scale", "derived")
 
 
 class _Boundary(Messenger):
-    """Stands between a scan's body and the handlers outside, and collects the body's sites."""
+    """Stands between a body and outer handlers, and collects its sites. A cond has no step."""
 
-    def __init__(self, step: Step, key: Any) -> None:
+    def __init__(self, step: Step | None, key: Any) -> None:
         super().__init__()
         self.step, self.key, self.keys_given = step, key, 0
         self.outer = state.stack[::-1]
@@ -44,15 +46,15 @@ class _Boundary(Messenger):
             and msg["value"] is None
             and msg["kwargs"].get("rng_key", 0) is None
         ):
-            step_key = random.fold_in(self.key, self.step.position)
+            step_key = random.fold_in(self.key, self.step.position) if self.step else self.key
             msg["kwargs"]["rng_key"] = random.fold_in(step_key, self.keys_given)
             self.keys_given += 1
 
     def _consult_outer(self, msg: Message) -> None:
-        msg["steps"] = [self.step]
+        msg["steps"] = [self.step] if self.step else []
         for handler in self.outer:
             if isinstance(handler, _Boundary):
-                msg["steps"].insert(0, handler.step)
+                msg["steps"][:0] = [handler.step] if handler.step else []
             elif handler.acts_inside_scan:
                 handler.process_message(msg)
                 if msg.get("stop"):
@@ -125,6 +127,14 @@ def _announce(msg: Message) -> None:
         handler.postprocess_message(msg)
 
 
+def _refuse_plates(construct: str) -> None:
+    for handler in state.stack:
+        if isinstance(handler, plate):
+            raise NotImplementedError(
+                f"move plate '{handler.name}' inside the function of the {construct}"
+            )
+
+
 def scan(
     f: Body,
     init: PyTree,
@@ -140,11 +150,7 @@ def scan(
     """
     if not state.stack:
         return lax.scan(f, init, xs, length=length, reverse=reverse)
-    for handler in state.stack:
-        if isinstance(handler, plate):
-            raise NotImplementedError(
-                f"move plate '{handler.name}' inside the function of the scan"
-            )
+    _refuse_plates("scan")
     rows = flatten(xs)[0]
     if length is None and not rows:
         raise ValueError("scan needs xs or a length")
@@ -175,3 +181,47 @@ def _scan_with_sites(
     for template in templates:
         _announce(template.stacked(results, count))
     return carry, ys
+
+
+def cond(
+    pred: Any,
+    true_fun: Callable[[PyTree], PyTree],
+    false_fun: Callable[[PyTree], PyTree],
+    operand: PyTree,
+) -> PyTree:
+    """As `lax.cond`, where the branches may hold sites: the same ones, with the same shapes and
+    kinds of support. Under a handler, both branches are computed."""
+    if not state.stack:
+        return lax.cond(pred, true_fun, false_fun, operand)
+    _refuse_plates("cond")
+    if any(isinstance(handler, Enumeration) for handler in state.stack):
+        raise NotImplementedError("with cond, use DiscreteHMCGibbs for discrete latent sites")
+    pred, key = jnp.asarray(pred, bool).reshape(()), prng_key()
+    branches = _Boundary(None, key), _Boundary(None, key)
+    results = []
+    for branch, function in zip(branches, (true_fun, false_fun)):
+        with branch:
+            results.append(function(operand))
+    if_true, if_false = (branch.sites for branch in branches)
+    for name in sorted(if_true.keys() ^ if_false.keys()):
+        if (if_true | if_false)[name]["type"] != "param":
+            raise ValueError(f"site '{name}' must be in both branches of the cond")
+    for name in if_true | if_false:
+        _announce(_chosen_site(pred, if_true.get(name), if_false.get(name)))
+    return choose(pred, *results)
+
+
+def _chosen_site(pred: Array, first: Any, second: Any) -> Message:
+    msg = {**(first or second), "is_stacked": True, "stop": False}
+    if msg["type"] == "param":
+        return msg
+    if any(first.get(field) != second.get(field) for field in ("type", "is_observed")):
+        raise ValueError(f"site '{msg['name']}' must be of one kind in both branches of the cond")
+    if msg["type"] == "sample":
+        msg["fn"] = Either(msg["name"], pred, first["fn"], second["fn"])
+    if first["scale"] is not None or second["scale"] is not None:
+        scales = (1.0 if site["scale"] is None else site["scale"] for site in (first, second))
+        msg["scale"] = choose(pred, *scales)
+    for field in ("value", "derived"):
+        msg[field] = choose(pred, first.get(field), second.get(field))
+    return msg

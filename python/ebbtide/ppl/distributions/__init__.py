@@ -1,8 +1,14 @@
 """Probability distributions, with the names and parameters of NumPyro's."""
 
 from ebbtide.ppl.distributions import constraints, transforms, util
+from ebbtide.ppl.distributions.censored import (
+    IntervalCensoredDistribution,
+    LeftCensoredDistribution,
+    RightCensoredDistribution,
+)
 from ebbtide.ppl.distributions.continuous import (
     AsymmetricLaplace,
+    AsymmetricLaplaceQuantile,
     Beta,
     BetaProportion,
     Cauchy,
@@ -16,6 +22,7 @@ from ebbtide.ppl.distributions.continuous import (
     InverseGamma,
     Kumaraswamy,
     Laplace,
+    Levy,
     Logistic,
     LogNormal,
     LogUniform,
@@ -75,14 +82,18 @@ from ebbtide.ppl.distributions.mixtures import (
     ZeroInflatedPoisson,
 )
 from ebbtide.ppl.distributions.multivariate import (
+    CAR,
     LKJ,
     Dirichlet,
     GaussianRandomWalk,
+    InverseWishart,
     LKJCholesky,
     LowRankMultivariateNormal,
+    MatrixNormal,
     MultivariateNormal,
     MultivariateStudentT,
     Wishart,
+    WishartCholesky,
     ZeroSumNormal,
 )
 from ebbtide.ppl.distributions.transforms import biject_to
@@ -96,8 +107,10 @@ from ebbtide.ppl.distributions.truncated import (
 )
 
 __all__ = [
+    "CAR",
     "LKJ",
     "AsymmetricLaplace",
+    "AsymmetricLaplaceQuantile",
     "Bernoulli",
     "BernoulliLogits",
     "BernoulliProbs",
@@ -132,16 +145,21 @@ __all__ = [
     "HalfNormal",
     "ImproperUniform",
     "Independent",
+    "IntervalCensoredDistribution",
     "InverseGamma",
+    "InverseWishart",
     "Kumaraswamy",
     "LKJCholesky",
     "Laplace",
+    "LeftCensoredDistribution",
     "LeftTruncatedDistribution",
+    "Levy",
     "LogNormal",
     "LogUniform",
     "Logistic",
     "LowRankMultivariateNormal",
     "MaskedDistribution",
+    "MatrixNormal",
     "Mixture",
     "MixtureGeneral",
     "MixtureSameFamily",
@@ -158,6 +176,7 @@ __all__ = [
     "OrderedLogistic",
     "Pareto",
     "Poisson",
+    "RightCensoredDistribution",
     "RightTruncatedDistribution",
     "SoftLaplace",
     "StudentT",
@@ -171,6 +190,7 @@ __all__ = [
     "VonMises",
     "Weibull",
     "Wishart",
+    "WishartCholesky",
     "ZeroInflatedDistribution",
     "ZeroInflatedNegativeBinomial2",
     "ZeroInflatedPoisson",

@@ -99,7 +99,7 @@ class _Listed(Constraint):
     def __eq__(self, other: object) -> bool:
         return (
             isinstance(other, _Listed)
-            and self._name == other._name
+            and (self._name, self.event_dim) == (other._name, other.event_dim)
             and all(a is b or jnp.array_equal(a, b) for a, b in zip(self._bounds, other._bounds))
         )
 
@@ -187,9 +187,14 @@ class multinomial(_Above):
 
 class zero_sum(_Listed):
     def __init__(self, event_dim: int = 1) -> None:
-        if event_dim != 1:
-            raise NotImplementedError("zero_sum is implemented for one axis only")
         super().__init__("zero_sum")
+        self.event_dim = event_dim
+
+    def __call__(self, x: Any) -> Any:
+        others, holds = tuple(range(1 - self.event_dim, 0)), jnp.asarray(True)
+        for axis in range(-self.event_dim, 0):
+            holds &= jnp.all(super().__call__(jnp.moveaxis(x, axis, -1)), others)
+        return holds
 
 
 class independent(Constraint):

@@ -6,6 +6,7 @@ from ebbtide.ppl.distributions._family import Family
 
 __all__ = [
     "AsymmetricLaplace",
+    "AsymmetricLaplaceQuantile",
     "Beta",
     "BetaProportion",
     "Cauchy",
@@ -19,6 +20,7 @@ __all__ = [
     "InverseGamma",
     "Kumaraswamy",
     "Laplace",
+    "Levy",
     "LogNormal",
     "LogUniform",
     "Logistic",
@@ -87,6 +89,25 @@ class AsymmetricLaplace(Family, row="asymmetric_laplace"):
         validate_args: bool | None = None,
     ) -> None:
         self._bind(validate_args, loc, scale, asymmetry)
+
+
+class AsymmetricLaplaceQuantile(Family, row="asymmetric_laplace_quantile"):
+    """`loc` is its quantile of level `quantile`."""
+
+    def __init__(
+        self,
+        loc: Any = 0.0,
+        scale: Any = 1.0,
+        quantile: Any = 0.5,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self._bind(validate_args, loc, scale, quantile)
+
+
+class Levy(Family, row="levy"):
+    def __init__(self, loc: Any, scale: Any, *, validate_args: bool | None = None) -> None:
+        self._bind(validate_args, loc, scale)
 
 
 class SoftLaplace(Family, row="soft_laplace"):

@@ -86,6 +86,17 @@ class _Mixture(Distribution):
     def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
         return self.sample_with_intermediates(key, sample_shape)[0]
 
+    def component_sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        return jnp.moveaxis(self._draws(key, sample_shape), -1, self.mixture_dim)
+
+    @property
+    def component_mean(self) -> Any:
+        return jnp.moveaxis(self._gathered(lambda d: d.mean), -1, self.mixture_dim)
+
+    @property
+    def component_variance(self) -> Any:
+        return jnp.moveaxis(self._gathered(lambda d: d.variance), -1, self.mixture_dim)
+
     @property
     def mean(self) -> Any:
         return rule("mixture_average", self._weights(), self._gathered(lambda d: d.mean))

@@ -1,23 +1,43 @@
 """Distributions of real vectors and matrices."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
 
-from ebbtide.ppl._arrays import as_shape, broadcast_against, operand, rule, shape_of
+from ebbtide import numpy as jnp
+from ebbtide import random
+from ebbtide.ppl._arrays import (
+    Shape,
+    add_last_axes,
+    as_shape,
+    broadcast_against,
+    broadcast_shapes,
+    default_float,
+    operand,
+    rule,
+    shape_of,
+)
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition
 from ebbtide.ppl.distributions._family import Family, exactly_one
+from ebbtide.ppl.distributions.continuous import Normal
+from ebbtide.ppl.distributions.distribution import Distribution, TransformedDistribution
+from ebbtide.ppl.distributions.transforms import ZeroSumTransform
 
 __all__ = [
+    "CAR",
     "LKJ",
     "Dirichlet",
     "GaussianRandomWalk",
+    "InverseWishart",
     "LKJCholesky",
     "LowRankMultivariateNormal",
+    "MatrixNormal",
     "MultivariateNormal",
     "MultivariateStudentT",
     "Wishart",
+    "WishartCholesky",
     "ZeroSumNormal",
 ]
 
@@ -100,7 +120,7 @@ class MultivariateStudentT(_Factored, row="multivariate_student_t"):
         self._bind(validate_args, df, loc, factor, event_shape=factor.shape[-1:])
 
 
-class Wishart(_Factored, row="wishart"):
+class _OfScaleMatrix(_Factored):
     def __init__(
         self,
         concentration: Any,
@@ -114,6 +134,87 @@ class Wishart(_Factored, row="wishart"):
             scale_matrix=scale_matrix, rate_matrix=rate_matrix, scale_tril=scale_tril
         )
         self._bind(validate_args, concentration, factor, event_shape=factor.shape[-2:])
+
+    scale_matrix, rate_matrix = _Factored.covariance_matrix, _Factored.precision_matrix
+
+
+class Wishart(_OfScaleMatrix, row="wishart"):
+    """The sum of `concentration` outer products of normal vectors."""
+
+
+class WishartCholesky(_OfScaleMatrix, row="wishart_cholesky"):
+    """The Cholesky factor of a Wishart matrix."""
+
+
+class InverseWishart(_OfScaleMatrix, row="inverse_wishart"):
+    """The inverse of a Wishart matrix, whose own scale is the inverse of `scale_matrix`."""
+
+
+class MatrixNormal(Distribution):
+    """The covariance of its elements is the Kronecker product of its rows' and its columns'."""
+
+    arg_constraints = {
+        "loc": constraints.real_matrix,
+        "scale_tril_row": constraints.lower_cholesky,
+        "scale_tril_column": constraints.lower_cholesky,
+    }
+    reparametrized_params = list(arg_constraints)
+    support = constraints.real_matrix
+
+    def __init__(
+        self,
+        loc: Any,
+        scale_tril_row: Any,
+        scale_tril_column: Any,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        self.loc, self.scale_tril_row = operand(loc), operand(scale_tril_row)
+        self.scale_tril_column = operand(scale_tril_column)
+        shape = broadcast_shapes(shape_of(self.loc), self._spread().shape)
+        super().__init__(shape[:-2], shape[-2:], validate_args=validate_args)
+
+    def _rule(self, name: str, *values: Any) -> Any:
+        return rule(name, self.scale_tril_row, self.scale_tril_column, *values)
+
+    def _spread(self) -> Any:
+        return self._rule("matrix_normal_variance")
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        noise = random.normal(key, self.shape(sample_shape), default_float())
+        return self.loc + self._rule("matrix_normal_draw", noise)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        return self._rule("matrix_normal_log_prob", value - self.loc)
+
+    @property
+    def mean(self) -> Any:
+        return broadcast_against(self.loc, self.shape())
+
+    @property
+    def variance(self) -> Any:
+        return broadcast_against(self._spread(), self.shape())
+
+
+class CAR(Family, row="car"):
+    """A conditional autoregression on a graph. A sparse `adj_matrix` is made dense."""
+
+    def __init__(
+        self,
+        loc: Any,
+        correlation: Any,
+        conditional_precision: Any,
+        adj_matrix: Any,
+        *,
+        is_sparse: bool = False,
+        validate_args: bool | None = None,
+    ) -> None:
+        matrix = operand(adj_matrix.toarray() if hasattr(adj_matrix, "toarray") else adj_matrix)
+        event_shape = shape_of(matrix)[-1:]
+        loc = broadcast_against(operand(loc), event_shape)
+        self._bind(
+            validate_args, loc, correlation, conditional_precision, matrix, event_shape=event_shape
+        )
 
 
 class LowRankMultivariateNormal(Family, row="low_rank_multivariate_normal"):
@@ -154,12 +255,46 @@ class GaussianRandomWalk(Family, row="gaussian_random_walk"):
         self._bind(validate_args, scale, event_shape=(self.num_steps,))
 
 
+class _ZeroSumArray(TransformedDistribution):
+    def __init__(self, scale: Any, event_shape: Shape, validate_args: bool | None) -> None:
+        self.scale, rank = operand(scale), len(event_shape)
+        free = Normal(0.0, add_last_axes(self.scale, rank), validate_args=validate_args)
+        free_shape = shape_of(self.scale) + tuple(size - 1 for size in event_shape)
+        super().__init__(
+            free.expand(free_shape), ZeroSumTransform(rank), validate_args=validate_args
+        )
+
+    @property
+    def mean(self) -> Any:
+        return jnp.zeros(self.shape())
+
+    @property
+    def variance(self) -> Any:
+        share = math.prod(1 - 1 / size for size in self.event_shape)
+        return broadcast_against(
+            share * add_last_axes(self.scale, self.event_dim) ** 2, self.shape()
+        )
+
+
 class ZeroSumNormal(Family, row="zero_sum_normal"):
+    """Its sum along each axis of `event_shape` is zero."""
+
+    def __new__(
+        cls,
+        scale: Any = None,
+        event_shape: Sequence[int] = (),
+        *,
+        validate_args: bool | None = None,
+    ) -> Any:
+        if len(event_shape) > 1:
+            return _ZeroSumArray(scale, as_shape(event_shape), validate_args)
+        return super().__new__(cls)
+
     def __init__(
         self, scale: Any, event_shape: Sequence[int], *, validate_args: bool | None = None
     ) -> None:
-        if len(event_shape) != 1:
-            raise NotImplementedError("ZeroSumNormal is implemented for one axis only")
+        if not event_shape:
+            raise ValueError("ZeroSumNormal needs an event_shape of one axis or more")
         self._bind(validate_args, scale, event_shape=as_shape(event_shape))
 
 

@@ -287,7 +287,23 @@ class ZeroSumTransform(_OfVectors):
     _name = "zero_sum"
 
     def __init__(self, transform_ndims: int = 1) -> None:
+        self.domain = _widened(constraints.real, transform_ndims)
         self.codomain = constraints.zero_sum(transform_ndims)
+
+    def _on_each_axis(self, along_last: Callable[[Any], Any], x: Any) -> Any:
+        for axis in range(-self.codomain.event_dim, 0):
+            x = jnp.moveaxis(along_last(jnp.moveaxis(x, axis, -1)), -1, axis)
+        return x
+
+    def __call__(self, x: Any) -> Any:
+        return self._on_each_axis(super().__call__, x)
+
+    def _inverse(self, y: Any) -> Any:
+        return self._on_each_axis(super()._inverse, y)
+
+    def inverse_shape(self, shape: Shape) -> Shape:
+        batch = without_last(shape, self.codomain.event_dim)
+        return batch + tuple(size - 1 for size in shape[len(batch) :])
 
 
 class LowerCholeskyTransform(_OfVectors):
@@ -520,6 +536,7 @@ def _is_infinite(bound: Any) -> bool:
 biject_to = _Registry()
 biject_to.register(constraints._Listed, _listed_transform)
 biject_to.register(constraints.real, lambda _: IdentityTransform())
+biject_to.register(constraints.zero_sum(), lambda c: ZeroSumTransform(c.event_dim))
 biject_to.register(constraints.positive, lambda _: ExpTransform())
 biject_to.register(constraints.unit_interval, lambda _: SigmoidTransform())
 biject_to.register(

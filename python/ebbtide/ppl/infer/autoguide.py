@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import ebbtide
@@ -49,6 +49,7 @@ __all__ = [
     "AutoDelta",
     "AutoDiagonalNormal",
     "AutoGuide",
+    "AutoGuideList",
     "AutoLaplaceApproximation",
     "AutoLowRankMultivariateNormal",
     "AutoMultivariateNormal",
@@ -218,6 +219,45 @@ class AutoGuide:
         levels = jnp.asarray(quantiles, float)
         free = self._free_quantiles(params, levels)
         return self._report(params, free, levels.ndim)
+
+
+class AutoGuideList(AutoGuide):
+    """Guides for different sites, each made from a model whose other sites are blocked."""
+
+    def __init__(self, model: Model, **options: Any) -> None:
+        super().__init__(model, **options)
+        self._parts: list[Any] = []
+
+    def append(self, part: Model) -> None:
+        self._parts.append(part)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._parts[index]
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def _prepare(self, args: tuple[Any, ...], kwargs: Params) -> None:
+        for part in self._parts:
+            if isinstance(part, AutoGuide):
+                part._prepare(args, kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Values:
+        return _merged(part(*args, **kwargs) or {} for part in self._parts)
+
+    def sample_posterior(self, rng_key: Any, params: Params, *args: Any, **kwargs: Any) -> Values:
+        pairs = zip(self._parts, random.split(rng_key, len(self)))
+        return _merged(part.sample_posterior(key, params, *args, **kwargs) for part, key in pairs)
+
+    def median(self, params: Params) -> Values:
+        return _merged(part.median(params) for part in self._parts)
+
+    def quantiles(self, params: Params, quantiles: Any) -> Values:
+        return _merged(part.quantiles(params, quantiles) for part in self._parts)
+
+
+def _merged(parts: Iterable[Values]) -> Values:
+    return {name: value for part in parts for name, value in part.items()}
 
 
 def _outer_param(outer: list[handlers.Messenger]) -> Callable[[dict[str, Any]], Any]:

@@ -98,11 +98,15 @@ def transform_fn(
     return {name: chosen[name](x) if name in chosen else x for name, x in params.items()}
 
 
+def _param_transform(site: dict[str, Any]) -> Transform:
+    return biject_to(site["kwargs"].get("constraint", constraints.real))
+
+
 def _free_params(free: Values) -> handlers.substitute:
     def value_of(site: dict[str, Any]) -> Any:
         if site["type"] != "param" or site["name"] not in free:
             return None
-        return biject_to(site["kwargs"].get("constraint", constraints.real))(free[site["name"]])
+        return _param_transform(site)(free[site["name"]])
 
     return handlers.substitute(substitute_fn=value_of)
 
@@ -149,8 +153,16 @@ def unconstrain_fn(
     """The inverse of `constrain_fn`."""
 
     def build() -> dict[str, Any]:
-        call = Call(model, model_args, model_kwargs)
-        free = initial_free_values(call, init_to_value(values=params), random.key(0))
+        free: dict[str, Any] = {}
+
+        def note_param(site: dict[str, Any]) -> Any:
+            if site["type"] != "param" or site["name"] not in params:
+                return None
+            free[site["name"]] = _param_transform(site).inv(params[site["name"]])
+            return params[site["name"]]
+
+        call = Call(handlers.substitute(model, substitute_fn=note_param), model_args, model_kwargs)
+        free |= initial_free_values(call, init_to_value(values=params), random.key(0))
         return {name: x for name, x in free.items() if name in params}
 
     return staged(model, build)

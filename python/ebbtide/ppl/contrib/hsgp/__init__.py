@@ -1,0 +1,1 @@
+"""Stationary Gaussian processes as weighted sums of sines: the Hilbert space approximation."""

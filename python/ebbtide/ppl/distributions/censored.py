@@ -1,0 +1,94 @@
+"""Observations that are known only to lie beyond a value, or between two.
+
+The flags say how an observation is scored, and change nothing about draws.
+"""
+
+from typing import Any, ClassVar
+
+from ebbtide import numpy as jnp
+from ebbtide.ppl._arrays import Shape, broadcast_shapes, operand, rule, shape_of
+from ebbtide.ppl.distributions import constraints
+from ebbtide.ppl.distributions._conditions import Condition
+from ebbtide.ppl.distributions.distribution import Distribution, density
+
+__all__ = ["IntervalCensoredDistribution", "LeftCensoredDistribution", "RightCensoredDistribution"]
+
+
+class _Censored(Distribution):
+    def _censor(
+        self, base_dist: Distribution, event_shape: Shape, validate_args: bool | None, **flags: Any
+    ) -> None:
+        if base_dist.event_shape:
+            raise ValueError("only a distribution of scalars can be censored")
+        self.base_dist, batch_shape = base_dist, base_dist.batch_shape
+        for name, flag in flags.items():
+            setattr(self, name, operand(flag))
+            batch_shape = broadcast_shapes(batch_shape, shape_of(flag))
+        Distribution.__init__(self, batch_shape, event_shape, validate_args=validate_args)
+
+    def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        return self.base_dist.expand(self.batch_shape).sample(key, sample_shape)
+
+    def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        return self.base_dist._conditions(None, thorough) + super()._conditions(value, thorough)
+
+
+class _OneSided(_Censored):
+    arg_constraints = {"censored": constraints.boolean}
+    censored: Any
+    _rule: ClassVar[str]
+
+    def __init__(
+        self, base_dist: Distribution, censored: Any = False, *, validate_args: bool | None = None
+    ) -> None:
+        self._censor(base_dist, (), validate_args, censored=censored)
+
+    @property
+    def support(self) -> Any:
+        return self.base_dist.support
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        base = self.base_dist
+        return rule(self._rule, self.censored, base.cdf(value), density(base, value, checked))
+
+
+class LeftCensoredDistribution(_OneSided):
+    """Where `censored`, the true value is at most the observation."""
+
+    _rule = "censored_left"
+
+
+class RightCensoredDistribution(_OneSided):
+    """Where `censored`, the true value is above the observation."""
+
+    _rule = "censored_right"
+
+
+class IntervalCensoredDistribution(_Censored):
+    """An observation is a pair (low, high), and the true value lies between. Where `left_censored`
+    it is below high; where `right_censored`, above low; and where both, outside the pair."""
+
+    arg_constraints = {"left_censored": constraints.boolean, "right_censored": constraints.boolean}
+    support = constraints.dependent(event_dim=1)
+    left_censored: Any
+    right_censored: Any
+
+    def __init__(
+        self,
+        base_dist: Distribution,
+        left_censored: Any,
+        right_censored: Any,
+        *,
+        validate_args: bool | None = None,
+    ) -> None:
+        flags = {"left_censored": left_censored, "right_censored": right_censored}
+        self._censor(base_dist, (2,), validate_args, **flags)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        if shape_of(value)[-1:] != (2,):
+            raise ValueError(f"an observation is a pair, but these have shape {shape_of(value)}")
+        base, low, high = self.base_dist, value[..., 0], value[..., 1]
+        flags, ends = (self.left_censored, self.right_censored), (base.cdf(low), base.cdf(high))
+        return rule(
+            "censored_interval", *flags, *ends, jnp.isclose(low, high), density(base, low, True)
+        )
