@@ -1,6 +1,6 @@
-/* Adaptive step sizes: Soderlind's PID control, Gustafsson's predictive control, and Hairer's
- * choice of the first step. The slots are the next step's size, and then any history: for PID the
- * logarithms of the last two errors, and for prediction that of the last ideal step size. */
+/* Adaptive step sizes: Soderlind's PID control, and Gustafsson's predictive control. The slots are
+ * the next step's size, and then any history: for PID the logarithms of the last two errors, and
+ * for prediction that of the last ideal step size. */
 #include <float.h>
 #include <math.h>
 
@@ -21,22 +21,20 @@ static ebb_val setting(ebb_graph *g, ebb_val given, double fallback) {
     return ebb_is_none(given) ? ebb_f64(g, fallback) : ebb_convert(g, given, EBB_F64);
 }
 
-static ebb_val error_order(ebb_graph *g, const ebb_ode_plan *plan) {
+ebb_val ebb_ode_error_order(ebb_graph *g, const ebb_ode_plan *plan) {
     double own = plan->problem->stochastic ? 1 : plan->error_order;
     return setting(g, plan->options->controller->error_order, own);
 }
 
-/* atol + rtol * magnitude. It is never 0, so an exact zero has no error. */
-static ebb_val tolerance(ebb_graph *g, const ebb_ode_plan *plan, ebb_val magnitude) {
+ebb_val ebb_ode_tolerance(ebb_graph *g, const ebb_ode_plan *plan, ebb_val magnitude) {
     const ebb_ode_controller *c = plan->options->controller;
     ebb_dtype dtype = ebb_dtype_of(g, magnitude);
     ebb_val atol = ebb_shift(g, ebb_convert(g, c->atol, dtype), ebb_smallest_normal(dtype));
     return ebb_add(g, atol, ebb_times_scalar(g, magnitude, c->rtol));
 }
 
-/* The squared norm of arrays[i] / scales[i], as f64. */
-static ebb_val square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *arrays,
-                           const ebb_val *scales) {
+ebb_val ebb_ode_square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *arrays,
+                            const ebb_val *scales) {
     const ebb_closure *norm = plan->options->controller->norm;
     ebb_val *ratios = ebb_ode_list(g, plan, plan->ny), total = EBB_NONE;
     for (size_t i = 0; i < plan->ny; i++)
@@ -53,44 +51,6 @@ static ebb_val square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
         count += (double)ebb_size(g, ratios[i]);
     }
     return count == 0 ? ebb_f64(g, 0) : ebb_scale(g, total, 1 / count);
-}
-
-/* Hairer, Norsett and Wanner, Solving Ordinary Differential Equations I, section II.4. */
-static ebb_val first_step(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *start) {
-    if (plan->problem->control)
-        return ebb_f64(g, 0.01);
-    size_t n = plan->ny;
-    ebb_val *scales = ebb_ode_list(g, plan, 4 * n), *f0 = scales + n, *y1 = f0 + n, *f1 = y1 + n;
-    for (size_t i = 0; i < n; i++)
-        scales[i] = tolerance(g, plan, ebb_abs(g, start->y[i]));
-    if (plan->nstate && plan->tableau->fsal)
-        ebb_copy_values(f0, plan->carry + plan->state, n);
-    else
-        ebb_ode_rates(g, plan, start, start->t, start->y, f0);
-    ebb_val y_size = square_norm(g, plan, start->y, scales);
-    ebb_val f_size = square_norm(g, plan, f0, scales);
-    ebb_val cautious = ebb_f64(g, 1e-6);
-    ebb_val ratio =
-        ebb_scale(g, ebb_sqrt(g, ebb_div(g, y_size, ebb_shift(g, f_size, DBL_MIN))), 0.01);
-    ebb_val smaller = ebb_minimum(g, y_size, f_size);
-    ebb_val trial = ebb_where(g, ebb_lt(g, smaller, ebb_f64(g, 1e-10)), cautious, ratio);
-
-    ebb_val h = ebb_ode_along(g, plan, trial);
-    for (size_t i = 0; i < n; i++)
-        y1[i] = ebb_add(g, start->y[i], ebb_times_scalar(g, f0[i], h));
-    ebb_ode_rates(g, plan, start, ebb_add(g, start->t, h), y1, f1);
-    for (size_t i = 0; i < n; i++)
-        f1[i] = ebb_sub(g, f1[i], f0[i]);
-    ebb_val change = square_norm(g, plan, f1, scales);
-    ebb_val larger = ebb_maximum(g, f_size, ebb_div(g, change, ebb_square(g, trial)));
-    ebb_val power = ebb_div(g, ebb_f64(g, 0.5), error_order(g, plan));
-    ebb_val fitted = ebb_pow(g, ebb_div(g, ebb_f64(g, 1e-4), larger), power);
-    ebb_val flat = ebb_le(g, larger, ebb_f64(g, 1e-30));
-    ebb_val timid = ebb_maximum(g, cautious, ebb_scale(g, trial, 1e-3));
-    ebb_val guess = ebb_where(g, flat, timid, fitted);
-    guess = ebb_minimum(g, guess, ebb_scale(g, trial, 100));
-    /* The trial may have left the field's domain, or the norms overflowed. */
-    return ebb_where(g, ebb_gt(g, guess, ebb_f64(g, 0)), guess, cautious);
 }
 
 static ebb_val within_limits(ebb_graph *g, const ebb_ode_controller *c, ebb_val dt) {
@@ -138,7 +98,7 @@ static void check_settings(ebb_graph *g, const ebb_ode_plan *plan) {
 void ebb_ode_carry_controller(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *start) {
     const ebb_ode_controller *c = plan->options->controller;
     check_settings(g, plan);
-    ebb_val dt = ebb_is_none(plan->dt) ? first_step(g, plan, start) : plan->dt;
+    ebb_val dt = ebb_is_none(plan->dt) ? ebb_ode_first_step(g, plan, start) : plan->dt;
     dt = ebb_maximum(g, dt, ebb_scale(g, unresolved(g, plan->s0), 100));
     dt = within_limits(g, c, dt);
     plan->least_dt = ebb_scale(g, dt, DEEPEST_FALL);
@@ -157,9 +117,9 @@ ebb_val ebb_ode_error_square(ebb_graph *g, const ebb_ode_plan *plan, const ebb_o
     ebb_val *scales = ebb_ode_list(g, plan, plan->ny);
     for (size_t i = 0; i < plan->ny; i++) {
         ebb_val before = ebb_abs(g, step->y[i]);
-        scales[i] = tolerance(g, plan, ebb_maximum(g, before, ebb_abs(g, step->y1[i])));
+        scales[i] = ebb_ode_tolerance(g, plan, ebb_maximum(g, before, ebb_abs(g, step->y1[i])));
     }
-    ebb_val square = square_norm(g, plan, step->error, scales);
+    ebb_val square = ebb_ode_square_norm(g, plan, step->error, scales);
     if (!ebb_is_none(step->diverged)) { /* Added, so that a NaN stays one. */
         ebb_val infinite = ebb_add(g, square, ebb_f64(g, INFINITY));
         square = ebb_where(g, step->diverged, infinite, square);
@@ -185,7 +145,7 @@ ebb_val ebb_ode_acceptable(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
 static ebb_val feedback(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
                         ebb_val log_square, ebb_val accepted, ebb_val *next) {
     const ebb_ode_controller *c = plan->options->controller;
-    ebb_val gain = ebb_div(g, ebb_f64(g, -0.5), error_order(g, plan));
+    ebb_val gain = ebb_div(g, ebb_f64(g, -0.5), ebb_ode_error_order(g, plan));
     ebb_val i = setting(g, c->icoeff, 1);
     if (!plan->nhistory)
         return ebb_mul(g, ebb_mul(g, gain, i), log_square);
@@ -208,7 +168,7 @@ static ebb_val feedback(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
  * since the last accepted step, it is expected to fall as far again (Gustafsson 1994). */
 static ebb_val foresight(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, ebb_val taken,
                          ebb_val log_square, ebb_val accepted, ebb_val *next) {
-    ebb_val gain = ebb_div(g, ebb_f64(g, -0.5), error_order(g, plan));
+    ebb_val gain = ebb_div(g, ebb_f64(g, -0.5), ebb_ode_error_order(g, plan));
     ebb_val log_taken = ebb_log(g, taken), last_ideal = now[plan->history], zero = ebb_f64(g, 0);
     ebb_val room = ebb_mul(g, gain, log_square);
     ebb_val trend = ebb_add(g, room, ebb_sub(g, log_taken, last_ideal));

@@ -143,6 +143,15 @@ ebb_val ebb_ode_step_size(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val 
 
 void ebb_ode_carry_controller(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *start);
 
+ebb_val ebb_ode_error_order(ebb_graph *g, const ebb_ode_plan *plan);
+
+/* atol + rtol * magnitude. It is never 0, so an exact zero has no error. */
+ebb_val ebb_ode_tolerance(ebb_graph *g, const ebb_ode_plan *plan, ebb_val magnitude);
+
+/* The squared norm of arrays[i] / scales[i], as f64. */
+ebb_val ebb_ode_square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *arrays,
+                            const ebb_val *scales);
+
 /* The square of the step's error in tolerances, as f64; and whether that will do. */
 ebb_val ebb_ode_error_square(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step);
 ebb_val ebb_ode_acceptable(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
@@ -151,6 +160,10 @@ ebb_val ebb_ode_acceptable(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
 /* Sets the controller's slots of `next`, after a step of `ds`, and the result if it gives up. */
 void ebb_ode_adapt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, ebb_val ds,
                    ebb_val square, ebb_val accepted, ebb_val diverged, ebb_val *next);
+
+/* ---- first_step.c ---- */
+
+ebb_val ebb_ode_first_step(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *start);
 
 /* ---- dense.c ---- */
 
