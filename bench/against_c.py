@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from harness import Race, address, best_seconds, native_library, threads
+from harness import Race, address, native_library, race_seconds, threads
 from problems import PROBLEMS
 
 import ebbtide
@@ -43,7 +43,7 @@ def student(p: Any, x: Any, y: Any) -> Any:
 
 def seconds_for_a_step(
     step: Callable[[Any], Any], in_c: Callable[..., Any], start: Any, steps: int, *data: Any
-) -> tuple[float, float]:
+) -> list[float]:
     start = np.array(start, float)
     ours = ebbtide.jit(lambda y: lax.fori_loop(0, steps, lambda _, y: step(y), y))
 
@@ -53,7 +53,7 @@ def seconds_for_a_step(
         return y
 
     np.testing.assert_allclose(ours(start), theirs(), rtol=1e-8, atol=1e-12)
-    return best_seconds(lambda: ours(start)) / steps, best_seconds(theirs) / steps
+    return [seconds / steps for seconds in race_seconds(lambda: ours(start), theirs)]
 
 
 def scalar_races() -> Iterator[Race]:
@@ -108,8 +108,8 @@ def endpoints_race(paths: int = 10_000) -> Race:
 
     assert ours().dtype == np.float32
     np.testing.assert_allclose([ours().var(), theirs().var()], 1 / 1.99, rtol=0.04)
-    rival = "Hand-vectorised C"
-    return Race("`sde.endpoints`", rival, best_seconds(ours), best_seconds(theirs), 1 / 1.3)
+    ours_seconds, their_seconds = race_seconds(ours, theirs)
+    return Race("`sde.endpoints`", "Hand-vectorised C", ours_seconds, their_seconds, 1 / 1.3)
 
 
 def races() -> list[Race]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from harness import Race, address, best_seconds, native_library, threads
+from harness import Race, address, best_in_turns, best_seconds, native_library, threads
 from problems import PROBLEMS, Problem
 from scipy.integrate import solve_ivp
 
@@ -69,7 +69,7 @@ def seconds_at_wanted_error(solves: Iterator[Solve], problem: Problem, exact: An
     scale = np.abs(exact) if problem.stiff else np.abs(exact).max()
     for solve in solves:
         if np.max(np.abs(np.asarray(solve()) - exact) / scale) <= WANTED_ERROR:
-            return best_seconds(solve, 0.2)
+            return best_seconds(solve, 0.05)
     return np.inf
 
 
@@ -88,9 +88,16 @@ def races_on(c: ctypes.CDLL, number: int, name: str) -> Iterator[Race]:
     problem = PROBLEMS[name]
     seconds = functools.partial(seconds_at_wanted_error, problem=problem, exact=exact_end(problem))
     methods = (diffeq.Rodas5P, diffeq.Kvaerno5) if problem.stiff else (diffeq.Tsit5, diffeq.Dopri8)
-    ours = min(seconds(our_solves(problem, method())) for method in methods)
-    for rival in ["CVODE"] if problem.stiff else ["ARKODE", "GSL"]:
-        theirs = min(seconds(rival_solves(c, number, problem, m)) for m in RIVAL_METHODS[rival])
+    rivals = ["CVODE"] if problem.stiff else ["ARKODE", "GSL"]
+
+    def our_best() -> float:
+        return min(seconds(our_solves(problem, method())) for method in methods)
+
+    def their_best(rival: str) -> float:
+        return min(seconds(rival_solves(c, number, problem, m)) for m in RIVAL_METHODS[rival])
+
+    ours, *others = best_in_turns(our_best, *(functools.partial(their_best, r) for r in rivals))
+    for rival, theirs in zip(rivals, others):
         yield Race(f"{name}, to an error of 1e-6", rival, ours, theirs, 2 if problem.stiff else 1.5)
 
 

@@ -46,6 +46,15 @@ def best_seconds(call: Callable[[], Any], budget: float = 0.3) -> float:
     return best
 
 
+def best_in_turns(*timers: Callable[[], float], rounds: int = 5) -> list[float]:
+    """Each timer's least reading. They take turns, so that a busy spell hinders all alike."""
+    return [min(times) for times in zip(*([timer() for timer in timers] for _ in range(rounds)))]
+
+
+def race_seconds(ours: Callable[[], Any], theirs: Callable[[], Any]) -> list[float]:
+    return best_in_turns(lambda: best_seconds(ours, 0.1), lambda: best_seconds(theirs, 0.1))
+
+
 @contextlib.contextmanager
 def threads(count: int) -> Iterator[None]:
     usual = ebbtide.get_num_threads()

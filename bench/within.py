@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import threadpoolctl
-from harness import HERE, Race, best_seconds, threads
+from harness import HERE, Race, best_in_turns, best_seconds, threads
 
 import ebbtide
 import ebbtide.compat
@@ -44,10 +44,12 @@ def two_chains() -> Callable[[], None]:
 
 
 def on_two_threads(work: str, run: Callable[[], Any]) -> Race:
-    with threads(1):
-        one = best_seconds(run, 1)
-    with threads(2):
-        return Race(f"{work}, on two threads", "One thread", best_seconds(run, 1), one, 1.7)
+    def seconds(count: int) -> float:
+        with threads(count):
+            return best_seconds(run)
+
+    two, one = best_in_turns(lambda: seconds(2), lambda: seconds(1), rounds=3)
+    return Race(f"{work}, on two threads", "One thread", two, one, 1.7)
 
 
 def sgemm_seconds(flops: float, count: int) -> float:
@@ -61,8 +63,10 @@ def share_of_sgemm() -> Race:
     # In units of rows * inducing**2: a triangular and a symmetric product forwards; and backwards
     # the first again, a full product, and the first's transpose.
     flops = steps * (1 + 1 + 1 + 2 + 1) * rows * inducing**2
-    ours = best_seconds(workload("gp.sparse_large")(0).run)
-    theirs = sgemm_seconds(flops, ebbtide.get_num_threads())
+    run, count = workload("gp.sparse_large")(0).run, ebbtide.get_num_threads()
+    ours, theirs = best_in_turns(
+        lambda: best_seconds(run), lambda: sgemm_seconds(flops, count), rounds=3
+    )
     return Race("`gp.sparse_large`", "Its products at OpenBLAS's `sgemm` rate", ours, theirs, 0.5)
 
 

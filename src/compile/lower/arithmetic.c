@@ -4,6 +4,8 @@
 #include "compile/lower/lowering.h"
 #include "compile/vector_math.h"
 
+enum { MOST_SEARCHED = 24 };
+
 static lir_ref like(lir_builder *b, lir_ref x, int64_t number) {
     return ebb_lir_int(b, ebb_lir_type(b, x), number);
 }
@@ -21,10 +23,32 @@ static lir_ref extreme(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
     return ebb_lir_select(b, x_is_nan, x, ebb_lir_binary(b, op, x, y));
 }
 
+/* Whether x is surely infinite or NaN wherever `source` is. The search visits at most `*budget`. */
+static bool is_infected_by(const lir_builder *b, lir_ref x, lir_ref source, int *budget) {
+    if (x <= source || --*budget < 0)
+        return x == source;
+    lir_ins ins = ebb_lir_at(b, x);
+    if (ins.op == LIR_NEG || ins.op == LIR_SPLAT || ins.op == LIR_DIV)
+        return is_infected_by(b, ins.a, source, budget);
+    return (ins.op == LIR_ADD || ins.op == LIR_SUB || ins.op == LIR_MUL) &&
+           (is_infected_by(b, ins.b, source, budget) || is_infected_by(b, ins.a, source, budget));
+}
+
+/* A residual's tangent is made from the residual, and so cannot be 0 where its terms are not
+ * finite.
+ */
+static bool needs_guard(const lir_builder *b, lir_ref tangent, lir_ref factor) {
+    double number = 0;
+    if (ebb_lir_known_float(b, factor, &number))
+        return !isfinite(number);
+    lir_ins ins = ebb_lir_at(b, factor);
+    int budget = MOST_SEARCHED;
+    return !is_infected_by(b, tangent, ins.op == LIR_NEG ? ins.a : factor, &budget);
+}
+
 /* The factor is zeroed, not the product, so that the product can still fuse into a sum. */
 static lir_ref tangent_product(lir_builder *b, lir_ref tangent, lir_ref factor) {
-    double number = 0;
-    if (!ebb_lir_known_float(b, factor, &number) || !isfinite(number)) {
+    if (needs_guard(b, tangent, factor)) {
         lir_ref zero = like(b, tangent, 0);
         factor = ebb_lir_select(b, ebb_lir_binary(b, LIR_NE, tangent, zero), factor, zero);
     }

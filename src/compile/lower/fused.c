@@ -216,6 +216,7 @@ static void add_member(fused_loop *loop, member *m, uint32_t index) {
     if (m->reduces) {
         const node_plan *operand = &f->plan.nodes[node->in[0]];
         m->how = (ebb_combine)node->params[0];
+        nest->nsums++;
         nest->flat &= plan->size == 1 && (operand->flat || operand->role == ROLE_FUSED);
     } else {
         nest->flat &= plan->flat;

@@ -264,6 +264,7 @@ typedef struct loop_nest {
     int widest;         /* Element bytes. */
     float work;         /* For each element. */
     int64_t most_tasks; /* 0 for no limit. */
+    int nsums;          /* Reductions, which each keep registers for as long as the loop runs. */
     int margin;         /* Elements at either end of a row that are best taken one at a time. */
     void (*visit)(struct loop_nest *nest, const position *at);
     void (*enter)(struct loop_nest *nest, int level); /* Around each loop; may be NULL. */

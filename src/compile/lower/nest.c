@@ -11,7 +11,8 @@ enum {
     /* Four interleaved vectors hide latency. A short, heavy loop takes two, to compile sooner. */
     LIGHT_WORK = 48,
     LONG_LOOP = 256,
-    ENORMOUS_WORK = 20000, /* Its code is too long for any cache, so it is not repeated. */
+    MOST_SUM_REGISTERS = 8, /* More would be spilled, which only a heavy loop has time for. */
+    ENORMOUS_WORK = 20000,  /* Its code is too long for any cache, so it is not repeated. */
     MOST_UNROLLED = 4,
     MOST_UNROLLED_WORK = 200
 };
@@ -128,6 +129,8 @@ static void choose_lanes(loop_nest *nest, int native) {
     int vectors = 1;
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
+    while (vectors > 1 && nest->work <= LIGHT_WORK && vectors * nest->nsums > MOST_SUM_REGISTERS)
+        vectors /= 2;
     /* Short rows are written out, a register at a time: the rows hide each other's latency. */
     bool short_rows = !nest->margin && nest->vector_level &&
                       nest->vector_level == nest->nlevels - 1 && nest->work <= LIGHT_WORK &&

@@ -102,3 +102,18 @@ def test_powers_that_are_made_from_roots(power):
     slope = ebbtide.jit(ebbtide.vmap(ebbtide.jacfwd(lambda x: x**power)))(x)
     np.testing.assert_allclose(slope[6:], slopes, rtol=1e-15)
     assert slope[0] == (0 if power > 1 else -np.inf)
+
+
+@pytest.mark.parametrize("length", [2, 100])
+@pytest.mark.parametrize("spoilt", [np.nan, np.inf])
+def test_a_masked_residual_leaves_no_trace_in_the_gradient(length, spoilt):
+    x, y = np.arange(float(length)), np.ones(length)
+    x[0] = spoilt
+
+    def misfit(slope, scale):
+        z = (y - slope * x) * scale
+        return jnp.where(np.isfinite(x), z * z, 0).sum() + (1 / (1 + z * z))[1:].sum() * 0
+
+    residuals = y[1:] - 2 * x[1:]
+    wanted = -18 * residuals @ x[1:], 6 * residuals @ residuals
+    np.testing.assert_allclose(ebbtide.jit(ebbtide.grad(misfit, (0, 1)))(2.0, 3.0), wanted)
