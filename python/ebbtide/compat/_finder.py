@@ -38,8 +38,12 @@ VERSIONS = {
 
 _TORCH_FAMILY = ("torch", "gpytorch", "linear_operator")
 
+# Scripts import these packages' public names from the private modules that define them.
+_FLAT = ("diffrax", "equinox", "optax", "optimistix", "lineax")
+
 # Modules whose names are somewhere else in ours.
 _MOVED = {
+    "diffrax._custom_types": "ebbtide.diffeq._annotations",
     "torch.distributions.kl": "ebbtide.compat.torch.distributions",
     "torch.nn.modules": "ebbtide.compat.torch.nn",
     "torch.random": "ebbtide.compat.torch",
@@ -71,6 +75,8 @@ def _target_name(name: str) -> str:
     package, dot, rest = name.partition(".")
     base = COMPANIONS[package][1] if package in COMPANIONS else PACKAGES[package]
     target = _MOVED.get(name, base + dot + rest)
+    if package in _FLAT and rest.startswith("_") and name not in _MOVED:
+        return base
     if package in _TORCH_FAMILY and "." in rest and not _exists(target):
         return _home_of_class(name) or target
     return target

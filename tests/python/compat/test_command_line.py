@@ -76,6 +76,18 @@ def test_a_class_can_be_imported_from_the_peers_module_for_it(run):
     assert "does not provide gpytorch.kernels.no_such_kernel" in run(source).stderr
 
 
+def test_public_names_can_be_imported_from_private_modules(run):
+    source = """
+        import diffrax, optax
+        from diffrax._custom_types import RealScalarLike
+        from diffrax._solver.base import AbstractSolver
+        from optax._src.base import EmptyState
+        assert AbstractSolver is diffrax.AbstractSolver and EmptyState is optax.EmptyState
+        from diffrax._term import WrapTerm
+    """
+    assert "does not provide diffrax._term.WrapTerm" in run(source).stderr
+
+
 def test_modules_and_choosing_packages(run):
     source = """
         import sys, ebbtide.compat
