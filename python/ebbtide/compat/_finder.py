@@ -3,6 +3,7 @@
 import importlib
 import importlib.machinery
 import importlib.util
+import re
 from collections.abc import Sequence
 from types import MappingProxyType, ModuleType
 from typing import Any
@@ -38,8 +39,13 @@ VERSIONS = {
 
 _TORCH_FAMILY = ("torch", "gpytorch", "linear_operator")
 
-# Scripts import these packages' public names from the private modules that define them.
-_FLAT = ("diffrax", "equinox", "optax", "optimistix", "lineax")
+# Scripts import public names from the private modules that define them.
+_PRIVATE_HOMES = re.compile(
+    r"diffrax\._(adjoint|event|\w+_interpolation|integrate|path|saveat|solution|term)"
+    r"|diffrax\._(brownian|solver|step_size_controller)(\.[a-z][a-z0-9_]*)?"
+    r"|equinox\._(ad|filters|jit|module|tree)"
+    r"|optax\._src(\.(alias|base|combine|transform))?"
+)
 
 # Modules whose names are somewhere else in ours.
 _MOVED = {
@@ -75,7 +81,7 @@ def _target_name(name: str) -> str:
     package, dot, rest = name.partition(".")
     base = COMPANIONS[package][1] if package in COMPANIONS else PACKAGES[package]
     target = _MOVED.get(name, base + dot + rest)
-    if package in _FLAT and rest.startswith("_") and name not in _MOVED:
+    if _PRIVATE_HOMES.fullmatch(name):
         return base
     if package in _TORCH_FAMILY and "." in rest and not _exists(target):
         return _home_of_class(name) or target
