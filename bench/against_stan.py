@@ -1,20 +1,20 @@
 """NUTS against CmdStan, stanli and nutpie, on posteriordb's models: seconds for one effective draw
-of the worst-mixing parameter, warm-up included, as the median over three seeds of one chain."""
+of the worst-mixing parameter, warm-up included, as the median over seeds of one chain."""
 
 import importlib
 import json
+import math
 import os
 import statistics
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from harness import BUILD, HERE, Race, threads
-from stan.sample import DRAWS, SEEDS, WARMUP
+from stan.sample import DRAWS, WARMUP, Chains, collect, timed
 
 import ebbtide
 import ebbtide.compat
@@ -25,6 +25,17 @@ RIVALS = ("CmdStan", "stanli", "nutpie")
 SCHOOLS = "eight_schools-eight_schools_noncentered"
 
 
+def seconds_for_an_effective_draw(label: str, chains: Chains) -> float:
+    costs = [
+        seconds / float(np.min(np.asarray(effective_sample_size(draws[None]))))
+        for seconds, draws in zip(chains.seconds, chains.draws)
+    ]
+    cost = statistics.median(costs or [math.inf])
+    print(f"  {label:18}{1e6 * cost:10.1f} µs; {len(costs)} chains, and {chains.misses} missed")
+    sys.stdout.flush()
+    return cost
+
+
 class Posterior:
     def __init__(self, name: str, reference: Path, peers: Path) -> None:
         self.dataset, self.peers = name.split("-")[0], peers
@@ -32,48 +43,46 @@ class Posterior:
         self.moments = json.loads((reference / "posterior_moments.json").read_text())[name]
         self.model, self.options = importlib.import_module("posteriors").MODELS[name]
 
-    def ours(self, model: Callable[..., None], seed: int, draws: int) -> tuple[float, Any]:
+    def ours(self, draws: int = DRAWS, fresh: bool = False, **options: Any) -> Chains:
+        """A `fresh` model is a new function for each chain, so it is compiled for each."""
         raw = json.loads(self.data_file.read_text())
         data = {key: np.asarray(x) if isinstance(x, list) else x for key, x in raw.items()}
-        start = time.perf_counter()
-        kernel = NUTS(model, **self.options)
-        mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=draws, progress_bar=False)
-        mcmc.run(ebbtide.random.key(seed), **data)
-        samples = mcmc.get_samples()
-        return time.perf_counter() - start, np.column_stack([samples[s] for s in self.moments])
 
-    def theirs(self, sampler: str) -> list[tuple[float, Any]]:
+        def fit(seed: int) -> Callable[[str], Any]:
+            model = (lambda **data: self.model(**data)) if fresh else self.model
+            kernel = NUTS(model, **self.options, **options)
+            mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=draws, progress_bar=False)
+            mcmc.run(ebbtide.random.key(seed), **data)
+            samples: dict[str, Any] = mcmc.get_samples()
+            return samples.__getitem__
+
+        return collect(lambda seed: timed(lambda: fit(seed)), self.moments)
+
+    def theirs(self, sampler: str) -> Chains:
         BUILD.mkdir(parents=True, exist_ok=True)
-        output, home = BUILD / "chains.npz", self.peers / "stan"
-        files = [HERE / "stan" / "sample.py", sampler, HERE / "stan" / f"{self.dataset}.stan"]
-        command = ["micromamba", "run", "-p", home, "python", *files, self.data_file, output]
+        output, folder = BUILD / "chains.npz", HERE / "stan"
+        python = ["micromamba", "run", "-p", self.peers / "stan", "python"]
+        job = [sampler, folder / f"{self.dataset}.stan", self.data_file, json.dumps(self.moments)]
         environment = {key: x for key, x in os.environ.items() if key != "PYTHONPATH"}
-        subprocess.run([*command, *self.moments], check=True, env=environment)
+        subprocess.run([*python, folder / "sample.py", *job, output], check=True, env=environment)
         with np.load(output) as chains:
-            return list(zip(chains["seconds"], chains["draws"]))
+            return Chains(**chains)
 
-    def seconds_for_an_effective_draw(self, chains: list[tuple[float, Any]]) -> float:
-        """A chain that misses the reference posterior has made no effective draws."""
-        mean, sd = (np.concatenate([m[k] for m in self.moments.values()]) for k in ("mean", "sd"))
-        return statistics.median(
-            seconds / np.min(np.asarray(effective_sample_size(draws[None])))
-            if np.max(np.abs(draws.mean(0) - mean) / sd) < 0.3
-            else np.inf
-            for seconds, draws in chains
+    def race(self) -> tuple[Race, float]:
+        """With default settings on both sides; and our cost with a mass of low rank."""
+        print(f"An effective draw of {self.dataset}", flush=True)
+        ours = seconds_for_an_effective_draw("Ebbtide", self.ours())
+        low_rank = seconds_for_an_effective_draw(
+            "with low rank", self.ours(mass_adaptation="low_rank")
         )
-
-    def race(self) -> Race:
-        ours = self.seconds_for_an_effective_draw([self.ours(self.model, s, DRAWS) for s in SEEDS])
-        theirs = {name: self.seconds_for_an_effective_draw(self.theirs(name)) for name in RIVALS}
+        theirs = {name: seconds_for_an_effective_draw(name, self.theirs(name)) for name in RIVALS}
         best = min(theirs, key=theirs.__getitem__)
-        return Race(f"An effective draw of `{self.dataset}`", best, ours, theirs[best], None)
+        work = f"An effective draw of `{self.dataset}`"
+        return Race(work, best, ours, theirs[best], None), low_rank
 
     def race_from_source(self) -> Race:
-        def fresh_model() -> Callable[..., None]:
-            return lambda **data: self.model(**data)
-
-        ours = statistics.median(self.ours(fresh_model(), seed, 1000)[0] for seed in SEEDS)
-        theirs = statistics.median(seconds for seconds, _ in self.theirs("source"))
+        ours = statistics.median(self.ours(1000, fresh=True).seconds)
+        theirs = statistics.median(self.theirs("source").seconds)
         return Race("From model source to 1,000 draws of eight schools", "stanli", ours, theirs, 3)
 
 
@@ -82,8 +91,19 @@ def races(reference: Path, peers: Path) -> list[Race]:
     sys.path.insert(0, str(reference))
     names = importlib.import_module("posteriors").MODELS
     with threads(1):
-        each = [Posterior(name, reference, peers).race() for name in names]
+        each, low_rank = zip(*(Posterior(name, reference, peers).race() for name in names))
         from_source = Posterior(SCHOOLS, reference, peers).race_from_source()
     ours = statistics.geometric_mean(race.ours for race in each)
     theirs = statistics.geometric_mean(race.theirs for race in each)
-    return [*each, Race("Their geometric mean", "The best of each", ours, theirs, 2), from_source]
+    return [
+        *each,
+        Race("Their geometric mean", "The best of each", ours, theirs, 2),
+        Race(
+            'The same with `mass_adaptation="low_rank"`',
+            "The best of each, with its defaults",
+            statistics.geometric_mean(low_rank),
+            theirs,
+            None,
+        ),
+        from_source,
+    ]

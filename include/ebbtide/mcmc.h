@@ -29,8 +29,9 @@ typedef enum ebb_discrete_update {
 
 typedef enum ebb_mass_adaptation {
     EBB_MASS_FIXED,
-    EBB_MASS_FROM_DRAWS,    /* Their variance. */
-    EBB_MASS_FROM_GRADIENTS /* sqrt(variance of draws / variance of gradients), on the diagonal. */
+    EBB_MASS_FROM_DRAWS,     /* Their variance. */
+    EBB_MASS_FROM_GRADIENTS, /* sqrt(variance of draws / variance of gradients), but in blocks. */
+    EBB_MASS_AUTOMATIC /* From gradients for NUTS without dense blocks, or with a mass_rank. */
 } ebb_mass_adaptation;
 
 /* What a chain holds after a step. All are doubles unless stated. New ones go at the end. */
@@ -49,7 +50,10 @@ typedef enum ebb_mcmc_field {
     EBB_FIELD_STEP_SIZE,
     EBB_FIELD_INVERSE_MASS, /* The diagonal, and then each dense block in full. */
     EBB_FIELD_POPULATION,   /* SA's points, one after another. */
-    EBB_FIELD_NEXT_SEED     /* i64: a seed for a run that follows on. */
+    EBB_FIELD_NEXT_SEED,    /* i64: a seed for a run that follows on. */
+    /* With a mass_rank, the inverse mass is D (I + U' (E - I) U) D, where D D is INVERSE_MASS. */
+    EBB_FIELD_MASS_DIRECTIONS, /* U, row by row: orthonormal, or zero where not in use. */
+    EBB_FIELD_MASS_EIGENVALUES /* The diagonal of E. */
 } ebb_mcmc_field;
 
 /* Called about ten times a second, by one chain's thread at a time, with the steps that all chains
@@ -88,6 +92,10 @@ typedef struct ebb_mcmc_options {
 
     ebb_mcmc_progress_fn *progress;
     void *progress_payload;
+
+    /* The most directions in which the mass may differ from a diagonal one. More than the dimension
+     * counts as the dimension. Not for dense blocks, SA or EBB_MASS_FROM_DRAWS. */
+    int64_t mass_rank;
 } ebb_mcmc_options;
 
 /* `size` is sizeof *options. The defaults are one chain of NUTS, with 1,000 steps of warm-up. */
@@ -116,7 +124,8 @@ EBB_API EBB_MUST_USE ebb_status ebb_mcmc_start_at(ebb_mcmc *run, int64_t chain,
 EBB_API EBB_MUST_USE ebb_status ebb_mcmc_start_within(ebb_mcmc *run, int64_t chain, double radius,
                                                       bool *found);
 
-/* Sets a chain's STEP_SIZE or INVERSE_MASS, or the POPULATION of one that has been started. */
+/* Sets a chain's STEP_SIZE, INVERSE_MASS, MASS_DIRECTIONS or MASS_EIGENVALUES, or the POPULATION of
+ * one that has been started. */
 EBB_API EBB_MUST_USE ebb_status ebb_mcmc_set(ebb_mcmc *run, int64_t chain, ebb_mcmc_field field,
                                              const double *values, size_t count);
 

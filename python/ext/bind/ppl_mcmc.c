@@ -60,12 +60,13 @@ static PyObject *open_run(const ebb_py_arg *posterior, const ebb_py_arg *cache, 
 #define TAKE(option, member)                                                                       \
     options.option = next->none ? options.option : (__typeof__(options.option))next->member, next++
 
-EBB_PY_FUNCTION(open, "posterior:o cache:c? progress:o sites:I fields:I mass_blocks:I? folder:s? "
-                      "kernel:i? discrete:i? seed:i? num_chains:i? num_warmup:i? num_samples:i? "
-                      "max_threads:i? step_size:d? target_accept_prob:d? trajectory_length:d? "
-                      "num_steps:i? max_tree_depth:i? max_warmup_tree_depth:i? population:i? "
-                      "adapt_step_size:b? forward_mode:b? dense_mass:b? "
-                      "regularize_mass:b? mass_adaptation:i? thinning:i? keep_warmup:b?") {
+EBB_PY_FUNCTION(open,
+                "posterior:o cache:c? progress:o sites:I fields:I mass_blocks:I? folder:s? "
+                "kernel:i? discrete:i? seed:i? num_chains:i? num_warmup:i? num_samples:i? "
+                "max_threads:i? step_size:d? target_accept_prob:d? trajectory_length:d? "
+                "num_steps:i? max_tree_depth:i? max_warmup_tree_depth:i? population:i? "
+                "adapt_step_size:b? forward_mode:b? dense_mass:b? "
+                "regularize_mass:b? mass_adaptation:i? thinning:i? keep_warmup:b? mass_rank:i?") {
     size_t *sites = ebb_py_scratch(call, a[3].n + 1, sizeof *sites);
     ebb_mcmc_field *fields = ebb_py_scratch(call, a[4].n + 1, sizeof *fields);
     if (!sites || !fields)
@@ -104,6 +105,7 @@ EBB_PY_FUNCTION(open, "posterior:o cache:c? progress:o sites:I fields:I mass_blo
     TAKE(mass_adaptation, integer);
     TAKE(thinning, integer);
     TAKE(keep_warmup, flag);
+    TAKE(mass_rank, integer);
     return open_run(&a[0], &a[1], a[2].object, &options);
 }
 

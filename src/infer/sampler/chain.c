@@ -146,6 +146,8 @@ ebb_status ebb_mcmc_set(ebb_mcmc *run, int64_t chain, ebb_mcmc_field field, cons
         if (!ebb_adopt_inverse_mass(run, w.chain, w.worker->scratch))
             return ebb_fail(EBB_ERR_VALUE, "the inverse mass matrix is not positive definite");
         return EBB_OK;
+    case EBB_FIELD_MASS_DIRECTIONS: return ebb_set_directions(run, w.chain, values);
+    case EBB_FIELD_MASS_EIGENVALUES: return ebb_set_eigenvalues(run, w.chain, values);
     case EBB_FIELD_POPULATION: return set_population(&w, values);
     default: return ebb_fail(EBB_ERR_VALUE, "%s cannot be set", view.name);
     }
@@ -156,7 +158,7 @@ static void hamiltonian_step(walker *w) {
     chain_state *state = w->chain->state;
     bool warming = state->step < o->num_warmup;
     if (warming && state->step == 0)
-        ebb_restart_averaging(w);
+        ebb_begin_warmup(w);
     if (o->kernel == EBB_MCMC_NUTS)
         ebb_nuts_step(w);
     else

@@ -1,12 +1,15 @@
-/* Checkpoints. Version 1 is, in little-endian order:
+/* Checkpoints. Version 2 is, in little-endian order:
  *
  *     8 bytes   "EBBMCMC\n"
  *     8         the version
  *     8 each    the settings below, as integers or as the bits of doubles
  *     8         the step
- *               each chain's chain_state, and its vectors in the order of make_chain
+ *               each chain's chain_state, and its vectors in the order of make_chain;
+ *               then its warmup_state, and its vectors in the order of make_warmup
  *               for each column: the checksum of its file, or each chain's draws so far
- *     8         the checksum of all before it */
+ *     8         the checksum of all before it
+ *
+ * Version 1 has no setting for the rank, and no warmup_state or vectors of it. */
 #include <errno.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -15,17 +18,18 @@
 #include "base/error.h"
 #include "infer/sampler/files.h"
 
-enum { VERSION = 1, WORD = 8 };
+enum { VERSION = 2, WORD = 8 };
 static const char magic[WORD] = {'E', 'B', 'B', 'M', 'C', 'M', 'C', '\n'};
 
-_Static_assert(sizeof(chain_state) == 144, "version 1 of the checkpoint has this layout");
+_Static_assert(sizeof(chain_state) == 144, "checkpoints have this layout");
 
 /* The same walk over a run writes it or reads it. */
 typedef struct {
     FILE *file;
     bool writing, failed;
-    uint64_t checksum;
-    const char *differing; /* The first setting that is not this run's. */
+    uint64_t version, checksum;
+    ebb_mass_adaptation adaptation; /* To go on with. */
+    const char *differing;          /* The first setting that is not this run's. */
 } tape;
 
 static void pass_bytes(tape *t, void *data, size_t bytes) {
@@ -80,7 +84,18 @@ static void pass_model(tape *t, const ebb_mcmc *run) {
     pass_setting(t, "streaming", run->ncolumns && run->columns->shown.path);
 }
 
-static void pass_settings(tape *t, const ebb_mcmc *run) {
+/* A run that leaves the choice open also goes on from one that learnt from draws alone, which is
+ * what the same program did when that was the default. */
+static void pass_adaptation(tape *t, ebb_mcmc *run) {
+    uint64_t stored = run->options.mass_adaptation;
+    pass_bytes(t, &stored, WORD);
+    if (run->automatic_mass && !run->rank && stored == EBB_MASS_FROM_DRAWS)
+        t->adaptation = EBB_MASS_FROM_DRAWS;
+    else if (stored != run->options.mass_adaptation && !t->failed)
+        t->differing = "mass_adaptation";
+}
+
+static void pass_settings(tape *t, ebb_mcmc *run) {
     const ebb_mcmc_options *o = &run->options;
 #define PASS(option) pass_setting(t, #option, (uint64_t)o->option)
     PASS(kernel);
@@ -94,7 +109,7 @@ static void pass_settings(tape *t, const ebb_mcmc *run) {
     PASS(population);
     PASS(adapt_step_size);
     PASS(regularize_mass);
-    PASS(mass_adaptation);
+    pass_adaptation(t, run);
     PASS(thinning);
     PASS(keep_warmup);
 #undef PASS
@@ -102,14 +117,33 @@ static void pass_settings(tape *t, const ebb_mcmc *run) {
     pass_setting(t, "trajectory_length",
                  o->kernel == EBB_MCMC_HMC ? bits_of(o->trajectory_length) : 0);
     pass_model(t, run);
+    if (t->version > 1)
+        pass_setting(t, "mass_rank", (uint64_t)run->rank);
+    else if (run->rank && !t->differing)
+        t->differing = "mass_rank";
+}
+
+/* Those that index memory. */
+static bool counts_fit(const ebb_mcmc *run, const markov_chain *chain) {
+    const warmup_state *w = chain->warmup;
+    uint64_t most = (uint64_t)run->step + 1, in_window = (uint64_t)chain->state->window_draws;
+    return chain->state->step == run->step && (uint64_t)w->naxes <= (uint64_t)run->rank &&
+           in_window <= most && (uint64_t)w->earlier_draws <= most &&
+           (uint64_t)w->total_draws <= most &&
+           (!run->rank || (int64_t)in_window + w->earlier_draws <= w->total_draws);
 }
 
 static void pass_progress(tape *t, ebb_mcmc *run) {
     pass_bytes(t, &run->step, WORD);
     t->failed |= run->step < 0 || run->step > last_step(run);
     for (int64_t i = 0; i < run->options.num_chains; i++) {
-        pass_bytes(t, run->chains[i].state, run->chain_bytes);
-        t->failed |= run->chains[i].state->step != run->step;
+        const markov_chain *chain = &run->chains[i];
+        pass_bytes(t, chain->state, run->chain_bytes);
+        if (t->version > 1)
+            pass_bytes(t, chain->warmup, run->warmup_bytes);
+        else
+            memset(chain->warmup, 0, run->warmup_bytes);
+        t->failed |= !counts_fit(run, chain);
     }
     for (column *c = run->columns; c < run->columns + run->ncolumns && !t->failed; c++) {
         if (c->shown.path)
@@ -121,7 +155,7 @@ static void pass_progress(tape *t, ebb_mcmc *run) {
 }
 
 static bool write_checkpoint(ebb_mcmc *run, FILE *file) {
-    tape t = {.file = file, .writing = true, .checksum = EMPTY_CHECKSUM};
+    tape t = {.file = file, .writing = true, .version = VERSION, .checksum = EMPTY_CHECKSUM};
     pass_bytes(&t, (void *)magic, WORD);
     pass_setting(&t, "version", VERSION);
     pass_settings(&t, run);
@@ -160,7 +194,7 @@ static ebb_status damaged(const char *path) {
 }
 
 /* Leaves the file just after its version. */
-static ebb_status check_whole(FILE *file, const char *path) {
+static ebb_status check_whole(FILE *file, const char *path, uint64_t *version) {
     struct stat about;
     uint64_t head[2] = {0}, sum = EMPTY_CHECKSUM, stored = 0;
     if (fstat(fileno(file), &about) != 0 || fread(head, WORD, 2, file) != 2 ||
@@ -171,9 +205,10 @@ static ebb_status check_whole(FILE *file, const char *path) {
         fread(&stored, WORD, 1, file) != 1 || stored != sum ||
         fseek(file, sizeof head, SEEK_SET) != 0)
         return damaged(path);
-    if (head[1] != VERSION)
+    *version = head[1];
+    if (*version < 1 || *version > VERSION)
         return ebb_fail(EBB_ERR_UNSUPPORTED,
-                        "the checkpoint '%s' has version %llu; this release reads version %d", path,
+                        "the checkpoint '%s' has version %llu; this release reads 1 to %d", path,
                         (unsigned long long)head[1], VERSION);
     return EBB_OK;
 }
@@ -204,15 +239,16 @@ static ebb_status check_same_density(ebb_mcmc *run, const char *path) {
 }
 
 static ebb_status read_checkpoint(ebb_mcmc *run, FILE *file, const char *path) {
-    ebb_status status = check_whole(file, path);
+    tape t = {.file = file, .adaptation = run->options.mass_adaptation};
+    ebb_status status = check_whole(file, path, &t.version);
     if (status)
         return status;
-    tape t = {.file = file};
     pass_settings(&t, run);
     if (t.differing)
         return ebb_fail(EBB_ERR_VALUE, "the checkpoint '%s' is of a run that differs in %s", path,
                         t.differing);
     run->broken = true;
+    run->options.mass_adaptation = t.adaptation;
     pass_progress(&t, run);
     if (t.failed) {
         run->step = 0;

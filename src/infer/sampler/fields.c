@@ -25,6 +25,10 @@ field_view ebb_chain_field(const ebb_mcmc *run, const markov_chain *chain, ebb_m
     case EBB_FIELD_INVERSE_MASS:
         return (field_view){"inverse_mass", EBB_F64, n + run->block_elements, chain->inverse_mass};
     case EBB_FIELD_NEXT_SEED: return (field_view){"next_seed", EBB_I64, -1, s->random.word};
+    case EBB_FIELD_MASS_DIRECTIONS:
+        return (field_view){"mass_directions", EBB_F64, run->rank * n, chain->directions};
+    case EBB_FIELD_MASS_EIGENVALUES:
+        return (field_view){"mass_eigenvalues", EBB_F64, run->rank, chain->eigenvalues};
     default:
         return (field_view){"population", EBB_F64, run->options.population * n, chain->population};
     }

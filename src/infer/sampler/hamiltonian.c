@@ -5,7 +5,7 @@
 #include "base/context.h"
 #include "infer/sampler/sampler.h"
 
-enum { MAX_HMC_STEPS = 1 << 20, MAX_DOUBLINGS = 100 };
+enum { MAX_HMC_STEPS = 1 << 20 };
 
 static void block_forces(const walker *w, phase_point *point) {
     for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
@@ -32,15 +32,41 @@ static void block_drifts(const walker *w, phase_point *point, double step) {
     }
 }
 
+/* With a low rank, L = scale (I + sum of stretch axis axis'). Adds the sum's part of factor x. */
+static void add_stretches(const walker *w, const double *x, double factor, double *out) {
+    const markov_chain *chain = w->chain;
+    int64_t npairs = w->run->npairs;
+    for (int64_t k = 0; k < chain->warmup->naxes; k++) {
+        const double *axis = chain->axes + k * 2 * npairs;
+        add_pairs(out, factor * chain->stretches[k] * dot_pairs(axis, x, npairs), axis, npairs);
+    }
+}
+
+static void low_rank_forces(const walker *w, phase_point *point) {
+    const pair *scale = (const pair *)w->chain->scale, *gradient = (const pair *)point->gradient;
+    pair *scaled = (pair *)w->worker->velocity;
+    for (int64_t i = 0; i < w->run->npairs; i++)
+        scaled[i] = scale[i] * gradient[i];
+    add_stretches(w, w->worker->velocity, -1, point->force);
+}
+
+static void low_rank_drifts(const walker *w, phase_point *point, double step) {
+    const pair *scale = (const pair *)w->chain->scale, *extra = (const pair *)w->worker->velocity;
+    memset(w->worker->velocity, 0, vector_bytes(w->run));
+    add_stretches(w, point->momentum, step, w->worker->velocity);
+    for (int64_t i = 0; i < w->run->npairs; i++)
+        ((pair *)point->position)[i] += scale[i] * extra[i];
+}
+
 /* Finds the force from the gradient, applies it for `time`, and sets the energy. */
 static inline void kick(const walker *w, phase_point *point, double time) {
     const pair *scale = (const pair *)w->chain->scale, *gradient = (const pair *)point->gradient;
     pair *force = (pair *)point->force, *momentum = (pair *)point->momentum, squares = {0, 0};
     int64_t npairs = w->run->npairs;
-    bool dense = w->run->nblocks;
+    bool dense = w->run->nblocks || w->chain->warmup->naxes;
     if (dense) {
         memset(force, 0, vector_bytes(w->run));
-        block_forces(w, point);
+        (w->run->nblocks ? block_forces : low_rank_forces)(w, point);
     }
     for (int64_t i = 0; i < npairs; i++) {
         pair pull = -scale[i] * gradient[i];
@@ -71,7 +97,10 @@ void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *
         new_momentum[i] = halfway;
         new_position[i] = position[i] + step * scale[i] * halfway;
     }
-    block_drifts(w, to, step);
+    if (w->run->nblocks)
+        block_drifts(w, to, step);
+    else if (w->chain->warmup->naxes)
+        low_rank_drifts(w, to, step);
     to->potential = ebb_walker_potential(w, to->position, to->gradient);
     kick(w, to, step / 2);
     if (!isfinite(to->energy))
@@ -79,10 +108,23 @@ void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *
 }
 
 void ebb_move_chain(walker *w, const phase_point *point) {
+    w->moved = memcmp(w->chain->position, point->position, vector_bytes(w->run)) != 0;
     memcpy(w->chain->position, point->position, vector_bytes(w->run));
     memcpy(w->chain->gradient, point->gradient, vector_bytes(w->run));
     w->chain->state->potential = point->potential;
     w->chain->state->energy = point->energy;
+}
+
+/* Far up a steep tail, rounding alone can make every trajectory diverge. Warm-up need not be
+ * reversible, so it takes any fall that chance could not give. */
+void ebb_take_shortcut(walker *w, const phase_point *point) {
+    chain_state *state = w->chain->state;
+    double fall = state->potential - point->potential;
+    if (state->step >= w->run->options.num_warmup || !isfinite(point->energy) ||
+        fall < MAX_ENERGY_ERROR + (double)w->run->dimension)
+        return;
+    ebb_move_chain(w, point);
+    w->took_shortcut = true;
 }
 
 void ebb_hmc_step(walker *w) {
@@ -109,23 +151,10 @@ void ebb_hmc_step(walker *w) {
     state->num_failures += !isfinite(point->energy);
     state->diverging = !(error <= MAX_ENERGY_ERROR);
     state->accept_prob = state->diverging ? 0 : fmin(1, exp(-error));
+    w->worst_error = fabs(error);
+    w->moved = false;
     if (draw_uniform(&state->random) < state->accept_prob)
         ebb_move_chain(w, point);
-}
-
-/* Doubles or halves the step until one leapfrog's acceptance crosses the target. */
-void ebb_search_step_size(walker *w) {
-    chain_state *state = w->chain->state;
-    phase_point *start = w->worker->points, *end = start + 1;
-    double allowed_error = -log(w->run->options.target_accept_prob);
-    bool growing = false;
-    for (int tries = 0; tries < MAX_DOUBLINGS && !w->status; tries++) {
-        ebb_start_trajectory(w, start);
-        ebb_leapfrog(w, start, state->step_size, end);
-        bool good = end->energy - start->energy < allowed_error;
-        if (tries && good != growing)
-            break;
-        growing = good;
-        state->step_size *= good ? 2 : 0.5;
-    }
+    else if (state->diverging)
+        ebb_take_shortcut(w, point);
 }

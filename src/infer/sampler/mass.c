@@ -1,8 +1,10 @@
-/* The mass matrix: a diagonal, but for some dense blocks. */
+/* The mass matrix: a diagonal, but for some dense blocks or a few directions. */
 #include <string.h>
 
 #include "base/error.h"
 #include "infer/sampler/sampler.h"
+
+#define ORTHONORMAL_TOLERANCE 1e-4 /* Directions may have been kept in 32 bits. */
 
 static int64_t block_of(const ebb_mcmc *run, const int32_t *labels, int64_t i) {
     if (run->options.kernel == EBB_MCMC_SA)
@@ -36,6 +38,11 @@ ebb_status ebb_plan_mass(ebb_mcmc *run, const int32_t *labels) {
         run->block_elements += size * size;
         members += size;
     }
+    run->rank = run->options.mass_rank < n ? run->options.mass_rank : n;
+    if (run->rank && run->nblocks)
+        return ebb_fail(EBB_ERR_VALUE, "a mass can be dense or of low rank, but not both");
+    if (run->options.num_warmup && run->options.mass_adaptation == EBB_MASS_FROM_GRADIENTS)
+        run->remembered = ebb_draws_to_remember(n, run->rank);
     for (int64_t i = 0; i < n; i++)
         if (run->in_block[i]) {
             mass_block *block = &run->blocks[block_of(run, labels, i) - 1];
@@ -70,6 +77,7 @@ void ebb_reset_mass(const ebb_mcmc *run, markov_chain *chain) {
             int64_t at = block->offset + i * (block->size + 1);
             chain->inverse_mass[run->dimension + at] = chain->factors[at] = 1;
         }
+    ebb_clear_directions(run, chain);
 }
 
 /* Factoring spares the upper triangle, and the packed diagonal keeps the rest. */
@@ -108,4 +116,58 @@ bool ebb_adopt_inverse_mass(const ebb_mcmc *run, markov_chain *chain, double *pa
         }
     }
     return true;
+}
+
+void ebb_clear_directions(const ebb_mcmc *run, markov_chain *chain) {
+    memset(chain->directions, 0, (size_t)(run->rank * run->dimension) * sizeof *chain->directions);
+    for (int64_t k = 0; k < run->rank; k++)
+        chain->eigenvalues[k] = 1;
+}
+
+void ebb_adopt_directions(const ebb_mcmc *run, markov_chain *chain) {
+    int64_t count = 0, n = run->dimension;
+    for (int64_t k = 0; k < run->rank; k++) {
+        if (chain->eigenvalues[k] == 1)
+            continue;
+        memcpy(chain->axes + count * 2 * run->npairs, chain->directions + k * n,
+               (size_t)n * sizeof *chain->axes);
+        chain->stretches[count++] = sqrt(chain->eigenvalues[k]) - 1;
+    }
+    chain->warmup->naxes = count;
+}
+
+static ebb_status check_orthonormal(const double *rows, int64_t count, int64_t n) {
+    for (int64_t k = 0; k < count; k++)
+        for (int64_t j = 0; j <= k; j++) {
+            double product = 0;
+            for (int64_t i = 0; i < n; i++)
+                product += rows[k * n + i] * rows[j * n + i];
+            if (product != 0 && !(fabs(product - (j == k)) < ORTHONORMAL_TOLERANCE))
+                return ebb_fail(EBB_ERR_VALUE,
+                                "the mass's directions must be orthonormal or zero, but rows %lld "
+                                "and %lld have the product %g",
+                                (long long)j, (long long)k, product);
+        }
+    return EBB_OK;
+}
+
+ebb_status ebb_set_directions(const ebb_mcmc *run, markov_chain *chain, const double *rows) {
+    ebb_status status = check_orthonormal(rows, run->rank, run->dimension);
+    if (status || !run->rank)
+        return status;
+    memcpy(chain->directions, rows, (size_t)(run->rank * run->dimension) * sizeof *rows);
+    ebb_adopt_directions(run, chain);
+    return EBB_OK;
+}
+
+ebb_status ebb_set_eigenvalues(const ebb_mcmc *run, markov_chain *chain, const double *values) {
+    for (int64_t k = 0; k < run->rank; k++)
+        if (!(values[k] > 0 && isfinite(values[k])))
+            return ebb_fail(EBB_ERR_VALUE,
+                            "the mass's eigenvalues must be positive and finite, not %g",
+                            values[k]);
+    for (int64_t k = 0; k < run->rank; k++)
+        chain->eigenvalues[k] = values[k];
+    ebb_adopt_directions(run, chain);
+    return EBB_OK;
 }

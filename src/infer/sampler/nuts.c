@@ -13,62 +13,76 @@ typedef struct {
 
 typedef struct {
     walker *walker;
-    phase_point *free_points;
+    phase_point *free_points[MAX_POINTS + 1];
+    int64_t nfree;
     subtree whole, open[MAX_TREE_DEPTH]; /* open[k] has 2^k points. */
-    double start_energy, accept_sum;
+    double start_energy, accept_sum, worst_error;
     double reference_energy; /* Of a point with weight 1. */
     int64_t leaves;
-    bool diverging;
+    const phase_point *diverged; /* Or NULL. */
 } trajectory;
 
 static phase_point *new_point(trajectory *t) {
-    phase_point *point = t->free_points;
-    t->free_points = point->next_free;
+    phase_point *point = t->free_points[--t->nfree];
     point->users = 3;
     return point;
 }
 
-static void drop(trajectory *t, phase_point *point) {
-    if (--point->users)
-        return;
-    point->next_free = t->free_points;
-    t->free_points = point;
+/* With no branch, as which points go is a matter of chance. */
+static inline void drop(trajectory *t, phase_point *point) {
+    t->free_points[t->nfree] = point;
+    t->nfree += !--point->users;
+}
+
+static inline bool either_reverses(pair x, pair y) {
+    double first = x[0] + x[1], second = y[0] + y[1];
+    return (first < second ? first : second) <= 0;
+}
+
+static inline bool points_turn(const pair *a, const pair *b, pair *out, int64_t npairs) {
+    pair along_a = {0, 0}, along_b = {0, 0};
+    for (int64_t i = 0; i < npairs; i++) {
+        pair sum = a[i] + b[i];
+        along_a += sum * a[i];
+        along_b += sum * b[i];
+        out[i] = sum;
+    }
+    return either_reverses(along_a, along_b);
 }
 
 /* Sums the momenta of a and then b into `out`, which may be where either sum is. Returns whether
  * they turn: as a whole, or either with the nearest point of the other, which catches a turn that
  * falls between them. */
-static bool joined_turn(const subtree *a, const subtree *b, double *out, int64_t npairs) {
+static inline bool joined_turn(const subtree *a, const subtree *b, pair *out, int64_t npairs) {
     const pair *a_sum = (const pair *)a->momentum_sum, *b_sum = (const pair *)b->momentum_sum;
-    const pair *a_first = (const pair *)a->first->momentum,
-               *b_last = (const pair *)b->last->momentum;
-    const pair *a_last = (const pair *)a->last->momentum,
-               *b_first = (const pair *)b->first->momentum;
-    pair along[6] = {{0}};
-    bool leaves = a_first == a_last;
+    if (a->first == a->last)
+        return points_turn(a_sum, b_sum, out, npairs);
+    const pair *a_first = (const pair *)a->first->momentum;
+    const pair *a_last = (const pair *)a->last->momentum;
+    const pair *b_first = (const pair *)b->first->momentum;
+    const pair *b_last = (const pair *)b->last->momentum;
+    pair whole_start = {0, 0}, whole_end = {0, 0}, a_start = {0, 0}, a_end = {0, 0};
+    pair b_start = {0, 0}, b_end = {0, 0};
     for (int64_t i = 0; i < npairs; i++) {
         pair sum = a_sum[i] + b_sum[i];
-        along[0] += sum * a_first[i];
-        along[1] += sum * b_last[i];
-        if (!leaves) {
-            pair a_extended = a_sum[i] + b_first[i], b_extended = b_sum[i] + a_last[i];
-            along[2] += a_extended * a_first[i];
-            along[3] += a_extended * b_first[i];
-            along[4] += b_extended * a_last[i];
-            along[5] += b_extended * b_last[i];
-        }
-        ((pair *)out)[i] = sum;
+        pair a_extended = a_sum[i] + b_first[i], b_extended = b_sum[i] + a_last[i];
+        whole_start += sum * a_first[i];
+        whole_end += sum * b_last[i];
+        a_start += a_extended * a_first[i];
+        a_end += a_extended * b_first[i];
+        b_start += b_extended * a_last[i];
+        b_end += b_extended * b_last[i];
+        out[i] = sum;
     }
-    int turns = 0;
-    for (int k = 0; k < (leaves ? 2 : 6); k++)
-        turns += along[k][0] + along[k][1] <= 0;
-    return turns;
+    int turns = either_reverses(whole_start, whole_end);
+    return turns + either_reverses(a_start, a_end) + either_reverses(b_start, b_end);
 }
 
 /* b becomes a followed by b, and takes its own sample with odds of its weight against `against`.
  * Returns whether the result turns. */
-static bool merge(trajectory *t, const subtree *a, subtree *b, double against, double *sum) {
-    bool turns = joined_turn(a, b, sum, t->walker->run->npairs);
+static inline __attribute__((always_inline)) bool merge(trajectory *t, const subtree *a, subtree *b,
+                                                        double against, double *sum) {
+    bool turns = joined_turn(a, b, (pair *)sum, t->walker->run->npairs);
     bool keeps = draw_uniform(&t->walker->chain->state->random) * against < b->weight;
     phase_point *samples[] = {a->sample, b->sample};
     drop(t, samples[!keeps]);
@@ -94,9 +108,10 @@ static bool add_leaf(trajectory *t, const phase_point *from, double step, int64_
     ebb_leapfrog(t->walker, from, step, point);
     t->leaves++;
     double error = point->energy - t->start_energy;
+    t->worst_error = t->worst_error > fabs(error) ? t->worst_error : fabs(error);
     if (!(error <= MAX_ENERGY_ERROR)) {
         t->walker->chain->state->num_failures += !isfinite(point->energy);
-        t->diverging = true;
+        t->diverged = point;
         return false;
     }
     if (t->reference_energy - point->energy > MAX_LOG_WEIGHT)
@@ -126,23 +141,18 @@ static bool build(trajectory *t, int depth, double step, subtree *out) {
     return true;
 }
 
-static phase_point *chain_points(const walker *w) {
-    phase_point *points = w->worker->points;
-    for (int i = 0; i < w->run->npoints; i++)
-        points[i].next_free = &points[i + 1];
-    return points;
-}
-
 void ebb_nuts_step(walker *w) {
     const ebb_mcmc_options *o = &w->run->options;
     chain_state *state = w->chain->state;
     int64_t max_depth = state->step < o->num_warmup ? o->max_warmup_tree_depth : o->max_tree_depth;
     trajectory t;
     t.walker = w;
-    t.free_points = chain_points(w);
-    t.accept_sum = 0;
+    t.nfree = w->run->npoints;
+    for (int i = 0; i < w->run->npoints; i++)
+        t.free_points[i] = &w->worker->points[i];
+    t.accept_sum = t.worst_error = 0;
     t.leaves = 0;
-    t.diverging = false;
+    t.diverged = NULL;
     phase_point *start = new_point(&t);
     ebb_start_trajectory(w, start);
     t.start_energy = t.reference_energy = start->energy;
@@ -165,7 +175,10 @@ void ebb_nuts_step(walker *w) {
         t.whole = grown;
     }
     ebb_move_chain(w, t.whole.sample);
+    w->worst_error = t.worst_error;
     state->num_steps = t.leaves;
-    state->diverging = t.diverging;
+    state->diverging = t.diverged != NULL;
     state->accept_prob = t.accept_sum / (double)t.leaves;
+    if (t.diverged)
+        ebb_take_shortcut(w, t.diverged);
 }

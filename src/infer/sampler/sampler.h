@@ -5,13 +5,12 @@
 #include "base/arena.h"
 #include "ebbtide/mcmc.h"
 #include "infer/sampler/stream.h"
+#include "infer/sampler/vectors.h"
 
-enum { MAX_TREE_DEPTH = 30, FIELD_COUNT = EBB_FIELD_NEXT_SEED + 1 };
+enum { MAX_TREE_DEPTH = 30, FIELD_COUNT = EBB_FIELD_MASS_EIGENVALUES + 1 };
+enum { MAX_POINTS = 3 * (MAX_TREE_DEPTH + 2) };
 
 #define MAX_ENERGY_ERROR 1000.0 /* Past this, a trajectory has diverged. */
-
-/* Vectors of a position's size are padded with a zero to whole pairs, and worked on as such. */
-typedef double pair __attribute__((vector_size(16), aligned(8), may_alias));
 
 /* Checkpoints hold these bytes and the vectors after them: a change needs a new version. */
 typedef struct {
@@ -23,16 +22,36 @@ typedef struct {
     uint8_t diverging, started, unused[6];
 } chain_state;
 
+/* The same holds for this, which version 1 lacks. All zeros is a valid state. */
+typedef struct {
+    int64_t earlier_draws, total_draws, unstable_steps;
+    int64_t naxes;
+} warmup_state;
+
+typedef struct {
+    double *mean, *scatter;
+} moments;
+
+typedef struct {
+    moments draws, gradients;
+} window;
+
 /* A matrix is packed as EBB_FIELD_INVERSE_MASS is. */
 typedef struct {
     chain_state *state;
     double *position, *gradient;
-    double *mean, *gradient_mean, *gradient_scatter; /* Over the window. */
-    double *inverse_mass, *scatter;
+    window window; /* The draws' scatter is a matrix. */
+    double *inverse_mass;
     double *scale;   /* The square root of the inverse mass; 0 inside a dense block. */
     double *factors; /* Each dense block's lower Cholesky factor. */
     double *population, *potentials;
     int32_t *choices;
+
+    warmup_state *warmup;
+    window earlier;
+    double *directions, *eigenvalues;
+    double *axes, *stretches; /* The directions in use, padded; and sqrt(eigenvalue) - 1. */
+    double *history;          /* A ring of recent draws, each followed by its gradient. */
 } markov_chain;
 
 typedef struct {
@@ -41,11 +60,10 @@ typedef struct {
 } mass_block;
 
 /* Momenta and forces are in whitened coordinates, where the mass is the identity. */
-typedef struct phase_point {
+typedef struct {
     double *position, *momentum, *gradient, *force;
     double potential, energy;
     int users;
-    struct phase_point *next_free;
 } phase_point;
 
 typedef struct {
@@ -53,7 +71,7 @@ typedef struct {
     ebb_runner **members; /* For each site; NULL where its elements move one at a time. */
     void **results;       /* For each kept site. */
     phase_point *points;
-    double *scratch;
+    double *velocity, *scratch;
 } worker;
 
 typedef struct {
@@ -77,9 +95,11 @@ struct ebb_mcmc {
     mass_block *blocks;
     int64_t nblocks, block_elements;
     bool *in_block;
+    int64_t rank, remembered; /* Rows of directions, and draws in a history. */
+    bool automatic_mass;      /* The options left its adaptation open. */
 
     markov_chain *chains;
-    size_t chain_bytes;
+    size_t chain_bytes, warmup_bytes;
     worker *workers;
     int nworkers, npoints;
 
@@ -97,6 +117,8 @@ typedef struct {
     markov_chain *chain;
     worker *worker;
     ebb_status status;
+    bool moved, took_shortcut; /* In the last trajectory, */
+    double worst_error;        /* whose energy strayed this far. */
 } walker;
 
 static inline walker walker_for(const ebb_mcmc *run, int64_t chain, int worker_index) {
@@ -139,18 +161,40 @@ void ebb_reset_mass(const ebb_mcmc *run, markov_chain *chain);
 /* Makes `packed` the inverse mass, unless it is not positive definite. It is overwritten. */
 bool ebb_adopt_inverse_mass(const ebb_mcmc *run, markov_chain *chain, double *packed);
 
+void ebb_clear_directions(const ebb_mcmc *run, markov_chain *chain);
+void ebb_adopt_directions(const ebb_mcmc *run, markov_chain *chain); /* After any change to them. */
+ebb_status ebb_set_directions(const ebb_mcmc *run, markov_chain *chain, const double *rows);
+ebb_status ebb_set_eigenvalues(const ebb_mcmc *run, markov_chain *chain, const double *values);
+
 /* hamiltonian.c. `to` may be `from`. */
 void ebb_start_trajectory(walker *w, phase_point *point);
 void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *to);
 void ebb_move_chain(walker *w, const phase_point *point);
+void ebb_take_shortcut(walker *w, const phase_point *point); /* One that diverged. */
 void ebb_hmc_step(walker *w);
-void ebb_search_step_size(walker *w);
 
 void ebb_nuts_step(walker *w);
 
 /* adaptation.c: before the first step of warm-up, and after each. */
-void ebb_restart_averaging(walker *w);
+void ebb_begin_warmup(walker *w);
 void ebb_adapt_sampler(walker *w);
+
+/* step_size.c */
+void ebb_restart_step_size(walker *w);
+void ebb_tune_step_size(walker *w);
+
+/* windows.c. Shifting makes the window the earlier one. Estimates are of the inverse mass. */
+void ebb_add_to_window(const ebb_mcmc *run, markov_chain *chain);
+void ebb_clear_window(const ebb_mcmc *run, markov_chain *chain);
+void ebb_shift_windows(const ebb_mcmc *run, markov_chain *chain);
+void ebb_estimate_from_draws(const ebb_mcmc *run, const markov_chain *chain, double *packed);
+void ebb_estimate_from_gradients(const ebb_mcmc *run, const markov_chain *chain, double *diagonal);
+
+/* low_rank.c. The estimate uses the latest `ndraws`, or as many as are remembered. */
+int64_t ebb_draws_to_remember(int64_t dimension, int64_t rank);
+int64_t ebb_low_rank_scratch(const ebb_mcmc *run);
+void ebb_remember_draw(const ebb_mcmc *run, markov_chain *chain);
+void ebb_estimate_directions(walker *w, int64_t ndraws);
 
 /* gibbs.c and sample_adaptive.c, with the doubles of scratch that each needs. */
 void ebb_gibbs_sweep(walker *w);

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "infer/sampler/sampler.h"
 
-enum { CACHE_LINE = 64, MAX_CHAINS = 1 << 20, MIN_SPARE_POPULATION = 8 };
+enum { CACHE_LINE = 64, MAX_CHAINS = 1 << 20, MAX_RANK = 1 << 20, MIN_SPARE_POPULATION = 8 };
 
 static const ebb_mcmc_options defaults = {.num_chains = 1,
                                           .num_warmup = 1000,
@@ -15,7 +15,7 @@ static const ebb_mcmc_options defaults = {.num_chains = 1,
                                           .max_tree_depth = 10,
                                           .adapt_step_size = true,
                                           .regularize_mass = true,
-                                          .mass_adaptation = EBB_MASS_FROM_DRAWS,
+                                          .mass_adaptation = EBB_MASS_AUTOMATIC,
                                           .thinning = 1};
 
 void ebb_mcmc_defaults(ebb_mcmc_options *options, size_t size) {
@@ -30,7 +30,8 @@ static ebb_status check_counts(const ebb_mcmc_options *o) {
         int64_t value, least, most;
     } counts[] = {{"kernel", o->kernel, 0, EBB_MCMC_SA},
                   {"discrete", o->discrete, 0, EBB_DISCRETE_MODIFIED_RANDOM_WALK},
-                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_FROM_GRADIENTS},
+                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_AUTOMATIC},
+                  {"mass_rank", o->mass_rank, 0, MAX_RANK},
                   {"num_chains", o->num_chains, 1, MAX_CHAINS},
                   {"num_warmup", o->num_warmup, 0, EBB_MAX_ELEMENTS},
                   {"num_samples", o->num_samples, 0, EBB_MAX_ELEMENTS},
@@ -61,6 +62,10 @@ static ebb_status check_options(const ebb_mcmc_options *o) {
         return ebb_fail(EBB_ERR_VALUE,
                         "HMC needs num_steps or a positive trajectory_length, not %g",
                         o->trajectory_length);
+    if (o->mass_rank && (o->kernel == EBB_MCMC_SA || o->mass_adaptation == EBB_MASS_FROM_DRAWS))
+        return ebb_fail(
+            EBB_ERR_VALUE,
+            "a mass of low rank is for NUTS and HMC, and is not learnt from draws alone");
     return check_counts(o);
 }
 
@@ -78,11 +83,20 @@ static ebb_status check_discrete_sites(const ebb_mcmc *run) {
     return EBB_OK;
 }
 
+/* HMC's fixed trajectories would resonate with scales as exact as those that gradients give. */
+static ebb_mass_adaptation automatic_adaptation(const ebb_mcmc_options *o) {
+    bool diagonal_nuts = o->kernel == EBB_MCMC_NUTS && !o->dense_mass && !o->mass_blocks;
+    return diagonal_nuts || o->mass_rank ? EBB_MASS_FROM_GRADIENTS : EBB_MASS_FROM_DRAWS;
+}
+
 /* Fills in what the options leave open, so that equal runs have equal options. */
 static ebb_status settle_options(ebb_mcmc *run) {
     ebb_mcmc_options *o = &run->options;
     if (!o->max_warmup_tree_depth)
         o->max_warmup_tree_depth = o->max_tree_depth;
+    run->automatic_mass = o->mass_adaptation == EBB_MASS_AUTOMATIC;
+    if (run->automatic_mass)
+        o->mass_adaptation = automatic_adaptation(o);
     if (o->kernel != EBB_MCMC_SA) {
         o->population = 0;
         return EBB_OK;
@@ -96,9 +110,23 @@ static ebb_status settle_options(ebb_mcmc *run) {
     return EBB_OK;
 }
 
-static double *carve(double **next, int64_t count) {
-    *next += count;
-    return *next - count;
+static ebb_status make_warmup(ebb_mcmc *run, markov_chain *chain) {
+    int64_t n = run->dimension, width = 2 * run->npairs;
+    int64_t doubles = 4 * n + run->rank * (n + width + 2) + 2 * run->remembered * width;
+    run->warmup_bytes = sizeof(warmup_state) + (size_t)doubles * sizeof(double);
+    if (!(chain->warmup = ebb_arena_calloc(&run->arena, 1, run->warmup_bytes + CACHE_LINE)))
+        return EBB_ERR_NOMEM;
+    double *next = (double *)(chain->warmup + 1);
+    chain->earlier.draws.mean = carve(&next, n);
+    chain->earlier.draws.scatter = carve(&next, n);
+    chain->earlier.gradients.mean = carve(&next, n);
+    chain->earlier.gradients.scatter = carve(&next, n);
+    chain->directions = carve(&next, run->rank * n);
+    chain->eigenvalues = carve(&next, run->rank);
+    chain->axes = carve(&next, run->rank * width);
+    chain->stretches = carve(&next, run->rank);
+    chain->history = next;
+    return EBB_OK;
 }
 
 static ebb_status make_chain(ebb_mcmc *run, markov_chain *chain, uint64_t seed) {
@@ -109,18 +137,18 @@ static ebb_status make_chain(ebb_mcmc *run, markov_chain *chain, uint64_t seed) 
     run->chain_bytes = sizeof(chain_state) + (size_t)doubles * sizeof(double) +
                        (size_t)run->nchoices * sizeof(int32_t);
     chain_state *state = ebb_arena_calloc(&run->arena, 1, run->chain_bytes + CACHE_LINE);
-    if (!state)
+    if (!state || make_warmup(run, chain))
         return EBB_ERR_NOMEM;
     double *next = (double *)(state + 1);
     chain->state = state;
     chain->position = carve(&next, width);
     chain->gradient = carve(&next, width);
-    chain->mean = carve(&next, width);
-    chain->gradient_mean = carve(&next, width);
-    chain->gradient_scatter = carve(&next, width);
+    chain->window.draws.mean = carve(&next, width);
+    chain->window.gradients.mean = carve(&next, width);
+    chain->window.gradients.scatter = carve(&next, width);
     chain->scale = carve(&next, width);
     chain->inverse_mass = carve(&next, packed);
-    chain->scatter = carve(&next, packed);
+    chain->window.draws.scatter = carve(&next, packed);
     chain->factors = carve(&next, run->block_elements);
     chain->population = carve(&next, population * run->dimension);
     chain->potentials = carve(&next, population);
@@ -152,13 +180,15 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
     int64_t width = 2 * run->npairs;
     int64_t scratch = larger((depth + 1) * width, run->dimension + run->block_elements);
     scratch = larger(scratch, larger(ebb_gibbs_scratch(run->nchoices), ebb_sa_scratch(run)));
+    scratch = larger(scratch, ebb_low_rank_scratch(run));
     run->npoints = 3 * ((int)depth + 2); /* Each open subtree holds its two ends and its sample. */
     size_t nsites = ebb_posterior_nsites(run->posterior);
     w->members = ebb_arena_calloc(&run->arena, nsites, sizeof *w->members);
     w->results = ebb_arena_calloc(&run->arena, run->nsite_columns, sizeof *w->results);
     w->points = ebb_arena_calloc(&run->arena, (size_t)run->npoints, sizeof *w->points);
-    double *next = ebb_arena_calloc(
-        &run->arena, (size_t)(4 * width * run->npoints + scratch + CACHE_LINE), sizeof(double));
+    double *next = ebb_arena_calloc(&run->arena,
+                                    (size_t)((4 * run->npoints + 1) * width + scratch + CACHE_LINE),
+                                    sizeof(double));
     if (!w->members || !w->results || !w->points || !next)
         return EBB_ERR_NOMEM;
     for (phase_point *point = w->points; point < w->points + run->npoints; point++) {
@@ -167,6 +197,7 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
         point->gradient = carve(&next, width);
         point->force = carve(&next, width);
     }
+    w->velocity = carve(&next, width);
     w->scratch = next;
     return EBB_OK;
 }

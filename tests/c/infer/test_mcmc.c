@@ -75,6 +75,37 @@ static void every_kernel_finds_the_moments(void **state) {
     ebb_posterior_free(p);
 }
 
+/* x ~ N(0, 1) and y ~ N(x, 0.1) have the covariance ((1, 1), (1, 1.01)). */
+static void a_low_rank_mass_finds_the_covariance(void **state) {
+    ebb_model *model = NULL;
+    ebb_posterior *p = NULL;
+    assert_ok(ebb_model_open(*state, &model));
+    ebb_graph *g = ebb_model_graph(model);
+    ebb_val x = ebb_sample(model, "x", normal(g, ebb_float(g, 0), 1));
+    ebb_sample(model, "y", normal(g, x, 0.1));
+    assert_ok(ebb_model_close(model, &p));
+    ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 200);
+    options.mass_rank = 5;
+    ebb_mcmc *run = NULL;
+    assert_ok(ebb_mcmc_new(p, &options, NULL, &run));
+    assert_ok(ebb_mcmc_run(run));
+    ebb_array *parts[3] = {0};
+    assert_ok(ebb_mcmc_get(run, EBB_FIELD_INVERSE_MASS, &parts[0]));
+    assert_ok(ebb_mcmc_get(run, EBB_FIELD_MASS_DIRECTIONS, &parts[1]));
+    assert_ok(ebb_mcmc_get(run, EBB_FIELD_MASS_EIGENVALUES, &parts[2]));
+    const double *d = ebb_array_data(parts[0]), *u = ebb_array_data(parts[1]);
+    const double *e = ebb_array_data(parts[2]);
+    for (int i = 0; i < 2; i++)
+        for (int j = 0; j < 2; j++) {
+            double inner = (i == j) + (e[0] - 1) * u[i] * u[j] + (e[1] - 1) * u[2 + i] * u[2 + j];
+            assert_close(sqrt(d[i] * d[j]) * inner, i && j ? 1.01 : 1, 1e-3);
+        }
+    for (int i = 0; i < 3; i++)
+        ebb_array_release(parts[i]);
+    ebb_mcmc_free(run);
+    ebb_posterior_free(p);
+}
+
 static bool same_draws(const ebb_mcmc *a, const ebb_mcmc *b) {
     const ebb_array *first = ebb_mcmc_site(a, 0)->draws, *second = ebb_mcmc_site(b, 0)->draws;
     size_t bytes = (size_t)ebb_type_size(ebb_array_type(first)) * sizeof(double);
@@ -89,6 +120,7 @@ static void threads_and_checkpoints_change_no_bit(void **state) {
         assert_ok(make_posterior(*state, kernel != EBB_MCMC_SA, &p));
         ebb_mcmc_options options = options_for((ebb_mcmc_kernel)kernel, 200);
         options.dense_mass = kernel == EBB_MCMC_HMC;
+        options.mass_rank = kernel == EBB_MCMC_NUTS ? 2 : 0;
         options.thinning = 3;
         ebb_mcmc *whole = NULL, *pieces = NULL;
         ebb_set_num_threads(*state, 1);
@@ -119,6 +151,7 @@ static ebb_status short_fit(ebb_context *ctx) {
     ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 3);
     options.fields = (ebb_mcmc_field[]){EBB_FIELD_POSITION, EBB_FIELD_DIVERGING};
     options.nfields = 2;
+    options.mass_rank = 1;
     ebb_mcmc *run = NULL;
     ebb_status status = ebb_mcmc_new(shared_posterior, &options, NULL, &run);
     if (!status)
@@ -139,6 +172,7 @@ static void steps_allocate_nothing_and_can_be_cancelled(void **state) {
     ebb_mcmc *run = NULL;
     ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 200);
     options.max_threads = 1;
+    options.mass_rank = 2;
     assert_ok(make_posterior(*state, true, &p));
     assert_ok(ebb_mcmc_new(p, &options, NULL, &run));
     ebb_inject_fault(*state, 1, true);
@@ -174,6 +208,7 @@ static void bad_options_are_named(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         context_test(every_kernel_finds_the_moments),
+        context_test(a_low_rank_mass_finds_the_covariance),
         context_test(threads_and_checkpoints_change_no_bit),
         context_test(running_out_of_memory_leaks_nothing),
         context_test(steps_allocate_nothing_and_can_be_cancelled),

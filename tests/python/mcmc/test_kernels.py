@@ -49,6 +49,7 @@ def skewed_and_correlated():
     [
         (NUTS, {"mass_adaptation": "draws"}, 10),
         (NUTS, {"mass_adaptation": "gradients"}, 10),
+        (NUTS, {"mass_adaptation": "low_rank"}, 5),
         (NUTS, {"dense_mass": True}, 5),
         (NUTS, {"dense_mass": [("share", "pair")], "mass_adaptation": "gradients"}, 5),
         (NUTS, {"max_tree_depth": (8, 2), "forward_mode_differentiation": True}, 30),

@@ -19,8 +19,8 @@ def model(y=1.0):
     ppl.sample("y", dist.Normal(x.sum(), ppl.sample("../odd name", dist.HalfNormal(1))), obs=y)
 
 
-def sampler(draws=100, **options):
-    kernel = NUTS(model, mass_adaptation="draws")
+def sampler(draws=100, adaptation="auto", **options):
+    kernel = NUTS(model, mass_adaptation=adaptation)
     return MCMC(kernel, 500, draws, num_chains=2, progress_bar=False, **options)
 
 
@@ -61,6 +61,15 @@ def test_resuming_gives_the_whole_run(tmp_path, stop, streamed):
     assert {path.name for path in tmp_path.iterdir()} <= {"state", "draws"}
 
 
+@pytest.mark.parametrize("adaptation", ["draws", "gradients", "low_rank"])
+@pytest.mark.parametrize("stop", [2, 150, 520])
+def test_resuming_each_adaptation(tmp_path, adaptation, stop):
+    fit(adaptation=adaptation, checkpoint=tmp_path / "state", stop_at=stop)
+    resumed = sampler(adaptation=adaptation)
+    resumed.resume(tmp_path / "state")
+    assert_same(resumed, fit(adaptation=adaptation))
+
+
 def test_streamed_files(tmp_path):
     streamed, kept = fit(stream_to=tmp_path, draws=30000), fit(draws=30000)
     assert_same(streamed, kept)
@@ -98,6 +107,14 @@ def test_a_stored_checkpoint_of_version_1_opens():
     assert np.isfinite(mcmc.get_samples()["x"]).all() and len(mcmc.get_samples()["x"]) == 200
 
 
+@pytest.mark.parametrize(("name", "adaptation"), [("draws", "auto"), ("gradients", "gradients")])
+def test_warmup_goes_on_from_a_checkpoint_of_version_1(name, adaptation):
+    mcmc = sampler(draws=2000, adaptation=adaptation)
+    mcmc.resume(STORED.with_name(f"version_1_warming_{name}.checkpoint"))
+    x = np.asarray(mcmc.get_samples()["x"])
+    assert np.var(x[:, 0] - x[:, 1]) == pytest.approx(2, rel=0.2)  # The data say nothing of it.
+
+
 def test_any_damage_is_refused(tmp_path):
     whole, path = STORED.read_bytes(), tmp_path / "state"
     flips = [
@@ -111,17 +128,19 @@ def test_any_damage_is_refused(tmp_path):
 
 def test_a_later_version_is_refused(tmp_path):
     body, checksum = bytearray(STORED.read_bytes()[:-8]), 0xCBF29CE484222325
-    body[8] = 2
+    body[8] = 3
     for byte in body:
         checksum = (checksum ^ byte) * 0x100000001B3 % 2**64
     (tmp_path / "state").write_bytes(body + checksum.to_bytes(8, "little"))
-    with pytest.raises(NotImplementedError, match="version 2"):
+    with pytest.raises(NotImplementedError, match="version 3"):
         sampler().resume(tmp_path / "state")
 
 
 def test_another_run_is_refused(tmp_path):
     with pytest.raises(ValueError, match="differs in num_samples"):
         sampler(draws=99).resume(STORED)
+    with pytest.raises(ValueError, match="differs in mass_adaptation"):
+        sampler(adaptation="low_rank").resume(STORED)
     with pytest.raises(ValueError, match="other data"):
         sampler().resume(STORED, y=1.1)
     fit(stream_to=tmp_path, checkpoint=tmp_path / "state", stop_at=550)

@@ -1,6 +1,7 @@
 """What `MCMC` needs to know of a kernel. The kernels themselves are C; see ebbtide/mcmc.h."""
 
 import enum
+import operator
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -30,6 +31,8 @@ class Field(enum.IntEnum):
     INVERSE_MASS = 12
     POPULATION = 13
     NEXT_SEED = 14
+    MASS_DIRECTIONS = 15
+    MASS_EIGENVALUES = 16
 
 
 class Reading(NamedTuple):
@@ -70,6 +73,16 @@ COMMON_READINGS = {
 }
 
 
+def checked_count(name: str, value: Any, least: int) -> int:
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+    if count < least:
+        raise ValueError(f"{name} must be at least {least}, not {count}")
+    return count
+
+
 def of_chain(tree: PyTree, chain: int, num_chains: int) -> PyTree:
     """One chain's part of a pytree, which has a first axis for chains if there are several."""
 
@@ -89,7 +102,6 @@ class Kernel:
 
     sample_field = "z"
     default_fields = ("z", "diverging")
-    _readings: Mapping[str, Reading] = COMMON_READINGS
 
     def __init__(self, model: Any, potential_fn: Any, init_strategy: Any) -> None:
         if (model is None) == (potential_fn is None):
@@ -104,6 +116,10 @@ class Kernel:
     @property
     def model(self) -> Any:
         return self._model
+
+    @property
+    def _readings(self) -> Mapping[str, Reading]:
+        return COMMON_READINGS
 
     def _options(self, posterior: Posterior) -> dict[str, Any]:
         """Members of ebb_mcmc_options."""

@@ -5,9 +5,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ebbtide.ppl.infer._kernel import Field
 from ebbtide.ppl.infer._posterior import Posterior
 
 Names = tuple[str, ...]
+
+
+class LowRankMass(NamedTuple):
+    """The inverse mass D (I + U' (E - I) U) D.
+
+    D D has this `diagonal`, and E these `eigenvalues`. U's rows are the `directions`, which are
+    orthonormal, or zero where not in use.
+    """
+
+    diagonal: Any
+    directions: Any
+    eigenvalues: Any
 
 
 class _Group(NamedTuple):
@@ -19,9 +32,12 @@ class _Group(NamedTuple):
 class MassLayout:
     """Dense groups, then diagonal ones; sites that nobody names come last, sorted."""
 
-    def __init__(self, posterior: Posterior, dense_mass: Any, given: Any, by_name: bool) -> None:
+    def __init__(
+        self, posterior: Posterior, dense_mass: Any, given: Any, by_name: bool, rank: int
+    ) -> None:
         self._sites = {site.name: site for site in posterior.sites if site.kind == "continuous"}
         self._dimension, self._by_name = posterior.dimension, by_name
+        self._rank = min(rank, posterior.dimension)
         free = dict.fromkeys(sorted(self._sites) if by_name else self._sites)
         self._groups: list[_Group] = []
         if isinstance(dense_mass, Sequence):
@@ -36,6 +52,8 @@ class MassLayout:
                 self._add(names, False, free)
         if free:
             self._add(tuple(free), False, free)
+        if self._rank and len(self._groups) > 1:
+            raise ValueError("a mass of low rank spans all sites, so it cannot be given in blocks")
 
     def _add(self, names: Any, dense: bool, free: dict[str, None]) -> None:
         if isinstance(names, str):
@@ -72,11 +90,37 @@ class MassLayout:
             labels[group.places] = label
         return list(labels.tolist())
 
-    def pack(self, given: Any) -> np.ndarray:
+    def settings(self, given: Any) -> dict[Field, np.ndarray]:
+        """The fields of a chain that has this inverse mass."""
         if not isinstance(given, Mapping):
             if len(self._groups) > 1:
                 raise ValueError("with several blocks, inverse_mass_matrix must be a dict by block")
             given = {group.names: given for group in self._groups}
+        for whole in given.values():
+            if isinstance(whole, LowRankMass):
+                return self._pack_low_rank(whole)
+        return {Field.INVERSE_MASS: self._pack(given)}
+
+    def _pack_low_rank(self, given: LowRankMass) -> dict[Field, np.ndarray]:
+        if not self._rank:
+            raise ValueError("an inverse mass of low rank needs mass_adaptation='low_rank'")
+        names, places, _ = self._groups[0]
+        count = np.size(given.eigenvalues)
+        if count > self._rank or np.shape(given.directions) != (count, places.size):
+            raise ValueError(
+                f"the mass takes up to {self._rank} eigenvalues, each with a direction of "
+                f"{places.size} elements, not {count} with directions of the shape "
+                f"{np.shape(given.directions)}"
+            )
+        directions, eigenvalues = np.zeros((self._rank, places.size)), np.ones(self._rank)
+        directions[:count, places], eigenvalues[:count] = given.directions, given.eigenvalues
+        return {
+            Field.INVERSE_MASS: self._pack({names: given.diagonal}),
+            Field.MASS_DIRECTIONS: directions,
+            Field.MASS_EIGENVALUES: eigenvalues,
+        }
+
+    def _pack(self, given: Mapping[Names, Any]) -> np.ndarray:
         blocks = sum(group.places.size**2 for group in self._groups if group.dense)
         packed = np.ones(self._dimension + blocks)
         for group, places in self._packed_places():
@@ -102,4 +146,16 @@ class MassLayout:
             if form == "root":
                 part = np.linalg.inv(part) if group.dense else 1 / part
             parts[group.names] = part
+        return self._as_given(parts)
+
+    def unpack_low_rank(self, diagonal: np.ndarray, rows: np.ndarray, values: np.ndarray) -> Any:
+        directions = rows.reshape(*values.shape, self._dimension)
+        return self._as_given(
+            {
+                names: LowRankMass(diagonal[..., places], directions[..., places], values)
+                for names, places, _ in self._groups
+            }
+        )
+
+    def _as_given(self, parts: dict[Names, Any]) -> Any:
         return parts if self._by_name else next(iter(parts.values()), None)

@@ -5,16 +5,31 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ebbtide._core import as_array
-from ebbtide.ppl.infer._kernel import COMMON_READINGS, Field, Kernel, Reading, Start, by_site, plain
-from ebbtide.ppl.infer._mass import MassLayout
+from ebbtide.ppl.infer._kernel import (
+    COMMON_READINGS,
+    Field,
+    Kernel,
+    Reading,
+    Start,
+    by_site,
+    checked_count,
+    plain,
+)
+from ebbtide.ppl.infer._mass import LowRankMass, MassLayout
 from ebbtide.ppl.infer._posterior import Posterior
 from ebbtide.ppl.infer.initialization import init_to_uniform
 from ebbtide.tree_util import tree_map
 
-__all__ = ["HMC", "NUTS", "HMCAdaptState", "HMCState"]
+__all__ = ["HMC", "NUTS", "HMCAdaptState", "HMCState", "LowRankMass"]
 
+_USUAL_RANK = 32
 _NUTS, _HMC = 0, 1  # As ebb_mcmc_kernel.
-_MASS_ADAPTATIONS = {"draws": 1, "gradients": 2}  # As ebb_mass_adaptation.
+_MASS_ADAPTATIONS = {
+    "draws": 1,
+    "gradients": 2,
+    "low_rank": 2,
+    "auto": 3,
+}  # As ebb_mass_adaptation.
 
 
 class HMCAdaptState(NamedTuple):
@@ -47,35 +62,44 @@ def _mass_reading(form: str) -> Reading:
     return Reading((Field.INVERSE_MASS,), convert)
 
 
-_MASS_READINGS = {
-    "adapt_state.inverse_mass_matrix": _mass_reading("inverse"),
-    "adapt_state.mass_matrix_sqrt": _mass_reading("root"),
-    "adapt_state.mass_matrix_sqrt_inv": _mass_reading("whitener"),
-}
+def _low_rank_mass(kernel: "HMC", posterior: Posterior, *parts: Any) -> Any:
+    return tree_map(as_array, kernel._layout(posterior).unpack_low_rank(*parts))
 
 
-def _adapt_state(kernel: "HMC", posterior: Posterior, step_size: Any, packed: Any) -> HMCAdaptState:
-    masses = (reading.convert(kernel, posterior, packed) for reading in _MASS_READINGS.values())
-    return HMCAdaptState(as_array(step_size), *masses)
+def _readings_with(*masses: Reading) -> dict[str, Reading]:
+    """`masses` read HMCAdaptState's matrices in order, from the same fields; any more are None."""
+
+    def adapt_state(kernel: "HMC", posterior: Posterior, step_size: Any, *parts: Any) -> Any:
+        matrices = [mass.convert(kernel, posterior, *parts) for mass in masses]
+        return HMCAdaptState._make([as_array(step_size), *matrices, None, None][:4])
+
+    return {
+        **COMMON_READINGS,
+        **{f"adapt_state.{name}": mass for name, mass in zip(HMCAdaptState._fields[1:], masses)},
+        "z_grad": by_site(Field.GRADIENT),
+        "energy": plain(Field.ENERGY),
+        "num_steps": plain(Field.NUM_STEPS),
+        "adapt_state": Reading((Field.STEP_SIZE, *masses[0].fields), adapt_state),
+        "adapt_state.step_size": plain(Field.STEP_SIZE),
+    }
+
+
+_READINGS = _readings_with(*map(_mass_reading, ("inverse", "root", "whitener")))
+_LOW_RANK_READINGS = _readings_with(
+    Reading((Field.INVERSE_MASS, Field.MASS_DIRECTIONS, Field.MASS_EIGENVALUES), _low_rank_mass)
+)
 
 
 class HMC(Kernel):
     """Trajectories of a fixed length, or of a fixed number of steps.
 
     `dense_mass` is a flag, or a list of tuples of site names, one for each dense block.
-    `mass_adaptation` is "draws", for their variance, or "gradients", which also weighs the variance
-    of the gradients.
+    `mass_adaptation` is "draws", for their variance; "gradients", which also weighs the variance of
+    the gradients; "low_rank", which then corrects that diagonal in up to `mass_rank` directions; or
+    "auto", which is "gradients" for NUTS with no dense block, and otherwise "draws".
     """
 
-    _readings: Mapping[str, Reading] = {
-        **COMMON_READINGS,
-        **_MASS_READINGS,
-        "z_grad": by_site(Field.GRADIENT),
-        "energy": plain(Field.ENERGY),
-        "num_steps": plain(Field.NUM_STEPS),
-        "adapt_state": Reading((Field.STEP_SIZE, Field.INVERSE_MASS), _adapt_state),
-        "adapt_state.step_size": plain(Field.STEP_SIZE),
-    }
+    _rank = 0
 
     def __init__(
         self,
@@ -95,14 +119,15 @@ class HMC(Kernel):
         forward_mode_differentiation: bool = False,
         regularize_mass_matrix: bool = True,
         *,
-        mass_adaptation: str = "draws",
+        mass_adaptation: str = "auto",
+        mass_rank: int | None = None,
     ) -> None:
         super().__init__(model, potential_fn, init_strategy)
         if kinetic_fn is not None:
             raise NotImplementedError("kinetic_fn is not supported: the kinetic energy is Gaussian")
         if mass_adaptation not in _MASS_ADAPTATIONS:
             raise ValueError(
-                f"mass_adaptation must be 'draws' or 'gradients', not {mass_adaptation!r}"
+                f"mass_adaptation must be one of {list(_MASS_ADAPTATIONS)}, not {mass_adaptation!r}"
             )
         self._dense_mass, self._inverse_mass_matrix = dense_mass, inverse_mass_matrix
         self._settings: dict[str, Any] = {
@@ -116,21 +141,36 @@ class HMC(Kernel):
             "forward_mode": bool(forward_mode_differentiation),
             "regularize_mass": bool(regularize_mass_matrix),
         }
+        if mass_adaptation == "low_rank":
+            self._rank = (
+                _USUAL_RANK if mass_rank is None else checked_count("mass_rank", mass_rank, 1)
+            )
+        elif mass_rank is not None:
+            raise ValueError("mass_rank needs mass_adaptation='low_rank'")
+
+    @property
+    def _readings(self) -> Mapping[str, Reading]:
+        return _LOW_RANK_READINGS if self._rank else _READINGS
 
     def _layout(self, posterior: Posterior) -> MassLayout:
         return MassLayout(
-            posterior, self._dense_mass, self._inverse_mass_matrix, self._model is not None
+            posterior,
+            self._dense_mass,
+            self._inverse_mass_matrix,
+            self._model is not None,
+            self._rank,
         )
 
     def _options(self, posterior: Posterior) -> dict[str, Any]:
-        if isinstance(self._dense_mass, Sequence):
-            return {**self._settings, "mass_blocks": self._layout(posterior).labels()}
-        return {**self._settings, "dense_mass": bool(self._dense_mass)}
+        options = {**self._settings, "mass_rank": self._rank}
+        if isinstance(self._dense_mass, Sequence) and self._dense_mass:
+            return {**options, "mass_blocks": self._layout(posterior).labels()}
+        return {**options, "dense_mass": bool(self._dense_mass)}
 
     def _first_settings(self, posterior: Posterior) -> Mapping[Field, Any]:
         if self._inverse_mass_matrix is None:
             return {}
-        return {Field.INVERSE_MASS: self._layout(posterior).pack(self._inverse_mass_matrix)}
+        return self._layout(posterior).settings(self._inverse_mass_matrix)
 
     def _state(self, read: Callable[[str], Any]) -> Any:
         parts = {name: read(name) for name in HMCState._fields if name in self._readings}
@@ -138,8 +178,8 @@ class HMC(Kernel):
 
     def _start_from(self, posterior: Posterior, state: Any) -> Start:
         tuned = state.adapt_state
-        packed = self._layout(posterior).pack(tuned.inverse_mass_matrix)
-        return Start(state.z, {Field.STEP_SIZE: tuned.step_size, Field.INVERSE_MASS: packed})
+        mass = self._layout(posterior).settings(tuned.inverse_mass_matrix)
+        return Start(state.z, {Field.STEP_SIZE: tuned.step_size, **mass})
 
 
 class NUTS(HMC):
@@ -166,13 +206,14 @@ class NUTS(HMC):
         forward_mode_differentiation: bool = False,
         regularize_mass_matrix: bool = True,
         *,
-        mass_adaptation: str = "draws",
+        mass_adaptation: str = "auto",
+        mass_rank: int | None = None,
     ) -> None:
         super().__init__(
             model, potential_fn, kinetic_fn, step_size, inverse_mass_matrix, adapt_step_size,
             adapt_mass_matrix, dense_mass, target_accept_prob, None, trajectory_length,
             init_strategy, find_heuristic_step_size, forward_mode_differentiation,
-            regularize_mass_matrix, mass_adaptation=mass_adaptation,
+            regularize_mass_matrix, mass_adaptation=mass_adaptation, mass_rank=mass_rank,
         )  # fmt: skip
         warming, sampling = (
             max_tree_depth if isinstance(max_tree_depth, Sequence) else (None, max_tree_depth)

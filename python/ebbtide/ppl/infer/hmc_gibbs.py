@@ -34,18 +34,9 @@ def _of_inner(reading: Reading) -> Reading:
     )
 
 
-_INNER_READINGS = {name: _of_inner(reading) for name, reading in HMC._readings.items()}
-
-
 class DiscreteHMCGibbs(Kernel):
     """Draws each discrete element from its conditional, or with `random_walk` proposes a value
     uniformly. With `modified`, the present value is never proposed (Liu, 1996)."""
-
-    _readings: Mapping[str, Reading] = {
-        **_INNER_READINGS,
-        **{f"hmc_state.{name}": reading for name, reading in _INNER_READINGS.items()},
-        "z": Reading((Field.POSITION, Field.CHOICES), _all_latents),
-    }
 
     def __init__(
         self, inner_kernel: HMC, *, random_walk: bool = False, modified: bool = False
@@ -55,6 +46,15 @@ class DiscreteHMCGibbs(Kernel):
         super().__init__(inner_kernel.model, None, inner_kernel._init_strategy)
         self.inner_kernel = inner_kernel
         self._update = 1 + bool(modified) + 2 * bool(random_walk)  # As ebb_discrete_update.
+
+    @property
+    def _readings(self) -> Mapping[str, Reading]:
+        inner = {name: _of_inner(reading) for name, reading in self.inner_kernel._readings.items()}
+        return {
+            **inner,
+            **{f"hmc_state.{name}": reading for name, reading in inner.items()},
+            "z": Reading((Field.POSITION, Field.CHOICES), _all_latents),
+        }
 
     def _options(self, posterior: Posterior) -> dict[str, Any]:
         return {**self.inner_kernel._options(posterior), "discrete": self._update}

@@ -1,6 +1,5 @@
 """Running Markov chains, and reading their draws."""
 
-import operator
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -11,7 +10,7 @@ from ebbtide._ext import ppl_mcmc
 from ebbtide._types import PyTree
 from ebbtide.ppl import diagnostics
 from ebbtide.ppl.infer._job import Job
-from ebbtide.ppl.infer._kernel import Kernel
+from ebbtide.ppl.infer._kernel import Kernel, checked_count
 from ebbtide.ppl.infer._results import Results, join_chains
 from ebbtide.ppl.infer._starts import seeds_of
 from ebbtide.tree_util import tree_map
@@ -19,16 +18,6 @@ from ebbtide.tree_util import tree_map
 __all__ = ["MCMC"]
 
 _Path = str | os.PathLike[str]
-
-
-def _count(name: str, value: Any, least: int) -> int:
-    try:
-        count = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {value!r}") from None
-    if count < least:
-        raise ValueError(f"{name} must be at least {least}, not {count}")
-    return count
 
 
 class MCMC:
@@ -76,10 +65,10 @@ class MCMC:
         if checkpoint_every is not None and checkpoint is None:
             raise ValueError("checkpoint_every needs a checkpoint file to write")
         self.sampler = sampler
-        self.num_warmup = _count("num_warmup", num_warmup, 0)
-        self.num_samples = _count("num_samples", num_samples, 0)
-        self.num_chains = _count("num_chains", num_chains, 1)
-        self.thinning = _count("thinning", thinning, 1)
+        self.num_warmup = checked_count("num_warmup", num_warmup, 0)
+        self.num_samples = checked_count("num_samples", num_samples, 0)
+        self.num_chains = checked_count("num_chains", num_chains, 1)
+        self.thinning = checked_count("thinning", thinning, 1)
         self.postprocess_fn, self.chain_method, self.progress_bar = (
             postprocess_fn,
             chain_method,
@@ -88,9 +77,11 @@ class MCMC:
         self.keep_sites = [keep_sites] if isinstance(keep_sites, str) else keep_sites
         self.stream_to, self.checkpoint = stream_to, checkpoint
         self.checkpoint_every = (
-            None if checkpoint_every is None else _count("checkpoint_every", checkpoint_every, 1)
+            None
+            if checkpoint_every is None
+            else checked_count("checkpoint_every", checkpoint_every, 1)
         )
-        self.stop_at = None if stop_at is None else _count("stop_at", stop_at, 0)
+        self.stop_at = None if stop_at is None else checked_count("stop_at", stop_at, 0)
         self.post_warmup_state: Any = None  # If set, `run` goes on from it with no warm-up.
         self._results: Results | None = None
         self._args: tuple[Any, ...] = ()  # ArviZ reads these two.

@@ -37,11 +37,6 @@ class SA(Kernel):
     """Proposes from the normal that fits `adapt_state_size` points. It needs no gradient, and a
     step is one evaluation, but it needs many thousands of them to warm up."""
 
-    _readings: Mapping[str, Reading] = {
-        **COMMON_READINGS,
-        "adapt_state": Reading((Field.POPULATION,), _adapt_state),
-    }
-
     def __init__(
         self,
         model: Any = None,
@@ -52,6 +47,10 @@ class SA(Kernel):
     ) -> None:
         super().__init__(model, potential_fn, init_strategy)
         self._adapt_state_size, self._dense_mass = adapt_state_size, bool(dense_mass)
+
+    @property
+    def _readings(self) -> Mapping[str, Reading]:
+        return {**COMMON_READINGS, "adapt_state": Reading((Field.POPULATION,), _adapt_state)}
 
     def _options(self, posterior: Posterior) -> dict[str, Any]:
         return {"kernel": _SA, "population": self._adapt_state_size, "dense_mass": self._dense_mass}

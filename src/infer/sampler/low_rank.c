@@ -1,0 +1,188 @@
+/* Finding the directions in which a diagonal mass is most wrong.
+ *
+ * With draws and gradients scaled by the diagonal, and their covariances X and G, the inverse mass
+ * S that minimises the Fisher divergence solves S G S = X (Seyboldt, Carlson and Carpenter). For
+ * X = L L', it is L (L' G L)^(-1/2) L'. A ridge on both makes S the identity wherever the draws say
+ * nothing, so it is found within their span, and nothing is of the dimension's square. */
+#include <string.h>
+
+#include "infer/sampler/sampler.h"
+#include "linalg/orthogonal_kernels.h"
+
+enum { FEWEST_REMEMBERED = 128, MOST_WITHOUT_A_BASIS = 256 };
+
+#define RIDGE 1e-5
+#define LEAST_EIGENVALUE_RATIO 2.0 /* Nearer 1 than this, a direction is not worth its cost. */
+
+/* Rows of `points` are the draws, and then their gradients. Matrices are `size` square. */
+typedef struct {
+    int64_t ndraws, size;
+    double *points, *basis; /* The latter is NULL if the span is the whole space. */
+    double *factor, *matrix, *vectors, *values, *work;
+} problem;
+
+int64_t ebb_draws_to_remember(int64_t dimension, int64_t rank) {
+    if (!rank)
+        return 0;
+    int64_t count = dimension <= MOST_WITHOUT_A_BASIS ? MOST_WITHOUT_A_BASIS : FEWEST_REMEMBERED;
+    return count < 2 * rank ? 2 * rank : count;
+}
+
+static int64_t span_of(const ebb_mcmc *run, int64_t ndraws) {
+    return 2 * ndraws < 2 * run->npairs ? 2 * ndraws : 2 * run->npairs;
+}
+
+int64_t ebb_low_rank_scratch(const ebb_mcmc *run) {
+    int64_t width = 2 * run->npairs, size = span_of(run, run->remembered);
+    return (2 * run->remembered + size) * width + 3 * size * size + 4 * size;
+}
+
+void ebb_remember_draw(const ebb_mcmc *run, markov_chain *chain) {
+    int64_t width = 2 * run->npairs;
+    double *row = chain->history + chain->warmup->total_draws++ % run->remembered * 2 * width;
+    memcpy(row, chain->position, vector_bytes(run));
+    memcpy(row + width, chain->gradient, vector_bytes(run));
+}
+
+static void centre(double *rows, int64_t count, int64_t width) {
+    double weight = 1 / sqrt((double)count);
+    for (int64_t i = 0; i < width; i++) {
+        double sum = 0;
+        for (int64_t k = 0; k < count; k++)
+            sum += rows[k * width + i];
+        for (int64_t k = 0; k < count; k++)
+            rows[k * width + i] = weight * (rows[k * width + i] - sum / (double)count);
+    }
+}
+
+static void gather_points(const ebb_mcmc *run, const markov_chain *chain, const problem *p) {
+    int64_t width = 2 * run->npairs;
+    double *draws = p->points, *gradients = draws + p->ndraws * width;
+    for (int64_t k = 0; k < p->ndraws; k++) {
+        int64_t place = (chain->warmup->total_draws - 1 - k) % run->remembered;
+        const double *row = chain->history + place * 2 * width;
+        for (int64_t i = 0; i < width; i++) {
+            draws[k * width + i] = i < run->dimension ? row[i] / chain->scale[i] : 0;
+            gradients[k * width + i] = row[width + i] * chain->scale[i];
+        }
+    }
+    centre(draws, p->ndraws, width);
+    centre(gradients, p->ndraws, width);
+}
+
+/* Rewrites the points in an orthonormal basis of their span. */
+static ebb_status enter_span(const ebb_mcmc *run, const problem *p) {
+    int64_t n = p->size;
+    ebb_status status =
+        ebb_kernel_qr(run->ctx, 2 * run->npairs, n, p->points, p->basis, p->matrix, p->work);
+    for (int64_t k = 0; k < n; k++)
+        for (int64_t i = 0; i < n; i++)
+            p->points[k * n + i] = p->matrix[i * n + k];
+    return status;
+}
+
+/* out += rows' rows */
+static void add_scatter(double *out, const double *rows, int64_t count, int64_t n) {
+    for (int64_t i = 0; i < n; i++)
+        for (int64_t k = 0; k < count; k++)
+            if (rows[k * n + i] != 0)
+                add_pairs(out + i * n, rows[k * n + i], rows + k * n, n / 2);
+}
+
+static void find_covariance(double *out, const double *rows, int64_t count, int64_t n) {
+    memset(out, 0, (size_t)(n * n) * sizeof *out);
+    add_scatter(out, rows, count, n);
+    for (int64_t i = 0; i < n; i++)
+        out[i * n + i] += RIDGE;
+}
+
+/* out = a b' */
+static void multiply(double *out, const double *a, const double *b, int64_t n) {
+    for (int64_t i = 0; i < n; i++)
+        for (int64_t j = 0; j < n; j++)
+            out[i * n + j] = dot_pairs(a + i * n, b + j * n, n / 2);
+}
+
+static void transpose(double *a, int64_t n) {
+    for (int64_t i = 0; i < n; i++)
+        for (int64_t j = 0; j < i; j++) {
+            double moved = a[i * n + j];
+            a[i * n + j] = a[j * n + i];
+            a[j * n + i] = moved;
+        }
+}
+
+static bool decompose(walker *w, const problem *p) {
+    w->status = ebb_kernel_eigh(w->run->ctx, p->size, p->matrix, p->values, p->vectors, p->work);
+    for (int64_t i = 0; i < p->size; i++)
+        if (!isfinite(p->values[i]))
+            return false;
+    return !w->status;
+}
+
+/* Leaves the eigenvalues and eigenvectors of S. */
+static bool solve(walker *w, const problem *p) {
+    int64_t n = p->size;
+    find_covariance(p->factor, p->points, p->ndraws, n);
+    find_covariance(p->matrix, p->points + p->ndraws * n, p->ndraws, n);
+    if (!ebb_cholesky_in_place(p->factor, n))
+        return false;
+    for (int64_t i = 0; i < n; i++)
+        memset(p->factor + i * n + i + 1, 0, (size_t)(n - i - 1) * sizeof *p->factor);
+    transpose(p->factor, n);
+    multiply(p->vectors, p->factor, p->matrix, n);
+    multiply(p->matrix, p->vectors, p->factor, n);
+    if (!decompose(w, p))
+        return false;
+    transpose(p->factor, n);
+    multiply(p->matrix, p->vectors, p->factor, n);
+    for (int64_t k = 0; k < n; k++) {
+        double weight = 1 / sqrt(sqrt(fmax(p->values[k], RIDGE * RIDGE)));
+        for (int64_t i = 0; i < n; i++)
+            p->vectors[k * n + i] = weight * p->matrix[k * n + i];
+    }
+    memset(p->matrix, 0, (size_t)(n * n) * sizeof *p->matrix);
+    add_scatter(p->matrix, p->vectors, n, n);
+    return decompose(w, p) && p->values[0] > 0;
+}
+
+/* Eigenvalues rise, so the furthest from 1 are at the two ends. */
+static void keep_extremes(const ebb_mcmc *run, markov_chain *chain, const problem *p) {
+    int64_t low = 0, high = p->size - 1;
+    for (int64_t kept = 0; kept < run->rank && low <= high; kept++) {
+        int64_t k = p->values[low] * p->values[high] < 1 ? low++ : high--;
+        if (fmax(p->values[k], 1 / p->values[k]) < LEAST_EIGENVALUE_RATIO)
+            break;
+        const double *direction = p->vectors + k * p->size;
+        if (p->basis) {
+            memset(p->points, 0, vector_bytes(run));
+            for (int64_t j = 0; j < p->size; j++)
+                add_pairs(p->points, direction[j], p->basis + j * 2 * run->npairs, run->npairs);
+            direction = p->points;
+        }
+        chain->eigenvalues[kept] = p->values[k];
+        memcpy(chain->directions + kept * run->dimension, direction,
+               (size_t)run->dimension * sizeof *direction);
+    }
+}
+
+void ebb_estimate_directions(walker *w, int64_t ndraws) {
+    const ebb_mcmc *run = w->run;
+    problem p = {.ndraws = ndraws < run->remembered ? ndraws : run->remembered};
+    int64_t width = 2 * run->npairs, n = p.size = span_of(run, p.ndraws);
+    double *next = w->worker->scratch;
+    p.points = carve(&next, 2 * p.ndraws * width);
+    p.basis = n < width ? carve(&next, n * width) : NULL;
+    p.factor = carve(&next, n * n);
+    p.matrix = carve(&next, n * n);
+    p.vectors = carve(&next, n * n);
+    p.values = carve(&next, n);
+    p.work = carve(&next, 3 * n);
+    gather_points(run, w->chain, &p);
+    ebb_clear_directions(run, w->chain);
+    if (p.basis && !w->status)
+        w->status = enter_span(run, &p);
+    if (!w->status && solve(w, &p))
+        keep_extremes(run, w->chain, &p);
+    ebb_adopt_directions(run, w->chain);
+}
