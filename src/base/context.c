@@ -98,6 +98,7 @@ ebb_status ebb_context_new(ebb_context **out) {
     if (!ctx)
         return ebb_fail(EBB_ERR_NOMEM, "out of memory for a context");
     pthread_once(&fork_handlers, install_fork_handlers);
+    ebb_steady_heap();
     ctx->backend = (int)backend;
     ctx->default_threads = threads;
     ctx->num_threads = threads;

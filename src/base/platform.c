@@ -31,6 +31,15 @@ void ebb_unmap_data(void *start, size_t bytes) {
     munmap(start, bytes);
 }
 
+/* glibc would trim the heap after each compilation, and fault the pages in again for the next. It
+ * raises that threshold by itself once it has freed a large block, as after any NumPy temporary. */
+void ebb_steady_heap(void) {
+#ifdef __GLIBC__
+    void *volatile untouched = malloc((size_t)2 << 20);
+    free(untouched);
+#endif
+}
+
 size_t ebb_page_bytes(void) {
     return (size_t)sysconf(_SC_PAGESIZE);
 }

@@ -9,6 +9,9 @@
 void *ebb_map_data(size_t bytes);
 void ebb_unmap_data(void *start, size_t bytes);
 
+/* Asks the C library to keep a little freed memory, which the next compilation will want. */
+void ebb_steady_heap(void);
+
 size_t ebb_page_bytes(void);
 
 /* Executable pages that take no memory until they are written; NULL on failure. They are unmapped
