@@ -14,6 +14,7 @@ from ebbtide._core import Array
 from ebbtide._devices import require_cpu
 from ebbtide._pytree import PyTreeDef
 from ebbtide._tracing import function_name, trace_flat
+from ebbtide._transforms.common import picklable
 
 # (position or name, type, value) for each. The type is there because 1, 1.0 and True are equal.
 Statics = tuple[tuple[int | str, type, Any], ...]
@@ -64,7 +65,7 @@ class Decorator:
         for part in name.split("."):
             found = getattr(found, part, None)
         if found is not self:
-            return type(self), (self._function, *settings)
+            return type(self), (picklable(self._function), *settings)
         if self.__module__ == "__main__" and isinstance(self._function, FunctionType):
             return type(self), (self._undecorated, *settings)
         return name

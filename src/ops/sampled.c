@@ -31,7 +31,18 @@ ebb_val ebb_interp(ebb_graph *g, ebb_val x, ebb_val xs, ebb_val ys, bool extrapo
     return extrapolate ? line : ebb_where(g, left, y0, ebb_where(g, right, y1, line));
 }
 
-/* Within, the secants on either side, each weighted by the other's width. */
+/* The secants on either side of each inner point, each weighted by the other's width. */
+static ebb_val blended_secants(ebb_graph *g, ebb_val secants, ebb_val widths, int axis) {
+    int64_t count = ebb_dim(g, secants, axis);
+    ebb_val left = ebb_slice_axis(g, secants, axis, 0, count - 1);
+    ebb_val right = ebb_slice_axis(g, secants, axis, 1, count);
+    ebb_val before = ebb_slice_axis(g, widths, axis, 0, count - 1);
+    ebb_val after = ebb_slice_axis(g, widths, axis, 1, count);
+    ebb_val share = ebb_div(g, before, ebb_add(g, before, after));
+    return ebb_add(g, left, ebb_mul(g, share, ebb_sub(g, right, left)));
+}
+
+/* With even spacing, a slope does not use its own point, which may be NaN. */
 ebb_val ebb_slopes(ebb_graph *g, ebb_val y, ebb_val spacing, int axis) {
     if ((axis = ebb_axis_of(g, y, axis)) < 0)
         return y;
@@ -43,16 +54,16 @@ ebb_val ebb_slopes(ebb_graph *g, ebb_val y, ebb_val spacing, int axis) {
             "cannot take slopes along axis %d of shape %s with spacing of shape %s", axis,
             ebb_shape_text(ebb_type_of(g, y)).text, ebb_shape_text(ebb_type_of(g, spacing)).text);
     ebb_val widths = even ? spacing : ebb_along(g, ebb_diff(g, spacing, 0), axis, ebb_rank(g, y));
-    ebb_val secants = ebb_div(g, ebb_diff(g, ebb_to_float(g, y), axis), widths);
-    ebb_val left = ebb_slice_axis(g, secants, axis, 0, count - 2);
-    ebb_val right = ebb_slice_axis(g, secants, axis, 1, count - 1), share = ebb_float(g, 0.5);
-    if (!even) {
-        ebb_val before = ebb_slice_axis(g, widths, axis, 0, count - 2);
-        ebb_val after = ebb_slice_axis(g, widths, axis, 1, count - 1);
-        share = ebb_div(g, before, ebb_add(g, before, after));
-    }
+    y = ebb_to_float(g, y);
+    ebb_val secants = ebb_div(g, ebb_diff(g, y, axis), widths);
     ebb_val parts[3] = {ebb_slice_axis(g, secants, axis, 0, 1)};
-    parts[1] = ebb_add(g, left, ebb_mul(g, share, ebb_sub(g, right, left)));
+    if (even) {
+        ebb_val ahead = ebb_slice_axis(g, y, axis, 2, count);
+        ebb_val rise = ebb_sub(g, ahead, ebb_slice_axis(g, y, axis, 0, count - 2));
+        parts[1] = ebb_scale(g, ebb_div(g, rise, spacing), 0.5);
+    } else {
+        parts[1] = blended_secants(g, secants, widths, axis);
+    }
     parts[2] = ebb_slice_axis(g, secants, axis, count - 2, count - 1);
     return ebb_concatenate(g, parts, 3, axis);
 }

@@ -1,6 +1,8 @@
 /* Functions made of exp and log that must not overflow or cancel on the way. */
 #include "ebbtide/special.h"
 
+#include "ebbtide/arrange.h"
+#include "ebbtide/numeric.h"
 #include "ebbtide/statistics.h"
 #include "special/elementwise.h"
 
@@ -99,9 +101,18 @@ static exponentials exponentiate(ebb_graph *g, ebb_val x, const int *axes, size_
     return e;
 }
 
+/* Two terms take one exponential. */
+static ebb_val logsumexp_of_pair(ebb_graph *g, ebb_val x, int axis) {
+    ebb_val first = ebb_slice_axis(g, x, axis, 0, 1);
+    ebb_val sum = ebb_logaddexp(g, first, ebb_slice_axis(g, x, axis, 1, 2));
+    return ebb_squeeze(g, except_where(g, sum, is_exactly(g, sum, -INFINITY), -INFINITY), axis);
+}
+
 ebb_val ebb_logsumexp(ebb_graph *g, ebb_val x, const int *axes, size_t naxes) {
     if (ebb_size(g, x) == 0)
         return ebb_log(g, ebb_reduce(g, x, EBB_COMBINE_ADD, axes, naxes));
+    if (axes && naxes == 1 && ebb_dim(g, x, axes[0]) == 2)
+        return logsumexp_of_pair(g, x, axes[0]);
     exponentials e = exponentiate(g, x, axes, naxes);
     return ebb_add(g, ebb_log(g, e.total), e.peak);
 }

@@ -160,4 +160,4 @@ def vmap(
 
         return staged(program_owner(fun), build)
 
-    return wrapping(batched, fun)
+    return wrapping(batched, fun, vmap, in_axes=in_axes, out_axes=out_axes, axis_size=axis_size)

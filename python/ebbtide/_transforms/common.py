@@ -1,5 +1,6 @@
 """What the transformations share: wrapping functions, choosing arguments, and wording errors."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -40,15 +41,44 @@ def program_owner(fun: Any) -> Any:
     return fun.__dict__.get("_program_owner", fun) if type(fun) is FunctionType else fun
 
 
-def wrapping(wrapper: F, fun: Any) -> F:
+def wrapping(wrapper: F, fun: Any, transform: Any = None, **options: Any) -> F:
+    """`wrapper` under the name of `fun`, which `transform(fun, **options)` would make again."""
     wrapper.__name__ = wrapper.__qualname__ = function_name(fun)
     wrapper.__doc__ = getattr(fun, "__doc__", None)
     wrapper.__dict__.update(__wrapped__=fun, _program_owner=program_owner(fun))
+    if transform is not None:
+        wrapper.__dict__["_recipe"] = wrapper.__code__.co_qualname, transform, options
     return wrapper
+
+
+def _remade(transform: Callable[..., Any], fun: Any, options: dict[str, Any]) -> Any:
+    return transform(fun, **options)
+
+
+class _Recipe(functools.partial[Any]):
+    """A transformed function that pickles as the call that made it."""
+
+    parts: tuple[Any, ...]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _remade, self.parts
+
+
+def picklable(fun: Any) -> Any:
+    """What unpickles as `fun`. The result of a transformation has no name for pickle to look up."""
+    recipe = fun.__dict__.get("_recipe") if type(fun) is FunctionType else None
+    # A decorator may have copied the recipe onto a function of its own.
+    if recipe is None or recipe[0] != fun.__code__.co_qualname:
+        return fun
+    stand_in = _Recipe(fun)
+    stand_in.parts = recipe[1], picklable(fun.__wrapped__), recipe[2]
+    return stand_in
 
 
 def positions(argnums: int | Sequence[int], count: int, keyword: str) -> list[int]:
     """Argument numbers, of which negative ones count from the end."""
+    if type(argnums) is int and 0 <= argnums < count:
+        return [argnums]
     numbers = argnums if isinstance(argnums, Sequence) else (argnums,)
     places = []
     for number in map(operator.index, numbers):

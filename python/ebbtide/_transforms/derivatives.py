@@ -58,7 +58,7 @@ class _Call:
 
         self.fun, self.leaves, self.tree, self.floats = fun, leaves, tree, floats
         self.aux, self.on_floats = aux, on_floats
-        self.is_single = not isinstance(argnums, Sequence)
+        self.is_single = type(argnums) is int or not isinstance(argnums, Sequence)
 
     def trace(self) -> tuple[Closure, list[Array], PyTreeDef]:
         """The closure, its arguments, and the structure of (value, traced auxiliary leaves)."""
@@ -111,7 +111,9 @@ def value_and_grad(
     def with_gradient(*args: Any, **kwargs: Any) -> tuple[Any, Any]:
         return _differentiate(_Call("grad", fun, argnums, has_aux, allow_int, args, kwargs), True)
 
-    return wrapping(with_gradient, fun)
+    return wrapping(
+        with_gradient, fun, value_and_grad, argnums=argnums, has_aux=has_aux, allow_int=allow_int
+    )
 
 
 def grad(
@@ -131,7 +133,7 @@ def grad(
     def gradient(*args: Any, **kwargs: Any) -> Any:
         return _differentiate(_Call("grad", fun, argnums, has_aux, allow_int, args, kwargs), False)
 
-    return wrapping(gradient, fun)
+    return wrapping(gradient, fun, grad, argnums=argnums, has_aux=has_aux, allow_int=allow_int)
 
 
 def _differentiate(call: _Call, gives_value: bool) -> Any:
@@ -188,7 +190,7 @@ def jacfwd(
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         return _jacobian(_Call("jacfwd", fun, argnums, has_aux, False, args, kwargs), ops.jacfwd)
 
-    return wrapping(jacobian, fun)
+    return wrapping(jacobian, fun, jacfwd, argnums=argnums, has_aux=has_aux)
 
 
 def jacrev(
@@ -205,7 +207,7 @@ def jacrev(
         call = _Call("jacrev", fun, argnums, has_aux, allow_int, args, kwargs)
         return _jacobian(call, ops.jacrev)
 
-    return wrapping(jacobian, fun)
+    return wrapping(jacobian, fun, jacrev, argnums=argnums, has_aux=has_aux, allow_int=allow_int)
 
 
 def hessian(

@@ -44,7 +44,7 @@ def checkpoint(
         closure, out_tree = trace_flat(call, tree, leaves, known=True, named=fun)
         return out_tree.unflatten(ops.checkpoint(closure, leaves))
 
-    return wrapping(recomputed, fun)
+    return wrapping(recomputed, fun, checkpoint, static_argnums=static_argnums)
 
 
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> PyTree:

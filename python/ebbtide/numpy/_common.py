@@ -67,6 +67,14 @@ def cast(x: Any, dtype: Any) -> Array:
     return as_array(x) if dtype is None else arrays.convert(x, dtype)
 
 
+def parts_of(given: Any) -> Sequence[Any]:
+    """A sequence of arrays, or the rows of one. A table would iterate over its column names."""
+    if isinstance(given, (list, tuple)):
+        return given
+    is_foreign = hasattr(given, "__array__") and not isinstance(given, Array)
+    return list(as_array(given) if is_foreign else given)
+
+
 def are_keys(parts: Any) -> bool:
     """Whether a sequence holds typed PRNG keys, which are the only subclass of Array."""
     return len(parts) > 0 and type(parts[0]) is not Array and isinstance(parts[0], Array)

@@ -104,7 +104,8 @@ int_, uint, float_, single, double = int64, uint64, float64, float32, float64
 def _dtype_of(x: Any) -> np.dtype[Any]:
     if isinstance(x, (type, str, np.dtype)):
         return np.dtype(x)
-    return x.dtype if hasattr(x, "dtype") else as_array(x).dtype
+    stated = getattr(x, "dtype", None)
+    return as_array(x).dtype if stated is None or stated == np.object_ else stated
 
 
 def finfo(dtype: Any) -> "np.finfo[Any]":

@@ -77,7 +77,7 @@ from ebbtide._ext.ufuncs import (
     trunc,
 )
 from ebbtide.errors import ShapeError
-from ebbtide.numpy._common import are_keys, no_out
+from ebbtide.numpy._common import are_keys, no_out, parts_of
 from ebbtide.numpy._dtypes import iscomplexobj
 from ebbtide.numpy._searching import nonzero
 
@@ -356,6 +356,7 @@ def where(
 
 
 def select(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Array:
+    condlist, choicelist = parts_of(condlist), parts_of(choicelist)
     if len(condlist) != len(choicelist) or not len(condlist):
         raise ValueError(f"select has {len(condlist)} conditions for {len(choicelist)} choices")
     for condition, choice in reversed(list(zip(condlist, choicelist))):

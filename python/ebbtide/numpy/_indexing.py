@@ -24,6 +24,7 @@ from ebbtide.numpy._common import (
     integers,
     no_out,
     option,
+    parts_of,
 )
 from ebbtide.numpy._creation import indices as all_indices
 from ebbtide.numpy._dtypes import result_type
@@ -219,7 +220,7 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False, *, inplace: bool = True)
 
 def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Array:
     no_out(out)
-    which, *options = broadcast_arrays(a, *choices)
+    which, *options = broadcast_arrays(a, *parts_of(choices))
     which = ufuncs.maximum(which, 0) if mode == "clip" else which
     return take_along_axis(arrays.stack(options, 0), which[None], 0, mode)[0]
 
@@ -246,6 +247,7 @@ def diag_indices(n: int, ndim: int = 2) -> tuple[Array, ...]:
 
 
 def diag_indices_from(arr: Any) -> tuple[Array, ...]:
+    arr = as_array(arr)
     if len(set(arr.shape)) != 1 or arr.ndim < 2:
         raise ValueError(f"the diagonal needs two or more axes of one size, not shape {arr.shape}")
     return diag_indices(arr.shape[0], arr.ndim)
@@ -260,12 +262,12 @@ def triu_indices(n: int, k: int = 0, m: int | None = None) -> tuple[Array, ...]:
 
 
 def tril_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
-    rows, columns = arr.shape
+    rows, columns = as_array(arr).shape
     return tril_indices(rows, k, columns)
 
 
 def triu_indices_from(arr: Any, k: int = 0) -> tuple[Array, ...]:
-    rows, columns = arr.shape
+    rows, columns = as_array(arr).shape
     return triu_indices(rows, k, columns)
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -20,6 +19,7 @@ from ebbtide.numpy._common import (
     is_scalar,
     joined_keys,
     no_out,
+    parts_of,
 )
 from ebbtide.numpy._shapes import atleast_1d, atleast_2d, atleast_3d, ndim
 
@@ -44,17 +44,13 @@ __all__ = [
 ]
 
 
-def _parts(arrays: Any) -> Sequence[Any]:
-    return arrays if isinstance(arrays, (list, tuple)) else list(arrays)
-
-
 def concatenate(arrays: Any, axis: int | None = 0, dtype: Any = None) -> Array:
     if isinstance(arrays, (Array, np.ndarray)) and arrays.ndim > 1 and axis is not None:
         axis = axis_of(axis, arrays.ndim - 1)
         sizes = list(arrays.shape[1:])
         sizes[axis] *= len(arrays)
         return cast(ops.reshape(ops.moveaxis(arrays, 0, axis), sizes), dtype)
-    parts = _parts(arrays) if axis is not None else [ops.ravel(x) for x in arrays]
+    parts = parts_of(arrays) if axis is not None else [ops.ravel(x) for x in parts_of(arrays)]
     if are_keys(parts):
         return joined_keys(ops.concatenate, parts, axis or 0)
     return cast(ops.concatenate(parts, axis or 0), dtype)
@@ -67,7 +63,7 @@ def stack(arrays: Any, axis: int = 0, out: None = None, dtype: Any = None) -> Ar
     no_out(out)
     if type(arrays) is Array or isinstance(arrays, np.ndarray):
         return cast(ops.moveaxis(arrays, 0, axis), dtype)
-    parts = _parts(arrays)
+    parts = parts_of(arrays)
     if are_keys(parts):
         return joined_keys(ops.stack, parts, axis)
     return cast(ops.stack(parts, axis), dtype)
@@ -78,20 +74,22 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Array, ...]:
 
 
 def hstack(tup: Any, dtype: Any = None) -> Array:
-    parts = [atleast_1d(x) for x in tup]
+    parts = [atleast_1d(x) for x in parts_of(tup)]
     return concatenate(parts, 0 if parts and parts[0].ndim == 1 else 1, dtype)
 
 
 def vstack(tup: Any, dtype: Any = None) -> Array:
-    return concatenate([atleast_2d(x) for x in tup], 0, dtype)
+    return concatenate([atleast_2d(x) for x in parts_of(tup)], 0, dtype)
 
 
 def dstack(tup: Any, dtype: Any = None) -> Array:
-    return concatenate([atleast_3d(x) for x in tup], 2, dtype)
+    return concatenate([atleast_3d(x) for x in parts_of(tup)], 2, dtype)
 
 
 def column_stack(tup: Any) -> Array:
-    return concatenate([x if x.ndim > 1 else atleast_2d(x).T for x in map(as_array, tup)], 1)
+    return concatenate(
+        [x if x.ndim > 1 else atleast_2d(x).T for x in map(as_array, parts_of(tup))], 1
+    )
 
 
 def block(arrays: Any) -> Array:

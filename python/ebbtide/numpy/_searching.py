@@ -7,7 +7,7 @@ import numpy as np
 
 from ebbtide._core import Array, as_array, concrete
 from ebbtide._ext import arrays, indexing, ufuncs
-from ebbtide.numpy._common import ADD, CLIP, FILL, flat_unless, is_scalar, option
+from ebbtide.numpy._common import ADD, CLIP, FILL, flat_unless, is_scalar, option, parts_of
 from ebbtide.numpy._indexing import take_along_axis, unravel_index
 
 __all__ = [
@@ -79,7 +79,7 @@ def argpartition(a: Any, kth: int, axis: int = -1) -> Array:
 
 
 def lexsort(keys: Any, axis: int = -1) -> Array:
-    first, *others = map(as_array, keys)
+    first, *others = map(as_array, parts_of(keys))
     order = arrays.argsort(first, axis)
     for key in others:
         order = take_along_axis(

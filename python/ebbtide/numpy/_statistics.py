@@ -5,7 +5,17 @@ from typing import Any
 
 from ebbtide._core import Array, as_array, concrete
 from ebbtide._ext import arrays, indexing, ufuncs
-from ebbtide.numpy._common import ADD, FILL, Axes, axes_of, cast, is_scalar, no_out, option
+from ebbtide.numpy._common import (
+    ADD,
+    FILL,
+    Axes,
+    axes_of,
+    cast,
+    is_scalar,
+    no_out,
+    option,
+    parts_of,
+)
 from ebbtide.numpy._creation import meshgrid
 from ebbtide.numpy._shapes import atleast_2d
 
@@ -141,6 +151,7 @@ def bincount(
     if length is None:
         length = max(minlength, int(concrete(x).max(initial=-1)) + 1)
     weights = as_array(1 if weights is None else weights)
+    weights = weights.astype(int) if weights.dtype == bool else weights
     return indexing.update(
         arrays.zeros(length, weights.dtype), ufuncs.maximum(x, 0), weights, ADD, FILL
     )
@@ -161,6 +172,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     if as_array(bins).ndim == 1:
         return ufuncs.to_float(bins)
     a = ufuncs.to_float(a)
+    range = (0, 1) if range is None and a.size == 0 else range
     low, high = (a.min(), a.max()) if range is None else (cast(end, a.dtype) for end in range)
     margin = ufuncs.where(low == high, 0.5, 0.0)
     return arrays.linspace(low - margin, high + margin, bins + 1, True)
@@ -186,7 +198,7 @@ def histogramdd(
 ) -> tuple[Array, list[Array]]:
     """`sample` has a row for each point."""
     columns = list(as_array(sample).T)
-    each = [bins] * len(columns) if is_scalar(bins) else bins
+    each = [bins] * len(columns) if is_scalar(bins) else parts_of(bins)
     spans = [None] * len(columns) if range is None else range
     edges = [histogram_bin_edges(*given) for given in zip(columns, each, spans, strict=True)]
     empty = arrays.zeros([len(line) + 1 for line in edges])

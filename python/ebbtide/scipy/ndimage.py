@@ -4,7 +4,7 @@ from typing import Any
 
 from ebbtide._core import Array, as_array
 from ebbtide._ext import scipy as ops
-from ebbtide.numpy._common import option
+from ebbtide.numpy._common import option, parts_of
 
 __all__ = ["map_coordinates"]
 
@@ -16,7 +16,7 @@ def map_coordinates(
     input: Any, coordinates: Any, order: int, mode: str = "constant", cval: Any = 0.0
 ) -> Array:
     """As in JAX, "constant" and "wrap" are what SciPy calls "grid-constant" and "grid-wrap"."""
-    values, places = as_array(input), [as_array(place) for place in coordinates]
+    values, places = as_array(input), [as_array(place) for place in parts_of(coordinates)]
     if len(places) != values.ndim:
         raise ValueError(f"shape {values.shape} needs {values.ndim} coordinates, not {len(places)}")
     if order not in (0, 1):

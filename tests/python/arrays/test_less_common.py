@@ -78,3 +78,25 @@ def test_a_completed_basis_has_derivatives():
 
 def test_fori_loop_counts_in_floats():
     assert lax.fori_loop(0.5, 3.0, lambda t, total: total + t, 0.0) == 4.5
+
+
+@pytest.mark.parametrize("n", [1, 2, 3, 8, 30, 37, 49, 62, 100, 128, 143, 961, 1009, 6000])
+def test_fourier_transforms_of_every_kind_of_length(n):
+    z = np.random.default_rng(n).normal(size=(2, n, 2)) @ [1, 1j]
+    np.testing.assert_allclose(jnp.fft.fft(z), np.fft.fft(z), rtol=0, atol=4e-15 * n**0.5)
+    np.testing.assert_allclose(jnp.fft.ifft(z), np.fft.ifft(z), rtol=0, atol=4e-15 / n**0.5)
+
+
+@pytest.mark.parametrize(
+    "name", ["stack", "hstack", "vstack", "column_stack", "concatenate", "lexsort"]
+)
+def test_a_table_is_its_rows_and_not_its_column_names(name):
+    table = pytest.importorskip("pandas").DataFrame(X)
+    np.testing.assert_array_equal(getattr(jnp, name)(table), getattr(np, name)(X))
+
+
+def test_holes_flags_and_nothing(agrees):
+    agrees(lambda xp, y: xp.gradient(y, 0.5), np.array([1, 2, np.nan, 7, 9, 3]))
+    assert jnp.bincount(jnp.array([1, 1, 0]), jnp.array([True, True, False])).tolist() == [0, 2]
+    np.testing.assert_allclose(jnp.histogram(np.zeros(0), 2)[1], [0, 0.5, 1])
+    assert jnp.result_type(V.astype(object), float) == np.float64

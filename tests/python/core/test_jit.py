@@ -1,3 +1,4 @@
+import copy
 import functools
 import gc
 import pickle
@@ -107,6 +108,14 @@ def test_lowering_ahead_of_time():
 
 def test_jitted_functions_pickle():
     assert pickle.loads(pickle.dumps(jit(jnp.tile, static_argnums=1)))(jnp.ones(1), 3).shape == (3,)
+
+
+def test_jitted_transformations_pickle():
+    curvature = jit(
+        ebbtide.vmap(ebbtide.hessian(ebbtide.checkpoint(jnp.float_power), 1), (None, 0))
+    )
+    for restored in (pickle.loads(pickle.dumps(curvature)), copy.copy(curvature)):
+        np.testing.assert_allclose(restored(np.e, jnp.arange(3.0)), np.exp([0, 1, 2]))
 
 
 def test_disabling_jit_gives_python_concrete_values():

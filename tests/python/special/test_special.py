@@ -236,6 +236,16 @@ def test_absent_terms():
     np.testing.assert_array_equal(gradient, [0, 0])
 
 
+def test_logsumexp_of_two_terms():
+    ends = [-np.inf, -800.0, 0.0, 0.5, 800.0, np.inf, np.nan]
+    x = np.array(np.meshgrid(ends, ends))
+    with np.errstate(invalid="ignore"):
+        np.testing.assert_allclose(special.logsumexp(x, 0), np.logaddexp(*x), rtol=1e-15)
+    slopes = ebbtide.vmap(ebbtide.grad(special.logsumexp))
+    pairs = np.array([[1, 1], [-np.inf, 3], [-np.inf, -np.inf]])
+    np.testing.assert_allclose(slopes(pairs), [[0.5, 0.5], [0, 1], [0, 0]])
+
+
 if __name__ == "__main__":
     for function in ACCURACY:
         errors = [worst_ulp(function, kind, 1000) for kind in (np.float32, np.float64)]
