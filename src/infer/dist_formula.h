@@ -2,8 +2,8 @@
  *
  * A formula is any number of definitions, `name = expression;`, and then an expression. Operators
  * are C's + - * / < <= > >= == != & | and !, with & and | binding loosest, and ^ for a power. The
- * functions are those of dist_functions.c. Reading one emits its operations from left to right, so
- * every compiler builds the same graph. */
+ * functions are those of dist_functions.c and dist_draws.c. Reading one emits its operations from
+ * left to right, so every compiler builds the same graph. */
 #ifndef EBB_INFER_DIST_FORMULA_H
 #define EBB_INFER_DIST_FORMULA_H
 
@@ -43,7 +43,16 @@ typedef struct {
     size_t arity; /* Of `general`. */
 } ebb_formula_function;
 
+#define EBB_UNARY(word, function)                                                                  \
+    { .name = (word), .unary = (function) }
+#define EBB_BINARY(word, function)                                                                 \
+    { .name = (word), .binary = (function) }
+#define EBB_GENERAL(word, function, count)                                                         \
+    { .name = (word), .general = (function), .arity = (count) }
+
+/* Among all functions; and among those that draw. NULL if there is none. */
 const ebb_formula_function *ebb_formula_function_named(ebb_word name);
+const ebb_formula_function *ebb_formula_draw_named(ebb_word name);
 
 bool ebb_word_is(ebb_word word, const char *text);
 

@@ -7,7 +7,6 @@
 #include "ebbtide/index.h"
 #include "ebbtide/linalg.h"
 #include "ebbtide/numeric.h"
-#include "ebbtide/random.h"
 #include "ebbtide/special.h"
 #include "ebbtide/statistics.h"
 #include "infer/dist_formula.h"
@@ -298,217 +297,104 @@ static ebb_val packed_diagonal(ebb_graph *g, ebb_val x) {
     return ebb_slice_axis(g, x, -1, count - (side_for(g, count) - 1), count);
 }
 
-/* Draws */
-
-/* The first draw uses the key itself, so that simple families give NumPyro's numbers. Later ones
- * fold in a number that no sampler's own splitting reaches. */
-static ebb_val next_key(ebb_scope *s) {
-    if (s->ndraws++ == 0)
-        return s->key;
-    return ebb_random_fold_in(s->g, s->key, ebb_int_as(s->g, EBB_U32, UINT32_MAX - s->ndraws));
-}
-
-static ebb_type floats(const ebb_scope *s) {
-    return ebb_type_make(s->dtype, s->draw.rank, s->draw.shape);
-}
-
-/* The batch of a draw, followed by the event axes of `parameter`. */
-static ebb_type floats_like(const ebb_scope *s, ebb_val parameter, int64_t *shape) {
-    for (int axis = 0; axis < s->draw.rank; axis++) {
-        bool in_event = axis >= s->draw.rank - s->event_rank;
-        shape[axis] =
-            in_event ? ebb_dim(s->g, parameter, axis - s->draw.rank) : s->draw.shape[axis];
-    }
-    return ebb_type_make(s->dtype, s->draw.rank, shape);
-}
-
-#define PLAIN_DRAW(name)                                                                           \
-    static ebb_val draw_##name(ebb_scope *s, const ebb_val *a) {                                   \
-        (void)a;                                                                                   \
-        return ebb_random_##name(s->g, next_key(s), floats(s));                                    \
-    }
-PLAIN_DRAW(uniform)
-PLAIN_DRAW(normal)
-PLAIN_DRAW(exponential)
-PLAIN_DRAW(cauchy)
-PLAIN_DRAW(laplace)
-PLAIN_DRAW(logistic)
-PLAIN_DRAW(gumbel)
-
-static ebb_val draw_gamma(ebb_scope *s, const ebb_val *a) {
-    int64_t shape[EBB_MAX_RANK];
-    ebb_type type = floats_like(s, a[0], shape);
-    return ebb_random_gamma(s->g, next_key(s), type, a[0]);
-}
-
-static ebb_val draw_normal_like(ebb_scope *s, const ebb_val *a) {
-    int64_t shape[EBB_MAX_RANK];
-    ebb_type type = floats_like(s, a[0], shape);
-    return ebb_random_normal(s->g, next_key(s), type);
-}
-
-static ebb_val draw_beta(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_beta(s->g, next_key(s), floats(s), a[0], a[1]);
-}
-
-static ebb_val draw_dirichlet(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_dirichlet(s->g, next_key(s), floats(s), a[0]);
-}
-
-static ebb_val draw_truncated_normal(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_truncated_normal(s->g, next_key(s), floats(s), a[0], a[1]);
-}
-
-static ebb_val draw_von_mises(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_von_mises(s->g, next_key(s), floats(s), a[0]);
-}
-
-static ebb_val draw_poisson(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_poisson(s->g, next_key(s), s->draw, a[0]);
-}
-
-static ebb_val draw_binomial(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_binomial(s->g, next_key(s), s->draw, a[0], a[1]);
-}
-
-static ebb_val draw_multinomial(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_multinomial(s->g, next_key(s), s->draw, a[0], a[1]);
-}
-
-static ebb_val draw_categorical(ebb_scope *s, const ebb_val *a) {
-    return ebb_random_categorical(s->g, next_key(s), s->draw, a[0], -1);
-}
-
-static ebb_val draw_integer(ebb_scope *s, const ebb_val *a) {
-    ebb_val low = ebb_convert(s->g, a[0], s->draw.dtype);
-    ebb_val high = ebb_add(s->g, ebb_convert(s->g, a[1], s->draw.dtype), ebb_int(s->g, 1));
-    return ebb_random_randint(s->g, next_key(s), s->draw, low, high);
-}
-
-#define UNARY(word, function)                                                                      \
-    { .name = (word), .unary = (function) }
-#define BINARY(word, function)                                                                     \
-    { .name = (word), .binary = (function) }
-#define GENERAL(word, function, count)                                                             \
-    { .name = (word), .general = (function), .arity = (count) }
-
 static const ebb_formula_function functions[] = {
-    UNARY("log", ebb_short_log),
-    UNARY("exp", ebb_exp),
-    UNARY("log1p", ebb_log1p),
-    UNARY("expm1", ebb_expm1),
-    UNARY("sqrt", ebb_sqrt),
-    UNARY("abs", ebb_abs),
-    UNARY("sign", ebb_sign),
-    UNARY("floor", ebb_floor),
-    UNARY("sin", ebb_sin),
-    UNARY("cos", ebb_cos),
-    UNARY("tan", ebb_tan),
-    UNARY("atan", ebb_atan),
-    UNARY("sinh", ebb_sinh),
-    UNARY("tanh", ebb_tanh),
-    UNARY("atanh", ebb_atanh),
-    UNARY("erf", ebb_erf),
-    UNARY("isfinite", ebb_isfinite),
-    UNARY("is_probability", is_probability),
-    UNARY("constant", ebb_stop_gradient),
-    BINARY("over", over),
-    BINARY("min", ebb_minimum),
-    BINARY("max", ebb_maximum),
-    BINARY("mod", ebb_mod),
-    BINARY("atan2", ebb_atan2),
-    UNARY("log1p_square", log1p_square),
-    GENERAL("where", where, 3),
-    GENERAL("clip", clip, 3),
-    GENERAL("clamp", clamp, 1),
+    EBB_UNARY("log", ebb_short_log),
+    EBB_UNARY("exp", ebb_exp),
+    EBB_UNARY("log1p", ebb_log1p),
+    EBB_UNARY("expm1", ebb_expm1),
+    EBB_UNARY("sqrt", ebb_sqrt),
+    EBB_UNARY("abs", ebb_abs),
+    EBB_UNARY("sign", ebb_sign),
+    EBB_UNARY("floor", ebb_floor),
+    EBB_UNARY("sin", ebb_sin),
+    EBB_UNARY("cos", ebb_cos),
+    EBB_UNARY("tan", ebb_tan),
+    EBB_UNARY("atan", ebb_atan),
+    EBB_UNARY("sinh", ebb_sinh),
+    EBB_UNARY("tanh", ebb_tanh),
+    EBB_UNARY("atanh", ebb_atanh),
+    EBB_UNARY("erf", ebb_erf),
+    EBB_UNARY("isfinite", ebb_isfinite),
+    EBB_UNARY("is_probability", is_probability),
+    EBB_UNARY("constant", ebb_stop_gradient),
+    EBB_BINARY("over", over),
+    EBB_BINARY("min", ebb_minimum),
+    EBB_BINARY("max", ebb_maximum),
+    EBB_BINARY("mod", ebb_mod),
+    EBB_BINARY("atan2", ebb_atan2),
+    EBB_UNARY("log1p_square", log1p_square),
+    EBB_GENERAL("where", where, 3),
+    EBB_GENERAL("clip", clip, 3),
+    EBB_GENERAL("clamp", clamp, 1),
 
-    UNARY("expit", ebb_expit),
-    UNARY("log_expit", ebb_log_expit),
-    UNARY("logit", ebb_logit),
-    UNARY("softplus", ebb_softplus),
-    UNARY("log1mexp", ebb_log1mexp),
-    UNARY("entr", ebb_entr),
-    UNARY("erfinv", ebb_erfinv),
-    UNARY("ndtr", ebb_ndtr),
-    UNARY("log_ndtr", ebb_log_ndtr),
-    UNARY("ndtri", ebb_ndtri),
-    UNARY("ndtri_exp", ebb_ndtri_exp),
-    UNARY("lgamma", ebb_lgamma),
-    UNARY("digamma", ebb_digamma),
-    UNARY("i0e", ebb_i0e),
-    UNARY("i1e", ebb_i1e),
-    BINARY("xlogy", xlogy),
-    BINARY("xlog1py", xlog1py),
-    BINARY("logaddexp", ebb_logaddexp),
-    BINARY("log_ndtr_between", ebb_log_ndtr_between),
-    BINARY("betaln", ebb_betaln),
-    BINARY("gammainc", ebb_gammainc),
-    BINARY("gammaincc", ebb_gammaincc),
-    GENERAL("betainc", betainc, 3),
+    EBB_UNARY("expit", ebb_expit),
+    EBB_UNARY("log_expit", ebb_log_expit),
+    EBB_UNARY("logit", ebb_logit),
+    EBB_UNARY("softplus", ebb_softplus),
+    EBB_UNARY("log1mexp", ebb_log1mexp),
+    EBB_UNARY("entr", ebb_entr),
+    EBB_UNARY("erfinv", ebb_erfinv),
+    EBB_UNARY("ndtr", ebb_ndtr),
+    EBB_UNARY("log_ndtr", ebb_log_ndtr),
+    EBB_UNARY("ndtri", ebb_ndtri),
+    EBB_UNARY("ndtri_exp", ebb_ndtri_exp),
+    EBB_UNARY("lgamma", ebb_lgamma),
+    EBB_UNARY("digamma", ebb_digamma),
+    EBB_UNARY("i0e", ebb_i0e),
+    EBB_UNARY("i1e", ebb_i1e),
+    EBB_BINARY("xlogy", xlogy),
+    EBB_BINARY("xlog1py", xlog1py),
+    EBB_BINARY("logaddexp", ebb_logaddexp),
+    EBB_BINARY("log_ndtr_between", ebb_log_ndtr_between),
+    EBB_BINARY("betaln", ebb_betaln),
+    EBB_BINARY("gammainc", ebb_gammainc),
+    EBB_BINARY("gammaincc", ebb_gammaincc),
+    EBB_GENERAL("betainc", betainc, 3),
 
-    UNARY("sum", sum),
-    UNARY("all", all),
-    UNARY("logsumexp", ebb_short_logsumexp),
-    UNARY("softmax", softmax),
-    UNARY("log_softmax", log_softmax),
-    UNARY("cumsum", cumsum),
-    UNARY("cumsum_back", cumsum_back),
-    UNARY("column", column),
-    UNARY("row", row),
-    UNARY("first", first),
-    UNARY("last", last),
-    UNARY("but_first", but_first),
-    UNARY("but_last", but_last),
-    UNARY("length", length),
-    UNARY("positions", positions),
-    BINARY("join", join),
-    BINARY("take", take),
-    BINARY("take_log", take_log),
-    BINARY("levels", levels),
-    GENERAL("at_levels", at_levels, 3),
+    EBB_UNARY("sum", sum),
+    EBB_UNARY("all", all),
+    EBB_UNARY("logsumexp", ebb_short_logsumexp),
+    EBB_UNARY("softmax", softmax),
+    EBB_UNARY("log_softmax", log_softmax),
+    EBB_UNARY("cumsum", cumsum),
+    EBB_UNARY("cumsum_back", cumsum_back),
+    EBB_UNARY("column", column),
+    EBB_UNARY("row", row),
+    EBB_UNARY("first", first),
+    EBB_UNARY("last", last),
+    EBB_UNARY("but_first", but_first),
+    EBB_UNARY("but_last", but_last),
+    EBB_UNARY("length", length),
+    EBB_UNARY("positions", positions),
+    EBB_BINARY("join", join),
+    EBB_BINARY("take", take),
+    EBB_BINARY("take_log", take_log),
+    EBB_BINARY("levels", levels),
+    EBB_GENERAL("at_levels", at_levels, 3),
 
-    UNARY("transpose", transpose),
-    UNARY("diagonal", diagonal),
-    UNARY("eye_like", eye_like),
-    UNARY("diagonal_matrix", diagonal_matrix),
-    UNARY("below", below),
-    UNARY("reversed", reversed),
-    UNARY("cholesky", ebb_cholesky),
-    UNARY("eigenvalues", eigenvalues),
-    UNARY("pack", pack),
-    UNARY("unpack", unpack),
-    UNARY("packed_below", packed_below),
-    UNARY("packed_diagonal", packed_diagonal),
-    BINARY("matmul", ebb_matmul),
-    BINARY("matvec", matvec),
-    BINARY("solve", solve_vector),
-    BINARY("solve_matrix", solve_matrix),
-    BINARY("quadratic", quadratic),
-    UNARY("log_det_of_factor", log_det),
-
-    GENERAL("uniform", draw_uniform, 0),
-    GENERAL("normal", draw_normal, 0),
-    GENERAL("exponential", draw_exponential, 0),
-    GENERAL("cauchy", draw_cauchy, 0),
-    GENERAL("laplace", draw_laplace, 0),
-    GENERAL("logistic", draw_logistic, 0),
-    GENERAL("gumbel", draw_gumbel, 0),
-    GENERAL("gamma", draw_gamma, 1),
-    GENERAL("beta", draw_beta, 2),
-    GENERAL("dirichlet", draw_dirichlet, 1),
-    GENERAL("truncated_normal", draw_truncated_normal, 2),
-    GENERAL("von_mises", draw_von_mises, 1),
-    GENERAL("poisson", draw_poisson, 1),
-    GENERAL("binomial", draw_binomial, 2),
-    GENERAL("multinomial", draw_multinomial, 2),
-    GENERAL("categorical", draw_categorical, 1),
-    GENERAL("integer", draw_integer, 2),
-    GENERAL("normal_like", draw_normal_like, 1),
+    EBB_UNARY("transpose", transpose),
+    EBB_UNARY("diagonal", diagonal),
+    EBB_UNARY("eye_like", eye_like),
+    EBB_UNARY("diagonal_matrix", diagonal_matrix),
+    EBB_UNARY("below", below),
+    EBB_UNARY("reversed", reversed),
+    EBB_UNARY("cholesky", ebb_cholesky),
+    EBB_UNARY("eigenvalues", eigenvalues),
+    EBB_UNARY("pack", pack),
+    EBB_UNARY("unpack", unpack),
+    EBB_UNARY("packed_below", packed_below),
+    EBB_UNARY("packed_diagonal", packed_diagonal),
+    EBB_BINARY("matmul", ebb_matmul),
+    EBB_BINARY("matvec", matvec),
+    EBB_BINARY("solve", solve_vector),
+    EBB_BINARY("solve_matrix", solve_matrix),
+    EBB_BINARY("quadratic", quadratic),
+    EBB_UNARY("log_det_of_factor", log_det),
 };
 
 const ebb_formula_function *ebb_formula_function_named(ebb_word name) {
     for (size_t i = 0; i < sizeof functions / sizeof *functions; i++)
         if (ebb_word_is(name, functions[i].name))
             return &functions[i];
-    return NULL;
+    return ebb_formula_draw_named(name);
 }

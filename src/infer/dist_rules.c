@@ -71,6 +71,18 @@ static const ebb_rule rules[] = {
      "alpha * exp(sum(log(scales) + log_2 + log_pi / 2) + lgamma(power) - lgamma(nu)"
      "            + nu * log(2 * nu) - power * log(2 * nu + sum((w * scales)^2)))"},
 
+    /* Priors of Gaussian processes. The horseshoe is the mean of the two bounds on its density in
+     * Carvalho, Polson and Scott (2010). */
+    {"smoothed_box_log_prob", "a b sigma x",
+     "outside = max(a - x, 0) + max(x - b, 0);"
+     "sum(-(outside / sigma)^2 / 2 - log(b - a + sqrt(2 * pi) * sigma))"},
+    {"smoothed_box_draw", "a b sigma u z",
+     "tail = sqrt(2 * pi) * sigma; place = u * (b - a + tail);"
+     "where(place < b - a, a + place, where(z < 0, a, b) + sigma * z)"},
+    {"horseshoe_log_prob", "scale x",
+     "ratio = (scale / x)^2; log((log1p(4 * ratio) / 2 + log1p(2 * ratio)) / (2 * pi * sqrt(2 * "
+     "pi)))"},
+
     {"decentred_loc", "loc centred", "loc * centred"},
     {"decentred_scale", "scale centred", "scale^centred"},
     {"recentred", "loc scale centred x", "loc + scale^(1 - centred) * (x - centred * loc)"},

@@ -68,3 +68,7 @@ def warn_of_ignored(module: object, names: Iterable[str]) -> None:
     for name in names:
         message = f"{type(module).__name__} has no option {name!r}; as in GPyTorch, it is ignored"
         warnings.warn(message, stacklevel=3)
+
+
+def same_values(a: Tensor, b: Tensor) -> bool:
+    return a.shape == b.shape and (a.array is b.array or np.array_equal(a.array, b.array))

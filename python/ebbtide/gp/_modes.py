@@ -93,6 +93,17 @@ def manual_seed(seed: int) -> None:
     _Process.seed, _Process.draws = int(seed), itertools.count()
 
 
+def get_rng_state() -> tuple[int, int]:
+    """What `set_rng_state` needs to repeat the draws from here on."""
+    state = _Process.seed, next(_Process.draws)
+    set_rng_state(state)
+    return state
+
+
+def set_rng_state(new_state: tuple[int, int]) -> None:
+    _Process.seed, _Process.draws = new_state[0], itertools.count(new_state[1])
+
+
 def next_key() -> _core.Array:
     words = np.array([_Process.seed >> 32 & 0xFFFFFFFF, _Process.seed & 0xFFFFFFFF], np.uint32)
     return ebbtide.random.fold_in(words, next(_Process.draws) & 0xFFFFFFFF)

@@ -56,6 +56,11 @@ def _clamp(x: Array, min: Any = None, max: Any = None) -> Array:
     return x if max is None else jnp.where(x > max, max, x)
 
 
+def _logdet(x: Array) -> Array:
+    sign, logarithm = jnp.linalg.slogdet(x)
+    return jnp.where(sign < 0, jnp.nan, logarithm)
+
+
 _ELEMENTWISE = """abs acos asin atan atan2 ceil cos cosh exp expm1 floor fmod isfinite isinf isnan
 log log10 log1p log2 logical_and logical_not logical_or matmul maximum minimum nan_to_num outer pow
 reciprocal remainder round sign sin sinh sqrt square tan tanh trace"""
@@ -86,6 +91,15 @@ FUNCTIONS: dict[str, Function] = {
     "median": lambda x: jnp.quantile(x, 0.5, method="lower").astype(x.dtype),
     "quantile": lambda x, q, dim=None, keepdim=False: jnp.quantile(x, q, dim, keepdims=keepdim),
     "cumsum": lambda x, dim: jnp.cumsum(x, dim),
+    "cumprod": lambda x, dim: jnp.cumprod(x, dim),
+    "diff": lambda x, n=1, dim=-1: jnp.diff(x, n, dim),
+    "roll": lambda x, shifts, dims=None: jnp.roll(x, shifts, dims),
+    "isclose": jnp.isclose,
+    "det": lambda x: jnp.linalg.det(x),
+    "logdet": _logdet,
+    "cholesky_solve": lambda x, factor, upper=False: ebbtide.scipy.linalg.cho_solve(
+        (factor, not upper), x
+    ),
     "argsort": lambda x, dim=-1, descending=False: jnp.argsort(x, dim, descending=descending),
     "clamp": _clamp,
     "clip": _clamp,
@@ -118,13 +132,15 @@ _VIEWS: dict[str, Function] = {
     "t": jnp.transpose,
     "unsqueeze": lambda x, dim: jnp.expand_dims(x, dim),
     "squeeze": _squeeze,
+    "select": lambda x, dim, index: jnp.moveaxis(x, dim, 0)[index],
     "flatten": _flatten,
     "ravel": jnp.ravel,
     "diagonal": lambda x, offset=0, dim1=0, dim2=1: jnp.diagonal(x, offset, dim1, dim2),
 }
 
 _OPERATORS = "add sub mul truediv floordiv mod pow matmul and or xor"
-_IN_PLACE = "add sub mul div pow neg abs exp log sqrt clamp clamp_min clamp_max masked_fill"
+_IN_PLACE = """add sub mul div pow neg abs exp log sqrt square reciprocal sin cos tril triu clamp
+clamp_min clamp_max masked_fill"""
 _CASTS = {"float": "float32", "double": "float64", "int": "int32", "long": "int64", "bool": "bool"}
 
 
@@ -218,6 +234,7 @@ def _members() -> dict[str, Any]:
         "uniform_": lambda self, a=0, b=1: self.copy_(a + (b - a) * rand(self.shape)),
         "T": property(members["t"]),
         "mT": property(lambda self: self.transpose(-1, -2)),
+        "nelement": Deferred.numel,
         "view_as": lambda self, other: self.view(other.shape),
         "expand_as": lambda self, other: self.expand(other.shape),
         "unbind": lambda self, dim=0: tuple(self.movedim(dim, 0)),

@@ -20,6 +20,7 @@ from ebbtide.gp._tensor import Parameter, Tensor, apply, as_tensor, defer
 from ebbtide.gp.constraints import GreaterThan, Positive
 from ebbtide.gp.distributions import MultivariateNormal
 from ebbtide.gp.module import Constrained, Module, ModuleList
+from ebbtide.gp.utils.quadrature import GaussHermiteQuadrature1D
 
 __all__ = [
     "BernoulliLikelihood",
@@ -76,13 +77,18 @@ class Likelihood(Module):
 class _OneDimensionalLikelihood(Likelihood):
     """Each observation depends on one value, so expectations are taken by quadrature."""
 
+    @property
+    def quadrature(self) -> GaussHermiteQuadrature1D:
+        return vars(self).get("quadrature") or GaussHermiteQuadrature1D()
+
+    @quadrature.setter
+    def quadrature(self, rule: GaussHermiteQuadrature1D) -> None:
+        vars(self)["quadrature"] = rule
+
     def _at_nodes(
         self, y: Any, function_dist: Any, args: Any, kwargs: Any
     ) -> tuple[Tensor, Tensor]:
-        count = settings.num_gauss_hermite_locs.value()
-        points, weights = apply(
-            numerics.quadrature, function_dist.mean, function_dist.variance, count
-        )
+        points, weights = self.quadrature._nodes(function_dist)
         y = as_targets(y, function_dist.event_shape)
         return self.forward(points, *args, **kwargs).log_prob(y), weights
 

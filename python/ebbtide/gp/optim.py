@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 import ebbtide.numpy as jnp
 from ebbtide import _update_rules
 from ebbtide._core import Array, as_array
@@ -11,7 +13,7 @@ from ebbtide.gp._modes import enable_grad, wide_types
 from ebbtide.gp._tensor import Tensor, as_tensor
 from ebbtide.gp.module import clear_gradients
 
-__all__ = ["NGD", "SGD", "Adam", "AdamW", "Optimizer"]
+__all__ = ["LBFGS", "NGD", "SGD", "Adam", "AdamW", "Optimizer"]
 
 Group = dict[str, Any]
 
@@ -157,6 +159,59 @@ class AdamW(Adam):
     ) -> None:
         kwargs["weight_decay"] = weight_decay
         super().__init__(params, *args, **kwargs)
+
+
+class LBFGS(Optimizer):
+    """Each step is up to `max_iter` iterations of SciPy's L-BFGS-B, with a fresh history. That
+    always searches along its line, so `lr` and `line_search_fn` have nothing to choose."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1,
+        max_iter: int = 20,
+        max_eval: int | None = None,
+        tolerance_grad: float = 1e-7,
+        tolerance_change: float = 1e-9,
+        history_size: int = 100,
+        line_search_fn: str | None = None,
+    ) -> None:
+        super().__init__(params, {"lr": lr})
+        self._options = {
+            "maxiter": max_iter,
+            "maxfun": max_eval or max_iter * 5 // 4,
+            "gtol": tolerance_grad,
+            "ftol": tolerance_change,
+            "maxcor": history_size,
+        }
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """`closure` computes the loss and its gradient. Gives the loss before the step."""
+        from scipy.optimize import minimize
+
+        if closure is None:
+            raise TypeError("LBFGS.step needs a closure that computes the loss and its gradient")
+        parameters, losses = [x for x in self._parameters() if x.requires_grad], []
+        ends = np.cumsum([x.numel() for x in parameters])
+
+        def place(flat: Any) -> None:
+            for x, part in zip(parameters, np.split(flat, ends[:-1])):
+                x.data = part.reshape(x.shape).astype(x.dtype)
+
+        def joined(tensors: Iterable[Tensor]) -> Any:
+            return np.concatenate([x.numpy().ravel() for x in tensors], dtype=np.float64)
+
+        def objective(flat: Any) -> tuple[float, Any]:
+            place(flat)
+            self.zero_grad()
+            with enable_grad():
+                losses.append(closure())
+            slopes = (x.new_zeros(x.shape) if x.grad is None else x.grad for x in parameters)
+            return float(losses[-1]), joined(slopes)
+
+        start = joined(parameters)
+        place(minimize(objective, start, jac=True, method="L-BFGS-B", options=self._options).x)
+        return losses[0]
 
 
 class NGD(Optimizer):

@@ -3,9 +3,11 @@
 import math
 from typing import Any, ClassVar
 
+from ebbtide._ext import ppl_model
 from ebbtide.gp import _families
+from ebbtide.gp._making import rand, randn
 from ebbtide.gp._modes import get_default_dtype
-from ebbtide.gp._tensor import Tensor, as_tensor
+from ebbtide.gp._tensor import Tensor, apply, as_tensor
 from ebbtide.gp.module import Module
 
 __all__ = [
@@ -19,6 +21,11 @@ __all__ = [
     "SmoothedBoxPrior",
     "UniformPrior",
 ]
+
+
+def _rule(name: str, *values: Any) -> Tensor:
+    """One of the formulas in src/infer/dist_rules.c."""
+    return apply(lambda *arrays: ppl_model.rule(name, arrays), *map(as_tensor, values))
 
 
 class Prior(Module):
@@ -107,10 +114,11 @@ class SmoothedBoxPrior(Prior):
         self._hold(transform, a=a, b=b, sigma=sigma)
 
     def log_prob(self, x: Any) -> Tensor:
-        x = as_tensor(self.transform(x))
-        outside = (self.a - x).clamp_min(0) + (x - self.b).clamp_min(0)
-        mass = self.b - self.a + math.sqrt(2 * math.pi) * self.sigma
-        return (-0.5 * (outside / self.sigma) ** 2 - mass.log()).sum(-1)
+        return _rule("smoothed_box_log_prob", self.a, self.b, self.sigma, self.transform(x))
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        shape = (*sample_shape, *(self.a + self.b + self.sigma).shape)
+        return _rule("smoothed_box_draw", self.a, self.b, self.sigma, rand(shape), randn(shape))
 
 
 class HorseshoePrior(Prior):
@@ -120,6 +128,4 @@ class HorseshoePrior(Prior):
         self._hold(transform, scale=scale)
 
     def log_prob(self, x: Any) -> Tensor:
-        ratio = (self.scale / self.transform(x)) ** 2
-        bounds = (4 * ratio).log1p() / 2 + (2 * ratio).log1p()
-        return (bounds / (2 * math.sqrt(2 * math.pi**3))).log()
+        return _rule("horseshoe_log_prob", self.scale, self.transform(x))

@@ -1,6 +1,6 @@
 """Sparse variational processes: distributions over inducing values, and their strategies."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import ebbtide.numpy as jnp
 from ebbtide import _gp_numerics as numerics
@@ -8,7 +8,7 @@ from ebbtide import linop
 from ebbtide._core import Array, is_tracing
 from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
-from ebbtide.gp._checks import as_points, joined_points, require_finite, require_tasks
+from ebbtide.gp._checks import as_points, joined_points, require_finite, require_tasks, same_values
 from ebbtide.gp._making import full, identities, randn
 from ebbtide.gp._matrix import as_matrix
 from ebbtide.gp._sparse import Mixing, Sparse, mixed, task_weights
@@ -18,6 +18,7 @@ from ebbtide.gp.module import Module, as_batch_shape
 
 __all__ = [
     "CholeskyVariationalDistribution",
+    "DeltaVariationalDistribution",
     "IndependentMultitaskVariationalStrategy",
     "LMCVariationalStrategy",
     "MeanFieldVariationalDistribution",
@@ -25,6 +26,10 @@ __all__ = [
     "UnwhitenedVariationalStrategy",
     "VariationalStrategy",
 ]
+
+
+# GPyTorch's jitter for an unwhitened prior that no other points have been predicted from.
+_AT_INDUCING_POINTS = 1e-3
 
 
 class _VariationalDistribution(Module):
@@ -80,6 +85,24 @@ class MeanFieldVariationalDistribution(_VariationalDistribution):
             lambda spread: linop.DiagLinearOperator(spread**2), self._variational_stddev
         )
         return MultivariateNormal(self.variational_mean, covariance)
+
+
+class _Point(NamedTuple):
+    mean: Tensor
+
+    @property
+    def _covariance(self) -> None:
+        return None
+
+
+class DeltaVariationalDistribution(_VariationalDistribution):
+    """One value for each inducing point, so that training finds their mode."""
+
+    def _at_prior(self, mean: Tensor) -> dict[str, Tensor]:
+        return {"variational_mean": mean}
+
+    def forward(self) -> _Point:
+        return _Point(self.variational_mean)
 
 
 class NaturalVariationalDistribution(_VariationalDistribution):
@@ -183,6 +206,8 @@ def _whiten(mean: Array, covariance: Any, prior_mean: Array, prior: Any) -> tupl
 class UnwhitenedVariationalStrategy(VariationalStrategy):
     """Its Cholesky distribution is over the inducing values themselves, and starts as the prior."""
 
+    _prior_jitter = _AT_INDUCING_POINTS
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         if not isinstance(self._variational_distribution, CholeskyVariationalDistribution):
@@ -191,17 +216,27 @@ class UnwhitenedVariationalStrategy(VariationalStrategy):
 
     @property
     def prior_distribution(self) -> MultivariateNormal:
-        return self.model.forward(self.inducing_points).add_jitter(self.jitter_val)
+        return self.model.forward(self.inducing_points).add_jitter(self._prior_jitter)
 
     def _start(self) -> None:
         super()._start()
         q, prior = self._variational_distribution, self.model.forward(self.inducing_points)
         q.variational_mean.data.add_(prior.mean.detach())
-        q.chol_variational_covar.data.copy_(prior.add_jitter(1e-3).scale_tril.detach())
+        q.chol_variational_covar.data.copy_(
+            prior.add_jitter(_AT_INDUCING_POINTS).scale_tril.detach()
+        )
 
     def _whitened(self) -> MultivariateNormal:
         q, p = self.variational_distribution, self.prior_distribution
         return MultivariateNormal(*defer(_whiten, q.mean, q._covariance, p.mean, p._covariance))
+
+    def __call__(self, x: Any, prior: bool = False, **kwargs: Any) -> MultivariateNormal:
+        if not prior and not is_tracing() and same_values(as_points(x), self.inducing_points):
+            self._start_once()
+            self._prior_jitter = _AT_INDUCING_POINTS
+            return self.variational_distribution
+        self._prior_jitter = self.jitter_val
+        return super().__call__(x, prior, **kwargs)
 
 
 def _mixed_covariance(latent: Any, coefficients: Array, tasks: Array | None) -> Array:

@@ -60,15 +60,12 @@ class Messenger:
 def fill_in_value(msg: Message) -> None:
     if msg["value"] is not None:
         return
-    if msg["type"] != "sample":
-        msg["value"] = msg["fn"](*msg["args"], **msg["kwargs"])
-    elif msg["kwargs"]["rng_key"] is None:
+    if msg["type"] == "sample" and msg["kwargs"]["rng_key"] is None:
         raise ValueError(
             f"site '{msg['name']}' has no value and no key to draw one with: "
             "run the model under handlers.seed, or pass rng_key"
         )
-    else:
-        msg["value"] = msg["fn"](*msg["args"], **msg["kwargs"])
+    msg["value"] = msg["fn"](*msg["args"], **msg["kwargs"])
 
 
 def apply_stack(msg: Message) -> Message:

@@ -176,6 +176,47 @@ def test_an_unwhitened_strategy():
     ratio = np.linalg.solve(prior, root @ root.T)
     twice = np.trace(ratio) + offset @ np.linalg.solve(prior, offset) - np.log(np.linalg.det(ratio))
     assert_allclose(strategy.kl_divergence().item(), (twice - 4) / 2)
+    assert_allclose(model(NEW).covariance_matrix.numpy(), root @ root.T)
+
+
+def test_a_point_estimate_of_the_inducing_values(kit):
+    model = kit.Sparse(NEW, variational.DeltaVariationalDistribution, jitter_val=0)
+    model(X)
+    model.variational_strategy._variational_distribution.initialize(variational_mean=Y[:4])
+    features = np.linalg.solve(np.linalg.cholesky(START * rbf(NEW, NEW)), START * rbf(NEW, X))
+    misfit = (Y - Y[:4] @ features) ** 2 + START - (features**2).sum(0)
+    expected = -(misfit / NOISE + np.log(2 * np.pi * NOISE)).sum() / 2
+    bound = gp.mlls.VariationalELBO(likelihoods.GaussianLikelihood(), model, 20)
+    assert_allclose(20 * bound(model(X), Y).item(), expected + stats.norm.logpdf(Y[:4]).sum())
+
+
+def test_a_grid_kernel_is_a_product_over_dimensions():
+    kernel = kernels.GridInterpolationKernel(kernels.MaternKernel(0.5), 100, num_dims=2)
+    assert_allclose(kernel(X, NEW).numpy(), np.exp(-abs(X[:, None] - NEW).sum(-1) / START))
+    points = gp.utils.grid.create_data_from_grid([[0.0, 1.0], [5.0, 6.0]])
+    assert points.tolist() == [[0, 5], [1, 5], [0, 6], [1, 6]]
+    scaled = gp.utils.grid.ScaleToBounds(-1, 1)
+    assert_allclose(scaled(gp.as_tensor([2.0, 3.0, 6.0])).numpy(), [-0.95, -0.475, 0.95])
+    assert_allclose(scaled.eval()(gp.as_tensor([4.0, 9.0])).numpy(), [0, 0.95], atol=1e-15)
+
+
+def test_a_likelihood_lends_its_quadrature():
+    normal = MultivariateNormal([0.3], [[0.25]])
+    found = likelihoods.BernoulliLikelihood().quadrature(lambda f: f.exp(), normal)
+    assert_allclose(found.numpy(), np.exp(0.3 + 0.125))
+
+
+def test_lbfgs_finds_the_likeliest_noise(kit):
+    model = kit.Exact(100 * X, 3 * Y)
+    optimizer = gp.optim.LBFGS(model.parameters())
+
+    def closure():
+        loss = model.loss()
+        loss.backward()
+        return loss
+
+    assert optimizer.step(closure).item() > model.loss().item()
+    assert_allclose(1 + model.likelihood.noise.item(), np.mean(9 * Y**2), rtol=1e-3)
 
 
 def test_mistakes_in_constructors_are_named():
@@ -183,3 +224,10 @@ def test_mistakes_in_constructors_are_named():
         kernels.RBFKernel(lengthscale=2.0)
     with pytest.raises(ValueError, match=r"rate of Gamma is -1"):
         gp.priors.GammaPrior(1.0, -1.0)
+
+
+def test_draws_from_a_smoothed_box():
+    prior, grid = gp.priors.SmoothedBoxPrior(1.0, 2.0, 0.4), np.linspace(-2, 5, 2001)
+    cdf = integrate.cumulative_trapezoid(prior.log_prob(grid[:, None]).exp(), grid, initial=0)
+    draws = prior.sample([4000]).numpy()[:, 0]
+    assert stats.kstest(draws, lambda x: np.interp(x, grid, cdf)).pvalue > 1e-4

@@ -123,3 +123,31 @@ def test_a_script_runs_until_it_leaves_what_is_supplied(tmp_path):
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.stdout == "float32 1.0\n", result.stderr
     assert "does not provide torch.nn.Conv2d" in result.stderr
+
+
+def test_dense_algebra_and_rearranging(torch):
+    data = np.array([[4.0, 1], [1, 3]])
+    x, b = torch.tensor(data), torch.tensor(data[:, :1] + 2)
+    lower = torch.linalg.cholesky(x)
+    np.testing.assert_allclose(torch.cholesky_solve(b, lower), np.linalg.solve(data, b))
+    np.testing.assert_allclose(lower @ torch.linalg.solve_triangular(lower, b, upper=False), b)
+    values, vectors = torch.linalg.eigh(x)
+    np.testing.assert_allclose(vectors * values @ vectors.T, data)
+    np.testing.assert_allclose([x.det(), x.logdet().exp(), torch.linalg.eigvalsh(x).prod()], 11)
+    assert x.roll(1, 1).diff().cumprod(0).select(1, 0).tolist() == [3, -6]
+
+
+def test_draws_repeat_from_a_saved_state(torch):
+    state, first = torch.get_rng_state(), torch.rand(3)
+    assert not torch.equal(torch.rand(3), first)
+    torch.set_rng_state(state)
+    assert torch.equal(torch.rand(3), first)
+
+
+def test_a_plateau_cuts_the_rate(torch):
+    optimizer = torch.optim.SGD([torch.nn.Parameter(1.0)], lr=1.0)
+    schedule, rates = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=1), []
+    for loss in (3, 2, 2, 2, 1, 1):
+        schedule.step(loss)
+        rates.append(optimizer.param_groups[0]["lr"])
+    assert rates == [1, 1, 1, 0.1, 0.1, 0.1]

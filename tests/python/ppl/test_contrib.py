@@ -68,3 +68,17 @@ def test_a_hilbert_space_process_has_its_kernel(process, kernel, length, m):
     root = np.asarray(ebbtide.jacfwd(at)(np.zeros(np.prod(m))))
     distances = np.linalg.norm((x[:, None] - x) / length, axis=-1)
     np.testing.assert_allclose(root @ root.T, 2 * kernel(distances), atol=0.005)
+
+
+@pytest.mark.parametrize("members", [2, 3])
+def test_a_step_may_observe_one_number_for_a_whole_plate(members):
+    seen, places = np.array([0.5, -1.0, 3.0]), np.arange(members)
+
+    def step(_, y):
+        with ppl.plate("members", members):
+            ppl.sample("y", dist.Normal(places * y), obs=y)
+        return None, None
+
+    found = log_density(lambda: scan(step, None, seen), (), {}, {})[0]
+    expected = stats.norm.logpdf(seen[:, None], places * seen[:, None]).sum()
+    np.testing.assert_allclose(found, expected)

@@ -21,7 +21,13 @@ from ebbtide.gp import (
     no_grad,
     set_default_dtype,
 )
-from ebbtide.gp._modes import enable_grad, is_grad_enabled, set_grad_enabled
+from ebbtide.gp._modes import (
+    enable_grad,
+    get_rng_state,
+    is_grad_enabled,
+    set_grad_enabled,
+    set_rng_state,
+)
 from ebbtide.gp._tensor import Device, legacy_tensor
 
 __all__ = [
@@ -45,6 +51,7 @@ __all__ = [
     "float64",
     "get_default_dtype",
     "get_num_threads",
+    "get_rng_state",
     "inf",
     "inference_mode",
     "int32",
@@ -64,6 +71,7 @@ __all__ = [
     "set_default_tensor_type",
     "set_grad_enabled",
     "set_num_threads",
+    "set_rng_state",
     "utils",
 ]
 __all__ += _functions.__all__

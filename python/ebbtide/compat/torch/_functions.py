@@ -22,6 +22,7 @@ __all__ = [
     "cat",
     "cdist",
     "concat",
+    "concatenate",
     "einsum",
     "empty",
     "empty_like",
@@ -65,7 +66,7 @@ def _as_function(name: str) -> Callable[..., Any]:
 
 
 _ALSO = """max min sort reshape permute transpose movedim t unsqueeze squeeze flatten ravel diagonal
-unbind numel topk split chunk"""
+select unbind numel topk split chunk"""
 FROM_METHODS = {name: _as_function(name) for name in (*FUNCTIONS, *_ALSO.split())}
 
 
@@ -183,7 +184,7 @@ def cat(tensors: Sequence[Any], dim: int = 0, *, axis: int | None = None) -> Ten
     return apply(lambda *parts: jnp.concatenate(parts, dim if axis is None else axis), *parts)
 
 
-concat = cat
+concat = concatenate = cat
 
 
 def stack(tensors: Sequence[Any], dim: int = 0, *, axis: int | None = None) -> Tensor:

@@ -12,6 +12,7 @@ from ebbtide.gp.kernels._families import (
     RQKernel,
     SpectralMixtureKernel,
 )
+from ebbtide.gp.kernels._grids import GridInterpolationKernel, GridKernel
 from ebbtide.gp.kernels._inducing import InducingPointKernel
 from ebbtide.gp.kernels._outputs import IndexKernel, LCMKernel, MultitaskKernel, RBFKernelGrad
 
@@ -19,6 +20,8 @@ __all__ = [
     "AdditiveKernel",
     "ConstantKernel",
     "CosineKernel",
+    "GridInterpolationKernel",
+    "GridKernel",
     "IndexKernel",
     "InducingPointKernel",
     "Kernel",

@@ -3,13 +3,11 @@
 import copy
 from typing import Any, Self
 
-import numpy as np
-
 from ebbtide import _gp_numerics as numerics
 from ebbtide._core import Array
 from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
-from ebbtide.gp._checks import as_points, as_targets, joined_points, require_finite
+from ebbtide.gp._checks import as_points, as_targets, joined_points, require_finite, same_values
 from ebbtide.gp._tensor import Tensor, as_tensor, defer
 from ebbtide.gp.distributions import MultivariateNormal
 from ebbtide.gp.likelihoods import (
@@ -23,10 +21,6 @@ from ebbtide.gp.models._approximate import GP
 def _conditioned(mean: Array, covariance: Any, noise: Any, y: Array, tasks: tuple[int, ...]) -> Any:
     posterior = numerics.condition(numerics.Normal(mean, covariance), noise, y.astype(mean.dtype))
     return posterior.mean.reshape(*posterior.mean.shape[:-1], -1, *tasks), posterior.covariance
-
-
-def _same(a: Tensor, b: Tensor) -> bool:
-    return a.array is b.array or np.array_equal(a.array, b.array)
 
 
 class ExactGP(GP):
@@ -106,7 +100,7 @@ class ExactGP(GP):
         inputs = [require_finite("inputs", as_points(x)) for x in args]
         known = self.train_inputs
         if self.training:
-            if known is None or (settings.debug.on() and not all(map(_same, known, inputs))):
+            if known is None or (settings.debug.on() and not all(map(same_values, known, inputs))):
                 raise RuntimeError(
                     "in training mode, pass the training inputs; to predict, call eval()"
                 )

@@ -106,10 +106,18 @@ class _Template:
                 msg[field] = tree.unflatten(filled)
         if self.whole is not None:
             msg["value"] = self.whole
+        if self.shapes is not None:  # A step's value may have fewer axes than its distribution.
+            msg["value"] = _after_steps(msg["value"], len(msg["fn"].shape()))
         if self.parts["scale"][2] and isinstance(msg["fn"], Distribution):
-            missing = len(msg["fn"].batch_shape) - msg["scale"].ndim
-            msg["scale"] = jnp.expand_dims(msg["scale"], tuple(range(1, 1 + missing)))
+            msg["scale"] = _after_steps(msg["scale"], len(msg["fn"].batch_shape))
         return msg
+
+
+def _after_steps(rows: Array, rank: int) -> Array:
+    """With axes of length 1 after the first, to make up `rank`."""
+    return (
+        jnp.expand_dims(rows, tuple(range(1, 1 + rank - rows.ndim))) if rows.ndim < rank else rows
+    )
 
 
 def _announce(msg: Message) -> None:

@@ -113,8 +113,11 @@ class Distribution(Structured):
     ) -> tuple[Any, list[Any]]:
         return self.sample(key, sample_shape), []
 
-    def __call__(self, *, rng_key: Any, sample_shape: Shape = ()) -> Any:
-        return self.sample(rng_key, sample_shape)
+    def __call__(
+        self, *, rng_key: Any, sample_shape: Shape = (), sample_intermediates: bool = False
+    ) -> Any:
+        draw = self.sample_with_intermediates if sample_intermediates else self.sample
+        return draw(rng_key, sample_shape)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Any:
         """Minus infinity outside the support, unless validation is off."""

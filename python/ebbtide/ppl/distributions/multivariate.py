@@ -41,6 +41,8 @@ __all__ = [
     "ZeroSumNormal",
 ]
 
+_INVERSES = ("precision_matrix", "rate_matrix")
+
 
 class Dirichlet(Family, row="dirichlet"):
     def __init__(self, concentration: Any, *, validate_args: bool | None = None) -> None:
@@ -62,8 +64,7 @@ class _Factored(Family):
         self._given_name, self._given = name, matrix
         if name == "scale_tril":
             return matrix
-        is_inverse = name in ("precision_matrix", "rate_matrix")
-        return rule("factor_of_precision" if is_inverse else "factor_of_covariance", matrix)
+        return rule("factor_of_precision" if name in _INVERSES else "factor_of_covariance", matrix)
 
     def _located(self, loc: Any, factor: Any) -> Any:
         try:
@@ -85,10 +86,14 @@ class _Factored(Family):
 
     @property
     def covariance_matrix(self) -> Any:
+        if self._given_name in ("covariance_matrix", "scale_matrix"):
+            return self._given
         return rule("covariance_of_factor", self.scale_tril)
 
     @property
     def precision_matrix(self) -> Any:
+        if self._given_name in _INVERSES:
+            return self._given
         return rule("precision_of_factor", self.scale_tril)
 
 

@@ -91,13 +91,10 @@ class SVI:
                     continue
                 warnings.warn(f"site '{name}' is in the model but not in the guide", stacklevel=2)
                 continue
-            wanted, given = (
-                site["fn"].shape(site["kwargs"]["sample_shape"]),
-                shape_of(site["value"]),
-            )
-            if (1,) * len(given) + wanted != (1,) * len(wanted) + given and given[
-                len(given) - len(wanted) :
-            ] != wanted:
+            wanted = site["fn"].shape(site["kwargs"]["sample_shape"])
+            given = shape_of(site["value"])
+            padded = (1,) * len(wanted) + given
+            if padded[len(given) :] != wanted:
                 raise ValueError(
                     f"site '{name}' has shape {wanted} in the model, but {given} in the guide"
                 )

@@ -1,10 +1,12 @@
-"""Schedules that multiply the learning rates by `gamma` at certain steps."""
+"""Schedules that cut the learning rates at certain steps."""
 
+import math
 from collections.abc import Iterable
+from typing import Any
 
 from ebbtide.gp.optim import Optimizer
 
-__all__ = ["ExponentialLR", "MultiStepLR", "StepLR"]
+__all__ = ["ExponentialLR", "MultiStepLR", "ReduceLROnPlateau", "StepLR"]
 
 
 class ExponentialLR:
@@ -41,3 +43,32 @@ class MultiStepLR(ExponentialLR):
 
     def _cuts_due(self) -> int:
         return self.milestones.count(self.last_epoch)
+
+
+class ReduceLROnPlateau:
+    """Cuts the rates when more than `patience` steps have brought no gain above `threshold`."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        *,
+        min_lr: float = 0,
+    ) -> None:
+        if mode not in ("min", "max"):
+            raise ValueError(f"mode must be 'min' or 'max', not {mode!r}")
+        self.optimizer, self.factor, self.patience = optimizer, factor, patience
+        self.threshold, self.min_lr, self._sign = threshold, min_lr, 1 if mode == "min" else -1
+        self.best, self.num_bad_epochs = self._sign * math.inf, 0
+
+    def step(self, metrics: Any) -> None:
+        self.num_bad_epochs += 1
+        if self._sign * float(metrics) < self._sign * self.best * (1 - self._sign * self.threshold):
+            self.best, self.num_bad_epochs = float(metrics), 0
+        if self.num_bad_epochs > self.patience:
+            self.num_bad_epochs = 0
+            for group in self.optimizer.param_groups:
+                group["lr"] = min(group["lr"], max(group["lr"] * self.factor, self.min_lr))
