@@ -10,6 +10,7 @@ import hashlib
 import os
 import sys
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -41,7 +42,7 @@ def _parts(x: Any) -> Any:
     if isinstance(x, Jitted):
         return x._function
     if isinstance(x, FunctionType):
-        if x.__globals__.get("__name__", "").startswith("ebbtide."):  # Its code varies by release.
+        if _is_ours(x):  # Its code varies by release.
             return x.__name__, _parameters(x)
         return x.__qualname__, x.__code__, x.__defaults__, x.__kwdefaults__, _parameters(x)
     if isinstance(x, CodeType):
@@ -65,27 +66,50 @@ def _parts(x: Any) -> Any:
     return [list(part) if isinstance(part, Iterator) else part for part in reduced[1:]]
 
 
-def _digest(x: Any, enclosing: set[int]) -> bytes:
+def _is_ours(x: Any) -> bool:
+    if isinstance(x, FunctionType):
+        return bool(x.__globals__.get("__name__", "").startswith("ebbtide."))
+    return any(kind.__module__.startswith("ebbtide.") for kind in type(x).__mro__)
+
+
+def _digest(x: Any, enclosing: set[int], in_outline: bool) -> bytes:
+    def digest(part: Any) -> bytes:
+        return _digest(part, enclosing, in_outline)
+
     if isinstance(x, _core.Array):
         x = np.asarray(_core.retype(x, _core.Array))
     if id(x) in enclosing:
         return b"cycle"
+    if in_outline and _is_ours(x) and not isinstance(x, Jitted):
+        return digest(getattr(x, "__wrapped__", None))
     enclosing.add(id(x))
     if isinstance(x, np.ndarray | np.generic):
-        elements = _digest(x.tolist(), enclosing) if x.dtype.hasobject else x.tobytes()
+        elements = digest(x.tolist()) if x.dtype.hasobject else x.tobytes()
         pieces = [f"{x.dtype}{x.shape}".encode(), elements]
     elif isinstance(x, _ATOMS):
         pieces = [x if isinstance(x, bytes) else ascii(x).encode()]
     elif isinstance(x, list | tuple):
-        pieces = [_digest(item, enclosing) for item in x]
+        pieces = [digest(item) for item in x]
     elif isinstance(x, set | frozenset | Mapping):
         entries = x.items() if isinstance(x, Mapping) else x
-        pieces = sorted(_digest(entry, enclosing) for entry in entries)
+        pieces = sorted(digest(entry) for entry in entries)
     else:
-        pieces = [_digest(_parts(x), enclosing)]
+        pieces = [digest(_parts(x))]
     enclosing.remove(id(x))
     return hashlib.sha256(b"\0".join([type(x).__name__.encode(), *pieces])).digest()
 
 
 def fingerprint(x: Any) -> str:
-    return _digest(x, set()).hex()
+    return _digest(x, set(), False).hex()
+
+
+def outline(x: Any) -> str:
+    """Leaves out Ebbtide's own objects, such as samplers, whose insides vary by release."""
+    return _digest(x, set(), True).hex()
+
+
+@functools.cache
+def release() -> str:
+    """Changes whenever those insides may have."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return fingerprint([source.read_bytes() for source in sources])

@@ -7,13 +7,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ebbtide._sweep.fingerprint import fingerprint
+from ebbtide._sweep.fingerprint import fingerprint, outline, release
 from ebbtide._sweep.outcomes import DirectoryRefused, Outcome, SweepFailure
 from ebbtide._sweep.surroundings import changes, surroundings
 
 FILE_NAME = "sweep.sqlite"
 APPLICATION_ID = 0x45626253  # "EbbS"
 FORMAT_VERSION = 1
+
+Digests = tuple[str, str]  # Of the function and of the items.
 
 
 class Journal:
@@ -22,6 +24,7 @@ class Journal:
     ) -> None:
         self._directory = os.fspath(directory)
         identity = (fingerprint(function), fingerprint(items))
+        outlines = (outline(function), outline(items))
         folder = Path(directory)
         if folder.exists() and not folder.is_dir():
             raise self._refusal("is a file, not a directory")
@@ -35,7 +38,7 @@ class Journal:
         except sqlite3.OperationalError as error:
             raise self._refusal(f"cannot hold a {FILE_NAME}: {error}") from None
         try:
-            self._claim(identity)
+            self._claim(identity, outlines, len(items))
             self._compare(surroundings(function))
         except sqlite3.DatabaseError as error:
             self.close()
@@ -49,7 +52,7 @@ class Journal:
     def _refusal(self, fault: str) -> ValueError:
         return DirectoryRefused(f"the sweep directory {self._directory!r} {fault}")
 
-    def _claim(self, identity: tuple[str, str]) -> None:
+    def _claim(self, identity: Digests, outlines: Digests, count: int) -> None:
         execute = self._database.execute
         execute("PRAGMA locking_mode = EXCLUSIVE")
         execute("BEGIN EXCLUSIVE")
@@ -64,13 +67,34 @@ class Journal:
         if execute("PRAGMA user_version").fetchone()[0] > FORMAT_VERSION:
             raise self._refusal("was written by a newer release of Ebbtide")
         stored = execute("SELECT function, items FROM sweep").fetchone()
-        if stored != identity:
+        execute("CREATE TABLE IF NOT EXISTS outlines (function TEXT, items TEXT, release TEXT)")
+        if stored == identity:
+            execute("DELETE FROM outlines")
+            execute("INSERT INTO outlines VALUES (?, ?, ?)", (*outlines, release()))
+        elif self._may_differ_by_release(stored, identity, outlines, count):
+            self._warn("another release of Ebbtide, so its objects in the sweep were not compared")
+        else:
             other = "another function" if stored[0] != identity[0] else "other items"
             raise self._refusal(f"belongs to a sweep with {other}")
         execute("COMMIT")
         # A commit then outlasts the process at once, and reaches the disk a little later.
         execute("PRAGMA journal_mode = WAL")
         execute("PRAGMA synchronous = NORMAL")
+
+    def _may_differ_by_release(
+        self, stored: Digests, identity: Digests, outlines: Digests, count: int
+    ) -> bool:
+        execute = self._database.execute
+        if row := execute("SELECT function, items, release FROM outlines").fetchone():
+            return bool(row[:2] == outlines and row[2] != release())
+        # The first release kept no outlines. One half must match, and the other hold our objects.
+        differing = [half for half in (0, 1) if stored[half] != identity[half]]
+        fits = not execute("SELECT 1 FROM results WHERE item >= ?", (count,)).fetchone()
+        return fits and len(differing) == 1 and outlines[differing[0]] != identity[differing[0]]
+
+    def _warn(self, origin: str) -> None:
+        message = f"the results in {self._directory!r} are from {origin}"
+        warnings.warn(f"{message}; give a new directory to run them again", stacklevel=5)
 
     def _compare(self, now: dict[str, str]) -> None:
         execute = self._database.execute
@@ -80,8 +104,7 @@ class Journal:
         self._database.executemany("INSERT OR IGNORE INTO surroundings VALUES (?, ?)", now.items())
         before = dict(execute("SELECT name, digest FROM surroundings"))
         if changed := ", ".join(changes(before, now)):
-            message = f"the results in {self._directory!r} are from before a change to {changed}"
-            warnings.warn(f"{message}; give a new directory to run them again", stacklevel=4)
+            self._warn(f"before a change to {changed}")
 
     def load(self, without_failures: bool) -> dict[int, Any]:
         rows = self._database.execute("SELECT item, pickle, error, traceback FROM results")

@@ -15,6 +15,8 @@ import pytest
 
 import ebbtide
 import ebbtide.numpy as jnp
+from ebbtide._sweep import journal
+from ebbtide.ppl.infer import NUTS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 sweep = functools.partial(ebbtide.sweep, progress_bar=False)
@@ -188,3 +190,24 @@ def test_a_saved_result_that_no_longer_loads_is_a_failure_that_can_be_retried(tm
     (tmp_path / "file").unlink()
     assert "FileNotFoundError" in sweep(*arguments, workers=1)[0].error
     assert sweep(*arguments, workers=1, retry_failed=True) == ["result"]
+
+
+def test_another_releases_objects_resume_with_a_warning(tmp_path, monkeypatch):
+    def resume(folder, function=callable, steps=(0.1, 0.2), more=()):
+        kernels = [NUTS(print, step_size=step) for step in steps]
+        return sweep(function, [*kernels, *more], tmp_path / folder, workers=1)
+
+    shutil.copytree(Path(__file__).parent / "stored/version-1-kernels", tmp_path / "first")
+    with pytest.raises(ValueError, match="another function"):
+        resume("first", function=bool)
+    with warnings.catch_warnings(action="ignore"):
+        assert resume("first") == [False, False]
+
+    resume("later")
+    with pytest.raises(ValueError, match="other items"):
+        resume("later", steps=(0.1, 0.3))
+    monkeypatch.setattr(journal, "release", lambda: "the next")
+    with pytest.warns(UserWarning, match="another release"):
+        assert resume("later", steps=(0.1, 0.3)) == [False, False]
+    with pytest.raises(ValueError, match="other items"):
+        resume("later", more=[1])
