@@ -1,14 +1,13 @@
 /* Brownian motion as a function of time. The tree uses its keys as Diffrax's does, so that a seed
  * gives the same path in both. */
+#include "diffeq/brownian.h"
+
 #include <math.h>
 
 #include "ebbtide/numeric.h"
 #include "ebbtide/paths.h"
 #include "ebbtide/random.h"
 #include "optim/values.h"
-
-/* The interval of the unit line that holds the time, with W at its start and W's rise across it. */
-enum { TREE_GO, TREE_KEY, TREE_START, TREE_WIDTH, TREE_W, TREE_RISE, TREE_COUNT };
 
 static const double FINEST_WIDTH = 0x1p-52;
 
@@ -18,9 +17,8 @@ static ebb_val bridge(ebb_graph *g, ebb_val key, ebb_type type, ebb_val variance
     return ebb_times_scalar(g, draw, ebb_sqrt(g, variance));
 }
 
-/* Moves into the half that holds `place`, given the rise across the first. True for the second. */
-static ebb_val descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val place, ebb_val tolerance,
-                       ebb_val *node) {
+ebb_val ebb_tree_descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val place,
+                         ebb_val tolerance, ebb_val *node) {
     node[TREE_WIDTH] = ebb_scale(g, node[TREE_WIDTH], 0.5);
     ebb_val middle = ebb_add(g, node[TREE_START], node[TREE_WIDTH]);
     ebb_val later = ebb_gt(g, place, middle);
@@ -33,7 +31,7 @@ static ebb_val descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val place,
     return later;
 }
 
-static void plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val tolerance, ebb_val *root) {
+void ebb_tree_plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val tolerance, ebb_val *root) {
     root[TREE_KEY] = key;
     root[TREE_START] = ebb_f64(g, 0);
     root[TREE_WIDTH] = ebb_f64(g, 1);
@@ -47,15 +45,14 @@ static void halve(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance,
     ebb_val variance = ebb_scale(g, node[TREE_WIDTH], 0.25);
     ebb_val noise = bridge(g, ebb_at(g, keys, 1), type, variance);
     ebb_val first = ebb_add(g, ebb_scale(g, node[TREE_RISE], 0.5), noise);
-    descend(g, keys, first, place, tolerance, node);
+    ebb_tree_descend(g, keys, first, place, tolerance, node);
 }
 
 static ebb_val fixed_time(ebb_graph *g, ebb_val t) {
     return ebb_stop_gradient(g, ebb_convert(g, t, EBB_F64));
 }
 
-/* Where t lies between the ends, from 0 to 1. It may pass them by the rounding of an f32. */
-static ebb_val unit_place(ebb_graph *g, ebb_val t0, ebb_val t1, ebb_val t) {
+ebb_val ebb_tree_unit_place(ebb_graph *g, ebb_val t0, ebb_val t1, ebb_val t) {
     ebb_val times[3] = {t, t0, t1};
     ebb_val start = fixed_time(g, t0);
     ebb_val offset = ebb_sub(g, fixed_time(g, t), start);
@@ -71,12 +68,12 @@ static ebb_val unit_place(ebb_graph *g, ebb_val t0, ebb_val t1, ebb_val t) {
     return inside;
 }
 
-static ebb_val span_of(ebb_graph *g, ebb_val t0, ebb_val t1) {
+ebb_val ebb_tree_span(ebb_graph *g, ebb_val t0, ebb_val t1) {
     ebb_val end = fixed_time(g, t1);
     return ebb_sub(g, end, fixed_time(g, t0));
 }
 
-static ebb_val finest_width(ebb_graph *g, ebb_val tolerance, ebb_val span) {
+ebb_val ebb_tree_finest_width(ebb_graph *g, ebb_val tolerance, ebb_val span) {
     ebb_val width = ebb_div(g, fixed_time(g, tolerance), span);
     return ebb_maximum(g, width, ebb_f64(g, FINEST_WIDTH));
 }
@@ -84,12 +81,12 @@ static ebb_val finest_width(ebb_graph *g, ebb_val tolerance, ebb_val span) {
 /* Li, Wong, Chen and Duvenaud (2020), with a last bridge to t itself. */
 ebb_val ebb_brownian_tree(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0, ebb_val t1,
                           ebb_val tolerance, ebb_val t) {
-    ebb_val place = unit_place(g, t0, t1, t);
-    ebb_val span = span_of(g, t0, t1);
-    ebb_val finest = finest_width(g, tolerance, span);
+    ebb_val place = ebb_tree_unit_place(g, t0, t1, t);
+    ebb_val span = ebb_tree_span(g, t0, t1);
+    ebb_val finest = ebb_tree_finest_width(g, tolerance, span);
     ebb_val keys = ebb_random_split(g, key, 2), root[TREE_COUNT], node[TREE_COUNT];
     ebb_val rise = ebb_random_normal(g, ebb_at(g, keys, 1), type);
-    plant(g, ebb_at(g, keys, 0), rise, finest, root);
+    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, finest, root);
 
     ebb_graph *body = ebb_nest(g);
     ebb_inputs_like(body, root, TREE_COUNT, node);
@@ -110,7 +107,7 @@ ebb_val ebb_brownian_tree(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0, 
  * integral of W up to its start. Areas are small differences of integrals, so all is in f64. */
 enum { TREE_BULGE = TREE_COUNT, TREE_INTEGRAL, AREA_TREE_COUNT };
 
-static ebb_val wide_normal(ebb_graph *g, ebb_val keys, int64_t which, ebb_type type) {
+ebb_val ebb_tree_wide_normal(ebb_graph *g, ebb_val keys, int64_t which, ebb_type type) {
     return ebb_convert(g, ebb_random_normal(g, ebb_at(g, keys, which), type), EBB_F64);
 }
 
@@ -126,8 +123,9 @@ static void halve_with_area(ebb_graph *g, ebb_type type, ebb_val place, ebb_val 
     ebb_val keys = ebb_random_split(g, node[TREE_KEY], 3);
     ebb_val pair = ebb_random_split(g, ebb_at(g, keys, 1), 2);
     ebb_val width = node[TREE_WIDTH], root = ebb_sqrt(g, width);
-    ebb_val z = ebb_scale(g, ebb_mul(g, root, wide_normal(g, pair, 0, type)), 0.25);
-    ebb_val n = ebb_scale(g, ebb_mul(g, root, wide_normal(g, pair, 1, type)), sqrt(1. / 12));
+    ebb_val z = ebb_scale(g, ebb_mul(g, root, ebb_tree_wide_normal(g, pair, 0, type)), 0.25);
+    ebb_val n =
+        ebb_scale(g, ebb_mul(g, root, ebb_tree_wide_normal(g, pair, 1, type)), sqrt(1. / 12));
     ebb_val area = ebb_div(g, node[TREE_BULGE], width);
     ebb_val lift = ebb_add(g, ebb_scale(g, area, 1.5), z);
     ebb_val first = ebb_add(g, ebb_scale(g, node[TREE_RISE], 0.5), lift);
@@ -136,7 +134,7 @@ static void halve_with_area(ebb_graph *g, ebb_type type, ebb_val place, ebb_val 
     ebb_val first_bulge = ebb_mul(g, quarter, ebb_add(g, shared, n));
     ebb_val second_bulge = ebb_mul(g, quarter, ebb_sub(g, shared, n));
     ebb_val integral = integral_to(g, node, ebb_scale(g, width, 0.5), first, first_bulge);
-    ebb_val later = descend(g, keys, first, place, tolerance, node);
+    ebb_val later = ebb_tree_descend(g, keys, first, place, tolerance, node);
     node[TREE_BULGE] = ebb_where(g, later, second_bulge, first_bulge);
     node[TREE_INTEGRAL] = ebb_where(g, later, integral, node[TREE_INTEGRAL]);
 }
@@ -154,8 +152,8 @@ static tree_point bridge_with_area(ebb_graph *g, ebb_type type, ebb_val place,
     ebb_val cubes = ebb_shift(g, ebb_scale(g, pq, -3), 1); /* p^3 + q^3 */
     ebb_val spread = ebb_sqrt(g, ebb_div(g, ebb_mul(g, width, pq), cubes));
     ebb_val pair = ebb_random_split(g, leaf[TREE_KEY], 2);
-    ebb_val x = ebb_mul(g, spread, wide_normal(g, pair, 0, type));
-    ebb_val y = ebb_mul(g, spread, wide_normal(g, pair, 1, type));
+    ebb_val x = ebb_mul(g, spread, ebb_tree_wide_normal(g, pair, 0, type));
+    ebb_val y = ebb_mul(g, spread, ebb_tree_wide_normal(g, pair, 1, type));
     ebb_val area = ebb_div(g, leaf[TREE_BULGE], width);
 
     ebb_val rise = ebb_mul(g, p, leaf[TREE_RISE]);
@@ -170,9 +168,9 @@ static tree_point bridge_with_area(ebb_graph *g, ebb_type type, ebb_val place,
 static tree_point point_with_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val finest,
                                   ebb_val place) {
     ebb_val keys = ebb_random_split(g, key, 3), root[AREA_TREE_COUNT], node[AREA_TREE_COUNT];
-    ebb_val rise = wide_normal(g, keys, 1, type);
-    plant(g, ebb_at(g, keys, 0), rise, finest, root);
-    root[TREE_BULGE] = ebb_scale(g, wide_normal(g, keys, 2, type), sqrt(1. / 12));
+    ebb_val rise = ebb_tree_wide_normal(g, keys, 1, type);
+    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, finest, root);
+    root[TREE_BULGE] = ebb_scale(g, ebb_tree_wide_normal(g, keys, 2, type), sqrt(1. / 12));
     root[TREE_INTEGRAL] = root[TREE_W];
     ebb_graph *body = ebb_nest(g);
     ebb_inputs_like(body, root, AREA_TREE_COUNT, node);
@@ -183,8 +181,8 @@ static tree_point point_with_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_
 
 void ebb_brownian_tree_with_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0, ebb_val t1,
                                  ebb_val tolerance, ebb_val start, ebb_val end, ebb_val *results) {
-    ebb_val span = span_of(g, t0, t1), finest = finest_width(g, tolerance, span);
-    ebb_val from = unit_place(g, t0, t1, start), to = unit_place(g, t0, t1, end);
+    ebb_val span = ebb_tree_span(g, t0, t1), finest = ebb_tree_finest_width(g, tolerance, span);
+    ebb_val from = ebb_tree_unit_place(g, t0, t1, start), to = ebb_tree_unit_place(g, t0, t1, end);
     tree_point first = point_with_area(g, key, type, finest, from);
     tree_point last = point_with_area(g, key, type, finest, to);
     ebb_val width = ebb_sub(g, to, from), zero = ebb_f64(g, 0);
@@ -216,13 +214,25 @@ static ebb_val interval_key(ebb_graph *g, ebb_val key, ebb_val start, ebb_val en
 ebb_val ebb_brownian_increment(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start,
                                ebb_val end) {
     key = interval_key(g, key, start, end);
-    ebb_val span = span_of(g, start, end);
+    ebb_val span = ebb_tree_span(g, start, end);
     ebb_val size = bridge(g, key, type, ebb_abs(g, span));
     return ebb_times_scalar(g, size, ebb_sign(g, span));
 }
 
-ebb_val ebb_brownian_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start, ebb_val end) {
+/* The first area has a variance of 1/12 of the span, and the second of 1/720. */
+static ebb_val fresh_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start, ebb_val end,
+                          int which) {
     key = interval_key(g, key, start, end);
-    key = ebb_random_fold_in(g, key, ebb_int_as(g, EBB_U32, 1));
-    return bridge(g, key, type, ebb_scale(g, ebb_abs(g, span_of(g, start, end)), 1. / 12));
+    key = ebb_random_fold_in(g, key, ebb_int_as(g, EBB_U32, which));
+    ebb_val span = ebb_abs(g, ebb_tree_span(g, start, end));
+    return bridge(g, key, type, ebb_scale(g, span, which == 1 ? 1. / 12 : 1. / 720));
+}
+
+ebb_val ebb_brownian_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start, ebb_val end) {
+    return fresh_area(g, key, type, start, end, 1);
+}
+
+ebb_val ebb_brownian_skew(ebb_graph *g, ebb_val key, ebb_type type, ebb_val start, ebb_val end) {
+    ebb_val skew = fresh_area(g, key, type, start, end, 2);
+    return ebb_times_scalar(g, skew, ebb_sign(g, ebb_tree_span(g, start, end)));
 }

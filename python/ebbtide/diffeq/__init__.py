@@ -15,8 +15,10 @@ from ebbtide.diffeq._brownian import (
     AbstractBrownianIncrement,
     AbstractBrownianPath,
     AbstractSpaceTimeLevyArea,
+    AbstractSpaceTimeTimeLevyArea,
     BrownianIncrement,
     SpaceTimeLevyArea,
+    SpaceTimeTimeLevyArea,
     UnsafeBrownianPath,
     VirtualBrownianTree,
 )
@@ -34,6 +36,14 @@ from ebbtide.diffeq._events import (
     Event,
     SteadyStateEvent,
     steady_state_event,
+)
+from ebbtide.diffeq._langevin import (
+    ALIGN,
+    QUICSORT,
+    AbstractFosterLangevinSRK,
+    ShOULD,
+    UnderdampedLangevinDiffusionTerm,
+    UnderdampedLangevinDriftTerm,
 )
 from ebbtide.diffeq._paths import (
     AbstractGlobalInterpolation,
@@ -111,6 +121,8 @@ from ebbtide.diffeq._terms import (
 )
 
 __all__ = [
+    "ALIGN",
+    "QUICSORT",
     "RESULTS",
     "SEA",
     "SRA1",
@@ -121,6 +133,7 @@ __all__ = [
     "AbstractBrownianPath",
     "AbstractERK",
     "AbstractESDIRK",
+    "AbstractFosterLangevinSRK",
     "AbstractGlobalInterpolation",
     "AbstractImplicitSolver",
     "AbstractItoSolver",
@@ -131,6 +144,7 @@ __all__ = [
     "AbstractSRK",
     "AbstractSolver",
     "AbstractSpaceTimeLevyArea",
+    "AbstractSpaceTimeTimeLevyArea",
     "AbstractStepSizeController",
     "AbstractStratonovichSolver",
     "AbstractTerm",
@@ -181,9 +195,11 @@ __all__ = [
     "SaveAt",
     "SemiImplicitEuler",
     "ShARK",
+    "ShOULD",
     "SlowRK",
     "Solution",
     "SpaceTimeLevyArea",
+    "SpaceTimeTimeLevyArea",
     "SteadyStateEvent",
     "StepTo",
     "StratonovichMilstein",
@@ -192,6 +208,8 @@ __all__ = [
     "ThirdOrderHermitePolynomialInterpolation",
     "TqdmProgressMeter",
     "Tsit5",
+    "UnderdampedLangevinDiffusionTerm",
+    "UnderdampedLangevinDriftTerm",
     "UnsafeBrownianPath",
     "VeryChord",
     "VirtualBrownianTree",

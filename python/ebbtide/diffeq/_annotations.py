@@ -7,6 +7,7 @@ from ebbtide.diffeq._brownian import (
     AbstractSpaceTimeLevyArea,
     BrownianIncrement,
     SpaceTimeLevyArea,
+    SpaceTimeTimeLevyArea,
 )
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "IntScalarLike",
     "RealScalarLike",
     "SpaceTimeLevyArea",
+    "SpaceTimeTimeLevyArea",
     "Y",
 ]
 

@@ -20,6 +20,10 @@ class AbstractSpaceTimeLevyArea(AbstractBrownianIncrement):
     H: PyTree
 
 
+class AbstractSpaceTimeTimeLevyArea(AbstractSpaceTimeLevyArea):
+    K: PyTree
+
+
 class BrownianIncrement(AbstractBrownianIncrement):
     """The change `W` over an interval of length `dt`."""
 
@@ -28,10 +32,18 @@ class SpaceTimeLevyArea(AbstractSpaceTimeLevyArea):
     """The change `W`, and the path's mean height `H` above its chord."""
 
 
+class SpaceTimeTimeLevyArea(AbstractSpaceTimeTimeLevyArea):
+    """`W` and `H`, and `K`: how much of that height comes early rather than late."""
+
+
+_AREAS = BrownianIncrement, SpaceTimeLevyArea, SpaceTimeTimeLevyArea
+
+
 def _structs(shape: Any, levy_area: type) -> PyTree:
-    if levy_area not in (BrownianIncrement, SpaceTimeLevyArea):
+    if levy_area not in _AREAS:
         raise ValueError(
-            f"levy_area must be BrownianIncrement or SpaceTimeLevyArea, not {levy_area!r}"
+            "levy_area must be BrownianIncrement, SpaceTimeLevyArea or SpaceTimeTimeLevyArea, "
+            f"not {levy_area!r}"
         )
     if isinstance(shape, tuple) and all(hasattr(size, "__index__") for size in shape):
         return ShapeDtypeStruct(shape, canonical_dtype(float))
@@ -49,7 +61,7 @@ class AbstractBrownianPath(AbstractPath):
     key: Any
 
     def _parts(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> tuple[Array, ...]:
-        """The increment, and the area if the path has one."""
+        """The increment, and any areas that the path has."""
         raise NotImplementedError(f"{type(self).__name__} must define evaluate")
 
     def evaluate(
@@ -90,8 +102,11 @@ class VirtualBrownianTree(AbstractBrownianPath):
 
     def _parts(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> tuple[Array, ...]:
         tree = key, like, self.t0, self.t1, self.tol
+        interval = self.t0 if start is None else start, end
         if self.levy_area is SpaceTimeLevyArea:
-            return diffeq.brownian_tree_with_area(*tree, self.t0 if start is None else start, end)
+            return diffeq.brownian_tree_with_area(*tree, *interval)
+        if self.levy_area is SpaceTimeTimeLevyArea:
+            return diffeq.brownian_tree_with_skew(*tree, *interval)
         last = diffeq.brownian_tree(*tree, end)
         return (last if start is None else last - diffeq.brownian_tree(*tree, start),)
 
@@ -105,6 +120,5 @@ class UnsafeBrownianPath(AbstractBrownianPath):
 
     def _parts(self, key: Any, like: ShapeDtypeStruct, start: Any, end: Any) -> tuple[Array, ...]:
         interval = key, like, 0.0 if start is None else start, end
-        rise = diffeq.brownian_increment(*interval)
-        has_area = self.levy_area is SpaceTimeLevyArea
-        return (rise, diffeq.brownian_area(*interval)) if has_area else (rise,)
+        draws = diffeq.brownian_increment, diffeq.brownian_area, diffeq.brownian_skew
+        return tuple(draw(*interval) for draw in draws[: _AREAS.index(self.levy_area) + 1])

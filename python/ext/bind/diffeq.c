@@ -1,10 +1,9 @@
-/* Differential equations and their paths. ebbtide/diffeq/_call.py lays out the lists. */
+/* Solving differential equations. ebbtide/diffeq/_call.py lays out the lists. */
 #define EBB_PY_MODULE "diffeq"
 #include "deferred.h"
 
 #include "base/context.h"
 #include "diffeq/solve.h"
-#include "ebbtide/paths.h"
 
 enum {
     METHOD,
@@ -331,32 +330,3 @@ EBB_PY_OP_MANY(
 
 EBB_PY_OP(dense_evaluate, "ts:v accepted:v dense:v t:v left:b derivative:b",
           ebb_dense_evaluate(g, a[0].val, a[1].val, a[2].val, a[3].val, a[4].flag, a[5].flag))
-EBB_PY_OP(path_linear, "ts:v ys:v t:v left:b derivative:b",
-          ebb_path_linear(g, a[0].val, a[1].val, a[2].val, a[3].flag, a[4].flag))
-EBB_PY_OP(path_cubic, "ts:v d:v c:v b:v a:v t:v left:b derivative:b",
-          ebb_path_cubic(g, a[0].val, (ebb_val[]){a[1].val, a[2].val, a[3].val, a[4].val}, a[5].val,
-                         a[6].flag, a[7].flag))
-EBB_PY_OP(fill_ends, "ys:v first:v? hold_last:b",
-          ebb_path_fill_ends(g, a[0].val, a[1].val, a[2].flag))
-EBB_PY_UNARY(fill_forward, ebb_path_fill_forward)
-EBB_PY_BINARY(fill_linear, ebb_path_fill_linear)
-
-EBB_PY_OP_MANY(hermite, "ts:v ys:v slope0:v?") {
-    ebb_val *coefficients = ebb_py_results(call, 4);
-    if (coefficients)
-        ebb_path_hermite(g, a[0].val, a[1].val, a[2].val, coefficients);
-}
-
-EBB_PY_OP(brownian_tree, "key:k like:T t0:v t1:v tolerance:v t:v",
-          ebb_brownian_tree(g, a[0].val, a[1].type, a[2].val, a[3].val, a[4].val, a[5].val))
-EBB_PY_OP(brownian_increment, "key:k like:T start:v end:v",
-          ebb_brownian_increment(g, a[0].val, a[1].type, a[2].val, a[3].val))
-EBB_PY_OP(brownian_area, "key:k like:T start:v end:v",
-          ebb_brownian_area(g, a[0].val, a[1].type, a[2].val, a[3].val))
-
-EBB_PY_OP_MANY(brownian_tree_with_area, "key:k like:T t0:v t1:v tolerance:v start:v end:v") {
-    ebb_val *results = ebb_py_results(call, 2);
-    if (results)
-        ebb_brownian_tree_with_area(g, a[0].val, a[1].type, a[2].val, a[3].val, a[4].val, a[5].val,
-                                    a[6].val, results);
-}
