@@ -134,6 +134,11 @@ static inline int64_t last_step(const ebb_mcmc *run) {
     return run->options.num_warmup + run->options.num_samples;
 }
 
+/* options.c. Reading checks them, and adds the defaults of any that the caller's header lacks.
+ * Settling fills in what they leave open, so that equal runs have equal options. */
+ebb_status ebb_read_options(const ebb_mcmc_options *options, ebb_mcmc_options *given);
+ebb_status ebb_settle_options(ebb_mcmc *run);
+
 /* chain.c. A potential is infinite where the model fails or is not finite. `gradient` may be NULL.
  */
 double ebb_walker_potential(walker *w, const double *position, double *gradient);

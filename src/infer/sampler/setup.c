@@ -1,120 +1,19 @@
-/* Checking a run's options, and making its chains and workers. */
-#include <string.h>
-
-#include "base/error.h"
+/* Making a run, with its chains and workers. */
 #include "infer/sampler/sampler.h"
 
-enum { CACHE_LINE = 64, MAX_CHAINS = 1 << 20, MAX_RANK = 1 << 20, MIN_SPARE_POPULATION = 8 };
+enum { CACHE_LINE = 64 };
 
-static const ebb_mcmc_options defaults = {.num_chains = 1,
-                                          .num_warmup = 1000,
-                                          .num_samples = 1000,
-                                          .step_size = 1,
-                                          .target_accept_prob = 0.8,
-                                          .trajectory_length = 2 * M_PI,
-                                          .max_tree_depth = 10,
-                                          .adapt_step_size = true,
-                                          .regularize_mass = true,
-                                          .mass_adaptation = EBB_MASS_AUTOMATIC,
-                                          .thinning = 1};
-
-void ebb_mcmc_defaults(ebb_mcmc_options *options, size_t size) {
-    memset(options, 0, size);
-    memcpy(options, &defaults, size < sizeof defaults ? size : sizeof defaults);
-    options->size = size;
-}
-
-static ebb_status check_counts(const ebb_mcmc_options *o) {
-    const struct {
-        const char *name;
-        int64_t value, least, most;
-    } counts[] = {{"kernel", o->kernel, 0, EBB_MCMC_SA},
-                  {"discrete", o->discrete, 0, EBB_DISCRETE_MODIFIED_RANDOM_WALK},
-                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_AUTOMATIC},
-                  {"mass_rank", o->mass_rank, 0, MAX_RANK},
-                  {"num_chains", o->num_chains, 1, MAX_CHAINS},
-                  {"num_warmup", o->num_warmup, 0, EBB_MAX_ELEMENTS},
-                  {"num_samples", o->num_samples, 0, EBB_MAX_ELEMENTS},
-                  {"max_threads", o->max_threads, 0, INT32_MAX},
-                  {"num_steps", o->num_steps, 0, INT32_MAX},
-                  {"max_tree_depth", o->max_tree_depth, 1, MAX_TREE_DEPTH},
-                  {"max_warmup_tree_depth", o->max_warmup_tree_depth, 0, MAX_TREE_DEPTH},
-                  {"population", o->population, 0, INT32_MAX},
-                  {"thinning", o->thinning, 1, EBB_MAX_ELEMENTS}};
-    for (size_t i = 0; i < sizeof counts / sizeof *counts; i++)
-        if (counts[i].value < counts[i].least || counts[i].value > counts[i].most)
-            return ebb_fail(EBB_ERR_VALUE, "%s must be from %lld to %lld, not %lld", counts[i].name,
-                            (long long)counts[i].least, (long long)counts[i].most,
-                            (long long)counts[i].value);
-    return EBB_OK;
-}
-
-static ebb_status check_options(const ebb_mcmc_options *o) {
-    if (!(o->step_size > 0 && isfinite(o->step_size)))
-        return ebb_fail(EBB_ERR_VALUE, "step_size must be positive and finite, not %g",
-                        o->step_size);
-    if (!(o->target_accept_prob > 0 && o->target_accept_prob < 1))
-        return ebb_fail(EBB_ERR_VALUE, "target_accept_prob must be between 0 and 1, not %g",
-                        o->target_accept_prob);
-    if (o->kernel == EBB_MCMC_HMC &&
-        !(isfinite(o->trajectory_length) &&
-          (o->trajectory_length > 0 || (!o->trajectory_length && o->num_steps))))
-        return ebb_fail(EBB_ERR_VALUE,
-                        "HMC needs num_steps or a positive trajectory_length, not %g",
-                        o->trajectory_length);
-    if (o->mass_rank && (o->kernel == EBB_MCMC_SA || o->mass_adaptation == EBB_MASS_FROM_DRAWS))
-        return ebb_fail(
-            EBB_ERR_VALUE,
-            "a mass of low rank is for NUTS and HMC, and is not learnt from draws alone");
-    return check_counts(o);
-}
-
-static ebb_status check_discrete_sites(const ebb_mcmc *run) {
-    if (run->options.discrete && run->options.kernel != EBB_MCMC_SA)
-        return EBB_OK;
-    for (size_t i = 0; i < ebb_posterior_nsites(run->posterior); i++) {
-        const ebb_site_info *site = ebb_posterior_site(run->posterior, i);
-        if (site->kind == EBB_SITE_DISCRETE)
-            return ebb_fail(EBB_ERR_VALUE,
-                            "site '%s' is discrete, and this kernel moves only continuous sites; "
-                            "use DiscreteHMCGibbs(NUTS(model)), or in C set the option `discrete`",
-                            site->name);
-    }
-    return EBB_OK;
-}
-
-/* HMC's fixed trajectories would resonate with scales as exact as those that gradients give. */
-static ebb_mass_adaptation automatic_adaptation(const ebb_mcmc_options *o) {
-    bool diagonal_nuts = o->kernel == EBB_MCMC_NUTS && !o->dense_mass && !o->mass_blocks;
-    return diagonal_nuts || o->mass_rank ? EBB_MASS_FROM_GRADIENTS : EBB_MASS_FROM_DRAWS;
-}
-
-/* Fills in what the options leave open, so that equal runs have equal options. */
-static ebb_status settle_options(ebb_mcmc *run) {
-    ebb_mcmc_options *o = &run->options;
-    if (!o->max_warmup_tree_depth)
-        o->max_warmup_tree_depth = o->max_tree_depth;
-    run->automatic_mass = o->mass_adaptation == EBB_MASS_AUTOMATIC;
-    if (run->automatic_mass)
-        o->mass_adaptation = automatic_adaptation(o);
-    if (o->kernel != EBB_MCMC_SA) {
-        o->population = 0;
-        return EBB_OK;
-    }
-    int64_t n = run->dimension, least = o->dense_mass ? n + 1 : 2;
-    if (!o->population)
-        o->population = n + (n > MIN_SPARE_POPULATION ? n : MIN_SPARE_POPULATION);
-    if (o->population < least)
-        return ebb_fail(EBB_ERR_VALUE, "SA needs at least %lld points here, not %lld",
-                        (long long)least, (long long)o->population);
-    return EBB_OK;
+/* Zeros that one thread writes, on cache lines that nothing else uses. */
+static void *unshared(ebb_mcmc *run, size_t count, size_t bytes) {
+    char *block = ebb_arena_calloc(&run->arena, count + (size_t)2 * CACHE_LINE / bytes + 1, bytes);
+    return block ? block + -(uintptr_t)block % CACHE_LINE : NULL;
 }
 
 static ebb_status make_warmup(ebb_mcmc *run, markov_chain *chain) {
     int64_t n = run->dimension, width = 2 * run->npairs;
     int64_t doubles = 4 * n + run->rank * (n + width + 2) + 2 * run->remembered * width;
     run->warmup_bytes = sizeof(warmup_state) + (size_t)doubles * sizeof(double);
-    if (!(chain->warmup = ebb_arena_calloc(&run->arena, 1, run->warmup_bytes + CACHE_LINE)))
+    if (!(chain->warmup = unshared(run, run->warmup_bytes, 1)))
         return EBB_ERR_NOMEM;
     double *next = (double *)(chain->warmup + 1);
     chain->earlier.draws.mean = carve(&next, n);
@@ -136,7 +35,7 @@ static ebb_status make_chain(ebb_mcmc *run, markov_chain *chain, uint64_t seed) 
         6 * width + 2 * packed + run->block_elements + population * (run->dimension + 1);
     run->chain_bytes = sizeof(chain_state) + (size_t)doubles * sizeof(double) +
                        (size_t)run->nchoices * sizeof(int32_t);
-    chain_state *state = ebb_arena_calloc(&run->arena, 1, run->chain_bytes + CACHE_LINE);
+    chain_state *state = unshared(run, run->chain_bytes, 1);
     if (!state || make_warmup(run, chain))
         return EBB_ERR_NOMEM;
     double *next = (double *)(state + 1);
@@ -184,11 +83,9 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
     run->npoints = 3 * ((int)depth + 2); /* Each open subtree holds its two ends and its sample. */
     size_t nsites = ebb_posterior_nsites(run->posterior);
     w->members = ebb_arena_calloc(&run->arena, nsites, sizeof *w->members);
-    w->results = ebb_arena_calloc(&run->arena, run->nsite_columns, sizeof *w->results);
-    w->points = ebb_arena_calloc(&run->arena, (size_t)run->npoints, sizeof *w->points);
-    double *next = ebb_arena_calloc(&run->arena,
-                                    (size_t)((4 * run->npoints + 1) * width + scratch + CACHE_LINE),
-                                    sizeof(double));
+    w->results = unshared(run, run->nsite_columns, sizeof *w->results);
+    w->points = unshared(run, (size_t)run->npoints, sizeof *w->points);
+    double *next = unshared(run, (size_t)((4 * run->npoints + 1) * width + scratch), sizeof *next);
     if (!w->members || !w->results || !w->points || !next)
         return EBB_ERR_NOMEM;
     for (phase_point *point = w->points; point < w->points + run->npoints; point++) {
@@ -263,12 +160,8 @@ static ebb_status make_workers(ebb_mcmc *run, ebb_cache *cache, const size_t *ke
 ebb_status ebb_mcmc_new(const ebb_posterior *p, const ebb_mcmc_options *options, ebb_cache *cache,
                         ebb_mcmc **out) {
     *out = NULL;
-    if (options->size < sizeof options->size || options->size > sizeof *options)
-        return ebb_fail(EBB_ERR_VALUE, "the options' size is %zu; start from ebb_mcmc_defaults",
-                        options->size);
-    ebb_mcmc_options given = defaults;
-    memcpy(&given, options, options->size);
-    ebb_status status = check_options(&given);
+    ebb_mcmc_options given;
+    ebb_status status = ebb_read_options(options, &given);
     if (status)
         return status;
     ebb_context *ctx = ebb_posterior_context(p);
@@ -283,9 +176,8 @@ ebb_status ebb_mcmc_new(const ebb_posterior *p, const ebb_mcmc_options *options,
                       .npairs = (ebb_posterior_dimension(p) + 1) / 2,
                       .nchoices = ebb_posterior_nchoices(p)};
     size_t *kept = NULL;
-    if ((status = check_discrete_sites(run)) || (status = settle_options(run)) ||
-        (status = ebb_plan_mass(run, given.mass_blocks)) || (status = make_chains(run)) ||
-        (status = ebb_plan_columns(run, &given, &kept)) ||
+    if ((status = ebb_settle_options(run)) || (status = ebb_plan_mass(run, given.mass_blocks)) ||
+        (status = make_chains(run)) || (status = ebb_plan_columns(run, &given, &kept)) ||
         (status = make_workers(run, cache, kept))) {
         ebb_mcmc_free(run);
         return status;
