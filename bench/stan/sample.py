@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 WARMUP, DRAWS = 1000, 3000
-MOST_SEEDS, MOST_MISSES, BUDGET_SECONDS = 20, 4, 3.0
-PATIENCE_SECONDS = 45  # A trapped chain can take many times longer than a sound one.
+MOST_SEEDS, MOST_MISSES, BUDGET_SECONDS = 20, 3, 3.0
+PATIENCE_SECONDS = 150  # A trapped chain can take many times longer than a sound one.
 
 Chain = Callable[[int], tuple[float, Callable[[str], Any]]]
 

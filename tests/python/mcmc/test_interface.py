@@ -223,7 +223,7 @@ def negative_count():
         (lambda: fit(num_chains=2, init_params={"scale": 0.0}), ValueError, "first axis of 2"),
         (lambda: sampler(draws=1e3), TypeError, "num_samples"),
         (lambda: sampler().run(0), TypeError, "PRNG key"),
-        (lambda: ebbtide.jit(sampler().run)(random.key(0)), NotImplementedError, "inside jit"),
+        (lambda: ebbtide.jit(sampler().warmup)(random.key(0)), NotImplementedError, "inside jit"),
         (lambda: sampler().get_samples(), RuntimeError, "call `run`"),
     ],
 )

@@ -8,7 +8,7 @@ from ebbtide import vmap
 from ebbtide._ext import ppl_mcmc
 from ebbtide._tracing import cache_for, flatten, is_traced, is_tracing
 from ebbtide._types import PyTree
-from ebbtide.ppl.infer._kernel import Start, of_chain
+from ebbtide.ppl.infer._kernel import Kernel, Start, of_chain
 from ebbtide.ppl.infer._posterior import Posterior
 from ebbtide.ppl.infer._results import Results, Selection
 from ebbtide.ppl.infer._starts import NOT_TRACEABLE, start_chain
@@ -23,33 +23,27 @@ class Job:
     def __init__(
         self,
         mcmc: "MCMC",
-        args: tuple[Any, ...],
-        kwargs: Mapping[str, Any],
+        kernel: Kernel,
+        call: tuple[tuple[Any, ...], Mapping[str, Any]],
         extra_fields: Iterable[str],
         init_params: PyTree,
         state: Any,
     ) -> None:
-        self.mcmc, self.kernel, self.state, self.init_params = (
-            mcmc,
-            mcmc.sampler,
-            state,
-            init_params,
-        )
+        self.mcmc, self.kernel, self.state, self.init_params = mcmc, kernel, state, init_params
+        args, kwargs = call
         self.num_warmup = mcmc.num_warmup if state is None else 0
         if is_tracing() and any(map(is_traced, flatten((args, dict(kwargs), init_params))[0])):
             raise NotImplementedError(NOT_TRACEABLE)
         self.posterior = self._trace(args, kwargs)
         mcmc._args, mcmc._kwargs = args, kwargs
-        extras = (extra_fields,) if isinstance(extra_fields, str) else extra_fields
         keep_sites = mcmc.keep_sites if mcmc.postprocess_fn is None else ()
-        self.selection = Selection(self.kernel, self.posterior, keep_sites, extras)
+        self.selection = Selection(self.kernel, self.posterior, keep_sites, extra_fields)
         if mcmc.postprocess_fn is not None:
             self.selection.fields += self.kernel._readings["z"].fields
 
     def _trace(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Posterior:
         if self.kernel.model is not None:
-            sums_out = not hasattr(self.kernel, "inner_kernel")  # Those update discrete sites.
-            return Posterior.of_model(self.kernel.model, args, kwargs, sums_out)
+            return Posterior.of_model(self.kernel.model, args, kwargs, self.kernel._sums_out)
         example = self.init_params if self.state is None else self.state.z
         if example is None:
             raise ValueError("a potential_fn needs init_params")

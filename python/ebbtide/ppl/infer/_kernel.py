@@ -102,6 +102,7 @@ class Kernel:
 
     sample_field = "z"
     default_fields = ("z", "diverging")
+    _sums_out = True  # The discrete sites, rather than updating them.
 
     def __init__(self, model: Any, potential_fn: Any, init_strategy: Any) -> None:
         if (model is None) == (potential_fn is None):

@@ -9,7 +9,7 @@ import numpy as np
 from ebbtide import numpy as jnp
 from ebbtide._core import Closure, Trace, as_array, try_concrete
 from ebbtide._ext import ppl_model
-from ebbtide._tracing import cache_for, flatten, flatten_arrays, function_name, trace
+from ebbtide._tracing import cache_for, flatten, flatten_arrays, function_name, is_traced, trace
 from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.ppl._arrays import Shape, default_float
 from ebbtide.ppl._stack import Message
@@ -246,6 +246,25 @@ class Posterior:
         raise RuntimeError(
             f"Cannot find valid initial parameters: at the last point tried, {reason}"
         )
+
+
+def kept_types(
+    model: Model, args: tuple[Any, ...], kwargs: Mapping[str, Any], sums_out: bool
+) -> dict[str, ShapeDtypeStruct]:
+    """Of one draw of each site that a run would keep. The arguments may be traced."""
+    leaves, structure = flatten((args, dict(kwargs)))
+    layout, graph = _Layout(), Trace(function_name(model), True)
+    try:
+        own = [graph.input(x) if is_traced(x) else x for x in leaves]
+        layout.add_model(graph, Call(model, *structure.unflatten(own)))
+    finally:
+        layout.values = layout.terms = []
+        graph.abandon()
+    if sums_out and all(layout.sizes.values()):
+        return kept_types(marginalised(model), args, kwargs, False)
+    return {
+        s.name: ShapeDtypeStruct(s.shape, s.dtype) for s in layout.sites if s.kind != "observed"
+    }
 
 
 def _joined(parts: Any, dtype: Any) -> np.ndarray:

@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebbtide._core import Array, as_array
+from ebbtide._core import Array, as_array, is_traced
 from ebbtide._ext import ppl_mcmc
 from ebbtide._types import PyTree
 from ebbtide.ppl.infer._kernel import Field, Kernel
@@ -65,9 +65,19 @@ def _site_reading(kernel: Kernel, posterior: Posterior, name: str) -> tuple[str,
 
 
 def join_chains(draws: Any) -> Any:
-    if isinstance(draws, Array):
+    if isinstance(draws, Array) and not is_traced(draws):
         return ppl_mcmc.join_chains(draws)
     return draws.reshape(draws.shape[0] * draws.shape[1], *draws.shape[2:])
+
+
+class Draws(NamedTuple):
+    """As `Results`, from a run that was traced."""
+
+    samples: PyTree
+    extra_fields: dict[str, Any]
+    last_state: Any = None
+    deterministic: Collection[str] = ()
+    num_failures: int = 0
 
 
 class Results:

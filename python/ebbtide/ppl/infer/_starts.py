@@ -11,7 +11,7 @@ from ebbtide._types import PyTree
 from ebbtide.ppl.infer._kernel import Field, Start
 from ebbtide.ppl.infer._posterior import Posterior
 
-NOT_TRACEABLE = "MCMC cannot run on traced values, as inside jit or vmap; use a loop"
+NOT_TRACEABLE = "inside jit or vmap MCMC can `run`, but not `warmup` or `resume`"
 
 _TRIES = 100
 _STRIDE = 0x9E3779B9  # Odd, so that chains and tries get different keys.

@@ -38,6 +38,8 @@ class DiscreteHMCGibbs(Kernel):
     """Draws each discrete element from its conditional, or with `random_walk` proposes a value
     uniformly. With `modified`, the present value is never proposed (Liu, 1996)."""
 
+    _sums_out = False
+
     def __init__(
         self, inner_kernel: HMC, *, random_walk: bool = False, modified: bool = False
     ) -> None:

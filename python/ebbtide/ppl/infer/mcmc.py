@@ -9,13 +9,15 @@ import numpy as np
 from ebbtide._ext import ppl_mcmc
 from ebbtide._types import PyTree
 from ebbtide.ppl import diagnostics
+from ebbtide.ppl.infer._custom import MCMCKernel, run_custom
 from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel, checked_count
-from ebbtide.ppl.infer._results import Results, join_chains
+from ebbtide.ppl.infer._results import Draws, Results, join_chains
 from ebbtide.ppl.infer._starts import seeds_of
+from ebbtide.ppl.infer._traced import has_unknowns, run_traced
 from ebbtide.tree_util import tree_map
 
-__all__ = ["MCMC"]
+__all__ = ["MCMC", "MCMCKernel"]
 
 _Path = str | os.PathLike[str]
 
@@ -33,7 +35,7 @@ class MCMC:
 
     def __init__(
         self,
-        sampler: Kernel,
+        sampler: Kernel | MCMCKernel,
         num_warmup: int,
         num_samples: int,
         num_chains: int = 1,
@@ -50,9 +52,9 @@ class MCMC:
         checkpoint_every: int | None = None,
         stop_at: int | None = None,
     ) -> None:
-        if not isinstance(sampler, Kernel):
+        if not isinstance(sampler, Kernel | MCMCKernel):
             raise TypeError(
-                "the sampler must be NUTS, HMC, SA or DiscreteHMCGibbs, "
+                "the sampler must be NUTS, HMC, SA, DiscreteHMCGibbs or an MCMCKernel, "
                 f"not {type(sampler).__name__}"
             )
         if chain_method not in ("parallel", "sequential", "vectorized") and not callable(
@@ -83,7 +85,7 @@ class MCMC:
         )
         self.stop_at = None if stop_at is None else checked_count("stop_at", stop_at, 0)
         self.post_warmup_state: Any = None  # If set, `run` goes on from it with no warm-up.
-        self._results: Results | None = None
+        self._results: Results | Draws | None = None
         self._args: tuple[Any, ...] = ()  # ArviZ reads these two.
         self._kwargs: Mapping[str, Any] = {}
 
@@ -101,11 +103,21 @@ class MCMC:
         "~z.a" leaves it out of the draws. `init_params` are unconstrained values, with a first axis
         for chains if there are several.
         """
-        seeds = seeds_of(rng_key, self.num_chains)
-        job = Job(self, args, kwargs, extra_fields, init_params, self.post_warmup_state)
-        job.open(seeds[0], self.num_samples, keep_warmup=False)
-        job.start(seeds)
-        self._results = job.finish()
+        kernel, state = self.sampler, self.post_warmup_state
+        request = rng_key, (args, kwargs), _names(extra_fields), init_params
+        if isinstance(kernel, MCMCKernel):
+            self._refuse("for your own kernel", "keep_sites")
+            first = self.num_warmup if state is None else 0
+            kept = range(first, first + self.num_samples)
+            self._results = run_custom(self, kernel, *request, kept, state)
+        elif has_unknowns(rng_key, (args, kwargs, init_params)):
+            self._results = run_traced(self, kernel, *request)
+        else:
+            seeds = seeds_of(rng_key, self.num_chains)
+            job = Job(self, kernel, *request[1:], state)
+            job.open(seeds[0], self.num_samples, keep_warmup=False)
+            job.start(seeds)
+            self._results = job.finish()
 
     def warmup(
         self,
@@ -117,11 +129,17 @@ class MCMC:
         **kwargs: Any,
     ) -> None:
         """Only warms up, and sets `post_warmup_state`."""
-        seeds = seeds_of(rng_key, self.num_chains)
-        job = Job(self, args, kwargs, extra_fields, init_params, None)
-        job.open(seeds[0], 0, keep_warmup=collect_warmup)
-        job.start(seeds)
-        self._results = job.finish()
+        kernel, request = self.sampler, ((args, kwargs), _names(extra_fields), init_params)
+        if isinstance(kernel, MCMCKernel):
+            self._refuse("for your own kernel", "keep_sites")
+            kept = range(0 if collect_warmup else self.num_warmup, self.num_warmup)
+            self._results = run_custom(self, kernel, rng_key, *request, kept, None)
+        else:
+            seeds = seeds_of(rng_key, self.num_chains)
+            job = Job(self, kernel, *request, None)
+            job.open(seeds[0], 0, keep_warmup=collect_warmup)
+            job.start(seeds)
+            self._results = job.finish()
         self.post_warmup_state = self.last_state
 
     def resume(
@@ -134,12 +152,21 @@ class MCMC:
         **kwargs: Any,
     ) -> None:
         """Goes on with the `run` that wrote `checkpoint`, given the same arguments but the key."""
-        job = Job(self, args, kwargs, extra_fields, init_params, self.post_warmup_state)
+        if isinstance(self.sampler, MCMCKernel):
+            raise NotImplementedError("your own kernel has no checkpoints")
+        request = (args, kwargs), _names(extra_fields), init_params
+        job = Job(self, self.sampler, *request, self.post_warmup_state)
         job.open(0, self.num_samples, keep_warmup=False)
         ppl_mcmc.restore(job.handle, os.fspath(checkpoint))
         self._results = job.finish()
 
-    def _finished(self) -> Results:
+    def _refuse(self, where: str, *settings: str) -> None:
+        """Raises if any of these is set, or one that only a plain run of the C sampler heeds."""
+        for name in ("stream_to", "checkpoint", "stop_at", *settings):
+            if getattr(self, name) is not None:
+                raise NotImplementedError(f"{name} is not supported {where}")
+
+    def _finished(self) -> Results | Draws:
         if self._results is None:
             raise RuntimeError("there are no draws yet: call `run` first")
         return self._results
@@ -166,10 +193,15 @@ class MCMC:
         if exclude_deterministic and isinstance(samples, dict):
             samples = {name: x for name, x in samples.items() if name not in results.deterministic}
         diagnostics.print_summary(samples, prob)
-        print(f"Number of divergences: {np.asarray(results.extra_fields['diverging']).sum()}")
+        if "diverging" in results.extra_fields:
+            print(f"Number of divergences: {np.asarray(results.extra_fields['diverging']).sum()}")
 
     def transfer_states_to_host(self) -> None:
         """Does nothing: they are there already."""
+
+
+def _names(fields: Iterable[str]) -> tuple[str, ...]:
+    return (fields,) if isinstance(fields, str) else tuple(fields)
 
 
 def _grouped(draws: PyTree, by_chain: bool) -> PyTree:

@@ -1,0 +1,113 @@
+"""Kernels that users write, run as one compiled loop."""
+
+import abc
+import operator
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ebbtide import numpy as jnp
+from ebbtide import random, vmap
+from ebbtide._types import PyTree
+from ebbtide.ppl.infer._results import Draws
+from ebbtide.ppl.util import fori_collect, identity
+from ebbtide.tree_util import tree_leaves, tree_map
+
+if TYPE_CHECKING:
+    from ebbtide.ppl.infer.mcmc import MCMC
+
+
+class MCMCKernel(abc.ABC):
+    """A transition of your own. `sample` is traced, and its state is a pytree with attributes."""
+
+    is_ensemble_kernel = False
+
+    @abc.abstractmethod
+    def init(
+        self, rng_key: Any, num_warmup: int, init_params: PyTree, model_args: Any, model_kwargs: Any
+    ) -> Any:
+        """The first state of one chain."""
+
+    @abc.abstractmethod
+    def sample(self, state: Any, model_args: Any, model_kwargs: Any) -> Any:
+        """The next state."""
+
+    @property
+    def sample_field(self) -> str:
+        """The attribute of a state that holds the draw."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample_field")
+
+    @property
+    def default_fields(self) -> tuple[str, ...]:
+        return (self.sample_field,)
+
+    def postprocess_fn(self, model_args: Any, model_kwargs: Any) -> Callable[[PyTree], PyTree]:
+        """The function from a state's draw to what `get_samples` gives."""
+        return identity
+
+    def get_diagnostics_str(self, state: Any) -> str:
+        return ""
+
+
+def _first_states(
+    mcmc: "MCMC", kernel: MCMCKernel, key: Any, init_params: PyTree, *arguments: Any
+) -> Any:
+    count = mcmc.num_chains
+    if count == 1:
+        return kernel.init(key, mcmc.num_warmup, init_params, *arguments)
+    keys = key if random.key_data(key).ndim == 2 else random.split(key, count)
+    if any(np.shape(leaf)[:1] != (count,) for leaf in tree_leaves(init_params)):
+        raise ValueError(f"with {count} chains, initial values need a first axis of {count}")
+    states = [
+        kernel.init(
+            keys[i], mcmc.num_warmup, tree_map(lambda x, i=i: x[i], init_params), *arguments
+        )
+        for i in range(count)
+    ]
+    return tree_map(lambda *parts: jnp.stack(parts), *states)
+
+
+def run_custom(
+    mcmc: "MCMC",
+    kernel: MCMCKernel,
+    key: Any,
+    call: tuple[tuple[Any, ...], Mapping[str, Any]],
+    extra_fields: Iterable[str],
+    init_params: PyTree,
+    kept: range,
+    state: Any,
+) -> Draws:
+    """Steps from `state`, or if that is None from the start, and keeps the steps in `kept`."""
+    if kernel.is_ensemble_kernel:
+        raise NotImplementedError("ensemble kernels are not supported")
+    names = dict.fromkeys([*kernel.default_fields, *extra_fields])
+    names.pop(kernel.sample_field, None)
+
+    def shown(state: Any) -> tuple[PyTree, dict[str, Any]]:
+        postprocess = mcmc.postprocess_fn or kernel.postprocess_fn(*call)
+        draw = postprocess(operator.attrgetter(kernel.sample_field)(state))
+        return draw, {name: operator.attrgetter(name)(state) for name in names}
+
+    def chain(first: Any) -> Any:
+        return fori_collect(
+            kept.start,
+            kept.stop,
+            lambda state: kernel.sample(state, *call),
+            first,
+            shown,
+            return_last_val=True,
+            thinning=mcmc.thinning,
+        )
+
+    if state is None:
+        state = _first_states(mcmc, kernel, key, init_params, *call)
+    elif hasattr(state, "rng_key") and hasattr(state, "_replace"):
+        single = mcmc.num_chains == 1 or random.key_data(key).ndim == 2
+        state = state._replace(rng_key=key if single else random.split(key, mcmc.num_chains))
+    if mcmc.num_chains == 1:
+        collected, last = chain(state)
+        collected = tree_map(lambda x: x[None], collected)
+    else:
+        collected, last = vmap(chain)(state)
+    return Draws(collected[0], collected[1], last)
