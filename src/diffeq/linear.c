@@ -4,9 +4,8 @@
  * (Druinsky and Toledo 2012). */
 #include "diffeq/linear.h"
 
-#include "ebbtide/linalg.h"
 #include "ebbtide/statistics.h"
-#include "graph/prims.h"
+#include "linalg/matrices.h"
 
 /* Beyond this, inverting costs more than the eight solves of a step save. */
 enum { LARGEST_INVERTED = 32 };
@@ -14,6 +13,9 @@ enum { LARGEST_INVERTED = 32 };
 /* Up to here ebb_inverse, written out in scalars, is as quick to compile as a loop. */
 enum { LARGEST_UNROLLED = 3 };
 
+enum { LARGEST_ON_LANES = 4 };
+
+/* An inverse has a scalar in place of the permutation. */
 enum { FACTOR, PERMUTATION };
 
 /* One step of Gauss and Jordan's elimination in place, as the body of a scan:
@@ -59,9 +61,11 @@ static void invert_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val
 static const ebb_prim invert_primitive = {
     .name = "invert", .jvp = invert_jvp, .expand = invert_expand};
 
-void ebb_factorise_for_solves(ebb_graph *g, ebb_val matrix, ebb_val *factors) {
+void ebb_factorise_for_solves(ebb_graph *g, ebb_val matrix, bool may_batch, ebb_val *factors) {
     int64_t n = ebb_dim(g, matrix, 0);
-    if (n > LARGEST_INVERTED) {
+    /* Factors in scalars keep a batch on lanes, which products with a wider matrix do not. */
+    bool suits_lanes = may_batch && n > LARGEST_ON_LANES && n <= EBB_SMALL_MATRIX;
+    if (n > LARGEST_INVERTED || suits_lanes) {
         ebb_lu_factors lu = ebb_lu_factor(g, matrix);
         factors[FACTOR] = lu.lu;
         factors[PERMUTATION] = lu.permutation;
@@ -83,7 +87,7 @@ void ebb_blank_factors(ebb_graph *g, ebb_type vector, ebb_val *factors) {
 }
 
 ebb_val ebb_solve_with_factors(ebb_graph *g, const ebb_val *factors, ebb_val vector) {
-    if (ebb_size(g, vector) <= LARGEST_INVERTED)
+    if (ebb_rank(g, factors[PERMUTATION]) == 0)
         return ebb_matmul(g, vector, factors[FACTOR]);
     ebb_lu_factors lu = {.lu = factors[FACTOR], .permutation = factors[PERMUTATION]};
     return ebb_lu_solve(g, lu, vector, false);

@@ -50,7 +50,7 @@ struct ebb_ode_plan {
     double error_order;    /* 0 if the method has no estimate. */
     bool looped;           /* Stages are a loop around one copy of the field. */
     bool gated;            /* The field has operations whose gradients a NaN would spoil. */
-    bool final;            /* No derivative will be taken, so nothing need guide one. */
+    bool final;            /* The graph will be neither differentiated nor batched. */
     bool stages_are_rates; /* Otherwise they are increments, with h in them. */
 
     /* Where each part's slots begin; 0 if it has none. */

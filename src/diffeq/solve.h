@@ -4,8 +4,8 @@
 
 #include "ebbtide/diffeq.h"
 
-/* As ebb_ode_solve, with the same values, for a graph that will never be differentiated. It leaves
- * out what only derivatives need, and so is quicker to build and to compile. */
+/* As ebb_ode_solve, and equal to rounding, for a graph that will never be differentiated or
+ * batched. It leaves out what only derivatives need, and so is quicker to build and to compile. */
 const ebb_ode_solution *ebb_ode_solve_finally(ebb_graph *g, const ebb_ode_problem *problem,
                                               const ebb_ode_options *options);
 

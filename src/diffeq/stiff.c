@@ -52,7 +52,7 @@ static void factorise(ebb_graph *g, const stiff_step *self, ebb_val *factors) {
     ebb_val scaled =
         ebb_times_scalar(g, jacobian, ebb_scale(g, step->h, self->plan->tableau->gamma));
     ebb_val matrix = ebb_sub(g, ebb_eye(g, self->type.dtype, size, size, 0), scaled);
-    ebb_factorise_for_solves(g, matrix, factors);
+    ebb_factorise_for_solves(g, matrix, !self->plan->final, factors);
     factors[MEMO_H] = step->h;
 }
 

@@ -121,7 +121,7 @@ def test_gradient_of_a_large_system_in_several_arrays(solver):
 
 
 @pytest.mark.parametrize("solver", [dfx.Kvaerno4, dfx.Rodas5P])
-@pytest.mark.parametrize("size", [2, 3, 4, 12, 13, 32, 33])
+@pytest.mark.parametrize("size", [2, 3, 4, 5, 12, 13, 32, 33])
 def test_linear_systems_that_need_pivots(size, solver):
     """Each rate feeds the next far more strongly than it damps itself."""
     rng = np.random.default_rng(size)
