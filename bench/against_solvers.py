@@ -36,7 +36,7 @@ def our_solves(problem: Problem, method: Any) -> Iterator[Solve]:
     @ebbtide.jit
     def solve(start: Any, rtol: Any, atol: Any) -> Any:
         term = diffeq.ODETerm(lambda t, y, args: problem.rates(y, jnp))
-        control = diffeq.PIDController(rtol=rtol, atol=atol)
+        control = diffeq.PredictiveController(rtol=rtol, atol=atol)
         return diffeq.diffeqsolve(
             term,
             method,
@@ -87,7 +87,7 @@ def exact_end(problem: Problem) -> Any:
 def races_on(c: ctypes.CDLL, number: int, name: str) -> Iterator[Race]:
     problem = PROBLEMS[name]
     seconds = functools.partial(seconds_at_wanted_error, problem=problem, exact=exact_end(problem))
-    methods = (diffeq.Rodas5P, diffeq.Kvaerno5) if problem.stiff else (diffeq.Tsit5, diffeq.Dopri8)
+    methods = (diffeq.Rodas5P, diffeq.KenCarp4) if problem.stiff else (diffeq.Tsit5, diffeq.Dopri8)
     rivals = ["CVODE"] if problem.stiff else ["ARKODE", "GSL"]
 
     def our_best() -> float:

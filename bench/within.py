@@ -60,9 +60,9 @@ def sgemm_seconds(flops: float, count: int) -> float:
 
 def share_of_sgemm() -> Race:
     rows, inducing, steps = 456_700, 123, 2
-    # In units of rows * inducing**2: a triangular and a symmetric product forwards; and backwards
-    # the first again, a full product, and the first's transpose.
-    flops = steps * (1 + 1 + 1 + 2 + 1) * rows * inducing**2
+    # In units of rows * inducing**2: a triangular and a symmetric product for the value, and a
+    # full one for the gradient.
+    flops = steps * (1 + 1 + 2) * rows * inducing**2
     run, count = workload("gp.sparse_large")(0).run, ebbtide.get_num_threads()
     ours, theirs = best_in_turns(
         lambda: best_seconds(run), lambda: sgemm_seconds(flops, count), rounds=3

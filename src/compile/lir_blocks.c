@@ -114,7 +114,7 @@ static size_t hash_of(const lir_ins *ins) {
     uint64_t kind = ins->op + 64U * ins->lanes + 4096U * ins->type + 65536U * ins->aux;
     uint64_t bits = (uint64_t)ins->imm ^ (uint64_t)ins->imm >> 32;
     uint64_t hash = (kind << 32 | ins->a) * 0x9e3779b97f4a7c15 + ins->b * 0xc2b2ae3d27d4eb4f +
-                    ins->c * 0x165667b19e3779f9 + bits * 0xd6e8feb86659fd93;
+                    ins->c * 0x165667b19e3779f9U + bits * 0xd6e8feb86659fd93;
     return (size_t)(hash >> 32);
 }
 
