@@ -38,7 +38,7 @@ _NEEDS_VALUE = {
     "bool": (
         errors.TracerBoolConversionError,
         "Python needs its truth value, for an `if`, `while`, `and` or `or`",
-        "Use numpy.where, lax.cond or lax.while_loop, or make the argument static",
+        "Use jnp.where, lax.cond or lax.while_loop, or make the argument static",
     ),
     "index": (
         errors.TracerIntegerConversionError,
@@ -49,7 +49,7 @@ _NEEDS_VALUE = {
     "numpy": (
         errors.TracerArrayConversionError,
         "it was given to NumPy, or used to index a NumPy array",
-        "Use ebbtide.numpy's function, or convert the array with ebbtide.numpy.asarray first",
+        "Use the function in jnp (ebbtide.numpy), or convert the array with jnp.asarray first",
     ),
 }
 
@@ -150,6 +150,19 @@ def _from_objects(array: np.ndarray, source: Any) -> np.ndarray:
     return numbers.reshape(array.shape)
 
 
+def _unsupported(dtype: np.dtype) -> TypeError:
+    held = f"arrays hold {', '.join(_SUPPORTED)}"
+    if dtype.kind == "c":
+        return TypeError(
+            f"complex numbers are not supported; {held}. Work with real and imaginary parts, such "
+            "as .real and .imag of what fft and eig give, or do this step in NumPy"
+        )
+    advice = ". Use a wider type, or convert a result with numpy.asarray(x, dtype)"
+    return TypeError(
+        f"the element type {dtype.name} is not supported; {held}{advice * (dtype.kind in 'iuf')}"
+    )
+
+
 def _widened(array: np.ndarray) -> np.dtype:
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind == "f":
@@ -162,8 +175,7 @@ def _widened(array: np.ndarray) -> np.dtype:
         raise OverflowError(f"{array.max()} does not fit in int64, and uint64 is not supported")
     if kind in "iu":
         return _SUPPORTED["int64"]
-    what = "complex numbers are" if kind == "c" else f"the element type {array.dtype} is"
-    raise TypeError(f"{what} not supported; arrays hold {', '.join(_SUPPORTED)}")
+    raise _unsupported(array.dtype)
 
 
 def clean_array(x: Any) -> np.ndarray | Array:
@@ -184,9 +196,7 @@ def clean_array(x: Any) -> np.ndarray | Array:
 def clean_dtype(dtype: Any) -> np.dtype:
     name = np.dtype(dtype).name
     if name not in _SUPPORTED:
-        raise TypeError(
-            f"the element type {name} is not supported; arrays hold {', '.join(_SUPPORTED)}"
-        )
+        raise _unsupported(np.dtype(dtype))
     return _SUPPORTED[name]
 
 

@@ -29,6 +29,7 @@ def cg(
     atol: Any,
     max_steps: Any,
 ) -> Array: ...
+def dct(x: Any, inverse: bool, orthonormal: bool) -> Array: ...
 def gmres(
     product: Closure,
     preconditioner: Closure,

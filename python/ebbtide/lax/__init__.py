@@ -48,13 +48,6 @@ from ebbtide.lax._arithmetic import (
     top_k,
 )
 from ebbtide.lax._control import cond, fori_loop, map, scan, stop_gradient, switch, while_loop
-from ebbtide.lax._convolution import (
-    ConvDimensionNumbers,
-    conv,
-    conv_dimension_numbers,
-    conv_general_dilated,
-    conv_with_general_padding,
-)
 from ebbtide.lax._shapes import (
     broadcast,
     broadcast_in_dim,
@@ -80,8 +73,17 @@ from ebbtide.lax._shapes import (
     rev,
     slice,
     slice_in_dim,
+    split,
     squeeze,
     transpose,
+)
+from ebbtide.lax._windows import (
+    ConvDimensionNumbers,
+    conv,
+    conv_dimension_numbers,
+    conv_general_dilated,
+    conv_with_general_padding,
+    reduce_window,
 )
 
 __all__ = [
@@ -186,6 +188,7 @@ __all__ = [
     "reduce_min",
     "reduce_prod",
     "reduce_sum",
+    "reduce_window",
     "rem",
     "reshape",
     "rev",
@@ -204,6 +207,7 @@ __all__ = [
     "slice_in_dim",
     "sort",
     "sort_key_val",
+    "split",
     "sqrt",
     "square",
     "squeeze",

@@ -1,18 +1,18 @@
 """The arithmetic of `jax.lax` whose arguments or meaning differ from NumPy's."""
 
 import enum
-import importlib
 import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
-from ebbtide._ext import arrays
+from ebbtide._ext import arrays, special
 from ebbtide._pytree import tree_leaves, tree_map
 from ebbtide._types import PyTree
 from ebbtide.errors import ShapeError
 from ebbtide.lax._control import scan
+from ebbtide.lax._shapes import slice_in_dim
 
 
 class Precision(enum.Enum):
@@ -23,20 +23,15 @@ class Precision(enum.Enum):
     HIGHEST = 2
 
 
-def _special(name: str) -> Callable[..., Array]:
-    """A function of ebbtide.scipy.special, which loads at the first call."""
-
-    def call(*args: Any) -> Array:
-        return getattr(importlib.import_module("ebbtide.scipy.special"), name)(*args)
-
-    call.__name__ = call.__qualname__ = name
-    return call
+bessel_i0e, bessel_i1e, betainc = special.i0e, special.i1e, special.betainc
+digamma, lgamma = special.digamma, special.gammaln
+igamma, igammac = special.gammainc, special.gammaincc
+erf_inv, logistic = special.erfinv, special.expit
 
 
-bessel_i0e, bessel_i1e, betainc = _special("i0e"), _special("i1e"), _special("betainc")
-digamma, polygamma, lgamma = _special("digamma"), _special("polygamma"), _special("gammaln")
-igamma, igammac = _special("gammainc"), _special("gammaincc")
-erf_inv, logistic = _special("erfinv"), _special("expit")
+def polygamma(m: Any, x: Any) -> Array:
+    """The orders may be whole floats, as JAX's are."""
+    return special.polygamma(m, x) if isinstance(m, int) else special.polygammas(m, x)
 
 
 def convert_element_type(operand: Any, new_dtype: Any) -> Array:
@@ -179,10 +174,10 @@ def sort_key_val(
     return sort((keys, values), dimension)
 
 
-def top_k(operand: Any, k: int) -> tuple[Array, Array]:
-    """The k greatest elements along the last axis, and their places. Ties keep their order."""
+def top_k(operand: Any, k: int, *, axis: int = -1) -> tuple[Array, Array]:
+    """The k greatest elements along an axis, and their places. Ties keep their order."""
     x = as_array(operand)
-    if x.ndim == 0 or not 0 <= k <= x.shape[-1]:
+    if x.ndim == 0 or not 0 <= k <= jnp.size(x, axis):
         raise ValueError(f"top_k cannot take {k} elements from the shape {x.shape}")
-    places = (x.shape[-1] - 1 - jnp.argsort(x[..., ::-1], -1)[..., ::-1])[..., :k]
-    return jnp.take_along_axis(x, places, -1), places.astype(jnp.int32)
+    places = slice_in_dim(jnp.argsort(x, axis, descending=True), 0, k, axis=axis)
+    return jnp.take_along_axis(x, places, axis), places.astype(jnp.int32)

@@ -9,19 +9,14 @@ from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._ext import lax as ops
 from ebbtide.errors import ShapeError
+from ebbtide.numpy._common import along, axis_of
 
 broadcast_in_dim = ops.broadcast_in_dim
 iota = ops.iota
 
 
-def _axis(axis: int, rank: int) -> int:
-    if not -rank <= axis < rank:
-        raise ShapeError(f"axis {axis} is out of bounds for an array of dimension {rank}")
-    return axis % rank
-
-
 def _along(x: Array, axis: int, index: Any) -> tuple[Any, ...]:
-    return (np.s_[:],) * _axis(axis, x.ndim) + (index,)
+    return along(axis_of(axis, x.ndim), index)
 
 
 def broadcast_shapes(*shapes: Sequence[int]) -> tuple[int, ...]:
@@ -76,6 +71,13 @@ def rev(operand: Any, dimensions: Sequence[int]) -> Array:
 
 def concatenate(operands: Sequence[Any], dimension: int) -> Array:
     return jnp.concatenate(operands, dimension)
+
+
+def split(operand: Any, sizes: Sequence[int], axis: int = 0) -> list[Array]:
+    shape = jnp.shape(operand)
+    if min(sizes, default=-1) < 0 or sum(sizes) != shape[axis_of(axis, len(shape))]:
+        raise ShapeError(f"the sizes {sizes} do not make up axis {axis} of the shape {shape}")
+    return jnp.split(operand, np.cumsum(sizes)[:-1], axis)
 
 
 def pad(operand: Any, padding_value: Any, padding_config: Sequence[Sequence[int]]) -> Array:
@@ -152,7 +154,7 @@ def _starts(starts: Any, from_end: Any) -> Any:
 
 def _replaced(items: Sequence[Any], axis: int, item: Any) -> list[Any]:
     changed = list(items)
-    changed[_axis(axis, len(changed))] = item
+    changed[axis_of(axis, len(changed))] = item
     return changed
 
 

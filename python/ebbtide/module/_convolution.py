@@ -9,7 +9,7 @@ from ebbtide import lax, random
 from ebbtide._core import Array
 from ebbtide._types import type_text
 from ebbtide.errors import ShapeError
-from ebbtide.lax._convolution import margins
+from ebbtide.lax._windows import margins
 from ebbtide.module._module import Module, field
 from ebbtide.module._weights import uniform_weights
 

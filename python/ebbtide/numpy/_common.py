@@ -6,6 +6,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from ebbtide._core import Array, as_array, retype
 from ebbtide._ext import arrays
+from ebbtide.errors import ShapeError
 
 T = TypeVar("T")
 Axes: TypeAlias = int | Sequence[int] | None
@@ -37,7 +38,7 @@ def integers(values: Any) -> tuple[int, ...]:
 
 def axis_of(axis: int, ndim: int) -> int:
     if not -ndim <= operator.index(axis) < ndim:
-        raise ValueError(f"axis {axis} is out of bounds for an array with {ndim} axes")
+        raise ShapeError(f"axis {axis} is out of bounds for an array of dimension {ndim}")
     return operator.index(axis) % ndim
 
 

@@ -225,12 +225,21 @@ def choose(a: Any, choices: Any, out: None = None, mode: str = "raise") -> Array
     return take_along_axis(arrays.stack(options, 0), which[None], 0, mode)[0]
 
 
-def compress(condition: Any, a: Any, axis: int | None = None) -> Array:
-    return take(a, np.flatnonzero(concrete(condition)), axis)
+def compress(
+    condition: Any, a: Any, axis: int | None = None, *, size: int | None = None, fill_value: Any = 0
+) -> Array:
+    """With `size`, the condition may be traced."""
+    if size is None:
+        return take(a, np.flatnonzero(concrete(condition)), axis)
+    a, axis = flat_unless(a, axis)
+    counts = arrays.cumulative(arrays.ravel(condition) != 0, 0, ADD)
+    places = arrays.searchsorted(counts, arrays.iota(size), True)
+    places = ufuncs.where(places < len(counts), places, a.shape[axis])
+    return take(a, places, axis, mode="fill", fill_value=fill_value)
 
 
-def extract(condition: Any, arr: Any) -> Array:
-    return compress(condition, arr)
+def extract(condition: Any, arr: Any, *, size: int | None = None, fill_value: Any = 0) -> Array:
+    return compress(condition, arr, size=size, fill_value=fill_value)
 
 
 def ix_(*args: Any) -> tuple[Array, ...]:

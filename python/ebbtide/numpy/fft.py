@@ -4,12 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from ebbtide._core import Array, as_array
-from ebbtide._ext import arrays, ufuncs
+from ebbtide._ext import arrays
 from ebbtide.numpy._common import Axes, axes_of, option
-from ebbtide.tree_util import register_pytree_node
+from ebbtide.numpy._complex import ComplexPair, as_pair
 
 __all__ = [
     "ComplexPair",
@@ -34,90 +32,6 @@ __all__ = [
 Lengths = Sequence[int] | None
 
 
-def _pair(z: Any) -> "ComplexPair":
-    if isinstance(z, ComplexPair):
-        return z
-    if isinstance(z, (complex, np.complexfloating, np.ndarray)):
-        return ComplexPair(as_array(z.real), as_array(z.imag))
-    real = ufuncs.to_float(z)
-    return ComplexPair(real, arrays.full_like(real, 0))
-
-
-class ComplexPair:
-    """Complex numbers as two real arrays: a pytree with arithmetic, indexing and `abs()`."""
-
-    __array_ufunc__ = None  # NumPy's operators give way to the reflected ones here.
-
-    def __init__(self, real: Array, imag: Array) -> None:
-        self.real, self.imag = real, imag
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.real.shape
-
-    @property
-    def ndim(self) -> int:
-        return self.real.ndim
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return np.promote_types(self.real.dtype, np.complex64)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.asarray(np.asarray(self.real) + 1j * np.asarray(self.imag), dtype)
-
-    def __repr__(self) -> str:
-        return f"ComplexPair({self.real!r}, {self.imag!r})"
-
-    def __len__(self) -> int:
-        return len(self.real)
-
-    def __getitem__(self, index: Any) -> "ComplexPair":
-        return ComplexPair(self.real[index], self.imag[index])
-
-    def conjugate(self) -> "ComplexPair":
-        return ComplexPair(self.real, -self.imag)
-
-    conj = conjugate
-
-    def __abs__(self) -> Array:
-        return ufuncs.hypot(self.real, self.imag)
-
-    def __neg__(self) -> "ComplexPair":
-        return ComplexPair(-self.real, -self.imag)
-
-    def __add__(self, other: Any) -> "ComplexPair":
-        z = _pair(other)
-        return ComplexPair(self.real + z.real, self.imag + z.imag)
-
-    def __sub__(self, other: Any) -> "ComplexPair":
-        return self + -_pair(other)
-
-    def __rsub__(self, other: Any) -> "ComplexPair":
-        return -self + other
-
-    def __mul__(self, other: Any) -> "ComplexPair":
-        z = _pair(other)
-        return ComplexPair(
-            self.real * z.real - self.imag * z.imag, self.real * z.imag + self.imag * z.real
-        )
-
-    __radd__, __rmul__ = __add__, __mul__
-
-    def __truediv__(self, other: Any) -> "ComplexPair":
-        z = _pair(other)
-        size = abs(z)
-        return self * ComplexPair(z.real / size / size, -z.imag / size / size)
-
-    def __rtruediv__(self, other: Any) -> "ComplexPair":
-        return _pair(other) / self
-
-
-register_pytree_node(
-    ComplexPair, lambda z: ((z.real, z.imag), None), lambda _, parts: ComplexPair(*parts)
-)
-
-
 def _fitted(x: Array, axis: int, n: int | None) -> Array:
     """x with `axis` last, cut or padded with zeros to n points."""
     x = arrays.moveaxis(x, axis, -1)
@@ -127,7 +41,7 @@ def _fitted(x: Array, axis: int, n: int | None) -> Array:
 
 
 def _packed(a: Any, axis: int, n: int | None) -> Array:
-    z = _pair(a)
+    z = as_pair(a)
     return arrays.stack([_fitted(z.real, axis, n), _fitted(z.imag, axis, n)], -1)
 
 
@@ -157,7 +71,7 @@ def rfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) 
 
 
 def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
-    z = _pair(a)
+    z = as_pair(a)
     n = 2 * (z.shape[axis] - 1) if n is None else n
     signal = arrays.irfft(_packed(z, axis, n // 2 + 1), n) / _divisor(norm, n, True)
     return arrays.moveaxis(signal, -1, axis)
@@ -167,7 +81,7 @@ def _steps(a: Any, s: Lengths, axes: Axes) -> list[tuple[int | None, int]]:
     """The length and axis of each transform along one axis."""
     if axes is None and s is not None:
         axes = range(-len(s), 0)
-    chosen = axes_of(axes, a.ndim if hasattr(a, "ndim") else _pair(a).ndim)
+    chosen = axes_of(axes, a.ndim if hasattr(a, "ndim") else as_pair(a).ndim)
     if not chosen or (s is not None and len(s) != len(chosen)):
         raise ValueError(f"a Fourier transform cannot have the lengths {s} on the axes {chosen}")
     return list(zip([None] * len(chosen) if s is None else s, chosen))
@@ -179,7 +93,7 @@ def _along_each(
     steps: list[tuple[int | None, int]],
     norm: str | None,
 ) -> ComplexPair:
-    z = _pair(a)
+    z = as_pair(a)
     for n, axis in steps:
         z = transform(z, n, axis, norm)
     return z

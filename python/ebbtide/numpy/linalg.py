@@ -17,8 +17,8 @@ from ebbtide._transforms.custom import custom_jvp
 from ebbtide._types import ShapeDtypeStruct
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._common import option
+from ebbtide.numpy._complex import ComplexPair
 from ebbtide.numpy._norms import matrix_norm, norm, vector_norm
-from ebbtide.numpy.fft import ComplexPair
 
 __all__ = [
     "LinAlgError",

@@ -1,4 +1,4 @@
-"""Convolution over any number of axes, as in `jax.scipy.signal`."""
+"""Convolution over any number of axes, and detrending, as in `jax.scipy.signal`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +9,9 @@ from ebbtide._ext import scipy as ops
 from ebbtide._ext import ufuncs
 from ebbtide._tracing import staged
 from ebbtide.errors import ShapeError
-from ebbtide.numpy._common import Axes, axes_of, option
+from ebbtide.numpy._common import Axes, axes_of, integers, option
 
-__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "fftconvolve"]
+__all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "detrend", "fftconvolve"]
 
 
 def _operands(in1: Any, in2: Any) -> tuple[Array, Array]:
@@ -106,3 +106,21 @@ def correlate2d(
     """With mode "same", weights of even size sit one place further on than in `correlate`."""
     _check_planes(in1, in2, boundary, fillvalue)
     return jnp.flip(convolve(jnp.flip(in1), in2, mode))
+
+
+def detrend(
+    data: Any, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: Any = None
+) -> Array:
+    """Takes away the mean, or the least-squares line of each stretch between the places `bp`."""
+    x = jnp.moveaxis(ufuncs.to_float(data), axis, -1)
+    is_linear = option("type", type, {"linear": True, "constant": False})
+    cuts = sorted(set(integers(bp)) - {0, x.shape[-1]}) if is_linear else []
+    if cuts and not 0 < cuts[0] <= cuts[-1] < x.shape[-1]:
+        raise ValueError(f"the breakpoints {bp} are not all within {x.shape[-1]} points")
+    parts = []
+    for part in jnp.split(x, cuts, -1):
+        count = part.shape[-1]
+        powers = jnp.vander(jnp.linspace(-1, 1, count, dtype=x.dtype), min(1 + is_linear, count))
+        basis = jnp.linalg.qr(powers).Q
+        parts.append(part - part @ basis @ basis.T)
+    return jnp.moveaxis(jnp.concatenate(parts, -1), -1, axis)

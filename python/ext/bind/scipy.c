@@ -5,6 +5,7 @@
 #include "linalg/krylov.h"
 #include "linalg/tridiagonal.h"
 #include "ops/convolution.h"
+#include "ops/cosine.h"
 #include "ops/grid.h"
 #include "optim/bfgs.h"
 
@@ -38,6 +39,8 @@ EBB_PY_OP_BLOCK(slide, "x:v weights:v strides:I spacings:I") {
         return EBB_NONE;
     return ebb_slide(g, a[0].val, a[1].val, a[2].ints, a[3].ints);
 }
+
+EBB_PY_OP(dct, "x:v inverse:b orthonormal:b", ebb_dct(g, a[0].val, a[1].flag, a[2].flag))
 
 EBB_PY_OP(grid_sample, "values:v coordinates:V linear:b edge:i beyond:v",
           ebb_grid_sample(g, a[0].val, a[1].vals, a[1].n, a[2].flag, (ebb_grid_edge)a[3].integer,

@@ -4,6 +4,7 @@
 #include "ebbtide/special.h"
 #include "special/bessel.h"
 #include "special/composed.h"
+#include "special/hypergeometric.h"
 #include "special/integrals.h"
 
 #define OVER_AXES(id) EBB_PY_OP(id, "x:v axes:I", ebb_##id(g, a[0].val, a[1].axes, a[1].n))
@@ -51,6 +52,8 @@ EBB_PY_UNARY(i1, ebb_i1)
 EBB_PY_OP(jn, "n:v x:v", ebb_jn(g, a[0].val, a[1].val))
 EBB_PY_OP(expn, "n:v x:v", ebb_expn(g, a[0].val, a[1].val))
 EBB_PY_UNARY(expi, ebb_expi)
+EBB_PY_OP(hyp1f1, "a:v b:v x:v", ebb_hyp1f1(g, a[0].val, a[1].val, a[2].val))
+EBB_PY_OP(hyp2f1, "a:v b:v c:v x:v", ebb_hyp2f1(g, a[0].val, a[1].val, a[2].val, a[3].val))
 EBB_PY_UNARY(si, ebb_si)
 EBB_PY_UNARY(ci, ebb_ci)
 EBB_PY_OP(beta, "a:v b:v", ebb_beta(g, a[0].val, a[1].val))

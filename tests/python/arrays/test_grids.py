@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.interpolate
 import scipy.ndimage
 import scipy.signal
@@ -11,7 +12,7 @@ import scipy.signal
 import ebbtide
 from ebbtide import lax
 from ebbtide.errors import ShapeError
-from ebbtide.scipy import interpolate, ndimage, signal
+from ebbtide.scipy import fft, interpolate, ndimage, signal
 from ebbtide.test_util import check_grads
 
 
@@ -103,3 +104,32 @@ def test_interpolation_has_derivatives_in_values_and_places():
     check_grads(read, (normal(4, 5), np.array([[0.3, 2.6], [1.2, 3.9]])), 2)
     with pytest.raises(ShapeError, match="do not match axis 0"):
         interpolate.RegularGridInterpolator(([0, 1],), [1, 2, 3])([0.5])
+
+
+@pytest.mark.parametrize("norm", [None, "ortho"])
+@pytest.mark.parametrize("name", ["dct", "idct", "dctn", "idctn"])
+def test_cosine_transforms(name, norm):
+    for options in ((), (2, (3, 8), (1, 0)) if name.endswith("n") else (2, 1, 0)):
+        found, wanted = (
+            getattr(m, name)(normal(5, 6), *options, norm=norm) for m in (fft, scipy.fft)
+        )
+        np.testing.assert_allclose(found, wanted, atol=1e-13)
+
+
+@pytest.mark.parametrize("options", [(), (0, "constant"), (1, "linear", [1, 4])])
+def test_detrend(options):
+    x = normal(3, 9)
+    wanted = scipy.signal.detrend(x, *options)
+    np.testing.assert_allclose(signal.detrend(x, *options), wanted, atol=1e-13)
+
+
+def test_reduce_window():
+    x = normal(7, 8)
+    peaks = lax.reduce_window(x, -np.inf, lax.max, (3, 5), (1, 1), "SAME")
+    np.testing.assert_array_equal(peaks, scipy.ndimage.maximum_filter(x, (3, 5)))
+
+    def pooled(x):
+        return lax.reduce_window(x, 0.0, lax.add, (2, 2), (3, 2), window_dilation=(2, 1))
+
+    np.testing.assert_allclose(pooled(x), (x[:4:3] + x[2::3]).reshape(2, 4, 2).sum(2))
+    check_grads(pooled, (x,), 1)

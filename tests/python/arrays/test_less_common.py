@@ -100,3 +100,20 @@ def test_holes_flags_and_nothing(agrees):
     assert jnp.bincount(jnp.array([1, 1, 0]), jnp.array([True, True, False])).tolist() == [0, 2]
     np.testing.assert_allclose(jnp.histogram(np.zeros(0), 2)[1], [0, 0.5, 1])
     assert jnp.result_type(V.astype(object), float) == np.float64
+
+
+def test_pieces_of_a_given_size():
+    kept = ebbtide.jit(lambda x: jnp.compress(x > 1, x, size=3, fill_value=-1))(np.array([5, 0, 2]))
+    assert kept.tolist() == [5, 2, -1]
+    assert [part.tolist() for part in lax.split(np.arange(4), (1, 0, 3))] == [[0], [], [1, 2, 3]]
+    np.testing.assert_array_equal(lax.top_k(X, 2, axis=0)[0], np.sort(X, 0)[:1:-1])
+
+
+def test_eigenvectors_multiply_as_complex_matrices():
+    a = X[:, :4]
+    values, vectors = jnp.linalg.eig(a)
+    np.testing.assert_allclose(a @ vectors, vectors * values, atol=1e-13)
+    np.testing.assert_allclose(vectors.T @ a.T, (vectors * values).T, atol=1e-13)
+    np.testing.assert_allclose(values.reshape(2, 2).sum(), np.trace(a), atol=1e-13)
+    with pytest.raises(TypeError, match=r"\.real and \.imag"):
+        jnp.sort(values)

@@ -67,3 +67,20 @@ def test_ranks_and_modes(axis):
 
 def test_an_empty_truncation_is_not_a_distribution():
     assert np.isnan([stats.truncnorm.logpdf(0, 1, -1), stats.truncnorm.cdf(2, 1, 1)]).all()
+
+
+def test_hypergeometric_functions():
+    a, c = np.array([-3, -0.5, 0.3, 2.5])[:, None, None], np.array([0.7, 3, 6.5])[:, None]
+    x = np.array([-900, -40, -1, 0, 0.5, 30, 600])
+    np.testing.assert_allclose(special.hyp1f1(a, c, x), scipy.special.hyp1f1(a, c, x), rtol=1e-10)
+    x = np.array([-900, -3, -1, 0, 0.4, 0.999])
+    wanted = scipy.special.hyp2f1(a, 1.2, c, x)
+    np.testing.assert_allclose(special.hyp2f1(a, 1.2, c, x), wanted, rtol=1e-9)
+    for edge in [(0.5, 1, 3, 1), (1, 1, 1.5, 1), (-2, 1.5, 3, 7)]:
+        np.testing.assert_allclose(special.hyp2f1(*edge), scipy.special.hyp2f1(*edge))
+    assert np.isnan([special.hyp2f1(1, 2, 4, 2), special.hyp1f1(-200.5, 1, 90)]).all()
+    for point in (-2.0, 0.6):
+        check_grads(special.hyp1f1, (-2.0, 1.4, point), 1)
+        check_grads(special.hyp2f1, (0.7, -2.0, 1.4, point), 1)
+        check_grads(lambda x: special.hyp2f1(0.7, 1.1, 1.4, x), (point,), 2)
+    check_grads(lambda *p: special.hyp2f1(*p, 1.0), (0.5, 1.0, 3.0), 1)

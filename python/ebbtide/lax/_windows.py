@@ -1,6 +1,7 @@
-"""Convolutions in the terms of `jax.lax`, where the weights are not reversed."""
+"""Sliding windows in the terms of `jax.lax`: reductions, and convolutions that reverse nothing."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from ebbtide import numpy as jnp
@@ -8,7 +9,8 @@ from ebbtide._core import Array, as_array
 from ebbtide._ext import scipy as ops
 from ebbtide._tracing import staged
 from ebbtide.errors import ShapeError
-from ebbtide.lax._shapes import pad
+from ebbtide.lax._control import fori_loop
+from ebbtide.lax._shapes import dynamic_slice, pad
 from ebbtide.numpy._common import cast, option
 
 Padding = str | Sequence[Sequence[int]]
@@ -50,17 +52,61 @@ def margins(padding: str, size: int, reach: int, stride: int) -> tuple[int, int]
 
 
 def _padded(
-    x: Array, padding: Padding, reaches: list[int], strides: Sequence[int], gaps: Sequence[int]
+    x: Array,
+    filler: Any,
+    padding: Padding,
+    reaches: list[int],
+    strides: Sequence[int],
+    gaps: Sequence[int],
 ) -> Array:
+    """The last axes of x, one for each of `reaches`, spread out by `gaps` and then padded."""
+    count = len(reaches)
     if min((*strides, *gaps), default=1) < 1:
         raise ValueError("strides and dilations must be positive")
     if isinstance(padding, str):
         if any(gap != 1 for gap in gaps):
-            raise ValueError("with lhs_dilation, give the padding as numbers")
-        padding = [margins(padding, *axis) for axis in zip(x.shape[2:], reaches, strides)]
-    if not len(padding) == len(strides) == len(gaps) == x.ndim - 2:
-        raise ShapeError(f"padding, strides and dilations must each cover {x.ndim - 2} axes")
-    return pad(x, 0, [(0, 0, 0)] * 2 + [(*ends, gap - 1) for ends, gap in zip(padding, gaps)])
+            raise ValueError("with a dilated input, give the padding as numbers")
+        sizes = x.shape[x.ndim - count :]
+        padding = [margins(padding, *axis) for axis in zip(sizes, reaches, strides)]
+    if not len(padding) == len(strides) == len(gaps) == count:
+        raise ShapeError(f"padding, strides and dilations must each cover {count} axes")
+    last = [(*ends, gap - 1) for ends, gap in zip(padding, gaps)]
+    return pad(x, filler, [(0, 0, 0)] * (x.ndim - count) + last)
+
+
+def reduce_window(
+    operand: Any,
+    init_value: Any,
+    computation: Callable[[Any, Any], Any],
+    window_dimensions: Sequence[int],
+    window_strides: Sequence[int] | None = None,
+    padding: Padding = "VALID",
+    base_dilation: Sequence[int] | None = None,
+    window_dilation: Sequence[int] | None = None,
+) -> Array:
+    """Folds each window with an elementwise `computation`, whose identity is `init_value`."""
+    x, widths = as_array(operand), tuple(window_dimensions)
+    if len(widths) != x.ndim or min(widths, default=1) < 1:
+        raise ShapeError(f"a window of shape {widths} does not suit the shape {x.shape}")
+    strides, gaps, spacings = (
+        [1] * x.ndim if given is None else given
+        for given in (window_strides, base_dilation, window_dilation)
+    )
+    reaches = [(width - 1) * spacing + 1 for width, spacing in zip(widths, spacings, strict=True)]
+
+    def build() -> Array:
+        padded = _padded(x, init_value, padding, reaches, strides, gaps)
+        spans = [max(size - reach + 1, 0) for size, reach in zip(padded.shape, reaches)]
+        every = tuple(slice(None, None, stride) for stride in strides)
+        first = jnp.full(spans, init_value, x.dtype)[every]
+
+        def fold(tap: Any, total: Array) -> Any:
+            starts = [i * gap for i, gap in zip(jnp.unravel_index(tap, widths), spacings)]
+            return computation(total, dynamic_slice(padded, starts, spans)[every])
+
+        return as_array(fori_loop(0, math.prod(widths), fold, first)) if first.size else first
+
+    return staged(computation, build)
 
 
 def conv_general_dilated(
@@ -93,7 +139,7 @@ def conv_general_dilated(
                 f"suit an input with {x.shape[1]}"
             )
         reaches = [(width - 1) * spacing + 1 for width, spacing in zip(widths, spacings)]
-        x = _padded(x, padding, reaches, window_strides, gaps)
+        x = _padded(x, 0, padding, reaches, window_strides, gaps)
         x = x.reshape(len(x), groups, channels, *x.shape[2:]).swapaxes(0, 1)
         weights = weights.reshape(groups, features // groups, channels, *widths)
         y = ops.slide(x, weights, window_strides, spacings).swapaxes(0, 1)

@@ -1,0 +1,151 @@
+/* Power series, after Kummer's or Pfaff's transformation has made a negative argument positive. */
+#include "special/hypergeometric.h"
+
+#include "special/elementwise.h"
+#include "special/scalar.h"
+
+enum { MOST_TERMS = 1 << 22 };
+
+/* A value, and its derivatives in the two upper parameters and the lower one. */
+enum { VALUE, IN_A, IN_B, IN_C, NPARTS };
+typedef struct {
+    double part[NPARTS];
+} jet;
+
+static const jet undefined = {{NAN, NAN, NAN, NAN}};
+
+static jet scaled(jet f, double factor) {
+    for (int i = 0; i < NPARTS; i++)
+        f.part[i] *= factor;
+    return f;
+}
+
+static bool ends_series(double a) {
+    return a <= 0 && a == floor(a);
+}
+
+/* exp(log_factor) times the sum of (a)k (b)k x^k / ((c)k k!), without (b)k if `is_confluent`. */
+static jet series(double a, double b, double c, double x, bool is_confluent, double log_factor) {
+    jet sum = {{1}}, term = {{1}};
+    double largest = 1, settled = fmax(fmax(-a, -b), -c), *t = term.part;
+    for (int k = 0; k < MOST_TERMS && c + k != 0; k++) {
+        double upper = is_confluent ? 1 : b + k, rest = x / ((c + k) * (k + 1));
+        double ratio = (a + k) * upper * rest, last = t[VALUE], size = 0;
+        term = scaled(term, ratio);
+        t[IN_A] += last * upper * rest;
+        t[IN_B] += is_confluent ? 0 : last * (a + k) * rest;
+        t[IN_C] -= t[VALUE] / (c + k);
+        for (int i = 0; i < NPARTS; i++) {
+            sum.part[i] += t[i];
+            size += fabs(t[i]);
+        }
+        largest = fmax(largest, fabs(t[VALUE]));
+        double left = 1 - fmax(fabs(ratio), is_confluent ? 0 : fabs(x));
+        if (isnan(size) || size == 0 || (k > settled && size <= 0x1p-54 * largest * left)) {
+            bool is_sound = largest * 0x1p-29 <= fmax(fabs(sum.part[VALUE]), 1);
+            double half = exp(log_factor / 2);
+            return is_sound ? scaled(scaled(sum, half), half) : undefined;
+        }
+        if (largest > 0x1p500) {
+            sum = scaled(sum, 0x1p-400);
+            term = scaled(term, 0x1p-400);
+            largest *= 0x1p-400;
+            log_factor += 400 * M_LN2;
+        }
+    }
+    return undefined;
+}
+
+static jet confluent(const double *in) {
+    double a = in[0], c = in[1], x = in[2];
+    if (x >= 0)
+        return series(a, 0, c, x, true, 0);
+    jet f = series(c - a, 0, c, -x, true, x);
+    f.part[IN_C] += f.part[IN_A];
+    f.part[IN_A] = -f.part[IN_A];
+    return f;
+}
+
+/* Gauss's sum, where all four arguments of the gamma function are positive. */
+static jet at_one(double a, double b, double c) {
+    double excess = c - a - b;
+    if (!(c > 0 && c > a && c > b && excess > 0))
+        return excess <= 0 && a > 0 && b > 0 && c > 0 ? (jet){{INFINITY, NAN, NAN, NAN}}
+                                                      : undefined;
+    double shared = ebb_scalar_digamma(excess);
+    jet f = {{1, ebb_scalar_digamma(c - a) - shared, ebb_scalar_digamma(c - b) - shared}};
+    f.part[IN_C] = ebb_scalar_digamma(c) - shared - f.part[IN_A] - f.part[IN_B];
+    return scaled(f, tgamma(c) / tgamma(c - a) * (tgamma(excess) / tgamma(c - b)));
+}
+
+/* A polynomial is defined for every x, though its derivatives in the parameters are not. */
+static jet polynomial(double a, double b, double c, double x) {
+    jet f = undefined;
+    double term = f.part[VALUE] = 1;
+    for (int k = 0; k < MOST_TERMS && a + k != 0 && b + k != 0; k++) {
+        term *= (a + k) * (b + k) * x / ((c + k) * (k + 1));
+        f.part[VALUE] += term;
+    }
+    return f;
+}
+
+static jet gaussian(const double *in) {
+    double a = in[0], b = in[1], c = in[2], x = in[3];
+    if (!(x < 1) && (ends_series(a) || ends_series(b)))
+        return polynomial(a, b, c, x);
+    if (!(x < 1))
+        return x == 1 ? at_one(a, b, c) : undefined;
+    if (x >= 0)
+        return series(a, b, c, x, false, 0);
+    jet f = series(a, c - b, c, x / (x - 1), false, -a * log1p(-x));
+    f.part[IN_A] -= log1p(-x) * f.part[VALUE];
+    f.part[IN_C] += f.part[IN_B];
+    f.part[IN_B] = -f.part[IN_B];
+    return f;
+}
+
+#define PART_OF(function, which)                                                                   \
+    static double function##_##which(const double *in) {                                           \
+        return function(in).part[which];                                                           \
+    }
+PART_OF(confluent, VALUE)
+PART_OF(confluent, IN_A)
+PART_OF(confluent, IN_C)
+PART_OF(gaussian, VALUE)
+PART_OF(gaussian, IN_A)
+PART_OF(gaussian, IN_B)
+PART_OF(gaussian, IN_C)
+
+static ebb_val hyp1f1_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    static const ebb_special in_parameter[] = {
+        EBB_C_FUNCTION("hyp1f1's derivative in a", 3, confluent_IN_A, NULL),
+        EBB_C_FUNCTION("hyp1f1's derivative in b", 3, confluent_IN_C, NULL)};
+    (void)out;
+    if (which < 2)
+        return ebb_special_apply(g, &in_parameter[which], in);
+    ebb_val a = ebb_shift(g, in[0], 1), factor = ebb_div(g, in[0], in[1]);
+    return ebb_mul(g, factor, ebb_hyp1f1(g, a, ebb_shift(g, in[1], 1), in[2]));
+}
+
+ebb_val ebb_hyp1f1(ebb_graph *g, ebb_val a, ebb_val b, ebb_val x) {
+    static const ebb_special f = EBB_C_FUNCTION("hyp1f1", 3, confluent_VALUE, hyp1f1_partial);
+    return ebb_special_apply(g, &f, (ebb_val[]){a, b, x});
+}
+
+static ebb_val hyp2f1_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    static const ebb_special in_parameter[] = {
+        EBB_C_FUNCTION("hyp2f1's derivative in a", 4, gaussian_IN_A, NULL),
+        EBB_C_FUNCTION("hyp2f1's derivative in b", 4, gaussian_IN_B, NULL),
+        EBB_C_FUNCTION("hyp2f1's derivative in c", 4, gaussian_IN_C, NULL)};
+    (void)out;
+    if (which < 3)
+        return ebb_special_apply(g, &in_parameter[which], in);
+    ebb_val a = ebb_shift(g, in[0], 1), b = ebb_shift(g, in[1], 1), c = ebb_shift(g, in[2], 1);
+    ebb_val factor = ebb_div(g, ebb_mul(g, in[0], in[1]), in[2]);
+    return ebb_tan_mul(g, factor, ebb_hyp2f1(g, a, b, c, in[3]));
+}
+
+ebb_val ebb_hyp2f1(ebb_graph *g, ebb_val a, ebb_val b, ebb_val c, ebb_val x) {
+    static const ebb_special f = EBB_C_FUNCTION("hyp2f1", 4, gaussian_VALUE, hyp2f1_partial);
+    return ebb_special_apply(g, &f, (ebb_val[]){a, b, c, x});
+}
