@@ -8,7 +8,8 @@ from ebbtide._types import PyTree, ShapeDtypeStruct
 from ebbtide.diffeq._request import ABSENT, Request
 from ebbtide.diffeq._results import is_okay
 from ebbtide.diffeq._solvers import AbstractSolver
-from ebbtide.diffeq._terms import ODETerm, require_structure
+from ebbtide.diffeq._terms import ODETerm
+from ebbtide.diffeq._values import require_structure
 from ebbtide.tree_util import PyTreeDef, tree_leaves, tree_map, tree_structure
 
 _SAMPLES = 5  # EBB_ODE_SAMPLES

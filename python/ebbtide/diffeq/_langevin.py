@@ -5,7 +5,6 @@ from typing import Any, ClassVar
 
 import ebbtide.numpy as xp
 from ebbtide._ext import diffeq
-from ebbtide._pytree import broadcast_prefix
 from ebbtide._tracing import staged, trace_flat
 from ebbtide._types import PyTree
 from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea, AbstractSpaceTimeTimeLevyArea
@@ -13,15 +12,10 @@ from ebbtide.diffeq._paths import LocalLinearInterpolation
 from ebbtide.diffeq._results import RESULTS
 from ebbtide.diffeq._solvers import AbstractAdaptiveSolver, AbstractStratonovichSolver
 from ebbtide.diffeq._terms import AbstractTerm, MultiTerm, ODETerm
+from ebbtide.diffeq._values import spread_over
 from ebbtide.flatten_util import ravel_pytree
 from ebbtide.module import error_if, field
 from ebbtide.tree_util import tree_flatten, tree_map
-
-
-def _spread(setting: PyTree, like: PyTree) -> PyTree:
-    leaves, tree = tree_flatten(like)
-    parts = zip(broadcast_prefix(setting, like), leaves)
-    return tree.unflatten([xp.full_like(leaf, part) for part, leaf in parts])
 
 
 def _vector(tree: PyTree) -> Any:
@@ -46,7 +40,7 @@ class UnderdampedLangevinDriftTerm(AbstractTerm):
         x, v = y
         slowing = lambda gamma, u, v, force: -gamma * v - u * force
         return v, tree_map(
-            slowing, _spread(self.gamma, v), _spread(self.u, v), v, self.grad_f(x, args)
+            slowing, spread_over(self.gamma, v), spread_over(self.u, v), v, self.grad_f(x, args)
         )
 
 
@@ -62,7 +56,7 @@ class UnderdampedLangevinDiffusionTerm(AbstractTerm):
 
     def vf(self, t: Any, y: PyTree, args: Any) -> PyTree:
         strength = lambda gamma, u: xp.sqrt(2 * gamma * u)
-        return tree_map(strength, _spread(self.gamma, y[1]), _spread(self.u, y[1]))
+        return tree_map(strength, spread_over(self.gamma, y[1]), spread_over(self.u, y[1]))
 
     def contr(self, t0: Any, t1: Any, **kwargs: Any) -> PyTree:
         return self.control.evaluate(t0, t1, **kwargs)
@@ -82,9 +76,9 @@ def _pair_of(terms: Any) -> tuple[Any, ...]:
 def _shared_setting(name: str, terms: tuple[Any, ...], x: PyTree) -> Any:
     """gamma or u, as a scalar if it is one, since each distinct gamma costs some exponentials."""
     own, other = (getattr(term, name) for term in terms)
-    vector = _vector(_spread(own, x))
+    vector = _vector(spread_over(own, x))
     if own is not other:
-        differs = vector != _vector(_spread(other, x))
+        differs = vector != _vector(spread_over(other, x))
         error_if(vector, differs, f"the drift and the diffusion must have the same {name}")
     leaves, tree = tree_flatten(own)
     return own if tree.num_nodes == 1 and xp.ndim(leaves[0]) == 0 else vector
@@ -104,7 +98,7 @@ class AbstractFosterLangevinSRK(AbstractStratonovichSolver):
 
     def init(self, terms: Any, t0: Any, t1: Any, y0: PyTree, args: Any) -> PyTree:
         drift, _ = _pair_of(terms)
-        return _vector(_spread(drift.grad_f(y0[0], args), y0[0])) if self._keeps_force else None
+        return _vector(spread_over(drift.grad_f(y0[0], args), y0[0])) if self._keeps_force else None
 
     def step(
         self,
@@ -124,7 +118,7 @@ class AbstractFosterLangevinSRK(AbstractStratonovichSolver):
                 kind = self.minimal_levy_area.__name__.removeprefix("Abstract")
                 raise ValueError(f"this solver needs a Brownian path made with levy_area={kind}")
             x, unravel = ravel_pytree(y0[0])
-            flat = lambda tree: None if tree is None else _vector(_spread(tree, y0[0]))
+            flat = lambda tree: None if tree is None else _vector(spread_over(tree, y0[0]))
             force = lambda x: flat(drift.grad_f(unravel(x), args))
             x, v, state, error = diffeq.langevin_step(
                 self._langevin_method,

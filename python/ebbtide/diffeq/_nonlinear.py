@@ -10,12 +10,13 @@ from ebbtide._tracing import staged, trace_flat
 from ebbtide._types import PyTree
 from ebbtide.diffeq._norms import max_norm, rms_norm, two_norm
 from ebbtide.diffeq._results import RESULTS
-from ebbtide.diffeq._values import step_limit, with_arrays
+from ebbtide.diffeq._values import require_structure, spread_over, step_limit, with_arrays
 from ebbtide.diffeq.lineax import allows_singular
 from ebbtide.flatten_util import ravel_pytree
 from ebbtide.module import Module
-from ebbtide.tree_util import tree_map
+from ebbtide.tree_util import tree_map, tree_structure
 
+_FIXED_POINT = 0  # Of ebb_nonlinear_goal.
 _NORMS = (max_norm, rms_norm, two_norm)  # In the order of ebb_nonlinear_norm.
 _RESULTS = (  # In the order of ebb_nonlinear_result.
     RESULTS.successful,
@@ -39,6 +40,12 @@ def _as_floats(tree: PyTree) -> PyTree:
     return tree_map(lambda x: xp.asarray(x, xp.result_type(as_array(x), 1.0)), tree)
 
 
+def _without_aux(result: Any, has_aux: bool) -> PyTree:
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError("with has_aux=True, the function must return a pair (value, aux)")
+    return result[0] if has_aux else result
+
+
 def _settings(solver: Any, options: dict[str, Any], y0: PyTree) -> dict[str, Any]:
     if getattr(solver, "_method", None) is None or isinstance(solver, type):
         raise TypeError(f"the solver must be an instance such as Newton(...), not {solver!r}")
@@ -48,10 +55,8 @@ def _settings(solver: Any, options: dict[str, Any], y0: PyTree) -> dict[str, Any
         raise ValueError(f"Ebbtide does not have the options {unknown}")
 
     def bound(name: str) -> Any:
-        if options.get(name) is None:
-            return None
-        spread = tree_map(lambda y, end: xp.broadcast_to(end, y.shape), y0, options[name])
-        return ravel_pytree(spread)[0]
+        end = options.get(name)
+        return None if end is None else ravel_pytree(spread_over(end, y0))[0]
 
     return {
         "method": solver._method,
@@ -90,8 +95,10 @@ def entry_point(goal: int, name: str, doc: str) -> Callable[..., Solution]:
             vector, unravel = ravel_pytree(start)
 
             def on_vector(y: Any) -> Any:
-                result = fn(unravel(y), given)
-                return ravel_pytree(_as_floats(result[0] if has_aux else result))[0]
+                result = _without_aux(fn(unravel(y), given), has_aux)
+                if goal == _FIXED_POINT:
+                    require_structure("the function", tree_structure(result), tree_structure(start))
+                return ravel_pytree(_as_floats(result))[0]
 
             found, code, steps = nonlinear.solve(
                 goal=goal,

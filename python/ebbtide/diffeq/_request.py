@@ -31,9 +31,9 @@ from ebbtide.diffeq._terms import (
     ODETerm,
     add_trees,
     brownian_paths,
-    require_structure,
     sort_terms,
 )
+from ebbtide.diffeq._values import require_structure
 from ebbtide.tree_util import PyTreeDef
 
 ABSENT = -1

@@ -9,6 +9,7 @@ import ebbtide.numpy as xp
 from ebbtide._types import PyTree
 from ebbtide.diffeq._brownian import AbstractBrownianPath
 from ebbtide.diffeq._paths import AbstractPath
+from ebbtide.diffeq._values import require_structure
 from ebbtide.diffeq.lineax import AbstractLinearOperator, DiagonalLinearOperator
 from ebbtide.module import Module
 from ebbtide.tree_util import tree_leaves, tree_map, tree_structure
@@ -142,15 +143,6 @@ class MultiTerm(AbstractTerm):
 
     def vf_prod(self, t: Any, y: PyTree, args: Any, control: PyTree) -> PyTree:
         return add_trees([term.vf_prod(t, y, args, dx) for term, dx in zip(self.terms, control)])
-
-
-def require_structure(what: str, given: Any, wanted: Any) -> None:
-    if given != wanted:
-        hint = ". A list is a pytree, so make it an array if it is meant as one"
-        raise ValueError(
-            f"{what} must return a pytree with the same structure as y0, which is {wanted}, "
-            f"but returned {given}{hint if '[*' in f'{given}{wanted}' else ''}"
-        )
 
 
 def sort_terms(terms: Any) -> tuple[list[Field], list[AbstractTerm]]:

@@ -7,7 +7,9 @@ import numpy as np
 
 import ebbtide.numpy as xp
 from ebbtide._core import as_array, is_traced
+from ebbtide._pytree import broadcast_prefix, tree_flatten
 from ebbtide._tracing import flatten
+from ebbtide._types import PyTree
 
 
 def optional_array(x: Any) -> Any:
@@ -36,3 +38,19 @@ def with_arrays(args: Any) -> Any:
     if not any(map(is_numeric, leaves)):
         return args
     return tree.unflatten([xp.asarray(leaf) if is_numeric(leaf) else leaf for leaf in leaves])
+
+
+def require_structure(what: str, given: Any, wanted: Any) -> None:
+    if given != wanted:
+        hint = ". A list is a pytree, so make it an array if it is meant as one"
+        raise ValueError(
+            f"{what} must return a pytree with the same structure as y0, which is {wanted}, "
+            f"but returned {given}{hint if '[*' in f'{given}{wanted}' else ''}"
+        )
+
+
+def spread_over(setting: PyTree, like: PyTree) -> PyTree:
+    """Arrays with the types of those in `like`, filled from a prefix of that pytree."""
+    leaves, tree = tree_flatten(like)
+    parts = zip(broadcast_prefix(setting, like), leaves)
+    return tree.unflatten([xp.full_like(leaf, part) for part, leaf in parts])

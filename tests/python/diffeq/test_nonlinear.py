@@ -92,7 +92,7 @@ def test_a_trial_outside_the_domain_is_rejected(solver):
 
 def test_bounds_and_singular_jacobians():
     newton = optx.Newton(1e-10, 1e-10)
-    bounded = optx.root_find(lambda y, _: xp.log(y), newton, 9, options={"lower": 0.01})
+    bounded = optx.root_find(lambda y, _: xp.log(y[0]), newton, (9,), options={"lower": 0.01})
     assert_allclose(bounded.value, 1)
     exchange = lambda y, _: xp.array([1, -1]) * (y[1] - 2 * y[0])
     with pytest.raises(RuntimeError, match="singular Jacobian"):
@@ -124,6 +124,10 @@ def test_failures_are_reported():
         optx.root_find(rootless, optx.Bisection(0, 1e-8), 0.0, options={"lower": 0, "upper": 1})
     with pytest.raises(RuntimeError, match="not finite"):
         optx.minimise(lambda y, _: xp.log(y), optx.BFGS(1e-8, 1e-8), -1.0)
+    with pytest.raises(TypeError, match="pair"):
+        optx.root_find(rootless, newton, np.ones(2), has_aux=True)
+    with pytest.raises(ValueError, match="same structure"):
+        optx.fixed_point(lambda y, _: {"b": y[0], "a": y[1]}, newton, (1.0, 2.0))
     with pytest.raises(ValueError, match="Newton cannot find a minimum"):
         optx.minimise(rootless, newton, 0.3)
     with pytest.raises(ValueError, match="from 2 numbers to 2"):
