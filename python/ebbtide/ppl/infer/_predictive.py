@@ -49,6 +49,8 @@ class Predictive:
     """Draws a model's other sites, given `posterior_samples`, a `guide` with its `params`, or
     nothing, for the prior. Calling it takes a key and then the model's arguments."""
 
+    infer_discrete = False  # For pickles that lack it.
+
     def __init__(
         self,
         model: Model,
