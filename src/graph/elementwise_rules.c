@@ -98,7 +98,9 @@ static void sub_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb
 
 static void mul_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
     if (ebb_same_val(e->in[0], e->in[1]) && ebb_same_val(d[0], d[1])) {
-        *dout = ebb_tan_mul(g, d[0], ebb_add(g, e->in[0], e->in[0]));
+        /* The 2 comes last, so that in reverse mode it folds into a constant cotangent. */
+        ebb_val half = ebb_tan_mul(g, d[0], e->in[0]);
+        *dout = ebb_tan_mul(g, half, ebb_conform(g, ebb_int(g, 2), e->types[0]));
         return;
     }
     ebb_val from_x = ebb_tan_mul(g, d[0], e->in[1]);

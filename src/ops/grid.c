@@ -92,9 +92,10 @@ ebb_val ebb_grid_sample(ebb_graph *g, ebb_val values, const ebb_val *coordinates
         for (int side = 0; side <= (int)linear; side++) {
             ebb_val index = ebb_convert(g, ebb_shift(g, whole, side), ebb_position_dtype(size));
             b->index[side] = folded(g, index, size, edge);
-            if (edge == EBB_GRID_CONSTANT)
-                b->outside[side] =
-                    ebb_ne(g, index, ebb_minimum(g, ebb_abs(g, index), ebb_int(g, size - 1)));
+            if (edge == EBB_GRID_CONSTANT) {
+                ebb_val zero = ebb_int(g, 0);
+                b->outside[side] = ebb_ne(g, index, ebb_clip(g, index, zero, ebb_int(g, size - 1)));
+            }
         }
     }
     ebb_val result = blend(g, &at, 0);

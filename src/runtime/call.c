@@ -13,8 +13,9 @@ struct ebb_task_worker {
     char padding[2 * ALIGNMENT]; /* Threads move their stack pointers at once. */
 };
 
+/* Its last cache line is its own too, since other threads write to blocks like it. */
 static char *aligned_memory(ebb_context *ctx, size_t bytes, void **block) {
-    *block = ebb_alloc(ctx, EBB_MEM_SCRATCH, bytes + ALIGNMENT);
+    *block = ebb_alloc(ctx, EBB_MEM_SCRATCH, bytes + (size_t)2 * ALIGNMENT);
     if (*block)
         return (char *)*block + -(uintptr_t)*block % ALIGNMENT;
     ebb_fail(EBB_ERR_NOMEM, "%s, for a program's intermediate values", ebb_last_error());

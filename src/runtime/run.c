@@ -5,7 +5,7 @@
 #include "runtime/call.h"
 #include "runtime/direct.h"
 
-enum { FEW_BUFFERS = 32, STACK_ROOM_BYTES = 8192 };
+enum { FEW_BUFFERS = 32, STACK_ROOM_BYTES = 8192, CACHE_LINE_BYTES = 64 };
 
 static ebb_status check_closure(const ebb_closure *f) {
     if (!f)
@@ -149,8 +149,9 @@ ebb_status ebb_runner_new(ebb_closure *f, ebb_cache *cache, ebb_runner **out) {
     if (status || (status = program_for(f, cache, false, &program)))
         return status;
     size_t count = (size_t)f->body->ninputs + f->body->noutputs;
-    ebb_runner *runner =
-        ebb_alloc(program->ctx, EBB_MEM_SCRATCH, sizeof *runner + count * sizeof *runner->buffers);
+    /* The spare line keeps what each call writes away from another thread's runner. */
+    size_t bytes = sizeof(ebb_runner) + count * sizeof(void *) + CACHE_LINE_BYTES;
+    ebb_runner *runner = ebb_alloc(program->ctx, EBB_MEM_SCRATCH, bytes);
     if (!runner) {
         ebb_program_release(program);
         return EBB_ERR_NOMEM;

@@ -10,6 +10,7 @@ from ebbtide._ext import ufuncs
 from ebbtide._tracing import staged
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._common import Axes, axes_of, integers, option
+from ebbtide.numpy.fft import irfftn, rfftn
 
 __all__ = ["convolve", "convolve2d", "correlate", "correlate2d", "detrend", "fftconvolve"]
 
@@ -55,8 +56,8 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> Ar
     if not chosen:
         return x * y
     lengths = [1 << (x.shape[axis] + y.shape[axis] - 2).bit_length() for axis in chosen]
-    spectrum = jnp.fft.rfftn(x, lengths, chosen) * jnp.fft.rfftn(y, lengths, chosen)
-    full: Array = jnp.fft.irfftn(spectrum, lengths, chosen)
+    spectrum = rfftn(x, lengths, chosen) * rfftn(y, lengths, chosen)
+    full = irfftn(spectrum, lengths, chosen)
     return full[tuple(kept.get(axis, slice(None)) for axis in range(x.ndim))]
 
 

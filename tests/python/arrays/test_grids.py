@@ -133,3 +133,7 @@ def test_reduce_window():
 
     np.testing.assert_allclose(pooled(x), (x[:4:3] + x[2::3]).reshape(2, 4, 2).sum(2))
     check_grads(pooled, (x,), 1)
+
+
+def test_coordinates_far_outside():
+    assert ndimage.map_coordinates(np.ones(3), [[-1e30, 1e30]], 1, cval=4).tolist() == [4, 4]
