@@ -18,6 +18,7 @@ ARRAY_PRIORITY = 100
 
 _NAMES = ("bool", "int32", "int64", "uint32", "float32", "float64")
 _SUPPORTED = {name: np.dtype(name) for name in _NAMES}
+_BY_LAYOUT = {(dtype.kind, dtype.itemsize): dtype for dtype in _SUPPORTED.values()}
 
 _EXCEPTIONS: dict[str, type[Exception]] = {
     "EBB_ERR_NOMEM": MemoryError,
@@ -167,10 +168,10 @@ def _widened(array: np.ndarray) -> np.dtype:
     kind, size = array.dtype.kind, array.dtype.itemsize
     if kind == "f":
         return _SUPPORTED["float32" if size <= 4 else "float64"]
-    if kind == "b" or (kind in "iu" and size == 4):
-        return _SUPPORTED[array.dtype.name]
-    if kind in "iu" and size < 4:
-        return _SUPPORTED["int32"]
+    if kind == "b":
+        return _SUPPORTED["bool"]
+    if kind in "iu" and size <= 4:
+        return _SUPPORTED["uint32" if (kind, size) == ("u", 4) else "int32"]
     if kind == "u" and array.size and int(array.max()) >= 2**63:
         raise OverflowError(f"{array.max()} does not fit in int64, and uint64 is not supported")
     if kind in "iu":
@@ -189,15 +190,16 @@ def clean_array(x: Any) -> np.ndarray | Array:
     array = _as_numpy(x)
     if array.ndim > 32:
         raise errors.LimitError("an array may have at most 32 axes")
-    cleaned = np.require(array, _widened(array), ["C", "A", "E"])
-    return cleaned.view(_SUPPORTED[cleaned.dtype.name])
+    dtype = _widened(array)
+    cleaned = np.asarray(array, dtype, "C")
+    return (cleaned if cleaned.flags.aligned else cleaned.copy()).view(dtype)
 
 
 def clean_dtype(dtype: Any) -> np.dtype:
-    name = np.dtype(dtype).name
-    if name not in _SUPPORTED:
-        raise _unsupported(np.dtype(dtype))
-    return _SUPPORTED[name]
+    given = np.dtype(dtype)
+    if (found := _BY_LAYOUT.get((given.kind, given.itemsize))) is None:
+        raise _unsupported(given)
+    return found
 
 
 def describe(x: Any) -> tuple[tuple[int, ...], Any, bool, bool] | None:
@@ -205,7 +207,8 @@ def describe(x: Any) -> tuple[tuple[int, ...], Any, bool, bool] | None:
     if isinstance(x, ShapeDtypeStruct):
         return x.shape, x.dtype, x.weak_type, isinstance(x, ExactType)
     dtype = getattr(x, "dtype", None)
-    if isinstance(dtype, np.dtype) and dtype.name in _SUPPORTED and hasattr(x, "shape"):
+    is_ours = isinstance(dtype, np.dtype) and (dtype.kind, dtype.itemsize) in _BY_LAYOUT
+    if is_ours and hasattr(x, "shape"):
         return tuple(x.shape), dtype, bool(getattr(x, "weak_type", False)), False
     return None
 

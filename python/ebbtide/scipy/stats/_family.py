@@ -9,8 +9,8 @@ from types import ModuleType
 from typing import Any
 
 from ebbtide import numpy as jnp
-from ebbtide._core import Array, as_array
-from ebbtide._ext import ufuncs
+from ebbtide._core import Array
+from ebbtide._ext import arrays, ufuncs
 from ebbtide._tracing import staged
 
 Formula = Callable[..., Any]
@@ -37,7 +37,7 @@ class Law:
 
 def as_floats(*values: Any) -> list[Array]:
     dtype = jnp.result_type(*values, float)
-    return [as_array(value).astype(dtype) for value in values]
+    return [arrays.convert(value, dtype) for value in values]
 
 
 class Family(ModuleType):
@@ -49,6 +49,7 @@ class Family(ModuleType):
         self._law = law
         shapes = list(inspect.signature(law.log_density).parameters)[1:]
         defaults = {"loc": 0} if law.discrete else {"loc": 0, "scale": 1}
+        self._defaults = list(defaults.values())
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self._signature = inspect.Signature(
             [inspect.Parameter(shape, kind) for shape in shapes]
@@ -70,7 +71,10 @@ class Family(ModuleType):
         def function(*args: Any, **kwargs: Any) -> Array:
             named = [kwargs.pop(name) for name in ("x", "k", "q") if name in kwargs]
             point, *rest = *named, *args
-            if kwargs or len(rest) != len(self._signature.parameters):
+            missing = len(self._signature.parameters) - len(rest)
+            if not kwargs and 0 <= missing <= len(self._defaults):
+                rest += self._defaults[len(self._defaults) - missing :]
+            else:
                 bound = self._signature.bind(*rest, **kwargs)
                 bound.apply_defaults()
                 rest = list(bound.args)
@@ -93,8 +97,10 @@ class Family(ModuleType):
 
     def _log_density(self, x: Array, loc: Array, scale: Array, shapes: list[Array]) -> Array:
         z = (x - loc) / scale
-        low, high = self._ends(shapes)
-        outside = (z < low) | (z > high) | jnp.isinf(z)
+        outside = jnp.isinf(z)
+        if (self._law.low, self._law.high) != (-math.inf, math.inf):
+            low, high = self._ends(shapes)
+            outside |= (z < low) | (z > high)
         if self._law.discrete:
             outside |= z > jnp.floor(z)
         return jnp.where(outside, -math.inf, self._law.log_density(z, *shapes) - jnp.log(scale))
