@@ -123,13 +123,13 @@ static void pass_settings(tape *t, ebb_mcmc *run) {
         t->differing = "mass_rank";
 }
 
-/* Those that index memory. */
+/* A file with a sound checksum still must not lead outside the chain's memory. */
 static bool counts_fit(const ebb_mcmc *run, const markov_chain *chain) {
     const warmup_state *w = chain->warmup;
     uint64_t most = (uint64_t)run->step + 1, in_window = (uint64_t)chain->state->window_draws;
     return chain->state->step == run->step && (uint64_t)w->naxes <= (uint64_t)run->rank &&
            in_window <= most && (uint64_t)w->earlier_draws <= most &&
-           (uint64_t)w->total_draws <= most &&
+           (uint64_t)w->total_draws <= most && (uint64_t)w->unstable_steps <= most &&
            (!run->rank || (int64_t)in_window + w->earlier_draws <= w->total_draws);
 }
 

@@ -32,13 +32,23 @@ static void block_drifts(const walker *w, phase_point *point, double step) {
     }
 }
 
-/* With a low rank, L = scale (I + sum of stretch axis axis'). Adds the sum's part of factor x. */
-static void add_stretches(const walker *w, const double *x, double factor, double *out) {
+/* With a low rank, L = scale (I + sum of stretch axis axis'). Adds the sum's part of factor x. Axes
+ * go two at a time, which halves the passes over x and `out`. */
+static void add_stretches(const walker *w, const pair *x, double factor, pair *out) {
     const markov_chain *chain = w->chain;
-    int64_t npairs = w->run->npairs;
-    for (int64_t k = 0; k < chain->warmup->naxes; k++) {
-        const double *axis = chain->axes + k * 2 * npairs;
-        add_pairs(out, factor * chain->stretches[k] * dot_pairs(axis, x, npairs), axis, npairs);
+    int64_t npairs = w->run->npairs, naxes = chain->warmup->naxes;
+    for (int64_t k = 0; k < naxes; k += 2) {
+        bool both = k + 1 < naxes;
+        const pair *a = (const pair *)chain->axes + k * npairs, *b = both ? a + npairs : a;
+        pair along_a = {0, 0}, along_b = {0, 0};
+        for (int64_t i = 0; i < npairs; i++) {
+            along_a += a[i] * x[i];
+            along_b += b[i] * x[i];
+        }
+        double of_a = factor * chain->stretches[k] * (along_a[0] + along_a[1]);
+        double of_b = both ? factor * chain->stretches[k + 1] * (along_b[0] + along_b[1]) : 0;
+        for (int64_t i = 0; i < npairs; i++)
+            out[i] += of_a * a[i] + of_b * b[i];
     }
 }
 
@@ -47,13 +57,13 @@ static void low_rank_forces(const walker *w, phase_point *point) {
     pair *scaled = (pair *)w->worker->velocity;
     for (int64_t i = 0; i < w->run->npairs; i++)
         scaled[i] = scale[i] * gradient[i];
-    add_stretches(w, w->worker->velocity, -1, point->force);
+    add_stretches(w, scaled, -1, (pair *)point->force);
 }
 
 static void low_rank_drifts(const walker *w, phase_point *point, double step) {
     const pair *scale = (const pair *)w->chain->scale, *extra = (const pair *)w->worker->velocity;
     memset(w->worker->velocity, 0, vector_bytes(w->run));
-    add_stretches(w, point->momentum, step, w->worker->velocity);
+    add_stretches(w, (const pair *)point->momentum, step, (pair *)w->worker->velocity);
     for (int64_t i = 0; i < w->run->npairs; i++)
         ((pair *)point->position)[i] += scale[i] * extra[i];
 }
