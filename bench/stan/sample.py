@@ -17,7 +17,7 @@ import numpy as np
 
 WARMUP, DRAWS = 1000, 3000
 MOST_SEEDS, MOST_MISSES, BUDGET_SECONDS = 20, 3, 3.0
-PATIENCE_SECONDS = 60  # A trapped chain can take many times longer than a sound one.
+PATIENCE_SECONDS = 90  # A trapped chain can take many times longer than a sound one.
 
 Chain = Callable[[int], tuple[float, Callable[[str], Any]]]
 
