@@ -13,9 +13,8 @@ from ebbtide._tracing import function_name
 from ebbtide.module._filters import is_array
 from ebbtide.module._module import Module, Partial
 
-# Only so many recent traces keep their code. The rest stay traced: a second trace might capture
-# other values, and so change the answer.
-MOST_COMPILED = 256
+# Traces for more combinations of structure and static leaves than this push out the oldest.
+MAX_ENTRIES = 256
 
 _PLAIN = frozenset({int, str, bool, type(None), bytes})
 
@@ -124,8 +123,7 @@ class _FilterJitted(Decorator):
         functools.update_wrapper(self, fun, updated=())
         self._name = function_name(fun)
         self._function = fun
-        self._entries: dict[Any, tuple[Jitted, list[weakref.ref[Any]]]] = {}
-        self._compiled: OrderedDict[Jitted, None] = OrderedDict()
+        self._entries: OrderedDict[Any, tuple[Jitted, list[weakref.ref[Any]]]] = OrderedDict()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else Partial(self, instance)
@@ -135,26 +133,23 @@ class _FilterJitted(Decorator):
 
     def clear_cache(self) -> None:
         self._entries.clear()
-        self._compiled.clear()
-
-    def _add_entry(self, key: Any, held: list[Any]) -> tuple[Jitted, list[weakref.ref[Any]]]:
-        owner = weakref.ref(self)
-
-        def forget(_: Any) -> None:
-            if (alive := owner()) is not None and (entry := alive._entries.pop(key, None)):
-                alive._compiled.pop(entry[0], None)
-
-        distinct = {id(item): item for item in held}.values()
-        entry = _new_entry(self._name), [weakref.ref(item, forget) for item in distinct]
-        return self._entries.setdefault(key, entry)
 
     def _entry_for(self, key: Any, held: list[Any]) -> Jitted:
-        jitted = (self._entries.get(key) or self._add_entry(key, held))[0]
-        self._compiled.pop(jitted, None)
-        self._compiled[jitted] = None
-        while len(self._compiled) > MOST_COMPILED:
-            self._compiled.popitem(last=False)[0]._cache.clear()
-        return jitted
+        entries = self._entries
+        entry = entries.pop(key, None)
+        if entry is None:
+            owner = weakref.ref(self)
+
+            def forget(_: Any) -> None:
+                if (alive := owner()) is not None:
+                    alive._entries.pop(key, None)
+
+            distinct = {id(item): item for item in held}.values()
+            entry = _new_entry(self._name), [weakref.ref(item, forget) for item in distinct]
+            while len(entries) >= MAX_ENTRIES:
+                entries.popitem(last=False)
+        entries[key] = entry
+        return entry[0]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays, static = split_arrays((self._function, args, kwargs))

@@ -166,16 +166,12 @@ def test_programs_go_with_the_functions_and_classes_that_they_are_keyed_on():
     assert memory.live_bytes() == start
 
 
-def test_old_traces_lose_their_code_but_not_what_they_captured():
-    scale = 1
-    run = eqx.filter_jit(lambda number, x: scale * number * x.sum())
-    run(1, X)
-    scale, sizes = 100, []
-    for number in range(2, 700):
-        run(number, X)
+def test_distinct_static_values_leave_memory_flat():
+    run, sizes = eqx.filter_jit(lambda model, x: model(x)), []
+    for number in range(900):
+        assert run(Model(W, abs, number), X) == 1.5 * number
         sizes.append(memory.live_bytes())
-    assert run(1, X) == X.sum()
-    assert sizes[-1] - sizes[-201] < (sizes[200] - sizes[0]) / 3
+    assert sizes[-1] <= 1.01 * sizes[300]
 
 
 @eqx.filter_jit
