@@ -1,7 +1,6 @@
 /* The arithmetic is that of constant folding, one element at a time. */
 #include "runtime/direct.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "graph/literal.h"
@@ -123,20 +122,6 @@ static void update(const evaluation *e, const ebb_node *node, ebb_number *out) {
     transfer(part, l, e->values[node->in[1]], out, false);
 }
 
-#define CALL_WITH_1(name) name(a)
-#define CALL_WITH_2(name) name(a, b)
-
-/* Folding would round the double's function instead. */
-static float single_function(ebb_opcode op, float a, float b) {
-    switch (op) {
-#define MATH_CASE(opcode, name, arity)                                                             \
-    case EBB_OP_##opcode: return CALL_WITH_##arity(name##f);
-        EBB_MATH_FUNCTIONS(MATH_CASE)
-#undef MATH_CASE
-    default: return NAN;
-    }
-}
-
 static bool apply_elementwise(const evaluation *e, const ebb_node *node, ebb_number *out) {
     ebb_opcode op = node->prim->op;
     ebb_dtype dtype = e->nodes[node->in[0]].type.dtype;
@@ -148,7 +133,7 @@ static bool apply_elementwise(const evaluation *e, const ebb_node *node, ebb_num
         else if (op == EBB_OP_CONVERT || op == EBB_OP_STOP_GRADIENT)
             out[i] = ebb_number_convert(a[i], dtype, target);
         else if (dtype == EBB_F32 && ebb_op_is_math(op))
-            out[i].real = single_function(op, (float)a[i].real, (float)b[i].real);
+            out[i].real = ebb_single_function(op, (float)a[i].real, (float)b[i].real);
         else if (!ebb_number_apply(op, dtype, (ebb_number[]){a[i], b[i]}, &out[i]))
             return false;
     }

@@ -28,6 +28,9 @@ static bool ends_series(double a) {
 static jet series(double a, double b, double c, double x, bool is_confluent, double log_factor) {
     jet sum = {{1}}, term = {{1}};
     double largest = 1, settled = fmax(fmax(-a, -b), -c), *t = term.part;
+    bool is_too_slow = is_confluent ? x > 1e6 : x > 1 - 1e-5;
+    if (is_too_slow && !ends_series(a) && (is_confluent || !ends_series(b)))
+        return undefined;
     for (int k = 0; k < MOST_TERMS && c + k != 0; k++) {
         double upper = is_confluent ? 1 : b + k, rest = x / ((c + k) * (k + 1));
         double ratio = (a + k) * upper * rest, last = t[VALUE], size = 0;
