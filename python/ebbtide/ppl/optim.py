@@ -8,7 +8,6 @@ from ebbtide import _update_rules
 from ebbtide import numpy as jnp
 from ebbtide._types import PyTree
 from ebbtide.flatten_util import ravel_pytree
-from ebbtide.scipy.optimize import minimize
 from ebbtide.tree_util import tree_flatten, tree_leaves, tree_map
 
 __all__ = [
@@ -170,6 +169,8 @@ class Minimize(_NumPyroOptim):
     def eval_and_update(
         self, fn: Objective, state: State, forward_mode_differentiation: bool = False
     ) -> tuple[Any, State]:
+        from ebbtide.scipy.optimize import minimize
+
         start, unravel = ravel_pytree(self.get_params(state))
         found = minimize(lambda x: fn(unravel(x))[0], start, **self._options)
         return (found.fun, None), (state[0] + 1, (unravel(found.x), ()))

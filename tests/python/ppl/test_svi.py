@@ -196,3 +196,17 @@ def test_a_list_of_guides():
     draws = guide.sample_posterior(random.key(1), params, sample_shape=(4000,))
     found = draws["a"].mean(), draws["a"].std(), draws["b"].mean()
     np.testing.assert_allclose(found, [1, 2, 0.5], atol=0.15)
+
+
+def test_a_point_guide_needs_no_key():
+    guide = autoguide.AutoDelta(two_sites)
+    svi = infer.SVI(two_sites, guide, ppl.optim.Minimize(), infer.Trace_ELBO())
+    params = svi.run(random.key(0), 1, progress_bar=False).params
+    np.testing.assert_allclose(ppl.handlers.substitute(guide, params)()["b"], 0.5, rtol=1e-3)
+
+
+def test_prediction_may_fix_a_site_outside_its_support():
+    def model():
+        ppl.deterministic("least", jnp.minimum(ppl.sample("cap", dist.Normal(), obs=np.inf), 3.0))
+
+    assert infer.Predictive(model, num_samples=2)(random.key(0))["least"].tolist() == [3, 3]

@@ -51,6 +51,7 @@ class Distribution(Structured):
     has_enumerate_support: Any = False
     _validate_args = True
     _checks_when_made = False
+    _needs_key: Any = True
 
     def __init__(
         self,
@@ -263,6 +264,10 @@ class _Wrapper(Distribution):
     @property
     def has_rsample(self) -> bool:
         return self.base_dist.has_rsample
+
+    @property
+    def _needs_key(self) -> Any:
+        return self.base_dist._needs_key
 
     @property
     def has_enumerate_support(self) -> Any:
@@ -491,6 +496,8 @@ class ImproperUniform(Distribution):
 
 class Delta(Distribution):
     """All its mass is at `v`, where its log density is `log_density`."""
+
+    _needs_key = False
 
     def __init__(
         self,

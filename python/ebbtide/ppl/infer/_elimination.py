@@ -8,11 +8,11 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import ebbtide
 from ebbtide import lax, random
 from ebbtide import numpy as jnp
 from ebbtide.ppl._arrays import broadcast_against, broadcast_shapes
 from ebbtide.ppl.primitives import CondIndepStackFrame
-from ebbtide.scipy.special import logsumexp
 
 Plates = frozenset[CondIndepStackFrame]
 
@@ -42,6 +42,7 @@ def over_other_plates(factor: Any, variables: Iterable[Variable]) -> Any:
 
 
 def _summed(factor: Any, variable: Variable) -> Any:
+    logsumexp = ebbtide.scipy.special.logsumexp
     if variable.scale is None:
         return logsumexp(factor, variable.dim, keepdims=True)
     return variable.scale * logsumexp(factor / variable.scale, variable.dim, keepdims=True)

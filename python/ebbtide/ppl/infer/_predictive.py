@@ -33,15 +33,21 @@ def _batch_shape(draws: Values, batch_ndims: int) -> Shape | None:
 
 
 def _sites_at(
-    call: Call, draw: Values, *others: handlers.Messenger, recompute: bool = True
+    call: Call,
+    draw: Values,
+    *others: handlers.Messenger,
+    recompute: bool = True,
+    scored: bool = False,
 ) -> Sites:
+    """Observations that are not `scored` only stand in for draws, and may be anything."""
+
     def value_of(site: Message) -> Any:
         return None if recompute and site["type"] == "deterministic" else draw.get(site["name"])
 
     sites = call.sites(handlers.substitute(substitute_fn=value_of), *others)
     for site in sites.values():
         if site["type"] == "sample":
-            refuse_known_faults(site)
+            refuse_known_faults(site if scored else {**site, "is_observed": False})
     return sites
 
 
@@ -154,7 +160,7 @@ def log_likelihood(
     """The log density of each member of each observed site, at each draw."""
 
     def one(draw: Values) -> dict[str, Any]:
-        sites = _sites_at(Call(model, args, kwargs), draw)
+        sites = _sites_at(Call(model, args, kwargs), draw, scored=True)
         return {
             name: site_log_prob(site)
             for name, site in sites.items()
