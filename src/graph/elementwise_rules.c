@@ -118,12 +118,8 @@ static void mul_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb
 
 /* Where the tangent is 0 the factor does not matter, and so neither does its own tangent. */
 static void tan_mul_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
-    ebb_val tangent = e->in[0];
-    *dout = ebb_tan_mul(g, d[0], e->in[1]);
-    if (ebb_is_none(d[1]))
-        return;
-    ebb_val matters = ebb_ne(g, tangent, ebb_number_like(g, tangent, 0));
-    *dout = ebb_tan_add(g, *dout, ebb_tan_mul(g, ebb_tan_where(g, matters, d[1]), tangent));
+    ebb_val from_tangent = ebb_tan_mul(g, d[0], e->in[1]);
+    *dout = ebb_tan_add(g, from_tangent, ebb_tangent_product(g, d[1], e->in[0]));
 }
 
 /* d(x/y) = (dx - dy x/y) / y */

@@ -1,6 +1,8 @@
 """Small cases modelled on public bug reports against other libraries."""
 
+import functools
 import gc
+import itertools
 import multiprocessing
 import weakref
 from pathlib import Path
@@ -156,3 +158,20 @@ def test_forked_workers_give_the_serial_answers():
     finally:
         ebbtide.set_num_threads(threads)
     np.testing.assert_array_equal([answers[seed] for seed in range(4)], serial)
+
+
+@pytest.mark.parametrize(
+    ("f", "order", "wanted"),
+    [
+        (lambda x: x**4, 4, 24),
+        (lambda x: jnp.exp(x * x), 4, 12),
+        (lambda x: jnp.sin(x) * jnp.sin(x * x), 3, 6),
+        (lambda x: jnp.exp(jnp.cos(x) + x**3), 3, 6 * np.e),
+        (lambda x: jnp.where(x < 1, x**4, jnp.sqrt(x) * x), 4, 24),
+        (jnp.sinc, 4, np.pi**4 / 5),
+    ],
+)
+def test_high_derivatives_where_a_tangent_passes_through_zero(f, order, wanted):
+    for modes in itertools.product([ebbtide.jacfwd, ebbtide.grad], repeat=order):
+        derivative = functools.reduce(lambda g, mode: mode(g), modes, f)
+        assert derivative(0.0) == pytest.approx(wanted, rel=1e-13)
