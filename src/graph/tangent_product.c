@@ -28,7 +28,8 @@ static void product_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct,
 
 static bool product_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     ebb_val matters = ebb_ne(g, e->in[1], ebb_number_like(g, e->in[1], 0));
-    *out = ebb_conform(g, ebb_tan_mul(g, ebb_tan_where(g, matters, e->in[0]), e->in[1]), e->types[0]);
+    *out =
+        ebb_conform(g, ebb_tan_mul(g, ebb_tan_where(g, matters, e->in[0]), e->in[1]), e->types[0]);
     return true;
 }
 

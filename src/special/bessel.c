@@ -35,10 +35,11 @@ static ebb_val i1e_formula(ebb_graph *g, const ebb_val *in) {
     return ebb_mul(g, ebb_sign(g, in[0]), size);
 }
 
-/* i1 / x, scaled or not. */
+/* i1 / x, scaled or not. At 0 a series stands in, for the sake of further derivatives. */
 static ebb_val ratio_to_argument(ebb_graph *g, ebb_val i1, ebb_val x) {
-    ebb_val ratio = ebb_div(g, i1, x);
-    return except_where(g, ratio, is_exactly(g, x, 0), 0.5);
+    ebb_val square = ebb_square(g, x), ratio = ebb_div(g, i1, x);
+    ebb_val series = ebb_mul(g, square, ebb_shift(g, ebb_scale(g, square, 1. / 384), 1. / 16));
+    return ebb_where(g, is_exactly(g, x, 0), ebb_shift(g, series, 0.5), ratio);
 }
 
 static ebb_val i1e_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {

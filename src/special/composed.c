@@ -70,13 +70,16 @@ ebb_val ebb_polygammas(ebb_graph *g, ebb_val orders, ebb_val x) {
     return ebb_where(g, is_exactly(g, s, 1), lowest, higher);
 }
 
-/* The limit keeps its term in lambda, for the derivative. */
+/* Near lambda = 0 a series takes over, so that derivatives are right there too. */
 ebb_val ebb_box_cox(ebb_graph *g, ebb_val logarithm, ebb_val lambda) {
-    ebb_val product = ebb_mul(g, logarithm, lambda);
-    ebb_val limit = ebb_scale(g, ebb_mul(g, product, logarithm), 0.5);
-    limit = ebb_add(g, logarithm, only_where(g, limit, ebb_isfinite(g, logarithm), 0));
+    ebb_val product = ebb_mul(g, logarithm, lambda), series = ebb_number_like(g, product, 1);
+    ebb_val is_flat = is_exactly(g, lambda, 0);
+    ebb_val small = except_where(g, product, ebb_isinf(g, logarithm), 0);
+    for (int k = 10; k > 1; k--)
+        series = ebb_shift(g, ebb_mul(g, series, ebb_scale(g, small, 1.0 / k)), 1);
+    ebb_val is_near = ebb_or(g, is_flat, is_below(g, ebb_abs(g, product), 0.1));
     ebb_val power = ebb_div(g, ebb_expm1(g, product), lambda);
-    return ebb_where(g, is_exactly(g, lambda, 0), limit, power);
+    return ebb_where(g, is_near, ebb_mul(g, logarithm, series), power);
 }
 
 static ebb_val reduced_in_place(ebb_graph *g, ebb_val x, ebb_combine how, const int *axes,

@@ -84,3 +84,18 @@ def test_hypergeometric_functions():
         check_grads(special.hyp2f1, (0.7, -2.0, 1.4, point), 1)
         check_grads(lambda x: special.hyp2f1(0.7, 1.1, 1.4, x), (point,), 2)
     check_grads(lambda *p: special.hyp2f1(*p, 1.0), (0.5, 1.0, 3.0), 1)
+
+
+@pytest.mark.parametrize("z", [0.0, 1e-12, -1e-5, 1e-3, -0.9, 4.0])
+def test_distribution_functions_have_their_density_as_slope(z):
+    for name, shape in (("t", 3.0), ("t", 0.5), ("gennorm", 1.5)):
+        ours, theirs = getattr(stats, name), getattr(scipy.stats, name)
+        found = ebbtide.value_and_grad(ours.cdf)(z, shape)
+        np.testing.assert_allclose(found, (theirs.cdf(z, shape), theirs.pdf(z, shape)), rtol=1e-10)
+
+
+def test_derivatives_at_removable_singularities():
+    grad = ebbtide.grad
+    assert grad(stats.cauchy.ppf)(0.5) == pytest.approx(np.pi)
+    assert grad(grad(lambda power: special.boxcox(np.e**2, power)))(0.0) == pytest.approx(8 / 3)
+    assert grad(grad(grad(special.i1)))(0.0) == pytest.approx(3 / 8)

@@ -39,7 +39,8 @@ def _log_choose(n: Array, k: Array) -> Array:
 
 
 def _cauchy_ppf(q: Array) -> Array:
-    return jnp.sign(q - 0.5) / jnp.tan(math.pi * jnp.minimum(q, 1 - q))
+    tails = jnp.sign(q - 0.5) / jnp.tan(math.pi * jnp.minimum(q, 1 - q))
+    return jnp.where(abs(q - 0.5) < 0.25, jnp.tan(math.pi * (q - 0.5)), tails)
 
 
 def _laplace_cdf(z: Array) -> Array:
@@ -52,12 +53,19 @@ def _laplace_logcdf(z: Array) -> Array:
 
 def _gennorm_cdf(z: Array, beta: Array) -> Array:
     tail = gammaincc(1 / beta, abs(z) ** beta) / 2
-    return jnp.where(z < 0, tail, 1 - tail)
+    tangent = 0.5 + z * jnp.exp(-gammaln(1 + 1 / beta)) / 2  # The tails' form has no slope at 0.
+    return jnp.where(z == 0, tangent, jnp.where(z < 0, tail, 1 - tail))
 
 
 def _t_cdf(z: Array, df: Array) -> Array:
-    tail = betainc(df / 2, 0.5, df / (df + z * z)) / 2
-    return jnp.where(z < 0, tail, 1 - tail)
+    """The tails' form rounds small z away, and the middle's has no slope at 0."""
+    square, middle = z * z, z * z < jnp.minimum(df, 1)
+    a, b = jnp.where(middle, 0.5, df / 2), jnp.where(middle, df / 2, 0.5)
+    half = betainc(a, b, jnp.where(middle, square, df) / (df + square)) / 2
+    tail = jnp.where(middle, 0.5 - half, half)
+    bend = square * (df + 1) / df
+    series = 0.5 + z * (1 - bend / 6) * jnp.exp(-betaln(df / 2, 0.5)) / jnp.sqrt(df)
+    return jnp.where(bend < 1e-7, series, jnp.where(z < 0, tail, 1 - tail))
 
 
 LAWS = {
