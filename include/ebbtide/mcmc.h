@@ -29,9 +29,8 @@ typedef enum ebb_discrete_update {
 
 typedef enum ebb_mass_adaptation {
     EBB_MASS_FIXED,
-    EBB_MASS_FROM_DRAWS,     /* Their variance. */
-    EBB_MASS_FROM_GRADIENTS, /* sqrt(variance of draws / variance of gradients), but in blocks. */
-    EBB_MASS_AUTOMATIC /* From gradients for NUTS without dense blocks, or with a mass_rank. */
+    EBB_MASS_FROM_DRAWS,    /* Their variance. */
+    EBB_MASS_FROM_GRADIENTS /* sqrt(variance of draws / variance of gradients), but in blocks. */
 } ebb_mass_adaptation;
 
 /* What a chain holds after a step. All are doubles unless stated. New ones go at the end. */
@@ -94,7 +93,8 @@ typedef struct ebb_mcmc_options {
     void *progress_payload;
 
     /* The most directions in which the mass may differ from a diagonal one. More than the dimension
-     * counts as the dimension. Not for dense blocks, SA or EBB_MASS_FROM_DRAWS. */
+     * counts as the dimension. It is learnt with EBB_MASS_FROM_GRADIENTS. Not for dense blocks or
+     * SA. */
     int64_t mass_rank;
 } ebb_mcmc_options;
 

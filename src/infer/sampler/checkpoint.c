@@ -28,8 +28,7 @@ typedef struct {
     FILE *file;
     bool writing, failed;
     uint64_t version, checksum;
-    ebb_mass_adaptation adaptation; /* To go on with. */
-    const char *differing;          /* The first setting that is not this run's. */
+    const char *differing; /* The first setting that is not this run's. */
 } tape;
 
 static void pass_bytes(tape *t, void *data, size_t bytes) {
@@ -84,17 +83,6 @@ static void pass_model(tape *t, const ebb_mcmc *run) {
     pass_setting(t, "streaming", run->ncolumns && run->columns->shown.path);
 }
 
-/* A run that leaves the choice open also goes on from one that learnt from draws alone, which is
- * what the same program did when that was the default. */
-static void pass_adaptation(tape *t, ebb_mcmc *run) {
-    uint64_t stored = run->options.mass_adaptation;
-    pass_bytes(t, &stored, WORD);
-    if (run->automatic_mass && !run->rank && stored == EBB_MASS_FROM_DRAWS)
-        t->adaptation = EBB_MASS_FROM_DRAWS;
-    else if (stored != run->options.mass_adaptation && !t->failed)
-        t->differing = "mass_adaptation";
-}
-
 static void pass_settings(tape *t, ebb_mcmc *run) {
     const ebb_mcmc_options *o = &run->options;
 #define PASS(option) pass_setting(t, #option, (uint64_t)o->option)
@@ -109,7 +97,7 @@ static void pass_settings(tape *t, ebb_mcmc *run) {
     PASS(population);
     PASS(adapt_step_size);
     PASS(regularize_mass);
-    pass_adaptation(t, run);
+    PASS(mass_adaptation);
     PASS(thinning);
     PASS(keep_warmup);
 #undef PASS
@@ -239,7 +227,7 @@ static ebb_status check_same_density(ebb_mcmc *run, const char *path) {
 }
 
 static ebb_status read_checkpoint(ebb_mcmc *run, FILE *file, const char *path) {
-    tape t = {.file = file, .adaptation = run->options.mass_adaptation};
+    tape t = {.file = file};
     ebb_status status = check_whole(file, path, &t.version);
     if (status)
         return status;
@@ -248,7 +236,6 @@ static ebb_status read_checkpoint(ebb_mcmc *run, FILE *file, const char *path) {
         return ebb_fail(EBB_ERR_VALUE, "the checkpoint '%s' is of a run that differs in %s", path,
                         t.differing);
     run->broken = true;
-    run->options.mass_adaptation = t.adaptation;
     pass_progress(&t, run);
     if (t.failed) {
         run->step = 0;

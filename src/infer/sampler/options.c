@@ -15,7 +15,7 @@ static const ebb_mcmc_options defaults = {.num_chains = 1,
                                           .max_tree_depth = 10,
                                           .adapt_step_size = true,
                                           .regularize_mass = true,
-                                          .mass_adaptation = EBB_MASS_AUTOMATIC,
+                                          .mass_adaptation = EBB_MASS_FROM_DRAWS,
                                           .thinning = 1};
 
 void ebb_mcmc_defaults(ebb_mcmc_options *options, size_t size) {
@@ -30,7 +30,7 @@ static ebb_status check_counts(const ebb_mcmc_options *o) {
         int64_t value, least, most;
     } counts[] = {{"kernel", o->kernel, 0, EBB_MCMC_SA},
                   {"discrete", o->discrete, 0, EBB_DISCRETE_MODIFIED_RANDOM_WALK},
-                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_AUTOMATIC},
+                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_FROM_GRADIENTS},
                   {"mass_rank", o->mass_rank, 0, MAX_RANK},
                   {"num_chains", o->num_chains, 1, MAX_CHAINS},
                   {"num_warmup", o->num_warmup, 0, EBB_MAX_ELEMENTS},
@@ -92,12 +92,6 @@ static ebb_status check_discrete_sites(const ebb_mcmc *run) {
     return EBB_OK;
 }
 
-/* HMC's fixed trajectories would resonate with scales as exact as those that gradients give. */
-static ebb_mass_adaptation automatic_adaptation(const ebb_mcmc_options *o) {
-    bool diagonal_nuts = o->kernel == EBB_MCMC_NUTS && !o->dense_mass && !o->mass_blocks;
-    return diagonal_nuts || o->mass_rank ? EBB_MASS_FROM_GRADIENTS : EBB_MASS_FROM_DRAWS;
-}
-
 ebb_status ebb_settle_options(ebb_mcmc *run) {
     ebb_status status = check_discrete_sites(run);
     if (status)
@@ -105,9 +99,6 @@ ebb_status ebb_settle_options(ebb_mcmc *run) {
     ebb_mcmc_options *o = &run->options;
     if (!o->max_warmup_tree_depth)
         o->max_warmup_tree_depth = o->max_tree_depth;
-    run->automatic_mass = o->mass_adaptation == EBB_MASS_AUTOMATIC;
-    if (run->automatic_mass)
-        o->mass_adaptation = automatic_adaptation(o);
     if (o->kernel != EBB_MCMC_SA) {
         o->population = 0;
         return EBB_OK;

@@ -96,7 +96,6 @@ struct ebb_mcmc {
     int64_t nblocks, block_elements;
     bool *in_block;
     int64_t rank, remembered; /* Rows of directions, and draws in a history. */
-    bool automatic_mass;      /* The options left its adaptation open. */
 
     markov_chain *chains;
     size_t chain_bytes, warmup_bytes;

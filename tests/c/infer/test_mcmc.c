@@ -86,6 +86,7 @@ static void a_low_rank_mass_finds_the_covariance(void **state) {
     assert_ok(ebb_model_close(model, &p));
     ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 200);
     options.mass_rank = 5;
+    options.mass_adaptation = EBB_MASS_FROM_GRADIENTS;
     ebb_mcmc *run = NULL;
     assert_ok(ebb_mcmc_new(p, &options, NULL, &run));
     assert_ok(ebb_mcmc_run(run));
@@ -121,6 +122,7 @@ static void threads_and_checkpoints_change_no_bit(void **state) {
         ebb_mcmc_options options = options_for((ebb_mcmc_kernel)kernel, 200);
         options.dense_mass = kernel == EBB_MCMC_HMC;
         options.mass_rank = kernel == EBB_MCMC_NUTS ? 2 : 0;
+        options.mass_adaptation = options.mass_rank ? EBB_MASS_FROM_GRADIENTS : EBB_MASS_FROM_DRAWS;
         options.thinning = 3;
         ebb_mcmc *whole = NULL, *pieces = NULL;
         ebb_set_num_threads(*state, 1);
@@ -152,6 +154,7 @@ static ebb_status short_fit(ebb_context *ctx) {
     options.fields = (ebb_mcmc_field[]){EBB_FIELD_POSITION, EBB_FIELD_DIVERGING};
     options.nfields = 2;
     options.mass_rank = 1;
+    options.mass_adaptation = EBB_MASS_FROM_GRADIENTS;
     ebb_mcmc *run = NULL;
     ebb_status status = ebb_mcmc_new(shared_posterior, &options, NULL, &run);
     if (!status)
@@ -173,6 +176,7 @@ static void steps_allocate_nothing_and_can_be_cancelled(void **state) {
     ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 200);
     options.max_threads = 1;
     options.mass_rank = 2;
+    options.mass_adaptation = EBB_MASS_FROM_GRADIENTS;
     assert_ok(make_posterior(*state, true, &p));
     assert_ok(ebb_mcmc_new(p, &options, NULL, &run));
     ebb_inject_fault(*state, 1, true);

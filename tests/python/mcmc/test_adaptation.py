@@ -24,6 +24,10 @@ def fit(kernel, warmup=500, draws=1000, seed=0, init_params=None, **options):
     return mcmc
 
 
+def from_gradients(model):
+    return NUTS(model, mass_adaptation="gradients")
+
+
 def inverse_mass(mcmc):
     (whole,) = mcmc.last_state.adapt_state.inverse_mass_matrix.values()
     return whole
@@ -41,13 +45,14 @@ def steps(mcmc):
 
 def test_independent_scales_are_exact_after_a_few_draws():
     scales = np.logspace(-3, 3, 7)
-    mcmc = fit(NUTS(lambda: ppl.sample("x", dist.Normal(0, scales))), warmup=40, draws=1)
+    mcmc = fit(from_gradients(lambda: ppl.sample("x", dist.Normal(0, scales))), warmup=40, draws=1)
     np.testing.assert_allclose(inverse_mass(mcmc), scales**2, rtol=1e-3)
 
 
 def test_the_diagonal_lies_between_marginal_and_conditional_variances():
     wanted = np.sqrt(np.diag(COVARIANCE) / np.diag(np.linalg.inv(COVARIANCE)))
-    np.testing.assert_allclose(inverse_mass(fit(NUTS(correlated), warmup=3000)), wanted, rtol=0.2)
+    mcmc = fit(from_gradients(correlated), warmup=3000)
+    np.testing.assert_allclose(inverse_mass(mcmc), wanted, rtol=0.2)
 
 
 def test_a_flat_direction_gets_a_scale_from_its_draws():
@@ -55,7 +60,7 @@ def test_a_flat_direction_gets_a_scale_from_its_draws():
         x = ppl.sample("x", dist.ImproperUniform(dist.constraints.real, (), ()))
         ppl.factor("walls", jnp.where(abs(x) < 3, 0.0, -jnp.inf))
 
-    mcmc = fit(NUTS(model), draws=4000)
+    mcmc = fit(from_gradients(model), draws=4000)
     assert 1 < inverse_mass(mcmc)[0] < 20
     assert mcmc.get_samples()["x"].var() == pytest.approx(3, rel=0.2)
 
@@ -140,7 +145,7 @@ def given(directions, eigenvalues, **options):
         ({"mass_adaptation": "low_rank", "dense_mass": True}, "not both"),
         ({"mass_adaptation": "low_rank", "mass_rank": 0}, "at least 1"),
         ({"mass_rank": 2}, "needs mass_adaptation"),
-        (given([[1, 0, 0]], [2], mass_adaptation="auto"), "needs mass_adaptation"),
+        (given([[1, 0, 0]], [2], mass_adaptation="gradients"), "needs mass_adaptation"),
         (given([[1, 1, 0]], [2]), "orthonormal"),
         (given([[np.nan, 0, 0]], [2]), "orthonormal"),
         (given([[1, 0, 0]], [0]), "positive"),
@@ -173,5 +178,5 @@ def test_warmup_descends_from_where_rounding_hides_the_energy():
         errors = lax.scan(lambda last, now: (now - carried * last,) * 2, 0.0, y)[1]
         ppl.factor("errors", -(errors**2).sum() / 2)
 
-    mcmc = fit(NUTS(model), num_chains=4, init_params={"carried": np.full(4, 1.4)})
+    mcmc = fit(from_gradients(model), num_chains=4, init_params={"carried": np.full(4, 1.4)})
     assert abs(mcmc.get_samples()["carried"]).max() < 0.7

@@ -19,7 +19,7 @@ def model(y=1.0):
     ppl.sample("y", dist.Normal(x.sum(), ppl.sample("../odd name", dist.HalfNormal(1))), obs=y)
 
 
-def sampler(draws=100, adaptation="auto", **options):
+def sampler(draws=100, adaptation="draws", **options):
     kernel = NUTS(model, mass_adaptation=adaptation)
     return MCMC(kernel, 500, draws, num_chains=2, progress_bar=False, **options)
 
@@ -107,10 +107,10 @@ def test_a_stored_checkpoint_of_version_1_opens():
     assert np.isfinite(mcmc.get_samples()["x"]).all() and len(mcmc.get_samples()["x"]) == 200
 
 
-@pytest.mark.parametrize(("name", "adaptation"), [("draws", "auto"), ("gradients", "gradients")])
-def test_warmup_goes_on_from_a_checkpoint_of_version_1(name, adaptation):
+@pytest.mark.parametrize("adaptation", ["draws", "gradients"])
+def test_warmup_goes_on_from_a_checkpoint_of_version_1(adaptation):
     mcmc = sampler(draws=2000, adaptation=adaptation)
-    mcmc.resume(STORED.with_name(f"version_1_warming_{name}.checkpoint"))
+    mcmc.resume(STORED.with_name(f"version_1_warming_{adaptation}.checkpoint"))
     x = np.asarray(mcmc.get_samples()["x"])
     assert np.var(x[:, 0] - x[:, 1]) == pytest.approx(2, rel=0.2)  # The data say nothing of it.
 

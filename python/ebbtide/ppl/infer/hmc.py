@@ -24,12 +24,7 @@ __all__ = ["HMC", "NUTS", "HMCAdaptState", "HMCState", "LowRankMass"]
 
 _USUAL_RANK = 32
 _NUTS, _HMC = 0, 1  # As ebb_mcmc_kernel.
-_MASS_ADAPTATIONS = {
-    "draws": 1,
-    "gradients": 2,
-    "low_rank": 2,
-    "auto": 3,
-}  # As ebb_mass_adaptation.
+_MASS_ADAPTATIONS = {"draws": 1, "gradients": 2, "low_rank": 2}  # As ebb_mass_adaptation.
 
 
 class HMCAdaptState(NamedTuple):
@@ -95,8 +90,7 @@ class HMC(Kernel):
 
     `dense_mass` is a flag, or a list of tuples of site names, one for each dense block.
     `mass_adaptation` is "draws", for their variance; "gradients", which also weighs the variance of
-    the gradients; "low_rank", which then corrects that diagonal in up to `mass_rank` directions; or
-    "auto", which is "gradients" for NUTS with no dense block, and otherwise "draws".
+    the gradients; or "low_rank", which then corrects that diagonal in up to `mass_rank` directions.
     """
 
     _rank = 0
@@ -119,7 +113,7 @@ class HMC(Kernel):
         forward_mode_differentiation: bool = False,
         regularize_mass_matrix: bool = True,
         *,
-        mass_adaptation: str = "auto",
+        mass_adaptation: str = "draws",
         mass_rank: int | None = None,
     ) -> None:
         super().__init__(model, potential_fn, init_strategy)
@@ -206,7 +200,7 @@ class NUTS(HMC):
         forward_mode_differentiation: bool = False,
         regularize_mass_matrix: bool = True,
         *,
-        mass_adaptation: str = "auto",
+        mass_adaptation: str = "draws",
         mass_rank: int | None = None,
     ) -> None:
         super().__init__(
