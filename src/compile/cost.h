@@ -7,6 +7,9 @@
 /* Arrays of up to this many elements become scalars. */
 enum { EBB_SMALL_SIZE = 12 };
 
+/* A strided view of more elements than this is never copied just to be read faster. */
+enum { EBB_LARGEST_COPIED_VIEW = 1 << 16 };
+
 /* The work of one element of an operation, where an addition is 1. */
 int ebb_op_weight(ebb_opcode op);
 

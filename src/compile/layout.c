@@ -1,9 +1,10 @@
 #include "compile/layout.h"
 
 #include "base/types.h"
+#include "compile/cost.h"
 #include "graph/prims.h"
 
-enum { LONGEST_SHORT_ROW = 12, FEWEST_ROWS = 16 };
+enum { LONGEST_SHORT_ROW = 12, FEWEST_ROWS = 16, FEWEST_REREADS = 16 };
 
 static bool has_short_rows(ebb_type type) {
     if (type.rank < 2)
@@ -50,6 +51,17 @@ static ebb_type turned_type(ebb_type type, int64_t *shape) {
     return type;
 }
 
+/* An operand that has the short rows itself must be transposed, and that must be repaid. */
+static bool is_cheap_to_turn(const ebb_eqn *e) {
+    ebb_type from = e->in_types[0];
+    int rank = e->types[0].rank, spanned = 0;
+    for (int axis = 0; axis < from.rank; axis++)
+        spanned += e->params[axis] >= rank - 2 && from.shape[axis] > 1;
+    int64_t size = ebb_type_size(from);
+    return spanned < 2 ||
+           (size <= EBB_LARGEST_COPIED_VIEW && ebb_type_size(e->types[0]) >= FEWEST_REREADS * size);
+}
+
 static ebb_val turned_broadcast(ebb_graph *g, const ebb_eqn *e) {
     int64_t shape[EBB_MAX_RANK];
     int axes[EBB_MAX_RANK];
@@ -90,7 +102,7 @@ void ebb_emit_turning(ebb_graph *g, const ebb_turning *t, uint32_t index, const 
         *out = reduce_turned(g, e, t->turned[node->in[0]]);
     else
         ebb_emit(g, e, out);
-    if (op == EBB_OP_BROADCAST && has_short_rows(node->type))
+    if (op == EBB_OP_BROADCAST && has_short_rows(node->type) && is_cheap_to_turn(e))
         t->turned[index] = turned_broadcast(g, e);
     else if (ebb_op_is_elementwise(op) && !t->seen[index])
         t->turned[index] = turned_elementwise(g, node, t->turned);

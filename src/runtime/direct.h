@@ -4,7 +4,7 @@
 
 #include "graph/body.h"
 
-/* Whether it has few elements, and only operations that give the bits that a program would. */
+/* Whether it has few elements, and only operations that it can do as accurately as a program. */
 bool ebb_suits_direct_run(const ebb_body *body);
 
 /* `buffers` holds the inputs and then the outputs. False, with nothing written, if a program must

@@ -16,6 +16,7 @@ enum {
     /* A roll or a padding, as in a stencil, is read where its parts lie. */
     WIDEST_BORDER = 4,
     SHORTEST_BORDERED_ROW = 32,
+    ROW_FOR_A_COSTLY_MARGIN = 128, /* There, elementary functions go to the C library. */
     MOST_DEFERRED_JOINS = 3
 };
 
@@ -177,17 +178,22 @@ int64_t ebb_border_of(const ebb_body *body, const ebb_node *node) {
     return before > after ? before : after;
 }
 
-static bool is_deferred_join(const ebb_body *body, const ebb_node *node, const node_plan *plan) {
+static bool is_deferred_join(const ebb_body *body, const ebb_node *node, const node_plan *plan,
+                             bool has_math) {
     if (node->prim->op != EBB_OP_CONCAT || node->nin > 3 || plan->size <= EBB_LONGEST_SHORT_JOIN ||
         plan->scrambled || plan->needs_memory || plan->overwritten ||
         plan->joins_above >= MOST_DEFERRED_JOINS || plan->depth > MAX_DEFERRED_DEPTH)
         return false;
-    int64_t border = ebb_border_of(body, node);
+    int64_t border = ebb_border_of(body, node), row = node->type.shape[node->type.rank - 1];
+    if (has_math && node->params[0] == node->type.rank - 1 &&
+        row < ROW_FOR_A_COSTLY_MARGIN * border)
+        return false;
     return border <= WIDEST_BORDER && node->type.shape[node->params[0]] > 4 * WIDEST_BORDER &&
-           node->type.shape[node->type.rank - 1] >= SHORTEST_BORDERED_ROW;
+           row >= SHORTEST_BORDERED_ROW;
 }
 
-static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t index) {
+static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t index,
+                         bool has_math) {
     const ebb_node *node = &body->nodes[index];
     const node_plan *plan = &plans[index];
     ebb_opcode op = node->prim->op;
@@ -195,7 +201,7 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
         return ROLE_GIVEN;
     if (ebb_is_loop_reduction(node, plan))
         return ROLE_FUSED;
-    if (is_deferred_join(body, node, plan))
+    if (is_deferred_join(body, node, plan, has_math))
         return ROLE_DEFERRED;
     if (plan->small || (!is_computed_by_element(op) && !plan->short_fold))
         return ROLE_SERIAL;
@@ -232,7 +238,8 @@ static demand demand_of_broadcast(const ebb_body *body, const node_plan *plans, 
     bool gathered_for_each_row =
         operand->strided && plan->size >= FEWEST_REREADS * operand->size &&
         node->params[last_long_axis(body->nodes[node->in[0]].type)] == last_long_axis(node->type);
-    return gathered_for_each_row && operand->size < HUGE_SIZE ? IN_MEMORY : MANY_TIMES;
+    return gathered_for_each_row && operand->size <= EBB_LARGEST_COPIED_VIEW ? IN_MEMORY
+                                                                             : MANY_TIMES;
 }
 
 static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t index, uint32_t i) {
@@ -268,10 +275,11 @@ static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t i
     }
 }
 
-static bool reads_along_rows(const ebb_node *node, demand wanted) {
+static bool reads_along_rows(const ebb_body *body, const ebb_node *node, demand wanted) {
     ebb_opcode op = node->prim->op;
     if (op == EBB_OP_SLICE)
-        return node->params[node->type.rank - 1] == 1;
+        return node->params[node->type.rank - 1] == 1 &&
+               body->nodes[node->in[node->type.rank]].prim->op == EBB_OP_LITERAL;
     return wanted == SAME_INDEX || op == EBB_OP_CONCAT || op == EBB_OP_UPDATE;
 }
 
@@ -296,7 +304,8 @@ static void place_demands(const ebb_body *body, node_plan *plans, uint32_t index
         operand->site = site;
         operand->needs_memory |= wanted == IN_MEMORY;
         operand->read_apart |= wanted != SAME_INDEX || (deferred && plan->read_apart);
-        operand->scrambled |= !reads_along_rows(node, wanted) || (deferred && plan->scrambled);
+        operand->scrambled |=
+            !reads_along_rows(body, node, wanted) || (deferred && plan->scrambled);
         operand->nreaders++;
         int joins = deferred ? plan->joins_above + (node->prim->op == EBB_OP_CONCAT) : 0;
         if (joins > operand->joins_above)
@@ -323,6 +332,7 @@ static void pass_destination_back(const ebb_body *body, node_plan *plans, uint32
 }
 
 void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
+    bool has_math = false;
     for (uint32_t index = 0; index < body->nnodes; index++) {
         const ebb_node *node = &body->nodes[index];
         node_plan *plan = &plans[index];
@@ -331,6 +341,7 @@ void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
         plan->small = plan->size <= EBB_SMALL_SIZE;
         plan->flat = true;
         plan->scrambled = !vectorises;
+        has_math |= !plan->small && ebb_op_is_math(node->prim->op);
         if (!plan->small)
             measure_ancestry(body, plans, index);
         else if (node->prim->op == EBB_OP_REDUCE)
@@ -344,7 +355,7 @@ void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
         plan->output = i + 1;
     }
     for (uint32_t index = body->nnodes; index--;) {
-        plans[index].role = (uint8_t)role_of(body, plans, index);
+        plans[index].role = (uint8_t)role_of(body, plans, index, has_math);
         place_demands(body, plans, index);
         if (plans[index].output)
             pass_destination_back(body, plans, index);

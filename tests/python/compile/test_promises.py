@@ -164,7 +164,7 @@ def test_outer_products_with_short_rows(width, axes):
         terms = xp.where(gaps > weights, gaps * weights, (gaps**2).sum(-1, keepdims=True))
         return terms.sum(axes), terms.max(axes), (terms > 3).any(axes), gaps
 
-    shapes = [(5, width), (37, width), (width,)]
+    shapes = [(17, width), (37, width), (width,)]
     inputs = [RNG.integers(-5, 6, shape).astype(float) for shape in shapes]
     for count in (3, 4):  # With the gaps among the results, they must keep their layout.
         results = ebbtide.jit(lambda *inputs, count=count: folds(jnp, *inputs)[:count])(*inputs)
