@@ -27,17 +27,49 @@ bool ebb_has_short_rows(const ebb_body *body) {
     return false;
 }
 
+/* An operand that has the short rows itself must be transposed, and that must be repaid. */
+static bool is_cheap_to_turn(const ebb_body *body, const ebb_node *node) {
+    if (node->prim->op != EBB_OP_BROADCAST || !has_short_rows(node->type))
+        return false;
+    ebb_type from = body->nodes[node->in[0]].type;
+    int spanned = 0;
+    for (int axis = 0; axis < from.rank; axis++)
+        spanned += node->params[axis] >= node->type.rank - 2 && from.shape[axis] > 1;
+    int64_t size = ebb_type_size(from);
+    return spanned < 2 ||
+           (size <= EBB_LARGEST_COPIED_VIEW && ebb_type_size(node->type) >= FEWEST_REREADS * size);
+}
+
+/* Elementwise nodes that read each other form a set. Any set may be joined to that of node 0, which
+ * is not elementwise, to say that it must stay as it is. */
+static uint32_t set_of(uint32_t *parents, uint32_t index) {
+    while (parents[index] != index)
+        index = parents[index] = parents[parents[index]];
+    return index;
+}
+
+static void join_sets(uint32_t *parents, uint32_t a, uint32_t b) {
+    a = set_of(parents, a);
+    b = set_of(parents, b);
+    parents[a > b ? a : b] = a > b ? b : a;
+}
+
+/* A set turns as a whole. A node that was made in both forms might be rounded differently in each.
+ */
 ebb_turning ebb_begin_turning(ebb_graph *g, const ebb_body *body) {
-    bool *seen = ebb_graph_alloc(g, body->nnodes, sizeof *seen);
-    for (uint32_t i = 0; seen && i < body->noutputs; i++)
-        seen[body->outputs[i]] = true;
-    for (uint32_t index = body->nnodes; seen && index--;) {
+    uint32_t *parents = ebb_graph_alloc(g, body->nnodes, sizeof *parents);
+    for (uint32_t index = 0; parents && index < body->nnodes; index++) {
         const ebb_node *node = &body->nodes[index];
         ebb_opcode op = node->prim->op;
-        for (uint32_t i = 0; i < node->nin; i++)
-            seen[node->in[i]] |= ebb_op_is_elementwise(op) ? seen[index] : op != EBB_OP_REDUCE;
+        bool elementwise = ebb_op_is_elementwise(op);
+        parents[index] = elementwise ? index : 0;
+        for (uint32_t i = 0; i < node->nin && op != EBB_OP_REDUCE; i++)
+            if (!is_cheap_to_turn(body, &body->nodes[node->in[i]]))
+                join_sets(parents, index, node->in[i]);
     }
-    return (ebb_turning){body, seen, ebb_graph_alloc(g, body->nnodes, sizeof(ebb_val))};
+    for (uint32_t i = 0; parents && i < body->noutputs; i++)
+        join_sets(parents, 0, body->outputs[i]);
+    return (ebb_turning){body, parents, ebb_graph_alloc(g, body->nnodes, sizeof(ebb_val))};
 }
 
 static int turned_axis(int64_t axis, int rank) {
@@ -49,17 +81,6 @@ static ebb_type turned_type(ebb_type type, int64_t *shape) {
         shape[turned_axis(axis, type.rank)] = type.shape[axis];
     type.shape = shape;
     return type;
-}
-
-/* An operand that has the short rows itself must be transposed, and that must be repaid. */
-static bool is_cheap_to_turn(const ebb_eqn *e) {
-    ebb_type from = e->in_types[0];
-    int rank = e->types[0].rank, spanned = 0;
-    for (int axis = 0; axis < from.rank; axis++)
-        spanned += e->params[axis] >= rank - 2 && from.shape[axis] > 1;
-    int64_t size = ebb_type_size(from);
-    return spanned < 2 ||
-           (size <= EBB_LARGEST_COPIED_VIEW && ebb_type_size(e->types[0]) >= FEWEST_REREADS * size);
 }
 
 static ebb_val turned_broadcast(ebb_graph *g, const ebb_eqn *e) {
@@ -74,8 +95,7 @@ static ebb_val turned_broadcast(ebb_graph *g, const ebb_eqn *e) {
 static ebb_val turned_elementwise(ebb_graph *g, const ebb_node *node, const ebb_val *turned) {
     ebb_val operands[3];
     for (uint32_t i = 0; i < node->nin; i++)
-        if (ebb_is_none(operands[i] = turned[node->in[i]]))
-            return EBB_NONE;
+        operands[i] = turned[node->in[i]];
     int64_t shape[EBB_MAX_RANK];
     return ebb_emit_one(g, node->prim, turned_type(node->type, shape), operands, node->nin,
                         node->params, node->nparams);
@@ -102,8 +122,8 @@ void ebb_emit_turning(ebb_graph *g, const ebb_turning *t, uint32_t index, const 
         *out = reduce_turned(g, e, t->turned[node->in[0]]);
     else
         ebb_emit(g, e, out);
-    if (op == EBB_OP_BROADCAST && has_short_rows(node->type) && is_cheap_to_turn(e))
+    if (is_cheap_to_turn(t->body, node))
         t->turned[index] = turned_broadcast(g, e);
-    else if (ebb_op_is_elementwise(op) && !t->seen[index])
+    else if (set_of(t->sets, index))
         t->turned[index] = turned_elementwise(g, node, t->turned);
 }

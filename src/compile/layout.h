@@ -14,7 +14,7 @@ bool ebb_has_short_rows(const ebb_body *body);
 /* For a pass that copies a body, node by node. */
 typedef struct {
     const ebb_body *body;
-    const bool *seen; /* The nodes that something other than a reduction needs as they are. */
+    uint32_t *sets; /* Of nodes that turn together. */
     ebb_val *turned;
 } ebb_turning;
 

@@ -47,12 +47,11 @@ static bool needs_guard(const lir_builder *b, lir_ref tangent, lir_ref factor) {
 }
 
 /* The factor is zeroed, not the product, so that the product can still fuse into a sum. */
-static lir_ref tangent_product(lir_builder *b, lir_ref tangent, lir_ref factor) {
-    if (needs_guard(b, tangent, factor)) {
-        lir_ref zero = like(b, tangent, 0);
-        factor = ebb_lir_select(b, ebb_lir_binary(b, LIR_NE, tangent, zero), factor, zero);
-    }
-    return ebb_lir_binary(b, LIR_MUL, tangent, factor);
+static lir_ref guarded_factor(lir_builder *b, lir_ref tangent, lir_ref factor) {
+    if (!needs_guard(b, tangent, factor))
+        return factor;
+    lir_ref zero = like(b, tangent, 0);
+    return ebb_lir_select(b, ebb_lir_binary(b, LIR_NE, tangent, zero), factor, zero);
 }
 
 static lir_ref safe_quotient(lir_builder *b, lir_ref x, lir_ref y) {
@@ -136,7 +135,7 @@ lir_ref ebb_lower_elementwise(lowering *lw, ebb_opcode op, ebb_dtype result, con
         return ebb_is_float(result) ? ebb_lir_binary(b, LIR_DIV, x[0], x[1])
                                     : integer_division(b, false, x[0], x[1]);
     case EBB_OP_REM: return integer_division(b, true, x[0], x[1]);
-    case EBB_OP_TAN_MUL: return tangent_product(b, x[0], x[1]);
+    case EBB_OP_TAN_MUL: return ebb_lir_binary(b, LIR_MUL, x[0], guarded_factor(b, x[0], x[1]));
     case EBB_OP_MIN: return extreme(b, LIR_MIN, x[0], x[1]);
     case EBB_OP_MAX: return extreme(b, LIR_MAX, x[0], x[1]);
     case EBB_OP_NOT: return ebb_lir_unary(b, LIR_NOT, x[0]);
@@ -153,6 +152,17 @@ lir_ref ebb_lower_elementwise(lowering *lw, ebb_opcode op, ebb_dtype result, con
     case EBB_OP_SELECT: return ebb_lir_select(b, x[0], x[1], x[2]);
     default: return elementary(b, op, x[0], x[1]);
     }
+}
+
+lir_ref ebb_lower_repeatably(lowering *lw, ebb_opcode op, ebb_dtype result, const lir_ref *x) {
+    lir_builder *b = lw->b;
+    if (op == EBB_OP_TAN_MUL)
+        return ebb_lir_rounded_mul(b, x[0], guarded_factor(b, x[0], x[1]));
+    if (op == EBB_OP_MUL && ebb_is_float(result))
+        return ebb_lir_rounded_mul(b, x[0], x[1]);
+    if (ebb_op_is_math(op) && ebb_lir_lanes(b, x[0]) + ebb_lir_lanes(b, x[1]) == 2)
+        return ebb_vector_math(b, op, x[0], x[1]);
+    return ebb_lower_elementwise(lw, op, result, x);
 }
 
 lir_ref ebb_combined(lowering *lw, ebb_combine how, lir_ref old, lir_ref x) {

@@ -239,7 +239,10 @@ lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at) {
         lir_ref operands[3] = {0};
         for (uint32_t i = 0; i < node->nin; i++)
             operands[i] = ebb_element(f, node->in[i], at);
-        return ebb_lower_elementwise(lw, op, node->type.dtype, operands);
+        const node_plan *plan = &f->plan.nodes[index];
+        bool recomputed = plan->role == ROLE_DEFERRED && plan->repeated;
+        return (recomputed ? ebb_lower_repeatably : ebb_lower_elementwise)(lw, op, node->type.dtype,
+                                                                           operands);
     }
     if (op == EBB_OP_IOTA)
         return iota_element(lw, node->type, ebb_flatten(lw, at, node->type));

@@ -206,6 +206,11 @@ void ebb_store_packed(lowering *lw, place to, const lir_ref *scalars, int64_t co
 /* --- arithmetic.c --- */
 
 lir_ref ebb_lower_elementwise(lowering *lw, ebb_opcode op, ebb_dtype result, const lir_ref *x);
+
+/* The same, with bits that depend neither on the lanes nor on the code around it. An array that is
+ * computed twice must equal itself, or `y == y.max()` may find nothing. */
+lir_ref ebb_lower_repeatably(lowering *lw, ebb_opcode op, ebb_dtype result, const lir_ref *x);
+
 lir_ref ebb_combined(lowering *lw, ebb_combine how, lir_ref old, lir_ref x);
 lir_ref ebb_neutral(lowering *lw, ebb_combine how, ebb_dtype dtype);
 lir_ref ebb_fold_lanes(lowering *lw, ebb_combine how, lir_ref x, int lanes); /* Down to `lanes`. */

@@ -170,3 +170,38 @@ def test_outer_products_with_short_rows(width, axes):
         results = ebbtide.jit(lambda *inputs, count=count: folds(jnp, *inputs)[:count])(*inputs)
         for got, wanted in zip(results, folds(np, *inputs)):
             np.testing.assert_array_equal(got, wanted, strict=True)
+
+
+def outer_product(a, b):
+    return a[:, None] * b
+
+
+def outer_squares(a, b):
+    return (a[:, None] - b) ** 2
+
+
+def outer_polynomial(a, b):
+    return a[:, None] * b * 3 + a[:, None] * 0.1
+
+
+@pytest.mark.parametrize("make", [outer_product, outer_squares, outer_polynomial])
+@pytest.mark.parametrize("shape", [(40, 3), (40, 50), (2100, 2100)])
+def test_an_array_that_is_not_stored_still_equals_itself(make, shape):
+    def least_gaps(a, b, weights):
+        y = make(a, b)
+        return (weights * (y.max(1, keepdims=True) - y)).min(1)
+
+    a, b = (RNG.random(length, np.float32) for length in shape)
+    assert not ebbtide.jit(least_gaps)(a, b, np.ones(shape, np.float32)).any()
+
+
+@pytest.mark.parametrize("length", [100, 1000])
+def test_a_generated_function_equals_itself_at_the_ends_of_a_stencil(length):
+    def count_of_maxima(rate, u):
+        y = jnp.sin(jnp.arange(length, dtype="float32") * rate)
+        return (y == y.max()).sum(), (jnp.roll(u, 4) * y).max(), (y[1] == y).sum()
+
+    compiled, u = ebbtide.jit(count_of_maxima), np.ones(length, np.float32)
+    for rate in np.linspace(0.3, 2.2, 300, dtype=np.float32):
+        maxima, _, copies = compiled(rate, u)
+        assert maxima >= 1 and copies >= 1
