@@ -5,13 +5,17 @@
 #include "graph/body.h"
 #include "linop/linop.h"
 
-enum { BLOCK_ELEMENTS = 1 << 16, FEWEST_ROWS = 96, ROW_MULTIPLE = 32 };
+enum { BLOCK_ELEMENTS = 1 << 16, FEWEST_ROWS = 96, ROW_MULTIPLE = 32, FEW_BLOCKS = 32 };
 
 /* Blocks are chosen by shape alone, so results do not depend on the thread count. */
 static int64_t rows_in_a_block(int64_t rows, int64_t width) {
     int64_t size = BLOCK_ELEMENTS / (width > 1 ? width : 1) / ROW_MULTIPLE * ROW_MULTIPLE;
     size = size > FEWEST_ROWS ? size : FEWEST_ROWS;
-    return rows < 3 * size ? rows : size;
+    if (rows < 3 * size)
+        return rows;
+    /* What is left over runs on one thread, so a few blocks are evened out to leave little. */
+    int64_t pairs = (rows + 2 * size - 1) / (2 * size);
+    return rows < FEW_BLOCKS * size ? rows / (2 * pairs) : size;
 }
 
 /* As a function of the block's first row. */
