@@ -1,6 +1,7 @@
 /* Multivariate normals on linear operators: densities, conditioning and divergences. */
 #include "gp/normal.h"
 
+#include <float.h>
 #include <inttypes.h>
 
 bool ebb_gp_is_sound(ebb_graph *g, ebb_gp_normal normal) {
@@ -50,28 +51,43 @@ ebb_val ebb_gp_variance(ebb_graph *g, ebb_gp_normal normal) {
     return pair[0];
 }
 
-/* R, if the covariance is R R' with or without a diagonal; otherwise NULL. */
+#define LEAST_RELATIVE_NOISE 1e-10 /* Stands for jitter, where an observation is exact. */
+
+static const ebb_linop *without_diagonal(const ebb_linop *a) {
+    return a->kind == EBB_LINOP_SUM && a->b->kind == EBB_LINOP_DIAG ? a->a : a;
+}
+
+/* R, if the covariance is c R R' with or without a diagonal; otherwise NULL. */
 static const ebb_linop *root_in(const ebb_linop *a) {
-    if (a->kind == EBB_LINOP_SUM && a->b->kind == EBB_LINOP_DIAG)
-        a = a->a;
+    a = without_diagonal(a);
+    a = a->kind == EBB_LINOP_SCALED ? a->a : a;
     return a->kind == EBB_LINOP_ROOT ? a->a : NULL;
 }
 
-/* The process is R w for standard normal weights w, and some independent noise. Given y, w has the
- * precision I + R' D^-1 R, whose identity would round away in f32. `observed` is R R' + D. */
+/* The process is R w for weights w of variance c, and some independent noise. Given y, w has the
+ * precision (I + c R' D^-1 R) / c, whose identity would round away in f32. `observed` is
+ * c R R' + D. */
 static ebb_gp_normal condition_weights(ebb_graph *g, const ebb_linop *observed, ebb_val residual,
                                        ebb_gp_normal rest, ebb_jitter *jitter) {
     ebb_dtype dtype = observed->type.dtype;
-    ebb_val spread = ebb_sqrt(g, ebb_expand_dims(g, ebb_convert(g, observed->b->x, EBB_F64), -1));
+    const ebb_linop *process = without_diagonal(observed);
+    ebb_val c = process->kind == EBB_LINOP_SCALED ? process->x : ebb_float_as(g, dtype, 1);
+    ebb_val as_matrix = ebb_expand_dims(g, ebb_expand_dims(g, c, -1), -1);
+    ebb_val least = ebb_convert(g, ebb_linop_diagonal(g, process), EBB_F64);
+    least = ebb_shift(g, ebb_scale(g, least, LEAST_RELATIVE_NOISE), DBL_MIN);
+    ebb_val noise = ebb_maximum(g, ebb_convert(g, observed->b->x, EBB_F64), least);
+    ebb_val spread = ebb_sqrt(g, ebb_expand_dims(g, noise, -1));
     ebb_val seen = ebb_div(g, ebb_linop_to_dense(g, root_in(observed)), spread);
-    ebb_val gram = ebb_gram(g, seen);
+    ebb_val gram = ebb_mul(g, as_matrix, ebb_gram(g, seen));
     ebb_val lower = ebb_jittered_cholesky(g, ebb_add(g, gram, ebb_identity_like(g, gram)), jitter);
     ebb_val evidence = ebb_matmul_transposed(g, seen, ebb_div(g, residual, spread));
-    evidence = ebb_solve_triangular(g, lower, evidence, EBB_LOWER);
+    evidence = ebb_mul(g, as_matrix, ebb_solve_triangular(g, lower, evidence, EBB_LOWER));
     ebb_val others = ebb_matrix_transpose(g, ebb_linop_to_dense(g, root_in(rest.covariance)));
     others = ebb_matrix_transpose(g, ebb_solve_triangular(g, lower, others, EBB_LOWER));
     ebb_val shift = ebb_convert(g, ebb_squeeze(g, ebb_matmul(g, others, evidence), -1), dtype);
     const ebb_linop *left = ebb_linop_root(g, ebb_linop_dense(g, ebb_convert(g, others, dtype)));
+    if (process->kind == EBB_LINOP_SCALED)
+        left = ebb_linop_scaled(g, left, c);
     if (rest.covariance->kind == EBB_LINOP_SUM)
         left = ebb_linop_sum(g, left, rest.covariance->b);
     return (ebb_gp_normal){ebb_add(g, rest.mean, shift), left};

@@ -59,10 +59,10 @@ def test_coregionalisation_sums_kronecker_products():
     assert_allclose(kernel(X).numpy(), np.kron(rbf(X, X), first) + np.kron(START * X @ X.T, second))
 
 
-def sparse_regression(kit, x, y, z):
+def sparse_regression(kit, x, y, z, outer=lambda kernel: kernel):
     likelihood = likelihoods.GaussianLikelihood()
     kernel = kernels.InducingPointKernel(kernels.RBFKernel(), z, likelihood)
-    return kit.Exact(x, y, kernel, likelihood)
+    return kit.Exact(x, y, outer(kernel), likelihood)
 
 
 def test_inducing_points_give_titsias_bound(kit):
@@ -78,9 +78,27 @@ def test_inducing_points_give_titsias_bound(kit):
     assert_allclose(prediction.variance.numpy(), 1 - np.diag(gain @ explained(X, NEW)))
 
 
-def test_inducing_points_build_no_square_of_the_data(kit):
+@pytest.mark.parametrize("exact", [0, 2])
+def test_scaled_inducing_points_with_some_exact_observations(kit, exact):
+    z, noise = X[:5], np.where(np.arange(20) < exact, 0, 0.3)
+    likelihood = likelihoods.FixedNoiseGaussianLikelihood(noise)
+    inducing = kernels.InducingPointKernel(kernels.RBFKernel(), z, likelihood)
+    kernel = kernels.ScaleKernel(inducing, batch_shape=(2,))
+    kernel.outputscale = [0.5, 3.0]
+    prediction = kit.Exact(X, Y, kernel, likelihood).eval()(NEW)
+    for place, c in enumerate([0.5, 3.0]):
+        explained = lambda a, b, c=c: c * rbf(a, z) @ np.linalg.solve(rbf(z, z), rbf(z, b))
+        left = c - np.diag(explained(X, X))
+        gain = explained(NEW, X) @ np.linalg.inv(explained(X, X) + np.diag(left + noise))
+        assert_allclose(prediction.mean.numpy()[place], gain @ Y, atol=1e-5)
+        variance = c - np.diag(gain @ explained(X, NEW))
+        assert_allclose(prediction.variance.numpy()[place], variance, atol=1e-5)
+
+
+@pytest.mark.parametrize("outer", [lambda kernel: kernel, kernels.ScaleKernel])
+def test_inducing_points_build_no_square_of_the_data(kit, outer):
     x = rng.normal(size=(20000, 2))
-    model = sparse_regression(kit, x, np.sin(x[:, 0]), X[:10])
+    model = sparse_regression(kit, x, np.sin(x[:, 0]), X[:10], outer)
     with ebbtide.memory.limit(100 << 20):
         model.loss().backward()
         lower, upper = model.eval()(x).confidence_region()
