@@ -35,6 +35,11 @@ def test_a_fit_mapped_over_data_is_a_loop_of_fits(outer, make_key):
     ebbtide.tree.map(np.testing.assert_array_equal, member, fit(keys[3], data[3]))
 
 
+@pytest.mark.parametrize("names", [[], ["copies"]])
+def test_only_the_sites_asked_for_are_kept(names):
+    assert list(ebbtide.jit(lambda key: fit(key, 1.0, keep_sites=names))(random.key(0))[0]) == names
+
+
 def test_a_potential_from_a_traced_start():
     def draws(start):
         mcmc = MCMC(NUTS(potential_fn=lambda x: ((x - 2) ** 2).sum() / 2), 100, 2000)

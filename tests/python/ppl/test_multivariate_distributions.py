@@ -205,3 +205,9 @@ def test_divergence_against_monte_carlo(pair):
     draws = p.sample(random.key(0), (10000,))
     ratios = np.asarray(p.log_prob(draws) - q.log_prob(draws))
     assert abs(dist.kl_divergence(p, q) - ratios.mean()) < 4.5 * ratios.std() / 100
+
+
+@pytest.mark.parametrize("form", ["covariance_matrix", "precision_matrix"])
+def test_a_matrix_of_integers_is_read_back_as_floats(form):
+    found = getattr(dist.MultivariateNormal(0.0, **{form: np.array([[2, 1], [1, 2]])}), form)
+    np.testing.assert_array_equal(found, np.array([[2.0, 1], [1, 2]]), strict=True)

@@ -87,13 +87,13 @@ class _Factored(Family):
     @property
     def covariance_matrix(self) -> Any:
         if self._given_name in ("covariance_matrix", "scale_matrix"):
-            return self._given
+            return self._given.astype(self.scale_tril.dtype)
         return rule("covariance_of_factor", self.scale_tril)
 
     @property
     def precision_matrix(self) -> Any:
         if self._given_name in _INVERSES:
-            return self._given
+            return self._given.astype(self.scale_tril.dtype)
         return rule("precision_of_factor", self.scale_tril)
 
 

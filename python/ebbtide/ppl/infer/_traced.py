@@ -43,7 +43,8 @@ def _sample_types(mcmc: "MCMC", kernel: Kernel, call: Any, init_params: PyTree) 
         except ConcretizationTypeError as error:
             error.add_note("Inside jit or vmap, traced data must reach a model through `run`.")
             raise
-        return {name: types[name] for name in types if name in (mcmc.keep_sites or types)}
+        kept = types if mcmc.keep_sites is None else mcmc.keep_sites
+        return {name: types[name] for name in types if name in kept}
     if init_params is None:
         raise ValueError("a potential_fn needs init_params")
 
