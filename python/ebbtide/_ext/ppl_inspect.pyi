@@ -1,4 +1,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-def used_sources(values: Sequence[Any], sources: Sequence[Any]) -> tuple[Any, ...]: ...
+def used_sources(
+    values: Sequence[Any], sources: Sequence[Any], surely: bool = False
+) -> tuple[Any, ...]: ...

@@ -102,6 +102,30 @@ def test_the_likeliest_values():
         np.testing.assert_array_equal(sites[name]["value"], each[best])
 
 
+def test_the_likeliest_values_are_so_jointly():
+    def model():
+        first = ppl.sample("first", dist.Categorical(jnp.array([0.4, 0.3, 0.3])))
+        return first, ppl.sample("second", dist.Bernoulli(jnp.array([0.01, 0.99, 0.99])[first]))
+
+    assert infer_discrete(model, temperature=0)() == (0, 0)
+
+
+def test_inferred_values_follow_the_continuous_draws():
+    def model():
+        ppl.sample("earlier", dist.Bernoulli(0.5))
+        ppl.sample("z", dist.Bernoulli(ppl.sample("p", dist.Uniform())))
+
+    draws = infer.Predictive(model, num_samples=20000, infer_discrete=True)(KEY)
+    np.testing.assert_allclose((draws["p"] * draws["z"]).mean(), 1 / 3, atol=0.01)
+
+
+def test_a_scale_around_inference_counts_once():
+    expected = -2 * special.logsumexp(joint(nested, 0.7, assignments(nested)))
+    with handlers.scale(scale=2.0):
+        found = potential_energy(nested, (0.7,), {}, {}, enum=True)
+    np.testing.assert_allclose(found, expected, rtol=1e-12)
+
+
 DATA = np.random.default_rng(0).normal(size=60) + 3 * (np.arange(60) % 3 == 0)
 
 
@@ -112,6 +136,7 @@ def mixture(count=None):
         far = ppl.sample("far", dist.Bernoulli(0.3), infer={"enumerate": "parallel"})
         mean = ppl.deterministic("mean", place * far)
         ppl.sample("y", dist.Normal(mean), obs=ppl.subsample(DATA, 0))
+    ppl.deterministic("number_far", far.sum())
 
 
 def moments_of_place():
@@ -170,6 +195,33 @@ def crossed():
         ppl.sample("y", dist.Normal(z + w), obs=Y)
 
 
+def spike_and_slab():
+    with ppl.plate("features", 3):
+        z = ppl.sample("z", dist.Bernoulli(0.3))
+    ppl.sample("y", dist.Normal(jnp.sum(z * Y[:, 0])), obs=2.0)
+
+
+def one_of_two_reduced():
+    z, w = (ppl.sample(name, dist.Bernoulli(0.3)) for name in "zw")
+    ppl.sample("y", dist.Normal(jnp.max(z) + w), obs=2.0)
+
+
+def reduced_before_a_scan():
+    total = ppl.sample("z", dist.Bernoulli(0.3)).sum()
+    scan(lambda _, y: (None, ppl.sample("y", dist.Normal(total), obs=y)), None, Y[:, 0])
+
+
+def reduced_in_a_scan():
+    def step(_, y):
+        return None, ppl.sample("y", dist.Normal(ppl.sample("z", dist.Bernoulli(0.3)).sum()), obs=y)
+
+    scan(step, None, Y[:, 0])
+
+
+def with_a_moving_support():
+    ppl.sample("x", dist.Uniform(0, 1.0 + ppl.sample("z", dist.Bernoulli(0.3))))
+
+
 def with_a_long_memory():
     scan(lambda total, _: (total + ppl.sample("z", dist.Bernoulli(0.5)), None), 0, None, length=3)
 
@@ -180,9 +232,14 @@ def with_a_long_memory():
         (without_a_plate, "'z'.*needs a plate"),
         (outside_its_plate, "'y'.*'z' outside"),
         (crossed, "not nested"),
+        (spike_and_slab, "'y' reduces.*'z'"),
+        (one_of_two_reduced, "'y' reduces.*'z'"),
+        (reduced_before_a_scan, "'y' reduces.*'z'"),
+        (reduced_in_a_scan, "'y' reduces.*'z'"),
+        (with_a_moving_support, "support of site 'x'"),
         (with_a_long_memory, "only the next step"),
     ],
 )
 def test_what_cannot_be_summed_is_refused(model, words):
     with pytest.raises((ValueError, NotImplementedError), match=words):
-        potential_energy(model, (), {}, {}, enum=True)
+        potential_energy(model, (), {}, {"x": 0.3}, enum=True)

@@ -49,9 +49,10 @@ def _summed(factor: Any, variable: Variable) -> Any:
 
 
 def eliminate(
-    factors: Sequence[Any], variables: Sequence[Variable]
+    factors: Sequence[Any], variables: Sequence[Variable], maximises: bool = False
 ) -> tuple[Any, list[tuple[Variable, Any]]]:
-    """The log of the whole sum; and each variable in its turn, with the factor that it left."""
+    """The log of the whole sum, or of its largest term; and each variable in its turn, with the
+    factor that it left."""
     factors, left, turns = list(factors), list(variables), []
 
     def cost(variable: Variable) -> tuple[int, int]:
@@ -73,7 +74,10 @@ def eliminate(
         turns.append((variable, joint))
         left = [v for v in left if v is not variable]
         factors = [f for f in factors if not variables_of(f, [variable])]
-        factors.append(over_other_plates(_summed(joint, variable), left))
+        rest = (
+            jnp.max(joint, variable.dim, keepdims=True) if maximises else _summed(joint, variable)
+        )
+        factors.append(over_other_plates(rest, left))
     return sum(map(jnp.sum, factors), jnp.zeros(())), turns
 
 

@@ -61,8 +61,9 @@ class Enumeration(Messenger):
         self.next_dim = -plain.batch_rank - 1
         self.supports: dict[str, Any] = {}
         self.has_chain = False
-        # By a message's id, until it has its value: its distribution, and the value set here.
-        self._pending: dict[int, tuple[Distribution, Any]] = {}
+        self._spread_out: set[str] = set()  # The variables that no outer handler has set.
+        # By a message's id, until it has its value: the message before outer handlers saw it.
+        self._pending: dict[int, Message] = {}
 
     def _varies(self, shape: Shape) -> bool:
         return len(shape) > self.plain.batch_rank
@@ -70,9 +71,23 @@ class Enumeration(Messenger):
     def _long_dims(self, shape: Shape) -> list[int]:
         return [d for d in range(-min(len(shape), self.plain.batch_rank), 0) if shape[d] > 1]
 
+    def _parents(self, msg: Message) -> set[str]:
+        return self._spread_out.intersection(self.plain.discrete_parents.get(msg["name"], ()))
+
+    def _require_axes(self, msg: Message, found: list[Variable]) -> None:
+        for name in sorted(self._parents(msg) - {variable.name for variable in found}):
+            raise ValueError(
+                f"site '{msg['name']}' reduces or indexes the leading axis that holds the values "
+                f"of the discrete site '{name}', so that cannot be summed out: use DiscreteHMCGibbs"
+            )
+
+    def _is_scored(self, msg: Message) -> bool:
+        return True
+
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "deterministic":  # One that depends on a variable has no single value.
-            msg["stop"] = self.plain.deterministic.get(msg["name"]) != shapes_in(msg["value"])
+            has_grown = self.plain.deterministic.get(msg["name"]) != shapes_in(msg["value"])
+            msg["stop"] = has_grown or bool(self._parents(msg))
         if msg["type"] != "sample" or msg.get("is_stacked"):
             return
         fn, values = msg["fn"], None
@@ -81,9 +96,12 @@ class Enumeration(Messenger):
             msg.update(value=values, is_observed=True)
         value_shape = () if msg["value"] is None else shape_of(msg["value"])
         if self._varies(fn.batch_shape) or self._varies(without_last(value_shape, fn.event_dim)):
-            self._pending[id(msg)] = fn, values
+            if self._is_scored(msg):
+                self._pending[id(msg)] = {**msg, "enumerated": values}
             dims = [plate.dim for plate in msg["cond_indep_stack"]]
             msg["fn"] = _Shell(fn, -min([0, *dims, *self._long_dims(fn.batch_shape)]))
+        elif self._is_scored(msg):
+            self._require_axes(msg, [])
 
     def _enumerate(self, msg: Message) -> Any:
         name, plates = msg["name"], frozenset(msg["cond_indep_stack"])
@@ -104,21 +122,33 @@ class Enumeration(Messenger):
     def postprocess_message(self, msg: Message) -> None:
         if id(msg) not in self._pending:
             return
-        fn, values = self._pending.pop(id(msg))
-        log_prob = site_log_prob({**msg, "fn": fn})
-        if values is not None and values is not msg["value"]:  # An outer handler has set it.
+        site = {**self._pending.pop(id(msg)), "value": msg["value"]}
+        values, log_prob = site["enumerated"], site_log_prob(site)
+        if values is msg["value"]:
+            self._spread_out.update([site["name"]] if values.size > 1 else [])
+        elif values is not None:  # An outer handler has set it.
             log_prob = broadcast_against(log_prob - math.log(values.size), values.shape)
-        for variable in variables_of(log_prob, self.variables):
+        elif not msg["is_observed"] and self._varies(
+            without_last(shape_of(msg["value"]), site["fn"].event_dim)
+        ):
+            raise ValueError(
+                f"the support of site '{msg['name']}' depends on a discrete site, so that cannot "
+                "be summed out: use DiscreteHMCGibbs"
+            )
+        found = variables_of(log_prob, self.variables)
+        self._require_axes(site, found)
+        for variable in found:
             if not variable.plates <= set(msg["cond_indep_stack"]):
                 raise ValueError(
                     f"site '{msg['name']}' uses the discrete site '{variable.name}' outside its "
                     "plates, so that cannot be summed out: use DiscreteHMCGibbs"
                 )
-        self.factors.append(over_other_plates(scaled(msg, log_prob), self.variables))
+        self.factors.append(over_other_plates(scaled(site, log_prob), self.variables))
 
     def _for_one_step(self, skipped: int = 0) -> "_StepEnumeration":
         step = _StepEnumeration(self.plain, self.wanted)
         step.variables, step.next_dim = list(self.variables), self.next_dim - skipped
+        step._spread_out = set(self._spread_out)
         return step
 
     def _rehearse(self, f: Body, init: PyTree, x: PyTree, skipped: int) -> tuple[PyTree, list[Any]]:
@@ -198,10 +228,8 @@ class _StepEnumeration(Enumeration):
 class _EvidenceOnly(Enumeration):
     """A site that still has no value is about to be drawn, and says nothing of the variables."""
 
-    def process_message(self, msg: Message) -> None:
-        super().process_message(msg)
-        if msg["value"] is None:
-            self._pending.pop(id(msg), None)
+    def _is_scored(self, msg: Message) -> bool:
+        return msg["value"] is not None
 
 
 def _spread(x: Any, shape: Shape, dtype: Any = None) -> Any:
@@ -234,7 +262,7 @@ def discrete_values(call: Call, key: Any, *around: Messenger) -> dict[str, Any]:
     Call(_under(found, inner), call.args, call.kwargs).sites()
     if found.has_chain:
         raise NotImplementedError("the discrete sites of a scan cannot be inferred")
-    positions = choose(eliminate(found.factors, found.variables)[1], key)
+    positions = choose(eliminate(found.factors, found.variables, key is None)[1], key)
     return {
         name: found.supports[name][places].reshape(plain.latents[name].shape)
         for name, places in positions.items()

@@ -8,6 +8,7 @@ import numpy as np
 from ebbtide import numpy as jnp
 from ebbtide import random
 from ebbtide._core import Array, Trace, as_array, is_traced
+from ebbtide._ext import ppl_inspect
 from ebbtide._tracing import function_name
 from ebbtide._types import ShapeDtypeStruct
 from ebbtide.errors import ShapeError
@@ -209,6 +210,7 @@ class Sketch(NamedTuple):
     latents: dict[str, LatentSketch]
     deterministic: dict[str, list[Shape]]
     batch_rank: int  # The most that any site has.
+    discrete_parents: dict[str, set[str]]
 
 
 def shapes_in(value: Any) -> list[Shape]:
@@ -231,6 +233,27 @@ def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:
     return LatentSketch(free.shape, fn.event_dim, fn.is_discrete, support, tuple(plates))
 
 
+class _DiscreteParents(Messenger):
+    """Notes the discrete sites that each site surely reads: no loop's results are followed back."""
+
+    acts_inside_scan = True
+
+    def __init__(self, inputs: Mapping[str, Array]) -> None:
+        super().__init__()
+        self._inputs = inputs
+        self._discrete: list[str] = []
+        self.found: dict[str, set[str]] = {}
+
+    def process_message(self, msg: Message) -> None:
+        discrete = {name: self._inputs[name] for name in self._discrete if name in self._inputs}
+        if discrete and msg["type"] in ("sample", "deterministic"):
+            read = filter(is_traced, tree_leaves([msg["fn"], msg["value"], msg["scale"]]))
+            used = ppl_inspect.used_sources(list(read), list(discrete.values()), True)
+            self.found[msg["name"]] = {name for name, x in zip(discrete, used) if x is not None}
+        if msg["type"] == "sample" and msg["value"] is None and msg["fn"].is_discrete:
+            self._discrete.append(msg["name"])
+
+
 def sketch(call: Call) -> Sketch:
     """Traces a model with nothing known of its latent values. Whatever is invalid even so is bad
     input, and raises an error that names the site, the index and the value."""
@@ -238,7 +261,8 @@ def sketch(call: Call) -> Sketch:
     try:
         unknowns = Unknowns(graph)
         key = graph.input(random.PRNGKey(0))
-        sites = call.sites(unknowns, handlers.seed(rng_seed=key))
+        parents = _DiscreteParents(unknowns.inputs)
+        sites = call.sites(parents, unknowns, handlers.seed(rng_seed=key))
         for site in sites.values():
             if site["type"] == "sample":
                 refuse_known_faults(site)
@@ -246,6 +270,7 @@ def sketch(call: Call) -> Sketch:
             {name: _sketch_of(sites[name], free, sites) for name, free in unknowns.inputs.items()},
             {n: shapes_in(s["value"]) for n, s in sites.items() if s["type"] == "deterministic"},
             max((_batch_rank(s) for s in sites.values() if s["type"] == "sample"), default=0),
+            parents.found,
         )
     finally:
         graph.abandon()

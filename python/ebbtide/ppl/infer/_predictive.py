@@ -108,12 +108,14 @@ class Predictive:
                 Call(self.guide, args, kwargs), given, fixed, handlers.seed(rng_seed=guide_key)
             )
             others.append(handlers.replay(trace=guided))
+        inferred = []
         if self.infer_discrete:
             key, discrete_key = random.split(key)
             known = [handlers.substitute(data=given), *others, handlers.seed(rng_seed=key)]
-            inferred = discrete_values(Call(self.model, args, kwargs), discrete_key, *known)
-            others.append(handlers.substitute(data=inferred))
-        others.append(handlers.seed(rng_seed=key))
+            values = discrete_values(Call(self.model, args, kwargs), discrete_key, *known)
+            inferred.append(handlers.substitute(data=values))
+        # The seed comes first, so that other sites repeat the draws that those values were given.
+        others += [handlers.seed(rng_seed=key), *inferred]
         sites = _sites_at(
             Call(self.model, args, kwargs), given, *others, recompute=self.exclude_deterministic
         )

@@ -80,7 +80,7 @@ class AutoGuide:
 
     def _prepare(self, args: tuple[Any, ...], kwargs: Params) -> None:
         call = Call(self.model, args, kwargs)
-        latents, self._deterministic, _ = sketch(call)
+        latents, self._deterministic = sketch(call)[:2]
         for name, latent in latents.items():
             if latent.is_discrete:
                 raise ValueError(f"site '{name}' is discrete, and an autoguide covers none such")
