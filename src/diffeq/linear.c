@@ -4,6 +4,8 @@
  * (Druinsky and Toledo 2012). */
 #include "diffeq/linear.h"
 
+#include <math.h>
+
 #include "ebbtide/statistics.h"
 #include "linalg/matrices.h"
 
@@ -19,14 +21,15 @@ enum { LARGEST_ON_LANES = 4 };
 enum { FACTOR, PERMUTATION };
 
 /* One step of Gauss and Jordan's elimination in place, as the body of a scan:
- * (a, 1 for each row that has not been a pivot's, column) -> (both of those, the pivot's row). */
+ * (a, infinity for each row that has been a pivot's, column) -> (both of those, the pivot's row).
+ * A used row loses even to a zero, so that a singular matrix has no finite inverse. */
 static ebb_closure *elimination(ebb_graph *outer, ebb_type matrix) {
     ebb_graph *g = ebb_nest(outer);
-    ebb_val a = ebb_input(g, matrix), unused = ebb_input(g, ebb_row_type(matrix));
+    ebb_val a = ebb_input(g, matrix), used = ebb_input(g, ebb_row_type(matrix));
     ebb_val j = ebb_input(g, ebb_scalar_type(EBB_I32));
     ebb_val places = ebb_iota(g, EBB_I32, matrix.shape[0]), zero = ebb_float(g, 0);
     ebb_val column = ebb_row_at(g, ebb_matrix_transpose(g, a), j);
-    ebb_val sizes = ebb_mul(g, ebb_abs(g, column), unused);
+    ebb_val sizes = ebb_sub(g, ebb_abs(g, column), used);
     ebb_val p = ebb_convert(g, ebb_argmax(g, sizes, 0), EBB_I32);
     ebb_val in_column = ebb_eq(g, places, j), one = ebb_float(g, 1);
     ebb_val row = ebb_where(g, in_column, one, ebb_row_at(g, a, p));
@@ -34,7 +37,7 @@ static ebb_closure *elimination(ebb_graph *outer, ebb_type matrix) {
     ebb_val change = ebb_mul(g, ebb_expand_dims(g, column, 1), row);
     ebb_val out[3];
     out[0] = ebb_with_row(g, ebb_sub(g, ebb_where(g, in_column, zero, a), change), p, row);
-    out[1] = ebb_where(g, ebb_eq(g, places, p), zero, unused);
+    out[1] = ebb_where(g, ebb_eq(g, places, p), ebb_float(g, INFINITY), used);
     out[2] = p;
     return ebb_nest_close(g, out, 3);
 }
@@ -44,7 +47,7 @@ static bool invert_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     ebb_type type = e->types[0];
     int64_t n = type.shape[0];
     ebb_val places = ebb_iota(g, EBB_I32, n), results[3];
-    ebb_val args[3] = {e->in[0], ebb_full(g, ebb_row_type(type), 1), places};
+    ebb_val args[3] = {e->in[0], ebb_full(g, ebb_row_type(type), 0), places};
     ebb_scan(g, elimination(g, type), args, 2, n, false, results);
     ebb_val order = results[2];
     ebb_val reverse = ebb_scatter(g, places, places, &order, 1, EBB_COMBINE_SET);

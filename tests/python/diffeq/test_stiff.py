@@ -141,3 +141,12 @@ def test_mass_is_conserved_through_extreme_stiffness(copies, solver):
     y = solve(field, solver(), np.repeat([1, 0, 0], copies), 1e11, 1e-11).ys[0].reshape(3, copies)
     np.testing.assert_allclose(y.sum(0), 1, rtol=1e-12)
     np.testing.assert_allclose(y[0], 0.2083340149701255e-7, rtol=1e-5)  # The IVP test set's value.
+
+
+@pytest.mark.parametrize("size", [2, 4, 8, 40])
+def test_a_singular_stage_fails(size):
+    rates = np.array([*[-1.0] * (size - 1), 1])
+    term = dfx.ODETerm(lambda t, y, _: rates * y + y[0])
+    solver = dfx.ImplicitEuler(root_finder=dfx.VeryChord(1e-6, 1e-6))
+    found = dfx.diffeqsolve(term, solver, 0, 1, 1.0, np.ones(size), throw=False)
+    assert found.result == dfx.RESULTS.nonfinite
