@@ -5,6 +5,7 @@
 
 #include "ebbtide/contract.h"
 #include "ebbtide/linalg.h"
+#include "ebbtide/statistics.h"
 #include "ebbtide/transform.h"
 #include "optim/bfgs.h"
 
@@ -210,7 +211,7 @@ static void gauss_newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_
 
 /* The two methods that follow try a step from the best y so far. The first trial is y0 itself, and
  * is judged against an infinite value. REACH is the inverse of the damping, or the step's share. */
-enum { STEP, VALUE, SLOPE, REACH, CURVATURE };
+enum { STEP, VALUE, SLOPE, REACH, CURVATURE, LONGEST_COLUMNS = CURVATURE };
 
 static size_t start_trials(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val slope,
                            ebb_val *state) {
@@ -241,7 +242,22 @@ static ebb_val judge_trial(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val
 
 static size_t start_marquardt(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
     int64_t rows = ebb_type_size(ebb_closure_output_type(p->f, 0));
-    return start_trials(g, p, ebb_filled_rows(g, rows, ebb_type_of(g, p->y0), 0), state);
+    start_trials(g, p, ebb_filled_rows(g, rows, ebb_type_of(g, p->y0), 0), state);
+    state[LONGEST_COLUMNS] = ebb_zeros(g, ebb_type_of(g, p->y0));
+    return LONGEST_COLUMNS + 1;
+}
+
+/* An unknown that f feels only weakly, as a large one often is, is damped as much less. */
+static ebb_val damping(ebb_graph *g, const ebb_nonlinear_problem *p, const ebb_val *state) {
+    ebb_val lengths = state[LONGEST_COLUMNS], one = scalar(g, p, 1);
+    ebb_val is_felt = ebb_gt(g, lengths, scalar(g, p, 0));
+    ebb_val weights = ebb_where(g, is_felt, ebb_minimum(g, lengths, one), one);
+    return ebb_div(g, weights, ebb_sqrt(g, state[REACH]));
+}
+
+/* A step that did well, and was short only out of caution, is no sign of the end. */
+static void go_on_if(ebb_graph *g, ebb_val did_well, ebb_val was_timid, ebb_estimate *now) {
+    now->converged = ebb_and(g, now->converged, ebb_not(g, ebb_and(g, did_well, was_timid)));
 }
 
 /* |f + change|^2 - |f|^2, without the cancellation. */
@@ -254,16 +270,22 @@ static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_est
     ebb_val *state = now->state, f = EBB_NONE;
     ebb_val jacobian = jacobian_of(g, p, ebb_add(g, now->y, state[STEP]), &f);
     ebb_val actual = rise_in_squares(g, state[VALUE], ebb_sub(g, f, state[VALUE]));
-    ebb_val predicted = rise_in_squares(g, state[VALUE], ebb_matmul(g, state[SLOPE], state[STEP]));
+    ebb_val change = ebb_matmul(g, state[SLOPE], state[STEP]);
+    ebb_val predicted = rise_in_squares(g, state[VALUE], change);
     ebb_val better = ebb_le(g, actual, ebb_scale(g, predicted, 0.01));
     ebb_val good = ebb_lt(g, actual, ebb_scale(g, predicted, 0.75));
     ebb_val accepted = judge_trial(g, p, better, f, jacobian, now);
+    ebb_val drag = ebb_mul(g, damping(g, p, state), state[STEP]),
+            effect = ebb_dot(g, change, change);
+    go_on_if(g, good, ebb_gt(g, ebb_dot(g, drag, drag), effect), now);
+    ebb_val lengths = ebb_vector_norm(g, state[SLOPE], 2, (int[]){0}, 1);
+    state[LONGEST_COLUMNS] = ebb_maximum(g, state[LONGEST_COLUMNS], lengths);
     ebb_val grown = ebb_where(g, good, ebb_scale(g, state[REACH], 3.5), state[REACH]);
     state[REACH] = ebb_where(g, accepted, grown, ebb_scale(g, state[REACH], 0.25));
 
     int64_t n = ebb_size(g, p->y0);
     ebb_val identity = ebb_eye(g, ebb_dtype_of(g, p->y0), n, n, 0);
-    ebb_val rows[2] = {state[SLOPE], ebb_div(g, identity, ebb_sqrt(g, state[REACH]))};
+    ebb_val rows[2] = {state[SLOPE], ebb_mul(g, identity, damping(g, p, state))};
     ebb_val targets[2] = {state[VALUE], ebb_zeros(g, ebb_type_of(g, p->y0))};
     ebb_val damped = ebb_concatenate(g, rows, 2, 0);
     state[STEP] = ebb_neg(g, least_squares_by_qr(g, damped, ebb_concatenate(g, targets, 2, 0)));
@@ -290,6 +312,7 @@ static void bfgs_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate
     ebb_val noise =
         ebb_scale(g, ebb_sum(g, ebb_abs(g, ebb_mul(g, step, turn))), sqrt(epsilon(g, p)));
     ebb_val convex = ebb_and(g, accepted, ebb_gt(g, ebb_dot(g, step, turn), noise));
+    go_on_if(g, convex, ebb_lt(g, ebb_dot(g, step, turn), ebb_neg(g, enough)), now);
     ebb_val updated = ebb_bfgs_update(g, state[CURVATURE], step, turn);
     state[CURVATURE] = ebb_where(g, convex, updated, state[CURVATURE]);
     ebb_val halved = ebb_scale(g, state[REACH], 0.5);

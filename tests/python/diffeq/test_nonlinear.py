@@ -151,3 +151,18 @@ def test_a_solver_pickled_without_kappa_still_works():
     del vars(stored)["kappa"]
     root = eqx.filter_jit(lambda solver: optx.root_find(lambda y, _: y * y - 2, solver, 1.0).value)
     assert_allclose(root(pickle.loads(pickle.dumps(stored))), 2**0.5)
+
+
+@pytest.mark.parametrize("solver", [optx.LevenbergMarquardt, optx.BFGS])
+def test_a_timid_first_step_does_not_end_a_fit(solver):
+    found = optx.least_squares(lambda y, _: xp.log(y / 3e6), solver(1e-6, 1e-6), 1e6)
+    assert_allclose(found.value, 3e6, rtol=1e-5)
+
+
+def test_damping_does_not_end_a_badly_scaled_fit():
+    solver = optx.LevenbergMarquardt(1e-6, 1e-6)
+    found = optx.least_squares(lambda y, _: xp.log(y / 3e6), solver, np.float32(1e6))
+    assert_allclose(found.value, 3e6, rtol=1e-5)
+    design, wanted = np.vander(np.linspace(1, 1.01, 21), 3), np.array([2.0, -1, 3])
+    found = optx.least_squares(lambda y, _: design @ (y - wanted), solver, np.ones(3))
+    assert_allclose(found.value, wanted, rtol=1e-5)
