@@ -35,17 +35,17 @@ static ebb_val i1e_formula(ebb_graph *g, const ebb_val *in) {
     return ebb_mul(g, ebb_sign(g, in[0]), size);
 }
 
-/* i1 / x, scaled or not. At 0 a series stands in, for the sake of further derivatives. */
-static ebb_val ratio_to_argument(ebb_graph *g, ebb_val i1, ebb_val x) {
+/* i1 / x, scaled or not. Near 0 a series stands in, for the sake of further derivatives. */
+static ebb_val ratio_to_argument(ebb_graph *g, ebb_val i1, ebb_val x, ebb_val is_near) {
     ebb_val square = ebb_square(g, x), ratio = ebb_div(g, i1, x);
     ebb_val series = ebb_mul(g, square, ebb_shift(g, ebb_scale(g, square, 1. / 384), 1. / 16));
-    return ebb_where(g, is_exactly(g, x, 0), ebb_shift(g, series, 0.5), ratio);
+    return ebb_where(g, is_near, ebb_shift(g, series, 0.5), ratio);
 }
 
 static ebb_val i1e_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
     ebb_val x = in[which];
     ebb_val from_scale = ebb_mul(g, ebb_sign(g, x), out);
-    ebb_val ratio = ratio_to_argument(g, out, x);
+    ebb_val ratio = ratio_to_argument(g, out, x, is_exactly(g, x, 0));
     return ebb_sub(g, ebb_sub(g, ebb_i0e(g, x), ratio), from_scale);
 }
 
@@ -79,8 +79,8 @@ static ebb_val i1_formula(ebb_graph *g, const ebb_val *in) {
 }
 
 static ebb_val i1_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
-    ebb_val ratio = ratio_to_argument(g, out, in[which]);
-    return ebb_sub(g, ebb_i0(g, in[which]), ratio);
+    ebb_val x = in[which], ratio = ratio_to_argument(g, out, x, is_below(g, ebb_abs(g, x), 0.01));
+    return ebb_sub(g, ebb_i0(g, x), ratio);
 }
 
 ebb_val ebb_i1(ebb_graph *g, ebb_val x) {

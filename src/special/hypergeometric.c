@@ -6,18 +6,33 @@
 
 enum { MOST_TERMS = 1 << 22 };
 
-/* A value, and its derivatives in the two upper parameters and the lower one. */
+/* A value, and its derivatives in the two upper parameters and the lower one. Its rounding error is
+ * that of the largest term. */
 enum { VALUE, IN_A, IN_B, IN_C, NPARTS };
 typedef struct {
-    double part[NPARTS];
+    double part[NPARTS], largest_term;
 } jet;
 
-static const jet undefined = {{NAN, NAN, NAN, NAN}};
+static const jet undefined = {{NAN, NAN, NAN, NAN}, INFINITY};
 
 static jet scaled(jet f, double factor) {
     for (int i = 0; i < NPARTS; i++)
         f.part[i] *= factor;
+    f.largest_term *= fabs(factor);
     return f;
+}
+
+static bool loses_bits(jet f, int count) {
+    return !(ldexp(f.largest_term, -count) <= fabs(f.part[VALUE]));
+}
+
+/* Near a zero no digit is sure, so a value below 1 need only have its decimals. */
+static jet if_sound(jet f) {
+    return f.largest_term > 0x1p29 && loses_bits(f, 29) ? undefined : f;
+}
+
+static jet better_of(jet first, jet second) {
+    return 16 * second.largest_term < first.largest_term ? second : first;
 }
 
 static bool ends_series(double a) {
@@ -26,8 +41,8 @@ static bool ends_series(double a) {
 
 /* exp(log_factor) times the sum of (a)k (b)k x^k / ((c)k k!), without (b)k if `is_confluent`. */
 static jet series(double a, double b, double c, double x, bool is_confluent, double log_factor) {
-    jet sum = {{1}}, term = {{1}};
-    double largest = 1, settled = fmax(fmax(-a, -b), -c), *t = term.part;
+    jet sum = {{1}, 1}, term = sum;
+    double settled = fmax(fmax(-a, -b), -c), *t = term.part;
     bool is_too_slow = is_confluent ? x > 1e6 : x > 1 - 1e-5;
     if (is_too_slow && !ends_series(a) && (is_confluent || !ends_series(b)))
         return undefined;
@@ -42,17 +57,17 @@ static jet series(double a, double b, double c, double x, bool is_confluent, dou
             sum.part[i] += t[i];
             size += fabs(t[i]);
         }
-        largest = fmax(largest, fabs(t[VALUE]));
+        double largest = sum.largest_term = fmax(sum.largest_term, fabs(t[VALUE]));
+        if (!isfinite(size)) /* A polynomial's derivatives may overflow where it does not. */
+            sum.part[IN_A] = sum.part[IN_B] = sum.part[IN_C] = NAN;
         double left = 1 - fmax(fabs(ratio), is_confluent ? 0 : fabs(x));
-        if (isnan(size) || size == 0 || (k > settled && size <= 0x1p-54 * largest * left)) {
-            bool is_sound = largest * 0x1p-29 <= fmax(fabs(sum.part[VALUE]), 1);
+        if (!isfinite(size) || size == 0 || (k > settled && size <= 0x1p-54 * largest * left)) {
             double half = exp(log_factor / 2);
-            return is_sound ? scaled(scaled(sum, half), half) : undefined;
+            return if_sound(scaled(scaled(if_sound(sum), half), half));
         }
         if (largest > 0x1p500) {
             sum = scaled(sum, 0x1p-400);
             term = scaled(term, 0x1p-400);
-            largest *= 0x1p-400;
             log_factor += 400 * M_LN2;
         }
     }
@@ -69,42 +84,74 @@ static jet confluent(const double *in) {
     return f;
 }
 
+/* -1 - lgamma(z), which the C library's would not give safely on several threads. */
+static double log_reciprocal_gamma(double z) {
+    return ebb_scalar_log_poisson(z, 1) + log(z);
+}
+
 /* Gauss's sum, where all four arguments of the gamma function are positive. */
 static jet at_one(double a, double b, double c) {
     double excess = c - a - b;
     if (!(c > 0 && c > a && c > b && excess > 0))
-        return excess <= 0 && a > 0 && b > 0 && c > 0 ? (jet){{INFINITY, NAN, NAN, NAN}}
+        return excess <= 0 && a > 0 && b > 0 && c > 0 ? (jet){{INFINITY, NAN, NAN, NAN}, 0}
                                                       : undefined;
     double shared = ebb_scalar_digamma(excess);
-    jet f = {{1, ebb_scalar_digamma(c - a) - shared, ebb_scalar_digamma(c - b) - shared}};
+    jet f = {{1, ebb_scalar_digamma(c - a) - shared, ebb_scalar_digamma(c - b) - shared}, 1};
     f.part[IN_C] = ebb_scalar_digamma(c) - shared - f.part[IN_A] - f.part[IN_B];
-    return scaled(f, tgamma(c) / tgamma(c - a) * (tgamma(excess) / tgamma(c - b)));
+    double first = log_reciprocal_gamma(c - a) - log_reciprocal_gamma(c);
+    return scaled(f, exp(first + (log_reciprocal_gamma(c - b) - log_reciprocal_gamma(excess))));
 }
 
 /* A polynomial is defined for every x, though its derivatives in the parameters are not. */
 static jet polynomial(double a, double b, double c, double x) {
     jet f = undefined;
-    double term = f.part[VALUE] = 1;
+    double term = f.part[VALUE] = f.largest_term = 1;
     for (int k = 0; k < MOST_TERMS && a + k != 0 && b + k != 0; k++) {
         term *= (a + k) * (b + k) * x / ((c + k) * (k + 1));
         f.part[VALUE] += term;
+        f.largest_term = fmax(f.largest_term, fabs(term));
     }
-    return f;
+    return if_sound(f);
 }
 
-static jet gaussian(const double *in) {
-    double a = in[0], b = in[1], c = in[2], x = in[3];
-    if (!(x < 1) && (ends_series(a) || ends_series(b)))
-        return polynomial(a, b, c, x);
-    if (!(x < 1))
-        return x == 1 ? at_one(a, b, c) : undefined;
-    if (x >= 0)
-        return series(a, b, c, x, false, 0);
+static jet with_a_and_b_swapped(jet f) {
+    return (jet){{f.part[VALUE], f.part[IN_B], f.part[IN_A], f.part[IN_C]}, f.largest_term};
+}
+
+/* (1 - x)^-a F(a, c - b; c; x / (x - 1)) */
+static jet by_pfaff(double a, double b, double c, double x) {
     jet f = series(a, c - b, c, x / (x - 1), false, -a * log1p(-x));
     f.part[IN_A] -= log1p(-x) * f.part[VALUE];
     f.part[IN_C] += f.part[IN_B];
     f.part[IN_B] = -f.part[IN_B];
     return f;
+}
+
+/* (1 - x)^(c - a - b) F(c - a, c - b; c; x) */
+static jet by_euler(double a, double b, double c, double x) {
+    jet f = series(c - a, c - b, c, x, false, (c - a - b) * log1p(-x));
+    double shared = log1p(-x) * f.part[VALUE];
+    f.part[IN_C] += f.part[IN_A] + f.part[IN_B] + shared;
+    f.part[IN_A] = -f.part[IN_A] - shared;
+    f.part[IN_B] = -f.part[IN_B] - shared;
+    return f;
+}
+
+/* There are two series on each side of 0. Where one cancels, the other often does not. */
+static jet below_one(double a, double b, double c, double x) {
+    jet f = x < 0 ? by_pfaff(a, b, c, x) : series(a, b, c, x, false, 0);
+    if (!loses_bits(f, 10) || ends_series(c))
+        return f;
+    return better_of(f, x < 0 ? with_a_and_b_swapped(by_pfaff(b, a, c, x)) : by_euler(a, b, c, x));
+}
+
+static jet gaussian(const double *in) {
+    double a = in[0], b = in[1], c = in[2], x = in[3];
+    bool is_polynomial = ends_series(a) || ends_series(b);
+    if (x == 1 && !is_polynomial)
+        return at_one(a, b, c);
+    jet f = x < 1 ? below_one(a, b, c, x) : undefined;
+    return is_polynomial && loses_bits(f, 20) ? better_of(f, polynomial(a, b, c, x)) : f;
 }
 
 #define PART_OF(function, which)                                                                   \

@@ -99,3 +99,20 @@ def test_derivatives_at_removable_singularities():
     assert grad(stats.cauchy.ppf)(0.5) == pytest.approx(np.pi)
     assert grad(grad(lambda power: special.boxcox(np.e**2, power)))(0.0) == pytest.approx(8 / 3)
     assert grad(grad(grad(special.i1)))(0.0) == pytest.approx(3 / 8)
+    assert grad(grad(special.i1))(1e-12) / 1e-12 == pytest.approx(3 / 8)
+    slope = lambda z: stats.gennorm.cdf(z, 2.0)
+    for wanted in (1, 0, -2, 0, 12):  # Those of (1 + erf(z)) / 2.
+        slope = grad(slope)
+        assert slope(0.0) == pytest.approx(wanted / np.sqrt(np.pi))
+
+
+def test_hypergeometric_series_that_cancel_or_overflow():
+    for a, b, c, x in [(-20, 1, 30, -1000), (-20.5, 1, 30, -1000), (-2, 1, 3, 0.999999)]:
+        assert special.hyp2f1(a, b, c, x) == pytest.approx(scipy.special.hyp2f1(a, b, c, x))
+    assert special.hyp2f1(-20, 1, 1, 0.9) / 0.1**20 == pytest.approx(1)
+    assert special.hyp2f1(1, 1, 172, 1) == pytest.approx(171 / 170)
+    assert special.hyp1f1(-2, 1, 800) == pytest.approx(1 - 1600 + 800**2 / 2)
+    assert special.hyp1f1(1, 1, -800) == 0
+    assert np.isnan(special.hyp2f1(-50, 51, 1, 1))
+    for point in [(-20.5, 1.2, 30.0, -3.0), (-20.5, 9.0, 9.5, 0.6)]:
+        check_grads(lambda *p: ebbtide.numpy.log(abs(special.hyp2f1(*p))), point, 1)

@@ -53,8 +53,11 @@ def _laplace_logcdf(z: Array) -> Array:
 
 def _gennorm_cdf(z: Array, beta: Array) -> Array:
     tail = gammaincc(1 / beta, abs(z) ** beta) / 2
-    tangent = 0.5 + z * jnp.exp(-gammaln(1 + 1 / beta)) / 2  # The tails' form has no slope at 0.
-    return jnp.where(z == 0, tangent, jnp.where(z < 0, tail, 1 - tail))
+    # The tails' form has no derivatives at 0, so there the start of the series stands in.
+    zero = jnp.where(z == 0, z, 0)
+    rise = zero - zero ** (beta + 1) / (beta + 1) + zero ** (2 * beta + 1) / (4 * beta + 2)
+    series = 0.5 + rise * jnp.exp(-gammaln(1 + 1 / beta)) / 2
+    return jnp.where(z == 0, series, jnp.where(z < 0, tail, 1 - tail))
 
 
 def _t_cdf(z: Array, df: Array) -> Array:
