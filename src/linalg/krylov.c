@@ -87,6 +87,9 @@ static void cg_step(ebb_graph *g, const void *context, ebb_val *state) {
 ebb_val ebb_conjugate_gradients(ebb_graph *g, const ebb_krylov_problem *p) {
     ebb_val state[NCG];
     solver s = start(g, p, state);
+    /* Far below rounding only the recurrence still falls, until it would divide 0 by 0. */
+    double deepest = ebb_dtype_of(g, p->b) == EBB_F32 ? 0x1p-32 : 0x1p-64;
+    s.goal = ebb_maximum(g, s.goal, ebb_scale(g, norm(g, state[RESIDUAL]), deepest));
     state[DIRECTION] = ebb_zeros(g, ebb_type_of(g, p->b));
     state[ALIGNMENT] = ebb_number_like(g, p->b, 0);
     ebb_iterate(g, cg_step, &s, state, NCG);

@@ -129,3 +129,15 @@ def test_bfgs_reports_failure():
         minimize(rosenbrock, np.zeros(2), method="BFGS", options={"disp": True})
     with pytest.raises(TypeError, match="scalar"):
         minimize(jnp.sin, np.zeros(2), method="BFGS")
+
+
+@SOLVERS
+def test_a_warm_start_does_not_reach_the_derivatives(solver):
+    a, b = (part.astype("float32") for part in system(solver, 12))
+    x = np.linalg.solve(a, b)
+    found = lambda scale: solver(1e-4 * scale * a, 1e-4 * b, x, tol=1e-6)[0]
+    close(1e8 * ebbtide.jvp(found, (1.0,), (1e-8,))[1], -x, atol=1e-5)
+    close(ebbtide.jvp(found, (1.0,), (0.0,))[1], 0)
+    close(ebbtide.jacrev(ebbtide.jacrev(found))(1.0), 2 * x, atol=1e-5)
+    close(solver(1e-4 * a, 0 * b, x)[0], 0, atol=1e-5)
+    close(solver(1e-4 * a, 1e-4 * b, tol=0)[0], x, atol=1e-5)

@@ -16,7 +16,7 @@ from ebbtide._ext import scipy as ops
 from ebbtide._ext import ufuncs
 from ebbtide._pytree import tree_map
 from ebbtide._tracing import flatten_arrays, staged, trace_flat
-from ebbtide._transforms.implicit import custom_linear_solve
+from ebbtide._transforms.implicit import custom_linear_solve, custom_root
 from ebbtide._transforms.linear import vjp
 from ebbtide._types import PyTree
 from ebbtide.errors import ShapeError
@@ -79,14 +79,22 @@ def _solve(
 
         product, near = flattened(functions[0], "A(x)"), flattened(functions[1], "M(x)")
         is_symmetric = method is ops.cg
-        guess = zeros if x0 is None else _flat_like(floats, x0, "x0").astype(flat.dtype)
 
         def near_transposed(y: Array) -> Array:
             return near(y) if is_symmetric else vjp(near, y)[1](y)[0]
 
-        forward = functools.partial(solve, near, guess)
-        backward = functools.partial(solve, near_transposed, zeros)
-        return unravel(custom_linear_solve(product, flat, forward, backward, is_symmetric))
+        def from_zero(matvec: Operator, y: Array) -> Any:
+            forward, backward = (
+                functools.partial(solve, m, zeros) for m in (near, near_transposed)
+            )
+            return custom_linear_solve(matvec, y, forward, backward, is_symmetric)
+
+        if x0 is None:
+            return unravel(from_zero(product, flat))
+        # x0 is no guess at a derivative, and its rounding would drown a small one.
+        guess = _flat_like(floats, x0, "x0").astype(flat.dtype)
+        from_guess = lambda _, start: solve(near, start, product, flat)
+        return unravel(custom_root(lambda x: product(x) - flat, guess, from_guess, from_zero))
 
     return staged(operators[0] if callable(operators[0]) else None, build)
 
