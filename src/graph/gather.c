@@ -161,17 +161,25 @@ static ebb_val gather_at(ebb_graph *g, const ebb_eqn *e, ebb_val x) {
     return ebb_gather(g, x, e->in + 2, e->nin - 2);
 }
 
-/* What multiplies each update: the other updates of its place, found without dividing by 0. */
+/* For each update, the sum of `terms` over the other updates of its place. */
+static ebb_val sum_of_others(ebb_graph *g, const ebb_eqn *e, ebb_val terms) {
+    ebb_val sums = scatter_at(g, e, ebb_zeros(g, e->types[0]), terms, EBB_COMBINE_ADD);
+    return ebb_sub(g, gather_at(g, e, sums), terms);
+}
+
+/* What multiplies each update: the other updates of its place, found without dividing by 0. A lone
+ * zero among them stays a factor, for the sake of second derivatives. */
 static ebb_val other_factors(ebb_graph *g, const ebb_eqn *e) {
     ebb_val updates = e->in[1];
-    ebb_val one = ebb_number_like(g, updates, 1);
-    ebb_val is_zero = ebb_eq(g, updates, ebb_number_like(g, updates, 0));
+    ebb_val one = ebb_number_like(g, updates, 1), zero = ebb_number_like(g, updates, 0);
+    ebb_val is_zero = ebb_eq(g, updates, zero);
     ebb_val nonzero = ebb_where(g, is_zero, one, updates);
     ebb_val product = scatter_at(g, e, e->in[0], nonzero, EBB_COMBINE_MUL);
-    ebb_val own_zeros = ebb_convert_like(g, is_zero, e->types[0]);
-    ebb_val zeros = scatter_at(g, e, ebb_zeros(g, e->types[0]), own_zeros, EBB_COMBINE_ADD);
-    ebb_val no_other_zero = ebb_eq(g, gather_at(g, e, zeros), own_zeros);
-    return ebb_tan_where(g, no_other_zero, ebb_div(g, gather_at(g, e, product), nonzero));
+    ebb_val nzeros = sum_of_others(g, e, ebb_convert_like(g, is_zero, e->types[0]));
+    ebb_val zeros = sum_of_others(g, e, ebb_where(g, is_zero, updates, zero));
+    ebb_val lone_zero = ebb_tan_where(g, ebb_eq(g, nzeros, one), zeros);
+    ebb_val factor = ebb_where(g, ebb_eq(g, nzeros, zero), one, lone_zero);
+    return ebb_tan_mul(g, factor, ebb_div(g, gather_at(g, e, product), nonzero));
 }
 
 static ebb_val product_tangent(ebb_graph *g, const ebb_eqn *e, const ebb_val *d) {

@@ -175,3 +175,11 @@ def test_high_derivatives_where_a_tangent_passes_through_zero(f, order, wanted):
     for modes in itertools.product([ebbtide.jacfwd, ebbtide.grad], repeat=order):
         derivative = functools.reduce(lambda g, mode: mode(g), modes, f)
         assert derivative(0.0) == pytest.approx(wanted, rel=1e-13)
+
+
+@pytest.mark.parametrize("factors", list(itertools.product([0.0, 2.0], [0.0, 3.0], [0.0, 7.0])))
+def test_second_derivatives_of_factors_on_one_place(factors):
+    product = lambda u: jnp.full(2, 5.0).at[np.zeros(3, int)].multiply(u)[0]
+    a, b, c = factors
+    wanted = 5 * np.array([[0, c, b], [c, 0, a], [b, a, 0]])
+    np.testing.assert_allclose(ebbtide.hessian(product)(np.array(factors)), wanted, atol=1e-13)
