@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 
 from ebbtide import _core
-from ebbtide._jit import Jitted
+from ebbtide._jit import Decorator, Jitted
 
 _ATOMS = (type(None), type(...), bool, int, float, complex, str, bytes, range, np.dtype)
 VALUES = (*_ATOMS, tuple, np.ndarray, np.generic, _core.Array)
@@ -41,6 +41,8 @@ def _parts(x: Any) -> Any:
     """What identifies x, in simpler terms."""
     if isinstance(x, Jitted):
         return x._function
+    if isinstance(x, Decorator):  # It may pickle by name, which would leave its code out.
+        return [(x._function,)]
     if isinstance(x, FunctionType):
         if _is_ours(x):  # Its code varies by release.
             return x.__name__, _parameters(x)
@@ -80,7 +82,7 @@ def _digest(x: Any, enclosing: set[int], in_outline: bool) -> bytes:
         x = np.asarray(_core.retype(x, _core.Array))
     if id(x) in enclosing:
         return b"cycle"
-    if in_outline and _is_ours(x) and not isinstance(x, Jitted):
+    if in_outline and _is_ours(x) and not isinstance(x, Decorator):
         return digest(getattr(x, "__wrapped__", None))
     enclosing.add(id(x))
     if isinstance(x, np.ndarray | np.generic):

@@ -11,7 +11,7 @@ from types import CodeType, FunctionType, MethodType, SimpleNamespace
 from typing import Any
 
 from ebbtide import _core
-from ebbtide._jit import Jitted
+from ebbtide._jit import Decorator
 from ebbtide._sweep.fingerprint import VALUES, closed_over, fingerprint
 
 DEEPEST_DATA = 8
@@ -32,7 +32,7 @@ def _plain_function(x: Any) -> FunctionType | None:
         return _plain_function(x.func)
     if isinstance(x, MethodType):
         return _plain_function(x.__func__)
-    x = inspect.unwrap(x) if isinstance(x, FunctionType | Jitted) else x
+    x = inspect.unwrap(x) if isinstance(x, FunctionType | Decorator) and callable(x) else x
     return x if isinstance(x, FunctionType) else None
 
 

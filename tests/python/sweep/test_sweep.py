@@ -16,6 +16,7 @@ import pytest
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide._sweep import journal
+from ebbtide.module import filter_jit
 from ebbtide.ppl.infer import NUTS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -83,6 +84,18 @@ def test_failures_are_run_again_only_on_request(tmp_path):
     assert len(sweep(work, [0, 1], tmp_path, workers=1).failures) == 1
     assert sweep(work, [0, 1], tmp_path, workers=1, retry_failed=True) == [0.5, 1]
     assert calls == [0, 1, 0]
+
+
+@filter_jit
+def filtered(number):
+    return number + 1
+
+
+def test_an_edit_under_filter_jit_is_another_function(tmp_path, monkeypatch):
+    assert sweep(filtered, [1], tmp_path, workers=1) == [2]
+    monkeypatch.setattr(filtered.__wrapped__, "__code__", (lambda number: number + 2).__code__)
+    with pytest.raises(ValueError, match="another function"):
+        sweep(filtered, [1], tmp_path, workers=1)
 
 
 def test_a_directory_of_other_work_is_refused_and_left_alone(tmp_path):
