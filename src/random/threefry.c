@@ -154,7 +154,8 @@ ebb_val ebb_random_split(ebb_graph *g, ebb_val key, int64_t count) {
 ebb_val ebb_random_fold_in(ebb_graph *g, ebb_val key, ebb_val data) {
     ebb_block words = ebb_key_words(g, key), counter = {{word(g, 0)}};
     counter.word[1] = ebb_convert(g, integer_scalar(g, "fold_in's data", data), EBB_U32);
-    ebb_array *known = ebb_dtype_of(g, data) == EBB_U32 ? ebb_constant_array(g, data) : NULL;
+    bool is_word = !ebb_graph_failed(g) && ebb_dtype_of(g, data) == EBB_U32;
+    ebb_array *known = is_word ? ebb_constant_array(g, data) : NULL;
     ebb_block folded;
     if (!known || !known_blocks(g, key, *(const uint32_t *)ebb_array_data(known),
                                 ebb_scalar_type(EBB_U32), &folded))

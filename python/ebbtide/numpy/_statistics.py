@@ -197,7 +197,7 @@ def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, weights: Any = None, density: bool | None = None
 ) -> tuple[Array, list[Array]]:
     """`sample` has a row for each point."""
-    columns = list(as_array(sample).T)
+    columns = list(atleast_2d(as_array(sample).T))
     each = [bins] * len(columns) if is_scalar(bins) else parts_of(bins)
     spans = [None] * len(columns) if range is None else range
     edges = [histogram_bin_edges(*given) for given in zip(columns, each, spans, strict=True)]

@@ -30,6 +30,7 @@ CASES = [
     (lambda xp, x: xp.spacing(x[:-2]) / xp.maximum(abs(x[:-2]), 1e-300) * 1e15, FLOATS),
     (lambda xp, n: (xp.gcd(n[:, None], n), xp.lcm(n[:, None], n[:-1])), WHOLE),
     (lambda xp, x: xp.histogramdd(x.reshape(10, 2), (2, 3), density=True), X),
+    (lambda xp, x: xp.histogramdd(x[0], 2), X),
     (lambda xp, x: xp.linalg.tensorsolve(x[:, :4].reshape(4, 2, 2), x[:, 4]), X),
     (lambda xp, x: xp.linalg.tensorinv(x[:, :4].reshape(2, 2, 4)), X),
     (lambda xp, x: xp.fft.fft2(x, (3, 6)).imag, X),
