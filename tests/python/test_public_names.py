@@ -1,6 +1,7 @@
 """Every public module says what it exports, and what has been released stays."""
 
 import importlib
+import pickle
 import pkgutil
 import re
 from pathlib import Path
@@ -25,3 +26,15 @@ def test_released_names_are_still_exported():
     for path, *names in map(str.split, re.split(r"\n(?=\S)", RELEASED.read_text())):
         exported = getattr(importlib.import_module(path), "__all__", ())
         assert set(names) - set(exported) == set(), path
+
+
+def test_functions_pickled_from_their_former_modules_load():
+    for place in (
+        "numpy._joining.pad",
+        "numpy._sampled.polyval",
+        "optim._base.chain",
+        "diffeq._solution.is_okay",
+    ):
+        package, module, name = place.split(".")
+        loaded = pickle.loads(f"cebbtide.{package}.{module}\n{name}\n.".encode())
+        assert loaded is getattr(importlib.import_module(f"ebbtide.{package}"), name)

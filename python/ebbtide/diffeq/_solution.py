@@ -3,6 +3,7 @@
 from typing import Any
 
 from ebbtide._core import Array
+from ebbtide._former_homes import forwarding
 from ebbtide._types import PyTree
 from ebbtide.diffeq._paths import AbstractPath, DenseInterpolation
 from ebbtide.diffeq._results import RESULTS
@@ -33,3 +34,6 @@ class Solution(AbstractPath):
 
     def derivative(self, t: Any, left: bool = True) -> PyTree:
         return self._dense().derivative(t, left)
+
+
+__getattr__ = forwarding(__name__, "ebbtide.diffeq", "is_event is_okay is_successful")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import ebbtide.numpy as jnp
 from ebbtide import _update_rules as rules
 from ebbtide._core import Array
+from ebbtide._former_homes import forwarding
 from ebbtide._pytree import tree_leaves, tree_map
 from ebbtide._tracing import staged
 from ebbtide._types import PyTree
@@ -115,3 +116,8 @@ def global_norm(updates: Updates) -> Array:
 def incremental_update(new_tensors: Params, old_tensors: Params, step_size: Any) -> Params:
     """Moves the old values this share of the way to the new: a running average."""
     return tree_map(lambda new, old: old + step_size * (new - old), new_tensors, old_tensors)
+
+
+__getattr__ = forwarding(
+    __name__, "ebbtide.optim", "chain inject_hyperparams masked multi_transform"
+)
