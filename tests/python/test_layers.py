@@ -101,18 +101,20 @@ MODULES = {
 }
 
 
-def imports(node, in_function=False):
-    """Each module of ours that is imported at run time, and whether inside a function."""
+def imports(node, is_put_off=False):
+    """Each module of ours that is imported, and whether that is put off: to a call, or for ever,
+    as under TYPE_CHECKING."""
     if isinstance(node, ast.Import | ast.ImportFrom):
         prefix = [node.module] if isinstance(node, ast.ImportFrom) else []
         for alias in node.names:
             whole = ".".join([*prefix, alias.name])
             name = whole if whole in MODULES else whole.rpartition(".")[0]
             if name in MODULES and whole != "ebbtide._core":
-                yield name, in_function
-    elif not (isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"):
+                yield name, is_put_off
+    else:
+        is_for_types = isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING"
         for child in ast.iter_child_nodes(node):
-            yield from imports(child, in_function or isinstance(node, ast.FunctionDef))
+            yield from imports(child, is_put_off or is_for_types or type(node) is ast.FunctionDef)
 
 
 @pytest.fixture(scope="module")
@@ -125,11 +127,11 @@ def test_python_modules_have_no_import_cycle(imported):
     assert set(graphlib.TopologicalSorter(needs).static_order()) == set(MODULES)
 
 
-def test_an_import_inside_a_function_puts_off_some_loading(imported):
+def test_an_import_that_is_put_off_saves_some_loading(imported):
     def loaded_with(name, loaded):
         if name and name not in loaded:
             loaded.add(name)
-            at_once = (other for other, in_function in imported[name] if not in_function)
+            at_once = (other for other, is_put_off in imported[name] if not is_put_off)
             for other in (name.rpartition(".")[0], *at_once):
                 loaded_with(other, loaded)
         return loaded
@@ -137,7 +139,7 @@ def test_an_import_inside_a_function_puts_off_some_loading(imported):
     needless = [
         f"{name} imports {other}"
         for name, found in imported.items()
-        for other, in_function in found
-        if in_function and other in loaded_with(name, set())
+        for other, is_put_off in found
+        if is_put_off and other in loaded_with(name, set())
     ]
     assert not needless

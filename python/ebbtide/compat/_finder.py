@@ -40,7 +40,7 @@ VERSIONS = {
     "equinox": "0.13.8",
     "optax": "0.2.6",
     "pychastic": "0.2.2",
-    "numpyro": "0.21.0",
+    "numpyro": "0.22.0",
     "gpytorch": "1.15.2",
     "linear_operator": "0.6.1",
     "torch": "2.10.0",

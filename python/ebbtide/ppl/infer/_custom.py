@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,15 +11,13 @@ from ebbtide import random, vmap
 from ebbtide._engine.array_types import PyTree
 from ebbtide.ppl.infer._kernel import MCMCKernel
 from ebbtide.ppl.infer._results import Draws
+from ebbtide.ppl.infer._settings import RunSettings
 from ebbtide.ppl.util import fori_collect
 from ebbtide.tree_util import tree_leaves, tree_map
 
-if TYPE_CHECKING:
-    from ebbtide.ppl.infer.mcmc import MCMC
-
 
 def _first_states(
-    mcmc: "MCMC", kernel: MCMCKernel, key: Any, init_params: PyTree, *arguments: Any
+    mcmc: RunSettings, kernel: MCMCKernel, key: Any, init_params: PyTree, *arguments: Any
 ) -> Any:
     count = mcmc.num_chains
     if count == 1:
@@ -37,7 +35,7 @@ def _first_states(
 
 
 def run_custom(
-    mcmc: "MCMC",
+    mcmc: RunSettings,
     kernel: MCMCKernel,
     key: Any,
     call: tuple[tuple[Any, ...], Mapping[str, Any]],

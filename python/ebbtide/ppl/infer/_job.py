@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,8 @@ from ebbtide._ext.enums import Field
 from ebbtide.ppl.infer._kernel import Kernel, Start, of_chain
 from ebbtide.ppl.infer._posterior import Posterior
 from ebbtide.ppl.infer._results import Receipt, Results, Selection
+from ebbtide.ppl.infer._settings import RunSettings
 from ebbtide.ppl.infer._starts import seeds_of, start_chain
-
-if TYPE_CHECKING:
-    from ebbtide.ppl.infer.mcmc import MCMC
 
 
 class Job:
@@ -27,7 +25,7 @@ class Job:
 
     def __init__(
         self,
-        mcmc: "MCMC",
+        mcmc: RunSettings,
         kernel: Kernel,
         posterior: Posterior,
         extra_fields: Iterable[str],

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +15,8 @@ from ebbtide.ppl.infer._health import warn_if_troubled
 from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel
 from ebbtide.ppl.infer._results import Draws, Results
+from ebbtide.ppl.infer._settings import RunSettings
 from ebbtide.tree_util import tree_map
-
-if TYPE_CHECKING:
-    from ebbtide.ppl.infer.mcmc import MCMC
 
 _FIELD_TYPES = {
     "diverging": np.bool_,
@@ -30,7 +28,7 @@ _FIELD_TYPES = {
 }
 
 
-def _sample_types(mcmc: "MCMC", blueprint: Blueprint) -> PyTree:
+def _sample_types(mcmc: RunSettings, blueprint: Blueprint) -> PyTree:
     density = blueprint.density
     sites = [site for site in density.sites if site.kind != "observed"]
     types = {site.name: ShapeDtypeStruct(site.shape, site.dtype) for site in sites}
@@ -40,7 +38,7 @@ def _sample_types(mcmc: "MCMC", blueprint: Blueprint) -> PyTree:
 
 
 def run_traced(
-    mcmc: "MCMC",
+    mcmc: RunSettings,
     kernel: Kernel,
     key: Any,
     arguments: Arguments,

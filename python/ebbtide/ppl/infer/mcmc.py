@@ -1,10 +1,9 @@
 """Running Markov chains, and reading their draws."""
 
-import copy
 import copyreg
 import os
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +19,8 @@ from ebbtide.ppl.infer._health import Health, warn_if_troubled
 from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel, MCMCKernel, checked_count, of_chain
 from ebbtide.ppl.infer._posterior import Posterior
-from ebbtide.ppl.infer._results import Draws, Receipt, Results, join_chains
+from ebbtide.ppl.infer._results import Draws, Results, join_chains
+from ebbtide.ppl.infer._settings import RunSettings
 from ebbtide.ppl.infer._starts import NOT_TRACEABLE
 from ebbtide.ppl.infer._stepping import BuiltInKernel
 from ebbtide.ppl.infer._traced import run_traced
@@ -31,7 +31,7 @@ __all__ = ["MCMC", "MCMCKernel"]
 _Path = str | os.PathLike[str]
 
 
-class MCMC:
+class MCMC(RunSettings):
     """Runs chains of a kernel, on threads unless `chain_method` is "sequential".
 
     The last six arguments are for long runs:
@@ -42,10 +42,6 @@ class MCMC:
     stop_at: the step, counting warm-up, at which to stop early.
     overwrite: whether those may replace files that are not this run's.
     """
-
-    # Pickles from before these existed take them from the class.
-    overwrite = False
-    _receipt = Receipt()
 
     def __init__(
         self,
@@ -170,13 +166,6 @@ class MCMC:
         kernel = self.sampler
         return kernel if isinstance(kernel, BuiltInKernel) and not kernel._is_overridden() else None
 
-    def _settings_alone(self) -> Self:
-        """A copy for quiet runs, which keeps no kernel, data or draws alive."""
-        own = copy.copy(self)
-        vars(own).update(sampler=None, progress_bar=False, _results=None, _args=(), _kwargs={})
-        own._receipt = Receipt()
-        return own
-
     def _job(
         self,
         kernel: Kernel,
@@ -206,12 +195,6 @@ class MCMC:
         self._results = results  # First, as a warning may have been made an error.
         if results.health is not None:
             warn_if_troubled(results.health)
-
-    def _refuse(self, where: str, *settings: str) -> None:
-        """Raises if any of these is set, or one that only a plain run of the C sampler heeds."""
-        for name in ("stream_to", "checkpoint", "stop_at", *settings):
-            if getattr(self, name) is not None:
-                raise NotImplementedError(f"{name} is not supported {where}")
 
     def _finished(self) -> Results | Draws:
         if self._results is None:
