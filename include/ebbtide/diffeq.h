@@ -118,6 +118,9 @@ typedef struct ebb_ode_chooser {
     /* (t, t_end, y..., y1..., error..., state...) -> (whether to keep the step, the next one's
      * start and end, whether it passed a jump, an ebb_ode_result, state...) */
     const ebb_closure *judge;
+    /* Optional: the tolerances that it judges by. They serve implicit stages, and say how large an
+     * error in a derivative is, which `judge` is shown in place of a smaller one in y. */
+    ebb_val rtol, atol;
 } ebb_ode_chooser;
 
 /* What to keep of the path. Rows come in order of time, and those left over are infinite. */

@@ -2,11 +2,17 @@
  *
  *     y' = f,   a' = -a df/dy,   p' = -a df/dq
  *
- * where the parameters q are whatever the field and the product captured. */
+ * where the parameters q are whatever the field and the product captured, but for constants. */
+#include <math.h>
+
 #include "base/memory.h"
+#include "diffeq/failures.h"
 #include "diffeq/solve.h"
-#include "diffeq/step.h"
+#include "ebbtide/statistics.h"
 #include "ebbtide/transform.h"
+
+/* Going backwards, y may stray by so many tolerances and this share of its size. */
+static const double MOST_TOLERANCES = 1000, MOST_SHARE = 0.01;
 
 /* The values that get a gradient: these, y0, then the float captures. */
 enum { SOURCE_TIMES, SOURCE_Y };
@@ -53,9 +59,13 @@ static size_t ncaptures(const ebb_closure *f) {
     return f ? f->ncaptures : 0;
 }
 
+static bool is_parameter(ebb_graph *g, const ebb_closure *f, size_t index) {
+    return !f->captures[index].array && ebb_is_float(ebb_dtype_of(g, f->captures[index].value));
+}
+
 static void add_parameters(ebb_graph *g, adjoint *self, const ebb_closure *f) {
     for (size_t i = 0; i < ncaptures(f); i++)
-        if (ebb_is_float(ebb_dtype_of(g, captured(g, f, i)))) {
+        if (is_parameter(g, f, i)) {
             self->sources[self->nsources++] = captured(g, f, i);
             self->nparameters++;
         }
@@ -123,7 +133,7 @@ static ebb_closure *augment(ebb_graph *g, const adjoint *self, const ebb_closure
     for (size_t i = 2 * n; i < nstate; i++)
         rates[i] = ebb_float(in, 0);
     for (size_t i = nargs, place = 2 * n + first; i < nall; i++)
-        if (ebb_is_float(f->body->nodes[i].type.dtype) && place < nstate)
+        if (is_parameter(g, f, i - nargs))
             rates[place++] = ebb_neg(in, pulled[i]);
     return ebb_nest_close(in, rates, nstate);
 }
@@ -150,6 +160,7 @@ static ebb_ode_options backward_options(ebb_graph *g, const ebb_ode_plan *plan) 
                                .quietly = back->quietly,
                                .origin = o->origin,
                                .iteration = back->iteration,
+                               .linear_solver = back->linear_solver,
                                .newton_rtol = back->newton_rtol,
                                .newton_atol = back->newton_atol,
                                .newton_iterations = back->newton_iterations};
@@ -159,14 +170,39 @@ static ebb_ode_options backward_options(ebb_graph *g, const ebb_ode_plan *plan) 
     return options;
 }
 
-/* (a..., p..., from, to, y..., cotangent...) -> (a..., p..., the cotangent of `from`) */
+static ebb_val largest_of(ebb_graph *g, const ebb_val *arrays, size_t count) {
+    ebb_val sizes = ebb_abs(g, ebb_join_arrays(g, arrays, count));
+    return ebb_size(g, sizes) ? ebb_reduce(g, sizes, EBB_COMBINE_MAX, (int[]){0}, 1)
+                              : ebb_float(g, 0);
+}
+
+/* Whatever decays forwards grows backwards, and the adjoint then follows another path. `ends` are
+ * y at both ends of the stretch, from the forward solve. */
+static ebb_val has_strayed(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_controller *c,
+                           const ebb_val *ends, const ebb_val *reached) {
+    size_t n = plan->ny;
+    if (!c || !plan->options->controller || plan->problem->stochastic)
+        return ebb_bool(g, false);
+    ebb_val size = largest_of(g, ends, 2 * n), strayed = ebb_bool(g, false);
+    ebb_val rtol = ebb_maximum(g, c->rtol, plan->rtol), atol = ebb_maximum(g, c->atol, plan->atol);
+    ebb_val allowed = ebb_scale(g, ebb_add(g, atol, ebb_mul(g, rtol, size)), MOST_TOLERANCES);
+    allowed = ebb_add(g, allowed, ebb_scale(g, size, MOST_SHARE));
+    for (size_t i = 0; i < n; i++) {
+        ebb_val miss = ebb_abs(g, ebb_sub(g, reached[i], ends[n + i]));
+        strayed = ebb_or(g, strayed, ebb_any(g, ebb_gt(g, miss, allowed)));
+    }
+    return strayed;
+}
+
+/* (a..., p..., from, to, y at from..., y at to..., cotangent...)
+ *     -> (a..., p..., the cotangent of `from`) */
 static ebb_closure *stretch_back(ebb_graph *g, const adjoint *self) {
     const ebb_ode_plan *plan = self->plan;
     size_t n = plan->ny, ncarry = n + self->nparameters;
-    ebb_val *state = ebb_graph_alloc(g, 3 * n + ncarry + 1, sizeof *state);
+    ebb_val *state = ebb_graph_alloc(g, 4 * n + ncarry + 1, sizeof *state);
     if (!state)
         return NULL;
-    ebb_val *carry = state + n, *cotangent = carry + ncarry + 1;
+    ebb_val *carry = state + n, *ends = carry + ncarry + 1, *cotangent = ends + 2 * n;
     ebb_ode_problem problem = *plan->problem;
     problem.field = augment(g, self, problem.field, 0);
     problem.product = augment(g, self, problem.product, self->nfield_parameters);
@@ -179,14 +215,28 @@ static ebb_closure *stretch_back(ebb_graph *g, const adjoint *self) {
     ebb_inputs_like(in, self->sources + SOURCE_Y, ncarry, carry);
     problem.t0 = ebb_input(in, ebb_scalar_type(plan->time_dtype));
     problem.t1 = ebb_input(in, ebb_scalar_type(plan->time_dtype));
-    ebb_inputs_like(in, plan->y0, n, state);
-    ebb_inputs_like(in, plan->y0, n, cotangent);
+    for (size_t i = 0; i < 3; i++)
+        ebb_inputs_like(in, plan->y0, n, ends + i * n);
+    ebb_copy_values(state, ends, n);
     carry[ncarry] = time_slope(in, plan, problem.t0, state, cotangent);
     for (size_t i = 0; i < n; i++)
         carry[i] = ebb_add(in, carry[i], cotangent[i]);
     const ebb_val *out = ebb_ode_integrate(in, &problem, &options).values;
-    if (out)
-        ebb_copy_values(carry, out + EBB_OUT_Y + n, ncarry);
+    if (!out)
+        return ebb_nest_close(in, NULL, 0);
+    ebb_val failed = has_strayed(in, plan, options.controller, ends, out + EBB_OUT_Y);
+    if (options.quietly)
+        failed = ebb_or(in, failed, ebb_ne(in, out[EBB_OUT_RESULT], ebb_int(in, 0)));
+    else
+        ebb_ode_check(in, plan, failed, EBB_ERR_RUNTIME,
+                      "the backsolve adjoint lost the solution between t = {} and {}, since it is "
+                      "unstable backwards. Use the default adjoint, or save more times",
+                      (ebb_val[]){problem.t1, problem.t0}, 2);
+    for (size_t i = 0; i < ncarry; i++) {
+        carry[i] = out[EBB_OUT_Y + n + i];
+        if (options.quietly)
+            carry[i] = ebb_where(in, failed, ebb_float(in, NAN), carry[i]);
+    }
     return ebb_nest_close(in, carry, ncarry + 1);
 }
 
@@ -199,14 +249,23 @@ static ebb_val all_rows(ebb_graph *g, const adjoint *self, const ebb_val *out, s
     return ebb_concatenate(g, rows, 2, 0);
 }
 
+/* Cotangents below atol would have no error control, so small ones are scaled up to 1. */
+static ebb_val unit_of(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *cotangents) {
+    if (!backward_options(g, plan).controller)
+        return EBB_NONE;
+    ebb_val size = ebb_stop_gradient(g, largest_of(g, cotangents, plan->ny)), one = ebb_float(g, 1);
+    ebb_val is_normal = ebb_gt(g, size, ebb_float(g, ebb_smallest_normal(EBB_F32)));
+    return ebb_where(g, is_normal, ebb_minimum(g, size, one), one);
+}
+
 /* (the solution's list..., its cotangents...) -> (a cotangent for each source...) */
 static ebb_closure *backward_pass(ebb_graph *g, const adjoint *self, const ebb_closure *forward) {
     const ebb_ode_plan *plan = self->plan;
     size_t n = plan->ny, ncarry = n + self->nparameters, nout = ebb_closure_noutputs(forward);
-    ebb_val *out = ebb_graph_alloc(g, 2 * nout + 2 * ncarry + 2 * n + 4, sizeof *out);
+    ebb_val *out = ebb_graph_alloc(g, 2 * nout + 2 * ncarry + 3 * n + 4, sizeof *out);
     if (!out || !forward)
         return NULL;
-    ebb_val *args = out + 2 * nout, *pulled = args + ncarry + 2 + 2 * n;
+    ebb_val *args = out + 2 * nout, *pulled = args + ncarry + 2 + 3 * n;
     ebb_graph *in = ebb_nest(g);
     for (size_t i = 0; i < 2 * nout; i++)
         out[i] = ebb_input(in, ebb_closure_output_type(forward, i % nout));
@@ -216,14 +275,25 @@ static ebb_closure *backward_pass(ebb_graph *g, const adjoint *self, const ebb_c
         args[i] = ebb_zeros(in, ebb_type_of(in, self->sources[SOURCE_Y + i]));
     args[ncarry] = ebb_slice_axis(in, times, 0, 1, length + 1);
     args[ncarry + 1] = ebb_slice_axis(in, times, 0, 0, length);
-    for (size_t i = 0; i < 2 * n; i++)
-        args[ncarry + 2 + i] = all_rows(in, self, i < n ? out : out + nout, i % n);
+    ebb_val *rows = args + ncarry + 2, *cotangents = rows + 2 * n;
+    for (size_t i = 0; i < n; i++) {
+        rows[i] = all_rows(in, self, out, i);
+        ebb_val earlier[2] = {ebb_expand_dims(in, plan->y0[i], 0)};
+        earlier[1] = ebb_slice_axis(in, rows[i], 0, 0, length - 1);
+        rows[n + i] = ebb_concatenate(in, earlier, 2, 0);
+        cotangents[i] = all_rows(in, self, out + nout, i);
+    }
+    ebb_val unit = unit_of(in, plan, cotangents);
+    for (size_t i = 0; !ebb_is_none(unit) && i < n; i++)
+        cotangents[i] = ebb_times_scalar(in, cotangents[i], ebb_div(in, ebb_float(in, 1), unit));
     ebb_scan(in, stretch_back(in, self), args, ncarry, length, true, pulled + SOURCE_Y);
 
     ebb_val slopes[2] = {[1] = pulled[SOURCE_Y + ncarry]};
     slopes[0] =
         ebb_neg(in, time_slope(in, plan, ebb_at(in, times, 0), plan->y0, pulled + SOURCE_Y));
     pulled[SOURCE_TIMES] = ebb_join_arrays(in, slopes, 2);
+    for (size_t i = 0; i < self->nsources; i++)
+        pulled[i] = ebb_times_scalar(in, pulled[i], unit);
     return ebb_nest_close(in, pulled, self->nsources);
 }
 

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "diffeq/failures.h"
+#include "diffeq/probe.h"
 #include "diffeq/step_sizes.h"
 
 /* What `judge` gives, before its state. */
@@ -17,14 +18,13 @@ static bool chooser_fits(ebb_graph *g, const ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
     const ebb_ode_chooser *c = o->chooser;
     size_t nstate = ebb_ode_chooser_states(o);
-    bool fits = c->size == sizeof *c && !o->controller && ebb_is_none(o->step_to) &&
+    bool fits = !o->controller && ebb_is_none(o->step_to) &&
                 ebb_closure_ninputs(c->start) == 2 + plan->ny && ebb_closure_noutputs(c->start) &&
                 ebb_closure_ninputs(c->judge) == 2 + 3 * plan->ny + nstate &&
                 ebb_closure_noutputs(c->judge) == VERDICT + nstate;
     if (!fits)
-        ebb_graph_fail(
-            g, EBB_ERR_VALUE,
-            "a chooser needs its size, closures that fit the state, and no other choice of steps");
+        ebb_graph_fail(g, EBB_ERR_VALUE,
+                       "a chooser needs closures that fit the state, and no other choice of steps");
     return fits;
 }
 
@@ -60,11 +60,13 @@ ebb_ode_verdict ebb_ode_ask_chooser(ebb_graph *g, const ebb_ode_plan *plan,
     ebb_val diverged = ebb_is_none(step->diverged) ? ebb_bool(g, false) : step->diverged;
     ebb_copy_values(args + 2, step->y, n);
     ebb_copy_values(args + 2 + n, step->y1, n);
-    for (size_t i = 0; i < n; i++) {
+    for (size_t i = 0; i < n; i++)
         errors[i] =
             plan->error_order != 0 ? step->error[i] : ebb_zeros(g, ebb_type_of(g, step->y[i]));
+    if (plan->probed)
+        ebb_ode_probed_errors(g, plan, step, errors);
+    for (size_t i = 0; i < n; i++)
         errors[i] = ebb_where(g, diverged, ebb_float(g, INFINITY), errors[i]);
-    }
     ebb_copy_values(errors + n, now + plan->history, plan->nhistory);
     call(g, plan->options->chooser->judge, s, end, args, said);
 
@@ -103,6 +105,8 @@ void ebb_ode_judge_by_hand(ebb_graph *g, const ebb_ode_controller *controller, c
     ebb_ode_plan plan = {.problem = &problem,
                          .options = &options,
                          .ny = ny,
+                         .rtol = controller->rtol,
+                         .atol = controller->atol,
                          .control = SIZE,
                          .accepted = ACCEPTED,
                          .history = HISTORY,

@@ -55,10 +55,10 @@ static const ebb_val *joined(ebb_graph *g, const ebb_ode_plan *plan, const ebb_v
     return y;
 }
 
-/* Where the state lies in a closure: after so many arguments, and so many times among its first
- * and its last results. */
+/* Where the state lies in a closure: after so many arguments and so many times more, and so many
+ * times among its first and its last results. */
 typedef struct {
-    size_t before, first_results, last_results;
+    size_t before, first_results, last_results, again;
 } layout;
 
 static ebb_val input_in_parts(ebb_graph *g, ebb_type type) {
@@ -82,7 +82,7 @@ static const ebb_closure *on_parts(ebb_graph *g, const ebb_ode_plan *plan, const
     for (size_t i = 0; i < f->body->ninputs; i++) {
         ebb_type type = f->body->nodes[i].type;
         if (i < nargs) {
-            bool is_state = i >= at.before && i < at.before + ny;
+            bool is_state = i >= at.before && i < at.before + (1 + at.again) * ny;
             inputs[i] = is_state && ebb_is_complex(type.dtype) ? input_in_parts(in, type)
                                                                : ebb_input(in, type);
         } else if (ebb_is_complex(type.dtype)) {
@@ -173,7 +173,12 @@ static const ebb_ode_options *real_options(ebb_graph *g, const ebb_ode_plan *pla
         o->method == EBB_ODE_CUSTOM ? copy_of(g, o->stepper, 1, sizeof *stepper) : NULL;
     if (stepper) {
         stepper->start = on_parts(g, plan, stepper->start, reads_state);
-        stepper->step = on_parts(g, plan, stepper->step, (layout){2, 2, EBB_ODE_SAMPLES});
+        stepper->step = on_parts(g, plan, stepper->step, (layout){2, 2, EBB_ODE_SAMPLES, 0});
+    }
+    ebb_ode_chooser *chooser = copy_of(g, o->chooser, 1, sizeof *chooser);
+    if (chooser) {
+        chooser->start = on_parts(g, plan, chooser->start, (layout){.before = 2});
+        chooser->judge = on_parts(g, plan, chooser->judge, (layout){.before = 2, .again = 2});
     }
     ebb_ode_controller *controller =
         o->controller ? ebb_graph_alloc(g, 1, sizeof *controller) : NULL;
@@ -186,6 +191,7 @@ static const ebb_ode_options *real_options(ebb_graph *g, const ebb_ode_plan *pla
     o->saves = saves;
     o->events = events;
     o->stepper = stepper;
+    o->chooser = chooser;
     o->controller = controller;
     o->nfirst = count_parts(g, plan, o->nfirst);
     o->backward = given == plan->options ? real_options(g, plan, o->backward) : NULL;

@@ -28,10 +28,9 @@ ebb_val ebb_ode_error_order(ebb_graph *g, const ebb_ode_plan *plan) {
 }
 
 ebb_val ebb_ode_tolerance(ebb_graph *g, const ebb_ode_plan *plan, ebb_val magnitude) {
-    const ebb_ode_controller *c = plan->options->controller;
     ebb_dtype dtype = ebb_dtype_of(g, magnitude);
-    ebb_val atol = ebb_shift(g, ebb_convert(g, c->atol, dtype), ebb_smallest_normal(dtype));
-    return ebb_add(g, atol, ebb_times_scalar(g, magnitude, c->rtol));
+    ebb_val atol = ebb_shift(g, ebb_convert(g, plan->atol, dtype), ebb_smallest_normal(dtype));
+    return ebb_add(g, atol, ebb_times_scalar(g, magnitude, plan->rtol));
 }
 
 ebb_val ebb_ode_square_norm(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *arrays,

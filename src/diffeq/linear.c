@@ -190,8 +190,8 @@ ebb_val ebb_solve_with_factors(ebb_graph *g, const ebb_ode_plan *plan, const ebb
 ebb_val ebb_ode_newton_weights(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                                double scale) {
     const ebb_ode_options *o = plan->options;
-    ebb_val rtol = ebb_is_none(o->newton_rtol) ? o->controller->rtol : o->newton_rtol;
-    ebb_val atol = ebb_is_none(o->newton_atol) ? o->controller->atol : o->newton_atol;
+    ebb_val rtol = ebb_is_none(o->newton_rtol) ? plan->rtol : o->newton_rtol;
+    ebb_val atol = ebb_is_none(o->newton_atol) ? plan->atol : o->newton_atol;
     ebb_val *scales = ebb_ode_list(g, plan, plan->ny);
     for (size_t i = 0; i < plan->ny; i++) {
         ebb_dtype dtype = ebb_dtype_of(g, plan->y0[i]);

@@ -35,6 +35,7 @@ static bool sizes_are_right(const ebb_ode_problem *problem, const ebb_ode_option
             return false;
     return (!options->tableau || options->tableau->size == sizeof *options->tableau) &&
            (!options->stepper || options->stepper->size == sizeof *options->stepper) &&
+           (!options->chooser || options->chooser->size == sizeof *options->chooser) &&
            (!options->controller || is_controller_size(options->controller->size)) &&
            (!options->backward || options->backward->size == sizeof *options);
 }
@@ -130,7 +131,8 @@ static bool method_suits(ebb_graph *g, const ebb_ode_plan *plan) {
     else if (o->method == EBB_ODE_SEMI_IMPLICIT_EULER && (o->nfirst == 0 || o->nfirst >= p->ny))
         fault = "needs a state in two parts";
     else if (plan->scheme->step == ebb_esdirk_step && !o->controller &&
-             (ebb_is_none(o->newton_rtol) || ebb_is_none(o->newton_atol)))
+             ((ebb_is_none(o->newton_rtol) && ebb_is_none(plan->rtol)) ||
+              (ebb_is_none(o->newton_atol) && ebb_is_none(plan->atol))))
         fault = "needs tolerances for its implicit stages: use adaptive steps, or give its root "
                 "finder an rtol and an atol";
     if (fault)
@@ -258,6 +260,10 @@ bool ebb_ode_prepare(ebb_graph *g, const ebb_ode_problem *problem, const ebb_ode
     if (!sizes_are_right(problem, options))
         return refuse(g, "the size of each struct of a solve must be its sizeof");
     *plan = (ebb_ode_plan){.problem = problem, .options = options, .ny = problem->ny};
+    if (options->controller || options->chooser) {
+        plan->rtol = options->controller ? options->controller->rtol : options->chooser->rtol;
+        plan->atol = options->controller ? options->controller->atol : options->chooser->atol;
+    }
     plan->scheme = ebb_ode_scheme_of(options->method);
     if (!plan->scheme)
         return refuse(g, "there is no such method");

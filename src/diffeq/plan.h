@@ -29,6 +29,7 @@ struct ebb_ode_plan {
     int64_t max_steps; /* 0: no limit. */
     ebb_val direction; /* No value if it is known to be 1. */
     ebb_val s0, s1;
+    ebb_val rtol, atol;    /* The controller's or the chooser's, if it has them. */
     double error_order;    /* 0 if the method has no estimate. */
     bool looped;           /* Stages are a loop around one copy of the field. */
     bool gated;            /* The field has operations whose gradients a NaN would spoil. */

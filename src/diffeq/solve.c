@@ -25,6 +25,18 @@ static void restore(ebb_graph *g, const char *whose, const ebb_val *given, size_
         slots[i] = ebb_conform(g, given[i], ebb_type_of(g, slots[i]));
 }
 
+/* The history of a multistep method is not like its first state, and mends itself in a few steps.
+ */
+static void resume_solver(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *state) {
+    const ebb_ode_options *o = plan->options;
+    ebb_val *fresh = ebb_ode_list(g, plan, plan->nstate);
+    ebb_copy_values(fresh, state, plan->nstate);
+    restore(g, "solver", o->solver_state, o->nsolver_state, state, plan->nstate);
+    for (size_t i = 0; o->solver_state && plan->probed && !plan->scheme->pace && i < plan->nstate;
+         i++)
+        state[i] = ebb_ode_probed_state(g, state[i], fresh[i]);
+}
+
 static ebb_val unfinished(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *carry) {
     ebb_val sound = ebb_eq(g, carry[EBB_SLOT_RESULT], ebb_i64(g, EBB_ODE_SUCCESSFUL));
     return ebb_and(g, sound, ebb_lt(g, carry[EBB_SLOT_TIME], plan->s1));
@@ -56,7 +68,7 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
         start_consistently(g, plan, &start);
     plan->state = EBB_SLOT_Y + plan->ny;
     plan->nstate = ebb_ode_first_state(g, plan, &start, carry + plan->state);
-    restore(g, "solver", o->solver_state, o->nsolver_state, carry + plan->state, plan->nstate);
+    resume_solver(g, plan, carry + plan->state);
     plan->memo = plan->state + plan->nstate;
     plan->nmemo = ebb_ode_first_memo(g, plan, carry + plan->memo);
     plan->ncarry = plan->memo + plan->nmemo;
@@ -119,7 +131,7 @@ static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
         ebb_close_gated(g, in, tried, plan->error || plan->probed ? count + n : count, tried);
         step->diverged = iterates ? tried[TRIED_DIVERGED] : EBB_NONE;
     }
-    if (plan->probed) {
+    if (plan->probed && plan->options->controller) {
         tried[TRIED_SQUARE] = ebb_ode_probed_square(g, plan, step, tried[TRIED_SQUARE]);
         tried[TRIED_ACCEPTED] = ebb_ode_acceptable(g, plan, now, tried[TRIED_SQUARE]);
     }

@@ -20,6 +20,7 @@ typedef struct {
     uint32_t line;
     bool x64, read_elements;
     bool has_split_types;
+    bool observing;            /* See transform/observe.h. */
     ebb_float_mode float_mode; /* Constants are worked out all through a trace. */
     pthread_t thread;          /* The one whose mode that is. */
 } ebb_family;

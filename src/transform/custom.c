@@ -3,6 +3,7 @@
 #include "ebbtide/transform.h"
 #include "transform/engines.h"
 #include "transform/guards.h"
+#include "transform/observe.h"
 
 typedef struct custom_rule custom_rule;
 struct custom_rule {
@@ -276,6 +277,10 @@ static void apply_rule(ebb_graph *g, const ebb_eqn *e, const custom_rule *rule, 
 void ebb_differentiate_custom(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *out,
                               ebb_val *dout) {
     const custom_rule *rule = (const custom_rule *)e->payload;
+    if (ebb_is_observing(g) && !rule->member_rule && !rule->own.observes) {
+        ebb_observe_call(g, e, rule->own.is_reverse, d, out, dout);
+        return;
+    }
     bool in_args = false, in_captures = false;
     for (size_t k = 0; k < e->nin; k++)
         *(k < rule->nargs ? &in_args : &in_captures) |= !ebb_is_none(d[k]);

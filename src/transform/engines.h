@@ -46,6 +46,7 @@ typedef struct {
 
     /* With `sees_zeros`: loops around the call need not ask which results have tangents. */
     bool moves_every_result;
+    bool observes; /* `jvp` may change the results by what it sees; see observe.h. */
 } ebb_rules;
 
 /* As ebb_custom_jvp, with any of those rules. */

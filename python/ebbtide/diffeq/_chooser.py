@@ -2,7 +2,10 @@
 
 from typing import Any
 
+from numpy import ndarray
+
 import ebbtide.numpy as xp
+from ebbtide._core import Array
 from ebbtide._engine.array_types import PyTree, ShapeDtypeStruct
 from ebbtide._engine.tracing import flatten
 from ebbtide.diffeq._request import Request, trace
@@ -52,7 +55,11 @@ def trace_chooser(
 
     kept = [ShapeDtypeStruct(x.shape, x.dtype) for x in first.output_types[1:]]
     closure, _ = trace(judge, times + 3 * request.state + kept, controller.adapt_step_size)
-    return {"start": first, "judge": closure}, state_tree
+    fields: dict[str, Any] = {"start": first, "judge": closure}
+    for name in "rtol", "atol":
+        if isinstance(tolerance := getattr(controller, name, None), int | float | Array | ndarray):
+            fields[name] = tolerance
+    return fields, state_tree
 
 
 def _strong(x: Any) -> Any:

@@ -94,9 +94,6 @@ class Stepping:
         if isinstance(inner, AbstractImplicitSolver) and not custom:
             options |= _stage_solver(inner)
         if has_own_methods(self.stepsize_controller):
-            for name in "rtol", "atol":
-                if options.get(f"newton_{name}", 0) is None:
-                    options[f"newton_{name}"] = getattr(self.stepsize_controller, name, None)
             return options
         c, step_ts, jump_ts = _unclipped(self.stepsize_controller)
         if not isinstance(c, _ADAPTIVE):

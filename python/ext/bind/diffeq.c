@@ -34,7 +34,7 @@ EBB_PY_LAYOUT(controller_fields, FIELD(rtol), FIELD(atol), FIELD(norm), FIELD(pc
 #undef EBB_PY_STRUCT
 
 #define EBB_PY_STRUCT ebb_ode_chooser
-EBB_PY_LAYOUT(chooser_fields, FIELD(start), FIELD(judge));
+EBB_PY_LAYOUT(chooser_fields, FIELD(start), FIELD(judge), FIELD(rtol), FIELD(atol));
 #undef EBB_PY_STRUCT
 
 #define EBB_PY_STRUCT ebb_ode_save

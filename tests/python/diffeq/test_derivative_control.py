@@ -135,3 +135,106 @@ def test_a_steady_state_with_a_conserved_total():
         return solve(exchange, xp.array([1.0, 0]), k, end=30, adjoint=adjoint).ys[0]
 
     np.testing.assert_allclose(ebbtide.jacrev(rest)(1.0), [-0.25, 0.25], rtol=1e-6)
+
+
+def test_a_rule_that_computes_its_own_result_is_still_the_one_used():
+    @ebbtide.custom_jvp
+    def rounded(x):
+        return xp.round(x)
+
+    rounded.defjvp(lambda x, dx: (xp.round(*x), *dx))
+    end = lambda k: solve(lambda t, y, k: -rounded(k) * y, 1.0, k, end=1).ys[0]
+    assert ebbtide.grad(end)(1.2) == pytest.approx(-np.exp(-1))
+
+
+@pytest.mark.parametrize("count", [1, 30])
+@pytest.mark.parametrize("kind", ["plain", "clipped", "callback"])
+def test_a_field_with_a_pullback_of_its_own(kind, count):
+    def call(f, x):
+        return ebbtide.pure_callback(f, x, x) if kind == "callback" else getattr(xp, f.__name__)(x)
+
+    @ebbtide.custom_vjp
+    def sine(x):
+        return call(np.sin, x)
+
+    limit = lambda c: xp.clip(c, -50, 50) if kind == "clipped" else c
+    sine.defvjp(lambda x: (call(np.sin, x), x), lambda x, c: (limit(c) * call(np.cos, x),))
+    field = lambda t, y, _: xp.array([y[1], -sine(y[0])])
+    found = ebbtide.grad(lambda y: solve(field, y).ys[0, 0].sum())(xp.zeros((2, count)))
+    np.testing.assert_allclose(found.T, count * [TURN[0]], atol=1e-5)
+
+
+@pytest.mark.parametrize("start", [0.0, 0j])
+def test_a_controller_written_in_python(start):
+    class Own(diffeq.PIDController):
+        def adapt_step_size(self, *step):
+            return super().adapt_step_size(*step)
+
+    def end(y):
+        term, steps = diffeq.ODETerm(swing), Own(1e-8, 1e-8)
+        found = diffeq.diffeqsolve(
+            term, diffeq.Tsit5(), 0, 10, 0.1, y + start, stepsize_controller=steps
+        )
+        return found.ys[0].real
+
+    np.testing.assert_allclose(ebbtide.jacrev(end)(xp.zeros(2)), TURN, atol=1e-5)
+
+
+@pytest.mark.parametrize("solver", [diffeq.BDF(), diffeq.ReversibleHeun()], ids=["BDF", "Heun"])
+def test_a_solve_that_is_resumed(solver):
+    def end(y):
+        steps, term = diffeq.PIDController(1e-6, 1e-6), diffeq.ODETerm(swing)
+        options = {"stepsize_controller": steps, "max_steps": None}
+        saveat = diffeq.SaveAt(t1=True, solver_state=True)
+        first = diffeq.diffeqsolve(term, solver, 0, 1, None, y, saveat=saveat, **options)
+        options["solver_state"] = first.solver_state
+        return diffeq.diffeqsolve(term, solver, 1, 10, None, first.ys[0], **options).ys[0]
+
+    np.testing.assert_allclose(ebbtide.jacrev(end)(xp.zeros(2)), TURN, atol=1e-3)
+
+
+def test_a_stochastic_equation_at_rest():
+    key, area = ebbtide.random.key(0), diffeq.SpaceTimeLevyArea
+    path = diffeq.VirtualBrownianTree(0, 3, 1e-6, (), key, levy_area=area)
+    drift, noise = lambda t, y, _: -y, lambda t, y, _: 0.5 * y
+    terms = diffeq.MultiTerm(diffeq.ODETerm(drift), diffeq.ControlTerm(noise, path))
+    options = {"stepsize_controller": diffeq.PIDController(1e-5, 1e-7), "max_steps": None}
+    end = lambda y: diffeq.diffeqsolve(terms, diffeq.SPaRK(), 0, 3, 0.1, y, **options).ys[0]
+    exact = np.exp(-3 + 0.5 * float(path.evaluate(0, 3)))
+    assert ebbtide.grad(end)(0.0) == pytest.approx(exact, rel=0.05)
+
+
+@MODES
+@pytest.mark.parametrize(("start", "rate"), [(1.0, 1e-9), (1e7, 1.0), (1e7, 1e-9)])
+def test_parameters_of_very_different_scales(jacobian, start, rate):
+    field = lambda t, y, p: (p[0] / rate - 1) * y / 100 + p[1] * xp.cos(7 * t)
+    found = jacobian(lambda p: solve(field, start, p).ys[0])(xp.array([rate, 0]))
+    np.testing.assert_allclose(found, [start / rate / 10, np.sin(70) / 7], rtol=1e-4)
+
+
+@pytest.mark.parametrize("outer", [ebbtide.jacfwd, ebbtide.jacrev])
+@pytest.mark.parametrize("wrap", [lambda f: f, ebbtide.jit], ids=["plain", "jit"])
+def test_second_derivatives_where_the_first_are_at_rest_too(outer, wrap):
+    field = lambda t, y, p: (p[0] * p[1] + y * y) * xp.cos(7 * t)
+    end = wrap(lambda p: solve(field, p[2], p).ys[0])
+    found = wrap(outer(wrap(ebbtide.grad(end))))(xp.zeros(3))
+    expected = np.sin(70) / 7 * np.array([[0, 1, 0], [1, 0, 0], [0, 0, 2]])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_backsolve_follows_a_tiny_cotangent():
+    end = lambda y: 1e-12 * solve(swing, y, adjoint=diffeq.BacksolveAdjoint()).ys[0, 0]
+    np.testing.assert_allclose(ebbtide.grad(end)(xp.zeros(2)), 1e-12 * TURN[0], rtol=1e-5)
+
+
+def test_backsolve_fails_where_the_solution_is_unstable_backwards():
+    def area(k, **options):
+        field = lambda t, y, k: xp.array([k * (1 - y[0]), y[0]])
+        adjoint = diffeq.BacksolveAdjoint()
+        return solve(field, xp.zeros(2), k, adjoint=adjoint, **options).ys[-1, 1]
+
+    with pytest.raises(RuntimeError, match="unstable backwards"):
+        ebbtide.grad(area)(3.0)
+    assert np.isnan(ebbtide.grad(area)(3.0, throw=False))
+    often = diffeq.SaveAt(ts=np.arange(11.0))
+    assert ebbtide.grad(area)(3.0, saveat=often) == pytest.approx(1 / 9, rel=1e-5)
