@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/platform.h"
+#include "base/processor.h"
 #include "base/spare.h"
 #include "base/tracking.h"
 
@@ -48,6 +49,16 @@ static ebb_status backend_from_environment(ebb_backend *backend) {
     else
         return ebb_fail(EBB_ERR_VALUE, "EBBTIDE_BACKEND is '%s'; use auto, interpreter or native",
                         text);
+    return EBB_OK;
+}
+
+static ebb_status heed_vector_bits(void) {
+    const char *text = getenv("EBBTIDE_VECTOR_BITS");
+    if (!text || !*text || strcmp(text, "512") == 0)
+        return EBB_OK;
+    if (strcmp(text, "256") != 0)
+        return ebb_fail(EBB_ERR_VALUE, "EBBTIDE_VECTOR_BITS is '%s'; use 256 or 512", text);
+    ebb_limit_vector_bits(256);
     return EBB_OK;
 }
 
@@ -102,6 +113,8 @@ ebb_status ebb_context_new(ebb_context **out) {
     int threads = 1;
     size_t limit = 0;
     ebb_status status = backend_from_environment(&backend);
+    if (!status)
+        status = heed_vector_bits();
     if (!status)
         status = threads_from_environment(&threads);
     if (!status)

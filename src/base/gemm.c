@@ -8,6 +8,7 @@
 
 #include "base/blas.h"
 #include "base/context.h"
+#include "base/processor.h"
 #include "base/threads.h"
 #include "base/vectors.h"
 
@@ -106,30 +107,15 @@ static inline int64_t between(int64_t x, int64_t low, int64_t high) {
 #include "base/gemm_tile.h" // NOLINT(readability-duplicate-include)
 #endif
 
-static _Atomic int width_limit = INT_MAX;
-
-void ebb_gemm_limit_width(int bits) {
-    width_limit = bits;
-}
-
-bool ebb_gemm_is_wide(void) {
-#if defined(__x86_64__)
-    return width_limit >= 512 && __builtin_cpu_supports("avx512f");
-#else
-    return false;
-#endif
-}
-
 /* NULL if only the portable kernel can run. */
 static tile_kernel *tuned_kernel(ebb_dtype dtype) {
 #if defined(__x86_64__)
-    if (ebb_is_float(dtype) && ebb_gemm_is_wide())
+    if (ebb_is_float(dtype) && ebb_vector_bits() == 512)
         return dtype == EBB_F32 ? multiply_f32_avx512 : multiply_f64_avx512;
-    if (ebb_is_float(dtype) && width_limit >= 256 && __builtin_cpu_supports("avx2") &&
-        __builtin_cpu_supports("fma"))
+    if (ebb_is_float(dtype) && ebb_vector_bits())
         return dtype == EBB_F32 ? multiply_f32_avx2 : multiply_f64_avx2;
 #elif defined(__aarch64__)
-    if (ebb_is_float(dtype) && width_limit >= 256)
+    if (ebb_is_float(dtype) && ebb_vector_bits())
         return dtype == EBB_F32 ? multiply_f32_neon : multiply_f64_neon;
 #endif
     (void)dtype;

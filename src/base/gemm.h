@@ -49,10 +49,4 @@ void ebb_matrix_mirror(ebb_matrix a);
  * on ARM or a CPU for which the library has no kernel of its own. */
 bool ebb_gemm_wants_blas(ebb_dtype dtype, double multiplications);
 
-/* Whether the kernel has wider vectors than generated code. */
-bool ebb_gemm_is_wide(void);
-
-/* For tests: use no kernel wider than `bits`; below 256, only the portable one and the table. */
-void ebb_gemm_limit_width(int bits);
-
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/gemm.h"
+#include "base/processor.h"
 #include "graph/prims.h"
 #include "rewrite/cost.h"
 
@@ -70,7 +70,7 @@ static ebb_val call_library(ebb_graph *g, const ebb_eqn *e) {
 }
 
 static bool repays_packing(int64_t rows, int64_t depth, int64_t columns) {
-    if (ebb_gemm_is_wide() && rows >= WIDE_SIDE && depth >= WIDE_SIDE && columns >= WIDE_SIDE)
+    if (ebb_vector_bits() == 512 && rows >= WIDE_SIDE && depth >= WIDE_SIDE && columns >= WIDE_SIDE)
         return true;
     return rows > THIN && columns > THIN &&
            (double)rows * (double)(depth * columns) > MOST_TILED_WORK;

@@ -64,7 +64,7 @@ const mir_ref *ebb_mir_form(selector *s, lir_ref x, int form) {
     const mir_ref *in = form_parts(s, x, made);
     mir_ref *out = ebb_mir_define_form(s, x, form);
     if (s->code[x].op == LIR_CONST)
-        *out = ebb_mir_vector(s, -(uint64_t)s->code[x].imm, 16);
+        *out = ebb_mir_mask(s, s->code[x].imm, 16);
     else
         s->target->change_form(s, in, made, form, lanes, out);
     return out;

@@ -5,14 +5,13 @@
 
 #include "backend/machine/target.h"
 #include "base/memory.h"
+#include "base/processor.h"
 #include "base/profile.h"
 
 const mir_target *ebb_native_target(void) {
 #if defined(__x86_64__) && defined(__LP64__) && !defined(__CYGWIN__)
-    /* These also ask whether the system saves the vector registers. */
-    bool able = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") &&
-                __builtin_cpu_supports("bmi2");
-    return able ? &ebb_x86_target : NULL;
+    int bits = ebb_vector_bits();
+    return bits == 512 ? &ebb_avx512_target : bits ? &ebb_avx2_target : NULL;
 #elif defined(__AARCH64EL__) && defined(__LP64__) && !defined(__arm64e__)
     return &ebb_arm64_target;
 #else

@@ -31,7 +31,7 @@ void ebb_mir_release_slot(allocator *a, mir_ref ref) {
 }
 
 static int32_t pool_constant(mir_object *object, const mir_node *value) {
-    bool large = value->bytes > SMALL;
+    bool large = value->bytes > SMALL && (value->op == MIR_TABLE || !object->target->broadcasts);
     int32_t offset = object->next_scalar, row = object->target->vector_bytes;
     if (large || !(offset & (row - 1))) {
         memset(object->pool + object->pool_bytes, 0, (size_t)row);
@@ -44,7 +44,7 @@ static int32_t pool_constant(mir_object *object, const mir_node *value) {
     if (value->op == MIR_TABLE)
         memcpy(bytes, value->table, value->bytes);
     else
-        for (int at = 0; at < value->bytes; at += SMALL)
+        for (int at = 0; at < (large ? value->bytes : SMALL); at += SMALL)
             memcpy(bytes + at, &value->bits, SMALL);
     return offset;
 }

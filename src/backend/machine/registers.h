@@ -32,6 +32,7 @@ struct allocator {
     size_t frame_bytes, next_small_slot;
     mir_ref free_slots[2]; /* Dead values that had 8 bytes, and a vector's. */
     size_t polls;          /* A chain of jumps, for the target. */
+    register_set polled;   /* In use at any of them. */
     uint8_t sizes;         /* The function's. */
 };
 

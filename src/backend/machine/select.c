@@ -53,13 +53,13 @@ static int variable_parts(const selector *s, lir_ref variable) {
 static void declare_variable(selector *s, lir_ref x) {
     const lir_ins *ins = &s->code[x];
     int width = made_width(s, x);
-    int bytes = width * ins->lanes, most = s->target->vector_bytes;
+    int kind = in_general_register(ins) ? GENERAL : VECTOR;
+    if (kind == VECTOR && ins->type == EBB_BOOL && has_mask_registers(s))
+        kind = MASK;
+    int bytes = kind == MASK || width * ins->lanes <= 8 ? 8 : vector_size(s, width, ins->lanes);
     s->values[x].form = (uint8_t)width;
     for (int i = 0; i < variable_parts(s, x); i++)
-        parts_of(s, x)[i] = ebb_mir_value(s, MIR_VARIABLE, !in_general_register(ins),
-                                          bytes < 8      ? 8
-                                          : bytes < most ? bytes
-                                                         : most);
+        parts_of(s, x)[i] = ebb_mir_value(s, MIR_VARIABLE, kind, bytes);
 }
 
 static void make_twins(selector *s, mir_ref value, mir_ref variable, mir_ref since) {

@@ -14,7 +14,9 @@
 enum { CONSTANT_CACHE = 256, PARAMS_NODE = 1 };
 
 /* A bool has up to three forms, each made on first need. They are named by lane width: 0 or 1 in
- * a general register, or masks with all bits equal in lanes of 4 or 8 bytes. */
+ * a general register, or masks for the parts of values with lanes of 4 or 8 bytes. A mask has a bit
+ * for each lane if the target has registers for that, and is otherwise a vector with all the bits
+ * of a lane equal. */
 enum { FORM_BIT = 0, FORM_ANY = 1 /* Either mask comes at no cost. */ };
 
 typedef struct {
@@ -47,6 +49,16 @@ static inline int count_parts(const selector *s, int width, int lanes) {
            __builtin_ctz((unsigned)s->target->vector_bytes);
 }
 
+/* Of the operations on a value's parts. */
+static inline int vector_size(const selector *s, int width, int lanes) {
+    int bytes = width * lanes < 16 ? 16 : width * lanes;
+    return bytes < s->target->vector_bytes ? bytes : s->target->vector_bytes;
+}
+
+static inline bool has_mask_registers(const selector *s) {
+    return s->target->registers[MASK];
+}
+
 static inline bool in_general_register(const lir_ins *ins) {
     return ins->lanes == 1 && !ebb_is_float((ebb_dtype)ins->type);
 }
@@ -71,6 +83,8 @@ static inline bool is_zero(const selector *s, mir_ref x) {
 mir_ref ebb_mir_value(selector *s, int op, int kind, int bytes); /* With no operands. */
 mir_ref ebb_mir_integer(selector *s, uint64_t bits);
 mir_ref ebb_mir_vector(selector *s, uint64_t bits, int bytes);
+mir_ref ebb_mir_table(selector *s, const void *table, int bytes); /* Of static data. */
+mir_ref ebb_mir_mask(selector *s, bool value, int bytes); /* For vectors of so many bytes. */
 
 /* The variable that now holds the same as x, if there is one, so that x need not be kept. */
 mir_ref ebb_mir_twin(selector *s, mir_ref x);

@@ -36,6 +36,7 @@ struct mir_target {
     int vector_bytes;
     size_t max_bytes;     /* Of code and constants, and of a frame. */
     bool memory_operands; /* Whether arithmetic can read from memory. */
+    bool broadcasts;      /* Whether a vector's constant can be read from one copy of its bits. */
     register_set registers[REGISTER_CLASSES], callee_saved; /* Only those to allocate. */
     uint8_t arguments[REGISTER_CLASSES][3], results[REGISTER_CLASSES];
 
@@ -68,7 +69,7 @@ struct mir_target {
     void (*align)(mir_code *code);
 };
 
-extern const mir_target ebb_x86_target, ebb_arm64_target;
+extern const mir_target ebb_avx2_target, ebb_avx512_target, ebb_arm64_target;
 
 /* Makes sure of room for one node's code and constants, and for `extra_bytes` of code. */
 ebb_status ebb_mir_make_room(mir_object *object, size_t frame_bytes, size_t extra_bytes);

@@ -28,23 +28,35 @@ bool ebb_mir_loaded_from(const selector *s, mir_ref x, mir_address *at) {
 }
 
 /* The cache forgets on a collision, which costs only a second copy. */
-static mir_ref constant(selector *s, uint64_t bits, int kind, int bytes) {
+static mir_ref constant(selector *s, uint64_t bits, int kind, int bytes, int op) {
     uint64_t hash = (bits + (bits >> 29) + (uint64_t)(bytes + kind) * 977) * 0x9e3779b97f4a7c15;
     mir_ref *cached = &s->constants[(hash >> 32) * CONSTANT_CACHE >> 32];
     const mir_node *known = &s->nodes[*cached];
-    if (known->bits != bits || known->kind != kind || known->bytes != bytes) {
-        *cached = ebb_mir_value(s, MIR_CONSTANT, kind, bytes);
+    if (known->bits != bits || known->kind != kind || known->bytes != bytes || known->op != op) {
+        *cached = ebb_mir_value(s, op, kind, bytes);
         s->nodes[*cached].bits = bits;
     }
     return *cached;
 }
 
 mir_ref ebb_mir_integer(selector *s, uint64_t bits) {
-    return constant(s, bits, GENERAL, 8);
+    return constant(s, bits, GENERAL, 8, MIR_CONSTANT);
 }
 
 mir_ref ebb_mir_vector(selector *s, uint64_t bits, int bytes) {
-    return constant(s, bits, VECTOR, bytes);
+    return constant(s, bits, VECTOR, bytes, MIR_CONSTANT);
+}
+
+mir_ref ebb_mir_table(selector *s, const void *table, int bytes) {
+    mir_ref ref = constant(s, (uintptr_t)table, VECTOR, bytes, MIR_TABLE);
+    s->nodes[ref].table = table;
+    return ref;
+}
+
+mir_ref ebb_mir_mask(selector *s, bool value, int bytes) {
+    uint64_t bits = -(uint64_t)value;
+    return has_mask_registers(s) ? constant(s, bits, MASK, 8, MIR_CONSTANT)
+                                 : ebb_mir_vector(s, bits, bytes);
 }
 
 bool ebb_mir_immediate(const selector *s, lir_ref x, int32_t *value) {
@@ -79,11 +91,6 @@ mir_address ebb_mir_address(const selector *s, const lir_ins *ins, lir_ref index
     return at;
 }
 
-static int vector_size(const selector *s, int width, int lanes) {
-    int bytes = width * lanes < 16 ? 16 : width * lanes;
-    return bytes < s->target->vector_bytes ? bytes : s->target->vector_bytes;
-}
-
 /* A mask with all lanes equal serves as both forms. */
 void ebb_mir_fill(selector *s, lir_ref x, mir_ref part) {
     const lir_ins *ins = &s->code[x];
@@ -104,7 +111,9 @@ static void select_constant(selector *s, lir_ref x, uint64_t bits) {
         return;
     }
     int bytes = ins->lanes == 1 ? 8 : vector_size(s, width, ins->lanes);
-    ebb_mir_fill(s, x, ebb_mir_vector(s, mask ? -bits : repeated(bits, width), bytes));
+    ebb_mir_fill(s, x,
+                 mask ? ebb_mir_mask(s, bits, bytes)
+                      : ebb_mir_vector(s, repeated(bits, width), bytes));
 }
 
 static void select_lane_ids(selector *s, lir_ref x) {
@@ -114,11 +123,9 @@ static void select_lane_ids(selector *s, lir_ref x) {
 #undef EIGHT_FROM
     int width = made_width(s, x), lanes = s->code[x].lanes;
     const char *table = width == 8 ? (const char *)wide : (const char *)narrow;
-    for (int i = 0; i < count_parts(s, width, lanes); i++) {
-        mir_ref part = ebb_mir_value(s, MIR_TABLE, VECTOR, vector_size(s, width, lanes));
-        s->nodes[part].table = table + s->target->vector_bytes * i;
-        parts_of(s, x)[i] = part;
-    }
+    int size = vector_size(s, width, lanes);
+    for (int i = 0; i < count_parts(s, width, lanes); i++)
+        parts_of(s, x)[i] = ebb_mir_table(s, table + size * i, size);
 }
 
 /* A HALF or JOIN whose halves have `count` whole parts. */

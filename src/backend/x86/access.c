@@ -19,8 +19,10 @@ static mir_address moved(mir_address at, int bytes) {
     return at;
 }
 
-static mir_ref mask_from_ones(selector *s, int width, int size, mir_ref ones) {
-    return ebb_x86_binary(s, X86_VPSUBD + (width == 8), size, ebb_mir_vector(s, 0, size), ones);
+static int vector_move(int bytes, bool store) {
+    if (bytes > 8)
+        return store ? X86_VMOVUPS_STORE : X86_VMOVUPS;
+    return (store ? X86_VMOVSS_STORE : X86_VMOVSS) + (bytes == 8);
 }
 
 static void load_bools(selector *s, lir_ref x, mir_address at) {
@@ -31,10 +33,10 @@ static void load_bools(selector *s, lir_ref x, mir_address at) {
     }
     for (int width = lanes == 2 ? 8 : 4; width <= 8; width += 4) {
         mir_ref *out = ebb_mir_define_form(s, x, width);
-        int size = vector_size(width, lanes), op = X86_VPMOVZXBD + (width == 8);
-        for (int i = 0; i < part_count(width, lanes); i++) {
-            mir_ref ones = ebb_x86_memory(s, op, size, 0, 0, moved(at, i * 32 / width));
-            out[i] = mask_from_ones(s, width, size, ones);
+        int size = vector_size(s, width, lanes), op = X86_VPMOVZXBD + (width == 8);
+        for (int i = 0; i < count_parts(s, width, lanes); i++) {
+            mir_ref ones = ebb_x86_memory(s, op, size, 0, 0, moved(at, i * size / width));
+            out[i] = ebb_x86_mask_from_ones(s, width, size, ones);
         }
     }
 }
@@ -46,22 +48,11 @@ static void store_bools(selector *s, lir_ref x, mir_address at) {
         return;
     }
     const mir_ref *in = ebb_mir_form(s, x, 4);
-    int op = lanes == 4 ? X86_VMOVSS_STORE : X86_VMOVSD_STORE;
-    for (int i = 0; i < part_count(4, lanes); i++) {
-        mir_ref upper = lanes >= 8 ? ebb_x86_upper_half(s, in[i]) : in[i];
-        mir_ref words = ebb_x86_binary(s, X86_VPACKSSDW, 16, in[i], upper);
-        mir_ref bytes = ebb_x86_binary(s, X86_VPACKSSWB, 16, words, words);
-        bytes = ebb_x86_unary(s, X86_VPABSB, 16, bytes);
-        ebb_x86_memory(s, lanes == 2 ? X86_VPEXTRW_STORE : op, 16, bytes, 0, moved(at, 8 * i));
-    }
-}
-
-static int move_op(const lir_ins *ins, int bytes, bool store) {
-    if (in_general_register(ins))
-        return store ? X86_MOV_STORE : X86_MOV;
-    if (bytes > 8)
-        return store ? X86_VMOVUPS_STORE : X86_VMOVUPS;
-    return (store ? X86_VMOVSS_STORE : X86_VMOVSS) + (bytes == 8);
+    int count = lanes / count_parts(s, 4, lanes);
+    int op = count == 2 ? X86_VPEXTRW_STORE : vector_move(count, true);
+    for (int i = 0; i < count_parts(s, 4, lanes); i++)
+        ebb_x86_memory(s, op, 16, ebb_x86_bytes_from_mask(s, in[i], count), 0,
+                       moved(at, count * i));
 }
 
 static void move_adjacent(selector *s, lir_ref x, mir_address at, bool store) {
@@ -70,11 +61,14 @@ static void move_adjacent(selector *s, lir_ref x, mir_address at, bool store) {
         store ? store_bools(s, ins->c, at) : load_bools(s, x, at);
         return;
     }
-    int total = lir_element_bytes(ins->type) * ins->lanes, bytes = total < 32 ? total : 32;
-    int op = move_op(ins, bytes, store);
+    int total = lir_element_bytes(ins->type) * ins->lanes, most = s->target->vector_bytes;
+    int bytes = total < most ? total : most;
+    int op = !in_general_register(ins) ? vector_move(bytes, store)
+             : store                   ? X86_MOV_STORE
+                                       : X86_MOV;
     for (int i = 0; i < total / bytes; i++) {
         mir_ref value = store ? parts_of(s, ins->c)[i] : 0;
-        mir_ref move = ebb_x86_memory(s, op, bytes, value, 0, moved(at, 32 * i));
+        mir_ref move = ebb_x86_memory(s, op, bytes, value, 0, moved(at, bytes * i));
         s->nodes[move].movable = !store && s->values[x].uses == 1;
         parts_of(s, x)[i] = move;
     }
@@ -94,7 +88,7 @@ static mir_ref insert_lane(selector *s, int bytes, mir_ref group, int k, mir_add
 
 static mir_ref store_lane(selector *s, int bytes, mir_ref group, int k, mir_address at) {
     if (bytes == 1)
-        return with_imm(s, ebb_x86_memory(s, X86_VPEXTRB_STORE, 16, group, 0, at), 4 * k);
+        return with_imm(s, ebb_x86_memory(s, X86_VPEXTRB_STORE, 16, group, 0, at), k);
     if (k == 0)
         return ebb_x86_memory(s, X86_VMOVSS_STORE + (bytes == 8), 16, group, 0, at);
     int op = bytes == 8 ? X86_VMOVHPS_STORE : X86_VEXTRACTPS_STORE;
@@ -105,30 +99,33 @@ static mir_ref store_lane(selector *s, int bytes, mir_ref group, int k, mir_addr
 static void gather(selector *s, lir_ref x, mir_address at) {
     const lir_ins *ins = &s->code[x];
     int bytes = lir_element_bytes(ins->type), width = bytes == 8 ? 8 : 4, in_group = 16 / width;
-    mir_ref *out = result_parts(s, x, width), indices[2] = {0}, group = 0;
+    int size = vector_size(s, width, ins->lanes),
+        in_part = ins->lanes / count_parts(s, width, ins->lanes);
+    mir_ref *out = result_parts(s, x, width), indices[2] = {0}, groups[4] = {0};
     for (int lane = 0; lane < ins->lanes; lane++) {
         if (lane % 2 == 0)
             ebb_x86_extract_pair(s, parts_of(s, ins->b), made_width(s, ins->b), lane, indices);
         at.index = indices[lane % 2];
-        group = insert_lane(s, bytes, group, lane % in_group, at);
-        if ((lane + 1) % in_group && lane + 1 < ins->lanes)
+        mir_ref *group = &groups[lane % in_part / in_group];
+        *group = insert_lane(s, bytes, *group, lane % in_group, at);
+        if ((lane + 1) % in_part)
             continue;
-        mir_ref *part = &out[lane * width / 32];
-        mir_ref done = bytes == 1 ? mask_from_ones(s, 4, 16, group) : group;
-        *part = lane / in_group % 2 ? ebb_x86_join_halves(s, *part, done) : done;
+        mir_ref part = ebb_x86_join_pieces(s, groups, size / 16, 16);
+        out[lane / in_part] = bytes == 1 ? ebb_x86_mask_from_ones(s, 4, size, part) : part;
     }
 }
 
 static void scatter(selector *s, const lir_ins *ins, mir_address at) {
-    int bytes = lir_element_bytes(ins->type), width = bytes == 8 ? 8 : 4, in_group = 16 / width;
+    int bytes = lir_element_bytes(ins->type), width = bytes == 8 ? 8 : 4;
+    int size = s->target->vector_bytes, in_group = bytes == 1 ? size / 4 : 16 / width;
     const mir_ref *in = operand_parts(s, ins->c, width);
     mir_ref indices[2] = {0}, group = 0;
     s->barrier = s->function->length; /* The stores might overwrite the indices. */
     for (int lane = 0; lane < ins->lanes; lane++) {
         if (lane % in_group == 0) {
-            group = in[lane * width / 32];
-            group = lane / in_group % 2 ? ebb_x86_upper_half(s, group) : group;
-            group = bytes == 1 ? ebb_x86_unary(s, X86_VPABSB, 16, group) : group;
+            group = in[lane * width / size];
+            group = bytes == 1 ? ebb_x86_bytes_from_mask(s, group, ins->lanes)
+                               : ebb_x86_piece(s, group, 16, lane * width % size / 16);
         }
         if (lane % 2 == 0)
             ebb_x86_extract_pair(s, parts_of(s, ins->b), made_width(s, ins->b), lane, indices);

@@ -2,10 +2,12 @@
 #include "backend/x86/select.h"
 
 mir_ref ebb_x86_node(selector *s, int op, int size, mir_ref reg, mir_ref vvvv, mir_ref rm) {
-    static const uint8_t result_bytes[] = {[GIVES_GPR] = 8, [GIVES_LOW] = 8, [GIVES_XMM] = 16};
+    static const uint8_t result_bytes[] = {
+        [GIVES_GPR] = 8, [GIVES_MASK] = 8, [GIVES_LOW] = 8, [GIVES_XMM] = 16};
     int gives = ebb_x86_descriptions[op].gives;
-    mir_ref ref =
-        ebb_mir_value(s, op, gives >= GIVES_LOW, gives == GIVES_FULL ? size : result_bytes[gives]);
+    int kind = gives >= GIVES_LOW ? VECTOR : gives == GIVES_MASK ? MASK : GENERAL;
+    int bytes = gives == GIVES_FULL ? size : gives == GIVES_HALF ? size / 2 : result_bytes[gives];
+    mir_ref ref = ebb_mir_value(s, op, kind, bytes);
     s->nodes[ref].size = (uint8_t)size;
     return with_operands(s, ref, reg, vvvv, rm);
 }
@@ -56,10 +58,4 @@ mir_ref ebb_x86_fused(selector *s, int op, int size, mir_ref x, mir_ref y, mir_r
     if (can_fold(s, op, size, x))
         return with_imm(s, folded(s, op, size, addend, y, x), IN_REG);
     return with_imm(s, folded(s, op, size, x, y, addend), IN_RM);
-}
-
-mir_ref ebb_x86_blend(selector *s, int width, int size, mir_ref mask, mir_ref yes, mir_ref no) {
-    mir_ref ref = ebb_x86_node(s, X86_VBLENDVPS + (width == 8), size, 0, no, yes);
-    s->nodes[ref].in[IN_INDEX] = current(s, mask);
-    return ref;
 }

@@ -18,10 +18,6 @@ static mir_ref floats(selector *s, float value, int size) {
     return ebb_mir_vector(s, repeated(bits, 4), size);
 }
 
-static mir_ref with_control(selector *s, int op, int size, mir_ref x, int control) {
-    return with_imm(s, ebb_x86_unary(s, op, size, x), control);
-}
-
 static mir_ref with_upper_words(selector *s, int size, mir_ref lower, mir_ref upper) {
     return with_imm(s, ebb_x86_binary(s, X86_VPBLENDD, size, lower, upper), ODD_LANES);
 }
@@ -29,14 +25,14 @@ static mir_ref with_upper_words(selector *s, int size, mir_ref lower, mir_ref up
 /* Each half becomes a double exactly, so only their sum rounds. */
 static mir_ref i64_to_f64(selector *s, int size, mir_ref x) {
     mir_ref lower = with_upper_words(s, size, x, doubles(s, 0x1p52, size));
-    mir_ref upper = with_control(s, X86_VPSRLQ, size, x, 32);
+    mir_ref upper = by_immediate(s, X86_VPSRLQ, size, x, 32);
     upper = ebb_x86_binary(s, X86_VPXOR, size, upper, doubles(s, 0x1p84 + 0x1p63, size));
     upper = ebb_x86_binary(s, X86_VSUBPD, size, upper, doubles(s, 0x1p84 + 0x1p63 + 0x1p52, size));
     return ebb_x86_binary(s, X86_VADDPD, size, upper, lower);
 }
 
 static mir_ref truncated(selector *s, int size, mir_ref x) {
-    return with_control(s, X86_VROUNDPD, size, x, LIR_TOWARDS_ZERO | ROUND_QUIETLY);
+    return by_immediate(s, X86_VROUNDPD, size, x, LIR_TOWARDS_ZERO | ROUND_QUIETLY);
 }
 
 static mir_ref as_low_word(selector *s, int size, mir_ref whole) {
@@ -46,10 +42,10 @@ static mir_ref as_low_word(selector *s, int size, mir_ref whole) {
 static mir_ref f64_to_i64(selector *s, int size, mir_ref x) {
     mir_ref whole = truncated(s, size, x);
     mir_ref upper = ebb_x86_binary(s, X86_VMULPD, size, whole, doubles(s, 0x1p-32, size));
-    upper = with_control(s, X86_VROUNDPD, size, upper, LIR_DOWN | ROUND_QUIETLY);
+    upper = by_immediate(s, X86_VROUNDPD, size, upper, LIR_DOWN | ROUND_QUIETLY);
     mir_ref lower =
         ebb_x86_fused(s, X86_VFNMADD231PD, size, upper, doubles(s, 0x1p32, size), whole);
-    upper = with_control(s, X86_VPSLLQ, size, as_low_word(s, size, upper), 32);
+    upper = by_immediate(s, X86_VPSLLQ, size, as_low_word(s, size, upper), 32);
     return with_upper_words(s, size, as_low_word(s, size, lower), upper);
 }
 
@@ -63,7 +59,7 @@ static mir_ref low_word_to_f64(selector *s, int size, mir_ref x) {
 }
 
 static mir_ref u32_to_f32(selector *s, int size, mir_ref x) {
-    mir_ref upper = ebb_x86_unary(s, X86_VCVTDQ2PS, size, with_control(s, X86_VPSRLD, size, x, 16));
+    mir_ref upper = ebb_x86_unary(s, X86_VCVTDQ2PS, size, by_immediate(s, X86_VPSRLD, size, x, 16));
     mir_ref lower =
         ebb_x86_binary(s, X86_VPAND, size, x, ebb_mir_vector(s, repeated(0xFFFF, 4), size));
     lower = ebb_x86_unary(s, X86_VCVTDQ2PS, size, lower);
@@ -76,21 +72,8 @@ static mir_ref f32_to_u32(selector *s, int size, mir_ref x) {
     mir_ref excess = ebb_x86_binary(s, X86_VSUBPS, size, x, floats(s, 0x1p31f, size));
     excess = ebb_x86_unary(s, X86_VCVTTPS2DQ, size, excess);
     excess =
-        ebb_x86_binary(s, X86_VPAND, size, excess, with_control(s, X86_VPSRAD, size, small, 31));
+        ebb_x86_binary(s, X86_VPAND, size, excess, by_immediate(s, X86_VPSRAD, size, small, 31));
     return ebb_x86_binary(s, X86_VPOR, size, small, excess);
-}
-
-static mir_ref i32_to_f32(selector *s, int size, mir_ref x) {
-    return ebb_x86_unary(s, X86_VCVTDQ2PS, size, x);
-}
-
-static mir_ref f32_to_i32(selector *s, int size, mir_ref x) {
-    return ebb_x86_unary(s, X86_VCVTTPS2DQ, size, x);
-}
-
-static mir_ref unchanged(selector *s, int size, mir_ref x) {
-    (void)s, (void)size;
-    return x;
 }
 
 /* The other lanes come from a zero, so that the result waits for nothing else. */
@@ -98,10 +81,11 @@ static mir_ref integer_to_float(selector *s, ebb_dtype to, int size, mir_ref x) 
     return ebb_x86_binary(s, X86_VCVTSI2SS + (to == EBB_F64), size, ebb_mir_vector(s, 0, 16), x);
 }
 
-static void join_quarters(selector *s, const mir_ref *quarters, int lanes, mir_ref *out) {
-    *out = *quarters;
-    for (int i = 0; i < lanes / 8; i++)
-        out[i] = ebb_x86_join_halves(s, quarters[2 * i], quarters[2 * i + 1]);
+/* Of results in half a register each. */
+static void join_halves(selector *s, const mir_ref *halves, int lanes, mir_ref *out) {
+    int count = count_parts(s, 8, lanes) > 1 ? 2 : 1;
+    for (int i = 0; i < count_parts(s, 4, lanes); i++)
+        out[i] = ebb_x86_join_pieces(s, &halves[2 * i], count, s->target->vector_bytes / 2);
 }
 
 /* Lane by lane: going through f64 would round twice. */
@@ -116,57 +100,62 @@ static void i64_to_f32(selector *s, const mir_ref *in, int lanes, mir_ref *out) 
         mir_ref *quarter = &quarters[lane / 4];
         *quarter = lane % 4 ? ebb_x86_binary(s, X86_VPUNPCKLQDQ, 16, *quarter, both) : both;
     }
-    join_quarters(s, quarters, lanes, out);
+    join_halves(s, quarters, lanes, out);
 }
 
-/* A change of width comes first if it widens, and last if it narrows. */
+/* An instruction, then steps that AVX2 needs, and at last perhaps the low words of the lanes. */
 typedef struct {
-    uint16_t resize;
+    uint16_t op;
     mir_ref (*each_part)(selector *s, int size, mir_ref x);
 } recipe;
 
+static const uint16_t avx512_conversions[EBB_STACK][EBB_STACK] = {
+    [EBB_I64] = {[EBB_F32] = X86_VCVTQQ2PS, [EBB_F64] = X86_VCVTQQ2PD},
+    [EBB_U32] = {[EBB_F32] = X86_VCVTUDQ2PS, [EBB_F64] = X86_VCVTUDQ2PD},
+    [EBB_F32] = {[EBB_I64] = X86_VCVTTPS2QQ, [EBB_U32] = X86_VCVTTPS2UDQ},
+    [EBB_F64] = {[EBB_I64] = X86_VCVTTPD2QQ, [EBB_U32] = X86_VCVTTPD2UDQ}};
+
 static const recipe recipes[EBB_STACK][EBB_STACK] = {
-    [EBB_I32] = {[EBB_I64] = {X86_VPMOVSXDQ, unchanged},
-                 [EBB_U32] = {0, unchanged},
-                 [EBB_F32] = {0, i32_to_f32},
-                 [EBB_F64] = {X86_VCVTDQ2PD, unchanged}},
-    [EBB_I64] =
-        {[EBB_I32] = {0, unchanged}, [EBB_U32] = {0, unchanged}, [EBB_F64] = {0, i64_to_f64}},
-    [EBB_U32] = {[EBB_I32] = {0, unchanged},
-                 [EBB_I64] = {X86_VPMOVZXDQ, unchanged},
+    [EBB_I32] = {[EBB_I64] = {X86_VPMOVSXDQ, NULL},
+                 [EBB_F32] = {X86_VCVTDQ2PS, NULL},
+                 [EBB_F64] = {X86_VCVTDQ2PD, NULL}},
+    [EBB_I64] = {[EBB_F64] = {0, i64_to_f64}},
+    [EBB_U32] = {[EBB_I64] = {X86_VPMOVZXDQ, NULL},
                  [EBB_F32] = {0, u32_to_f32},
                  [EBB_F64] = {X86_VPMOVZXDQ, low_word_to_f64}},
-    [EBB_F32] = {[EBB_I32] = {0, f32_to_i32},
+    [EBB_F32] = {[EBB_I32] = {X86_VCVTTPS2DQ, NULL},
                  [EBB_I64] = {X86_VCVTPS2PD, f64_to_i64},
                  [EBB_U32] = {0, f32_to_u32},
-                 [EBB_F64] = {X86_VCVTPS2PD, unchanged}},
-    [EBB_F64] = {[EBB_I32] = {X86_VCVTTPD2DQ, unchanged},
+                 [EBB_F64] = {X86_VCVTPS2PD, NULL}},
+    [EBB_F64] = {[EBB_I32] = {X86_VCVTTPD2DQ, NULL},
                  [EBB_I64] = {0, f64_to_i64},
                  [EBB_U32] = {0, f64_to_low_word},
-                 [EBB_F32] = {X86_VCVTPD2PS, unchanged}}};
+                 [EBB_F32] = {X86_VCVTPD2PS, NULL}}};
 
 static void convert_lanes(selector *s, ebb_dtype from, ebb_dtype to, const mir_ref *in, int lanes,
                           mir_ref *out) {
-    if (from == EBB_I64 && to == EBB_F32) {
+    recipe how = recipes[from][to];
+    if (has_avx512(s) && avx512_conversions[from][to]) {
+        how = (recipe){avx512_conversions[from][to], NULL};
+    } else if (from == EBB_I64 && to == EBB_F32) {
         i64_to_f32(s, in, lanes, out);
         return;
     }
-    recipe how = recipes[from][to];
     bool widens = lir_element_bytes(to) > lir_element_bytes(from);
     bool narrows = lir_element_bytes(to) < lir_element_bytes(from);
-    int width = lir_element_bytes(widens ? to : from), size = vector_size(width, lanes);
+    int width = lir_element_bytes(widens ? to : from), size = vector_size(s, width, lanes);
     mir_ref wide[MAX_PARTS] = {0}, *converted = narrows ? wide : out;
     if (widens) {
-        ebb_x86_widen(s, how.resize, in, lanes, wide);
+        ebb_x86_widen(s, how.op, in, lanes, wide);
         in = wide;
     }
-    for (int i = 0; i < part_count(width, lanes); i++) {
-        converted[i] = how.each_part(s, size, in[i]);
-        if (narrows && how.resize)
-            converted[i] = ebb_x86_unary(s, how.resize, size, converted[i]);
+    for (int i = 0; i < count_parts(s, width, lanes); i++) {
+        converted[i] = how.op && !widens ? ebb_x86_unary(s, how.op, size, in[i]) : in[i];
+        if (how.each_part)
+            converted[i] = how.each_part(s, size, converted[i]);
     }
-    if (narrows && how.resize)
-        join_quarters(s, wide, lanes, out);
+    if (narrows && how.op)
+        join_halves(s, wide, lanes, out);
     else if (narrows)
         ebb_x86_narrow(s, wide, lanes, out);
 }
@@ -188,18 +177,18 @@ static void convert_bool(selector *s, const lir_ins *ins, mir_ref *out) {
         *out = *ebb_mir_form(s, ins->a, FORM_BIT);
         return;
     }
-    int width = lir_element_bytes(ins->type), size = vector_size(width, ins->lanes);
+    int width = lir_element_bytes(ins->type), size = vector_size(s, width, ins->lanes);
     mir_ref one = ebb_mir_vector(s, repeated(1, width), size);
     if (ebb_is_float((ebb_dtype)ins->type))
         one = width == 8 ? doubles(s, 1, size) : floats(s, 1, size);
     const mir_ref *mask = ebb_mir_form(s, ins->a, width);
-    for (int i = 0; i < part_count(width, ins->lanes); i++)
-        out[i] = ebb_x86_binary(s, X86_VANDPS, size, mask[i], one);
+    for (int i = 0; i < count_parts(s, width, ins->lanes); i++)
+        out[i] = ebb_x86_blend(s, width, size, mask[i], one, ebb_mir_vector(s, 0, size));
 }
 
 static void bitcast(selector *s, const lir_ins *ins, mir_ref *out) {
     int width = lir_element_bytes(ins->type);
-    memcpy(out, parts_of(s, ins->a), (size_t)part_count(width, ins->lanes) * sizeof *out);
+    memcpy(out, parts_of(s, ins->a), (size_t)count_parts(s, width, ins->lanes) * sizeof *out);
     if (in_general_register(ins) != in_general_register(&s->code[ins->a]))
         *out = ebb_x86_unary(
             s, (in_general_register(ins) ? X86_VMOVD_OUT : X86_VMOVD) + (width == 8), 16, *out);

@@ -29,7 +29,7 @@ static uint8_t *put_prefixes(uint8_t *at, const x86_description *d, int size, in
             *at++ = 0x0F;
         return at;
     }
-    int tail = (~vvvv & 15) << 3 | (size == 32) << 2 | d->prefix;
+    int tail = (~vvvv & 15) << 3 | (size == 32 || d->traits & L1) << 2 | d->prefix;
     if (d->map == MAP_0F && !(rex & ~REX_R)) {
         *at++ = 0xC5;
         *at++ = (uint8_t)((~rex & REX_R) << 5 | tail);
@@ -41,8 +41,26 @@ static uint8_t *put_prefixes(uint8_t *at, const x86_description *d, int size, in
     return at;
 }
 
-static uint8_t *put_address(uint8_t *at, int reg_field, x86_rm rm) {
-    int base = rm.base & 7, mode = fits_byte(rm.offset) ? 0x40 : 0x80;
+static int is_upper(int reg) {
+    return reg >> 4 == XMM16 >> 4;
+}
+
+/* `upper` has a bit each for reg, vvvv and r/m, if they are among the last 16 vector registers. */
+static uint8_t *put_evex(uint8_t *at, const x86_description *d, int size, int rex, int vvvv,
+                         int upper, int options) {
+    rex |= (d->traits & EVEX_W1 ? REX_W : 0) | (upper & 4 ? REX_X : 0);
+    *at++ = 0x62;
+    *at++ = (uint8_t)((~rex & 7) << 5 | (~upper & 1) << 4 | d->map);
+    *at++ = (uint8_t)((rex & REX_W) << 4 | (~vvvv & 15) << 3 | 4 | d->prefix);
+    *at++ =
+        (uint8_t)((d->traits & ZEROES ? 0x80 : 0) | (size & 0x60) | (~upper & 2) << 2 | options);
+    return at;
+}
+
+/* A short offset counts in units of so many bytes, a power of two. With 0, none is used. */
+static uint8_t *put_address(uint8_t *at, int reg_field, x86_rm rm, int unit) {
+    int32_t units = rm.offset >> __builtin_ctz((unsigned)unit | 64);
+    int base = rm.base & 7, mode = fits_byte(units) && units * unit == rm.offset ? 0x40 : 0x80;
     if (rm.offset == 0 && base != RBP)
         mode = 0;
     if (rm.index != NO_INDEX || base == RSP) {
@@ -53,7 +71,7 @@ static uint8_t *put_address(uint8_t *at, int reg_field, x86_rm rm) {
         *at++ = (uint8_t)(mode | reg_field | base);
     }
     if (mode == 0x40)
-        *at++ = (uint8_t)rm.offset;
+        *at++ = (uint8_t)units;
     return mode == 0x80 ? put32(at, rm.offset) : at;
 }
 
@@ -69,17 +87,25 @@ void ebb_x86_encode(mir_code *code, x86_op op, int size, int reg, int vvvv, x86_
     if (traits & CONDITIONAL)
         opcode += imm;
     if (traits & HAS_DIGIT)
-        reg = (int)(traits >> 16);
+        reg = (int)(traits >> 16 & 7);
     bool wide = traits & W1 || (traits & SIZED && size == 8);
     int rex = wide << 3 | (reg & 8) >> 1 | (rm.index & 8) >> 2 | (rm.base & 8) >> 3;
+    int upper = is_upper(reg) | is_upper(vvvv) << 1 | is_upper(rm.base) << 2, unit = 1;
 
-    uint8_t *at = put_prefixes(code->at, d, size, rex, vvvv);
+    uint8_t *at = code->at;
+    if (upper || size == 64 || traits & ONLY_EVEX || rm.kind == RM_BROADCAST) {
+        int options = (rm.kind == RM_BROADCAST) << 4 | (traits & MASKED ? imm >> 4 : 0);
+        at = put_evex(at, d, size, rex, vvvv, upper, options);
+        unit = x86_bytes_read(d, size);
+    } else {
+        at = put_prefixes(at, d, size, rex, vvvv);
+    }
     *at++ = (uint8_t)opcode;
     int reg_field = (reg & 7) << 3;
     if (rm.kind == RM_REGISTER) {
         *at++ = (uint8_t)(0xC0 | reg_field | (rm.base & 7));
     } else if (rm.kind == RM_MEMORY) {
-        at = put_address(at, reg_field, rm);
+        at = put_address(at, reg_field, rm, unit);
     } else {
         *at++ = (uint8_t)(reg_field | RBP);
         at = put32(at, rm.offset - (int32_t)(at - code->start) - 4 - imm_bytes);

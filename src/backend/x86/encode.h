@@ -5,12 +5,11 @@
 #include "backend/machine/code.h"
 #include "backend/x86/instructions.h"
 
-/* General registers are 0 to 15 and vector registers 16 to 31; only the low four bits are encoded.
- */
+/* General registers are 0 to 15, vector registers 16 to 47, and masks 48 to 55. */
 enum { RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15 };
-enum { XMM0 = 16, NO_INDEX = 32 };
+enum { XMM0 = 16, XMM16 = 32, K0 = 48, NO_INDEX = 64 };
 
-enum { RM_REGISTER, RM_MEMORY, RM_RELATIVE };
+enum { RM_REGISTER, RM_MEMORY, RM_RELATIVE, RM_BROADCAST /* Relative too. */ };
 
 /* A register, base + index * scale + offset, or the byte at `offset` from the start of the code. */
 typedef struct {
@@ -26,7 +25,7 @@ static inline x86_rm x86_memory(int base, int32_t offset) {
     return (x86_rm){RM_MEMORY, (uint8_t)base, NO_INDEX, 1, offset};
 }
 
-/* `size` is 4 or 8 for general registers, and 16 or 32 for vectors. Unused fields are 0. */
+/* `size` is 4 or 8 for general registers, and 16, 32 or 64 for vectors. Unused fields are 0. */
 void ebb_x86_encode(mir_code *code, x86_op op, int size, int reg, int vvvv, x86_rm rm, int32_t imm);
 
 void ebb_x86_move_immediate(mir_code *code, int reg, uint64_t bits); /* Keeps the flags. */

@@ -1,10 +1,6 @@
 /* Arithmetic in general registers. */
 #include "backend/x86/select.h"
 
-static mir_ref by_immediate(selector *s, int op, int size, mir_ref x, int32_t imm) {
-    return with_imm(s, ebb_x86_unary(s, op, size, x), imm);
-}
-
 mir_test ebb_x86_compare_integers(selector *s, lir_op op, lir_ref x, lir_ref y) {
     /* By signedness, by whether the operands are swapped, and by comparison. */
     static const uint8_t conditions[2][2][4] = {
@@ -71,7 +67,24 @@ static const uint16_t binary_ops[LIR_OP_COUNT] = {
     [LIR_AND] = X86_AND,  [LIR_OR] = X86_OR,    [LIR_XOR] = X86_XOR,
     [LIR_SHL] = X86_SHLX, [LIR_SHR] = X86_SHRX, [LIR_SAR] = X86_SARX};
 
+int ebb_x86_rotation(const selector *s, const lir_ins *ins, lir_ref *rotated) {
+    bool swapped = s->code[ins->b].op == LIR_SHL;
+    const lir_ins *up = &s->code[swapped ? ins->b : ins->a];
+    const lir_ins *down = &s->code[swapped ? ins->a : ins->b];
+    int32_t left = 0, right = 0;
+    *rotated = up->a;
+    bool rotates = ins->op == LIR_OR && up->op == LIR_SHL && down->op == LIR_SHR &&
+                   up->a == down->a && ebb_mir_immediate(s, up->b, &left) &&
+                   ebb_mir_immediate(s, down->b, &right) &&
+                   left + right == 8 * lir_element_bytes(ins->type);
+    return rotates ? left : 0;
+}
+
 static mir_ref binary(selector *s, const lir_ins *ins, int size) {
+    lir_ref rotated = 0;
+    int count = ebb_x86_rotation(s, ins, &rotated);
+    if (count)
+        return by_immediate(s, X86_RORX, size, *parts_of(s, rotated), 8 * size - count);
     int op = binary_ops[ins->op];
     bool swapped = ebb_x86_descriptions[op].traits & COMMUTES && s->code[ins->a].op == LIR_CONST;
     lir_ref second = swapped ? ins->a : ins->b;

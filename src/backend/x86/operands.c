@@ -1,6 +1,6 @@
 /* Giving one instruction its registers. */
 #include "backend/machine/operands.h"
-#include "backend/x86/target.h"
+#include "backend/x86/select.h"
 
 enum { SOON = 4 }; /* Instructions. */
 
@@ -37,6 +37,11 @@ static bool is_worth_loading(const allocator *a, const mir_node *node, const mir
     return next != USE_LAST && next - a->here <= SOON && (spare & (spare - 1));
 }
 
+static bool can_broadcast(const mir_node *node, const mir_node *value) {
+    int width = x86_broadcast_bytes(&ebb_x86_descriptions[node->op]);
+    return width && value->bits == repeated(value->bits, width);
+}
+
 static inline x86_rm rm_operand(allocator *a, const mir_node *node) {
     if (node->scale) {
         x86_rm rm = x86_memory(operand_register(a, node, IN_RM), node->offset);
@@ -47,9 +52,13 @@ static inline x86_rm rm_operand(allocator *a, const mir_node *node) {
         return rm;
     }
     mir_node *value = operand(a, node, IN_RM);
-    if (value->reg == NO_REGISTER && x86_can_read(node->op, node->size, value->bytes) &&
-        !is_worth_loading(a, node, value))
-        return ebb_x86_memory_of(a, value);
+    if (value->reg == NO_REGISTER && !is_worth_loading(a, node, value)) {
+        bool one_copy = value->op == MIR_CONSTANT && a->target->broadcasts;
+        if (x86_can_read(node->op, node->size, one_copy ? 8 : value->bytes))
+            return ebb_x86_memory_of(a, value);
+        if (one_copy && can_broadcast(node, value))
+            return (x86_rm){RM_BROADCAST, .index = NO_INDEX, .offset = ebb_mir_offset_of(a, value)};
+    }
     return x86_register(operand_register(a, node, IN_RM));
 }
 
@@ -89,10 +98,12 @@ static void leave_unless_zero(allocator *a, const mir_node *node) {
     int reg = operand_register(a, node, IN_REG);
     ebb_x86_encode(a->code, X86_TEST, 8, reg, 0, x86_register(reg), 0);
     finish_operands(a, node);
-    if (node->op == MIR_POLL)
+    if (node->op == MIR_POLL) {
         a->polls = ebb_x86_jump_ahead(a->code, CC_NOT_EQUAL, a->polls);
-    else
+        a->polled |= a->now.used;
+    } else {
         ebb_x86_jump_back(a->code, CC_NOT_EQUAL, a->object->returning[reg]);
+    }
 }
 
 void ebb_x86_emit(allocator *a) {

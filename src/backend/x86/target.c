@@ -17,28 +17,35 @@ x86_rm ebb_x86_memory_of(allocator *a, mir_node *value) {
     return x86_memory(RBP, offset - FRAME_BIAS);
 }
 
+static x86_op transfer_op(int kind, int bytes, bool store) {
+    if (kind == VECTOR && bytes > SMALL)
+        return store ? X86_VMOVUPS_STORE : X86_VMOVUPS;
+    static const x86_op small[REGISTER_CLASSES][2] = {
+        {X86_MOV, X86_MOV_STORE}, {X86_VMOVSD, X86_VMOVSD_STORE}, {X86_KMOVW, X86_KMOVW_STORE}};
+    return small[kind][store];
+}
+
 static void store(allocator *a, int reg, mir_node *value) {
-    x86_op op = value->bytes > SMALL ? X86_VMOVUPS_STORE : X86_VMOVSD_STORE;
-    ebb_x86_encode(a->code, value->kind ? op : X86_MOV_STORE, value->bytes, reg, 0,
+    ebb_x86_encode(a->code, transfer_op(value->kind, value->bytes, true), value->bytes, reg, 0,
                    ebb_x86_memory_of(a, value), 0);
 }
 
 static void load(allocator *a, int reg, mir_node *value) {
     bool constant = value->op == MIR_CONSTANT;
-    if (constant && !value->kind) {
+    x86_op op = transfer_op(value->kind, value->bytes, false);
+    if (constant && op == X86_VMOVUPS && a->target->broadcasts)
+        op = X86_VPBROADCASTQ;
+    if (constant && value->kind == GENERAL)
         ebb_x86_move_immediate(a->code, reg, value->bits);
-    } else if (constant && value->bits == 0) {
+    else if (constant && value->kind == VECTOR && value->bits == 0)
         ebb_x86_encode(a->code, X86_VXORPS, 16, reg, reg, x86_register(reg), 0);
-    } else {
-        x86_op op = value->bytes > SMALL ? X86_VMOVUPS : X86_VMOVSD;
-        ebb_x86_encode(a->code, value->kind ? op : X86_MOV, value->bytes, reg, 0,
-                       ebb_x86_memory_of(a, value), 0);
-    }
+    else
+        ebb_x86_encode(a->code, op, value->bytes, reg, 0, ebb_x86_memory_of(a, value), 0);
 }
 
 static void move(allocator *a, int reg, mir_node *value) {
-    ebb_x86_encode(a->code, value->kind ? X86_VMOVAPS : X86_MOV, value->bytes, reg, 0,
-                   x86_register(value->reg), 0);
+    static const x86_op moves[REGISTER_CLASSES] = {X86_MOV, X86_VMOVAPS, X86_KMOVW};
+    ebb_x86_encode(a->code, moves[value->kind], value->bytes, reg, 0, x86_register(value->reg), 0);
 }
 
 static void adjust_stack(mir_code *code, x86_op op) {
@@ -68,18 +75,24 @@ static void enter(mir_code *code) {
 }
 
 static void call(allocator *a, uint64_t address) {
-    if (a->sizes & 32)
+    if (a->sizes >= 32)
         ebb_x86_zero_upper(a->code);
     ebb_x86_move_immediate(a->code, RAX, address);
     ebb_x86_encode(a->code, X86_CALL, 8, 0, 0, x86_register(RAX), 0);
 }
 
 static const int clobbered[] = {RAX, RCX, RDX, RSI, RDI, R8, R9, R10, R11};
-enum { NCLOBBERED = sizeof clobbered / sizeof *clobbered, NVECTORS = 16, VECTOR_BYTES = 32 };
+enum { NCLOBBERED = sizeof clobbered / sizeof *clobbered };
 
-static void move_vectors(mir_code *code, x86_op op, int size) {
-    for (int i = 0; i < NVECTORS; i++)
-        ebb_x86_encode(code, op, size, XMM0 + i, 0, x86_memory(RSP, i * VECTOR_BYTES), 0);
+/* Between the stack and those vector and mask registers that a poll must keep. */
+static void move_vectors(allocator *a, int size, bool store) {
+    int32_t offset = 0;
+    FOR_EACH_REGISTER(reg, a->polled >> XMM0 << XMM0) {
+        int kind = reg < K0 ? VECTOR : MASK;
+        ebb_x86_encode(a->code, transfer_op(kind, size, store), kind == MASK ? SMALL : size,
+                       (int)reg, 0, x86_memory(RSP, offset), 0);
+        offset += size;
+    }
 }
 
 static void move_stack(mir_code *code, int32_t bytes) { /* Keeps the flags. */
@@ -88,15 +101,16 @@ static void move_stack(mir_code *code, int32_t bytes) { /* Keeps the flags. */
 
 /* Calls ebb_attend and keeps every register. On failure it clears the zero flag and leaves the
  * status in RAX. An odd number of pushes aligns the stack for the call. */
-static void emit_attend(mir_object *object, bool uses_ymm) {
-    mir_code *code = &object->code;
-    int size = uses_ymm ? 32 : 16, room = NVECTORS * VECTOR_BYTES;
+static void emit_attend(allocator *a) {
+    mir_code *code = a->code;
+    int size = a->sizes >= 64 ? 64 : a->sizes >= 32 ? 32 : 16;
+    int room = size * __builtin_popcountll(a->polled >> XMM0);
     for (int i = 0; i < NCLOBBERED; i++)
         ebb_x86_push(code, clobbered[i]);
     move_stack(code, -room);
-    move_vectors(code, X86_VMOVUPS_STORE, size);
+    move_vectors(a, size, true);
     ebb_x86_zero_upper(code);
-    ebb_x86_move_immediate(code, RDI, (uintptr_t)object->ctx);
+    ebb_x86_move_immediate(code, RDI, (uintptr_t)a->object->ctx);
     ebb_x86_move_immediate(code, RAX, (uintptr_t)ebb_attend);
     ebb_x86_encode(code, X86_CALL, 8, 0, 0, x86_register(RAX), 0);
     ebb_x86_encode(code, X86_MOV, 4, RAX, 0, x86_register(RAX), 0);
@@ -105,7 +119,7 @@ static void emit_attend(mir_object *object, bool uses_ymm) {
     size_t going_on = ebb_x86_jump_ahead(code, CC_EQUAL, 0);
     ebb_x86_encode(code, X86_MOV_STORE, 8, RAX, 0, saved_rax, 0);
     ebb_x86_land(code, going_on);
-    move_vectors(code, X86_VMOVUPS, size);
+    move_vectors(a, size, false);
     move_stack(code, room);
     for (int i = NCLOBBERED - 1; i >= 0; i--)
         ebb_x86_pop(code, clobbered[i]);
@@ -118,7 +132,7 @@ static ebb_status leave(allocator *a) {
     ebb_x86_jump_back(a->code, CC_ALWAYS, 0);
     size_t attend = mir_position(a->code);
     if (a->polls)
-        emit_attend(a->object, a->sizes & 32);
+        emit_attend(a);
     ebb_status status = EBB_OK;
     while (a->polls && !(status = ebb_mir_make_room(a->object, a->frame_bytes, 0))) {
         size_t back = a->polls;
@@ -143,35 +157,31 @@ static bool has_effect(int op) {
     return ebb_x86_descriptions[op].gives == GIVES_NOTHING;
 }
 
-const mir_target ebb_x86_target = {
+#define X86_TARGET                                                                                 \
+    .max_bytes = 1 << 30, .memory_operands = true,                                                 \
+    .callee_saved = BIT(RBX) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15),                          \
+    .arguments = {{RDI, RSI, RDX}, {XMM0, XMM0 + 1}}, .results = {RAX, XMM0},                      \
+    .select_float = ebb_x86_select_float, .select_integer = ebb_x86_select_integer,                \
+    .select_integer_lanes = ebb_x86_select_integer_lanes, .select_bool = ebb_x86_select_bool,      \
+    .select_choice = ebb_x86_select_choice, .select_conversion = ebb_x86_select_conversion,        \
+    .select_access = ebb_x86_select_access, .select_lanes = ebb_x86_select_lanes,                  \
+    .test = ebb_x86_test, .emit = ebb_x86_emit, .land = ebb_x86_land,                              \
+    .jump_back = ebb_x86_jump_back, .has_effect = has_effect, .begin = begin, .enter = enter,      \
+    .leave = leave, .call = call, .load = load, .move = move, .store = store,                      \
+    .jump_ahead = jump_ahead, .align = align
+
+const mir_target ebb_avx2_target = {
+    X86_TARGET,
     .vector_bytes = 32,
-    .max_bytes = 1 << 30,
-    .memory_operands = true,
-    .registers = {GENERAL_REGISTERS, 0xFFFFu << XMM0},
-    .callee_saved = BIT(RBX) | BIT(R12) | BIT(R13) | BIT(R14) | BIT(R15),
-    .arguments = {{RDI, RSI, RDX}, {XMM0, XMM0 + 1}},
-    .results = {RAX, XMM0},
-    .select_float = ebb_x86_select_float,
-    .select_integer = ebb_x86_select_integer,
-    .select_integer_lanes = ebb_x86_select_integer_lanes,
-    .select_bool = ebb_x86_select_bool,
-    .select_choice = ebb_x86_select_choice,
-    .select_conversion = ebb_x86_select_conversion,
-    .select_access = ebb_x86_select_access,
-    .select_lanes = ebb_x86_select_lanes,
-    .test = ebb_x86_test,
-    .change_form = ebb_x86_change_form,
-    .emit = ebb_x86_emit,
-    .land = ebb_x86_land,
-    .jump_back = ebb_x86_jump_back,
-    .has_effect = has_effect,
-    .begin = begin,
-    .enter = enter,
-    .leave = leave,
-    .call = call,
-    .load = load,
-    .move = move,
-    .store = store,
-    .jump_ahead = jump_ahead,
-    .align = align,
+    .registers = {GENERAL_REGISTERS, BIT(XMM16) - BIT(XMM0)},
+    .change_form = ebb_avx2_change_form,
+};
+
+/* K0 cannot mask an instruction. */
+const mir_target ebb_avx512_target = {
+    X86_TARGET,
+    .vector_bytes = 64,
+    .broadcasts = true,
+    .registers = {GENERAL_REGISTERS, BIT(K0) - BIT(XMM0), BIT(K0 + 8) - BIT(K0 + 1)},
+    .change_form = ebb_avx512_change_form,
 };

@@ -5,7 +5,7 @@
 #include "backend/machine/target.h"
 #include "backend/x86/encode.h"
 
-/* Flags stand in IN_VVVV. Without memory, IN_INDEX is a blend's mask. */
+/* Flags stand in IN_VVVV. Without memory, IN_INDEX is a mask. */
 enum { IN_REG = IN_TARGET, IN_VVVV = IN_LEFT, IN_RM = IN_RIGHT };
 
 #define GENERAL_REGISTERS (0xFFFFu & ~(BIT(RSP) | BIT(RBP))) /* RBP points into the frame... */

@@ -10,6 +10,7 @@
 
 #include "backend/machine/target.h"
 #include "backend/native.h"
+#include "base/processor.h"
 #include "support/testing.h"
 
 lir_ref list(listing *l, lir_op op, ebb_dtype type, int lanes, lir_ref a, lir_ref b, lir_ref c) {
@@ -111,6 +112,14 @@ int64_t run_listing(ebb_context *ctx, const listing *l, ebb_backend backend, con
     int64_t result = call_executable(executable, first, second);
     ebb_executable_free(executable);
     return result;
+}
+
+int run_on_each_target(const struct CMUnitTest *tests, size_t count) {
+    int failures = _cmocka_run_group_tests("widest", tests, count, NULL, NULL);
+    if (ebb_vector_bits() < 512)
+        return failures;
+    ebb_limit_vector_bits(256);
+    return failures + _cmocka_run_group_tests("AVX2", tests, count, NULL, NULL);
 }
 
 uint64_t interesting_bits(uint64_t *seed, ebb_dtype type) {

@@ -26,6 +26,10 @@ int64_t call_executable(const ebb_executable *executable, const void *first, voi
 int64_t run_listing(ebb_context *ctx, const listing *l, ebb_backend backend, const void *first,
                     void *second);
 
+/* Runs the tests, and on a processor with AVX-512 runs them again without. Counts the failures. */
+struct CMUnitTest;
+int run_on_each_target(const struct CMUnitTest *tests, size_t count);
+
 /* Special values and ordinary ones, zero-extended. */
 uint64_t interesting_bits(uint64_t *seed, ebb_dtype type);
 

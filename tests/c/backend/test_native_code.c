@@ -33,8 +33,11 @@ static void end_counting(listing *l, lir_ref index, int step, lir_ref limit) {
     list_control(l, LIR_END_LOOP, 0);
 }
 
-static void check_loop(ebb_context *ctx, listing *l, int on_x86, int on_arm64) {
-    int instructions = ebb_native_target() == &ebb_x86_target ? on_x86 : on_arm64;
+static void check_loop(ebb_context *ctx, listing *l, int on_avx2, int on_avx512, int on_arm64) {
+    const mir_target *target = ebb_native_target();
+    int instructions = target == &ebb_avx2_target     ? on_avx2
+                       : target == &ebb_avx512_target ? on_avx512
+                                                      : on_arm64;
     ebb_executable *executable = compile_listing(ctx, l, EBB_BACKEND_NATIVE);
     char *loop = disassemble(executable, 0, true);
     if (occurrences(loop, "\n") != instructions || strstr(loop, "rbp") || strstr(loop, "[x28"))
@@ -54,7 +57,7 @@ static void a_dot_product_loop_has_nothing_spare(void **state) {
     end_counting(&l, i, 16, n);
     list_store(&l, list_like(&l, LIR_GET, sum, 0), y, 0, 0);
     /* Loads, multiply-adds, and the counter; AArch64 loads pairs, from two addresses. */
-    check_loop(*state, &l, 4 + 4 + 3, 2 + 8 + 8 + 3);
+    check_loop(*state, &l, 4 + 4 + 3, 2 + 2 + 3, 2 + 8 + 8 + 3);
 }
 
 static void a_row_of_a_product_shares_its_address_and_splats_nothing(void **state) {
@@ -71,7 +74,7 @@ static void a_row_of_a_product_shares_its_address_and_splats_nothing(void **stat
     list_like(&l, LIR_SET, sum, total);
     end_counting(&l, i, TERMS, n);
     list_store(&l, list_like(&l, LIR_GET, sum, 0), y, 0, 0);
-    check_loop(*state, &l, 2 * TERMS + 3, 1 + 2 * TERMS + 3);
+    check_loop(*state, &l, 2 * TERMS + 3, 2 * TERMS + 3, 1 + 2 * TERMS + 3);
 }
 
 static void an_oscillator_stays_in_registers_among_cold_values(void **state) {
@@ -91,7 +94,7 @@ static void an_oscillator_stays_in_registers_among_cold_values(void **state) {
     end_counting(&l, i, 1, n);
     for (int j = 0; j < COLD; j++)
         list_store(&l, cold[j], data, 0, 8 * j);
-    check_loop(*state, &l, 4 + 3, 4 + 3);
+    check_loop(*state, &l, 4 + 3, 4 + 3, 4 + 3);
 }
 
 static void a_long_chain_needs_a_small_frame(void **state) {
@@ -118,7 +121,7 @@ static void a_long_chain_needs_a_small_frame(void **state) {
 
 /* More than a megabyte of code and 64 KiB of frame, which is past what AArch64 reaches directly. */
 static void jumps_constants_and_slots_lie_far_away(void **state) {
-    enum { LANES = 32, LIVE = 400, LINKS = 8000 };
+    enum { LANES = 32, LIVE = 400, LINKS = 16000 };
     listing l = {0};
     lir_ref data = list_param(&l, 1), n = list_param(&l, 2), recent[LIVE];
     lir_ref i = begin_counting(&l), one = list_number(&l, EBB_I64, 1, 1);
@@ -282,5 +285,5 @@ int main(void) {
         context_test(the_interpreter_takes_over_when_pages_are_refused),
         context_test(threads_and_children_leave_other_code_alone),
     };
-    return ebb_native_supported() ? cmocka_run_group_tests(tests, NULL, NULL) : 0;
+    return ebb_native_supported() ? run_on_each_target(tests, COUNT(tests)) : 0;
 }

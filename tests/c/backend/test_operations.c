@@ -270,5 +270,5 @@ int main(void) {
         context_test(native_code_agrees_with_c),
         context_test(lanes_move_as_stated_and_touch_nothing_beyond),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_on_each_target(tests, COUNT(tests));
 }

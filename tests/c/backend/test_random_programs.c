@@ -139,7 +139,8 @@ static lir_ref integer_arithmetic(generator *g, lir_ref a, lir_ref b) {
     if (kind == 5) { /* A rotation, or nearly one. */
         int count = 1 + below(g, bits - 2), rest = bits - count - (below(g, 4) == 0);
         lir_ref up = list_like(&g->l, LIR_SHL, a, list_number(&g->l, type, lanes, count));
-        lir_ref down = list_like(&g->l, LIR_SHR, b, list_number(&g->l, type, lanes, rest));
+        lir_ref down =
+            list_like(&g->l, LIR_SHR, below(g, 4) ? a : b, list_number(&g->l, type, lanes, rest));
         return list_like(&g->l, LIR_OR, up, down);
     }
     if (kind == 6) {
@@ -164,6 +165,9 @@ static lir_ref arithmetic(generator *g, ebb_dtype type, int lanes) {
         return list_like(&g->l, LIR_NOT, a, 0);
     a = without_nan(g, a);
     b = without_nan(g, b);
+    if (below(g, 2)) /* Two operations may become one. */
+        b = list_like(&g->l, (lir_op)(LIR_AND + below(g, 3)), b,
+                      without_nan(g, some_value(g, type, lanes)));
     return list_like(&g->l, (lir_op)(LIR_AND + below(g, 3)), a, b);
 }
 
@@ -391,5 +395,5 @@ static void back_ends_agree(void **state) {
 
 int main(void) {
     const struct CMUnitTest tests[] = {context_test(back_ends_agree)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_on_each_target(tests, COUNT(tests));
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/gemm.h"
+#include "base/processor.h"
 #include "support/testing.h"
 
 static uint64_t seed = 1;
@@ -57,8 +58,8 @@ static void check_product(ebb_context *ctx, ebb_dtype dtype, int64_t m, int64_t 
 
 static void every_kernel_matches_the_definition(void **state) {
     static const ebb_dtype dtypes[] = {EBB_F32, EBB_F64, EBB_I32, EBB_I64};
-    for (int bits = 128; bits <= 512; bits *= 2) {
-        ebb_gemm_limit_width(bits);
+    for (int bits = 0; bits <= 512; bits += 256) {
+        ebb_limit_vector_bits(bits);
         for (int trial = 0; trial < 60; trial++) {
             int64_t m = next_below(&seed, 40), n = next_below(&seed, 140);
             check_product(*state, dtypes[trial % 4], m, n, next_below(&seed, trial % 3 ? 9 : 300));
@@ -68,11 +69,11 @@ static void every_kernel_matches_the_definition(void **state) {
 }
 
 static void large_products_use_the_table_without_a_tuned_kernel(void **state) {
-    ebb_gemm_limit_width(128);
+    ebb_limit_vector_bits(0);
     assert_true(ebb_gemm_wants_blas(EBB_F64, 1e8));
     for (int trial = 0; trial < 4; trial++)
         check_product(*state, trial % 2 ? EBB_F32 : EBB_F64, 390, 257, 310);
-    ebb_gemm_limit_width(INT_MAX);
+    ebb_limit_vector_bits(512);
 }
 
 static void zeros_of_a_triangle_may_be_skipped(void **state) {

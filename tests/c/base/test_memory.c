@@ -54,6 +54,9 @@ static void a_bad_environment_is_named(void **state) {
     setenv("EBBTIDE_BACKEND", "gpu", 1);
     assert_fails(ebb_context_new(&ctx), EBB_ERR_VALUE, "EBBTIDE_BACKEND is 'gpu'");
     unsetenv("EBBTIDE_BACKEND");
+    setenv("EBBTIDE_VECTOR_BITS", "wide", 1);
+    assert_fails(ebb_context_new(&ctx), EBB_ERR_VALUE, "EBBTIDE_VECTOR_BITS is 'wide'");
+    unsetenv("EBBTIDE_VECTOR_BITS");
     setenv("EBBTIDE_NUM_THREADS", "two", 1);
     assert_fails(ebb_context_new(&ctx), EBB_ERR_VALUE, "EBBTIDE_NUM_THREADS is 'two'");
     unsetenv("EBBTIDE_NUM_THREADS");
