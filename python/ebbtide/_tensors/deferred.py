@@ -3,18 +3,29 @@
 A node records a function of arrays and the nodes that it takes. To compute a value or a gradient,
 the functions are replayed under one trace, which the engine differentiates and compiles. No
 derivative rule lives here. Nodes are never edited, so each keeps the parameter values of its time.
+A record of the package's own functions is not replayed if one that is spelt alike has been traced.
 """
 
 import itertools
 import threading
-from collections.abc import Callable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from ebbtide import linop
 from ebbtide._core import Array, Trace, is_tracing
 from ebbtide._engine.array_types import ShapeDtypeStruct
-from ebbtide._engine.tracing import staged
-from ebbtide._tensors.modes import is_grad_enabled, wide_types
+from ebbtide._engine.tracing import cache_for, staged, trace_flat
+from ebbtide._ext import records
+from ebbtide._tensors.modes import get_default_dtype, is_grad_enabled, wide_types
+from ebbtide.errors import ConcretizationTypeError
+from ebbtide.tree_util import tree_map
+
+MOST_TRACES = 8
+
+# For each owner of programs, its latest traces by their spelling. They hold none of its arrays.
+_traces: weakref.WeakKeyDictionary[Any, dict[bytes, Any]] = weakref.WeakKeyDictionary()
 
 
 class Slot:
@@ -102,67 +113,98 @@ def _infer(function: Callable[..., Any], operands: Sequence[Node]) -> Any:
         graph.abandon()
 
 
-def in_order(roots: Iterable[Node], expands: Callable[[Node], bool]) -> list[Node]:
-    """Operands before their users. A loop, since a sum of many losses is a long chain."""
-    order: list[Node] = []
-    seen: set[Node] = set()
-    stack: list[Any] = list(roots)  # None lies above a node whose operands are being listed.
-    while stack:
-        node = stack.pop()
-        if node is None:
-            order.append(stack.pop())
-        elif node not in seen:
-            seen.add(node)
-            if node.operands and expands(node):
-                stack += (node, None, *node.operands)
-            else:
-                order.append(node)
-    return order
-
-
-def _unknown(roots: Iterable[Node]) -> list[Node]:
-    return in_order(roots, lambda node: node.value is None)
-
-
-def _evaluate(order: list[Node], wanted: Sequence[Node]) -> list[Any]:
+def _evaluate(
+    order: list[Node], wanted: Sequence[Node], given: Callable[[Any], Any] = lambda value: value
+) -> list[Any]:
     values: dict[Node, Any] = {}
     with replay:
         for node in order:
             if node.value is None and node.function is not None:
                 values[node] = node.function(*[values[operand] for operand in node.operands])
             else:
-                values[node] = node.value
+                values[node] = given(node.value)
     return [values[node] for node in wanted]
 
 
 def replayed(nodes: Sequence[Node]) -> list[Any]:
     """The values, from running the record now, as under a trace. No node keeps its result."""
-    return _evaluate(_unknown(nodes), nodes)
+    return _evaluate(records.in_order(nodes, False), nodes)
 
 
-def owner_of(order: Sequence[Node]) -> object:
+class Spelling(NamedTuple):
+    """All that a record's values come from, if it calls only the package's own functions."""
+
+    words: bytes
+    arrays: list[Array]
+    named: list[Any]  # What the words give the addresses of.
+
+
+def spelling_of(order: list[Node], wanted: Sequence[Node]) -> Spelling | None:
+    found = records.spelling(order, wanted, get_default_dtype())
+    return found and Spelling._make(found)
+
+
+def _owner_of(order: Sequence[Node]) -> object:
     """Programs are cached on a keeper or on the oldest parameter, and so go with their model."""
-    keeper = next((node.keeper for node in order if node.keeper), None)
-    slots = (node.slot for node in order if node.slot)
-    return keeper or min(slots, key=lambda slot: slot.serial, default=None)
+    oldest = None
+    for node in order:
+        if node.keeper:
+            return node.keeper
+        if node.slot and (oldest is None or node.slot.serial < oldest.serial):
+            oldest = node.slot
+    return oldest
+
+
+def _traced(order: list[Node], wanted: Sequence[Node], arrays: list[Array]) -> Any:
+    """The record as a function of its arrays; None if tracing it needs their values."""
+
+    def function(*inputs: Array) -> list[Any]:
+        stand_ins = dict(zip(map(id, arrays), inputs))
+        return _evaluate(order, wanted, partial(tree_map, lambda x: stand_ins.get(id(x), x)))
+
+    try:
+        closure, tree = trace_flat(function, None, arrays, root=True, named="a tensor")
+    except ConcretizationTypeError:
+        return None
+    return None if closure.is_one_off else (closure, tree)
+
+
+def computed(wanted: Sequence[Node], owner: object = None) -> list[Any]:
+    """The values of arrays or lists of arrays, from one program. No node keeps its result."""
+    order = records.in_order(wanted, False)
+    owner = owner or _owner_of(order)
+    with wide_types():
+        if owner and (spelling := spelling_of(order, wanted)):
+            known = _traces.get(owner) or _traces.setdefault(owner, {})
+            entry = known.pop(spelling.words, None)
+            entry = entry or (_traced(order, wanted, spelling.arrays), spelling.named)
+            known[spelling.words] = entry
+            for idle in list(known)[:-MOST_TRACES]:
+                known.pop(idle, None)
+            if entry[0]:
+                closure, tree = entry[0]
+                return tree.unflatten(closure(spelling.arrays, cache_for(owner)))
+        return staged(owner, lambda: _evaluate(order, wanted))
 
 
 def values_of(nodes: Sequence[Node]) -> list[Any]:
     """The values of arrays, all computed by one program; or of anything, under a trace."""
-    wanted = [node for node in nodes if node.value is None]
-    if not wanted:
-        return [node.value for node in nodes]
-    with wide_types():
+    if wanted := [node for node in nodes if node.value is None]:
         if is_tracing():
-            return replayed(nodes)
-        order = _unknown(wanted)
-        results: list[Any] = staged(owner_of(order), lambda: _evaluate(order, wanted))
-    for node, value in zip(wanted, results):
-        if node.tracked:
-            node.value = value
-        else:
-            node.settle(value)
+            with wide_types():
+                return replayed(nodes)
+        for node, value in zip(wanted, computed(wanted)):
+            if node.tracked:
+                node.value = value
+            else:
+                node.settle(value)
     return [node.value for node in nodes]
+
+
+def deferred(function: Callable[..., Any], operands: Sequence[Node], like: Any = None) -> Node:
+    node = Node(None)
+    node.function, node.operands, node.type = function, operands, like
+    return node
 
 
 def record(
@@ -172,20 +214,22 @@ def record(
 
     Its type is `like`, or else is found by tracing.
     """
-    tracked = is_grad_enabled() and any(node.tracked for node in operands)
-    tracing = is_tracing()
+    tracked = False
+    if is_grad_enabled():
+        for operand in operands:
+            tracked |= operand.tracked
     if tracked and replay.depth:
         raise RuntimeError(
             "a kernel or likelihood used a parameter that is not an attribute of it, so would lose "
             "that gradient; store the parameter on the module"
         )
-    if tracing or not (lazy or tracked):
+    if not (lazy or tracked) or is_tracing():
         with wide_types():
             return Node(function(*values_of(operands)))
-    node = Node(None, tracked=tracked)
-    node.type = _infer(function, operands) if like is None else like
+    node = Node(None, None, tracked)
     node.function, node.operands = function, operands
-    if isinstance(node.type, ShapeDtypeStruct) and node.type.dtype.kind != "f":
+    node.type = like = _infer(function, operands) if like is None else like
+    if isinstance(like, ShapeDtypeStruct) and like.dtype.kind != "f":
         node.tracked = False
         values_of([node])  # Masks and indices decide shapes.
     return node

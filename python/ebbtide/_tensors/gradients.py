@@ -5,19 +5,10 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, is_tracing
-from ebbtide._engine.tracing import staged, trace_flat
-from ebbtide._ext import transform
-from ebbtide._tensors.deferred import (
-    Node,
-    Slot,
-    in_order,
-    owner_of,
-    part_of,
-    record,
-    replay,
-    replayed,
-)
-from ebbtide._tensors.modes import set_grad_enabled, wide_types
+from ebbtide._engine.tracing import trace_flat
+from ebbtide._ext import records, transform
+from ebbtide._tensors.deferred import Node, Slot, computed, deferred, part_of, record, replay
+from ebbtide._tensors.modes import set_grad_enabled
 
 
 def history(root: Node) -> list[Node]:
@@ -26,7 +17,7 @@ def history(root: Node) -> list[Node]:
         raise RuntimeError("backward() cannot run inside a trace; use ebbtide.grad there")
     if not root.tracked:
         raise RuntimeError("this value depends on no parameter that requires a gradient")
-    order = [node for node in in_order([root], lambda node: node.tracked) if node.tracked]
+    order = records.in_order([root], True)
     if any(node.slot is None and node.function is None for node in order):
         raise RuntimeError(
             "an earlier backward() dropped this value's graph; give it retain_graph=True"
@@ -83,11 +74,7 @@ def recorded_gradients(order: list[Node], targets: Sequence[Node], weights: Any)
 
 def computed_gradients(order: list[Node], targets: Sequence[Node], weights: Any) -> list[Node]:
     """The gradients of sum(root * weights), where the root ends `order`. It gets its value too."""
-    pullback, operands = _pullback(order, targets, weights)
-    with wide_types():
-        value, *gradients = staged(
-            owner_of(order + operands), lambda: pullback(*replayed(operands))
-        )
+    ((value, *gradients),) = computed([deferred(*_pullback(order, targets, weights))])
     if order[-1].slot is None:
         order[-1].value = value
     return list(map(Node, gradients))
@@ -96,12 +83,11 @@ def computed_gradients(order: list[Node], targets: Sequence[Node], weights: Any)
 def behind_kept_values(order: list[Node]) -> set[Slot]:
     """The parameters whose gradients need work again that a model had kept."""
     kept = [node for node in order if node.keeper]
-    return {node.slot for node in in_order(kept, lambda node: node.tracked) if node.slot}
+    return {node.slot for node in records.in_order(kept, True) if node.slot}
 
 
 def put_off_gradients(order: list[Node], targets: Sequence[Node], weights: Any) -> list[Node]:
     """Gradients that are computed only if they are read."""
-    together = Node(None)
-    together.function, together.operands = _pullback(order, targets, weights)
-    together.type = [node.type for node in (order[-1], *targets)]
+    types = [node.type for node in (order[-1], *targets)]
+    together = deferred(*_pullback(order, targets, weights), types)
     return [part_of(together, i + 1) for i in range(len(targets))]

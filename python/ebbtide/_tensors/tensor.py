@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
@@ -12,7 +13,7 @@ from ebbtide._core import Array, as_array, concrete, is_traced, is_tracing
 from ebbtide._engine.array_types import ShapeDtypeStruct
 from ebbtide._engine.devices import require_cpu
 from ebbtide._tensors import gradients
-from ebbtide._tensors.deferred import Node, Slot, part_of, record, values_of
+from ebbtide._tensors.deferred import MatrixType, Node, Slot, part_of, record, values_of
 from ebbtide._tensors.descriptions import Device, Size, wanted_dtype
 from ebbtide._tensors.modes import (
     FLOAT64,
@@ -88,11 +89,31 @@ class Deferred:
 
 
 def _wrap(node: Node) -> Any:
-    if isinstance(node.type, (Array, ShapeDtypeStruct)):
+    kind = type(node.type)
+    if kind is MatrixType:
+        return Deferred._of_matrices._of(node)
+    if kind is ShapeDtypeStruct or isinstance(node.type, (Array, ShapeDtypeStruct)):
         return Tensor._of(node)
-    if isinstance(node.type, list) or (node.value is not None and isinstance(node.value, tuple)):
-        return tuple(_wrap(part_of(node, i)) for i in range(len(node.type)))
+    if isinstance(node.type, (list, tuple)):
+        return tuple([_wrap(part_of(node, i)) for i in range(len(node.type))])
     return Deferred._of_matrices._of(node)
+
+
+def _filled_call(
+    function: Callable[..., Any],
+    given: list[Any],
+    places: list[int],
+    names: tuple[str, ...],
+    narrow: Any,
+    *values: Any,
+) -> Any:
+    """The last of the arguments have `names`. A result of 64-bit floats takes the type `narrow`."""
+    filled, count = given.copy(), len(given) - len(names)
+    for place, value in zip(places, values):
+        filled[place] = value
+    result = function(*filled[:count], **dict(zip(names, filled[count:])))
+    widened = narrow is not None and isinstance(result, Array) and result.dtype == FLOAT64
+    return result.astype(narrow) if widened else result
 
 
 def _call(
@@ -103,37 +124,23 @@ def _call(
     exact: bool,
     like: Any = None,
 ) -> Any:
-    given, names, count = [*args, *kwargs.values()], tuple(kwargs), len(args)
-    nodes, places = [], []
+    given, nodes, places = [*args, *kwargs.values()], [], []
     for place, x in enumerate(given):
-        if isinstance(x, (np.ndarray, Array)):
+        if not isinstance(x, Deferred):
+            if isinstance(x, np.generic):
+                given[place] = x.item()
+            if not isinstance(x, (np.ndarray, Array)):
+                continue
             x = as_tensor(x)  # A copy: the caller may write to theirs before this is computed.
-        if isinstance(x, Deferred):
-            nodes.append(x._node)
-            places.append(place)
-            given[place] = None
-        elif isinstance(x, np.generic):
-            given[place] = x.item()
+        nodes.append(x._own if x._cell is None else x._cell.read())
+        places.append(place)
+        given[place] = None
     # Integers become floats of the default type, not of 64 bits.
     narrows = not exact and FLOAT64 not in [node.type.dtype for node in nodes]
-    dtype = get_default_dtype() if narrows else None
-
-    def on_values(*values: Any) -> Any:
-        filled = given.copy()
-        for place, value in zip(places, values):
-            filled[place] = value
-        result = (
-            function(*filled[:count], **dict(zip(names, filled[count:])))
-            if names
-            else function(*filled)
-        )
-        widened = narrows and isinstance(result, Array) and result.dtype == FLOAT64
-        return result.astype(dtype) if widened else result
-
-    is_plain = len(nodes) == count == len(given) and not narrows
-    return _wrap(
-        record(under_current_settings(function if is_plain else on_values), nodes, lazy, like)
-    )
+    if narrows or kwargs or len(nodes) < len(given):
+        narrow = get_default_dtype() if narrows else None
+        function = partial(_filled_call, function, given, places, tuple(kwargs), narrow)
+    return _wrap(record(under_current_settings(function), nodes, lazy, like))
 
 
 def array_type(shapes: Sequence[tuple[int, ...]], of: Sequence[Deferred], *last: int) -> Any:
@@ -141,13 +148,16 @@ def array_type(shapes: Sequence[tuple[int, ...]], of: Sequence[Deferred], *last:
 
     It is None unless that is plain to see. Tracing then finds the type, or words the error.
     """
-    dtype, longest = of[0]._own.type.dtype, max(shapes, key=lambda shape: (len(shape), shape))
+    dtype, longest = of[0]._own.type.dtype, shapes[0]
     for x in of:
         if x._own.type.dtype != dtype:
             return None
     for shape in shapes:
-        if shape and shape != longest[len(longest) - len(shape) :] and math.prod(shape) != 1:
-            return None
+        if shape and shape != longest:
+            if (len(shape), shape) > (len(longest), longest):
+                shape, longest = longest, shape
+            if shape != longest[len(longest) - len(shape) :] and math.prod(shape) != 1:
+                return None
     return ShapeDtypeStruct((*longest, *last), dtype) if dtype.kind == "f" else None
 
 

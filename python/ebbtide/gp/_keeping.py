@@ -15,8 +15,9 @@ from ebbtide._core import Array, Closure, as_array, is_tracing
 from ebbtide._engine import trace_store
 from ebbtide._engine.tracing import staged, trace_flat
 from ebbtide._ext.enums import OperatorKind
-from ebbtide._ext.gp import same_closure
-from ebbtide._tensors.deferred import Node, part_of, replayed, type_of
+from ebbtide._ext.gp import same_arrays, same_closure
+from ebbtide._ext.records import in_order
+from ebbtide._tensors.deferred import Node, Spelling, part_of, replayed, spelling_of, type_of
 from ebbtide._tensors.matrix import LazyMatrix
 from ebbtide._tensors.modes import is_grad_enabled, under_current_settings, wide_types
 from ebbtide._tensors.tensor import Deferred, Tensor, defer
@@ -31,8 +32,11 @@ def _key(find: Callable[[], Sequence[Any]]) -> Closure:
     return trace_flat(lambda: [linop.to_dense(x) for x in find()], None, (), root=True)[0]
 
 
-def _same(a: Closure, b: Closure) -> bool:
-    return not a.is_one_off and same_closure(a, b)
+def _same(a: Closure | Spelling, b: Closure | Spelling) -> bool:
+    if isinstance(a, Spelling) and isinstance(b, Spelling):
+        return a.words == b.words and same_arrays(a.arrays, b.arrays)
+    are_traces = isinstance(a, Closure) and isinstance(b, Closure)
+    return are_traces and not a.is_one_off and same_closure(a, b)
 
 
 def _key_of_block(covariance: Any, size: int) -> Closure:
@@ -51,7 +55,7 @@ def _dense_factor(spread: Any) -> Any:
 class _Kept(NamedTuple):
     fit: Fit
     jitter: Any
-    keys: tuple[Closure, ...]  # One each with and without gradients, which trace differently.
+    keys: tuple[Closure | Spelling, ...]  # One each with and without gradients, which trace differently.
     of_values: Closure
     of_factor: Closure | None = None
 
@@ -108,7 +112,8 @@ class Keeper:
         return fit, None if _dense_factor(fit[1]) is None else _key_of_block(covariance, size)
 
     def _find(self, function: Callable[..., Fit], nodes: Sequence[Node]) -> Fit:
-        kept, key, jitter = self._kept, _key(lambda: replayed(nodes)), jitter_settings()
+        key = spelling_of(in_order(nodes, False), nodes) or _key(lambda: replayed(nodes))
+        kept, jitter = self._kept, jitter_settings()
         kept = kept if kept and kept.jitter == jitter else None
         if kept and any(_same(key, other) for other in kept.keys):
             return kept.fit

@@ -1,6 +1,7 @@
 """Constraints: how a raw parameter, which may be any number, becomes one within bounds."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide._tensors.modes import get_default_dtype
-from ebbtide._tensors.tensor import Tensor, apply, apply_elementwise, as_tensor
+from ebbtide._tensors.tensor import Tensor, apply, apply_elementwise, array_type, as_tensor, defer_as
 from ebbtide.gp.module import Module
 
 __all__ = ["ConstraintError", "GreaterThan", "Interval", "LessThan", "Positive"]
@@ -34,6 +35,7 @@ def _log(y: Any) -> Tensor:
     return apply(jnp.log, y)
 
 
+_OF_ARRAYS = {_softplus: ebbtide.nn.softplus, _sigmoid: ebbtide.nn.sigmoid}
 _INVERSES = {"softplus": _inverse_softplus, "sigmoid": _logit, "exp": _log}
 
 
@@ -63,14 +65,23 @@ class Interval(Module):
     def enforced(self) -> bool:
         return self._transform is not None
 
-    def _placed(self, unit: Tensor) -> Tensor:
-        return unit * (self.upper_bound - self.lower_bound) + self.lower_bound
+    @staticmethod
+    def _placed(squash: Any, raw: Any, lower: Any, upper: Any) -> Any:
+        """Of tensors, or of arrays."""
+        return squash(raw) * (upper - lower) + lower
 
     def _unplaced(self, value: Tensor) -> Tensor:
         return (value - self.lower_bound) / (self.upper_bound - self.lower_bound)
 
     def transform(self, tensor: Tensor) -> Tensor:
-        return self._placed(self._transform(tensor)) if self.enforced else tensor
+        if self._transform is None:
+            return tensor
+        operands = tensor, self.lower_bound, self.upper_bound
+        of_arrays = _OF_ARRAYS.get(self._transform) if isinstance(tensor, Tensor) else None
+        like = of_arrays and array_type([x._own.type.shape for x in operands], operands)
+        if like is None:
+            return self._placed(self._transform, *operands)
+        return defer_as(like, partial(self._placed, of_arrays), *operands)
 
     def inverse_transform(self, transformed_tensor: Any) -> Tensor:
         value = as_tensor(transformed_tensor)
@@ -130,8 +141,9 @@ class GreaterThan(Interval):
     ) -> None:
         super().__init__(lower_bound, math.inf, transform, inv_transform, initial_value)
 
-    def _placed(self, unit: Tensor) -> Tensor:
-        return unit + self.lower_bound
+    @staticmethod
+    def _placed(squash: Any, raw: Any, lower: Any, upper: Any) -> Any:
+        return squash(raw) + lower
 
     def _unplaced(self, value: Tensor) -> Tensor:
         return (value - self.lower_bound).clamp_min(0)
@@ -144,9 +156,6 @@ class Positive(GreaterThan):
         self, transform: Any = _softplus, inv_transform: Any = None, initial_value: Any = None
     ) -> None:
         super().__init__(0.0, transform, inv_transform, initial_value)
-
-    def _placed(self, unit: Tensor) -> Tensor:
-        return unit
 
     def __repr__(self) -> str:
         return "Positive()"
@@ -164,8 +173,9 @@ class LessThan(Interval):
     ) -> None:
         super().__init__(-math.inf, upper_bound, transform, inv_transform, initial_value)
 
-    def transform(self, tensor: Tensor) -> Tensor:
-        return self.upper_bound - self._transform(-tensor) if self.enforced else tensor
+    @staticmethod
+    def _placed(squash: Any, raw: Any, lower: Any, upper: Any) -> Any:
+        return upper - squash(-raw)
 
     def _unplaced(self, value: Tensor) -> Tensor:
         return (self.upper_bound - value).clamp_min(0)

@@ -1,14 +1,15 @@
 """Optimisers that update parameters from their `.grad`, with torch's interface."""
 
-from collections.abc import Callable, Iterable
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 import ebbtide.numpy as jnp
-from ebbtide._core import Array, as_array
+from ebbtide._core import as_array
 from ebbtide._engine import update_rules as _update_rules
-from ebbtide._engine.tracing import staged
+from ebbtide._tensors.deferred import Node, computed, deferred
 from ebbtide._tensors.modes import enable_grad, wide_types
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp.module import clear_gradients
@@ -26,6 +27,17 @@ _REFUSED = (
     "initial_accumulator_value",
     "lr_decay",
 )
+
+
+def _updated(rule: str, maximize: bool, flags: Group, numbers: Group, own: Any) -> Any:
+    """A parameter and its slots after one more step."""
+    (value, gradient, count, slots), settings = own, flags | numbers
+    if maximize:
+        gradient = -gradient
+    if "l2" in settings:
+        gradient = gradient + settings.pop("l2") * value
+    slots = slots or [jnp.zeros_like(value)] * _update_rules.SLOTS[rule]
+    return _update_rules.step(rule, count, value, gradient, slots, **settings)
 
 
 class Optimizer:
@@ -70,41 +82,25 @@ class Optimizer:
         """The update rule's name and settings. `l2` times the parameter joins the gradient."""
         raise NotImplementedError
 
-    def _updates(self, group: Group, parameters: list[Tensor]) -> list[Any]:
-        rule, settings = self._rule(group)
+    def _updates(self, group: Group) -> Iterator[tuple[Tensor, Node]]:
+        rule, given = self._rule(group)
+        flags = {name: x for name, x in given.items() if isinstance(x, bool)}
+        update = functools.partial(_updated, rule, bool(group.get("maximize")), flags)
         # As arrays, so that a new learning rate or count needs no new program.
-        arrays = {
-            k: x if isinstance(x, bool) else as_array(float(x))
-            for k, x in settings.items()
-            if x is not None
-        }
-        return [self._updated(group, rule, dict(arrays), x) for x in parameters]
-
-    def _updated(
-        self, group: Group, rule: str, settings: Group, parameter: Tensor
-    ) -> tuple[Array, tuple[Array, ...]]:
-        value, gradient, state = (
-            parameter.array,
-            parameter.grad.array,
-            self.state.get(parameter, {}),
-        )
-        if group.get("maximize"):
-            gradient = -gradient
-        if "l2" in settings:
-            gradient = gradient + settings.pop("l2") * value
-        slots = state.get("slots") or [jnp.zeros_like(value)] * _update_rules.SLOTS[rule]
-        return _update_rules.step(
-            rule, as_array(state.get("step", 0)), value, gradient, slots, **settings
-        )
+        numbers = {k: as_array(float(x)) for k, x in given.items() if not (x is None or k in flags)}
+        settings = Node(numbers)
+        for parameter in group["params"]:
+            if (gradient := parameter.grad) is not None:
+                state = self.state.get(parameter, {})
+                arrays = parameter.array, gradient.array, as_array(state.get("step", 0))
+                yield parameter, deferred(update, [settings, Node((*arrays, state.get("slots")))])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, in one program."""
-        with enable_grad():
-            loss = None if closure is None else closure()
-        groups = [(g, [x for x in g["params"] if x.grad is not None]) for g in self.param_groups]
+        loss = None if closure is None else enable_grad()(closure)()
         with wide_types():
-            updates = staged(self, lambda: [u for pair in groups for u in self._updates(*pair)])
-        for parameter, (value, slots) in zip((x for _, some in groups for x in some), updates):
+            updates = dict(pair for group in self.param_groups for pair in self._updates(group))
+        for parameter, (value, slots) in zip(updates, computed(list(updates.values()), self)):
             parameter._hold(value)
             count = self.state.get(parameter, {}).get("step", 0)
             self.state[parameter] = {"step": count + 1, "slots": slots}

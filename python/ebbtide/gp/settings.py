@@ -142,7 +142,7 @@ def jitter_settings() -> tuple[Any, Any]:
 
 def _with_current_jitter(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` under the jitter settings of now, whenever it is called."""
-    if not _overrides.values.keys() & {cholesky_jitter, cholesky_max_tries}:
+    if cholesky_jitter not in _overrides.values and cholesky_max_tries not in _overrides.values:
         return function
     firsts = {name: cholesky_jitter.value(name) for name in cholesky_jitter.default}
     tries = cholesky_max_tries.value()

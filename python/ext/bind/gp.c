@@ -103,9 +103,16 @@ EBB_PY_OPERATOR_OP(extend_factor, "lower:o covariance:o") {
 }
 
 static bool same_bits(const ebb_array *a, const ebb_array *b) {
-    return a && b &&
-           (a == b ||
-            !memcmp(ebb_array_data(a), ebb_array_data(b), ebb_type_bytes(ebb_array_type(a))));
+    size_t bytes = a ? ebb_type_bytes(ebb_array_type(a)) : 0;
+    return a && b && bytes == ebb_type_bytes(ebb_array_type(b)) &&
+           (a == b || !memcmp(ebb_array_data(a), ebb_array_data(b), bytes));
+}
+
+EBB_PY_FUNCTION(same_arrays, "first:A second:A -> bool") {
+    bool same = a[0].n == a[1].n;
+    for (size_t i = 0; same && i < a[0].n; i++)
+        same = same_bits(a[0].arrays[i], a[1].arrays[i]);
+    return PyBool_FromLong(same);
 }
 
 /* Whether two closures have the same structure, and hold equal arrays. */
