@@ -33,8 +33,7 @@ EBB_API const ebb_linop *ebb_linop_block_diagonal(ebb_graph *g, const ebb_linop 
                                                   bool interleaved);
 
 /* Writes k(x1[..., i, :], x2[..., j, :]) into `g`: for every i and j, as (..., n, m), or if
- * `paired` only for i = j, as (..., n). It is called with any subsets of the points, and must be
- * symmetric in them. */
+ * `paired` only for i = j, as (..., n). It is called with any subsets of the points. */
 typedef ebb_val ebb_covariance_fn(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, void *payload);
 
 /* `payload` must last as long as the operator. */

@@ -271,7 +271,8 @@ const ebb_linop *ebb_linop_transpose(ebb_graph *g, const ebb_linop *a) {
         parts.b = ebb_linop_transpose(g, reversed ? a->a : a->b);
     if (a->kind == EBB_LINOP_DENSE || a->kind == EBB_LINOP_TRIANGULAR)
         parts.x = ebb_matrix_transpose(g, a->x);
-    if (a->kind == EBB_LINOP_TRIANGULAR || a->kind == EBB_LINOP_INTERPOLATION)
+    bool may_be_skew = a->kind == EBB_LINOP_KERNEL && ebb_is_none(a->z);
+    if (a->kind == EBB_LINOP_TRIANGULAR || a->kind == EBB_LINOP_INTERPOLATION || may_be_skew)
         parts.flag = !a->flag;
     if (a->kind == EBB_LINOP_KERNEL || a->kind == EBB_LINOP_VIEW) {
         parts.x = a->y;

@@ -112,6 +112,13 @@ static ebb_val dense_interpolation(ebb_graph *g, const ebb_linop *a) {
     return ebb_scatter(g, ebb_zeros(g, a->type), a->y, at, 2, EBB_COMBINE_ADD);
 }
 
+static ebb_val covariances(ebb_graph *g, const ebb_linop *a, bool paired) {
+    if (!a->flag)
+        return a->covariance(g, a->x, a->y, paired, a->payload);
+    ebb_val swapped = a->covariance(g, a->y, a->x, paired, a->payload);
+    return paired ? swapped : ebb_matrix_transpose(g, swapped);
+}
+
 static ebb_val dense_form(ebb_graph *g, const ebb_linop *a) {
     ebb_val first;
     switch (a->kind) {
@@ -129,7 +136,7 @@ static ebb_val dense_form(ebb_graph *g, const ebb_linop *a) {
                                                               ebb_linop_to_dense(g, a->b));
     case EBB_LINOP_PRODUCT: return dense_product(g, a->a, a->b);
     case EBB_LINOP_KRONECKER: return dense_kronecker(g, a);
-    case EBB_LINOP_KERNEL: return a->covariance(g, a->x, a->y, false, a->payload);
+    case EBB_LINOP_KERNEL: return covariances(g, a, false);
     case EBB_LINOP_VIEW: return elements(g, a->a, (places){a->x, a->y, false});
     case EBB_LINOP_INVERSE:
         return ebb_linop_matmul(g, a, ebb_identity_like(g, ebb_zeros(g, a->type)));
@@ -171,7 +178,7 @@ static bool is_square(const ebb_linop *a) {
 }
 
 static ebb_val diagonal_of_kernel(ebb_graph *g, const ebb_linop *a) {
-    ebb_val paired = a->covariance(g, a->x, a->y, true, a->payload);
+    ebb_val paired = covariances(g, a, true);
     /* A function that gives the whole matrix even so is right, if wasteful. */
     bool is_whole = ebb_same_shape(ebb_type_of(g, paired), a->type);
     return is_whole ? ebb_diagonal(g, paired, 0) : paired;

@@ -17,7 +17,7 @@ typedef enum {
     EBB_LINOP_ELEMENTWISE,   /* a * b */
     EBB_LINOP_KRONECKER,     /* of a and b. flag: a is the identity. */
     EBB_LINOP_BLOCKS,        /* of a. flag: interleaved. */
-    EBB_LINOP_KERNEL,        /* covariance(x, y), whose length scale may be given as z. */
+    EBB_LINOP_KERNEL,        /* covariance(x, y), with any length scale as z. flag: swapped. */
     EBB_LINOP_VIEW,          /* a at the rows x and the columns y, which are index vectors. */
     EBB_LINOP_INVERSE,       /* of a, which can be solved with. */
     EBB_LINOP_INTERPOLATION, /* First columns x, weights y and offsets z. flag: transposed. */
@@ -86,6 +86,12 @@ ebb_val ebb_linop_act(ebb_graph *g, const char *operation, const ebb_linop *a, e
 
 /* The Cholesky factor of a dense matrix under this policy, which may be NULL. */
 ebb_val ebb_jittered_cholesky(ebb_graph *g, ebb_val a, ebb_jitter *jitter);
+
+/* `matrix` gives (..., n, n), for n above 1, from `args`, of which the first is the n points. This
+ * is its block at some of those points; or "no value" if its graph does not show that an entry
+ * depends on its place only through its own two points. */
+ebb_val ebb_pairwise_block(ebb_graph *g, const ebb_closure *matrix, const ebb_val *args,
+                           ebb_val rows, ebb_val columns);
 
 /* The result for one block of rows. */
 typedef ebb_val ebb_block_fn(ebb_graph *g, ebb_selection rows, void *payload);

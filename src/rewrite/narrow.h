@@ -24,4 +24,7 @@ void ebb_inline_narrowed(ebb_graph *g, const ebb_body *body, const ebb_val *inpu
 void ebb_inline_in_blocks(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
                           ebb_val *outputs);
 
+/* The axis along which the node counts up from *first in ones, or -1. */
+int ebb_counting_axis(const ebb_body *body, uint32_t index, int64_t *first);
+
 #endif

@@ -35,8 +35,9 @@ def _key(find: Callable[[], Sequence[Any]]) -> Closure:
 def _same(a: Closure | Spelling, b: Closure | Spelling) -> bool:
     if isinstance(a, Spelling) and isinstance(b, Spelling):
         return a.words == b.words and same_arrays(a.arrays, b.arrays)
-    are_traces = isinstance(a, Closure) and isinstance(b, Closure)
-    return are_traces and not a.is_one_off and same_closure(a, b)
+    if isinstance(a, Closure) and isinstance(b, Closure):
+        return not a.is_one_off and same_closure(a, b)
+    return False
 
 
 def _key_of_block(covariance: Any, size: int) -> Closure:
@@ -55,7 +56,7 @@ def _dense_factor(spread: Any) -> Any:
 class _Kept(NamedTuple):
     fit: Fit
     jitter: Any
-    keys: tuple[Closure | Spelling, ...]  # One each with and without gradients, which trace differently.
+    keys: tuple[Closure | Spelling, ...]  # With and without gradients may differ.
     of_values: Closure
     of_factor: Closure | None = None
 

@@ -96,3 +96,9 @@ EBB_PY_OPERATOR_OP(solve_iteratively, "a:o b:o tolerance:d max_steps:i rank:i") 
     return give_value(
         ebb_linop_solve_iteratively(g, op, VALUE(1), a[2].real, a[3].integer, a[4].integer));
 }
+
+EBB_PY_OP_MANY(pairwise_block, "matrix:f args:V rows:v columns:v") {
+    ebb_val *block = ebb_py_results(call, 1);
+    if (block && ebb_py_expect(call, "args", a[1].n, ebb_closure_ninputs(a[0].f)))
+        *block = ebb_pairwise_block(g, a[0].f, a[1].vals, a[2].val, a[3].val);
+}

@@ -9,6 +9,7 @@
 #include "graph/indexing.h"
 #include "graph/masked_matmul.h"
 #include "graph/prims.h"
+#include "rewrite/narrow.h"
 #include "rewrite/thresholds.h"
 
 typedef uint64_t axis_set;
@@ -77,9 +78,6 @@ static inline axis_set only_axis(int64_t axis) {
 /* survey.c */
 void ebb_survey(const ebb_body *body, node_facts *facts);
 bool ebb_shrinks_operand(const ebb_body *body, const ebb_node *node, uint32_t i);
-
-/* The axis along which the node counts up from *first in ones, or -1. */
-int ebb_counting_axis(const ebb_body *body, uint32_t index, int64_t *first);
 
 /* frames.c */
 extent ebb_extent(ebb_type type);

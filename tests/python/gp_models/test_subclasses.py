@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import ebbtide
 from ebbtide import gp, linop
 from ebbtide.gp import kernels, likelihoods, variational
 
@@ -71,13 +72,58 @@ class Capped(kernels.Kernel):
         return a @ b.mT / a.max().clamp_min(0.999)
 
 
+class Averaged(kernels.Kernel):
+    def forward(self, a, b, **_):
+        return a @ b.mT / len(a) + (a.shape == b.shape)
+
+
+class SpreadOut(kernels.Kernel):
+    """It does nothing until there are many points."""
+
+    def forward(self, a, b, **_):
+        return (a @ b.mT) * a.square().sum().clamp_min(100)
+
+
+class Ordered(kernels.Kernel):
+    def forward(self, a, b, **_):
+        return a.cumsum(-2) @ b.flip(-2).mT
+
+
+class Skew(kernels.Kernel):
+    def forward(self, a, b, **_):
+        table = gp.as_tensor(np.arange(16.0).reshape(4, 4))
+        looked_up = table[(3 * a).long(), (3 * b.mT).long()]
+        return looked_up + (a[:, None, [0, 0]] - 2 * b[None]).abs().sum(-1)
+
+
 @pytest.mark.parametrize("count", [5, 600])
-@pytest.mark.parametrize("kind", [Centred, White, Capped])
+@pytest.mark.parametrize("kind", [Centred, White, Capped, Averaged, SpreadOut, Ordered, Skew])
 def test_a_kernel_may_look_at_all_its_points(kind, count):
     x = gp.as_tensor(np.linspace(0, 1, count)[:, None])
     wanted, kernel = START * kind().forward(x, x).numpy(), kernels.ScaleKernel(kind())
     assert_allclose(kernel(x, diag=True).detach(), wanted.diagonal(), atol=1e-14)
     assert_allclose(kernel(x)[1:3, :4].numpy(), wanted[1:3, :4], atol=1e-14)
+    assert_allclose(kernel(x).mT[1:3, :4].numpy(), wanted.T[1:3, :4], atol=1e-14)
+    assert_allclose(kernel(x).diagonal().detach(), wanted.diagonal(), atol=1e-14)
+
+
+@pytest.mark.parametrize("kind", [Centred, Capped, Averaged, Skew])
+def test_a_pairwise_kernel_streams_through_a_sparse_bound(kit, kind):
+    class Valid(kind):
+        def forward(self, a, b, **_):
+            return (-self.covar_dist(a, b)).exp() + 0 * super().forward(a, b)
+
+    x = np.linspace(0, 1, 30_000)[:, None]
+    losses = []
+    for kernel in (Valid(), kernels.MaternKernel(0.5).initialize(lengthscale=1)):
+        gp.manual_seed(0)
+        model, likelihood = kit.Sparse(x[::3000]), gp.likelihoods.GaussianLikelihood()
+        model.kernel = kernel
+        with ebbtide.memory.limit(ebbtide.memory.live_bytes() + 20_000_000):
+            loss = gp.mlls.VariationalELBO(likelihood, model, len(x))(model(x), x[:, 0])
+            loss.backward()
+        losses.append(loss.item())
+    assert losses[0] == pytest.approx(losses[1], rel=1e-9)
 
 
 @pytest.mark.parametrize("count", [5, 600])

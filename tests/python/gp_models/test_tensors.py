@@ -9,6 +9,7 @@ import pytest
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide import gp
+from ebbtide._tensors import deferred
 
 
 def test_gradients_accumulate_until_cleared():
@@ -161,3 +162,30 @@ def test_optimisers_follow_their_formulas_across_a_restart(kit, tmp_path, make, 
     second.load_state_dict(gp.load(tmp_path / "state"))
     kit.train(lambda: w**4, 2, second)
     assert w.item() == pytest.approx(wanted, rel=1e-12)
+
+
+def test_a_kept_trace_tells_constants_and_outside_functions_apart():
+    x, scale = gp.Parameter([1.0, 2.0]), [1.0]
+    for factor in (2, 2.5, 0.0, -0.0, 2):
+        assert np.signbit((x * factor).sum().item()) == np.signbit(factor)
+        assert (x * factor).sum().item() == 3 * factor
+    for scale[0] in (1.0, 5.0):
+        assert gp.apply(lambda v: v.sum() * scale[0], x).item() == 3 * scale[0]
+    for index in (0, 1, slice(1, None), slice(None), [True, False], [False, True], [1], [0]):
+        assert x[index].sum().item() == np.array([1.0, 2.0])[index].sum()
+    for other in (x, gp.as_tensor([5.0, 7.0]), gp.as_tensor([1.0, 1.0])):
+        assert (x * other).sum().item() == other.detach().numpy() @ [1, 2]
+
+
+def test_steps_after_the_first_trace_nothing(kit, monkeypatch):
+    model = kit.Exact(np.arange(5.0), np.arange(5.0))
+    evidence = gp.mlls.ExactMarginalLogLikelihood(model.likelihood, model)
+    optimiser, losses = gp.optim.Adam(model.parameters(), 0.1), []
+    for step in range(6):
+        if step == 3:
+            monkeypatch.setattr(deferred, "_evaluate", None)
+        optimiser.zero_grad()
+        losses.append(-evidence(model(*model.train_inputs), model.train_targets))
+        losses[-1].backward()
+        optimiser.step()
+    assert (np.diff([loss.item() for loss in losses]) < 0).all()
