@@ -36,6 +36,7 @@ class _Digester:
     def __init__(self) -> None:
         self.reach = Reach()
         self.details: Digests = {}
+        self.texts: set[str] = set()
         self.reads_generators = False
         self._done: dict[int, tuple[Any, bytes]] = {}  # Holds each object, so that its id stays.
         self._open: dict[int, int] = {}
@@ -65,9 +66,12 @@ class _Digester:
         self._open[id(x)] = len(self._open)
         parts = self.parts(x)
         unnamed, pieces = list(parts.unnamed), []
+        named = list(parts.named)
+        self.texts.update(part for part in unnamed if type(part) is str)
+        self.texts.update(part for _, part in named if type(part) is str)
         if parts.is_ordered and set(map(type, unnamed)) <= _MARSHALLED:
             pieces, unnamed = [_plain(unnamed)], []
-        for label, part in [*(("", part) for part in unnamed), *parts.named]:
+        for label, part in [*(("", part) for part in unnamed), *named]:
             where = place + label if len(place) < 200 else place
             if type(part) in ATOMS:
                 piece = _plain([part]) if type(part) is not range else repr(part).encode()
@@ -117,7 +121,8 @@ def _settings() -> dict[str, Any]:
     }
 
 
-def digests(function: Any, items: list[Any]) -> Digests:
+def digests(function: Any, items: list[Any]) -> tuple[Digests, set[str]]:
+    """Also gives every string that it met."""
     digester = _Digester()
     found: dict[str, set[bytes]] = {}
     waiting = digester.reach.globals
@@ -132,7 +137,7 @@ def digests(function: Any, items: list[Any]) -> Digests:
             source, x = waiting.pop()
             found.setdefault(source, set()).add(digester.digest(x, source))
     wholes = {(source, ""): _hex(b"".join(sorted(each))) for source, each in found.items()}
-    return digester.details | wholes
+    return digester.details | wholes, digester.texts
 
 
 def outline(items: list[Any]) -> str:

@@ -129,7 +129,8 @@ class _DaskTasks(_Tasks):
         super().receive(outcome)
         if outcome.pickled is None:
             return outcome
-        return attempt(pickle.loads, outcome.pickled, self._as_bytes)._replace(drawn=outcome.drawn)
+        received = attempt(pickle.loads, outcome.pickled, self._as_bytes)
+        return received._replace(drawn=outcome.drawn, opened=outcome.opened)
 
 
 class _Batches:

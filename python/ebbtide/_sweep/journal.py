@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ebbtide._sweep import digests, format_one
+from ebbtide._sweep.files import Files
 from ebbtide._sweep.outcomes import DirectoryRefused, Function, Outcome, SweepFailure
 from ebbtide._sweep.seeding import Randomness
 
@@ -52,6 +53,7 @@ class Journal:
             raise self._refusal(f"cannot hold a {FILE_NAME}: {error}") from None
         self._execute = self._database.execute
         self._piece = min(LONGEST_PIECE, self._database.getlimit(sqlite3.SQLITE_LIMIT_LENGTH) // 2)
+        self._files = Files(self._database)
         self._drawn: set[str] = set()
         self._opened, self._flushing = time.monotonic(), 0.0
 
@@ -86,7 +88,7 @@ class Journal:
     ) -> dict[str, str]:
         execute = self._execute
         version = self._prepare()
-        now, roots = digests.digests(function, items), randomness.peek()
+        (now, texts), roots = digests.digests(function, items), randomness.peek()
         if version == 1:
             changed = format_one.changes(self._database, function, items)
             for table in "sweep", "outlines", "surroundings":
@@ -95,9 +97,11 @@ class Journal:
             drawn = {name for (name,) in execute("SELECT name FROM streams WHERE is_drawn")}
             seeds = {(_seed_of(n), ""): roots[n] for n in randomness.seeded() if n in drawn}
             changed = digests.changes(set(execute("SELECT * FROM sources")), now | seeds)
+            changed += self._files.changed()
         if changed:
             self._settle(changed, items, on_change)
         self._record(now, items, roots)
+        self._files.begin(texts, items)
         rows = roots.items()
         self._database.executemany("INSERT OR IGNORE INTO streams VALUES (?, ?, 0)", rows)
         return roots | dict(execute("SELECT name, root FROM streams"))
@@ -155,10 +159,11 @@ class Journal:
     def accept_own_effects(
         self, function: Function, items: list[Any], randomness: Randomness, ran_here: bool
     ) -> None:
-        """What the sweep itself did to counters, caches and streams is no change by the user."""
+        """What the sweep itself did to counters, caches, files and streams is no change."""
         with self._transaction():
+            self._files.find_outputs()
             if ran_here or randomness.shared:
-                self._record(digests.digests(function, items), items, randomness.peek())
+                self._record(digests.digests(function, items)[0], items, randomness.peek())
             else:
                 self._record_roots(randomness.peek())
 
@@ -185,6 +190,7 @@ class Journal:
             self._execute("DELETE FROM pieces WHERE item = ?", (index,))
             for number, piece in enumerate(rest, 1):
                 self._execute("INSERT INTO pieces VALUES (?, ?, ?)", (index, number, piece))
+            self._files.add(index, dict(outcome.opened), outcome.error is None)
             for name in set(outcome.drawn) - self._drawn:
                 self._execute("UPDATE streams SET is_drawn = 1 WHERE name = ?", (name,))
         self._drawn.update(outcome.drawn)

@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 
 
-def _is_users_file(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     path = Path(file)
     for folder in path.parents:
         if folder.name in ("site-packages", "dist-packages"):
@@ -34,7 +34,7 @@ def _is_users_module(name: str) -> bool:
     else:
         places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
     file = next((place for place in places if place and Path(place).is_absolute()), None)
-    return _is_users_file(file) if file else package not in sys.stdlib_module_names
+    return is_users_file(file) if file else package not in sys.stdlib_module_names
 
 
 class Origins:

@@ -41,6 +41,7 @@ class Outcome(NamedTuple):
     error: str | None = None
     traceback: str = ""
     drawn: tuple[str, ...] = ()  # The random streams that it used.
+    opened: tuple[tuple[str, bool], ...] = ()  # Its files, and whether it wrote to each.
 
     @staticmethod
     def of_error(error: BaseException) -> "Outcome":

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from ebbtide._sweep import streams
+from ebbtide._sweep import files, streams
 from ebbtide._sweep.contents import ATOMS
 from ebbtide._sweep.outcomes import Function, Outcome, attempt
 from ebbtide._sweep.reach import Reach
@@ -130,11 +130,12 @@ class Runner:
             stream.seed(hashlib.sha256(text.encode()).digest())
 
     def watch(self, item: Any, as_bytes: bool) -> Outcome:
-        """Runs the item on the streams as they are, and notes which of them moved."""
+        """Runs the item on the streams as they are. Notes which moved, and what it opened."""
         before = [(name, stream, stream.state()) for name, stream in self._streams.items()]
-        outcome = attempt(self._function, item, as_bytes)
+        with files.watched() as opened:
+            outcome = attempt(self._function, item, as_bytes)
         drawn = [name for name, stream, state in before if not streams.same(state, stream.state())]
-        return outcome._replace(drawn=tuple(drawn))
+        return outcome._replace(drawn=tuple(drawn), opened=tuple(opened.items()))
 
     def run(self, index: int, item: Any, as_bytes: bool) -> Outcome:
         self.seed(index)

@@ -6,7 +6,9 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ebbtide
@@ -211,3 +213,49 @@ def test_saved_results_can_be_recomputed_or_kept(tmp_path):
 def test_a_mended_function_takes_over_a_directory_of_failures(tmp_path):
     assert sweep(lambda n: n / 0, [1], tmp_path, workers=1).failures
     assert sweep(lambda n: n / 2, [1], tmp_path, workers=1) == [0.5]
+
+
+def unseen_read(path):
+    """As a library written in C would open it."""
+    return subprocess.run(["cat", path], capture_output=True, text=True).stdout
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(
+    ("job", "items"),
+    [
+        (lambda n: str(np.loadtxt(f"data{n}.txt", int)), [1]),
+        (lambda n: unseen_read("data1.txt"), [1]),
+        (unseen_read, ["data1.txt"]),
+        (lambda pair: unseen_read(pair[1]), [(0, Path("data1.txt"))]),
+    ],
+    ids=["computed name", "constant", "item", "part of an item"],
+)
+@pytest.mark.parametrize("hashed_bytes", [0, 100])
+def test_a_changed_file_is_refused(tmp_path, monkeypatch, job, items, workers, hashed_bytes):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ebbtide._sweep.files.HASHED_BYTES", hashed_bytes)
+    Path("data1.txt").write_text("1")
+    for _ in range(2):
+        assert sweep(job, items, "saved", workers=workers) == ["1"]
+    Path("data1.txt").write_text("22")
+    with pytest.raises(ValueError, match=r"the file '.*data1\.txt'"):
+        sweep(job, items, "saved", workers=workers)
+    assert sweep(job, items, "saved", workers=workers, on_change="recompute") == ["22"]
+
+
+def test_files_that_are_written_mended_or_saved_again_are_no_change(tmp_path, monkeypatch):
+    def job(name):
+        with open("progress.txt", "a") as progress:
+            progress.write(name)
+        subprocess.run(["sh", "-c", 'echo more >> "$0"', "unseen.txt"])
+        return int(Path(name).read_text()) + 0 * len(Path("progress.txt").read_text())
+
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"a.txt": "1", "b.txt": "oops", "unseen.txt": ""}.items():
+        Path(name).write_text(text)
+    assert len(sweep(job, ["a.txt", "b.txt"], "saved", workers=1).failures) == 1
+    for name, text in {"a.txt": "1", "b.txt": "2", "unseen.txt": "", "progress.txt": ""}.items():
+        Path(name).write_text(text)
+    assert sweep(job, ["a.txt", "b.txt"], "saved", workers=1, retry_failed=True) == [1, 2]
+    assert Path("progress.txt").read_text() == "b.txt"
