@@ -1,5 +1,6 @@
 #include "backend/lane_kernels.h"
 
+#include <dlfcn.h>
 #include <math.h>
 
 /* Floats are also read as their bits, and signed integers as unsigned. */
@@ -143,7 +144,21 @@ lane_kernel *ebb_lane_kernel(const lir_ins *ins, ebb_dtype operand) {
     }
 }
 
+/* Built for glibc before 2.29, as the wheels are, we link these three through wrappers that add
+ * half to their cost. Asked by name, a later glibc gives the same functions without them. */
+static libm_function *unwrapped[EBB_OP_POW + 1];
+
+#if defined(__GLIBC__) && __GLIBC__ == 2 && __GLIBC_MINOR__ < 29
+__attribute__((constructor)) static void find_unwrapped(void) {
+    unwrapped[EBB_OP_EXP] = (libm_function *)dlsym(RTLD_DEFAULT, "exp");
+    unwrapped[EBB_OP_LOG] = (libm_function *)dlsym(RTLD_DEFAULT, "log");
+    unwrapped[EBB_OP_POW] = (libm_function *)dlsym(RTLD_DEFAULT, "pow");
+}
+#endif
+
 libm_function *ebb_libm_function(const lir_ins *ins) {
+    if (ins->type == EBB_F64 && ins->aux <= EBB_OP_POW && unwrapped[ins->aux])
+        return unwrapped[ins->aux];
     switch (ins->aux) {
 #define LIBM_CASE(opcode, name, arity)                                                             \
     case EBB_OP_##opcode:                                                                          \
