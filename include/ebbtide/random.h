@@ -64,7 +64,7 @@ EBB_API ebb_val ebb_random_truncated_normal(ebb_graph *g, ebb_val key, ebb_type 
                                             ebb_val high);
 EBB_API ebb_val ebb_random_beta(ebb_graph *g, ebb_val key, ebb_type type, ebb_val a, ebb_val b);
 
-/* In [-pi, pi], about 0. It has no derivative. */
+/* In [-pi, pi], about 0. It has a first derivative only. */
 EBB_API ebb_val ebb_random_von_mises(ebb_graph *g, ebb_val key, ebb_type type,
                                      ebb_val concentration);
 

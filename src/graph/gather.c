@@ -168,7 +168,8 @@ static ebb_val sum_of_others(ebb_graph *g, const ebb_eqn *e, ebb_val terms) {
 }
 
 /* What multiplies each update: the other updates of its place, found without dividing by 0. A lone
- * zero among them stays a factor, for the sake of second derivatives. */
+ * zero among them stays a factor, for the sake of second derivatives. For n zeros stands a
+ * power that has the same zero derivatives below order n, and infinite ones from there on. */
 static ebb_val other_factors(ebb_graph *g, const ebb_eqn *e) {
     ebb_val updates = e->in[1];
     ebb_val one = ebb_number_like(g, updates, 1), zero = ebb_number_like(g, updates, 0);
@@ -177,8 +178,9 @@ static ebb_val other_factors(ebb_graph *g, const ebb_eqn *e) {
     ebb_val product = scatter_at(g, e, e->in[0], nonzero, EBB_COMBINE_MUL);
     ebb_val nzeros = sum_of_others(g, e, ebb_convert_like(g, is_zero, e->types[0]));
     ebb_val zeros = sum_of_others(g, e, ebb_where(g, is_zero, updates, zero));
-    ebb_val lone_zero = ebb_tan_where(g, ebb_eq(g, nzeros, one), zeros);
-    ebb_val factor = ebb_where(g, ebb_eq(g, nzeros, zero), one, lone_zero);
+    ebb_val many_zeros = ebb_pow(g, zeros, ebb_shift(g, nzeros, -0.5));
+    ebb_val factor = ebb_where(g, ebb_eq(g, nzeros, one), zeros, many_zeros);
+    factor = ebb_where(g, ebb_eq(g, nzeros, zero), one, factor);
     return ebb_weigh(g, factor, ebb_div(g, gather_at(g, e, product), nonzero));
 }
 

@@ -167,8 +167,42 @@ ebb_val ebb_random_binomial(ebb_graph *g, ebb_val key, ebb_type type, ebb_val tr
     return ebb_random_count(g, draw(g, &f, key, type, (ebb_val[]){trials, p}), type.dtype);
 }
 
+static double versine(double t) {
+    return 2 * sin(t / 2) * sin(t / 2);
+}
+
+/* Of kappa, a start x, and a and b: (a + b versine) times the density at x + t over that at x. */
+static double von_mises_integrand(double t, const double *p) {
+    double fall = 2 * p[0] * sin(t / 2) * sin(p[1] + t / 2);
+    return (p[2] + p[3] * versine(p[1] + t)) * exp(-fall);
+}
+
+/* From x to pi, or as far as the density counts. */
+static double von_mises_tail(double kappa, double x, double a, double b) {
+    double end = 2 * asin(sqrt(fmin(1, versine(x) / 2 + 20 / kappa)));
+    return ebb_scalar_integral(von_mises_integrand, (double[]){kappa, x, a, b}, end - x);
+}
+
+/* Minus the cdf's slope in kappa, over the density. That slope is an integral from x to either 0 or
+ * pi, and its integrand keeps one sign on one of the two. */
+static double von_mises_velocity(const double *in) {
+    double kappa = fabs(in[0]), x = fabs(in[1]);
+    if (kappa > 1e16)
+        return -in[1] / (2 * kappa);
+    double mean = von_mises_tail(kappa, 0, 0, 1) / von_mises_tail(kappa, 0, 1, 0);
+    double speed = versine(x) > mean ? von_mises_tail(kappa, x, -mean, 1)
+                                     : ebb_scalar_integral(von_mises_integrand,
+                                                           (double[]){kappa, x, -mean, 1}, -x);
+    return -copysign(speed, in[1]);
+}
+
+static ebb_val von_mises_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {
+    EBB_C_FUNCTION(f, "the derivative of a von Mises draw", 2, von_mises_velocity, NULL);
+    return which < 2 ? EBB_NONE : ebb_special_apply(g, &f, (ebb_val[]){in[2], out});
+}
+
 ebb_val ebb_random_von_mises(ebb_graph *g, ebb_val key, ebb_type type, ebb_val concentration) {
-    EBB_C_FUNCTION(f, "von_mises", 3, von_mises_draw, no_partial);
+    EBB_C_FUNCTION(f, "von_mises", 3, von_mises_draw, von_mises_partial);
     ebb_random_require_float(g, f.prim.name, type);
     return ebb_convert(g, draw(g, &f, key, type, &concentration), type.dtype);
 }

@@ -3,6 +3,7 @@
 #include <complex.h>
 
 #include "special/elementwise.h"
+#include "special/scalar.h"
 
 /* The trapezoid rule with its pole's correction (Al Azah and Chandler-Wilde, 2021), on whichever
  * grid keeps its nodes away from z. */
@@ -95,21 +96,21 @@ ebb_val ebb_fresnel(ebb_graph *g, ebb_val x, bool of_sine) {
     return ebb_special_apply(g, &f, (ebb_val[]){x, ebb_int(g, of_sine)});
 }
 
-/* By tanh-sinh quadrature, as far as the integrand counts. */
+static double owens_t_integrand(double t, const double *h) {
+    return exp(-*h * *h * t * t / 2) / (1 + t * t);
+}
+
 static double owens_t_function(const double *in) {
-    double h = fabs(in[0]), a = fabs(in[1]), sum = 0;
+    double h = fabs(in[0]), a = fabs(in[1]);
     if (a > 1) {
         double far = h == 0 ? 0 : a * h, p = erfc(h * M_SQRT1_2) / 2, q = erfc(far * M_SQRT1_2) / 2;
         return copysign((p + q) / 2 - p * q - owens_t_function((double[]){far, 1 / a}), in[1]);
     }
     if (isinf(h))
         return 0 * a;
-    double span = a * h > 9 ? 9 / h : a;
-    for (int k = -64; k <= 64; k++) {
-        double e = exp(M_PI * sinh(k / 20.)), t = span * e / (1 + e);
-        sum += cosh(k / 20.) * t / (1 + e) * exp(-h * h * t * t / 2) / (1 + t * t);
-    }
-    return copysign(sum / 40 * exp(-h * h / 2), in[1]);
+    double span = a * h > 9 ? 9 / h : a; /* As far as the integrand counts. */
+    double integral = ebb_scalar_integral(owens_t_integrand, &h, span);
+    return copysign(integral / (2 * M_PI) * exp(-h * h / 2), in[1]);
 }
 
 static ebb_val owens_t_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {

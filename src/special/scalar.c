@@ -85,3 +85,13 @@ double ebb_scalar_log_binomial(double a, double b, double x) {
     return ebb_scalar_log_poisson(a, n * x) + ebb_scalar_log_poisson(b, n * (1 - x)) -
            ebb_scalar_log_poisson(n, n);
 }
+
+double ebb_scalar_integral(double (*f)(double t, const double *parameters),
+                           const double *parameters, double span) {
+    double sum = 0;
+    for (int k = -64; k <= 64; k++) {
+        double e = exp(M_PI * sinh(k / 20.)), t = span * e / (1 + e);
+        sum += cosh(k / 20.) * t / (1 + e) * f(t, parameters);
+    }
+    return sum * M_PI / 20;
+}

@@ -21,4 +21,8 @@ double ebb_scalar_log_binomial(double a, double b, double x);
 /* How the logarithm of a gamma variable moves with its shape `a`, at a fixed quantile. */
 double ebb_scalar_log_gamma_velocity(double a, double log_x);
 
+/* The integral of a smooth function from 0 to `span`, by tanh-sinh quadrature. */
+double ebb_scalar_integral(double (*f)(double t, const double *parameters),
+                           const double *parameters, double span);
+
 #endif

@@ -1,5 +1,6 @@
 """Goodness of fit against SciPy's distributions, and derivatives of draws."""
 
+import mpmath
 import numpy as np
 import pytest
 from scipy import stats
@@ -115,3 +116,18 @@ def test_a_truncated_draw_moves_with_its_bound():
     assert float(mean(40.0)) == pytest.approx(40.024969, abs=3e-3)
     wanted = float(mean(1 + 1e-6) - mean(1 - 1e-6)) / 2e-6
     assert float(ebbtide.grad(mean)(1.0)) == pytest.approx(wanted, rel=1e-6)
+
+
+@pytest.mark.parametrize("kappa", [0.0, 1e-3, 2.0, 40.0, 1e6, 1e17])
+def test_a_von_mises_draw_moves_with_its_quantile(kappa):
+    def quantile(k, x):
+        density = lambda t: mpmath.exp(k * (mpmath.cos(t) - 1))
+        return mpmath.quad(density, [0, x]) / mpmath.besseli(0, k) * mpmath.exp(k), density(x)
+
+    draws, slopes = ebbtide.jvp(lambda k: random.vonmises(random.key(5), k, (6,)), (kappa,), (1.0,))
+    with mpmath.workdps(60):
+        k, step = mpmath.mpf(kappa), mpmath.mpf(1e-12) * (1 + kappa)
+        for x, slope in zip(draws.tolist(), slopes.tolist()):
+            (mass, height), (moved, _) = quantile(k, x), quantile(k + step, x)
+            height *= mpmath.exp(k) / mpmath.besseli(0, k)
+            assert slope == pytest.approx(float((mass - moved) / step / height), rel=1e-9, abs=0)

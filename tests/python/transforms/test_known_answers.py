@@ -179,7 +179,11 @@ def test_high_derivatives_where_a_tangent_passes_through_zero(f, order, wanted):
 
 @pytest.mark.parametrize("factors", list(itertools.product([0.0, 2.0], [0.0, 3.0], [0.0, 7.0])))
 def test_second_derivatives_of_factors_on_one_place(factors):
-    product = lambda u: jnp.full(2, 5.0).at[np.zeros(3, int)].multiply(u)[0]
+    product = lambda u: jnp.full(2, 5, u.dtype).at[np.zeros(3, int)].multiply(u)[0]
     a, b, c = factors
     wanted = 5 * np.array([[0, c, b], [c, 0, a], [b, a, 0]])
     np.testing.assert_allclose(ebbtide.hessian(product)(np.array(factors)), wanted, atol=1e-13)
+    third = ebbtide.jacfwd(ebbtide.hessian(product))(np.array(factors))[0, 1, 2]
+    assert third == pytest.approx(5) or (factors.count(0) > 1 and not np.isfinite(third))
+    slopes = ebbtide.grad(product, holomorphic=True)(np.array(factors, complex))
+    np.testing.assert_allclose(slopes, 5 * np.array([b * c, a * c, a * b]), atol=1e-13)
