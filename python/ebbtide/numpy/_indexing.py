@@ -29,7 +29,7 @@ from ebbtide.numpy._arguments import (
     parts_of,
 )
 from ebbtide.numpy._creation import indices as all_indices
-from ebbtide.numpy._dtypes import result_type
+from ebbtide.numpy._dtypes import converted, result_type
 from ebbtide.numpy._shapes import broadcast_arrays
 
 __all__ = [
@@ -87,6 +87,10 @@ def _unwrapped(index: Any, options: dict[str, Any]) -> Any:
     return tuple(map(moved, index if isinstance(index, tuple) else (index,)))
 
 
+def _is_complex(x: Any) -> bool:
+    return isinstance(x, complex) or getattr(getattr(x, "dtype", None), "kind", None) == "c"
+
+
 class Places:
     """What `x.at[index]` gives. Each update returns a new array."""
 
@@ -96,6 +100,8 @@ class Places:
         self._array, self._index = array, index
 
     def _update(self, values: Any, how: int, options: dict[str, Any]) -> Array:
+        if _is_complex(values) and self._array.dtype.kind != "c":
+            values = converted(as_array(values), self._array.dtype)  # This warns.
         if not options:
             return indexing.update(self._array, self._index, values, how, CHECK)
         index = _unwrapped(self._index, options := dict(options))

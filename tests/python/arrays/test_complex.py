@@ -198,6 +198,9 @@ def test_exchange_with_python():
         float(z[0])
     with pytest.warns(jnp.ComplexWarning):
         close(z.astype(float), z.real, 0)
+    for values in 1 + 2j, np.array([1 + 2j]), jnp.array([1 + 2j]):
+        with pytest.warns(jnp.ComplexWarning):
+            assert jnp.zeros(2).at[:1].add(values).tolist() == [1, 0]
 
 
 def test_the_releases_pickle_of_a_spectrum_opens():
