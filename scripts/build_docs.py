@@ -24,7 +24,9 @@ extensions = ["myst_parser"]
 myst_heading_anchors = 4
 html_theme = "furo"
 html_show_copyright = False
+html_static_path, html_css_files = ["wide.css"], ["wide.css"]
 """
+WIDE_ENOUGH_FOR_CODE = "@media (min-width: 82em) { .content { width: 56em; } }"
 
 
 class _Shown(str):
@@ -41,7 +43,7 @@ def signature_of(member: Any) -> str:
 
     def plain(parameter: inspect.Parameter) -> inspect.Parameter:
         default = parameter.default
-        if default is not parameter.empty and " at 0x" in repr(default):
+        if default is not parameter.empty and re.search(" at 0x|<factory>", repr(default)):
             default = _Shown(getattr(default, "__name__", "..."))
         return parameter.replace(annotation=parameter.empty, default=default)
 
@@ -99,6 +101,7 @@ def write_sources(folder: Path) -> None:
         readme + contents([*pages, "python", "c", "names"], ":hidden:")
     )
     (folder / "README.md").unlink()
+    (folder / "wide.css").write_text(WIDE_ENOUGH_FOR_CODE)
     (folder / "conf.py").write_text(SETTINGS)
 
 

@@ -25,7 +25,7 @@ def callables_of(module: ModuleType) -> dict[str, Any]:
 def own_docstring(member: Any) -> str:
     """Not one that a class inherits, or that Python made up. Our objects have their classes'."""
     text = vars(member).get("__doc__") if isinstance(member, type) else member.__doc__
-    is_made_up = isinstance(member, type) and str(text).startswith(f"{member.__name__}(")
+    is_made_up = isinstance(member, type) and str(text).partition("(")[0] == member.__name__
     is_python_s = text == type(member).__doc__ and not type(member).__module__.startswith("ebbtide")
     if not isinstance(text, str) or is_made_up or is_python_s:
         return ""

@@ -10,6 +10,8 @@ from ebbtide.nonlinear._norms import rms_norm
 
 
 class AbstractAdjoint(Module):
+    """A way to differentiate a solve."""
+
     _kind: ClassVar[int] = OdeAdjoint.DIRECT
 
 

@@ -15,15 +15,21 @@ from ebbtide.tree_util import tree_flatten, tree_leaves
 
 
 class AbstractBrownianIncrement(Module):
+    """The change `W` of a Brownian path over a time `dt`."""
+
     dt: Any
     W: PyTree
 
 
 class AbstractSpaceTimeLevyArea(AbstractBrownianIncrement):
+    """An increment with its space-time Levy area `H`."""
+
     H: PyTree
 
 
 class AbstractSpaceTimeTimeLevyArea(AbstractSpaceTimeLevyArea):
+    """An increment that also has its space-time-time Levy area `K`."""
+
     K: PyTree
 
 
@@ -59,6 +65,8 @@ def _structs(shape: Any, levy_area: type) -> PyTree:
 
 
 class AbstractBrownianPath(AbstractPath):
+    """Brownian motion of this shape, which a key fixes."""
+
     shape: PyTree = field(static=True)
     levy_area: type = field(static=True)
     key: Any

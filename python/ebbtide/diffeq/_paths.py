@@ -64,6 +64,8 @@ def _fraction(t: Any, start: Any, end: Any) -> Array:
 
 
 class LocalLinearInterpolation(AbstractLocalInterpolation):
+    """The straight line from `y0` at `t0` to `y1` at `t1`."""
+
     t0: Any
     t1: Any
     y0: PyTree

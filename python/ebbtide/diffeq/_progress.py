@@ -24,13 +24,15 @@ class Display:
 
 
 class AbstractProgressMeter(Module):
+    """Shows how far a solve has come."""
+
     def _open(self) -> Callable[[float], None]:
         """A function that is told the fraction done, and last of all 1."""
         raise NotImplementedError("Ebbtide has only the text and tqdm progress meters")
 
 
 class NoProgressMeter(AbstractProgressMeter):
-    pass
+    """Shows nothing. This is the default."""
 
 
 class TextProgressMeter(AbstractProgressMeter):

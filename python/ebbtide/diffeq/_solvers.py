@@ -101,6 +101,8 @@ class AbstractERK(AbstractRungeKutta):
 
 
 class AbstractImplicitSolver(AbstractAdaptiveSolver):
+    """A solver for stiff equations, whose stages `root_finder` solves."""
+
     root_finder: Any = field(default_factory=VeryChord)
     root_find_max_steps: int = 10
 
@@ -361,6 +363,8 @@ class SlowRK(AbstractSRK, AbstractStratonovichSolver):
 
 
 class AbstractWrappedSolver(AbstractSolver):
+    """A solver that is made from another."""
+
     solver: AbstractSolver
 
 

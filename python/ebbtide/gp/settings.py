@@ -95,6 +95,8 @@ class num_likelihood_samples(_Value):
 
 
 class num_gauss_hermite_locs(_Value):
+    """The number of points in a likelihood's quadrature."""
+
     default = 20
 
 

@@ -51,6 +51,7 @@ def constant(value: Any, dtype: Any = None) -> Initializer:
 
 
 zeros, ones = constant(0), constant(1)
+zeros.__doc__, ones.__doc__ = "Gives zeros, whatever the key.", "Gives ones, whatever the key."
 
 
 def uniform(scale: float = 1e-2, dtype: Any = None) -> Initializer:
@@ -114,14 +115,18 @@ def variance_scaling(
     return _initializer(draw, dtype)
 
 
-glorot_uniform = xavier_uniform = functools.partial(variance_scaling, 1, "fan_avg", "uniform")
-glorot_normal = xavier_normal = functools.partial(
-    variance_scaling, 1, "fan_avg", "truncated_normal"
-)
-he_uniform = kaiming_uniform = functools.partial(variance_scaling, 2, "fan_in", "uniform")
-he_normal = kaiming_normal = functools.partial(variance_scaling, 2, "fan_in", "truncated_normal")
-lecun_uniform = functools.partial(variance_scaling, 1, "fan_in", "uniform")
-lecun_normal = functools.partial(variance_scaling, 1, "fan_in", "truncated_normal")
+def _scaled(scale: int, mode: str, distribution: str) -> Callable[..., Initializer]:
+    scaled = functools.partial(variance_scaling, scale, mode, distribution)
+    scaled.__doc__ = f"`variance_scaling({scale}, {mode!r}, {distribution!r}, ...)`."
+    return scaled
+
+
+glorot_uniform = xavier_uniform = _scaled(1, "fan_avg", "uniform")
+glorot_normal = xavier_normal = _scaled(1, "fan_avg", "truncated_normal")
+he_uniform = kaiming_uniform = _scaled(2, "fan_in", "uniform")
+he_normal = kaiming_normal = _scaled(2, "fan_in", "truncated_normal")
+lecun_uniform = _scaled(1, "fan_in", "uniform")
+lecun_normal = _scaled(1, "fan_in", "truncated_normal")
 
 
 def orthogonal(scale: float = 1.0, column_axis: int = -1, dtype: Any = None) -> Initializer:

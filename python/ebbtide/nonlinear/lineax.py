@@ -34,6 +34,8 @@ symmetric_tag, positive_semidefinite_tag = "symmetric", "positive_semidefinite"
 
 
 class AbstractLinearOperator(Module):
+    """A linear function of pytrees, which `mv` applies."""
+
     def mv(self, vector: PyTree) -> PyTree:
         raise NotImplementedError(f"{type(self).__name__} must define mv")
 
@@ -42,6 +44,8 @@ class AbstractLinearOperator(Module):
 
 
 class DiagonalLinearOperator(AbstractLinearOperator):
+    """Multiplies each element by that of `diagonal`."""
+
     diagonal: PyTree
 
     def mv(self, vector: PyTree) -> PyTree:
@@ -52,6 +56,8 @@ class DiagonalLinearOperator(AbstractLinearOperator):
 
 
 class MatrixLinearOperator(AbstractLinearOperator):
+    """Multiplies a vector by `matrix`."""
+
     matrix: Any
     tags: Any = field(static=True, default=())
 
@@ -93,6 +99,8 @@ DirectSolver = LU | Cholesky | QR | SVD | AutoLinearSolver
 
 
 class Solution(Module):
+    """The answer of a linear solve as `value`; `result` says whether it succeeded."""
+
     value: PyTree
     result: RESULTS
     stats: dict[str, Any]

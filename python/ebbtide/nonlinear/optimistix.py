@@ -62,7 +62,7 @@ class AbstractIterativeSolver(Module):
 
 
 class AbstractFixedPointSolver(AbstractIterativeSolver):
-    pass
+    """A solver for `fixed_point`."""
 
 
 class AbstractRootFinder(AbstractIterativeSolver):
@@ -70,12 +70,14 @@ class AbstractRootFinder(AbstractIterativeSolver):
 
 
 class AbstractLeastSquaresSolver(AbstractIterativeSolver):
+    """A solver for `least_squares`."""
+
     linear_solver: Any = None
     verbose: Any = False
 
 
 class AbstractMinimiser(AbstractIterativeSolver):
-    pass
+    """A solver for `minimise`."""
 
 
 class FixedPointIteration(AbstractFixedPointSolver):

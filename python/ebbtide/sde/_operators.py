@@ -13,14 +13,17 @@ Function = Callable[..., Any]
 
 
 def contract_all(a: Any, b: Any) -> Array:
+    """The sum of products over all axes of b, and as many last axes of a."""
     return jnp.tensordot(a, b, jnp.ndim(b))
 
 
 def tensordot1(a: Any, b: Any) -> Array:
+    """The sum of products over the last axis of a and the first of b."""
     return jnp.tensordot(a, b, 1)
 
 
 def tensordot2(a: Any, b: Any) -> Array:
+    """The sum of products over the last two axes of a and the first two of b."""
     return jnp.tensordot(a, b, 2)
 
 

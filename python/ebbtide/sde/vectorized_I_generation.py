@@ -45,18 +45,22 @@ def get_wiener_integrals(
 
 
 def fill_indices(mat: Any, indices: Any, vec: Any) -> Array:
+    """A copy of `mat` with `vec` at these indices."""
     return jnp.asarray(mat).at[tuple(indices)].set(vec)
 
 
 def fill_diagonal(mat: Any, vec: Any) -> Array:
+    """A copy of `mat` with `vec` on its diagonal."""
     return fill_indices(mat, np.diag_indices(len(mat)), vec)
 
 
 def vectorized_fill_indices(mat: Any, indices: Any, vec: Any) -> Array:
+    """`fill_indices` for each member of a batch."""
     return ebbtide.vmap(fill_indices)(mat, indices, vec)
 
 
 def vectorized_fill_diagonal(mat: Any, vec: Any) -> Array:
+    """`fill_diagonal` for each member of a batch."""
     return ebbtide.vmap(fill_diagonal)(mat, vec)
 
 
