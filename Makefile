@@ -29,7 +29,7 @@ EVERYTHING = -DEBB_TESTS=ON -DEBB_EXAMPLES=ON -DEBB_WERROR=ON -DEBB_PYTHON=ON \
 .PHONY: test test-c test-python test-clang test-aarch64 test-packages test-threads
 .PHONY: test-newest test-portable test-emulated test-emulated-all wheels
 .PHONY: lint lint-c lint-python docs demo bench clean build-tools test-tools
-.PHONY: test-ecosystem
+.PHONY: test-ecosystem test-bare
 .NOTPARALLEL:
 
 test: lint test-c test-python test-clang test-aarch64 test-packages
@@ -92,6 +92,10 @@ wheel-%: $(VENV)/wheel-tools
 	@scripts/install-packages aarch64
 	rm -f dist/*-$*.whl
 	scripts/build-wheel $(abspath $(PYTHON)) $* dist
+
+# This needs the right to chroot.
+test-bare: wheel-manylinux_2_28_x86_64
+	tests/packaging/check-bare $(abspath $(PYTHON)) dist/*x86_64.whl
 
 test-portable: $(VENV)/wheel-tools
 	tests/packaging/check-portable $(abspath $(PYTHON)) $(JOBS)
