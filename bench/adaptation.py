@@ -18,7 +18,7 @@ from ebbtide import ppl
 from ebbtide.ppl.diagnostics import effective_sample_size
 from ebbtide.ppl.infer import MCMC, NUTS
 
-ADAPTATIONS = ("draws", "gradients", "low_rank")
+ADAPTATIONS = ("auto", "draws", "gradients", "low_rank")
 WARMUP, DRAWS = 1000, 2000
 
 

@@ -32,8 +32,11 @@ typedef enum ebb_discrete_update {
 
 typedef enum ebb_mass_adaptation {
     EBB_MASS_FIXED,
-    EBB_MASS_FROM_DRAWS,    /* Their variance. */
-    EBB_MASS_FROM_GRADIENTS /* sqrt(variance of draws / variance of gradients), but in blocks. */
+    EBB_MASS_FROM_DRAWS,     /* Their variance. */
+    EBB_MASS_FROM_GRADIENTS, /* sqrt(variance of draws / variance of gradients), but in blocks. */
+    /* The default: from gradients, with directions where they pay. It means FROM_DRAWS unless the
+     * kernel is NUTS, with a tuned step, no dense block and no discrete site. */
+    EBB_MASS_AUTOMATIC
 } ebb_mass_adaptation;
 
 /* What a chain holds after a step. All are doubles unless stated. New ones go at the end. */
@@ -53,7 +56,8 @@ typedef enum ebb_mcmc_field {
     EBB_FIELD_INVERSE_MASS, /* The diagonal, and then each dense block in full. */
     EBB_FIELD_POPULATION,   /* SA's points, one after another. */
     EBB_FIELD_NEXT_SEED,    /* i64: a seed for a run that follows on. */
-    /* With a mass_rank, the inverse mass is D (I + U' (E - I) U) D, where D D is INVERSE_MASS. */
+    /* With directions, the inverse mass is D (I + U' (E - I) U) D, where D D is INVERSE_MASS. An
+     * AUTOMATIC one is that over its least eigenvalue, so that the step also suits D D alone. */
     EBB_FIELD_MASS_DIRECTIONS, /* U, row by row: orthonormal, or zero where not in use. */
     EBB_FIELD_MASS_EIGENVALUES /* The diagonal of E. */
 } ebb_mcmc_field;

@@ -5,6 +5,13 @@ enum { MIN_STEPS_FOR_MASS = 20, OPENING = 75, FIRST_WINDOW = 25, CLOSING = 50 };
 enum { FEWEST_DRAWS = 3, SHORTEST_WINDOW = 10, EARLY_STEPS = 100 };
 enum { WINDOW_PARTS = 4, CLOSING_PARTS = 5 }; /* Of the steps so far; and of all warm-up. */
 
+/* For an automatic mass. Energies are in nats. */
+enum { HOT_PARTS = 4 };
+#define EXTRA_ENERGY 6.0
+#define HOTTEST 3.0
+#define HOT_HEIGHT 8.0
+#define STUCK_STEP_SIZE 1e-3 /* Under a mass that has the posterior's scales. */
+
 static bool adapts_mass(const ebb_mcmc *run) {
     return run->options.mass_adaptation != EBB_MASS_FIXED &&
            run->options.num_warmup >= MIN_STEPS_FOR_MASS;
@@ -12,7 +19,7 @@ static bool adapts_mass(const ebb_mcmc *run) {
 
 /* Gradients give the scales from a handful of draws, but dense blocks still need many. */
 static bool adapts_continually(const ebb_mcmc *run) {
-    return run->options.mass_adaptation == EBB_MASS_FROM_GRADIENTS && !run->nblocks;
+    return run->options.mass_adaptation >= EBB_MASS_FROM_GRADIENTS && !run->nblocks;
 }
 
 /* Stan's windows double, between an opening and a closing stretch. This is the step count at which
@@ -65,15 +72,20 @@ static void adapt_continually(walker *w) {
     if (draws + earlier < FEWEST_DRAWS)
         return;
     bool window_ends = draws >= SHORTEST_WINDOW && draws >= taken / WINDOW_PARTS && left >= draws;
-    bool finds_directions = run->rank && (window_ends || !left);
-    if (!run->rank || !earlier || finds_directions) {
+    bool finds_directions = run->rank && (window_ends || !left) &&
+                            ebb_affords_directions(run, chain, draws + earlier, !left);
+    bool had_directions = chain->warmup->naxes;
+    bool is_diagonal = has_automatic_mass(run) ? !had_directions : !run->rank || !earlier;
+    if (is_diagonal || finds_directions) {
         ebb_estimate_from_gradients(run, chain, w->worker->scratch);
         ebb_adopt_inverse_mass(run, chain, w->worker->scratch);
     }
     if (finds_directions)
         ebb_estimate_directions(w, draws + earlier);
     bool first_estimate = !earlier && draws == FEWEST_DRAWS;
-    if (first_estimate || (finds_directions && left && taken < EARLY_STEPS))
+    bool is_upset = has_automatic_mass(run) ? had_directions != (chain->warmup->naxes > 0)
+                                            : finds_directions && left && taken < EARLY_STEPS;
+    if (first_estimate || is_upset)
         ebb_restart_step_size(w);
     if (window_ends)
         ebb_shift_windows(run, chain);
@@ -93,10 +105,11 @@ static void guess_mass(walker *w) {
         guess[i] = 1 / fmax(1, fabs(w->chain->gradient[i]));
     ebb_adopt_inverse_mass(w->run, w->chain, guess);
     ebb_clear_directions(w->run, w->chain);
-    ebb_adopt_directions(w->run, w->chain);
 }
 
 void ebb_begin_warmup(walker *w) {
+    if (has_automatic_mass(w->run))
+        w->chain->automatic->lowest_potential = w->chain->state->potential;
     if (adapts_mass(w->run) && adapts_continually(w->run)) {
         if (has_unit_mass(w->run, w->chain))
             guess_mass(w);
@@ -118,7 +131,42 @@ static void begin_again(walker *w) {
     ebb_restart_step_size(w);
 }
 
+/* Where a recurrence explodes, a chain finds a valley too narrow to follow. Halfway
+ * to the origin may be far better. */
+static void retreat(walker *w) {
+    phase_point *point = w->worker->points;
+    for (int64_t i = 0; i < w->run->dimension; i++)
+        point->position[i] = w->chain->position[i] / 2;
+    point->energy = point->potential = ebb_walker_potential(w, point->position, point->gradient);
+    double fall = w->chain->state->potential - point->potential;
+    if (fall > HOT_HEIGHT + (double)w->run->dimension &&
+        isfinite(dot_pairs(point->gradient, point->gradient, w->run->npairs))) {
+        ebb_move_chain(w, point);
+        w->took_shortcut = true;
+    }
+}
+
+/* A mass that fits a minor mode keeps the chain there, so warm-up begins hot, which carries it over
+ * low barriers. The heat is bounded in energy, and ends at a height above the lowest point so far,
+ * so that it drives no chain up a funnel or a heavy tail. */
+double ebb_momentum_variance(const walker *w) {
+    const chain_state *state = w->chain->state;
+    if (state->step >= w->run->options.num_warmup / HOT_PARTS || !has_automatic_mass(w->run))
+        return 1;
+    double n = (double)w->run->dimension;
+    if (state->potential > w->chain->automatic->lowest_potential + n / 2 + HOT_HEIGHT)
+        return 1;
+    return fmin(1 + 2 * EXTRA_ENERGY / n, HOTTEST);
+}
+
 void ebb_adapt_sampler(walker *w) {
+    if (has_automatic_mass(w->run)) {
+        automatic_state *own = w->chain->automatic;
+        own->credit += (double)w->chain->state->num_steps;
+        own->lowest_potential = fmin(own->lowest_potential, w->chain->state->potential);
+        if (w->chain->state->step_size < STUCK_STEP_SIZE)
+            retreat(w);
+    }
     if (w->took_shortcut)
         begin_again(w);
     else

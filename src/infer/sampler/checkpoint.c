@@ -25,7 +25,7 @@
 #include "base/float_mode.h"
 #include "infer/sampler/files.h"
 
-enum { VERSION = 3, WORD = 8 };
+enum { VERSION = 3, FIRST_WITH_ORIGIN = 3, WORD = 8 };
 static const char magic[WORD] = {'E', 'B', 'B', 'M', 'C', 'M', 'C', '\n'};
 
 _Static_assert(sizeof(chain_state) == 144, "checkpoints have this layout");
@@ -103,6 +103,18 @@ static void pass_model(tape *t, const ebb_mcmc *run) {
     pass_setting(t, "streaming", is_streamed(run));
 }
 
+/* Earlier builds learnt the mass from draws by default, and a run that they began goes on so. */
+static void pass_mass_adaptation(tape *t, ebb_mcmc *run) {
+    uint64_t stored = run->options.mass_adaptation;
+    pass_bytes(t, &stored, WORD);
+    if (stored == EBB_MASS_FROM_DRAWS && has_automatic_mass(run)) {
+        run->broken = true; /* Until it is restored. */
+        ebb_learn_mass_from_draws(run);
+    } else if (stored != run->options.mass_adaptation && !t->failed) {
+        t->differing = "mass_adaptation";
+    }
+}
+
 static void pass_settings(tape *t, ebb_mcmc *run) {
     const ebb_mcmc_options *o = &run->options;
 #define PASS(option) pass_setting(t, #option, (uint64_t)o->option)
@@ -117,7 +129,7 @@ static void pass_settings(tape *t, ebb_mcmc *run) {
     PASS(population);
     PASS(adapt_step_size);
     PASS(regularize_mass);
-    PASS(mass_adaptation);
+    pass_mass_adaptation(t, run);
     PASS(thinning);
     PASS(keep_warmup);
 #undef PASS
@@ -278,7 +290,7 @@ static ebb_status read_checkpoint(ebb_mcmc *run, FILE *file, const char *path) {
     ebb_status status = check_whole(file, path, &t.version, &checksum);
     if (status)
         return status;
-    bool has_origin = t.version > 2;
+    bool has_origin = t.version >= FIRST_WITH_ORIGIN;
     if (has_origin)
         pass_bytes(&t, &from, sizeof from);
     pass_settings(&t, run);
@@ -319,7 +331,8 @@ int64_t ebb_mcmc_steps_before(const char *path) {
     } head;
     FILE *file = fopen(path, "rbe");
     bool known = file && fread(&head, sizeof head, 1, file) == 1 &&
-                 memcmp(&head.magic, magic, WORD) == 0 && head.version == VERSION;
+                 memcmp(&head.magic, magic, WORD) == 0 && head.version >= FIRST_WITH_ORIGIN &&
+                 head.version <= VERSION;
     if (file)
         fclose(file);
     return known && head.from.earlier_steps > 0 ? head.from.earlier_steps : 0;

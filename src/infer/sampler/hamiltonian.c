@@ -98,6 +98,9 @@ void ebb_start_trajectory(walker *w, phase_point *point) {
     memcpy(point->gradient, w->chain->gradient, vector_bytes(w->run));
     point->potential = w->chain->state->potential;
     draw_normals(&w->chain->state->random, point->momentum, w->run->dimension);
+    double variance = ebb_momentum_variance(w);
+    for (int64_t i = 0; variance != 1 && i < w->run->dimension; i++)
+        point->momentum[i] *= sqrt(variance);
     kick(w, point, 0);
 }
 

@@ -11,6 +11,21 @@
 
 enum { FEWEST_REMEMBERED = 128, MOST_WITHOUT_A_BASIS = 256 };
 
+/* Work, in the units of a gradient's: of a leapfrog step in a tree, alone and for each element; of
+ * an element of a direction in such a step; and of a multiplication in an estimate. */
+#define LEAPFROG_WORK 1000.0
+#define ELEMENT_WORK 40.0
+#define DIRECTION_WORK 15.0
+#define ESTIMATE_WORK 4.0
+
+/* For an automatic mass. */
+#define ESTIMATES_SHARE 0.5
+#define LEAST_GAIN 1.2 /* In speed, that its directions must promise. */
+#define LEAST_PAYING_RATIO 1.5
+#define HARMLESS_MISFIT 1.25
+#define MOST_MISFIT                                                                                \
+    10.0 /* Past this, the posterior's shape differs too much from place to place. */
+
 #define RIDGE 1e-5
 #define LEAST_EIGENVALUE_RATIO 2.0 /* Nearer 1 than this, a direction is not worth its cost. */
 
@@ -19,6 +34,7 @@ typedef struct {
     int64_t ndraws, size;
     double *points, *basis; /* The latter is NULL if the span is the whole space. */
     double *factor, *matrix, *vectors, *values, *work;
+    double misfit; /* About 1 for a normal posterior, and more for others. */
 } problem;
 
 int64_t ebb_draws_to_remember(int64_t dimension, int64_t rank) {
@@ -121,7 +137,7 @@ static bool decompose(walker *w, const problem *p) {
 }
 
 /* Leaves the eigenvalues and eigenvectors of S. */
-static bool solve(walker *w, const problem *p) {
+static bool solve(walker *w, problem *p) {
     int64_t n = p->size;
     find_covariance(p->factor, p->points, p->ndraws, n);
     find_covariance(p->matrix, p->points + p->ndraws * n, p->ndraws, n);
@@ -134,6 +150,8 @@ static bool solve(walker *w, const problem *p) {
     multiply(p->matrix, p->vectors, p->factor, n);
     if (!decompose(w, p))
         return false;
+    /* For a normal, X G is the identity, but for the spread of a sample's eigenvalues. */
+    p->misfit = sqrt(p->values[n - 1]) / pow(1 + sqrt((double)n / (double)p->ndraws), 2);
     transpose(p->factor, n);
     multiply(p->matrix, p->vectors, p->factor, n);
     for (int64_t k = 0; k < n; k++) {
@@ -146,12 +164,62 @@ static bool solve(walker *w, const problem *p) {
     return decompose(w, p) && p->values[0] > 0;
 }
 
-/* Eigenvalues rise, so the furthest from 1 are at the two ends. */
+static double leapfrog_work(const ebb_mcmc *run, int64_t naxes) {
+    return run->gradient_work + LEAPFROG_WORK +
+           (double)run->dimension * (ELEMENT_WORK + DIRECTION_WORK * (double)naxes);
+}
+
+/* Estimates take a share of the time that leapfrog steps have, and each leaves some for the last.
+ */
+bool ebb_affords_directions(const ebb_mcmc *run, markov_chain *chain, int64_t ndraws,
+                            bool is_last) {
+    if (!has_automatic_mass(run))
+        return true;
+    double n = (double)run->dimension;
+    double work = ESTIMATE_WORK * n * n * (2 * (double)run->remembered + 20 * n);
+    double price = work / ESTIMATES_SHARE / leapfrog_work(run, 0);
+    if (ndraws < 2 * run->dimension || chain->automatic->credit < (is_last ? 1 : 2) * price)
+        return false;
+    chain->automatic->credit -= price;
+    return true;
+}
+
+/* Eigenvalues rise, so the furthest from 1 are at the two ends of those that are left. */
+static int64_t take_extreme(const problem *p, int64_t *low, int64_t *high) {
+    return p->values[*low] * p->values[*high] < 1 ? (*low)++ : (*high)--;
+}
+
+/* A trajectory's steps go as the ratio of the widest scale to the narrowest. */
+static int64_t count_that_pays(const ebb_mcmc *run, const problem *p) {
+    int64_t low = 0, high = p->size - 1, best = 0;
+    double least = INFINITY;
+    for (int64_t count = 0; count <= run->rank && p->misfit < MOST_MISFIT; count++) {
+        double spread = low > high ? 1 : fmax(1, p->values[high]) / fmin(1, p->values[low]);
+        double work = sqrt(spread) * leapfrog_work(run, count) / (count ? 1 : LEAST_GAIN);
+        if (work < least) {
+            least = work;
+            best = count;
+        }
+        if (low <= high)
+            take_extreme(p, &low, &high);
+    }
+    return best;
+}
+
+/* Long moves along a ridge that bends would diverge, so an automatic mass keeps nearer to the
+ * diagonal the less normal the draws are, by up to half the way. */
+static double softened(const problem *p, double value) {
+    double most = pow(fmax(1, p->misfit / HARMLESS_MISFIT), 5);
+    return value / fmax(1 / most, fmin(sqrt(value), most));
+}
+
 static void keep_extremes(const ebb_mcmc *run, markov_chain *chain, const problem *p) {
-    int64_t low = 0, high = p->size - 1;
-    for (int64_t kept = 0; kept < run->rank && low <= high; kept++) {
-        int64_t k = p->values[low] * p->values[high] < 1 ? low++ : high--;
-        if (fmax(p->values[k], 1 / p->values[k]) < LEAST_EIGENVALUE_RATIO)
+    bool is_automatic = has_automatic_mass(run);
+    double least_ratio = is_automatic ? LEAST_PAYING_RATIO : LEAST_EIGENVALUE_RATIO;
+    int64_t low = 0, high = p->size - 1, most = is_automatic ? count_that_pays(run, p) : run->rank;
+    for (int64_t kept = 0; kept < most && low <= high; kept++) {
+        int64_t k = take_extreme(p, &low, &high);
+        if (fmax(p->values[k], 1 / p->values[k]) < least_ratio)
             break;
         const double *direction = p->vectors + k * p->size;
         if (p->basis) {
@@ -160,7 +228,7 @@ static void keep_extremes(const ebb_mcmc *run, markov_chain *chain, const proble
                 add_pairs(p->points, direction[j], p->basis + j * 2 * run->npairs, run->npairs);
             direction = p->points;
         }
-        chain->eigenvalues[kept] = p->values[k];
+        chain->eigenvalues[kept] = is_automatic ? softened(p, p->values[k]) : p->values[k];
         memcpy(chain->directions + kept * run->dimension, direction,
                (size_t)run->dimension * sizeof *direction);
     }
@@ -178,8 +246,8 @@ void ebb_estimate_directions(walker *w, int64_t ndraws) {
     p.vectors = carve(&next, n * n);
     p.values = carve(&next, n);
     p.work = carve(&next, 3 * n);
-    gather_points(run, w->chain, &p);
     ebb_clear_directions(run, w->chain);
+    gather_points(run, w->chain, &p);
     if (p.basis && !w->status)
         w->status = enter_span(run, &p);
     if (!w->status && solve(w, &p))

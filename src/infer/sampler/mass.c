@@ -42,7 +42,7 @@ ebb_status ebb_plan_mass(ebb_mcmc *run, const int32_t *labels) {
     run->rank = run->options.mass_rank < n ? run->options.mass_rank : n;
     if (run->rank && run->nblocks)
         return ebb_fail(EBB_ERR_VALUE, "a mass can be dense or of low rank, but not both");
-    if (run->options.num_warmup && run->options.mass_adaptation == EBB_MASS_FROM_GRADIENTS)
+    if (run->options.num_warmup && run->options.mass_adaptation >= EBB_MASS_FROM_GRADIENTS)
         run->remembered = ebb_draws_to_remember(n, run->rank);
     for (int64_t i = 0; i < n; i++)
         if (run->in_block[i]) {
@@ -67,16 +67,22 @@ bool ebb_cholesky_in_place(double *matrix, int64_t size) {
 }
 
 void ebb_reset_mass(const ebb_mcmc *run, markov_chain *chain) {
-    for (int64_t i = 0; i < run->dimension; i++) {
+    for (int64_t i = 0; i < run->dimension; i++)
         chain->inverse_mass[i] = 1;
-        chain->scale[i] = !run->in_block[i];
-    }
     for (const mass_block *block = run->blocks; block < run->blocks + run->nblocks; block++)
         for (int64_t i = 0; i < block->size; i++) {
             int64_t at = block->offset + i * (block->size + 1);
             chain->inverse_mass[run->dimension + at] = chain->factors[at] = 1;
         }
     ebb_clear_directions(run, chain);
+}
+
+static void find_scales(const ebb_mcmc *run, markov_chain *chain) {
+    double least = 1;
+    for (int64_t k = 0; has_automatic_mass(run) && chain->warmup->naxes && k < run->rank; k++)
+        least = fmin(least, chain->eigenvalues[k]);
+    for (int64_t i = 0; i < run->dimension; i++)
+        chain->scale[i] = run->in_block[i] ? 0 : sqrt(chain->inverse_mass[i] / least);
 }
 
 /* Factoring spares the upper triangle, and the packed diagonal keeps the rest. */
@@ -99,10 +105,8 @@ bool ebb_adopt_inverse_mass(const ebb_mcmc *run, markov_chain *chain, double *pa
     for (int64_t i = 0; i < run->dimension; i++)
         if (!(packed[i] > 0 && isfinite(packed[i])))
             return false;
-    for (int64_t i = 0; i < run->dimension; i++) {
-        chain->inverse_mass[i] = packed[i];
-        chain->scale[i] = run->in_block[i] ? 0 : sqrt(packed[i]);
-    }
+    memcpy(chain->inverse_mass, packed, (size_t)run->dimension * sizeof *packed);
+    find_scales(run, chain);
     for (const mass_block *block = run->blocks; block < end; block++) {
         const double *both = packed + run->dimension + block->offset;
         double *matrix = chain->inverse_mass + run->dimension + block->offset;
@@ -121,6 +125,7 @@ void ebb_clear_directions(const ebb_mcmc *run, markov_chain *chain) {
     memset(chain->directions, 0, (size_t)(run->rank * run->dimension) * sizeof *chain->directions);
     for (int64_t k = 0; k < run->rank; k++)
         chain->eigenvalues[k] = 1;
+    ebb_adopt_directions(run, chain);
 }
 
 void ebb_adopt_directions(const ebb_mcmc *run, markov_chain *chain) {
@@ -133,6 +138,7 @@ void ebb_adopt_directions(const ebb_mcmc *run, markov_chain *chain) {
         chain->stretches[count++] = sqrt(chain->eigenvalues[k]) - 1;
     }
     chain->warmup->naxes = count;
+    find_scales(run, chain);
 }
 
 static ebb_status check_orthonormal(const double *rows, int64_t count, int64_t n) {

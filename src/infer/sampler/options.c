@@ -5,6 +5,7 @@
 #include "infer/sampler/sampler.h"
 
 enum { MAX_CHAINS = 1 << 20, MAX_RANK = 1 << 20, MIN_SPARE_POPULATION = 8 };
+enum { AUTOMATIC_RANK = 32, MOST_WITH_DIRECTIONS = 128 }; /* More need a longer history. */
 
 static const ebb_mcmc_options defaults = {.num_chains = 1,
                                           .num_warmup = 1000,
@@ -15,7 +16,7 @@ static const ebb_mcmc_options defaults = {.num_chains = 1,
                                           .max_tree_depth = 10,
                                           .adapt_step_size = true,
                                           .regularize_mass = true,
-                                          .mass_adaptation = EBB_MASS_FROM_DRAWS,
+                                          .mass_adaptation = EBB_MASS_AUTOMATIC,
                                           .thinning = 1};
 
 void ebb_mcmc_defaults(ebb_mcmc_options *options, size_t size) {
@@ -30,7 +31,7 @@ static ebb_status check_counts(const ebb_mcmc_options *o) {
         int64_t value, least, most;
     } counts[] = {{"kernel", o->kernel, 0, EBB_MCMC_SA},
                   {"discrete", o->discrete, 0, EBB_DISCRETE_MODIFIED_RANDOM_WALK},
-                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_FROM_GRADIENTS},
+                  {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_AUTOMATIC},
                   {"mass_rank", o->mass_rank, 0, MAX_RANK},
                   {"num_chains", o->num_chains, 1, MAX_CHAINS},
                   {"num_warmup", o->num_warmup, 0, EBB_MAX_ELEMENTS},
@@ -95,10 +96,26 @@ static ebb_status check_discrete_sites(const ebb_mcmc *run) {
     return EBB_OK;
 }
 
+/* Fixed trajectories resonate with exact scales, and a given step is meant for the usual mass.
+ * Gradients see only the spread that is left once the discrete sites are known. */
+static void settle_mass(ebb_mcmc *run) {
+    ebb_mcmc_options *o = &run->options;
+    if (o->mass_adaptation != EBB_MASS_AUTOMATIC)
+        return;
+    if (o->mass_rank)
+        o->mass_adaptation = EBB_MASS_FROM_GRADIENTS;
+    else if (o->kernel != EBB_MCMC_NUTS || !o->adapt_step_size || o->dense_mass || o->mass_blocks ||
+             run->nchoices)
+        o->mass_adaptation = EBB_MASS_FROM_DRAWS;
+    else if (run->dimension > 1 && run->dimension <= MOST_WITH_DIRECTIONS)
+        o->mass_rank = AUTOMATIC_RANK;
+}
+
 ebb_status ebb_settle_options(ebb_mcmc *run) {
     ebb_status status = check_discrete_sites(run);
     if (status)
         return status;
+    settle_mass(run);
     ebb_mcmc_options *o = &run->options;
     if (!o->max_warmup_tree_depth)
         o->max_warmup_tree_depth = o->max_tree_depth;

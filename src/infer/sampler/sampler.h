@@ -30,6 +30,12 @@ typedef struct {
     int64_t naxes;
 } warmup_state;
 
+/* And for this, which only a chain with an automatic mass has. */
+typedef struct {
+    double credit; /* Leapfrog steps that no estimate of directions has been set against. */
+    double lowest_potential;
+} automatic_state;
+
 /* Of the steps after warm-up. No checkpoint holds it. */
 typedef struct {
     int64_t nsteps, ndivergent, nsaturated;
@@ -60,6 +66,7 @@ typedef struct {
     double *directions, *eigenvalues;
     double *axes, *stretches; /* The directions in use, padded; and sqrt(eigenvalue) - 1. */
     double *history;          /* A ring of recent draws, each followed by its gradient. */
+    automatic_state *automatic;
 
     step_tally *tally;
 } markov_chain;
@@ -116,6 +123,7 @@ struct ebb_mcmc {
     int64_t nblocks, block_elements;
     bool *in_block;
     int64_t rank, remembered; /* Rows of directions, and draws in a history. */
+    double gradient_work;     /* As rewrite/cost.h counts it. */
 
     markov_chain *chains;
     size_t chain_bytes, warmup_bytes;
@@ -165,6 +173,13 @@ static inline bool is_streamed(const ebb_mcmc *run) {
 static inline int64_t last_step(const ebb_mcmc *run) {
     return run->options.num_warmup + run->options.num_samples;
 }
+
+static inline bool has_automatic_mass(const ebb_mcmc *run) {
+    return run->options.mass_adaptation == EBB_MASS_AUTOMATIC;
+}
+
+/* setup.c: for a checkpoint from when that was the default. */
+void ebb_learn_mass_from_draws(ebb_mcmc *run);
 
 /* options.c. Reading checks them, and adds the defaults of any that the caller's header lacks.
  * Settling fills in what they leave open, so that equal runs have equal options. */
@@ -222,6 +237,7 @@ void ebb_nuts_step(walker *w);
 /* adaptation.c: before the first step of warm-up, and after each. */
 void ebb_begin_warmup(walker *w);
 void ebb_adapt_sampler(walker *w);
+double ebb_momentum_variance(const walker *w); /* In the next step. */
 
 /* step_size.c */
 void ebb_restart_step_size(walker *w);
@@ -239,6 +255,7 @@ int64_t ebb_draws_to_remember(int64_t dimension, int64_t rank);
 int64_t ebb_low_rank_scratch(const ebb_mcmc *run);
 void ebb_remember_draw(const ebb_mcmc *run, markov_chain *chain);
 void ebb_estimate_directions(walker *w, int64_t ndraws);
+bool ebb_affords_directions(const ebb_mcmc *run, markov_chain *chain, int64_t ndraws, bool is_last);
 
 /* gibbs.c and sample_adaptive.c, with the doubles of scratch that each needs. */
 void ebb_gibbs_sweep(walker *w);

@@ -1,6 +1,8 @@
 /* Making a run, with its chains and workers. */
 #include "base/float_mode.h"
+#include "graph/graph.h"
 #include "infer/sampler/sampler.h"
+#include "rewrite/cost.h"
 
 enum { CACHE_LINE = 64 };
 
@@ -10,10 +12,23 @@ static void *unshared(ebb_mcmc *run, size_t count, size_t bytes) {
     return block ? block + -(uintptr_t)block % CACHE_LINE : NULL;
 }
 
-static ebb_status make_warmup(ebb_mcmc *run, markov_chain *chain) {
+static size_t warmup_bytes(const ebb_mcmc *run) {
     int64_t n = run->dimension, width = 2 * run->npairs;
     int64_t doubles = 4 * n + run->rank * (n + width + 2) + 2 * run->remembered * width;
-    run->warmup_bytes = sizeof(warmup_state) + (size_t)doubles * sizeof(double);
+    return sizeof(warmup_state) + (size_t)doubles * sizeof(double) +
+           (has_automatic_mass(run) ? sizeof(automatic_state) : 0);
+}
+
+/* What it needs is the first part of what an automatic mass has. */
+void ebb_learn_mass_from_draws(ebb_mcmc *run) {
+    run->options.mass_adaptation = EBB_MASS_FROM_DRAWS;
+    run->options.mass_rank = run->rank = run->remembered = 0;
+    run->warmup_bytes = warmup_bytes(run);
+}
+
+static ebb_status make_warmup(ebb_mcmc *run, markov_chain *chain) {
+    int64_t n = run->dimension, width = 2 * run->npairs;
+    run->warmup_bytes = warmup_bytes(run);
     if (!(chain->warmup = unshared(run, run->warmup_bytes, 1)))
         return EBB_ERR_NOMEM;
     double *next = (double *)(chain->warmup + 1);
@@ -25,7 +40,8 @@ static ebb_status make_warmup(ebb_mcmc *run, markov_chain *chain) {
     chain->eigenvalues = carve(&next, run->rank);
     chain->axes = carve(&next, run->rank * width);
     chain->stretches = carve(&next, run->rank);
-    chain->history = next;
+    chain->history = carve(&next, 2 * run->remembered * width);
+    chain->automatic = (automatic_state *)next;
     return EBB_OK;
 }
 
@@ -122,6 +138,7 @@ static ebb_status make_runners(ebb_mcmc *run, ebb_cache *cache, const size_t *ke
     ebb_status status = EBB_OK;
     if (uses_gradient) {
         status = ebb_posterior_gradient(p, cache, run->options.forward_mode, &f);
+        run->gradient_work = status ? 0 : ebb_body_cost(f->body).work;
         status = share_out(run, cache, status, &f, GRADIENT, 0);
     }
     if (!status && (!uses_gradient || run->nchoices))

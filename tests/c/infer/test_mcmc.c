@@ -255,7 +255,7 @@ static void a_chain_carried_by_hand_matches_an_unbroken_one(void **state) {
     ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 30);
     ebb_mcmc *run = NULL;
     ebb_array *position = NULL, *expected = NULL;
-    char bytes[4096];
+    char bytes[1 << 15];
     bool found = false;
     for (int step = 0; step < 60; step++) {
         assert_ok(ebb_mcmc_new(p, &options, NULL, &run));

@@ -180,3 +180,79 @@ def test_warmup_descends_from_where_rounding_hides_the_energy():
 
     mcmc = fit(from_gradients(model), num_chains=4, init_params={"carried": np.full(4, 1.4)})
     assert abs(mcmc.get_samples()["carried"]).max() < 0.7
+
+
+def correction(mcmc):
+    (whole,) = mcmc.last_state.adapt_state.correction.values()
+    return whole
+
+
+def test_the_default_takes_directions_only_where_they_pay():
+    mcmc = fit(NUTS(correlated), draws=4000)
+    white = np.asarray(mcmc.get_samples()["x"]) @ np.linalg.inv(np.linalg.cholesky(COVARIANCE)).T
+    np.testing.assert_allclose(np.cov(white.T), np.eye(3), atol=0.12)
+    assert steps(mcmc) < 5 and inverse_mass(mcmc).shape == (3,)
+    scales = np.logspace(-2, 2, 10)
+    mcmc = fit(NUTS(lambda: ppl.sample("x", dist.Normal(0, scales))))
+    np.testing.assert_array_equal(correction(mcmc).eigenvalues, 1)
+    np.testing.assert_allclose(inverse_mass(mcmc), scales**2, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"dense_mass": False}, {"inverse_mass_matrix": np.ones(3)}, {"adapt_step_size": False}],
+)
+def test_a_given_mass_or_step_keeps_the_diagonal_of_the_draws(options):
+    default, named = (
+        fit(NUTS(correlated, step_size=0.02, **options, **more), draws=10)
+        for more in ({}, {"mass_adaptation": "draws"})
+    )
+    np.testing.assert_array_equal(default.get_samples()["x"], named.get_samples()["x"])
+    assert default.last_state.adapt_state.correction is None
+
+
+def test_the_default_step_also_suits_the_diagonal_alone():
+    tuned = fit(NUTS(correlated)).last_state.adapt_state
+    given = {"step_size": tuned.step_size, "inverse_mass_matrix": tuned.inverse_mass_matrix}
+    again = fit(NUTS(correlated, **given, adapt_step_size=False, adapt_mass_matrix=False))
+    assert again.health.num_divergent == 0 and 0.7 < again.last_state.mean_accept_prob < 0.99
+
+
+def test_directions_go_on_from_warmup_unless_the_diagonal_is_replaced():
+    mcmc = MCMC(NUTS(correlated), 300, 500, num_chains=2, progress_bar=False)
+    mcmc.warmup(random.key(0))
+    mcmc.run(random.key(1), extra_fields=["num_steps"])
+    assert steps(mcmc) < 5
+    state = mcmc.post_warmup_state
+    halved = {("x",): inverse_mass(mcmc) / 2}
+    tuned = state.adapt_state._replace(inverse_mass_matrix=halved)
+    mcmc.post_warmup_state = state._replace(adapt_state=tuned)
+    mcmc.run(random.key(1))
+    np.testing.assert_array_equal(correction(mcmc).eigenvalues, 1)
+
+
+def test_default_warmup_leaves_a_shallow_minor_mode():
+    def model():
+        x = ppl.sample("x", dist.ImproperUniform(dist.constraints.real, (), (4,)))
+        ppl.factor(
+            "wells", jnp.logaddexp(-(x @ x) / 2, 30 - ((x[0] - 12) ** 2 + x[1:] @ x[1:]) / 2)
+        )
+
+    def escapes(**options):
+        mcmc = fit(NUTS(model, **options), 1000, 1, num_chains=20)
+        return (mcmc.get_samples()["x"][:, 0] > 6).sum()
+
+    assert escapes() == 20 > escapes(mass_adaptation="low_rank")
+
+
+def test_default_warmup_leaves_the_valley_of_an_exploding_recurrence():
+    y = np.random.default_rng(0).normal(size=200)
+
+    def model():
+        level, carried = ppl.sample("both", dist.Normal(0, 2).expand([2]))
+        errors = lax.scan(lambda last, now: (now - level - carried * last,) * 2, 0.0, y)[1]
+        ppl.factor("errors", -(errors**2).sum() / 2)
+
+    starts = np.c_[np.linspace(-2, 2, 6), np.full(6, 1.5)]
+    mcmc = fit(NUTS(model), draws=100, num_chains=6, init_params={"both": starts})
+    assert np.abs(mcmc.get_samples()["both"]).max() < 0.7

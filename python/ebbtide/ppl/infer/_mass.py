@@ -90,7 +90,7 @@ class MassLayout:
             labels[group.places] = label
         return list(labels.tolist())
 
-    def settings(self, given: Any) -> dict[int, np.ndarray]:
+    def settings(self, given: Any, any_rank: bool = False) -> dict[int, np.ndarray]:
         """The fields of a chain that has this inverse mass."""
         if not isinstance(given, Mapping):
             if len(self._groups) > 1:
@@ -98,21 +98,23 @@ class MassLayout:
             given = {group.names: given for group in self._groups}
         for whole in given.values():
             if isinstance(whole, LowRankMass):
-                return self._pack_low_rank(whole)
+                return self._pack_low_rank(
+                    whole, len(whole.eigenvalues) if any_rank else self._rank
+                )
         return {Field.INVERSE_MASS: self._pack(given)}
 
-    def _pack_low_rank(self, given: LowRankMass) -> dict[int, np.ndarray]:
-        if not self._rank:
+    def _pack_low_rank(self, given: LowRankMass, rank: int) -> dict[int, np.ndarray]:
+        if not rank:
             raise ValueError("an inverse mass of low rank needs mass_adaptation='low_rank'")
         names, places, _ = self._groups[0]
         count = np.size(given.eigenvalues)
-        if count > self._rank or np.shape(given.directions) != (count, places.size):
+        if count > rank or np.shape(given.directions) != (count, places.size):
             raise ValueError(
-                f"the mass takes up to {self._rank} eigenvalues, each with a direction of "
+                f"the mass takes up to {rank} eigenvalues, each with a direction of "
                 f"{places.size} elements, not {count} with directions of the shape "
                 f"{np.shape(given.directions)}"
             )
-        directions, eigenvalues = np.zeros((self._rank, places.size)), np.ones(self._rank)
+        directions, eigenvalues = np.zeros((rank, places.size)), np.ones(rank)
         directions[:count, places], eigenvalues[:count] = given.directions, given.eigenvalues
         return {
             Field.INVERSE_MASS: self._pack({names: given.diagonal}),

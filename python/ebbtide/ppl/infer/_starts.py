@@ -99,4 +99,5 @@ def start_chain(
         point = (ppl_mcmc.get_field(run, field) for field in (Field.POSITION, Field.CHOICES))
         posterior.fail_to_start(*(np.asarray(part)[chain] for part in point))
     for field, value in start.settings.items():
-        ppl_mcmc.set_field(run, chain, field, np.asarray(value, np.float64).ravel().tolist())
+        if ppl_mcmc.get_field(run, field).size:  # The run may have no use for directions.
+            ppl_mcmc.set_field(run, chain, field, np.asarray(value, np.float64).ravel().tolist())

@@ -11,6 +11,7 @@ from ebbtide._core import Array, as_array, is_tracing
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.callbacks import pure_callback
 from ebbtide._ext import ppl_mcmc
+from ebbtide._ext.enums import MassAdaptation
 from ebbtide.ppl.infer._blueprint import Blueprint
 from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._kernel import Kernel, MCMCKernel, Start
@@ -34,6 +35,9 @@ class _Chain:
         self._kernel, self._posterior, self.num_warmup = kernel, posterior, num_warmup
         options = {"sites": [], "num_warmup": num_warmup, "num_samples": 0}
         options |= kernel._options(posterior)
+        # Its history would be copied at each step, and the data may change between them.
+        if options.get("mass_adaptation") == MassAdaptation.AUTOMATIC:
+            options["mass_adaptation"] = MassAdaptation.FROM_DRAWS
         self._run = ppl_mcmc.open(posterior.handle, posterior.cache, None, options)
 
     def state(self) -> Any:
@@ -74,8 +78,12 @@ def _like(found: Any, given: Any, kernel: Kernel) -> Any:
     """The next state, in the form of the given one. That of a whole run has no estimates."""
     inner, before = kernel._continuous(found), kernel._continuous(given)
     inner = inner._replace(i=as_array(np.asarray(before.i) + 1))
+    tuned = inner.adapt_state
     if before.adapt_state.estimates is None:
-        inner = inner._replace(adapt_state=inner.adapt_state._replace(estimates=None))
+        tuned = tuned._replace(estimates=None)
+    if hasattr(tuned, "correction"):
+        tuned = tuned._replace(correction=before.adapt_state.correction)
+    inner = inner._replace(adapt_state=tuned)
     return found._replace(hmc_state=inner) if hasattr(found, "hmc_state") else inner
 
 

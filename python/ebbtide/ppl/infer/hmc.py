@@ -5,6 +5,8 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ebbtide._core import as_array
 from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._ext.enums import Field, MassAdaptation, McmcKernel
@@ -25,7 +27,7 @@ from ebbtide.tree_util import tree_map
 __all__ = ["HMC", "NUTS", "HMCAdaptState", "HMCState", "LowRankMass"]
 
 _USUAL_RANK = 32
-_MASS_ADAPTATIONS = {"draws": MassAdaptation.FROM_DRAWS}
+_MASS_ADAPTATIONS = {"auto": MassAdaptation.AUTOMATIC, "draws": MassAdaptation.FROM_DRAWS}
 _MASS_ADAPTATIONS |= dict.fromkeys(("gradients", "low_rank"), MassAdaptation.FROM_GRADIENTS)
 
 
@@ -37,6 +39,7 @@ class HMCAdaptState(NamedTuple):
     mass_matrix_sqrt: Any
     mass_matrix_sqrt_inv: Any
     estimates: Any = None  # What warm-up has gathered, in a state from `init` or `sample`.
+    correction: Any = None  # What an "auto" mass adds to the diagonal above.
 
 
 class HMCState(NamedTuple):
@@ -68,6 +71,10 @@ def _low_rank_mass(kernel: "HMC", posterior: Posterior, *parts: Any) -> Any:
     return tree_map(as_array, kernel._layout(posterior).unpack_low_rank(*parts))
 
 
+def _correction(kernel: "HMC", posterior: Posterior, *parts: Any) -> Any:
+    return _low_rank_mass(kernel, posterior, *parts) if parts[-1].shape[-1] else None
+
+
 def _readings_with(*masses: Reading) -> dict[str, Reading]:
     """`masses` read HMCAdaptState's matrices in order, from the same fields; any more are None."""
 
@@ -86,10 +93,10 @@ def _readings_with(*masses: Reading) -> dict[str, Reading]:
     }
 
 
+_LOW_RANK_FIELDS = Field.INVERSE_MASS, Field.MASS_DIRECTIONS, Field.MASS_EIGENVALUES
 _READINGS = _readings_with(*map(_mass_reading, ("inverse", "root", "whitener")))
-_LOW_RANK_READINGS = _readings_with(
-    Reading((Field.INVERSE_MASS, Field.MASS_DIRECTIONS, Field.MASS_EIGENVALUES), _low_rank_mass)
-)
+_READINGS["adapt_state.correction"] = Reading(_LOW_RANK_FIELDS, _correction)
+_LOW_RANK_READINGS = _readings_with(Reading(_LOW_RANK_FIELDS, _low_rank_mass))
 
 
 class HMC(BuiltInKernel):
@@ -98,6 +105,8 @@ class HMC(BuiltInKernel):
     `dense_mass` is a flag, or a list of tuples of site names, one for each dense block.
     `mass_adaptation` is "draws", for their variance; "gradients", which also weighs the variance of
     the gradients; or "low_rank", which then corrects that diagonal in up to `mass_rank` directions.
+    "auto" takes such directions where they pay. It means "draws" for HMC, for a step that is not
+    tuned, and where `dense_mass` or `inverse_mass_matrix` is given.
     """
 
     _rank = 0
@@ -111,7 +120,7 @@ class HMC(BuiltInKernel):
         inverse_mass_matrix: Any = None,
         adapt_step_size: bool = True,
         adapt_mass_matrix: bool = True,
-        dense_mass: bool | Sequence[tuple[str, ...]] = False,
+        dense_mass: bool | Sequence[tuple[str, ...]] | None = None,
         target_accept_prob: float = 0.8,
         num_steps: int | None = None,
         trajectory_length: float | None = 2 * math.pi,
@@ -120,7 +129,7 @@ class HMC(BuiltInKernel):
         forward_mode_differentiation: bool = False,
         regularize_mass_matrix: bool = True,
         *,
-        mass_adaptation: str = "draws",
+        mass_adaptation: str = "auto",
         mass_rank: int | None = None,
     ) -> None:
         super().__init__(model, potential_fn, init_strategy)
@@ -136,6 +145,8 @@ class HMC(BuiltInKernel):
                 "pass trajectory_length=None to adapt it",
                 stacklevel=2,
             )
+        if mass_adaptation == "auto" and not (dense_mass is None and inverse_mass_matrix is None):
+            mass_adaptation = "draws"
         self._dense_mass, self._inverse_mass_matrix = dense_mass, inverse_mass_matrix
         self._settings: dict[str, Any] = {
             "kernel": McmcKernel.HMC,
@@ -161,6 +172,10 @@ class HMC(BuiltInKernel):
     def _readings(self) -> Mapping[str, Reading]:
         return _LOW_RANK_READINGS if self._rank else _READINGS
 
+    @property
+    def _is_automatic(self) -> bool:
+        return bool(self._settings["mass_adaptation"] == MassAdaptation.AUTOMATIC)
+
     def _layout(self, posterior: Posterior) -> MassLayout:
         return MassLayout(
             posterior,
@@ -183,12 +198,20 @@ class HMC(BuiltInKernel):
 
     def _state(self, read: Callable[[str], Any], estimates: Any = None) -> Any:
         parts = {name: read(name) for name in HMCState._fields if name in self._readings}
-        parts["adapt_state"] = parts["adapt_state"]._replace(estimates=estimates)
+        correction = None if self._rank else read("adapt_state.correction")
+        parts["adapt_state"] = parts["adapt_state"]._replace(
+            estimates=estimates, correction=correction
+        )
         return HMCState(**parts, r=None, trajectory_length=None)
 
     def _start_from(self, posterior: Posterior, state: Any) -> Start:
-        tuned = state.adapt_state
-        mass = self._layout(posterior).settings(tuned.inverse_mass_matrix)
+        tuned, layout = state.adapt_state, self._layout(posterior)
+        mass = layout.settings(tuned.inverse_mass_matrix)
+        if tuned.correction is not None and self._is_automatic:
+            corrected = layout.settings(tuned.correction, any_rank=True)
+            # It is of no use to another diagonal.
+            if np.array_equal(corrected[Field.INVERSE_MASS], mass[Field.INVERSE_MASS]):
+                mass = corrected
         return Start(state.z, {Field.STEP_SIZE: tuned.step_size, **mass})
 
 
@@ -207,7 +230,7 @@ class NUTS(HMC):
         inverse_mass_matrix: Any = None,
         adapt_step_size: bool = True,
         adapt_mass_matrix: bool = True,
-        dense_mass: bool | Sequence[tuple[str, ...]] = False,
+        dense_mass: bool | Sequence[tuple[str, ...]] | None = None,
         target_accept_prob: float = 0.8,
         trajectory_length: float | None = None,
         max_tree_depth: int | tuple[int, int] = 10,
@@ -216,7 +239,7 @@ class NUTS(HMC):
         forward_mode_differentiation: bool = False,
         regularize_mass_matrix: bool = True,
         *,
-        mass_adaptation: str = "draws",
+        mass_adaptation: str = "auto",
         mass_rank: int | None = None,
     ) -> None:
         super().__init__(
