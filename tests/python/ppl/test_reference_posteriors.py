@@ -6,6 +6,7 @@ The data are not ours to ship: set POSTERIORDB to a checkout of stan-dev/posteri
 import functools
 import json
 import os
+import runpy
 import warnings
 import zipfile
 from pathlib import Path
@@ -13,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
-from reference_models import MODELS
 
 import ebbtide
 from ebbtide.ppl.infer import MCMC, NUTS, ConvergenceWarning
 
+MODELS = runpy.run_path(str(Path(__file__).with_name("reference_models.py")))["MODELS"]
 DATABASE = Path(os.environ.get("POSTERIORDB", ""), "posterior_database")
 SUMMARIES = DATABASE / "reference_posteriors" / "summary_statistics"
 NAMES = sorted(path.stem for path in SUMMARIES.glob("mean_value/mean_value/*.json"))
