@@ -70,15 +70,17 @@ ebb_val ebb_slopes(ebb_graph *g, ebb_val y, ebb_val spacing, int axis) {
     spacing = ebb_widened(g, spacing);
     ebb_val widths = even ? spacing : ebb_along(g, ebb_diff(g, spacing, 0), axis, ebb_rank(g, y));
     y = ebb_to_inexact(g, y);
-    ebb_val secants = ebb_div(g, ebb_diff(g, y, axis), widths);
-    ebb_val parts[3] = {ebb_slice_axis(g, secants, axis, 0, 1)};
+    ebb_val parts[3];
+    for (int64_t end = 0, at = 0; end < 3; end += 2, at = count - 2) {
+        ebb_val rise = ebb_diff(g, ebb_slice_axis(g, y, axis, at, at + 2), axis);
+        parts[end] = ebb_div(g, rise, even ? widths : ebb_slice_axis(g, widths, axis, at, at + 1));
+    }
     if (even) {
         ebb_val ahead = ebb_slice_axis(g, y, axis, 2, count);
         ebb_val rise = ebb_sub(g, ahead, ebb_slice_axis(g, y, axis, 0, count - 2));
         parts[1] = ebb_scale(g, ebb_div(g, rise, spacing), 0.5);
     } else {
-        parts[1] = blended_secants(g, secants, widths, axis);
+        parts[1] = blended_secants(g, ebb_div(g, ebb_diff(g, y, axis), widths), widths, axis);
     }
-    parts[2] = ebb_slice_axis(g, secants, axis, count - 2, count - 1);
     return ebb_concatenate(g, parts, 3, axis);
 }
