@@ -251,7 +251,9 @@ def ising_sweep() -> Timed:
         for colour, part in enumerate(random.split(key)):
             field = sum(jnp.roll(spins, shift, axis) for shift in (1, -1) for axis in (0, 1))
             flips = random.uniform(part, spins.shape) < jnp.exp(-0.8 * spins * field)
-            spins = jnp.where(flips & (jnp.indices(spins.shape).sum(0) % 2 == colour), -spins, spins)
+            spins = jnp.where(
+                flips & (jnp.indices(spins.shape).sum(0) % 2 == colour), -spins, spins
+            )
         return spins
 
     return jitted(sweep, 2 * integers(2, 256, 256) - 1, random.PRNGKey(0))

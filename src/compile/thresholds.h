@@ -14,8 +14,7 @@ enum {
     MAX_UNROLLED_TREE = 256,    /* Bounds the code of a short reduction at each reader. */
     MAX_GENERATED_TREE = 6,     /* So few operations on an index cost less than a load, */
     OUTER_EXPANSION = 8,        /* as does one on sources this much smaller. */
-    RECOMPUTED_SIZE = 1 << 22,  /* An outer product this large would leave the cache, */
-    MAX_RECOMPUTED_TREE = 1000, /* so each reader makes it again, if its code is no longer. */
+    MAX_RECOMPUTED_TREE = 1000, /* Bounds the code of a huge outer product at each reader. */
     ORDERED_SIZE = 1 << 15,     /* Made in program order, or all would be alive at once. */
 
     /* Rolls and paddings, which are read where their parts lie. */

@@ -106,6 +106,11 @@ static inline int ebb_op_is_math(ebb_opcode op) {
     return op >= EBB_OP_EXP && op <= EBB_OP_FMOD;
 }
 
+/* Its elements are those of its first operand, in other places. */
+static inline int ebb_op_is_view(ebb_opcode op) {
+    return op >= EBB_OP_BROADCAST && op <= EBB_OP_SLICE;
+}
+
 static inline int ebb_op_is_elementwise(ebb_opcode op) {
     return op >= EBB_OP_CONVERT && op <= EBB_OP_FMOD;
 }

@@ -74,11 +74,27 @@ static ebb_val product_tangent(ebb_graph *g, const ebb_eqn *e, ebb_val tangent) 
     return ebb_at(g, dx, 0);
 }
 
+/* In a huge array, the rows that hold the extreme are found first. Each element is then compared
+ * only with its own row, so the array need not be kept until the extreme is known. */
+static ebb_val winners(ebb_graph *g, const ebb_eqn *e) {
+    enum { HUGE_SIZE = 1 << 22 };
+    int64_t mask = e->params[1], along_rows = mask & (mask - 1);
+    ebb_type whole = ebb_type_of(g, e->in[0]);
+    if (!along_rows || ebb_type_size(whole) < HUGE_SIZE)
+        return ebb_eq(g, e->in[0], spread(g, e->out[0], whole, mask));
+    ebb_combine how = (ebb_combine)e->params[0];
+    ebb_val of_rows = reduce_by_mask(g, e->in[0], how, along_rows);
+    ebb_val extreme = reduce_by_mask(g, of_rows, how, mask - along_rows);
+    ebb_val extremes = spread(g, extreme, ebb_type_of(g, of_rows), mask - along_rows);
+    ebb_val best_rows = spread(g, ebb_eq(g, of_rows, extremes), whole, along_rows);
+    return ebb_and(g, best_rows, ebb_eq(g, e->in[0], spread(g, of_rows, whole, along_rows)));
+}
+
 /* The mean of the tangents of whatever equals the result. */
 static ebb_val extremum_tangent(ebb_graph *g, const ebb_eqn *e, ebb_val tangent) {
     int64_t mask = e->params[1];
     ebb_type whole = ebb_type_of(g, e->in[0]);
-    ebb_val wins = ebb_eq(g, e->in[0], spread(g, e->out[0], whole, mask));
+    ebb_val wins = winners(g, e);
     ebb_val count = reduce_by_mask(g, ebb_convert_like(g, wins, whole), EBB_COMBINE_ADD, mask);
     ebb_val sum = reduce_by_mask(g, ebb_tan_where(g, wins, tangent), EBB_COMBINE_ADD, mask);
     return ebb_tan_mul(g, sum, ebb_div(g, ebb_number_like(g, count, 1), count));

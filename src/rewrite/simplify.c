@@ -8,6 +8,7 @@
 #include "rewrite/layout.h"
 #include "rewrite/loops.h"
 #include "rewrite/narrow.h"
+#include "rewrite/rows.h"
 #include "rewrite/split_types.h"
 #include "rewrite/thresholds.h"
 #include "transform/nan_checks.h"
@@ -18,6 +19,7 @@ typedef enum {
     OPEN,
     UNMASK,
     NARROW,
+    CUT_ROWS,
     BLOCK,
     EXPAND,
     TIDY,
@@ -30,11 +32,10 @@ typedef void body_copier(ebb_graph *g, const ebb_body *body, const ebb_val *inpu
                          ebb_val *outputs);
 
 /* The passes that walk a body themselves. The rest share `rewrite`. */
-static body_copier *const copiers[NPASSES] = {[CHECK_NANS] = ebb_inline_checking_nans,
-                                              [SPLIT] = ebb_inline_split,
-                                              [UNMASK] = ebb_inline_unmasked,
-                                              [NARROW] = ebb_inline_narrowed,
-                                              [BLOCK] = ebb_inline_in_blocks};
+static body_copier *const copiers[NPASSES] = {
+    [CHECK_NANS] = ebb_inline_checking_nans, [SPLIT] = ebb_inline_split,
+    [UNMASK] = ebb_inline_unmasked,          [NARROW] = ebb_inline_narrowed,
+    [CUT_ROWS] = ebb_inline_by_rows,         [BLOCK] = ebb_inline_in_blocks};
 
 typedef struct {
     pass_kind kind;
@@ -232,13 +233,21 @@ static ebb_status narrow_while_it_pays(ebb_body **body) {
     return status == EBB_ERR_LIMIT ? EBB_OK : status;
 }
 
-static ebb_status narrow(ebb_body **body) {
-    if (!ebb_shrinks_large_array(*body))
+static ebb_status cut_rows(ebb_body **body) {
+    ebb_status status = EBB_OK;
+    for (int round = 0; round < MOST_REGIONS && !status && ebb_has_many_rows(*body); round++)
+        status = run_pass(body, &(pass){.kind = CUT_ROWS});
+    return status == EBB_ERR_LIMIT ? EBB_OK : status;
+}
+
+static ebb_status narrow(ebb_body **body, bool cuts_rows) {
+    bool shrinks = ebb_shrinks_large_array(*body), wants_blocks = false;
+    if (!shrinks && !(cuts_rows && ebb_has_many_rows(*body)))
         return EBB_OK;
-    bool wants_blocks = false;
     ebb_status status = run_pass(body, &(pass){.kind = OPEN});
-    if (status || (status = run_pass(body, &(pass){.kind = UNMASK})) ||
-        (status = narrow_while_it_pays(body)) ||
+    if (!status && shrinks && !(status = run_pass(body, &(pass){.kind = UNMASK})))
+        status = narrow_while_it_pays(body);
+    if (status || (cuts_rows && (status = cut_rows(body))) || !shrinks ||
         (status = ebb_wants_blocks(*body, &wants_blocks)) || !wants_blocks)
         return status;
     status = run_pass(body, &(pass){.kind = BLOCK});
@@ -246,7 +255,7 @@ static ebb_status narrow(ebb_body **body) {
 }
 
 static ebb_status run_passes(ebb_body **body, bool may_vectorise) {
-    ebb_status status = narrow(body);
+    ebb_status status = narrow(body, may_vectorise);
     status = status ? status : expand_and_tidy(body, may_vectorise);
     if (status || !may_vectorise || !ebb_has_short_rows(*body))
         return status;

@@ -8,6 +8,7 @@ enum {
     SHORT_FOLD = 8,                    /* A reduction this short is unrolled, and not stored. */
     EBB_LARGEST_COPIED_VIEW = 1 << 16, /* A larger copy leaves the cache, and so reads no faster. */
     HUGE_EXPANSION = 64,               /* Sources this much smaller stay in the cache. */
+    RECOMPUTED_SIZE = 1 << 22,         /* Each reader makes such an outer product again. */
 
     /* Estimates. */
     GUESSED_TRIPS = 64,         /* Of a while loop: about those of an adaptive solve. */
@@ -56,6 +57,16 @@ enum {
     COST_OF_CROSSING = 2,               /* A store and a load. */
     COST_OF_DIVISION = 5,               /* What a vector saves of one, */
     COST_OF_FUNCTION = 24,              /* and of an elementary function. */
+
+    /* Blocks of rows. */
+    UNCACHED_BYTES = 1 << 20,     /* A few such arrays overflow the second cache, */
+    CACHED_BLOCK_BYTES = 1 << 16, /* and a dozen such blocks stay in it. */
+    FEWEST_PACKED_ROWS = 48,      /* So many repay packing the other factor for each block. */
+    FEWEST_LONG_ROWS = 16,        /* Where more would take too much memory, on each thread. */
+    FEWEST_BLOCKS = 4,            /* Fewer would not be shared evenly among threads. */
+    MOST_STREAMS = 32,            /* A block in more pieces than this is not prefetched. */
+    MOST_SEEDS = 8,               /* Each takes a few walks of the body, */
+    MOST_REGIONS = 8,             /* and each region a copy. */
 
     /* Narrowing. */
     LARGE = 1 << 20,        /* Smaller arrays cost less to build than to reason about. */

@@ -1,0 +1,107 @@
+"""Work that is done a block of rows at a time is right, and stores no huge product."""
+
+import numpy as np
+import pytest
+
+import ebbtide
+import ebbtide.numpy as jnp
+
+
+def softmax(m, a, axis=-1):
+    weights = m.exp(a - a.max(axis, keepdims=True))
+    return weights / weights.sum(axis, keepdims=True)
+
+
+def scratch_bytes(function, *args):
+    return ebbtide.jit(function).lower(*args).compile().memory_analysis().temp_size_in_bytes
+
+
+def check_against_numpy(build, *shapes):
+    """`build(m, ...)` is the function for NumPy or for us. Slopes come from a complex step."""
+    rng = np.random.default_rng(0)
+    at, towards = ([rng.normal(size=shape) / 2 for shape in shapes] for _ in range(2))
+    expected = build(np, *(x + 1e-30j * dx for x, dx in zip(at, towards)))
+    got = ebbtide.jit(lambda *args: build(jnp, *args))(*at)
+    np.testing.assert_allclose(got, expected.real, rtol=1e-9, atol=1e-10)
+    slopes = ebbtide.jit(ebbtide.grad(lambda args: jnp.sin(build(jnp, *args)).sum()))(at)
+    slope = sum((np.asarray(part) * dx).sum() for part, dx in zip(slopes, towards))
+    np.testing.assert_allclose(slope, np.sin(expected).sum().imag * 1e30, rtol=1e-7, atol=1e-8)
+
+
+COLUMNS = np.array([3, 3, 39, 0, 17] * 4)
+
+# Of a tall matrix with 40 columns, and a square one.
+CHAINS = {
+    "softmax": lambda m, x, w: softmax(m, x),
+    "columns": lambda m, x, w: softmax(m, x.T, 0),
+    "network": lambda m, x, w: m.tanh(m.tanh(x @ w) @ w.T).mean(0),
+    "relu": lambda m, x, w: m.maximum(m.maximum(x @ w, 0) @ w, 0).sum(1),
+    "both ways": lambda m, x, w: x.T @ m.tanh(x @ w[0]),
+    "weighted gram": lambda m, x, w: (x.T * m.cos(x @ w[0])) @ x / len(x),
+    "two phases": lambda m, x, w: softmax(m, softmax(m, x) - softmax(m, x @ w).mean(0)),
+    "extremes": lambda m, x, w: softmax(m, x @ w).max() + softmax(m, x).min(0),
+    "pieces": lambda m, x, w: softmax(m, m.concatenate([x[:, ::-2], (x @ w)[:, COLUMNS]], 1)),
+    "running": lambda m, x, w: softmax(m, (x @ w / 9).cumsum(1)),
+    "down the rows": lambda m, x, w: softmax(m, x).cumsum(0) / 99 * softmax(m, x)[::-1],
+    "split rows": lambda m, x, w: softmax(m, (x @ w).reshape(len(x), 2, 20)).sum((0, 2)),
+    "counted": lambda m, x, w: softmax(m, x * m.arange(len(x))[:, None] / len(x)),
+}
+
+
+@pytest.mark.parametrize("rows", [4000, 4001])
+@pytest.mark.parametrize("chain", CHAINS)
+def test_values_and_slopes(chain, rows):
+    check_against_numpy(CHAINS[chain], (rows, 40), (40, 40))
+
+
+def test_a_chain_stores_only_blocks():
+    x, w = np.ones((40_000, 40)), np.ones((40, 40))
+    slope = ebbtide.grad(lambda w, x: CHAINS["network"](jnp, x, w).sum())
+    assert scratch_bytes(slope, w, x) < x.nbytes / 4
+
+
+OF_PRODUCTS = {
+    "attention": lambda m, x, y: softmax(m, x @ y.T) @ y,
+    "softmax of columns": lambda m, x, y: softmax(m, x @ y.T, 0).T @ x,
+    "softmax of all": lambda m, x, y: softmax(m, x @ x.T, None) @ x[:, 0],
+    "row maxima": lambda m, x, y: (x @ y.T).max(1),
+    "column minima": lambda m, x, y: m.tanh(x @ y.T).min(0),
+    "maximum": lambda m, x, y: (x @ y.T).max(),
+    "nearest": lambda m, x, y: ((x * x).sum(1)[:, None] + (y * y).sum(1) - 2 * x @ y.T).min(1),
+}
+
+
+@pytest.mark.parametrize("use", OF_PRODUCTS)
+def test_slopes_of_huge_products(use):
+    check_against_numpy(OF_PRODUCTS[use], (2050, 3), (2101, 3))
+
+
+@pytest.mark.parametrize("rows", [20_000, 20_011])
+@pytest.mark.parametrize("use", OF_PRODUCTS)
+def test_no_huge_product_is_stored(use, rows):
+    x = np.ones((rows, 5))
+    slope = ebbtide.grad(lambda x, y: jnp.sin(OF_PRODUCTS[use](jnp, x, y)).sum(), (0, 1))
+    assert scratch_bytes(slope, x, x) < 2**28
+
+
+def test_maxima_along_both_axes():
+    both = lambda m, x, y: (x @ y.T).max(1).mean() + (x @ y.T).max(0).mean()
+    check_against_numpy(both, (2050, 3), (2101, 3))
+
+
+def test_ties_in_a_huge_maximum_share_its_slope():
+    x = np.zeros((2100, 2100))
+    x[0, :2] = x[7, 5] = 1
+    np.testing.assert_allclose(ebbtide.jit(ebbtide.grad(jnp.max))(x), x / 3)
+
+
+def test_rows_that_are_discarded_add_nothing():
+    x, w = np.random.default_rng(0).normal(size=(4000, 40)), np.eye(40)
+    kept = np.arange(4000) % 3 > 0
+
+    def loss(w, x, kept):
+        return jnp.where(kept, softmax(jnp, x @ w)[:, 0], 0).sum()
+
+    slope = ebbtide.jit(ebbtide.grad(loss))
+    expected = slope(w, x[kept][:500], True) + slope(w, x[kept][500:], True)
+    np.testing.assert_allclose(slope(w, np.where(kept[:, None], x, np.nan), kept), expected)
