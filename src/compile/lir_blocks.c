@@ -1,10 +1,9 @@
 /* Where instructions go: blocks, lifting, merging and task regions. */
-#include <string.h>
-
 #include "base/context.h"
 #include "compile/lir_draft.h"
 
-enum { FIRST_ENTRIES = 96, FIRST_TABLE_SIZE = 128, POLL_EVERY = 4096 };
+/* The entries double, so they can be full only at a multiple of their first number. */
+enum { FIRST_ENTRIES = 256, FIRST_TABLE_SIZE = 256 };
 
 static bool reserve(lir_builder *b, void *items, size_t *capacity, size_t needed, size_t bytes) {
     if (needed > *capacity && !ebb_reserve(b->ctx, EBB_MEM_SCRATCH, items, capacity, needed, bytes))
@@ -65,15 +64,30 @@ static void link_into(lir_builder *b, uint32_t id, lir_ref first, lir_ref last) 
     block->last = last;
 }
 
-static lir_ref append(lir_builder *b, uint32_t block, lir_ins ins) {
-    if (b->nentries % POLL_EVERY == 0 && !b->status)
+static bool make_room(lir_builder *b) {
+    if (!b->status)
         b->status = ebb_poll(b->ctx);
-    if (!reserve(b, &b->entries, &b->entry_capacity, b->nentries + 1, sizeof *b->entries))
-        return 0;
+    return reserve(b, &b->entries, &b->entry_capacity, b->nentries + 1, sizeof *b->entries);
+}
+
+/* Afterwards one instruction can be placed, and entries do not move. */
+static inline bool has_room(lir_builder *b) {
+    return (b->nentries % FIRST_ENTRIES && !b->status) || make_room(b);
+}
+
+static inline lir_ref place(lir_builder *b, uint32_t block, uint32_t kind, lir_ref x, lir_ref y,
+                            lir_ref z, int64_t imm) {
     lir_ref ref = (lir_ref)b->nentries++;
-    b->entries[ref] = (lir_entry){.ins = ins, .block = block};
+    b->entries[ref] =
+        (lir_entry){.ins = {(uint8_t)kind, (uint8_t)(kind >> 8), (uint8_t)(kind >> 16),
+                            (uint8_t)(kind >> 24), x, y, z, imm},
+                    .block = block};
     link_into(b, block, ref, ref);
     return ref;
+}
+
+static lir_ref append(lir_builder *b, uint32_t block, lir_ins ins) {
+    return has_room(b) ? place(b, block, ebb_lir_kind(ins), ins.a, ins.b, ins.c, ins.imm) : 0;
 }
 
 /* Blocks are numbered as they open, so those of the open region are the highest. */
@@ -101,39 +115,22 @@ static lir_ref import(lir_builder *b, lir_ref x) {
     return copy;
 }
 
-static void import_operands(lir_builder *b, lir_ins *ins) {
-    if (!b->region)
-        return;
-    ins->a = import(b, ins->a);
-    ins->b = import(b, ins->b);
-    ins->c = import(b, ins->c);
+static inline bool is_slot_for(const lir_builder *b, lir_ref held, uint32_t kind, lir_ref x,
+                               lir_ref y, lir_ref z, int64_t imm) {
+    const lir_ins *ins = &b->entries[held].ins;
+    return !held || !((ebb_lir_kind(*ins) ^ kind) | (ins->a ^ x) | (ins->b ^ y) | (ins->c ^ z) |
+                      (uint64_t)(ins->imm ^ imm));
 }
 
-/* By fields, which were just written one by one: wider loads would stall. */
-static size_t hash_of(const lir_ins *ins) {
-    uint64_t kind = ins->op + 64U * ins->lanes + 4096U * ins->type + 65536U * ins->aux;
-    uint64_t bits = (uint64_t)ins->imm ^ (uint64_t)ins->imm >> 32;
-    uint64_t hash = (kind << 32 | ins->a) * 0x9e3779b97f4a7c15 + ins->b * 0xc2b2ae3d27d4eb4f +
-                    ins->c * 0x165667b19e3779f9U + bits * 0xd6e8feb86659fd93;
-    return (size_t)(hash >> 32);
-}
-
-static bool is_slot_for(const lir_builder *b, size_t i, const lir_ins *ins) {
-    const lir_ins *held = &b->entries[b->table[i]].ins;
-    return !b->table[i] ||
-           (held->a == ins->a && held->b == ins->b && memcmp(held, ins, sizeof *ins) == 0);
-}
-
-/* The first two places follow from the newest operand. Most instructions use a recent one, so
- * however long the function is, they touch only memory that is in the cache. */
-static lir_ref *slot_of(const lir_builder *b, const lir_ins *ins) {
-    size_t mask = b->table_size - 1, newest = ins->a > ins->b ? ins->a : ins->b;
-    for (size_t i = 2 * newest & mask, end = newest ? i + 2 : i; i < end; i++)
-        if (is_slot_for(b, i, ins))
-            return &b->table[i];
-    for (size_t i = hash_of(ins), step = i >> 12 | 1;; i += step)
-        if (is_slot_for(b, i & mask, ins))
-            return &b->table[i & mask];
+static inline lir_ref *slot_in_table(const lir_builder *b, uint32_t kind, lir_ref x, lir_ref y,
+                                     lir_ref z, int64_t imm) {
+    uint64_t bits = (uint64_t)imm ^ (uint64_t)imm >> 32;
+    uint64_t hash = ((uint64_t)kind << 32 | x) * 0x9e3779b97f4a7c15 +
+                    ((uint64_t)y << 32 | z) * 0xc2b2ae3d27d4eb4f + bits * 0xd6e8feb86659fd93;
+    size_t mask = b->table_size - 1, i = (size_t)(hash >> 32 ^ hash >> 52) & mask;
+    while (!is_slot_for(b, b->table[i], kind, x, y, z, imm))
+        i = (i + 1) & mask;
+    return &b->table[i];
 }
 
 static void grow_table(lir_builder *b) {
@@ -149,7 +146,8 @@ static void grow_table(lir_builder *b) {
     b->table_used = 0;
     for (size_t i = 0; i < old_size; i++) {
         if (old[i] && b->blocks[b->entries[old[i]].block].open) {
-            *slot_of(b, &b->entries[old[i]].ins) = old[i];
+            lir_ins ins = b->entries[old[i]].ins;
+            *slot_in_table(b, ebb_lir_kind(ins), ins.a, ins.b, ins.c, ins.imm) = old[i];
             b->table_used++;
         }
     }
@@ -161,25 +159,40 @@ static uint32_t deeper(const lir_builder *b, uint32_t block, lir_ref x) {
     return other > block ? other : block;
 }
 
-lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins) {
-    import_operands(b, &ins);
-    if (2 * b->table_used >= b->table_size)
+/* Most instructions are found beside their newest operand, which is recent and so in the cache. */
+lir_ref ebb_lir_merged(lir_builder *b, uint32_t kind, lir_ref x, lir_ref y, lir_ref z,
+                       int64_t imm) {
+    if (b->region) {
+        x = import(b, x);
+        y = import(b, y);
+        z = import(b, z);
+    }
+    if (4 * b->table_used >= b->table_size)
         grow_table(b);
-    if (b->status)
+    if (!has_room(b))
         return 0;
-    lir_ref *slot = slot_of(b, &ins);
-    uint32_t found = b->entries[*slot].block;
-    if (*slot && found <= b->current && b->blocks[found].open &&
-        !ebb_lir_is_outside_region(b, *slot))
-        return *slot;
-    uint32_t block = ins.op == LIR_CONST ? LIR_CONSTANT_BLOCK : b->blocks[b->current].floor;
-    block = deeper(b, deeper(b, deeper(b, block, ins.a), ins.b), ins.c);
-    b->table_used += !*slot;
-    return *slot = append(b, block, ins);
+    lir_ref newest = x > y ? x : y, *slot = b->entries[newest].users;
+    if (!newest || (!is_slot_for(b, *slot, kind, x, y, z, imm) &&
+                    !is_slot_for(b, *++slot, kind, x, y, z, imm))) {
+        slot = slot_in_table(b, kind, x, y, z, imm);
+        b->table_used += !*slot;
+    }
+    if (*slot) {
+        uint32_t found = b->entries[*slot].block;
+        if (found <= b->current && b->blocks[found].open && !ebb_lir_is_outside_region(b, *slot))
+            return *slot;
+    }
+    uint32_t block = (uint8_t)kind == LIR_CONST ? LIR_CONSTANT_BLOCK : b->blocks[b->current].floor;
+    block = deeper(b, deeper(b, deeper(b, block, x), y), z);
+    return *slot = place(b, block, kind, x, y, z, imm);
 }
 
 lir_ref ebb_lir_pinned(lir_builder *b, lir_ins ins) {
-    import_operands(b, &ins);
+    if (b->region) {
+        ins.a = import(b, ins.a);
+        ins.b = import(b, ins.b);
+        ins.c = import(b, ins.c);
+    }
     return append(b, b->current, ins);
 }
 

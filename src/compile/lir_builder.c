@@ -133,16 +133,18 @@ lir_ref ebb_lir_lane_ids(lir_builder *b, ebb_dtype type, int lanes) {
     return lanes == 1 ? constant(b, type, 1, 0) : make(b, LIR_LANE_IDS, type, lanes, 0, 0, 0, 0);
 }
 
-lir_ref ebb_lir_splat(lir_builder *b, lir_ref x, int lanes) {
+static lir_ref widened(lir_builder *b, lir_ref x, int lanes) {
     lir_ins ins = ebb_lir_at(b, x);
-    if (ins.lanes == lanes)
-        return x;
     if (ins.op == LIR_CONST)
         return constant(b, ins.type, lanes, (uint64_t)ins.imm);
     if (ins.lanes != 1 && !b->status)
         b->status =
             ebb_fail(EBB_ERR_UNSUPPORTED, "compiler fault: %d lanes used as %d", ins.lanes, lanes);
     return make(b, LIR_SPLAT, ins.type, lanes, 0, x, 0, 0);
+}
+
+lir_ref ebb_lir_splat(lir_builder *b, lir_ref x, int lanes) {
+    return ebb_lir_lanes(b, x) == lanes ? x : widened(b, x, lanes);
 }
 
 static int widest(const lir_builder *b, lir_ref x, lir_ref y, lir_ref z) {
@@ -347,9 +349,12 @@ lir_ref ebb_lir_binary(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
     int lanes = widest(b, x, y, 0);
     x = ebb_lir_splat(b, x, lanes);
     y = ebb_lir_splat(b, y, lanes);
+    bool swaps = commutes(op) && ebb_lir_at(b, y).op != LIR_CONST &&
+                 (ebb_lir_at(b, x).op == LIR_CONST || x > y);
+    lir_ref first = swaps ? y : x;
+    y = swaps ? x : y;
+    x = first;
     lir_ins left = ebb_lir_at(b, x), right = ebb_lir_at(b, y);
-    if (commutes(op) && right.op != LIR_CONST && (left.op == LIR_CONST || x > y))
-        return ebb_lir_binary(b, op, y, x);
     ebb_dtype type = left.type, result = is_comparison(op) ? EBB_BOOL : type;
     bool is_float = ebb_is_float(type);
     if (right.op == LIR_CONST) {

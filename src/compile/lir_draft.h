@@ -10,10 +10,11 @@ enum { LIR_ROUNDED = 1 };
 typedef struct {
     lir_ins ins;
     uint32_t block;
-    lir_ref next; /* In its block's order. */
-    lir_ref link; /* VAR: its latest SET. SET: the one before. Others: the copy in a region. */
+    lir_ref next;     /* In its block's order. */
+    lir_ref link;     /* VAR: its latest SET. SET: the one before. Others: the copy in a region. */
+    lir_ref users[2]; /* The first pure instructions of which it is the newest operand. */
+    uint32_t uses;    /* Counted when finishing. */
     bool never_negative;
-    uint32_t uses; /* Counted when finishing. */
 } lir_entry;
 
 typedef struct {
@@ -35,7 +36,7 @@ struct lir_builder {
     lir_block *blocks;
     size_t nblocks, block_capacity;
     uint32_t current;
-    lir_ref *table; /* Open addressing over pure instructions. */
+    lir_ref *table; /* Open addressing over the pure instructions that are in no `users`. */
     size_t table_size, table_used;
 
     size_t nregions;
@@ -45,8 +46,17 @@ struct lir_builder {
     size_t ncaptures, capture_capacity;
 };
 
+/* An instruction's first four fields as one word, so that a whole one is passed in registers. */
+static inline uint32_t ebb_lir_kind(lir_ins ins) {
+    return ins.op | (uint32_t)ins.type << 8 | (uint32_t)ins.lanes << 16 | (uint32_t)ins.aux << 24;
+}
+
+lir_ref ebb_lir_merged(lir_builder *b, uint32_t kind, lir_ref x, lir_ref y, lir_ref z, int64_t imm);
+
 /* An instruction with no effect: merged with its like, and placed as far out as operands allow. */
-lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins);
+static inline lir_ref ebb_lir_pure(lir_builder *b, lir_ins ins) {
+    return ebb_lir_merged(b, ebb_lir_kind(ins), ins.a, ins.b, ins.c, ins.imm);
+}
 
 /* Whether x would have to be passed to the open task region, which only a scalar can be. */
 bool ebb_lir_is_outside_region(const lir_builder *b, lir_ref x);

@@ -3,34 +3,51 @@
 #include "compile/lir_draft.h"
 
 static bool is_root(lir_op op) {
-    return op == LIR_STORE || op == LIR_SCATTER || op >= LIR_LOOP;
+    return (op == LIR_STORE) | (op == LIR_SCATTER) | (op >= LIR_LOOP);
 }
 
-/* Counts uses from the effects backwards. A SET matters only if its variable is read. */
-static void count_uses(lir_builder *b, lir_ref *pending) {
-    lir_entry *entries = b->entries;
+static bool names_epoch(lir_op op) {
+    return (op == LIR_LOAD) | (op == LIR_GATHER);
+}
+
+/* A variable turns out to be read. Its SETs are live then, and so is what they need. Entries after
+ * `passed` have had their turn in the sweep, and are followed here. */
+static void revive_sets(lir_entry *entries, lir_ref var, lir_ref passed, lir_ref *pending) {
     size_t npending = 0;
-    for (lir_ref ref = 1; ref < b->nentries; ref++) {
-        if (is_root(entries[ref].ins.op)) {
-            entries[ref].uses = 1;
-            pending[npending++] = ref;
+    for (pending[npending++] = var; npending;) {
+        lir_entry *entry = &entries[pending[--npending]];
+        for (lir_ref set = entry->ins.op == LIR_VAR ? entry->link : 0; set;
+             set = entries[set].link) {
+            entries[set].uses = 1;
+            if (set > passed)
+                pending[npending++] = set;
+        }
+        const lir_ref operands[] = {entry->ins.a, entry->ins.b, entry->ins.c};
+        for (int i = 0; i < 3; i++) {
+            lir_entry *operand = &entries[operands[i]];
+            if (operand->uses++ == 0 && (operands[i] > passed || operand->ins.op == LIR_VAR))
+                pending[npending++] = operands[i];
         }
     }
+}
+
+/* Counts uses from the effects backwards. Operands come first, so one sweep does it, with few
+ * branches to guess. Entry 0 takes the counts of operands that are none. */
+static void count_uses(lir_builder *b, lir_ref *pending) {
+    lir_entry *entries = b->entries;
     entries[0].uses = 1;
-    while (npending) {
-        lir_entry *entry = &entries[pending[--npending]];
-        if (entry->ins.op == LIR_LOAD || entry->ins.op == LIR_GATHER)
-            entry->ins.c = 0;
-        const lir_ref operands[] = {entry->ins.a, entry->ins.b, entry->ins.c};
-        for (int i = 0; i < 3; i++)
-            if (operands[i] && entries[operands[i]].uses++ == 0)
-                pending[npending++] = operands[i];
-        if (entry->ins.op != LIR_VAR)
-            continue;
-        for (lir_ref set = entry->link; set; set = entries[set].link) {
-            entries[set].uses = 1;
-            pending[npending++] = set;
-        }
+    for (lir_ref ref = (lir_ref)b->nentries; --ref;) {
+        lir_entry *entry = &entries[ref];
+        lir_op op = entry->ins.op;
+        entry->ins.c = names_epoch(op) ? 0 : entry->ins.c;
+        entry->uses |= is_root(op);
+        uint32_t is_live = entry->uses != 0;
+        bool revives = (op == LIR_GET) & is_live & !entries[entry->ins.a].uses;
+        entries[entry->ins.a].uses += is_live;
+        entries[entry->ins.b].uses += is_live;
+        entries[entry->ins.c].uses += is_live;
+        if (revives)
+            revive_sets(entries, entry->ins.a, ref, pending);
     }
 }
 
@@ -62,59 +79,63 @@ static void fuse_product(lir_builder *b, lir_entry *sum) {
     product->uses = 0;
 }
 
-static void fuse_products(lir_builder *b) {
+static void fuse_products(lir_builder *b, lir_ref *sums) {
+    size_t count = 0;
     for (lir_ref ref = 1; ref < b->nentries; ref++) {
-        lir_entry *entry = &b->entries[ref];
-        if (entry->uses && (entry->ins.op == LIR_ADD || entry->ins.op == LIR_SUB) &&
-            ebb_is_float(entry->ins.type))
-            fuse_product(b, entry);
+        const lir_entry *entry = &b->entries[ref];
+        lir_op left = b->entries[entry->ins.a].ins.op, right = b->entries[entry->ins.b].ins.op;
+        sums[count] = ref;
+        count += (entry->uses != 0) & ((entry->ins.op == LIR_ADD) | (entry->ins.op == LIR_SUB)) &
+                 ((left == LIR_MUL) | (right == LIR_MUL));
     }
+    for (size_t i = 0; i < count; i++)
+        if (ebb_is_float(b->entries[sums[i]].ins.type))
+            fuse_product(b, &b->entries[sums[i]]);
 }
 
-/* Lists the constants and then the live instructions of one function in `order`, and gives each
- * its place there in `link`. Constants start with a link of 0 and are left so by copy_function. */
-static uint32_t order_function(lir_builder *b, const lir_block *top, lir_ref *order) {
-    lir_entry *entries = b->entries;
-    uint32_t length = 0;
-    order[length++] = 0;
-    for (lir_ref ref = top->first; ref; ref = entries[ref].next) {
-        const lir_ref operands[] = {entries[ref].ins.a, entries[ref].ins.b, entries[ref].ins.c};
-        for (int i = 0; i < 3 && entries[ref].uses; i++) {
-            lir_entry *operand = &entries[operands[i]];
-            if (operand->ins.op == LIR_CONST && !operand->link) {
-                operand->link = length;
-                order[length++] = operands[i];
-            }
-        }
-    }
-    for (lir_ref ref = top->first; ref; ref = entries[ref].next) {
-        if (entries[ref].uses) {
-            entries[ref].link = length;
-            order[length++] = ref;
-        }
-    }
-    return length;
+/* Lists a constant when it is first met. Its `link` is 0 until then. */
+static inline uint32_t list_constant(lir_entry *entries, lir_ref x, lir_ref *constants,
+                                     uint32_t count) {
+    uint32_t is_new = (entries[x].ins.op == LIR_CONST) & !entries[x].link;
+    constants[count] = x;
+    entries[x].link |= count & -is_new;
+    return count + is_new;
 }
 
+/* Gives each instruction its place in `link`. That of a constant is 0 again afterwards. */
 static bool copy_function(lir_builder *b, const lir_block *top, lir_ref *order, ebb_arena *arena,
                           lir_function *out) {
     lir_entry *entries = b->entries;
-    uint32_t length = order_function(b, top, order);
-    lir_ins *code = ebb_arena_alloc(arena, length * sizeof *code);
+    uint32_t nlive = 0, length = 1;
+    for (lir_ref ref = top->first; ref; ref = entries[ref].next) {
+        order[nlive] = ref;
+        nlive += entries[ref].uses != 0;
+    }
+    lir_ref *constants = order + nlive;
+    for (uint32_t i = 0; i < nlive; i++) {
+        const lir_ins *ins = &entries[order[i]].ins;
+        length = list_constant(entries, ins->a, constants, length);
+        length = list_constant(entries, ins->b, constants, length);
+        length = list_constant(entries, ins->c, constants, length);
+    }
+    lir_ins *code = ebb_arena_alloc(arena, (length + nlive) * sizeof *code);
     if (!code)
         return false;
-    for (uint32_t i = 0; i < length; i++) {
-        lir_ins ins = entries[order[i]].ins;
-        ins.a = entries[ins.a].link;
-        ins.b = entries[ins.b].link;
-        ins.c = entries[ins.c].link;
-        if (ins.op == LIR_MUL)
-            ins.aux = 0;
-        code[i] = ins;
+    code[0] = entries[0].ins;
+    for (uint32_t i = 0; i < nlive; i++) {
+        lir_entry *entry = &entries[order[i]];
+        lir_ins *ins = &code[entry->link = length + i];
+        *ins = entry->ins;
+        ins->a = entries[entry->ins.a].link;
+        ins->b = entries[entry->ins.b].link;
+        ins->c = entries[entry->ins.c].link;
+        ins->aux = entry->ins.op == LIR_MUL ? 0 : entry->ins.aux;
     }
-    for (uint32_t i = 1; i < length && code[i].op == LIR_CONST; i++)
-        entries[order[i]].link = 0;
-    *out = (lir_function){code, length};
+    for (uint32_t i = 1; i < length; i++) {
+        code[i] = entries[constants[i]].ins;
+        entries[constants[i]].link = 0;
+    }
+    *out = (lir_function){code, length + nlive};
     return true;
 }
 
@@ -124,11 +145,11 @@ ebb_status ebb_lir_finish(lir_builder *b, ebb_arena *arena, lir_function **funct
     if (b->status)
         return b->status;
     *functions = ebb_arena_calloc(arena, b->nregions + 1, sizeof **functions);
-    lir_ref *work = ebb_alloc(b->ctx, EBB_MEM_SCRATCH, b->nentries * sizeof *work);
+    lir_ref *work = ebb_alloc(b->ctx, EBB_MEM_SCRATCH, (b->nentries + 1) * sizeof *work);
     bool sound = *functions && work;
     if (sound) {
         count_uses(b, work);
-        fuse_products(b);
+        fuse_products(b, work);
     }
     for (size_t id = LIR_MAIN_BLOCK; sound && id < b->nblocks; id++)
         if (b->blocks[id].closer == LIR_NOP)
