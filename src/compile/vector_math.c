@@ -46,6 +46,7 @@ lir_ref ebb_vector_math(lir_builder *b, ebb_opcode function, lir_ref x, lir_ref 
     case EBB_OP_SINH: return ebb_emit_sinh(e, x);
     case EBB_OP_COSH: return ebb_emit_cosh(e, x);
     case EBB_OP_TANH: return ebb_emit_tanh(e, x);
+    case EBB_OP_SECH_SQUARED: return ebb_emit_sech_squared(e, x);
     case EBB_OP_ASINH: return ebb_emit_asinh(e, x);
     case EBB_OP_ATANH: return ebb_emit_atanh(e, x);
     case EBB_OP_SIN:

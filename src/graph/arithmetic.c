@@ -6,6 +6,17 @@
 #define CALL_WITH_1(name) name(a)
 #define CALL_WITH_2(name) name(a, b)
 
+/* 4 e / (1 + e)^2, with what rounding takes from the sum put back. */
+double ebb_sech_squared(double x) {
+    double e = exp(-2 * fabs(x)), sum = 1 + e, lost = e - (sum - 1);
+    return 4 * e / (sum * (sum + 2 * lost));
+}
+
+float ebb_sech_squaredf(float x) {
+    double e = exp(-2 * fabs((double)x));
+    return (float)(4 * e / ((1 + e) * (1 + e)));
+}
+
 static bool apply_real(ebb_opcode op, double a, double b, double *out) {
     switch (op) {
     case EBB_OP_NEG: *out = -a; break;

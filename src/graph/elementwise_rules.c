@@ -19,12 +19,8 @@ static ebb_val one_minus_square(ebb_graph *g, ebb_val x) {
     return ebb_where(g, is_within(g, x, 0.5), plain, factored);
 }
 
-/* 1 - y^2. In the tails y has rounded to 1, but 1 - |y| = (1 + |y|) exp(-2 |x|). */
-static ebb_val tanh_slope(ebb_graph *g, ebb_val x, ebb_val y) {
-    ebb_val plain = ebb_sub(g, ebb_number_like(g, y, 1), ebb_square(g, y));
-    ebb_val decay = ebb_exp(g, ebb_scale(g, ebb_abs(g, x), -2));
-    ebb_val tail = ebb_mul(g, decay, ebb_square(g, ebb_shift(g, ebb_abs(g, y), 1)));
-    return ebb_where(g, is_within(g, x, 1), plain, tail);
+static ebb_val sech_squared(ebb_graph *g, ebb_val x) {
+    return ebb_emit_one(g, ebb_prim_for(EBB_OP_SECH_SQUARED), ebb_type_of(g, x), &x, 1, NULL, 0);
 }
 
 /* 1 / sqrt(square), where square is x^2 + 1 or x^2 - 1 and may have overflowed. */
@@ -53,7 +49,8 @@ static ebb_val slope(ebb_graph *g, ebb_opcode op, ebb_val x, ebb_val y) {
     case EBB_OP_ATAN: return reciprocal(g, ebb_shift(g, ebb_square(g, x), 1));
     case EBB_OP_SINH: return ebb_cosh(g, x);
     case EBB_OP_COSH: return ebb_sinh(g, x);
-    case EBB_OP_TANH: return tanh_slope(g, x, y);
+    case EBB_OP_TANH: return sech_squared(g, x);
+    case EBB_OP_SECH_SQUARED: return ebb_mul(g, ebb_scale(g, ebb_tanh(g, x), -2), y);
     case EBB_OP_ASINH: return inverse_root(g, x, ebb_shift(g, ebb_square(g, x), 1));
     case EBB_OP_ACOSH: return inverse_root(g, x, ebb_abs(g, one_minus_square(g, x)));
     case EBB_OP_ATANH: return reciprocal(g, one_minus_square(g, x));
@@ -301,6 +298,7 @@ const ebb_prim ebb_elementwise_prims[EBB_OP_FMOD + 1] = {
     PRIM(SINH, "sinh", function_jvp, NULL),
     PRIM(COSH, "cosh", function_jvp, NULL),
     PRIM(TANH, "tanh", function_jvp, NULL),
+    PRIM(SECH_SQUARED, "sech_squared", function_jvp, NULL),
     PRIM(ASINH, "asinh", function_jvp, NULL),
     PRIM(ACOSH, "acosh", function_jvp, NULL),
     PRIM(ATANH, "atanh", function_jvp, NULL),

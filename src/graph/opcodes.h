@@ -3,7 +3,11 @@
 #ifndef EBB_GRAPH_OPCODES_H
 #define EBB_GRAPH_OPCODES_H
 
-/* Functions of floats that the C library has too: X(opcode, name in C, arity). */
+/* The slope of tanh, which keeps its accuracy where tanh has rounded to 1. */
+double ebb_sech_squared(double x);
+float ebb_sech_squaredf(float x);
+
+/* Functions of floats that C has too: X(opcode, name in C, arity). */
 #define EBB_MATH_FUNCTIONS(X)                                                                      \
     X(EXP, exp, 1)                                                                                 \
     X(EXPM1, expm1, 1)                                                                             \
@@ -18,6 +22,7 @@
     X(SINH, sinh, 1)                                                                               \
     X(COSH, cosh, 1)                                                                               \
     X(TANH, tanh, 1)                                                                               \
+    X(SECH_SQUARED, ebb_sech_squared, 1)                                                           \
     X(ASINH, asinh, 1)                                                                             \
     X(ACOSH, acosh, 1)                                                                             \
     X(ATANH, atanh, 1)                                                                             \

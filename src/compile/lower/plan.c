@@ -126,7 +126,7 @@ static void sink_into_readers(const ebb_body *body, node_plan *plans) {
         node_plan *plan = &plans[index];
         if (plan->role == ROLE_FUSED) {
             bool forwarded = !plan->read_apart && !ebb_is_loop_reduction(node, plan);
-            if (forwarded && ebb_op_is_elementwise(node->prim->op))
+            if (forwarded && ebb_op_is_elementwise(node->prim->op) && !ebb_is_made_early(node))
                 plan->stage = plan->first_read_stage;
             plan->stored = !forwarded || plan->last_read_stage != plan->stage;
         }

@@ -64,6 +64,11 @@ typedef struct {
 /* False when out of memory. */
 bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, plan_options options, body_plan *plan);
 
+/* The slope of tanh shares most of its work with tanh, if it is made as soon as it can be. */
+static inline bool ebb_is_made_early(const ebb_node *node) {
+    return node->prim->op == EBB_OP_SECH_SQUARED;
+}
+
 /* Whether the node folds its operand inside the fused loop, which then has the operand's shape. */
 static inline bool ebb_is_loop_reduction(const ebb_node *node, const node_plan *plan) {
     return node->prim->op == EBB_OP_REDUCE && !plan->short_fold;

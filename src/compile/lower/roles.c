@@ -198,7 +198,7 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
     bool outer_sum = plan->tree_size <= 1 && ebb_op_weight(op) <= 1 &&
                      plan->footprint <= plan->size / OUTER_EXPANSION;
     bool cheap = is_view(op) || outer_sum || is_cheap_to_recompute(plan);
-    return cheap || !plan->repeated ? ROLE_DEFERRED : ROLE_FUSED;
+    return cheap || (!plan->repeated && !ebb_is_made_early(node)) ? ROLE_DEFERRED : ROLE_FUSED;
 }
 
 static demand demand_of_loop(const ebb_body *body, const ebb_node *node, uint32_t i) {

@@ -145,6 +145,7 @@ lir_ref ebb_emit_erf(emitter e, lir_ref x);
 lir_ref ebb_emit_sinh(emitter e, lir_ref x);
 lir_ref ebb_emit_cosh(emitter e, lir_ref x);
 lir_ref ebb_emit_tanh(emitter e, lir_ref x);
+lir_ref ebb_emit_sech_squared(emitter e, lir_ref x);
 lir_ref ebb_emit_asinh(emitter e, lir_ref x);
 lir_ref ebb_emit_atanh(emitter e, lir_ref x);
 

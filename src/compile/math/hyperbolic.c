@@ -19,25 +19,53 @@ lir_ref ebb_emit_cosh(emitter e, lir_ref x) {
 }
 
 /* With |x| = n log(2) / 2 + r, r coth(r) = 1 + w, and m, p = 2^n -+ 1, the addition formula gives
- * (m (1 + w) + p r) / (p (1 + w) + m r). One step on the residual removes the roundings of both. */
+ * tanh as (m (1 + w) + p r) / (p (1 + w) + m r). The power stops growing once that rounds to 1. */
+typedef struct {
+    multiple k;
+    lir_ref held_bits; /* As k.bits, of the power that m and p have. */
+    lir_ref r, z, w, m, p, inverse;
+} tanh_parts;
+
+static tanh_parts parts_of_tanh(emitter e, lir_ref x) {
+    const float_format *f = e.format;
+    lir_ref a = binary(e, LIR_MIN, number(e, 1 - f->exp_range[0] / 2), magnitude(e, x));
+    tanh_parts t = {.k = nearest_multiple(e, a, 2 * M_LOG2E, f->bias)};
+    t.r = add_scaled(e, a, t.k.n, -f->ln2[0] / 2);
+    t.z = binary(e, LIR_MUL, t.r, t.r);
+    t.w = binary(e, LIR_MUL, t.z, evaluate(e, &coth_polynomial, t.z));
+    double most = ldexp(1.5, f->fraction_bits) + f->bias + ceil(f->saturation * M_LOG2E);
+    t.held_bits = bits_of(e, with_number(e, LIR_MIN, from_bits(e, t.k.bits), most));
+    lir_ref s = power_of_two(e, t.held_bits);
+    t.m = with_number(e, LIR_SUB, s, 1);
+    t.p = with_number(e, LIR_ADD, s, 1);
+    lir_ref below = add_product(e, add_product(e, t.p, t.p, t.w), t.m, t.r);
+    t.inverse = binary(e, LIR_DIV, number(e, 1), below);
+    return t;
+}
+
+/* One step on the residual removes the roundings of both sides of the quotient. */
 lir_ref ebb_emit_tanh(emitter e, lir_ref x) {
-    lir_ref a = magnitude(e, x);
-    a = binary(e, LIR_MIN, number(e, e.format->saturation / 2), a);
-    multiple k = nearest_multiple(e, a, 2 * M_LOG2E, e.format->bias);
-    lir_ref r = add_scaled(e, a, k.n, -e.format->ln2[0] / 2);
-    lir_ref z = binary(e, LIR_MUL, r, r);
-    lir_ref w = binary(e, LIR_MUL, z, evaluate(e, &coth_polynomial, z));
-    lir_ref s = power_of_two(e, k.bits);
-    lir_ref m = with_number(e, LIR_SUB, s, 1);
-    lir_ref p = with_number(e, LIR_ADD, s, 1);
-    lir_ref above = add_product(e, add_product(e, m, m, w), p, r);
-    lir_ref below = add_product(e, add_product(e, p, p, w), m, r);
-    lir_ref inverse = binary(e, LIR_DIV, number(e, 1), below);
-    lir_ref t = binary(e, LIR_MUL, above, inverse);
-    lir_ref u = sub_product(e, m, t, p);
-    lir_ref v = sub_product(e, p, t, m);
-    lir_ref residual = add_product(e, add_product(e, u, r, v), u, w);
-    return flip_sign(e, add_product(e, t, residual, inverse), x);
+    tanh_parts t = parts_of_tanh(e, x);
+    lir_ref above = add_product(e, add_product(e, t.m, t.m, t.w), t.p, t.r);
+    lir_ref y = binary(e, LIR_MUL, above, t.inverse);
+    lir_ref u = sub_product(e, t.m, y, t.p);
+    lir_ref v = sub_product(e, t.p, y, t.m);
+    lir_ref residual = add_product(e, add_product(e, u, t.r, v), u, t.w);
+    return flip_sign(e, add_product(e, y, residual, t.inverse), x);
+}
+
+/* 1 - tanh^2 is 2^(n + 2) ((1 + w)^2 - r^2) over the square of the same divisor, so beside tanh it
+ * costs little. It feels the second word of log(2), which tanh does not. */
+lir_ref ebb_emit_sech_squared(emitter e, lir_ref x) {
+    tanh_parts t = parts_of_tanh(e, x);
+    lir_ref twice_held = binary(e, LIR_ADD, t.held_bits, t.held_bits);
+    lir_ref power =
+        power_of_two(e, binary(e, LIR_SUB, twice_held, with_integer(e, LIR_SUB, t.k.bits, 2)));
+    lir_ref minus_z = ebb_lir_unary(e.b, LIR_NEG, t.z);
+    lir_ref excess = add_product(e, minus_z, t.w, with_number(e, LIR_ADD, t.w, 2));
+    excess = add_scaled(e, excess, t.k.n, e.format->ln2[1]);
+    lir_ref part = binary(e, LIR_MUL, power, t.inverse);
+    return binary(e, LIR_MUL, add_product(e, part, part, excess), t.inverse);
 }
 
 /* log1p(a + a^2 / (1 + sqrt(1 + a^2))), or log(2 a) where the 1 is lost. */

@@ -19,6 +19,11 @@ typedef struct {
     int (*binary)(mpfr_ptr, mpfr_srcptr, mpfr_srcptr, mpfr_rnd_t);
 } function;
 
+static int mpfr_ebb_sech_squared(mpfr_ptr y, mpfr_srcptr x, mpfr_rnd_t rounding) {
+    mpfr_sech(y, x, rounding);
+    return mpfr_sqr(y, y, rounding);
+}
+
 #define REFERENCE_1(name) .unary = mpfr_##name
 #define REFERENCE_2(name) .binary = mpfr_##name
 #define FUNCTION(opcode, name, arity) {#name, EBB_OP_##opcode, REFERENCE_##arity(name)},
@@ -170,7 +175,7 @@ static double worst_error(ebb_context *ctx, const function *f, ebb_dtype type, d
 static void errors_are_within_two_ulp(void **state) {
     for (size_t i = 0; i < COUNT(functions); i++) {
         const function *f = &functions[i];
-        double limit = f->op == EBB_OP_ERFC ? 4 : 2;
+        double limit = f->op == EBB_OP_ERFC ? 4 : f->op == EBB_OP_SECH_SQUARED ? 6 : 2;
         double narrow = worst_error(*state, f, EBB_F32, limit);
         double wide = worst_error(*state, f, EBB_F64, limit);
         if (report)
