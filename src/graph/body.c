@@ -9,7 +9,7 @@ ebb_body *ebb_body_retain(ebb_body *body) {
 void ebb_body_release(ebb_body *body) {
     if (!body || atomic_fetch_sub(&body->references, 1) != 1)
         return;
-    for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
+    for (uint32_t i = body->ninputs; body->has_objects && i < body->nnodes; i++) {
         const ebb_node *node = &body->nodes[i];
         for (uint32_t k = 0; k < node->nbodies; k++)
             ebb_body_release(node->bodies[k]);
@@ -156,6 +156,8 @@ void ebb_apply_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, eb
 
 void ebb_inline_node(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
     enum { FEW = 8 };
+    if (ebb_copy_unfolded(g, body, index, values))
+        return;
     const ebb_node *node = &body->nodes[index];
     ebb_val in[FEW];
     ebb_type result_types[FEW];

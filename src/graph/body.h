@@ -34,6 +34,7 @@ struct ebb_body {
     uint64_t hash;   /* Equal for equal structures. */
     uint32_t depth;  /* Of nested bodies; 1 if it has none. At most EBB_MAX_NESTING. */
     bool has_effects;
+    bool has_objects;     /* Some node has bodies or a payload. */
     bool has_own_rules;   /* Some node has that trait, here or in a nested body. */
     bool has_split_types; /* Likewise: see ebb_is_split. */
     bool x64;             /* The setting that it was traced under. */
@@ -109,6 +110,10 @@ void ebb_inline(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, ebb_v
  * `in_types` set. Also makes the node's site current. Its arrays belong to `g`. False on error. */
 bool ebb_node_equation(ebb_graph *g, const ebb_body *body, uint32_t index, const ebb_val *values,
                        ebb_eqn *e);
+
+/* As ebb_inline_node, but only where it is quick to tell that the copy cannot fold. False
+ * otherwise, with nothing emitted. */
+bool ebb_copy_unfolded(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values);
 
 /* Copies that node unchanged, and puts its results among the `values`. It must not be a RESULT. */
 void ebb_inline_node(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values);

@@ -34,49 +34,50 @@ static const ebb_site *pack_site(packer *p, const ebb_site *site) {
     return site ? p->last_site_copy : NULL;
 }
 
-static bool shares_shape(const ebb_graph *g, const ebb_node *node) {
-    return node->nin && g->nodes[node->in[0]].type.shape == node->type.shape;
-}
-
-/* Of the arrays that pack_node copies. */
-static size_t array_bytes(const ebb_graph *g, const ebb_node *node) {
-    size_t words = ((size_t)node->nin + 1) / 2 + node->nparams + node->nbodies;
-    return 8 * (words + (node->type.rank && !shares_shape(g, node) ? (size_t)node->type.rank : 0));
+/* The most that pack_node copies of a node's arrays. */
+static inline size_t array_words(const ebb_node *node) {
+    return ((size_t)node->nin + 1) / 2 + node->nparams + node->nbodies + node->type.rank;
 }
 
 /* Copies `node` and its arrays, with operands renumbered by `place`. Gives its hash. */
-static uint64_t pack_node(packer *p, const ebb_graph *g, const ebb_node *node,
-                          const uint32_t *place, ebb_node *packed, uint32_t index) {
+static inline uint64_t pack_node(char **room, const ebb_graph *g, const ebb_node *node,
+                                 const uint32_t *place, ebb_node *packed, uint32_t index) {
     ebb_node *copy = &packed[index];
+    bool is_input = node->prim->op == EBB_OP_INPUT;
+    uint32_t nin = node->nin, nparams = is_input ? 0 : node->nparams;
+    const ebb_prim *prim = is_input ? &ebb_prim_input : node->prim;
+    int64_t *params = (int64_t *)*room, *shape = params + nparams;
+    uint64_t hash = ebb_mix_type((uintptr_t)prim + index, node->type);
     *copy = *node;
-    if (node->prim->op == EBB_OP_INPUT) {
-        copy->prim = &ebb_prim_input;
-        copy->nparams = 0;
-    }
-    uint64_t hash = ebb_mix_type((uintptr_t)copy->prim + index, node->type);
-    uint32_t *in = pack(p, NULL, node->nin * sizeof *in);
-    for (uint32_t i = 0; i < node->nin; i++)
-        hash = ebb_mix(hash, in[i] = place[node->in[i]]);
-    copy->in = in;
-    int64_t *params = pack(p, NULL, copy->nparams * sizeof *params);
-    for (uint32_t i = 0; i < copy->nparams; i++)
+    for (uint32_t i = 0; i < nparams; i++)
         hash = ebb_mix(hash, (uint64_t)(params[i] = node->params[i]));
+    if (nin && g->nodes[node->in[0]].type.shape == node->type.shape) {
+        copy->type.shape = packed[place[node->in[0]]].type.shape;
+    } else if (node->type.rank) {
+        copy->type.shape = shape;
+        for (int axis = 0; axis < node->type.rank; axis++)
+            *shape++ = node->type.shape[axis];
+    }
+    uint32_t *in = (uint32_t *)shape;
+    for (uint32_t i = 0; i < nin; i++)
+        hash = ebb_mix(hash, in[i] = place[node->in[i]]);
+    copy->prim = prim;
+    copy->in = in;
     copy->params = params;
-    if (node->type.rank)
-        copy->type.shape = shares_shape(g, node)
-                               ? packed[in[0]].type.shape
-                               : pack(p, node->type.shape, node->type.rank * sizeof(int64_t));
-    if (node->site)
-        copy->site = pack_site(p, node->site);
+    copy->nparams = nparams;
+    *room = (char *)(shape + (nin + 1) / 2);
     return hash;
 }
 
 typedef struct {
     uint32_t nnodes, narguments, ncaptures;
+    size_t bytes; /* Of their arrays and sites, at most. */
 } census;
 
 static census mark_live(const ebb_graph *g, uint32_t *marks) {
     census count = {0};
+    packer sites = {0};
+    size_t words = 0;
     for (uint32_t i = g->nnodes; i--;) {
         const ebb_node *node = &g->nodes[i];
         bool is_argument = node->prim == &ebb_prim_input;
@@ -86,19 +87,25 @@ static census mark_live(const ebb_graph *g, uint32_t *marks) {
         count.nnodes++;
         count.narguments += is_argument;
         count.ncaptures += !is_argument && node->prim->op == EBB_OP_INPUT;
+        words += array_words(node);
+        if (node->site)
+            pack_site(&sites, node->site);
         for (uint32_t k = 0; k < node->nin; k++)
             marks[node->in[k]] = LIVE;
         for (uint32_t k = 1; k <= node->nresults; k++) {
             count.nnodes += marks[i + k] == DEAD;
+            words += marks[i + k] == DEAD ? array_words(node + k) : 0;
             marks[i + k] = LIVE;
         }
     }
+    count.bytes = 8 * words + sites.used;
     return count;
 }
 
 /* Retains the bodies and payload of a packed node, and gives their hash. */
 static uint64_t adopt_objects(packer *p, ebb_body *body, ebb_node *node) {
     node->bodies = pack(p, node->bodies, node->nbodies * sizeof *node->bodies);
+    body->has_objects = true;
     body->has_effects |= ebb_node_has_effect(node);
     body->has_own_rules |= ebb_node_has_own_rules(node);
     ebb_payload_retain(node->payload);
@@ -125,55 +132,53 @@ static void fill(const ebb_graph *g, uint32_t *marks, census count, packer *p, e
     ebb_node *nodes = pack(p, NULL, count.nnodes * sizeof *nodes);
     uint32_t next_argument = 0, next_other = count.narguments + count.ncaptures;
     uint64_t hash = ebb_mix(f->body->ninputs, f->body->x64);
-    for (uint32_t i = 0; i < g->nnodes; i++) {
+    bool has_split_types = false;
+    char *room = p->block + p->used;
+    for (uint32_t i = 0, end = g->nnodes; i < end; i++) {
         const ebb_node *node = &g->nodes[i];
         if (marks[i] == DEAD)
             continue;
-        if (node->prim == &ebb_prim_input) {
-            marks[i] = next_argument++;
-        } else if (node->prim->op == EBB_OP_INPUT) {
-            marks[i] = count.narguments + (uint32_t)f->ncaptures;
-            f->captures[f->ncaptures++] = capture_of(g, node);
+        uint32_t index = next_other;
+        if (node->prim->op != EBB_OP_INPUT) {
+            next_other++;
+        } else if (node->prim == &ebb_prim_input) {
+            index = next_argument++;
         } else {
-            marks[i] = next_other++;
+            index = count.narguments + (uint32_t)f->ncaptures;
+            f->captures[f->ncaptures++] = capture_of(g, node);
         }
-        f->body->has_split_types |= ebb_is_split(node->type.dtype);
-        hash += pack_node(p, g, node, marks, nodes, marks[i]);
-        if (node->nbodies || node->payload || node->prim->effect)
-            hash += adopt_objects(p, f->body, &nodes[marks[i]]);
+        marks[i] = index;
+        has_split_types |= ebb_is_split(node->type.dtype);
+        hash += pack_node(&room, g, node, marks, nodes, index);
+        if (node->nbodies || node->payload || node->prim->effect || node->site) {
+            p->used = (size_t)(room - p->block);
+            nodes[index].site = pack_site(p, node->site);
+            hash += adopt_objects(p, f->body, &nodes[index]);
+            room = p->block + p->used;
+        }
     }
+    p->used = (size_t)(room - p->block);
+    f->body->has_split_types |= has_split_types;
     f->body->hash = hash;
     f->body->nodes = nodes;
 }
 
-static size_t body_bytes(const ebb_graph *g, const uint32_t *marks, census count, size_t noutputs) {
-    packer measure = {.used = sizeof(ebb_body) + count.nnodes * sizeof(ebb_node)};
-    pack(&measure, NULL, noutputs * sizeof(uint32_t));
-    size_t arrays = 0;
-    for (uint32_t i = 0; i < g->nnodes; i++) {
-        if (marks[i] == DEAD)
-            continue;
-        arrays += array_bytes(g, &g->nodes[i]);
-        if (g->nodes[i].site)
-            pack_site(&measure, g->nodes[i].site);
-    }
-    return measure.used + arrays;
-}
-
-/* Spoils the table of equal nodes, so nothing may be added afterwards. NULL on error. */
+/* Spoils what finds equal nodes, so nothing may be added afterwards. NULL on error. */
 static ebb_closure *finish(ebb_graph *g, const ebb_val *outputs, size_t noutputs) {
     uint32_t *output_nodes = ebb_graph_alloc(g, noutputs, sizeof *output_nodes);
     for (size_t i = 0; output_nodes && i < noutputs; i++)
         output_nodes[i] = ebb_localise(g, outputs[i]);
     if (!output_nodes || ebb_graph_failed(g))
         return NULL;
-    uint32_t *marks = memset(g->slots, DEAD, g->nnodes * sizeof *marks);
+    uint32_t *marks = memset(g->users, DEAD, g->nnodes * sizeof *marks);
     for (size_t i = 0; i < noutputs; i++)
         marks[output_nodes[i]] = LIVE;
     census count = mark_live(g, marks);
 
     ebb_context *ctx = g->family->ctx;
-    ebb_body *body = ebb_alloc(ctx, EBB_MEM_GRAPHS, body_bytes(g, marks, count, noutputs));
+    size_t bytes = sizeof(ebb_body) + count.nnodes * sizeof(ebb_node) + count.bytes +
+                   ebb_round_up(noutputs * sizeof *output_nodes, 8);
+    ebb_body *body = ebb_alloc(ctx, EBB_MEM_GRAPHS, bytes);
     size_t closure_bytes = sizeof(ebb_closure) + count.ncaptures * sizeof(ebb_capture);
     ebb_closure *f = body ? ebb_alloc(ctx, EBB_MEM_GRAPHS, closure_bytes) : NULL;
     if (!f) {

@@ -34,7 +34,9 @@ static ebb_val float_function(ebb_graph *g, ebb_opcode op, ebb_val x) {
 /* Gives a pair one element type and shape, and returns those. A node's operands may differ from
  * it in weakness, so that alone needs no conversion. */
 static ebb_type match(ebb_graph *g, ebb_opcode op, ebb_val *pair) {
-    ebb_type a = ebb_type_of(g, pair[0]), b = ebb_type_of(g, pair[1]);
+    ebb_type a = ebb_origin_of(g, pair[0]).node->type, b = ebb_origin_of(g, pair[1]).node->type;
+    if (a.dtype == b.dtype && a.weak == b.weak && a.shape == b.shape && a.rank == b.rank)
+        return a;
     ebb_type common = ebb_promote_types(g, a, b);
     if (a.weak != b.weak && ebb_is_narrow(common.dtype) && ebb_is_integer(common.dtype)) {
         /* An untyped integer is compared by its value, and a mask may wrap. */
@@ -47,7 +49,10 @@ static ebb_type match(ebb_graph *g, ebb_opcode op, ebb_val *pair) {
         pair[0] = ebb_convert_like(g, pair[0], common);
     if (b.dtype != common.dtype)
         pair[1] = ebb_convert_like(g, pair[1], common);
-    if (!ebb_same_shape(a, b)) {
+    if (!a.rank != !b.rank) {
+        a = a.rank ? a : b;
+        pair[!b.rank] = ebb_repeat_scalar(g, pair[!b.rank], a);
+    } else if (!ebb_same_shape(a, b)) {
         ebb_broadcast_all(g, ebb_elementwise_prims[op].name, pair, 2);
         a = ebb_type_of(g, pair[0]);
     }
@@ -373,7 +378,10 @@ ebb_val ebb_isfinite(ebb_graph *g, ebb_val x) {
 ebb_val ebb_where(ebb_graph *g, ebb_val condition, ebb_val x, ebb_val y) {
     ebb_val in[] = {ebb_convert(g, condition, EBB_BOOL), x, y};
     ebb_type common = match(g, EBB_OP_SELECT, in + 1);
-    ebb_broadcast_all(g, "where", in, 3);
+    if (!ebb_rank(g, in[0]) && common.rank)
+        in[0] = ebb_repeat_scalar(g, in[0], common);
+    else if (!ebb_same_shape(ebb_type_of(g, in[0]), common))
+        ebb_broadcast_all(g, "where", in, 3);
     ebb_type type = ebb_type_of(g, in[1]);
     type.weak = common.weak;
     return ebb_emit_one(g, &ebb_elementwise_prims[EBB_OP_SELECT], type, in, 3, NULL, 0);

@@ -1,39 +1,15 @@
 /* Adding nodes to a graph: folding, capturing, and finding equal nodes. */
 #include <string.h>
 
-#include "graph/state.h"
+#include "graph/fold.h"
 
 const ebb_prim ebb_prim_input = {.name = "input", .op = EBB_OP_INPUT};
 const ebb_prim ebb_prim_captured_value = {.name = "capture", .op = EBB_OP_INPUT};
 const ebb_prim ebb_prim_captured_array = {.name = "constant", .op = EBB_OP_INPUT};
 const ebb_prim ebb_prim_result = {.name = "result", .op = EBB_OP_RESULT};
 
-/* Where a node is sought in the table. The first two places follow from its newest operand, which
- * is mostly recent, so however long the graph is they are in the cache. */
-typedef struct {
-    uint32_t home, hash, tries, mask;
-} probe;
-
-static inline probe first_probe(const ebb_node *node, uint32_t hash, uint32_t capacity) {
-    uint32_t newest = 0;
-    for (uint32_t i = 0; i < node->nin; i++)
-        newest = node->in[i] > newest ? node->in[i] : newest;
-    return (probe){2 * newest, hash, node->nin ? 0 : 2, 2 * capacity - 1};
-}
-
-static inline uint32_t next_place(probe *p) {
-    uint32_t tried = p->tries++;
-    return tried < 2 ? p->home + tried : (p->hash + tried * (p->hash >> 12 | 1)) & p->mask;
-}
-
-static void enter(ebb_node_slot *slots, uint32_t capacity, const ebb_node *nodes,
-                  ebb_node_slot slot) {
-    probe p = first_probe(&nodes[slot.node_plus_one - 1], slot.hash, capacity);
-    uint32_t at = next_place(&p);
-    while (slots[at].node_plus_one)
-        at = next_place(&p);
-    slots[at] = slot;
-}
+/* The parts of add_node are inlined, so that a plain node's fields stay in registers. */
+#define INLINED static inline __attribute__((always_inline))
 
 static bool grow(ebb_graph *g, size_t needed) {
     if (needed > EBB_MAX_NODES)
@@ -45,26 +21,38 @@ static bool grow(ebb_graph *g, size_t needed) {
     uint32_t capacity = g->capacity;
     while (capacity < needed)
         capacity *= capacity < 1024 ? 4 : 2;
-    size_t slot_bytes = 2 * sizeof(ebb_node_slot) * capacity;
     ebb_node *nodes =
-        ebb_alloc(g->family->ctx, EBB_MEM_GRAPHS, sizeof *nodes * capacity + slot_bytes);
+        ebb_alloc(g->family->ctx, EBB_MEM_GRAPHS, (sizeof *nodes + sizeof *g->users) * capacity);
     if (!nodes)
         return ebb_graph_note(g, EBB_ERR_NOMEM);
-    ebb_node_slot *slots = memset(nodes + capacity, 0, slot_bytes);
     memcpy(nodes, g->nodes, sizeof *nodes * g->nnodes);
-    for (uint32_t i = 0; i < 2 * g->capacity; i++)
-        if (g->slots[i].node_plus_one)
-            enter(slots, capacity, nodes, g->slots[i]);
+    g->users = memcpy(nodes + capacity, g->users, sizeof *g->users * g->nnodes);
     if (g->has_grown)
         ebb_free(g->nodes);
     g->nodes = nodes;
-    g->slots = slots;
     g->capacity = capacity;
     g->has_grown = true;
     return true;
 }
 
-static uint32_t hash_node(const ebb_node *node) {
+static bool grow_table(ebb_graph *g) {
+    uint32_t count = 4 * g->nslots;
+    ebb_node_slot *slots = ebb_graph_alloc(g, count, sizeof *slots);
+    if (!slots)
+        return false;
+    for (const ebb_node_slot *old = g->slots; old < g->slots + g->nslots; old++) {
+        uint32_t at = old->hash & (count - 1);
+        while (old->node_plus_one && slots[at].node_plus_one)
+            at = (at + 1) & (count - 1);
+        if (old->node_plus_one)
+            slots[at] = *old;
+    }
+    g->slots = slots;
+    g->nslots = count;
+    return true;
+}
+
+INLINED uint32_t hash_node(const ebb_node *node) {
     uint64_t hash = ebb_mix_type((uintptr_t)node->prim ^ (uintptr_t)node->payload, node->type);
     for (uint32_t i = 0; i < node->nin; i++)
         hash = ebb_mix(hash, node->in[i]);
@@ -75,44 +63,69 @@ static uint32_t hash_node(const ebb_node *node) {
     return (uint32_t)ebb_mix(hash, 0);
 }
 
-static bool identical_types(ebb_type a, ebb_type b) {
-    return a.weak == b.weak && ebb_same_type(a, b);
+INLINED bool same_shape(ebb_type a, ebb_type b) {
+    bool same = a.rank == b.rank;
+    for (int axis = 0; same && axis < a.rank; axis++)
+        same = a.shape[axis] == b.shape[axis];
+    return same;
 }
 
-static bool same_words(const void *a, const void *b, size_t bytes) {
-    return bytes == 0 || memcmp(a, b, bytes) == 0;
+INLINED bool identical_types(ebb_type a, ebb_type b) {
+    return a.dtype == b.dtype && a.weak == b.weak && same_shape(a, b);
 }
 
-static bool equal_nodes(const ebb_node *old, const ebb_node *node, const ebb_type *results) {
-    if (old->prim != node->prim || old->payload != node->payload || old->nin != node->nin ||
-        old->nparams != node->nparams || old->nbodies != node->nbodies ||
-        old->nresults != node->nresults || !identical_types(old->type, node->type))
+INLINED bool equal_nodes(const ebb_node *old, const ebb_node *node, const ebb_type *results) {
+    if (old->prim != node->prim || old->nin != node->nin || old->nparams != node->nparams)
         return false;
-    for (uint32_t i = 0; i < node->nresults; i++)
-        if (!identical_types(old[1 + i].type, results[i]))
+    for (uint32_t i = 0; i < node->nin; i++)
+        if (old->in[i] != node->in[i])
             return false;
-    return same_words(old->in, node->in, node->nin * sizeof *node->in) &&
-           same_words(old->params, node->params, node->nparams * sizeof *node->params) &&
-           same_words(old->bodies, node->bodies, node->nbodies * sizeof *node->bodies);
+    for (uint32_t i = 0; i < node->nparams; i++)
+        if (old->params[i] != node->params[i])
+            return false;
+    bool same = old->payload == node->payload && old->nbodies == node->nbodies &&
+                old->nresults == node->nresults && identical_types(old->type, node->type);
+    for (uint32_t i = 0; same && i < node->nresults; i++)
+        same = identical_types(old[1 + i].type, results[i]);
+    for (uint32_t i = 0; same && i < node->nbodies; i++)
+        same = old->bodies[i] == node->bodies[i];
+    return same;
 }
 
-static void *keep(ebb_graph *g, const void *data, size_t bytes) {
-    return bytes ? ebb_graph_copy(g, data, bytes) : NULL;
+static const int64_t *keep_new_shape(ebb_graph *g, ebb_type type) {
+    ebb_graph_note(g, ebb_type_validate(type));
+    int64_t *shape = g->family->status ? NULL : ebb_graph_take(g, type.rank * sizeof *shape);
+    for (int axis = 0; shape && axis < type.rank; axis++)
+        shape[axis] = type.shape[axis];
+    return shape;
 }
 
-static const int64_t *keep_shape(ebb_graph *g, const ebb_node *node) {
+INLINED const int64_t *keep_shape(ebb_graph *g, const ebb_node *node) {
     static const int64_t no_axes[1];
     if (node->type.rank == 0)
         return no_axes;
-    for (uint32_t i = 0; i < node->nin && i < 2; i++)
-        if (ebb_same_shape(g->nodes[node->in[i]].type, node->type))
-            return g->nodes[node->in[i]].type.shape;
-    ebb_graph_note(g, ebb_type_validate(node->type));
-    return keep(g, node->type.shape, node->type.rank * sizeof(int64_t));
+    if (node->nin && same_shape(g->nodes[node->in[0]].type, node->type))
+        return g->nodes[node->in[0]].type.shape;
+    if (g->last_shape.rank == 0 || !same_shape(g->last_shape, node->type)) {
+        const int64_t *shape = keep_new_shape(g, node->type);
+        g->last_shape = (ebb_type){.rank = shape ? node->type.rank : 0, .shape = shape};
+    }
+    return g->last_shape.shape;
 }
 
-/* Most are a word or two long, which a loop copies sooner than memcpy. */
-static void keep_arrays(ebb_graph *g, ebb_node *node) {
+static void keep_objects(ebb_graph *g, ebb_node *node) {
+    if (node->nbodies)
+        node->bodies = ebb_graph_copy(g, node->bodies, node->nbodies * sizeof *node->bodies);
+    for (uint32_t i = 0; node->bodies && i < node->nbodies; i++)
+        if (ebb_graph_hold(g, EBB_HELD_BODY, node->bodies[i]))
+            ebb_body_retain(node->bodies[i]);
+    if (node->payload && ebb_graph_hold(g, EBB_HELD_PAYLOAD, node->payload))
+        ebb_payload_retain(node->payload);
+}
+
+/* Writes the node just past the end, which the caller moves only if all went well. Its arrays are
+ * mostly a word or two long, which a loop copies sooner than memcpy. */
+INLINED void place(ebb_graph *g, uint32_t index, const ebb_node *node) {
     int64_t *params =
         ebb_graph_take(g, node->nparams * sizeof *params + node->nin * sizeof(uint32_t));
     if (!params)
@@ -122,47 +135,60 @@ static void keep_arrays(ebb_graph *g, ebb_node *node) {
         params[i] = node->params[i];
     for (uint32_t i = 0; i < node->nin; i++)
         in[i] = node->in[i];
-    node->params = node->nparams ? params : NULL;
-    node->in = node->nin ? in : NULL;
-}
-
-static void keep_objects(ebb_graph *g, ebb_node *node) {
-    node->bodies = keep(g, node->bodies, node->nbodies * sizeof *node->bodies);
-    for (uint32_t i = 0; node->bodies && i < node->nbodies; i++)
-        if (ebb_graph_hold(g, EBB_HELD_BODY, node->bodies[i]))
-            ebb_body_retain(node->bodies[i]);
-    if (node->payload && ebb_graph_hold(g, EBB_HELD_PAYLOAD, node->payload))
-        ebb_payload_retain(node->payload);
-}
-
-/* Writes the node just past the end, which the caller moves only if all went well. */
-static inline void place(ebb_graph *g, uint32_t index, const ebb_node *node) {
     ebb_node *kept = &g->nodes[index];
-    *kept = *node;
+    kept->prim = node->prim;
+    kept->type = node->type;
     kept->type.shape = keep_shape(g, node);
-    keep_arrays(g, kept);
+    kept->in = in;
+    kept->params = params;
+    kept->bodies = node->bodies;
+    kept->payload = node->payload;
     kept->site = g->family->site;
+    kept->nin = node->nin;
+    kept->nparams = node->nparams;
+    kept->nbodies = node->nbodies;
+    kept->nresults = node->nresults;
+    memset(g->users[index], 0, sizeof *g->users);
     g->family->has_split_types |= ebb_is_split(node->type.dtype);
     if (node->nbodies || node->payload)
         keep_objects(g, kept);
 }
 
+/* The entry, one more than a node's index, that has an equal node or else would take this one.
+ * NULL after an error. */
+INLINED uint32_t *entry_for(ebb_graph *g, const ebb_node *node, const ebb_type *results) {
+    if (node->nin) {
+        uint32_t newest = node->in[0];
+        for (uint32_t i = 1; i < node->nin; i++)
+            newest = node->in[i] > newest ? node->in[i] : newest;
+        for (uint32_t *user = g->users[newest]; user < g->users[newest + 1]; user++)
+            if (!*user || equal_nodes(&g->nodes[*user - 1], node, results))
+                return user;
+    }
+    if (2 * g->nfilled >= g->nslots && !grow_table(g))
+        return NULL;
+    for (uint32_t hash = hash_node(node), at = hash;; at++) {
+        ebb_node_slot *slot = &g->slots[at & (g->nslots - 1)];
+        if (!slot->node_plus_one) {
+            slot->hash = hash;
+            g->nfilled++;
+            return &slot->node_plus_one;
+        }
+        if (slot->hash == hash && equal_nodes(&g->nodes[slot->node_plus_one - 1], node, results))
+            return &slot->node_plus_one;
+    }
+}
+
 /* The index of `node`, whose arrays are borrowed. A tuple's `results` follow it. */
-static uint32_t add_node(ebb_graph *g, const ebb_node *node, const ebb_type *results, bool merge) {
+INLINED uint32_t add_inline(ebb_graph *g, const ebb_node *node, const ebb_type *results,
+                            bool merge) {
     size_t needed = (size_t)g->nnodes + 1 + node->nresults;
     if (g->family->status || (needed > g->capacity && !grow(g, needed)))
         return 0;
-    ebb_node_slot *slot = NULL;
-    uint32_t hash = 0;
-    if (merge) {
-        hash = hash_node(node);
-        probe p = first_probe(node, hash, g->capacity);
-        while ((slot = &g->slots[next_place(&p)])->node_plus_one)
-            if (slot->hash == hash &&
-                equal_nodes(&g->nodes[slot->node_plus_one - 1], node, results))
-                return slot->node_plus_one - 1;
-    }
-    uint32_t index = g->nnodes;
+    uint32_t index = g->nnodes, unlisted = 0;
+    uint32_t *entry = merge ? entry_for(g, node, results) : &unlisted;
+    if (!entry || *entry)
+        return entry ? *entry - 1 : 0;
     place(g, index, node);
     for (uint32_t i = 0; i < node->nresults; i++) {
         int64_t which = i;
@@ -175,9 +201,29 @@ static uint32_t add_node(ebb_graph *g, const ebb_node *node, const ebb_type *res
     if (g->family->status)
         return 0;
     g->nnodes = (uint32_t)needed;
-    if (slot)
-        *slot = (ebb_node_slot){.hash = hash, .node_plus_one = index + 1};
+    *entry = index + 1;
     return index;
+}
+
+static uint32_t add_node(ebb_graph *g, const ebb_node *node, const ebb_type *results, bool merge) {
+    return add_inline(g, node, results, merge);
+}
+
+/* Plain nodes, which most are, have one result, and no bodies, payload or effect. */
+static uint32_t add_plain(ebb_graph *g, const ebb_prim *prim, const ebb_type *type,
+                          const uint32_t *in, uint32_t nin, const int64_t *params,
+                          uint32_t nparams) {
+    ebb_node node = {.prim = prim, .type = *type, .in = in, .params = params};
+    node.nin = nin;
+    node.nparams = nparams;
+    return add_inline(g, &node, NULL, true);
+}
+
+/* The commonest of those, with the loops unrolled. */
+static uint32_t add_binary(ebb_graph *g, const ebb_prim *prim, const ebb_type *type, uint32_t x,
+                           uint32_t y) {
+    ebb_node node = {.prim = prim, .type = *type, .in = (uint32_t[]){x, y}, .nin = 2};
+    return add_inline(g, &node, NULL, true);
 }
 
 static ebb_val value_or_poison(const ebb_graph *g, uint32_t node) {
@@ -227,8 +273,12 @@ static uint32_t capture(ebb_graph *g, ebb_val x) {
     return add_from_source(g, &ebb_prim_captured_value, origin, EBB_KNOWN_PASSED);
 }
 
+static inline bool is_local(const ebb_graph *g, const ebb_val *x) {
+    return x->trace == g->serial && x->node < g->nnodes;
+}
+
 static inline uint32_t localise(ebb_graph *g, ebb_val x) {
-    return x.trace == g->serial && x.node < g->nnodes ? x.node : capture(g, x);
+    return is_local(g, &x) ? x.node : capture(g, x);
 }
 
 uint32_t ebb_localise(ebb_graph *g, ebb_val x) {
@@ -254,11 +304,18 @@ ebb_val ebb_input_known(ebb_graph *g, ebb_val outer, ebb_known_role role) {
     return value_or_poison(g, add_from_source(g, &ebb_prim_input, origin, role));
 }
 
+static inline bool is_empty(ebb_type type) {
+    for (int axis = 0; axis < type.rank; axis++)
+        if (type.shape[axis] == 0)
+            return true;
+    return false;
+}
+
 /* Folding ends because each rule gives an operand, a literal, or work on smaller or earlier
  * values. Rules may ignore weakness, which is put right here. */
-static bool fold(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
-    bool needs_no_work = !e->prim->tuple && !e->prim->effect && e->nin && e->types[0].rank &&
-                         e->prim != &ebb_prim_broadcast && ebb_type_size(e->types[0]) == 0;
+static inline bool fold(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    bool needs_no_work = !e->prim->tuple && is_empty(e->types[0]) && !e->prim->effect && e->nin &&
+                         e->prim != &ebb_prim_broadcast;
     if (needs_no_work)
         out[0] = ebb_zeros(g, e->types[0]);
     else if (!e->prim->fold || !e->prim->fold(g, e, out))
@@ -280,6 +337,10 @@ static uint32_t add_equation(ebb_graph *g, const ebb_eqn *e) {
     for (size_t i = 0; i < e->nin; i++)
         in[i] = localise(g, e->in[i]);
     bool tuple = e->prim->tuple;
+    if (!tuple && !e->prim->effect && !e->nbodies && !e->payload)
+        return e->nin == 2 && !e->nparams ? add_binary(g, e->prim, e->types, in[0], in[1])
+                                          : add_plain(g, e->prim, e->types, in, (uint32_t)e->nin,
+                                                      e->params, (uint32_t)e->nparams);
     ebb_node node = {.prim = e->prim,
                      .type = tuple ? ebb_scalar_type(EBB_BOOL) : e->types[0],
                      .in = in,
@@ -305,10 +366,51 @@ void ebb_emit(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
 
 ebb_val ebb_emit_one(ebb_graph *g, const ebb_prim *prim, ebb_type type, const ebb_val *in,
                      size_t nin, const int64_t *params, size_t nparams) {
+    if (prim == &ebb_prim_literal)
+        return value_or_poison(g, add_plain(g, prim, &type, NULL, 0, params, 1));
+    if (nin == 2 && ebb_op_is_elementwise(prim->op) && is_local(g, &in[0]) && is_local(g, &in[1]) &&
+        !is_empty(type) && ebb_never_folds(prim, g->nodes, in[0].node, in[1].node))
+        return value_or_poison(g, add_binary(g, prim, &type, in[0].node, in[1].node));
     ebb_eqn e = {.prim = prim, .in = in, .nin = nin, .types = &type, .nout = 1};
     e.params = params;
     e.nparams = nparams;
     ebb_val out;
     ebb_emit(g, &e, &out);
     return out;
+}
+
+ebb_val ebb_repeat_scalar(ebb_graph *g, ebb_val x, ebb_type like) {
+    if (is_empty(like))
+        return ebb_broadcast_to(g, x, like.rank, like.shape);
+    uint32_t in = localise(g, x);
+    if (g->family->status)
+        return ebb_poison();
+    like.dtype = g->nodes[in].type.dtype;
+    like.weak = g->nodes[in].type.weak;
+    return value_or_poison(g, add_plain(g, &ebb_prim_broadcast, &like, &in, 1, NULL, 0));
+}
+
+bool ebb_copy_unfolded(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
+    const ebb_node *node = &body->nodes[index];
+    const ebb_prim *prim = node->prim;
+    uint32_t in[3] = {0}, nin = node->nin, copy = 0;
+    if (nin > 3 || node->site)
+        return false;
+    for (uint32_t i = 0; i < nin; i++) {
+        if (!is_local(g, &values[node->in[i]]))
+            return false;
+        in[i] = values[node->in[i]].node;
+    }
+    if (ebb_op_is_elementwise(prim->op)) {
+        if (!ebb_never_folds(prim, g->nodes, in[0], in[nin > 1]) || (nin == 3 && in[1] == in[2]))
+            return false;
+    } else if (prim != &ebb_prim_literal && (prim != &ebb_prim_broadcast || node->nparams)) {
+        return false;
+    }
+    if (nin == 2)
+        copy = add_binary(g, prim, &node->type, in[0], in[1]);
+    else
+        copy = add_plain(g, prim, &node->type, in, nin, node->params, node->nparams);
+    values[index] = value_or_poison(g, copy);
+    return true;
 }

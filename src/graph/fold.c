@@ -1,7 +1,7 @@
 /* Simplifying elementwise operations as they are emitted.
  *
  * No rewrite changes a result at infinity, NaN or -0. So for floats x * 0, x - x and x + 0 stay:
- * they are NaN, NaN and +0 at infinity, infinity and -0. */
+ * they are NaN, NaN and +0 at infinity, infinity and -0. A new rule must be known to fold.h. */
 #include <math.h>
 
 #include "graph/elementwise.h"

@@ -4,7 +4,7 @@
 #include "base/error.h"
 #include "graph/state.h"
 
-enum { FIRST_NODES = 16, FIRST_ARENA_WORDS = 96 };
+enum { FIRST_NODES = 16, FIRST_SLOTS = 32, FIRST_ARENA_WORDS = 96 };
 
 struct ebb_held {
     ebb_held *next;
@@ -15,7 +15,8 @@ struct ebb_held {
 /* A small graph takes one allocation. */
 typedef struct {
     ebb_node nodes[FIRST_NODES];
-    ebb_node_slot slots[2 * FIRST_NODES];
+    ebb_node_users users[FIRST_NODES];
+    ebb_node_slot slots[FIRST_SLOTS];
     uint64_t arena[FIRST_ARENA_WORDS];
 } graph_block;
 
@@ -38,7 +39,9 @@ static ebb_graph *start(ebb_graph *g, graph_block *block, ebb_family *family) {
         .serial = ebb_next_serial(),
         .block = block,
         .nodes = block->nodes,
+        .users = block->users,
         .slots = block->slots,
+        .nslots = FIRST_SLOTS,
         .capacity = FIRST_NODES,
         .depth = 1,
         .arena = {.ctx = family->ctx,

@@ -25,7 +25,11 @@ typedef struct {
     pthread_t thread;          /* The one whose mode that is. */
 } ebb_family;
 
-/* An entry of the table that finds equal nodes. */
+/* Equal nodes are found beside their newest operand, which is mostly recent, so however long the
+ * graph is they are in the cache. Each node has room for its first such users; 0 is none. */
+typedef uint32_t ebb_node_users[2];
+
+/* An entry of the table that has the rest. */
 typedef struct {
     uint32_t hash;
     uint32_t node_plus_one; /* 0: empty. */
@@ -44,9 +48,12 @@ struct ebb_graph {
     ebb_family *family;
     uint64_t serial;
     void *block; /* Its first storage. NULL in the stand-in, and once a nested graph has closed. */
-    ebb_node *nodes;      /* One block with `slots`; at first inside the graph's own. */
-    ebb_node_slot *slots; /* Twice `capacity`, which is a power of two. */
+    ebb_node *nodes; /* One block with `users`; at first inside the graph's own. */
+    ebb_node_users *users;
     uint32_t nnodes, capacity;
+    ebb_node_slot *slots; /* In the arena. */
+    uint32_t nslots, nfilled;
+    ebb_type last_shape; /* The latest that was checked and copied. */
     uint32_t depth;
     bool has_grown;
     ebb_arena arena;
@@ -119,6 +126,9 @@ static inline ebb_val ebb_source_of(const ebb_graph *g, const ebb_node *node) {
 }
 
 ebb_array *ebb_captured_array(const ebb_node *node);
+
+/* A scalar, repeated to the shape of `like`, which is that of some value and has axes. */
+ebb_val ebb_repeat_scalar(ebb_graph *g, ebb_val x, ebb_type like);
 
 /* The scalar that x is, or that it repeats; otherwise no value. */
 ebb_val ebb_repeated_scalar(ebb_graph *g, ebb_val x);

@@ -128,7 +128,9 @@ static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, e
         ebb_eqn e;
         if (index < body->ninputs)
             values[index] = inputs[index];
+        bool stays = p->kind != LENGTHEN_ROWS && !ebb_has_rewrite(body, node);
         if (index < body->ninputs || node->prim->op == EBB_OP_RESULT ||
+            (stays && ebb_copy_unfolded(g, body, index, values)) ||
             !ebb_node_equation(g, body, index, values, &e))
             continue;
         ebb_val *out = values + ebb_first_result(body, index);

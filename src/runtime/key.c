@@ -22,7 +22,10 @@ static inline void put_indices(key_walk *walk, const uint32_t *indices, uint32_t
         put(walk, indices[i] | (uint64_t)(i + 1 < count ? indices[i + 1] : 0) << 32);
 }
 
-static void put_body(key_walk *walk, const ebb_body *body, const uint32_t *lifted, size_t nlifted) {
+/* It works on a copy of the walk, which the words that it writes cannot be taken to overlap. */
+static key_walk put_body(key_walk own, const ebb_body *body, const uint32_t *lifted,
+                         size_t nlifted) {
+    key_walk *walk = &own;
     put(walk, body->nnodes | (uint64_t)body->ninputs << 32);
     put(walk, body->noutputs | (uint64_t)body->x64 << 32);
     put_indices(walk, body->outputs, body->noutputs);
@@ -46,15 +49,15 @@ static void put_body(key_walk *walk, const ebb_body *body, const uint32_t *lifte
         for (uint32_t i = 0; has_extras && i < node->nparams; i++)
             put(walk, (uint64_t)node->params[i]);
         for (uint32_t i = 0; i < node->nbodies; i++)
-            put_body(walk, node->bodies[i], NULL, 0);
+            own = put_body(own, node->bodies[i], NULL, 0);
     }
+    return own;
 }
 
 size_t ebb_spell_key(const ebb_body *body, const uint32_t *lifted, size_t nlifted, uint64_t *words,
                      size_t capacity) {
     key_walk walk = {.words = words, .count = capacity};
-    put_body(&walk, body, lifted, nlifted);
-    return walk.used;
+    return put_body(walk, body, lifted, nlifted).used;
 }
 
 ebb_status ebb_key_of(const ebb_body *body, ebb_key *out) {
@@ -68,6 +71,6 @@ ebb_status ebb_key_of(const ebb_body *body, ebb_key *out) {
 
 bool ebb_key_matches(ebb_key key, const ebb_body *body) {
     key_walk walk = {.words = key.words, .count = key.count, .compares = true};
-    put_body(&walk, body, NULL, 0);
+    walk = put_body(walk, body, NULL, 0);
     return !walk.differs && walk.used == key.count;
 }

@@ -218,7 +218,8 @@ static bool is_needed_whole(const ebb_eqn *e, const bool *used, const ebb_flow *
 
 void ebb_copy_node(ebb_graph *g, const ebb_flow *live, uint32_t index, ebb_val *values) {
     ebb_eqn e;
-    if (!ebb_node_equation(g, live->body, index, values, &e))
+    if (ebb_copy_unfolded(g, live->body, index, values) ||
+        !ebb_node_equation(g, live->body, index, values, &e))
         return;
     ebb_val *out = values + ebb_first_result(live->body, index);
     if (live->drops_barriers && e.prim == &ebb_prim_checkpoint)

@@ -272,6 +272,11 @@ static void copy_operation(const copier *c, uint32_t index, const ebb_eqn *e) {
 static void copy_nodes(const copier *c) {
     const ebb_body *body = c->gaps->body;
     for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        bool is_product =
+            body->nodes[i].prim->op == EBB_OP_MUL || body->nodes[i].prim->op == EBB_OP_DIV;
+        bool is_kept = !c->gaps->linear->marks[i] || (!is_product && !c->gaps->needs_mask[i]);
+        if (is_kept && ebb_copy_unfolded(c->g, body, i, c->values))
+            continue;
         ebb_eqn e;
         if (!ebb_node_equation(c->g, body, i, c->values, &e))
             return;

@@ -53,22 +53,21 @@ static void differentiate_nodes(ebb_graph *g, const ebb_flow *active, ebb_val *v
     for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
         const ebb_node *node = &body->nodes[i];
         uint32_t first = ebb_first_result(body, i);
+        if (body->has_own_rules &&
+            !ebb_flow_through(g, active, i, ebb_next_node(body, i), EBB_FLOW_TANGENTS))
+            return;
+        bool gets_tangent = false, gives_tangent = false;
+        for (size_t k = 0; k < node->nin; k++)
+            gets_tangent |= !ebb_is_none(tangents[node->in[k]]);
+        for (size_t k = 0; k < ebb_node_nresults(node); k++)
+            gives_tangent |= active->marks[first + k];
+        if (!gets_tangent || !gives_tangent) {
+            ebb_inline_node(g, body, i, values);
+            continue;
+        }
         ebb_eqn e;
         if (!ebb_node_equation(g, body, i, values, &e))
             return;
-        if (body->has_own_rules)
-            ebb_flow_through(g, active, i, ebb_next_node(body, i), EBB_FLOW_TANGENTS);
-        if (ebb_graph_failed(g))
-            return;
-        bool gets_tangent = false, gives_tangent = false;
-        for (size_t k = 0; k < e.nin; k++)
-            gets_tangent |= !ebb_is_none(tangents[node->in[k]]);
-        for (size_t k = 0; k < e.nout; k++)
-            gives_tangent |= active->marks[first + k];
-        if (!gets_tangent || !gives_tangent) {
-            ebb_emit(g, &e, values + first);
-            continue;
-        }
         ebb_val few[4];
         ebb_val *d = e.nin <= 4 ? few : EBB_NEW(g, ebb_val, e.nin);
         if (!d)
@@ -83,7 +82,8 @@ static void differentiate_nodes(ebb_graph *g, const ebb_flow *active, ebb_val *v
         } else if (ebb_is_custom(e.prim)) {
             ebb_differentiate_custom(g, &e, d, values + first, tangents + first);
         } else {
-            ebb_emit(g, &e, values + first);
+            if (!ebb_copy_unfolded(g, body, i, values))
+                ebb_emit(g, &e, values + first);
             e.out = values + first;
             if (!ebb_graph_failed(g))
                 ebb_rules_of(e.prim)->jvp(g, &e, d, tangents + first);

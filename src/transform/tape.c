@@ -118,15 +118,12 @@ bool ebb_tape_record(ebb_graph *g, const ebb_flow *linear, const ebb_flow *live,
         if (!linear->marks[k])
             tape->values[k] = inputs[k];
     for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
-        if (linear->marks[i] && !ebb_is_control(body->nodes[i].prim))
-            continue;
         ebb_eqn e;
-        if (!ebb_node_equation(g, body, i, tape->values, &e))
-            return false;
-        if (linear->marks[i])
+        if (!linear->marks[i])
+            ebb_inline_node(g, body, i, tape->values);
+        else if (ebb_is_control(body->nodes[i].prim) &&
+                 ebb_node_equation(g, body, i, tape->values, &e))
             record_control(g, tape, i, &e);
-        else
-            ebb_emit(g, &e, tape->values + ebb_first_result(body, i));
     }
     return !ebb_graph_failed(g);
 }
