@@ -91,7 +91,7 @@ def vector_races(rows: int = 10_000) -> Iterator[Race]:
         yield Race(work, "C, `-ffast-math` and libmvec", *seconds, 1.2)
 
 
-def endpoints_race(paths: int = 10_000) -> Race:
+def endpoints_race(paths: int = 10_016) -> Race:
     c = native_library("endpoints")
     starts = np.zeros((paths, 3), np.float32)
     problem = sde.SDEProblem(lambda x: -x, lambda x: jnp.eye(3, dtype="float32"), starts, 10)

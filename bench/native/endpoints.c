@@ -9,6 +9,13 @@
 #define SQRT vsqrtq_f32
 #define LOAD vld1q_f32
 #define STORE vst1q_f32
+#elif defined(__AVX512F__)
+#include <immintrin.h>
+#define WIDTH 16
+#define LANE_IDS 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+#define SQRT _mm512_sqrt_ps
+#define LOAD _mm512_loadu_ps
+#define STORE _mm512_storeu_ps
 #else
 #include <immintrin.h>
 #define WIDTH 8
@@ -63,7 +70,7 @@ static generator seeded(uint32_t first) {
     return s;
 }
 
-/* `states` and `wiener` hold 3 * paths numbers, a multiple of 48. The coordinates are independent,
+/* `states` and `wiener` hold 3 * paths numbers, a multiple of 96. The coordinates are independent,
  * so any six vectors of them advance together and no draw is wasted. */
 void endpoints(float *states, float *wiener, int paths, int steps) {
     for (int first = 0; first < DIMENSIONS * paths; first += DIMENSIONS * LANES) {

@@ -31,15 +31,19 @@ enum {
     /* Small arrays. */
     EBB_FEWEST_PACKED = 3,      /* Scalar functions that cost more than one vector of them. */
     FEWEST_DIVISIONS = 4,       /* Three are too quick to repay the shuffles. */
-    EBB_MOST_BUNDLED = 32,      /* The widest vector of the loop IR. */
+    EBB_MOST_BUNDLED = 32,      /* Four registers or more. */
     MOST_FOLLOWED = 3,          /* Bounds the search for operands that are a vector already. */
     MOST_SELECTED = 4,          /* So many selects cost less than storing and indexing, */
     MOST_SELECTED_IN_LANES = 8, /* or so many, where indexing is a gather. */
     EBB_MOST_SELECTS = 48,      /* The same for changing an array in registers. */
 
     /* Loops. */
-    LIGHT_WORK = 48,          /* A light loop interleaves four vectors, to hide latency. */
-    LONG_LOOP = 256,          /* So does a long one. The rest take two, to compile sooner. */
+    SHORTEST_VECTOR_BYTES =
+        32,          /* A row this long is worth a vector, even if registers are wider. */
+    LIGHT_WORK = 48, /* A light loop interleaves four vectors, to hide latency. */
+    LONG_LOOP = 256, /* So does a long one. The rest take two, to compile sooner. */
+    LONGEST_LOOPS =
+        16384, /* Heavy ones repay the code for up to eight, with AVX-512's registers. */
     MOST_SUM_REGISTERS = 8,   /* More would be spilled, which only a heavy loop has time for. */
     ENORMOUS_WORK = 20000,    /* Its code is too long for any cache, so it is not repeated. */
     EBB_MOST_PIECES = 8,      /* Rows of so few vectors are written out, with no loop. */
@@ -60,7 +64,7 @@ enum {
     /* Products. Twelve accumulators leave room for a row of one operand and an element of the
      * other. */
     TILE_ROWS = 6,
-    TILE_BYTES = 64,
+    TILE_VECTORS = 2,
     TILE_ROWS_IN_LANES = 4, /* There each element is two registers. */
     UNROLLED_DEPTH = 2,     /* Halves the cost of counting. */
 
@@ -73,6 +77,7 @@ enum {
     /* Maps take two registers of members, which hide each other's latency. */
     LANES_WITH_F64 = 8,
     LANES_WITH_F32 = 16,
+    FEWEST_WIDE_TILES = 4, /* AVX-512 doubles the lanes, if that leaves tiles for the threads. */
 
     /* Threads. */
     PARALLEL_WORK = 240000,          /* Below it, waking a thread costs more than it saves. */

@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "base/memory.h"
 
-enum { NODES_FOR_ONE_INSTRUCTION = 256 }; /* A scatter of 32 bools comes closest. */
+enum { NODES_FOR_ONE_INSTRUCTION = 8 * LIR_MAX_LANES }; /* A scatter of bools comes closest. */
 
 static mir_ref statement(selector *s, int op, mir_ref target, mir_ref left, mir_ref right) {
     return with_operands(s, ebb_mir_value(s, op, GENERAL, 0), target, left, right);

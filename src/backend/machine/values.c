@@ -118,8 +118,11 @@ static void select_constant(selector *s, lir_ref x, uint64_t bits) {
 
 static void select_lane_ids(selector *s, lir_ref x) {
 #define EIGHT_FROM(n) (n), (n) + 1, (n) + 2, (n) + 3, (n) + 4, (n) + 5, (n) + 6, (n) + 7
-    static const int32_t narrow[] = {EIGHT_FROM(0), EIGHT_FROM(8), EIGHT_FROM(16), EIGHT_FROM(24)};
-    static const int64_t wide[] = {EIGHT_FROM(0), EIGHT_FROM(8), EIGHT_FROM(16), EIGHT_FROM(24)};
+#define THIRTY_TWO_FROM(n)                                                                         \
+    EIGHT_FROM(n), EIGHT_FROM((n) + 8), EIGHT_FROM((n) + 16), EIGHT_FROM((n) + 24)
+    static const int32_t narrow[] = {THIRTY_TWO_FROM(0), THIRTY_TWO_FROM(32)};
+    static const int64_t wide[] = {THIRTY_TWO_FROM(0), THIRTY_TWO_FROM(32)};
+#undef THIRTY_TWO_FROM
 #undef EIGHT_FROM
     int width = made_width(s, x), lanes = s->code[x].lanes;
     const char *table = width == 8 ? (const char *)wide : (const char *)narrow;

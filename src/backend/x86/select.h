@@ -5,7 +5,7 @@
 #include "backend/machine/select.h"
 #include "backend/x86/target.h"
 
-enum { MAX_PARTS = 8 };
+enum { MAX_PARTS = 8 * LIR_MAX_LANES / 32 };
 
 static inline bool has_avx512(const selector *s) {
     return s->target->vector_bytes == 64;

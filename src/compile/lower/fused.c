@@ -47,7 +47,7 @@ static lir_ref first_lanes(lir_builder *b, lir_ref x, int count, lir_ref neutral
     if (count >= lanes || count <= 0)
         return count > 0 ? x : ebb_lir_splat(b, neutral, lanes);
     size_t bytes = ebb_dtype_bytes(ebb_lir_type(b, x));
-    if ((size_t)lanes * bytes > EBB_VECTOR_BYTES) {
+    if (lanes * (int)bytes > ebb_vector_bytes()) {
         lir_ref first = first_lanes(b, ebb_lir_half(b, x, 0), count, neutral);
         return ebb_lir_join(b, first,
                             first_lanes(b, ebb_lir_half(b, x, 1), count - lanes / 2, neutral));

@@ -8,6 +8,7 @@
 
 #include <setjmp.h>
 
+#include "base/processor.h"
 #include "base/types.h"
 #include "compile/lir_builder.h"
 #include "compile/lower.h"
@@ -15,7 +16,11 @@
 #include "compile/support.h"
 #include "ebbtide/ops.h"
 
-enum { EBB_VECTOR_BYTES = 32 }; /* Of a register. */
+/* Of a register. It follows the processor and not the back end, so that back ends give the same
+ * bits. NEON has twice AVX2's registers, so a pair of them counts as one. */
+static inline int ebb_vector_bytes(void) {
+    return ebb_vector_bits() == 512 ? 64 : 32;
+}
 
 /* The scratch memory of one compiled function. */
 typedef struct {

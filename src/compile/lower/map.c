@@ -23,6 +23,8 @@ static int choose_lanes(const lowering *lw, const ebb_cost *cost, int64_t length
         2 * cost->wide_work > cost->work || cost->longest_map > 4 * length)
         return 1;
     int most = cost->has_f64 ? LANES_WITH_F64 : LANES_WITH_F32;
+    if (length >= FEWEST_WIDE_TILES * 2 * most)
+        most *= ebb_vector_bytes() / SHORTEST_VECTOR_BYTES;
     return length < most ? ebb_lanes_for(length) : most;
 }
 

@@ -117,7 +117,8 @@ void ebb_lower_matmul(frame *f, uint32_t index) {
                  .depth = f->body->nodes[node->in[0]].type.shape[rank - 1],
                  .rank = rank,
                  .tile_rows = lw->members > 1 ? TILE_ROWS_IN_LANES : TILE_ROWS};
-    p.tile_columns = lw->members > 1 ? 1 : TILE_BYTES / (int)ebb_dtype_bytes(p.to.dtype);
+    p.tile_columns =
+        lw->members > 1 ? 1 : TILE_VECTORS * ebb_vector_bytes() / (int)ebb_dtype_bytes(p.to.dtype);
     if (p.rows < p.tile_rows)
         p.tile_rows = (int)p.rows;
     int64_t size = f->plan.nodes[index].size, batches = size / (p.rows * p.columns);

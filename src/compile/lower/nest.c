@@ -115,11 +115,15 @@ static int choose_vector_level(const loop_nest *nest, int native) {
     return last;
 }
 
-static void choose_lanes(loop_nest *nest, int native) {
+static void choose_lanes(loop_nest *nest, int bytes) {
+    int native = ebb_vector_bytes() / bytes;
     int64_t length = nest->length[nest->vector_level];
-    int vectors = nest->in_strips ? 2 : 1; /* A strip writes whole cache lines. */
+    int vectors =
+        nest->in_strips ? 64 / ebb_vector_bytes() : 1; /* A strip writes whole cache lines. */
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
+    if (vectors == 4 && nest->work > LIGHT_WORK && length >= LONGEST_LOOPS && native * bytes == 64)
+        vectors = LIR_MAX_LANES / native;
     while (vectors > 1 && nest->work <= LIGHT_WORK && vectors * nest->nsums > MOST_SUM_REGISTERS)
         vectors /= 2;
     /* Short rows are written out, a register at a time: the rows hide each other's latency. */
@@ -147,7 +151,7 @@ void ebb_shape_nest(loop_nest *nest) {
         nest->flat = true;
         nest->length[nest->nlevels++] = size;
     }
-    int native = EBB_VECTOR_BYTES / (nest->widest > 4 ? 8 : 4);
+    int bytes = nest->widest > 4 ? 8 : 4, native = SHORTEST_VECTOR_BYTES / bytes;
     nest->lanes = 1;
     nest->vector_level = size > 1 ? choose_vector_level(nest, native) : -1;
     int last = nest->nlevels - 1;
@@ -163,7 +167,7 @@ void ebb_shape_nest(loop_nest *nest) {
         nest->length[last - 1] = nest->type.shape[across];
     }
     if (nest->vector_level >= 0)
-        choose_lanes(nest, native);
+        choose_lanes(nest, bytes);
     if (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
         (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK)
         nest->npieces = (int)nest->length[last];
