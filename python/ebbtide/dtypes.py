@@ -6,6 +6,7 @@ from ebbtide._core import canonical_dtype
 from ebbtide._engine.array_types import KeyType as prng_key
 from ebbtide._engine.array_types import extended, float0
 from ebbtide._engine.pickle_paths import publish as _publish
+from ebbtide.errors import TypePromotionError
 from ebbtide.numpy import finfo, iinfo, issubdtype, result_type
 
 __all__ = [
@@ -19,10 +20,6 @@ __all__ = [
     "prng_key",
     "result_type",
 ]
-
-
-class TypePromotionError(ValueError):
-    """Two element types have no common one."""
 
 
 def canonicalize_dtype(dtype: Any, allow_extended_dtype: bool = False) -> Any:

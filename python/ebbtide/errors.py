@@ -13,6 +13,7 @@ __all__ = [
     "TracerArrayConversionError",
     "TracerBoolConversionError",
     "TracerIntegerConversionError",
+    "TypePromotionError",
     "UnexpectedTracerError",
 ]
 
@@ -22,6 +23,10 @@ JAXIndexError = IndexError
 
 class ShapeError(TypeError, ValueError):
     """Shapes do not match. JAX raises TypeError for some such faults and ValueError for others."""
+
+
+class TypePromotionError(ValueError):
+    """Element types were mixed while `jax_numpy_dtype_promotion` was "strict"."""
 
 
 class LimitError(ValueError):

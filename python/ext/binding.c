@@ -297,6 +297,30 @@ static bool read_arguments(ebb_py_call *call, ebb_py_arg *a) {
     return true;
 }
 
+/* The values of an op's parameter, which may be "no value". */
+static const ebb_val *operands_of(char code, const ebb_py_arg *arg, size_t *count) {
+    bool is_list = code == 'V' || code == 'M';
+    *count = arg->none ? 0 : is_list ? arg->n : code == 'v' || code == 'm';
+    return is_list ? arg->vals : &arg->val;
+}
+
+static bool may_promote(const ebb_py_call *call, const ebb_py_arg *a) {
+    const ebb_py_binding *binding = call->binding;
+    ebb_val singles[EBB_PY_MAX_PARAMETERS];
+    const ebb_val *operands = singles;
+    size_t count = 0, n = 0;
+    for (int i = 0; i < binding->parameters->count && operands == singles; i++) {
+        const ebb_val *given = operands_of(binding->parameters->items[i].code, &a[i], &n);
+        if (n > 1)
+            operands = given, count = n;
+        else if (n)
+            singles[count++] = *given;
+    }
+    return count < 2 ||
+           ebb_py_check_promotion(call->scope.g, binding->method.ml_name,
+                                  strcmp(binding->module, "ufuncs") == 0, operands, count);
+}
+
 /* The promoted type of an op's operands; or bool, if it was given a type. */
 static ebb_dtype operand_type(const ebb_py_call *call, const ebb_py_arg *a) {
     ebb_type common = ebb_scalar_type(EBB_BOOL);
@@ -305,13 +329,11 @@ static ebb_dtype operand_type(const ebb_py_call *call, const ebb_py_arg *a) {
         char code = parameters->items[i].code;
         if (!a[i].none && (code == 't' || code == 'T'))
             return EBB_BOOL;
-        bool is_list = code == 'V' || code == 'M';
-        size_t count = a[i].none ? 0 : is_list ? a[i].n : code == 'v' || code == 'm';
-        for (size_t k = 0; k < count; k++) {
-            ebb_val x = is_list ? a[i].vals[k] : a[i].val;
-            if (!ebb_is_none(x))
-                common = ebb_promote_types(call->scope.g, common, ebb_type_of(call->scope.g, x));
-        }
+        size_t count = 0;
+        const ebb_val *x = operands_of(code, &a[i], &count);
+        for (size_t k = 0; k < count; k++)
+            if (!ebb_is_none(x[k]))
+                common = ebb_promote_types(call->scope.g, common, ebb_type_of(call->scope.g, x[k]));
     }
     return common.dtype;
 }
@@ -332,7 +354,8 @@ static PyObject *call_op(ebb_py_call *call, ebb_py_arg *a, const ebb_py_spelled_
     if (!ebb_py_begin(scope))
         return NULL;
     scope->call = call->binding->one ? spelled : NULL;
-    if (!read_arguments(call, a) || !ebb_py_graph_sound(scope->g))
+    if (!read_arguments(call, a) || !ebb_py_graph_sound(scope->g) ||
+        (ebb_py_strictness() && !may_promote(call, a)))
         return ebb_py_abandon(scope);
     if (call->binding->one) {
         ebb_val result = call->binding->one(scope->g, a, call);

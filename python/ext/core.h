@@ -25,9 +25,21 @@ typedef struct {
 extern ebb_py_state ebb_py;
 
 /* A switch for the process, which a thread may override. */
-typedef enum { EBB_PY_X64, EBB_PY_CHECK_LEAKS, EBB_PY_DISABLE_JIT, EBB_PY_SWITCHES } ebb_py_switch;
+typedef enum {
+    EBB_PY_X64,
+    EBB_PY_CHECK_LEAKS,
+    EBB_PY_DISABLE_JIT,
+    EBB_PY_DTYPE_PROMOTION,
+    EBB_PY_RANK_PROMOTION, /* The only one with three positions. */
+    EBB_PY_SWITCHES
+} ebb_py_switch;
 
 bool ebb_py_switched_on(ebb_py_switch which);
+
+/* Both switches of promotion, in three bits. Unless that is 0, operands must be checked. */
+int ebb_py_strictness(void);
+bool ebb_py_check_promotion(ebb_graph *g, const char *name, bool is_elementwise,
+                            const ebb_val *operands, size_t count);
 
 /* Calls a function of ebbtide._engine.extension_hooks. `format` builds its tuple of arguments. */
 PyObject *ebb_py_support(const char *function, const char *format, ...);

@@ -37,7 +37,7 @@ static PyObject *unary(unary_fn *operation, PyObject *operand) {
     return ebb_py_end(&scope, operation(scope.g, x));
 }
 
-static PyObject *binary(binary_fn *operation, PyObject *left, PyObject *right) {
+static PyObject *binary(binary_fn *operation, const char *name, PyObject *left, PyObject *right) {
     EBB_DEFAULT_FLOAT_MODE;
     ebb_py_spelled_call call;
     PyObject *result = NULL, *operands[] = {left, right};
@@ -54,6 +54,10 @@ static PyObject *binary(binary_fn *operation, PyObject *left, PyObject *right) {
         return NULL;
     scope.call = &call;
     if (!ebb_py_value(&scope, left, &x) || !ebb_py_value(&scope, right, &y))
+        return ebb_py_abandon(&scope);
+    if (ebb_py_strictness() &&
+        !ebb_py_check_promotion(scope.g, operation == ebb_matmul ? "matmul" : name, true,
+                                (ebb_val[]){x, y}, 2))
         return ebb_py_abandon(&scope);
     return ebb_py_end(&scope, operation(scope.g, x, y));
 }
@@ -81,7 +85,7 @@ static PyObject *binary(binary_fn *operation, PyObject *left, PyObject *right) {
     }
 #define DEFINE_BINARY(slot, operation)                                                             \
     static PyObject *array_##slot(PyObject *x, PyObject *y) {                                      \
-        return binary(operation, x, y);                                                            \
+        return binary(operation, #slot, x, y);                                                     \
     }
 UNARY_OPERATORS(DEFINE_UNARY)
 BINARY_OPERATORS(DEFINE_BINARY)
@@ -93,13 +97,13 @@ static PyObject *array_positive(PyObject *x) {
 static PyObject *array_power(PyObject *x, PyObject *y, PyObject *modulus) {
     if (modulus != Py_None)
         Py_RETURN_NOTIMPLEMENTED;
-    return binary(ebb_pow, x, y);
+    return binary(ebb_pow, "power", x, y);
 }
 
 static PyObject *array_compare(PyObject *x, PyObject *y, int how) {
     static binary_fn *const comparisons[] = {[Py_LT] = ebb_lt, [Py_LE] = ebb_le, [Py_EQ] = ebb_eq,
                                              [Py_NE] = ebb_ne, [Py_GT] = ebb_gt, [Py_GE] = ebb_ge};
-    return binary(comparisons[how], x, y);
+    return binary(comparisons[how], "a comparison", x, y);
 }
 
 #define NUMBER_SLOT(slot, operation) {Py_nb_##slot, (void *)array_##slot},

@@ -10,13 +10,19 @@
 #include "base/gemm.h"
 #include "base/platform.h"
 
-typedef enum { INHERIT, FORCED_OFF, FORCED_ON } override;
+static int switches[EBB_PY_SWITCHES] = {[EBB_PY_X64] = 1};
+static _Thread_local int overrides[EBB_PY_SWITCHES]; /* One more than the position, or 0. */
 
-static bool switches[EBB_PY_SWITCHES] = {[EBB_PY_X64] = true};
-static _Thread_local override overrides[EBB_PY_SWITCHES];
+static int position(ebb_py_switch which) {
+    return overrides[which] ? overrides[which] - 1 : switches[which];
+}
 
 bool ebb_py_switched_on(ebb_py_switch which) {
-    return overrides[which] == INHERIT ? switches[which] : overrides[which] == FORCED_ON;
+    return position(which);
+}
+
+int ebb_py_strictness(void) {
+    return position(EBB_PY_RANK_PROMOTION) << 1 | position(EBB_PY_DTYPE_PROMOTION);
 }
 
 bool ebb_py_x64(void) {
@@ -36,25 +42,25 @@ static void follow_x64(void) {
 }
 
 EBB_PY_FUNCTION(get_switch, "which:i") {
-    return is_switch(a[0].integer) ? PyBool_FromLong(ebb_py_switched_on(a[0].integer)) : NULL;
+    return is_switch(a[0].integer) ? PyLong_FromLong(position(a[0].integer)) : NULL;
 }
 
-EBB_PY_FUNCTION(set_switch, "which:i on:b") {
+EBB_PY_FUNCTION(set_switch, "which:i position:i") {
     if (!is_switch(a[0].integer))
         return NULL;
-    switches[a[0].integer] = a[1].flag;
+    switches[a[0].integer] = (int)a[1].integer;
     follow_x64();
     Py_RETURN_NONE;
 }
 
 /* For this thread alone; None ends the override. Returns the one before. */
-EBB_PY_FUNCTION(override_switch, "which:i on:b?") {
+EBB_PY_FUNCTION(override_switch, "which:i position:i?") {
     if (!is_switch(a[0].integer))
         return NULL;
-    override before = overrides[a[0].integer];
-    overrides[a[0].integer] = a[1].none ? INHERIT : a[1].flag ? FORCED_ON : FORCED_OFF;
+    int before = overrides[a[0].integer];
+    overrides[a[0].integer] = a[1].none ? 0 : (int)a[1].integer + 1;
     follow_x64();
-    return before == INHERIT ? Py_NewRef(Py_None) : PyBool_FromLong(before == FORCED_ON);
+    return before ? PyLong_FromLong(before - 1) : Py_NewRef(Py_None);
 }
 
 EBB_PY_FUNCTION(x64_enabled, "") {
@@ -94,7 +100,9 @@ EBB_PY_FUNCTION(get_backend, "") {
 EBB_PY_SETUP(settings) {
     return PyModule_AddIntConstant(module, "X64", EBB_PY_X64) == 0 &&
            PyModule_AddIntConstant(module, "CHECK_LEAKS", EBB_PY_CHECK_LEAKS) == 0 &&
-           PyModule_AddIntConstant(module, "DISABLE_JIT", EBB_PY_DISABLE_JIT) == 0;
+           PyModule_AddIntConstant(module, "DISABLE_JIT", EBB_PY_DISABLE_JIT) == 0 &&
+           PyModule_AddIntConstant(module, "DTYPE_PROMOTION", EBB_PY_DTYPE_PROMOTION) == 0 &&
+           PyModule_AddIntConstant(module, "RANK_PROMOTION", EBB_PY_RANK_PROMOTION) == 0;
 }
 
 EBB_PY_FUNCTION(native_supported, "") {

@@ -106,6 +106,8 @@ static ebb_val bits_of(ebb_graph *g, ebb_val x) {
 }
 
 ebb_val ebb_signbit(ebb_graph *g, ebb_val x) {
+    if (ebb_is_complex(ebb_dtype_of(g, x)))
+        return ebb_graph_fail(g, EBB_ERR_TYPE, "a complex number has no sign bit");
     return is_negative(g, ebb_is_inexact(ebb_dtype_of(g, x)) ? bits_of(g, x) : x);
 }
 

@@ -32,6 +32,7 @@ static ebb_val unbiased(ebb_graph *g, ebb_val average, ebb_val decay, ebb_val st
 }
 
 static ebb_val root(ebb_graph *g, ebb_val v, ebb_val eps_root, ebb_val eps) {
+    v = ebb_real(g, v); /* The squares of a complex parameter are stored in its own type. */
     ebb_val inside = ebb_is_none(eps_root) ? v : ebb_add(g, v, eps_root);
     ebb_val outside = ebb_sqrt(g, inside);
     return ebb_add(g, outside, or_default(g, eps, 1e-8));
@@ -58,10 +59,10 @@ static ebb_val mean_gradient(ebb_graph *g, const ebb_optimizer *o, ebb_val steps
 static ebb_val next_squares(ebb_graph *g, const ebb_optimizer *o, ebb_val b2, ebb_val gradient,
                             const ebb_val *slots) {
     if (o->rule == EBB_RULE_ADABELIEF) {
-        ebb_val v = blend(g, b2, slots[1], ebb_square(g, ebb_sub(g, gradient, slots[0])));
+        ebb_val v = blend(g, b2, slots[1], ebb_squared_modulus(g, ebb_sub(g, gradient, slots[0])));
         return ebb_is_none(o->eps_root) ? v : ebb_add(g, v, o->eps_root);
     }
-    ebb_val square = ebb_square(g, gradient);
+    ebb_val square = ebb_squared_modulus(g, gradient);
     if (o->rule != EBB_RULE_YOGI)
         return blend(g, b2, slots[1], square);
     ebb_val change = ebb_mul(g, ebb_sign(g, ebb_sub(g, square, slots[1])), square);
@@ -93,7 +94,7 @@ static ebb_val adam(ebb_graph *g, const ebb_optimizer *o, ebb_val count, ebb_val
     if (o->rule == EBB_RULE_ADAMAX) {
         ebb_val size = ebb_abs(g, gradient);
         size = ebb_add(g, size, or_default(g, o->eps_root, 0));
-        slots[1] = ebb_maximum(g, ebb_mul(g, b2, slots[1]), size);
+        slots[1] = ebb_maximum(g, ebb_mul(g, b2, ebb_real(g, slots[1])), size);
         return ebb_div(g, m, ebb_add(g, slots[1], or_default(g, o->eps, 1e-8)));
     }
     slots[1] = next_squares(g, o, b2, gradient, slots);
@@ -104,7 +105,7 @@ static ebb_val adam(ebb_graph *g, const ebb_optimizer *o, ebb_val count, ebb_val
 }
 
 static ebb_val adagrad(ebb_graph *g, const ebb_optimizer *o, ebb_val gradient, ebb_val *slots) {
-    slots[0] = ebb_add(g, slots[0], ebb_square(g, gradient));
+    slots[0] = ebb_add(g, slots[0], ebb_squared_modulus(g, gradient));
     ebb_val scaled = ebb_div(g, gradient, root(g, slots[0], o->eps_root, o->eps));
     ebb_val zero = ebb_float(g, 0);
     return ebb_where(g, ebb_eq(g, slots[0], zero), zero, scaled);
@@ -112,7 +113,7 @@ static ebb_val adagrad(ebb_graph *g, const ebb_optimizer *o, ebb_val gradient, e
 
 static ebb_val rmsprop(ebb_graph *g, const ebb_optimizer *o, ebb_val gradient, ebb_val *slots) {
     ebb_val b2 = or_default(g, o->b2, 0.999);
-    slots[0] = blend(g, b2, slots[0], ebb_square(g, gradient));
+    slots[0] = blend(g, b2, slots[0], ebb_squared_modulus(g, gradient));
     return ebb_div(g, gradient, root(g, slots[0], o->eps_root, o->eps));
 }
 
@@ -128,7 +129,7 @@ static ebb_val adadelta(ebb_graph *g, const ebb_optimizer *o, ebb_val gradient, 
     ebb_val scaled = rmsprop(g, o, gradient, slots);
     ebb_val step = ebb_mul(g, root(g, slots[1], o->eps_root, o->eps), scaled);
     ebb_val b2 = or_default(g, o->b2, 0.999);
-    slots[1] = blend(g, b2, slots[1], ebb_square(g, step));
+    slots[1] = blend(g, b2, slots[1], ebb_squared_modulus(g, step));
     return step;
 }
 
@@ -163,11 +164,11 @@ ebb_val ebb_optimizer_direction(ebb_graph *g, const ebb_optimizer *optimizer, eb
     if (optimizer->size != sizeof *optimizer)
         return ebb_graph_fail(g, EBB_ERR_VALUE,
                               "an optimizer's size must be sizeof(ebb_optimizer)");
-    gradient = ebb_to_float(g, gradient);
+    gradient = ebb_to_inexact(g, gradient);
     ebb_type type = ebb_type_of(g, gradient), slot_types[EBB_MAX_SLOTS];
     size_t nslots = ebb_rule_nslots(optimizer->rule);
     for (size_t i = 0; i < nslots; i++) {
-        slots[i] = ebb_to_float(g, slots[i]);
+        slots[i] = ebb_to_inexact(g, slots[i]);
         slot_types[i] = ebb_type_of(g, slots[i]);
         if (!ebb_same_shape(slot_types[i], type))
             return ebb_graph_fail(g, EBB_ERR_SHAPE,
@@ -185,7 +186,7 @@ ebb_val ebb_optimizer_step(ebb_graph *g, const ebb_optimizer *optimizer, ebb_val
     ebb_val change = ebb_optimizer_direction(g, optimizer, count, gradient, slots);
     if (ebb_graph_failed(g))
         return change;
-    parameter = ebb_to_float(g, parameter);
+    parameter = ebb_to_inexact(g, parameter);
     ebb_type type = ebb_type_of(g, parameter);
     if (!ebb_same_shape(type, ebb_type_of(g, change)))
         return ebb_graph_fail(g, EBB_ERR_SHAPE, "a gradient has shape %s, but its parameter has %s",
@@ -210,7 +211,7 @@ void ebb_clip_by_global_norm(ebb_graph *g, ebb_val limit, ebb_val *gradients, si
     ebb_val shrink = ebb_div(g, limit, norm);
     ebb_val factor = ebb_where(g, within, ebb_float(g, 1), shrink);
     for (size_t i = 0; i < ngradients; i++) {
-        ebb_val x = ebb_to_float(g, gradients[i]);
+        ebb_val x = ebb_to_inexact(g, gradients[i]);
         gradients[i] = ebb_mul(g, x, ebb_convert_like(g, factor, ebb_type_of(g, x)));
     }
 }

@@ -15,6 +15,12 @@ _SWITCHES = {
     "jax_enable_x64": _core.X64,
     "jax_check_tracer_leaks": _core.CHECK_LEAKS,
     "jax_disable_jit": _core.DISABLE_JIT,
+    "jax_numpy_dtype_promotion": _core.DTYPE_PROMOTION,
+    "jax_numpy_rank_promotion": _core.RANK_PROMOTION,
+}
+_POSITIONS = {
+    "jax_numpy_dtype_promotion": ("standard", "strict"),
+    "jax_numpy_rank_promotion": ("allow", "warn", "raise"),
 }
 
 _CHECKS = ("jax_debug_nans", "jax_check_indices")
@@ -24,8 +30,6 @@ _PLATFORMS = ("jax_platform_name", "jax_platforms", "jax_default_device")
 _FIXED = {
     "jax_debug_infs": (False,),
     "jax_default_prng_impl": ("threefry2x32",),
-    "jax_numpy_dtype_promotion": ("standard",),
-    "jax_numpy_rank_promotion": ("allow",),
     "jax_threefry_partitionable": (True,),
 }
 
@@ -62,6 +66,14 @@ def _truth(name: str, value: Any) -> bool:
     raise ValueError(f"{name} must be true or false, not {value!r}")
 
 
+def _position(name: str, value: Any) -> int:
+    if name not in _POSITIONS:
+        return _truth(name, value)
+    if value not in _POSITIONS[name]:
+        raise ValueError(f"{name} must be one of {', '.join(_POSITIONS[name])}, not {value!r}")
+    return _POSITIONS[name].index(value)
+
+
 class Config:
     """Read a setting as an attribute, and change it with `update`."""
 
@@ -77,7 +89,7 @@ class Config:
         self.read(name)
         self._chosen.add(name)
         if name in _SWITCHES:
-            _core.set_switch(_SWITCHES[name], _truth(name, value))
+            _core.set_switch(_SWITCHES[name], _position(name, value))
         elif name in _CHECKS:
             self._set_check(name, _truth(name, value))
         elif name in _FIXED:
@@ -97,7 +109,7 @@ class Config:
 
     def read(self, name: str) -> Any:
         if name in _SWITCHES:
-            return _core.get_switch(_SWITCHES[name])
+            return _POSITIONS.get(name, (False, True))[_core.get_switch(_SWITCHES[name])]
         if name in self._values:
             return self._values[name]
         raise AttributeError(f"Ebbtide has no setting {name!r}")
@@ -147,8 +159,8 @@ def default_to_32_bits() -> None:
 
 def _scoped(name: str, default: Any = True) -> Callable[..., Any]:
     @contextlib.contextmanager
-    def for_thread(new_val: bool = default) -> Iterator[None]:
-        before = _core.override_switch(_SWITCHES[name], bool(new_val))
+    def for_thread(new_val: Any = default) -> Iterator[None]:
+        before = _core.override_switch(_SWITCHES[name], _position(name, new_val))
         try:
             yield
         finally:

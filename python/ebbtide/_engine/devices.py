@@ -1,6 +1,7 @@
 """Devices. There is one, the CPU, and its cores are used through threads."""
 
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,6 +25,12 @@ class Device(Placement):
     platform: str = "cpu"
     device_kind: str = "cpu"
     process_index: int = 0
+
+    def default_memory(self) -> SimpleNamespace:
+        return SimpleNamespace(kind="device")
+
+    def addressable_memories(self) -> list[SimpleNamespace]:
+        return [self.default_memory()]
 
     def __repr__(self) -> str:
         return f"CpuDevice(id={self.id})"
@@ -76,7 +83,9 @@ def process_index(backend: str | None = None) -> int:
     return 0
 
 
-def device_put(x: Any, device: Any = None, *, donate: bool = False, may_alias: Any = None) -> Any:
+def device_put(
+    x: Any, device: Any = None, *, src: Any = None, donate: bool = False, may_alias: Any = None
+) -> Any:
     """The pytree with its leaves as arrays."""
     tree_map(require_cpu, device)
     return tree_map(_core.as_array, x)

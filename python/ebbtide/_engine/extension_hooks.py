@@ -3,6 +3,7 @@
 import gc
 import importlib
 import linecache
+import sys
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from ebbtide import _core, errors
 from ebbtide._core import Array
+from ebbtide._engine import library_rules
 from ebbtide._engine.array_types import ExactType, ShapeDtypeStruct, type_text
 from ebbtide._engine.outside_data import as_numpy
 from ebbtide._engine.sites import RawSite, locate
@@ -102,6 +104,13 @@ def raise_differentiated(value: Array, use: str) -> NoReturn:
     )
 
 
+def check_operands(name: str, is_elementwise: bool, types: list[ShapeDtypeStruct]) -> None:
+    library_rules.check_promotion(sys._getframe(1), name, is_elementwise, types)
+
+
+counts_on_clamping = library_rules.counts_on_clamping
+
+
 def collect_garbage() -> None:
     gc.collect()
 
@@ -134,10 +143,13 @@ def is_operand(x: Any) -> bool:
         return False
     if hasattr(type(x), "__pandas_priority__"):
         return True
-    if getattr(x, "__array_priority__", 0) > ARRAY_PRIORITY:
+    priority = getattr(x, "__array_priority__", 0)  # Some classes make up any attribute.
+    if isinstance(priority, int | float) and priority > ARRAY_PRIORITY:
         return False
     protocols = ("__array__", "__jax_array__", "__array_interface__", "__dlpack__")
-    return isinstance(x, list | tuple | range | complex) or any(hasattr(x, p) for p in protocols)
+    return isinstance(x, list | tuple | range | complex) or any(
+        hasattr(type(x), p) for p in protocols
+    )
 
 
 def bfloat16_dtype() -> np.dtype:

@@ -164,8 +164,15 @@ class Sharding(Placement):
     num_devices, memory_kind = 1, "device"
     device_set = addressable_devices = property(lambda self: {CPU})
 
+    _device_assignment = _addressable_device_assignment = (CPU,)
+
     def shard_shape(self, global_shape: Sequence[int]) -> tuple[int, ...]:
         return tuple(global_shape)
+
+    def devices_indices_map(self, global_shape: Sequence[int]) -> dict[Device, tuple[slice, ...]]:
+        return {CPU: (slice(None),) * len(global_shape)}
+
+    addressable_devices_indices_map = devices_indices_map
 
     def is_equivalent_to(self, other: "Sharding", ndim: int) -> bool:
         return isinstance(other, Sharding)
@@ -176,6 +183,7 @@ class SingleDeviceSharding(Sharding):
     """The whole array on one device."""
 
     device: Device
+    memory_kind: str = dataclasses.field(default="device", compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -184,6 +192,7 @@ class NamedSharding(Sharding):
 
     mesh: AbstractMesh
     spec: PartitionSpec
+    memory_kind: str = dataclasses.field(default="device", compare=False)
 
     def update(self, **changes: Any) -> "NamedSharding":
         return dataclasses.replace(self, **changes)

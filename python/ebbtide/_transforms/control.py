@@ -19,7 +19,7 @@ _NO_OPERAND: Any = object()
 
 def _in_python() -> bool:
     """Under disable_jit, control flow is Python's, so that a debugger can step through it."""
-    return _core.get_switch(_core.DISABLE_JIT) and not _core.is_tracing()
+    return bool(_core.get_switch(_core.DISABLE_JIT)) and not _core.is_tracing()
 
 
 def trace_loop_body(

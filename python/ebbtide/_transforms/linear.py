@@ -199,8 +199,7 @@ def linear_transpose(fun: Callable[..., Any], *primals: Any) -> Callable[[Any], 
         return [zeros_of(like) if x is None else x for x, like in zip(given, types)]
 
     def build() -> Any:
-        # A primitive's transpose is its own affair. For all else, the pullback at zero is the same.
-        if ops.has_own_rules(closure):
+        if not ops.pullback_is_transpose(closure):
             with contextlib.suppress(NotImplementedError):
                 back, residuals = ops.lift(trace_flat(by_rules, None, closure.output_types)[0])
                 cache = cache_for(program_owner(fun))

@@ -10,6 +10,7 @@ from typing import Any
 
 from ebbtide._engine import config as _config
 from ebbtide.compat import _jax
+from ebbtide.compat._unavailable import library_is_declaring, unavailable
 
 PACKAGES = MappingProxyType(
     {
@@ -159,6 +160,11 @@ def _exists(module: str) -> bool:
         raise
 
 
+def _may_be_lacking(name: str) -> bool:
+    """Whether a part of JAX that we lack should be an error only when it is used."""
+    return name.startswith(("jax.", "jaxlib.")) and library_is_declaring()
+
+
 def stand_in(name: str) -> "StandIn | None":
     """The stand-in for the peer's module `name`. It enters sys.modules only by being imported."""
     if name not in _stand_ins:
@@ -199,6 +205,8 @@ class StandIn(ModuleType):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
         value = getattr(self._target, name, _ABSENT) if _is_offered(qualified) else _ABSENT
         if value is _ABSENT and (value := stand_in(qualified)) is None:
+            if _may_be_lacking(qualified):
+                return unavailable(self.__name__, name)[name]
             raise AttributeError(missing_message(qualified), name=name, obj=self)
         if isinstance(value, ModuleType) and value.__name__ == _target_name(qualified):
             value = stand_in(qualified) or value
@@ -267,7 +275,7 @@ class Finder:
             raise ImportError(fault)
         if not self._claims(name):
             return None
-        if name not in _jax.EXTRAS and not _source(name):
+        if name not in _jax.EXTRAS and not _source(name) and not _may_be_lacking(name):
             # Without `name=`, the message also survives `from package import missing`.
             raise ModuleNotFoundError(missing_message(name))
         loader: Any = self
@@ -278,7 +286,7 @@ class Finder:
             _config.read_environment(as_jax=spec.name not in _TORCH_FAMILY)
         if spec.name == "jax" and importlib.util.find_spec("ml_dtypes"):
             importlib.import_module("ml_dtypes")  # As JAX does, which teaches NumPy "bfloat16".
-        return stand_in(spec.name)
+        return stand_in(spec.name) or StandIn(spec.name, ModuleType(spec.name), None)
 
     def exec_module(self, module: ModuleType) -> None:
         """A stand-in is complete when it is made."""

@@ -15,8 +15,10 @@ from ebbtide._engine.callbacks import call_back
 from ebbtide._engine.jit import Compiled, Jitted
 from ebbtide._engine.pytree import is_node_type
 from ebbtide._engine.signals import raised_by_handler
+from ebbtide._ext import special
 from ebbtide._transforms import abstract, custom_batching, jaxprs, parallel
 from ebbtide._transforms.primitives import AxisData, Primitive
+from ebbtide.compat import _jax_hosts as hosts
 from ebbtide.compat import _jax_rules as rules
 from ebbtide.compat import _jax_staging as staging
 from ebbtide.compat._unavailable import declarable, unavailable
@@ -39,8 +41,10 @@ def _from(source: object, names: str) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names.split()}
 
 
-def _get_backend(platform: str | None = None) -> devices.Device:
-    return devices.devices(platform)[0]
+def _get_backend(platform: str | None = None) -> Any:
+    devices.require_cpu(platform)
+    counts = _from(devices, "device_count devices local_device_count local_devices process_index")
+    return types.SimpleNamespace(platform="cpu", runtime_type="ebbtide", **counts)
 
 
 def _updater(method: str) -> Callable[..., Any]:
@@ -110,6 +114,10 @@ def _flatten_one_level(tree: Any) -> tuple[list[Any], Any]:
     return children, node[1]
 
 
+def _children_if_any(tree: Any) -> tuple[list[Any], Any] | None:
+    return _flatten_one_level(tree) if tree_util.tree_structure(tree).node_data() else None
+
+
 def _zero_from_primal(value: Any, symbolic_zeros: bool = False) -> Any:
     zero = abstract.SymbolicZero.from_primal_value
     make = zero if symbolic_zeros else lambda x: abstract.zeros_of(zero(x).aval)
@@ -118,6 +126,21 @@ def _zero_from_primal(value: Any, symbolic_zeros: bool = False) -> Any:
 
 def _stacked_on_devices(shards: Sequence[Any], targets: Sequence[Any]) -> Any:
     return tree_util.tree_map(lambda *x: ebbtide.numpy.stack(x), *shards)
+
+
+def _sph_harm(m: Any, n: Any, theta: Any, phi: Any, n_max: int | None = None) -> Any:
+    """The earlier name of `sph_harm_y`, which has both pairs of arguments the other way round."""
+    return special.spherical_harmonic(n, m, phi, theta)
+
+
+def _print_environment_info(return_string: bool = False) -> str | None:
+    text = f"jax: {VERSION}, provided by Ebbtide {ebbtide.__version__}\nnumpy: {np.__version__}"
+    return text if return_string else print(text)
+
+
+def _promoted(args: Sequence[Any], *at_least: complex) -> list[Any]:
+    dtype = ebbtide.numpy.result_type(*args, *at_least)
+    return [ebbtide.numpy.asarray(x, dtype) for x in args]
 
 
 class _NodeTypes:
@@ -220,6 +243,7 @@ _CUSTOM = {
     **_from(ebbtide, "closure_convert custom_gradient custom_jvp custom_vjp"),
     **_from(abstract, "CustomVJPPrimal SymbolicZero"),
     **{name: primitive for name, primitive in _CALLS.items() if name.startswith("custom")},
+    "linear_call": rules.linear_call,
     "zero_from_primal": _zero_from_primal,
 }
 _LINEAR_UTIL = {
@@ -227,7 +251,8 @@ _LINEAR_UTIL = {
     **_from(staging, "transformation_with_aux transformation_with_aux2"),
 }
 _API_UTIL = {
-    **_from(staging, "debug_info flatten_fun flatten_fun_nokwargs"),
+    **_from(staging, "argnums_partial debug_info flatten_fun flatten_fun_nokwargs"),
+    "infer_argnums_and_argnames": staging.infer_argnums_and_argnames,
     **_LISTS,
     "flatten_axes": _flatten_axes,
     "shaped_abstractify": abstract.typeof,
@@ -236,12 +261,20 @@ _SHARDING = {
     **_from(shardings, "AbstractMesh AxisType Mesh NamedSharding PartitionSpec Sharding"),
     **_from(shardings, "SingleDeviceSharding get_abstract_mesh get_mesh set_mesh"),
     "reshard": parallel.with_sharding_constraint,
+    "use_abstract_mesh": shardings.set_mesh,
 }
 _TRACEBACKS = {
     "_exclude_paths": _hidden_paths,
     "api_boundary": lambda fun, **_: fun,
     "include_frame": _include_frame,
     "register_exclusion": _hidden_paths.append,
+}
+_PROMOTION = {
+    "promote_args": lambda name, *args: _promoted(args),
+    "promote_args_inexact": lambda name, *args: _promoted(args, 1.0),
+    "promote_dtypes": lambda *args: _promoted(args),
+    "promote_dtypes_complex": lambda *args: _promoted(args, 1j),
+    "promote_dtypes_inexact": lambda *args: _promoted(args, 1.0),
 }
 _MLIR = _from(rules, "lower_fun register_lowering")
 
@@ -255,7 +288,10 @@ _MUTABLE_TYPES = {
 }
 
 EXTRAS: dict[str, dict[str, Any]] = {
+    **hosts.MODULES,
     "jax": {
+        **_from(hosts, "Shard make_array_from_callback make_array_from_process_local_data"),
+        **_from(hosts, "make_array_from_single_device_arrays"),
         **_from(shardings, "NamedSharding make_mesh set_mesh"),
         **_from(parallel, "pmap shard_map"),
         **unavailable("jax", "Ref new_ref"),
@@ -267,6 +303,8 @@ EXTRAS: dict[str, dict[str, Any]] = {
         ),
         "device_put_sharded": _stacked_on_devices,
         **_from(config, "enable_checks enable_custom_prng threefry_partitionable transfer_guard"),
+        "copy_to_host_async": lambda x: x,
+        "print_environment_info": _print_environment_info,
         "host_count": devices.process_count,
         "host_id": devices.process_index,
         "live_arrays": lambda platform=None: _core.live_arrays(),
@@ -297,12 +335,20 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax._src.lib": {},
     "jax._src.lib.xla_client": _RUNTIME,
     "jax._src.linear_util": _LINEAR_UTIL,
+    "jax._src.mesh": _SHARDING,
+    "jax._src.numpy.util": _PROMOTION,
+    "jax._src.partition_spec": _SHARDING,
+    "jax._src.scipy": {},
     "jax._src.state": {},
     "jax._src.state.types": unavailable("jax._src.state.types", "AbstractRef"),
     "jax._src.traceback_util": _TRACEBACKS,
-    "jax._src.tree_util": {"_registry": _NodeTypes()},
+    "jax._src.tree_util": {"_registry": _NodeTypes(), "flatten_one_level": _flatten_one_level},
     "jax._src.util": _LISTS,
-    "jax.ad_checkpoint": {"checkpoint": ebbtide.checkpoint, "checkpoint_name": lambda x, name: x},
+    "jax.ad_checkpoint": {
+        "checkpoint": ebbtide.checkpoint,
+        "checkpoint_name": lambda x, name: x,
+        "checkpoint_policies": types.SimpleNamespace(**{name: name for name in _POLICIES}),
+    },
     "jax.api_util": _API_UTIL,
     "jax.checkpoint_policies": {name: name for name in _POLICIES},
     "jax.config": {"config": ebbtide.config, "update": ebbtide.config.update},
@@ -311,7 +357,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax.custom_derivatives": _CUSTOM,
     "jax.experimental.hijax": _MUTABLE_TYPES,
     "jax.experimental.layout": {
-        **unavailable("jax.experimental.layout", "Format"),
+        "Format": hosts.Format,
         "Layout": collections.namedtuple("Layout", "major_to_minor"),
         "with_layout_constraint": lambda x, layouts: x,  # A layout changes no value.
     },
@@ -319,7 +365,8 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax.dtypes": {"bfloat16": ebbtide.numpy.bfloat16},
     "jax.experimental.compilation_cache": {},
     "jax.experimental.compilation_cache.compilation_cache": {
-        "set_cache_dir": functools.partial(ebbtide.config.update, "jax_compilation_cache_dir")
+        "set_cache_dir": functools.partial(ebbtide.config.update, "jax_compilation_cache_dir"),
+        "reset_cache": lambda: None,  # Nothing is kept on disk.
     },
     "jax.experimental.pjit": {"pjit": ebbtide.jit},
     "jax.experimental.shard_map": {"shard_map": parallel.shard_map},
@@ -330,6 +377,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax.extend.core.primitives": _ELEMENTWISE | _CALLS,
     "jax.extend.linear_util": _LINEAR_UTIL,
     "jax.extend.source_info_util": {"register_exclusion": _hidden_paths.append},
+    "jax.dlpack": {"from_dlpack": ebbtide.numpy.from_dlpack},
     "jax.ffi": unavailable("jax.ffi", "ffi_call ffi_lowering pycapsule register_ffi_target"),
     "jax.interpreters": {},
     "jax.interpreters.ad": _AD,
@@ -343,7 +391,11 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "apply_primitive": rules.apply_primitive,
         "canonicalize_dtype_handlers": collections.defaultdict(lambda: _core.as_array),
     },
-    "jax.lax": _ELEMENTWISE,
+    "jax.lax": {
+        **_ELEMENTWISE,
+        "pcast": lambda x, axis_name, *, to: x,  # No value differs between devices.
+        "pvary": lambda x, axis_name: x,
+    },
     "jax.lib": _VERSION,
     "jax.lib.xla_bridge": _BACKEND,
     "jax.lib.xla_client": _RUNTIME,
@@ -362,7 +414,12 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "index_min": _updater("min"),
         "index_max": _updater("max"),
     },
-    "jax.profiler": unavailable("jax.profiler", "StepTraceAnnotation start_trace stop_trace trace"),
+    "jax.profiler": {
+        **unavailable("jax.profiler", "StepTraceAnnotation start_trace stop_trace trace"),
+        "TraceAnnotation": lambda name, **_: ebbtide.named_scope(name),
+        "annotate_function": lambda func, name=None, **_: ebbtide.named_call(func, name=name),
+    },
+    "jax.scipy.special": {"sph_harm": _sph_harm},
     "jax.sharding": _SHARDING,
     "jax.stages": {
         "Compiled": Compiled,
@@ -372,6 +429,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
     },
     "jax.tree_util": {
         "KeyEntry": object,
+        "default_registry": types.SimpleNamespace(flatten_one_level=_children_if_any),
         "flatten_one_level": _flatten_one_level,
         "tree_multimap": tree_util.tree_map,
     },
@@ -392,6 +450,12 @@ HOMES = {
     "jax._src.lax": "ebbtide.lax",
     "jax._src.lax.control_flow": "ebbtide.lax",
     "jax._src.lax.lax": "ebbtide.lax",
+    "jax._src.numpy": "ebbtide.numpy",
+    "jax._src.numpy.lax_numpy": "ebbtide.numpy",
+    "jax._src.numpy.linalg": "ebbtide.numpy.linalg",
+    "jax._src.random": "ebbtide.random",
+    "jax._src.scipy.linalg": "ebbtide.scipy.linalg",
+    "jax._src.scipy.special": "ebbtide.scipy.special",
     "jax._src.tree_util": "ebbtide.tree_util",
     "jax._src.typing": "ebbtide.typing",
     "jax.experimental.optimizers": "ebbtide.example_libraries.optimizers",

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, NoReturn
 
 from ebbtide import _core
+from ebbtide._engine.pytree import tree_flatten, tree_leaves
 from ebbtide._ext import arrays, rules
 from ebbtide._transforms.abstract import (
     ShapedArray,
@@ -14,7 +15,18 @@ from ebbtide._transforms.abstract import (
     typeof,
     zeros_of,
 )
+from ebbtide._transforms.batching import vmap
+from ebbtide._transforms.jaxprs import Builtin
 from ebbtide._transforms.primitives import AxisData, Primitive, Rule
+from ebbtide._transforms.staging import eval_shape
+
+
+def _is_own_transpose(primitive: Builtin, rule: Rule) -> bool:
+    """Whether a rule only supplies what JAX lacks: that of an operation that copies its operand."""
+    cotangent = arrays.ones(1)
+    if primitive.name not in ("copy", "stop_gradient"):
+        return False
+    return [x is cotangent for x in rule(cotangent, UndefinedPrimal(typeof(cotangent)))] == [True]
 
 
 class RuleTable:
@@ -24,6 +36,13 @@ class RuleTable:
         self._kind, self._adapt = kind, adapt
 
     def __setitem__(self, primitive: Primitive, rule: Rule) -> None:
+        if isinstance(primitive, Builtin) and not (
+            self._kind == "transpose" and _is_own_transpose(primitive, rule)
+        ):
+            raise NotImplementedError(
+                f"the {self._kind} rule of '{primitive.name}' is built in, and cannot be replaced; "
+                "wrap the function with custom_jvp, custom_vjp or custom_vmap instead"
+            )
         primitive.rules[self._kind] = self._adapt(rule)
         vars(primitive).setdefault("given_rules", {})[self] = rule
 
@@ -92,6 +111,41 @@ def deflinear2(primitive: Primitive, transpose: Rule) -> None:
 
 def deflinear(primitive: Primitive, transpose: Rule) -> None:
     deflinear2(primitive, lambda cotangent, *_, **params: transpose(cotangent, **params))
+
+
+def linear_call(fun: Rule, fun_transpose: Rule, residual_args: Any, linear_args: Any) -> Any:
+    """`fun(residual_args, linear_args)`, whose transpose is `fun_transpose`."""
+    (residuals, outer), (operands, inner) = tree_flatten(residual_args), tree_flatten(linear_args)
+    count, results = len(residuals), tree_flatten(eval_shape(fun, residual_args, linear_args))[1]
+    call = Primitive("linear_call")
+    call.multiple_results = True
+
+    @call.def_impl
+    def apply(*leaves: Any) -> list[Any]:
+        return tree_leaves(fun(outer.unflatten(leaves[:count]), inner.unflatten(leaves[count:])))
+
+    def jvp(primals: Any, tangents: Any) -> tuple[Any, Any]:
+        if not all(map(is_zero, tangents[:count])):
+            raise NotImplementedError("linear_call has no derivative in its residual arguments")
+        changes = map(instantiate_zeros, tangents[count:])
+        return call.bind(*primals), call.bind(*primals[:count], *changes)
+
+    def transpose(cotangents: Any, *leaves: Any) -> list[Any]:
+        given = (
+            outer.unflatten(leaves[:count]),
+            results.unflatten(map(instantiate_zeros, cotangents)),
+        )
+        return [None] * count + tree_leaves(linear_call(fun_transpose, fun, *given))
+
+    def batch(axis: AxisData, args: Any, axes: Any) -> tuple[Any, Any]:
+        held, mapped = outer.unflatten(axes[:count]), args[count:]
+        mapped = inner.unflatten([bdim_at_front(*x, axis.size) for x in zip(mapped, axes[count:])])
+        both = [vmap(function, (held, 0)) for function in (fun, fun_transpose)]
+        leaves = tree_leaves(linear_call(both[0], both[1], outer.unflatten(args[:count]), mapped))
+        return leaves, [0] * len(leaves)
+
+    call.rules.update(jvp=jvp, transpose=transpose, batch=batch)
+    return results.unflatten(call.bind(*residuals, *operands))
 
 
 def bdim_at_front(x: Any, bdim: int | None, size: int) -> Any:

@@ -1,6 +1,7 @@
 """JAX's `linear_util` and `partial_eval`: functions of flat arguments, and their tracing."""
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from ebbtide._engine.pytree import PyTreeDef, tree_flatten
 from ebbtide._engine.tracing import function_name, staged, trace_flat
 from ebbtide._ext import transform as ops
 from ebbtide._transforms.abstract import typeof, zeros_of
-from ebbtide._transforms.arguments import with_replaced
+from ebbtide._transforms.arguments import positions, with_replaced
 from ebbtide._transforms.jaxprs import Jaxpr, make_jaxpr
 
 
@@ -87,6 +88,29 @@ def transformation_with_aux(gen: Callable[..., Any]) -> Callable[..., tuple[Wrap
         return result
 
     return transformation_with_aux2(call)
+
+
+def argnums_partial(
+    f: WrappedFun, dyn_argnums: Any, args: Sequence[Any], require_static_args_hashable: bool = True
+) -> tuple[WrappedFun, tuple[Any, ...]]:
+    """The function of just these arguments, and their values."""
+    places = positions(dyn_argnums, len(args), "argnums")
+    fixed = transformation2(lambda f, *x, **kw: f(*with_replaced(args, places, x), **kw))
+    return fixed(f), tuple(args[place] for place in places)
+
+
+def infer_argnums_and_argnames(
+    sig: inspect.Signature, argnums: Any, argnames: Any
+) -> tuple[tuple[int, ...], tuple[str, ...]]:
+    """The places and the names of some parameters, given either."""
+    places = (argnums,) if isinstance(argnums, int) else tuple(argnums or ())
+    names = (argnames,) if isinstance(argnames, str) else tuple(argnames or ())
+    listed = enumerate(sig.parameters.values())
+    both = [(i, p.name) for i, p in listed if p.kind is p.POSITIONAL_OR_KEYWORD]
+    return (
+        tuple(i for i, name in both if name in names) if argnums is None else places,
+        tuple(name for i, name in both if i in places) if argnames is None else names,
+    )
 
 
 def _stored_leaves(store: Store, result: Any) -> list[Any]:

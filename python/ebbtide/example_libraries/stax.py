@@ -4,16 +4,33 @@
 outputs. Keys are split as in JAX, so a seed gives the same first weights.
 """
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ebbtide.numpy as jnp
-from ebbtide import nn, random
-from ebbtide.nn import initializers
+from ebbtide import ShapeDtypeStruct, eval_shape, lax, random
+from ebbtide.nn import (
+    elu,
+    gelu,
+    initializers,
+    leaky_relu,
+    log_softmax,
+    relu,
+    selu,
+    sigmoid,
+    softmax,
+    softplus,
+    standardize,
+)
 
 __all__ = [
+    "AvgPool",
     "BatchNorm",
+    "Conv",
+    "Conv1DTranspose",
+    "ConvTranspose",
     "Dense",
     "Dropout",
     "Elu",
@@ -23,25 +40,39 @@ __all__ = [
     "FanOut",
     "Flatten",
     "Gelu",
+    "GeneralConv",
+    "GeneralConvTranspose",
     "Identity",
     "LeakyRelu",
     "LogSoftmax",
+    "MaxPool",
     "Relu",
     "Selu",
     "Sigmoid",
     "Softmax",
     "Softplus",
+    "SumPool",
     "Tanh",
     "elementwise",
+    "elu",
+    "gelu",
     "glorot",
     "glorot_normal",
+    "leaky_relu",
+    "log_softmax",
     "logsoftmax",
     "normal",
     "ones",
     "parallel",
     "randn",
+    "relu",
+    "selu",
     "serial",
     "shape_dependent",
+    "sigmoid",
+    "softmax",
+    "softplus",
+    "standardize",
     "zeros",
 ]
 
@@ -50,9 +81,9 @@ Layer = tuple[Callable[..., tuple[Any, Any]], Callable[..., Any]]
 glorot = glorot_normal = initializers.glorot_normal
 randn = normal = initializers.normal
 ones, zeros = initializers.ones, initializers.zeros
-logsoftmax = nn.log_softmax
+logsoftmax = log_softmax
 
-_GLOROT, _SMALL_NORMAL = glorot(), randn()
+_GLOROT, _SMALL_NORMAL, _TINY_NORMAL = glorot(), randn(), randn(1e-6)
 
 
 def Dense(out_dim: int, W_init: Any = _GLOROT, b_init: Any = _SMALL_NORMAL) -> Layer:
@@ -64,6 +95,77 @@ def Dense(out_dim: int, W_init: Any = _GLOROT, b_init: Any = _SMALL_NORMAL) -> L
         return (*input_shape[:-1], out_dim), params
 
     return init, lambda params, inputs, **_: jnp.dot(inputs, params[0]) + params[1]
+
+
+def _shape_after(function: Callable[..., Any], *shapes: Sequence[int]) -> tuple[int, ...]:
+    """The first size of the first shape may be -1, for a batch of any size."""
+    known = [ShapeDtypeStruct([abs(size) for size in shape], "float32") for shape in shapes]
+    shape = eval_shape(function, *known).shape
+    return (-1, *shape[1:]) if shapes[0][0] < 0 else shape
+
+
+def _convolution(
+    convolve: Callable[..., Any],
+    dimension_numbers: tuple[str, str, str],
+    out_chan: int,
+    filter_shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    padding: Any = "VALID",
+    W_init: Any = None,
+    b_init: Any = _TINY_NORMAL,
+) -> Layer:
+    """A convolution and a bias, with axes in orders such as ("NHWC", "HWIO", "NHWC")."""
+    inputs, kernel, outputs = dimension_numbers
+    strides = strides or [1] * len(filter_shape)
+    W_init = W_init or glorot(kernel.index("I"), kernel.index("O"))
+
+    def linear(x: Any, weights: Any) -> Any:
+        return convolve(x, weights, strides, padding, dimension_numbers=dimension_numbers)
+
+    def init(rng: Any, input_shape: tuple[int, ...]) -> tuple[Any, Any]:
+        sizes = dict(zip((axis for axis in kernel if axis not in "IO"), filter_shape))
+        sizes.update(I=input_shape[inputs.index("C")], O=out_chan)
+        shape = tuple(sizes[axis] for axis in kernel)
+        weight_key, bias_key = random.split(rng)
+        bias = b_init(bias_key, tuple(out_chan if axis == "C" else 1 for axis in outputs))
+        return _shape_after(linear, input_shape, shape), (W_init(weight_key, shape), bias)
+
+    return init, lambda params, inputs, **_: linear(inputs, params[0]) + params[1]
+
+
+GeneralConv = functools.partial(_convolution, lax.conv_general_dilated)
+GeneralConvTranspose = functools.partial(_convolution, lax.conv_transpose)
+Conv = functools.partial(GeneralConv, ("NHWC", "HWIO", "NHWC"))
+ConvTranspose = functools.partial(GeneralConvTranspose, ("NHWC", "HWIO", "NHWC"))
+Conv1DTranspose = functools.partial(GeneralConvTranspose, ("NHC", "HIO", "NHC"))
+
+
+def _pooling(
+    combine: Callable[..., Any],
+    identity: float,
+    averages: bool,
+    window_shape: Sequence[int],
+    strides: Sequence[int] | None = None,
+    padding: Any = "VALID",
+    spec: str | None = None,
+) -> Layer:
+    """Pools windows. `spec` names the axes; by default the batch is first and features last."""
+    axes = spec or f"N{'x' * len(window_shape)}C"
+    window, steps = (
+        [1 if axis in "NC" else next(sizes) for axis in axes]
+        for sizes in (iter(window_shape), iter(strides or [1] * len(window_shape)))
+    )
+
+    def pooled(x: Any) -> Any:
+        return lax.reduce_window(x, identity, combine, window, steps, padding)
+
+    layer = (lambda x: pooled(x) / pooled(jnp.ones_like(x))) if averages else pooled
+    return _without_parameters(functools.partial(_shape_after, pooled), layer)
+
+
+MaxPool = functools.partial(_pooling, lax.max, -math.inf, False)
+SumPool = functools.partial(_pooling, lax.add, 0.0, False)
+AvgPool = functools.partial(_pooling, lax.add, 0.0, True)
 
 
 def BatchNorm(
@@ -84,7 +186,7 @@ def BatchNorm(
         return input_shape, (shift, gamma_init(scale_key, shape) if scale else ())
 
     def apply(params: Any, x: Any, **_: Any) -> Any:
-        z = nn.standardize(x, axes, epsilon=epsilon)
+        z = standardize(x, axes, epsilon=epsilon)
         z = z * jnp.expand_dims(params[1], axes) if scale else z
         return z + jnp.expand_dims(params[0], axes) if center else z
 
@@ -104,16 +206,16 @@ def elementwise(fun: Callable[..., Any], **fun_kwargs: Any) -> Layer:
 
 
 Tanh = elementwise(jnp.tanh)
-Relu = elementwise(nn.relu)
+Relu = elementwise(relu)
 Exp = elementwise(jnp.exp)
-LogSoftmax = elementwise(nn.log_softmax, axis=-1)
-Softmax = elementwise(nn.softmax, axis=-1)
-Softplus = elementwise(nn.softplus)
-Sigmoid = elementwise(nn.sigmoid)
-Elu = elementwise(nn.elu)
-LeakyRelu = elementwise(nn.leaky_relu)
-Selu = elementwise(nn.selu)
-Gelu = elementwise(nn.gelu)
+LogSoftmax = elementwise(log_softmax, axis=-1)
+Softmax = elementwise(softmax, axis=-1)
+Softplus = elementwise(softplus)
+Sigmoid = elementwise(sigmoid)
+Elu = elementwise(elu)
+LeakyRelu = elementwise(leaky_relu)
+Selu = elementwise(selu)
+Gelu = elementwise(gelu)
 Identity = elementwise(lambda x: x)
 Flatten = _without_parameters(
     lambda shape: (shape[0], math.prod(shape[1:])), lambda x: jnp.reshape(x, (len(x), -1))

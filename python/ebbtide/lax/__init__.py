@@ -47,6 +47,7 @@ from ebbtide.lax._arithmetic import (
     dtype,
     erf_inv,
     igamma,
+    igamma_grad_a,
     igammac,
     lgamma,
     logistic,
@@ -66,6 +67,7 @@ from ebbtide.lax._arithmetic import (
     sort,
     sort_key_val,
     top_k,
+    zeta,
 )
 from ebbtide.lax._collectives import (
     all_gather,
@@ -100,6 +102,7 @@ from ebbtide.lax._reducing import reduce, reduce_and, reduce_or, reduce_xor
 from ebbtide.lax._shapes import (
     broadcast,
     broadcast_in_dim,
+    broadcast_like,
     broadcast_shapes,
     broadcast_to_rank,
     broadcasted_iota,
@@ -131,6 +134,8 @@ from ebbtide.lax._windows import (
     conv,
     conv_dimension_numbers,
     conv_general_dilated,
+    conv_general_dilated_local,
+    conv_general_dilated_patches,
     conv_transpose,
     conv_with_general_padding,
     padtype_to_pads,
@@ -175,6 +180,7 @@ __all__ = [
     "bitwise_xor",
     "broadcast",
     "broadcast_in_dim",
+    "broadcast_like",
     "broadcast_shapes",
     "broadcast_to_rank",
     "broadcasted_iota",
@@ -190,6 +196,8 @@ __all__ = [
     "conv",
     "conv_dimension_numbers",
     "conv_general_dilated",
+    "conv_general_dilated_local",
+    "conv_general_dilated_patches",
     "conv_transpose",
     "conv_with_general_padding",
     "convert_element_type",
@@ -213,6 +221,7 @@ __all__ = [
     "dynamic_update_index_in_dim",
     "dynamic_update_slice",
     "dynamic_update_slice_in_dim",
+    "empty",
     "eq",
     "erf",
     "erf_inv",
@@ -230,6 +239,7 @@ __all__ = [
     "ge",
     "gt",
     "igamma",
+    "igamma_grad_a",
     "igammac",
     "imag",
     "index_in_dim",
@@ -307,15 +317,19 @@ __all__ = [
     "sqrt",
     "square",
     "squeeze",
+    "stack",
     "stop_gradient",
     "sub",
     "switch",
     "tan",
     "tanh",
+    "tile",
     "top_k",
     "transpose",
+    "unstack",
     "while_loop",
     "with_sharding_constraint",
+    "zeta",
 ]
 
 abs, acos, acosh, add, asin = _jnp.abs, _jnp.arccos, _jnp.arccosh, _jnp.add, _jnp.arcsin
@@ -330,6 +344,7 @@ nextafter, pow, reciprocal = _jnp.nextafter, _jnp.power, _jnp.reciprocal
 shift_left, sign = _jnp.left_shift, _jnp.sign
 sin, sinh, sqrt, square, sub = _jnp.sin, _jnp.sinh, _jnp.sqrt, _jnp.square, _jnp.subtract
 tan, tanh, real, imag = _jnp.tan, _jnp.tanh, _jnp.real, _jnp.imag
+empty, stack, tile, unstack = _jnp.empty, _jnp.stack, _jnp.tile, _jnp.unstack
 
 
 def __getattr__(name: str) -> _ModuleType:

@@ -14,6 +14,7 @@ from ebbtide._ext import arrays, ranking, special
 from ebbtide._ext.enums import Combine
 from ebbtide._ext.lax import shift_right_logical
 from ebbtide._transforms.control import scan
+from ebbtide._transforms.linear import jvp
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._bits import set_bits
 
@@ -33,11 +34,18 @@ bessel_i0e, bessel_i1e, betainc = special.i0e, special.i1e, special.betainc
 digamma, lgamma = special.digamma, special.gammaln
 igamma, igammac = special.gammainc, special.gammaincc
 erf_inv, logistic = special.erfinv, special.expit
+zeta = special.zeta
 
 
 def polygamma(m: Any, x: Any) -> Array:
     """The orders may be whole floats, as JAX's are."""
     return special.polygamma(m, x) if isinstance(m, int) else special.polygammas(m, x)
+
+
+def igamma_grad_a(a: Any, x: Any) -> Array:
+    """The derivative of `igamma` in its first argument."""
+    a = jnp.asarray(a, jnp.result_type(a, x, float))
+    return as_array(jvp(lambda a: igamma(a, x), (a,), (jnp.ones_like(a),))[1])
 
 
 def convert_element_type(operand: Any, new_dtype: Any) -> Array:
@@ -140,8 +148,18 @@ def shift_right_arithmetic(x: Any, y: Any) -> Array:
     return jnp.right_shift(signed, count).view(dtype)
 
 
-def dot(lhs: Any, rhs: Any, precision: Any = None, preferred_element_type: Any = None) -> Array:
-    """The product of vectors or matrices."""
+def dot(
+    lhs: Any,
+    rhs: Any,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+    *,
+    dimension_numbers: Any = None,
+    out_sharding: object = None,
+) -> Array:
+    """The product of vectors or matrices; or with `dimension_numbers`, as `dot_general`."""
+    if dimension_numbers is not None:
+        return dot_general(lhs, rhs, dimension_numbers, precision, preferred_element_type)
     return jnp.dot(lhs, rhs, preferred_element_type=preferred_element_type)
 
 

@@ -29,6 +29,11 @@ def broadcast(operand: Any, sizes: Sequence[int]) -> Array:
     return jnp.broadcast_to(operand, (*sizes, *jnp.shape(operand)))
 
 
+def broadcast_like(arr: Any, like_arr: Any) -> Array:
+    """The array, broadcast to another's shape."""
+    return jnp.broadcast_to(arr, jnp.shape(like_arr))
+
+
 def broadcast_to_rank(x: Any, rank: int) -> Array:
     """The array, with leading axes of length 1 up to the given rank."""
     return broadcast(x, (1,) * (rank - jnp.ndim(x)))
@@ -182,27 +187,51 @@ def _replaced(items: Sequence[Any], axis: int, item: Any) -> list[Any]:
     return changed
 
 
-def dynamic_slice_in_dim(operand: Any, start_index: Any, slice_size: int, axis: int = 0) -> Array:
+def dynamic_slice_in_dim(
+    operand: Any,
+    start_index: Any,
+    slice_size: int,
+    axis: int = 0,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
     """A slice of fixed size along one axis. Its start may be traced."""
     shape = jnp.shape(operand)
     starts = _replaced([0] * len(shape), axis, start_index)
-    return ops.dynamic_slice(operand, starts, _replaced(shape, axis, slice_size))
+    return ops.dynamic_slice(
+        operand, _starts(starts, allow_negative_indices), _replaced(shape, axis, slice_size)
+    )
 
 
-def dynamic_index_in_dim(operand: Any, index: Any, axis: int = 0, keepdims: bool = True) -> Array:
+def dynamic_index_in_dim(
+    operand: Any,
+    index: Any,
+    axis: int = 0,
+    keepdims: bool = True,
+    *,
+    allow_negative_indices: bool = True,
+) -> Array:
     """The part at one index along an axis. The index may be traced."""
-    picked = dynamic_slice_in_dim(operand, index, 1, axis)
+    picked = dynamic_slice_in_dim(
+        operand, index, 1, axis, allow_negative_indices=allow_negative_indices
+    )
     return picked if keepdims else jnp.squeeze(picked, axis)
 
 
-def dynamic_update_slice_in_dim(operand: Any, update: Any, start_index: Any, axis: int) -> Array:
+def dynamic_update_slice_in_dim(
+    operand: Any, update: Any, start_index: Any, axis: int, *, allow_negative_indices: bool = True
+) -> Array:
     """As `dynamic_update_slice`, along one axis."""
     starts = _replaced([0] * jnp.ndim(operand), axis, start_index)
-    return ops.dynamic_update_slice(operand, update, starts)
+    return ops.dynamic_update_slice(operand, update, _starts(starts, allow_negative_indices))
 
 
-def dynamic_update_index_in_dim(operand: Any, update: Any, index: Any, axis: int) -> Array:
+def dynamic_update_index_in_dim(
+    operand: Any, update: Any, index: Any, axis: int, *, allow_negative_indices: bool = True
+) -> Array:
     """A copy with the part at one index along an axis replaced."""
     if jnp.ndim(update) != jnp.ndim(operand):
         update = jnp.expand_dims(update, axis)
-    return dynamic_update_slice_in_dim(operand, update, index, axis)
+    return dynamic_update_slice_in_dim(
+        operand, update, index, axis, allow_negative_indices=allow_negative_indices
+    )

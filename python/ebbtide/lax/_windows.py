@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._engine.tracing import staged
@@ -160,6 +162,53 @@ def conv_general_dilated(
         return jnp.moveaxis(y, tuple(range(y.ndim)), tuple(layout.out_spec))
 
     return staged(conv_general_dilated, build)
+
+
+def conv_general_dilated_patches(
+    lhs: Any,
+    filter_shape: Sequence[int],
+    window_strides: Sequence[int],
+    padding: Padding,
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+    preferred_element_type: Any = None,
+) -> Array:
+    """The windows that a convolution would see. Each feature becomes one for each place in them."""
+    x = cast(lhs, preferred_element_type)
+    layout = conv_dimension_numbers(x.shape, (1, 1, *filter_shape), dimension_numbers)
+    ones = [1] * len(filter_shape)
+    gaps, spacings = (ones if given is None else given for given in (lhs_dilation, rhs_dilation))
+    reaches = [(width - 1) * spacing + 1 for width, spacing in zip(filter_shape, spacings)]
+    x = _padded(x.transpose(layout.lhs_spec), 0, padding, reaches, window_strides, gaps)
+    for axis, (reach, stride, spacing) in enumerate(zip(reaches, window_strides, spacings), 2):
+        starts = np.arange(0, x.shape[axis] - reach + 1, stride)
+        x = jnp.take(x, np.arange(0, reach, spacing)[:, None] + starts, axis)
+        x = jnp.moveaxis(x, axis, 2)
+        x = x.reshape(len(x), x.shape[1] * x.shape[2], *x.shape[3:])
+    return jnp.moveaxis(x, tuple(range(x.ndim)), tuple(layout.out_spec))
+
+
+def conv_general_dilated_local(
+    lhs: Any,
+    rhs: Any,
+    window_strides: Sequence[int],
+    padding: Padding,
+    filter_shape: Sequence[int],
+    lhs_dilation: Sequence[int] | None = None,
+    rhs_dilation: Sequence[int] | None = None,
+    dimension_numbers: Any = None,
+    precision: Any = None,
+) -> Array:
+    """A convolution with weights of its own for each place in the result."""
+    layout = conv_dimension_numbers(jnp.shape(lhs), jnp.shape(rhs), dimension_numbers)
+    patches = conv_general_dilated_patches(
+        lhs, filter_shape, window_strides, padding, lhs_dilation, rhs_dilation, layout
+    )
+    operands = patches.transpose(layout.out_spec), jnp.transpose(rhs, layout.rhs_spec)
+    y = jnp.einsum("ni...,oi...->no...", *operands)
+    return jnp.moveaxis(y, tuple(range(y.ndim)), tuple(layout.out_spec))
 
 
 def conv_transpose(

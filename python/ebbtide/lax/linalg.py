@@ -8,10 +8,13 @@ from ebbtide._core import Array, as_array
 from ebbtide._ext import linalg
 from ebbtide._ext import scipy as ops
 from ebbtide._transforms.control import fori_loop, scan
+from ebbtide.scipy.linalg import qr as scipy_qr
+from ebbtide.scipy.linalg import schur as scipy_schur
 from ebbtide.scipy.linalg import solve_triangular
 
 __all__ = [
     "cholesky",
+    "cholesky_update",
     "eig",
     "eigh",
     "householder_product",
@@ -19,7 +22,9 @@ __all__ = [
     "lu_pivots_to_permutation",
     "ormqr",
     "qr",
+    "schur",
     "svd",
+    "symmetric_product",
     "triangular_solve",
     "tridiagonal_solve",
 ]
@@ -28,6 +33,31 @@ __all__ = [
 def cholesky(x: Any, *, symmetrize_input: bool = True) -> Array:
     """The lower triangular L for which `L @ L.T` is the matrix."""
     return as_array(jnp.linalg.cholesky(x, symmetrize_input=symmetrize_input))
+
+
+def cholesky_update(r_matrix: Any, w_vector: Any) -> Array:
+    """The upper Cholesky factor of `r.T @ r + outer(w, w)`."""
+    r = jnp.linalg.qr(jnp.vstack([jnp.triu(r_matrix), w_vector]), "r")
+    return jnp.where(jnp.diag(r)[:, None] < 0, -r, r)
+
+
+def symmetric_product(
+    a_matrix: Any,
+    c_matrix: Any,
+    *,
+    alpha: float = 1.0,
+    beta: float = 0.0,
+    symmetrize_output: bool = False,
+) -> Array:
+    """`alpha a @ a.T + beta c`. With `symmetrize_output`, its lower triangle is mirrored."""
+    a = as_array(a_matrix)
+    total = alpha * (a @ a.mT) + beta * as_array(c_matrix)
+    return jnp.tril(total) + jnp.tril(total, -1).mT if symmetrize_output else total
+
+
+def schur(x: Any, *, compute_schur_vectors: bool = True) -> list[Array]:
+    """The Schur form, and then its vectors if they are asked for."""
+    return list(scipy_schur(x)[: 1 + compute_schur_vectors])
 
 
 def eig(
@@ -48,11 +78,17 @@ def eig(
 
 
 def eigh(
-    x: Any, *, lower: bool = True, symmetrize_input: bool = True, sort_eigenvalues: bool = True
+    x: Any,
+    *,
+    lower: bool = True,
+    symmetrize_input: bool = True,
+    sort_eigenvalues: bool = True,
+    subset_by_index: tuple[int, int] | None = None,
 ) -> tuple[Array, Array]:
     """The eigenvectors and then the eigenvalues, which always rise."""
     values, vectors = linalg.eigh(x, not lower, symmetrize_input)
-    return vectors, values
+    chosen = slice(*subset_by_index or [None])
+    return vectors[..., chosen], values[..., chosen]
 
 
 def lu(x: Any) -> tuple[Array, ...]:
@@ -99,9 +135,9 @@ def householder_product(a: Any, taus: Any) -> Array:
     )
 
 
-def qr(x: Any, *, full_matrices: bool = True) -> tuple[Array, ...]:
+def qr(x: Any, *, pivoting: bool = False, full_matrices: bool = True) -> tuple[Array, ...]:
     """Orthonormal columns Q and an upper triangular R whose product is the matrix."""
-    return tuple(jnp.linalg.qr(x, "complete" if full_matrices else "reduced"))
+    return scipy_qr(x, mode="full" if full_matrices else "economic", pivoting=pivoting)
 
 
 def svd(x: Any, *, full_matrices: bool = True, compute_uv: bool = True) -> Any:

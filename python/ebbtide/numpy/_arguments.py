@@ -23,6 +23,11 @@ def no_out(out: None) -> None:
         raise NotImplementedError("arrays are immutable, so `out` is not supported")
 
 
+def not_in_place(inplace: bool) -> None:
+    if inplace:
+        raise ValueError("arrays are immutable: pass inplace=False, and use the result")
+
+
 def option(name: str, value: Any, choices: Mapping[Any, T]) -> T:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

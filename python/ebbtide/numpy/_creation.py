@@ -28,8 +28,10 @@ __all__ = [
     "eye",
     "from_dlpack",
     "frombuffer",
+    "fromfile",
     "fromfunction",
     "fromiter",
+    "fromstring",
     "full",
     "full_like",
     "geomspace",
@@ -85,7 +87,7 @@ def _holds_keys(x: Any) -> bool:
     return type(x) is not Array and isinstance(x, Array)
 
 
-def astype(x: Any, dtype: Any, /, *, copy: bool = False, device: Any = None) -> Array:
+def astype(x: Any, /, dtype: Any, *, copy: bool = False, device: Any = None) -> Array:
     """The array, in another element type."""
     return converted(as_array(x), float if dtype is None else dtype)
 
@@ -103,6 +105,16 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: bool | None = None) -> A
 def frombuffer(buffer: Any, dtype: Any = float, count: int = -1, offset: int = 0) -> Array:
     """A vector that is read from the bytes of a buffer."""
     return as_array(np.frombuffer(buffer, dtype, count, offset))
+
+
+def fromfile(*args: Any, **kwargs: Any) -> Array:
+    """A vector that NumPy reads from a file of bytes or text."""
+    return as_array(np.fromfile(*args, **kwargs))
+
+
+def fromstring(string: str, dtype: Any = float, count: int = -1, *, sep: str) -> Array:
+    """A vector of the numbers in a text."""
+    return as_array(np.fromstring(string, dtype, count, sep=sep))
 
 
 def fromiter(iterable: Iterable[Any], dtype: Any, count: int = -1) -> Array:

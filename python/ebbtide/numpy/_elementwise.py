@@ -18,9 +18,6 @@ from ebbtide._ext.ufuncs import (
     arctan,
     arctan2,
     arctanh,
-    bitwise_and,
-    bitwise_or,
-    bitwise_xor,
     cbrt,
     ceil,
     copysign,
@@ -52,12 +49,9 @@ from ebbtide._ext.ufuncs import (
     log1p,
     log2,
     log10,
-    logaddexp,
     logical_not,
-    logical_xor,
     maximum,
     multiply,
-    negative,
     nextafter,
     not_equal,
     power,
@@ -103,13 +97,10 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
-    "bitwise_and",
     "bitwise_invert",
     "bitwise_left_shift",
     "bitwise_not",
-    "bitwise_or",
     "bitwise_right_shift",
-    "bitwise_xor",
     "cbrt",
     "ceil",
     "clip",
@@ -160,14 +151,10 @@ __all__ = [
     "log1p",
     "log2",
     "log10",
-    "logaddexp",
-    "logaddexp2",
     "logical_not",
-    "logical_xor",
     "mod",
     "modf",
     "nan_to_num",
-    "negative",
     "nextafter",
     "not_equal",
     "piecewise",
@@ -245,7 +232,7 @@ radians, degrees = deg2rad, rad2deg
 def logaddexp2(x1: Any, x2: Any, /) -> Array:
     """`log2(2**x + 2**y)`, computed without overflow."""
     x1, x2 = ufuncs.to_inexact(x1), ufuncs.to_inexact(x2)
-    return logaddexp(x1 * math.log(2), x2 * math.log(2)) / math.log(2)
+    return ufuncs.logaddexp(x1 * math.log(2), x2 * math.log(2)) / math.log(2)
 
 
 def frexp(x: Any, /) -> tuple[Array, Array]:
@@ -260,7 +247,7 @@ def spacing(x: Any, /) -> Array:
     return nextafter(x, copysign(math.inf, x + 0)) - x
 
 
-def lcm(x1: Any, x2: Any, /) -> Array:
+def lcm(x1: Any, x2: Any) -> Array:
     """The least common multiple of each pair of integers."""
     return absolute(multiply(x1, floor_divide(x2, maximum(gcd(x1, x2), 1))))
 
@@ -297,12 +284,12 @@ def isneginf(x: Any, /) -> Array:
     return equal(ufuncs.to_float(x), -math.inf)
 
 
-def isreal(x: Any, /) -> Array:
+def isreal(x: Any) -> Array:
     """Whether each element has an imaginary part of 0."""
     return equal(imag(x), 0)
 
 
-def iscomplex(x: Any, /) -> Array:
+def iscomplex(x: Any) -> Array:
     """Whether each element has an imaginary part other than 0."""
     return not_equal(imag(x), 0)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ebbtide._core import Array, as_array, concrete, try_concrete
 from ebbtide._engine.array_types import INEXACT_KINDS
+from ebbtide._engine.library_rules import counts_on_clamping
 from ebbtide._ext import arrays, indexing, ufuncs
 from ebbtide._transforms.control import fori_loop
 from ebbtide.numpy._arguments import (
@@ -25,6 +26,7 @@ from ebbtide.numpy._arguments import (
     flat_unless,
     integers,
     no_out,
+    not_in_place,
     option,
     parts_of,
 )
@@ -40,7 +42,6 @@ __all__ = [
     "extract",
     "fill_diagonal",
     "ix_",
-    "mask_indices",
     "place",
     "put",
     "put_along_axis",
@@ -91,6 +92,15 @@ def _is_complex(x: Any) -> bool:
     return isinstance(x, complex) or getattr(getattr(x, "dtype", None), "kind", None) == "c"
 
 
+def _read(x: Array, index: Any, bounds: int, fill_value: Any) -> Array:
+    try:
+        return indexing.read(x, index, bounds, fill_value)
+    except IndexError:
+        if not counts_on_clamping(index):
+            raise
+    return indexing.read(x, index, CLIP if bounds == CHECK else FILL, fill_value)
+
+
 class Places:
     """What `x.at[index]` gives. Each update returns a new array."""
 
@@ -103,7 +113,12 @@ class Places:
         if _is_complex(values) and self._array.dtype.kind != "c":
             values = converted(as_array(values), self._array.dtype)  # This warns.
         if not options:
-            return indexing.update(self._array, self._index, values, how, CHECK)
+            try:
+                return indexing.update(self._array, self._index, values, how, CHECK)
+            except IndexError:
+                if not counts_on_clamping(self._index):
+                    raise
+                options = {"mode": "drop"}
         index = _unwrapped(self._index, options := dict(options))
         return indexing.update(self._array, index, values, how, _bounds(**options))
 
@@ -112,7 +127,7 @@ class Places:
         bounds = _bounds(**options)
         if fill_value is not None and bounds == CHECK:
             bounds = FILL
-        return indexing.read(self._array, index, bounds, fill_value)
+        return _read(self._array, index, bounds, fill_value)
 
     def set(self, values: Any, **options: Any) -> Array:
         return self._update(values, SET, options)
@@ -193,7 +208,7 @@ def take(
     if mode == "clip":  # Here a negative index does not count from the end.
         indices = ufuncs.maximum(indices, 0)
     bounds = _bounds(mode) if mode else CHECK_FILL if fill_value is None else FILL
-    return indexing.read(a, along(axis, indices), bounds, fill_value)
+    return _read(a, along(axis, indices), bounds, fill_value)
 
 
 def _along_axis(arr: Array, indices: Any, axis: int) -> tuple[Array, ...]:
@@ -205,17 +220,20 @@ def _along_axis(arr: Array, indices: Any, axis: int) -> tuple[Array, ...]:
 
 
 def take_along_axis(
-    arr: Any, indices: Any, axis: int | None = -1, mode: str | None = None, fill_value: Any = None
+    arr: Any,
+    indices: Any,
+    axis: int | None = -1,
+    mode: str | None = None,
+    fill_value: Any = None,
+    *,
+    wrap_negative_indices: bool = True,
 ) -> Array:
     """From each slice along an axis, the elements at that slice's own indices."""
     arr, axis = flat_unless(arr, axis)
+    if not wrap_negative_indices:
+        (indices,) = _unwrapped(indices, {"mode": mode, "wrap_negative_indices": False})
     bounds = _bounds(mode) if mode else CHECK_FILL if fill_value is None else FILL
-    return indexing.read(arr, _along_axis(arr, indices, axis), bounds, fill_value)
-
-
-def _not_in_place(inplace: bool) -> None:
-    if inplace:
-        raise ValueError("arrays are immutable: pass inplace=False, and use the result")
+    return _read(arr, _along_axis(arr, indices, axis), bounds, fill_value)
 
 
 def put_along_axis(
@@ -228,7 +246,7 @@ def put_along_axis(
     mode: str | None = None,
 ) -> Array:
     """A copy with values where `take_along_axis` would read. Pass `inplace=False`."""
-    _not_in_place(inplace)
+    not_in_place(inplace)
     target, axis = flat_unless(arr, axis)
     updated = Places(target, _along_axis(target, indices, axis)).set(values, mode=mode)
     return arrays.reshape(updated, as_array(arr).shape)
@@ -236,7 +254,7 @@ def put_along_axis(
 
 def put(a: Any, ind: Any, v: Any, mode: str | None = None, *, inplace: bool = True) -> Array:
     """A copy with values at the given places of the flattened array. Pass `inplace=False`."""
-    _not_in_place(inplace)
+    not_in_place(inplace)
     a, places = as_array(a), arrays.ravel(_as_integers(ind))
     values = take(v, arrays.iota(places.size), mode="wrap")
     places = ufuncs.maximum(places, 0) if mode == "clip" else places
@@ -245,7 +263,7 @@ def put(a: Any, ind: Any, v: Any, mode: str | None = None, *, inplace: bool = Tr
 
 def fill_diagonal(a: Any, val: Any, wrap: bool = False, *, inplace: bool = True) -> Array:
     """A copy with its main diagonal replaced. Pass `inplace=False`."""
-    _not_in_place(inplace)
+    not_in_place(inplace)
     if wrap:
         raise NotImplementedError("fill_diagonal does not support wrap=True")
     a = as_array(a)
@@ -362,14 +380,9 @@ def ravel_multi_index(
     return flat
 
 
-def mask_indices(n: int, mask_func: Callable[..., Any], k: int = 0) -> tuple[Array, ...]:
-    """The places that a function such as `triu` keeps of an n by n matrix."""
-    return tuple(map(as_array, np.nonzero(mask_func(arrays.ones((n, n)), k))))
-
-
 def place(arr: Any, mask: Any, vals: Any, *, inplace: bool = True) -> Array:
     """The array with `vals`, repeated as need be, in the places where `mask` is true."""
-    _not_in_place(inplace)
+    not_in_place(inplace)
     x, values, chosen = as_array(arr), arrays.ravel(vals), arrays.ravel(mask) != 0
     picked = values[(chosen.cumsum() - 1) % len(values)].astype(x.dtype)
     return ufuncs.where(chosen.reshape(x.shape), picked.reshape(x.shape), x)

@@ -9,10 +9,10 @@ from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays
 from ebbtide._transforms.batching import vmap
 from ebbtide.errors import ShapeError
-from ebbtide.numpy._arguments import axis_of
+from ebbtide.numpy._arguments import axes_of, axis_of
 from ebbtide.numpy._shapes import broadcast_shapes, moveaxis
 
-__all__ = ["apply_along_axis", "vectorize"]
+__all__ = ["apply_along_axis", "apply_over_axes", "vectorize"]
 
 
 def apply_along_axis(
@@ -25,6 +25,17 @@ def apply_along_axis(
     found = each(arrays.moveaxis(arr, axis, -1))
     added = range(found.ndim - arr.ndim + 1)
     return moveaxis(found, [arr.ndim - 1 + d for d in added], [axis + d for d in added])
+
+
+def apply_over_axes(func: Callable[[Array, int], Any], a: Any, axes: Any) -> Array:
+    """A reduction such as `sum`, applied along each of the axes in turn. They stay, at size 1."""
+    x = as_array(a)
+    for axis in axes_of(axes, x.ndim):
+        result = as_array(func(x, axis))
+        if result.ndim not in (x.ndim, x.ndim - 1):
+            raise ShapeError(f"the function turned the shape {x.shape} into {result.shape}")
+        x = result if result.ndim == x.ndim else arrays.expand_dims(result, axis)
+    return x
 
 
 def _core_axes(signature: str) -> list[list[str]]:

@@ -108,6 +108,7 @@ def attach() -> None:
         "imag": property(ufuncs.imag),
         "conj": as_method(ufuncs.conjugate),
         "conjugate": as_method(ufuncs.conjugate),
+        "compress": lambda self, mask, *args, **kw: _indexing.compress(mask, self, *args, **kw),
         "flatten": _shapes.ravel,
         "_reshape_in_order": _reshape,
         "swapaxes": as_method(arrays.swapaxes),

@@ -18,6 +18,7 @@ __all__ = [
     "cross",
     "dot",
     "einsum",
+    "einsum_path",
     "inner",
     "kron",
     "matmul",
@@ -135,6 +136,16 @@ def einsum(
         result = "->" + _spelled(given.pop()) if len(given) % 2 else ""
         subscripts, operands = ",".join(map(_spelled, given[1::2])) + result, tuple(given[::2])
     return arrays.einsum(subscripts, _as(preferred_element_type, *operands))
+
+
+def einsum_path(subscripts: Any, /, *operands: Any, optimize: Any = "auto") -> tuple[Any, str]:
+    """NumPy's order of contractions, and its report. `einsum` finds an order for itself."""
+    given = [
+        np.broadcast_to(0, x.shape) if hasattr(x, "shape") else x for x in (subscripts, *operands)
+    ]
+    is_named = isinstance(optimize, str) and optimize != "optimal"
+    path, report = np.einsum_path(*given, optimize="greedy" if is_named else optimize)
+    return path[1:], report
 
 
 def cross(

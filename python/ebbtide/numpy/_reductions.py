@@ -210,15 +210,21 @@ def var(
     keepdims: bool = False,
     *,
     where: Any = None,
+    mean: Any = None,
     correction: float | None = None,
 ) -> Array:
-    """The variance along the given axes."""
+    """The variance along the given axes, about `mean` if that is given."""
     no_out(out)
     if correction is not None and ddof != 0:
         raise ValueError("give ddof or correction, not both")
     if dtype is not None and np.dtype(dtype).kind in "biu":
         raise ValueError(f"a variance needs a floating dtype, not {np.dtype(dtype)}")
     lost = ddof if correction is None else correction
+    if mean is not None:
+        squares = abs(ufuncs.to_inexact(_in_floats(a, dtype)) - mean) ** 2
+        count = sum(arrays.full_like(squares, 1), axis, keepdims=keepdims, where=where)
+        total = sum(squares, axis, keepdims=keepdims, where=where)
+        return cast(ufuncs.where(count > lost, total / (count - lost), math.nan), dtype)
     return cast(arrays.variance(_in_floats(a, dtype), axis, keepdims, where, lost), dtype)
 
 
@@ -231,10 +237,13 @@ def std(
     keepdims: bool = False,
     *,
     where: Any = None,
+    mean: Any = None,
     correction: float | None = None,
 ) -> Array:
     """The standard deviation along the given axes."""
-    return ufuncs.sqrt(var(a, axis, dtype, out, ddof, keepdims, where=where, correction=correction))
+    return ufuncs.sqrt(
+        var(a, axis, dtype, out, ddof, keepdims, where=where, mean=mean, correction=correction)
+    )
 
 
 def average(

@@ -8,7 +8,18 @@ import numpy as np
 from ebbtide._core import Array, as_array, concrete, is_traced
 from ebbtide._ext import arrays, indexing, ufuncs
 from ebbtide._ext.lax import stop_gradient
-from ebbtide.numpy._arguments import ADD, CLIP, FILL, flat_unless, is_scalar, option, parts_of
+from ebbtide.numpy._arguments import (
+    ADD,
+    CLIP,
+    FILL,
+    Axes,
+    axes_of,
+    cast,
+    flat_unless,
+    is_scalar,
+    option,
+    parts_of,
+)
 from ebbtide.numpy._indexing import take_along_axis, unravel_index
 
 __all__ = [
@@ -19,6 +30,7 @@ __all__ = [
     "intersect1d",
     "isin",
     "lexsort",
+    "mask_indices",
     "nonzero",
     "partition",
     "searchsorted",
@@ -64,14 +76,16 @@ def argsort(
     order: None = None,
     stable: bool | None = True,
     descending: bool = False,
+    dtype: Any = None,
 ) -> Array:
     """The indices that would sort the array along an axis."""
     _no_fields(order)
     a, axis = flat_unless(a, axis)
     if not descending:
-        return arrays.argsort(a, axis)
+        return cast(arrays.argsort(a, axis), dtype)
     # Reversed twice, so that equal elements keep their order.
-    return a.shape[axis] - 1 - arrays.flip(arrays.argsort(arrays.flip(a, axis), axis), axis)
+    from_end = arrays.flip(arrays.argsort(arrays.flip(a, axis), axis), axis)
+    return cast(a.shape[axis] - 1 - from_end, dtype)
 
 
 def partition(a: Any, kth: int, axis: int = -1) -> Array:
@@ -250,17 +264,27 @@ union1d, intersect1d = _by_numpy(np.union1d), _by_numpy(np.intersect1d)
 setdiff1d, setxor1d = _by_numpy(np.setdiff1d), _by_numpy(np.setxor1d)
 
 
-def trim_zeros(filt: Any, trim: Any = "fb") -> Array:
+def trim_zeros(filt: Any, trim: Any = "fb", axis: Axes = None) -> Array:
     """The array, without the zeros at its ends."""
     filt = as_array(filt)
     is_nonzero = _known(filt != 0)
-    kept = np.trim_zeros(is_nonzero, trim)
-    trims_front = kept.size and "f" in trim.lower()
-    corner = np.argwhere(is_nonzero).min(0).tolist() if trims_front else [0] * filt.ndim
-    return filt[tuple(slice(first, first + size) for first, size in zip(corner, kept.shape))]
+    ends = option("trim", trim.lower(), {"f": "f", "b": "b", "fb": "fb", "bf": "fb"})
+    kept = [slice(None)] * filt.ndim
+    for d in axes_of(axis, filt.ndim):
+        places = np.nonzero(is_nonzero)[d].tolist()
+        start = min(places, default=0) if "f" in ends else 0
+        kept[d] = slice(start, max(places, default=-1) + 1 if "b" in ends or not places else None)
+    return filt[tuple(kept)]
 
 
 def sort_complex(a: Any) -> Array:
     """The array as complex numbers, sorted along its last axis."""
     x = sort(a)
     return x if x.dtype.kind == "c" else ufuncs.from_parts(x, 0)
+
+
+def mask_indices(
+    n: int, mask_func: Callable[..., Any], k: int = 0, *, size: int | None = None
+) -> tuple[Array, ...]:
+    """The places that a function such as `triu` keeps of an n by n matrix."""
+    return nonzero(mask_func(arrays.ones((n, n)), k), size=size)

@@ -19,6 +19,7 @@ from ebbtide.numpy._arguments import (
     parts_of,
 )
 from ebbtide.numpy._creation import meshgrid
+from ebbtide.numpy._indexing import take_along_axis
 from ebbtide.numpy._shapes import atleast_2d
 
 __all__ = [
@@ -41,13 +42,37 @@ __all__ = [
 _METHODS = by_name(Quantile)
 
 
-def _quantile(a: Any, q: Any, axis: Axes, method: str, keepdims: bool, skip_nan: bool) -> Array:
+def _weighted_quantile(rows: Array, weights: Array, q: Array, skip_nan: bool) -> Array:
+    """The first element of each sorted row at which the weights add up to a share q."""
+    order = arrays.argsort(rows, -1)
+    rows, weights = (take_along_axis(x, order) for x in (ufuncs.to_float(rows), weights))
+    totals = ufuncs.where(ufuncs.isnan(rows), 0, weights).cumsum(-1)
+    shares = totals / totals[..., -1:]
+    is_before = (shares < q.reshape(*q.shape, *[1] * rows.ndim)) | (shares == 0)
+    places = is_before.sum(-1, keepdims=True)
+    found = take_along_axis(arrays.broadcast_to(rows, is_before.shape), places, mode="fill")[..., 0]
+    is_void = ufuncs.isnan(shares[..., -1]) | (weights < 0).any(-1)
+    return ufuncs.where(
+        is_void if skip_nan else is_void | ufuncs.isnan(rows[..., -1]), math.nan, found
+    )
+
+
+def _quantile(
+    a: Any, q: Any, axis: Axes, method: str, keepdims: bool, skip_nan: bool, weights: Any
+) -> Array:
     a, q = as_array(a), as_array(q)
     axes = axes_of(axis, a.ndim)
     others = [d for d in range(a.ndim) if d not in axes]
     shape = [*(a.shape[d] for d in others), math.prod(a.shape[d] for d in axes)]
     rows = arrays.reshape(arrays.transpose(a, [*others, *axes]), shape)
-    found = arrays.quantile(rows, q, -1, option("method", method, _METHODS), skip_nan)
+    if weights is None and method != "inverted_cdf":
+        found = arrays.quantile(rows, q, -1, option("method", method, _METHODS), skip_nan)
+    else:
+        option("with weights, method", method, {"inverted_cdf": None})
+        weights = arrays.full_like(a, 1) if weights is None else as_array(weights)
+        weights = weights.transpose(*others, *axes) if weights.shape == a.shape else weights
+        weights = arrays.broadcast_to(weights, [a.shape[d] for d in (*others, *axes)])
+        found = _weighted_quantile(rows, weights.reshape(shape), q, skip_nan)
     if not keepdims:
         return found
     return arrays.reshape(
@@ -64,11 +89,12 @@ def quantile(
     method: str = "linear",
     keepdims: bool = False,
     *,
+    weights: Any = None,
     interpolation: str | None = None,
 ) -> Array:
     """The value below which a share q of the elements lie, along the given axes."""
     no_out(out)
-    return _quantile(a, q, axis, interpolation or method, keepdims, False)
+    return _quantile(a, q, axis, interpolation or method, keepdims, False, weights)
 
 
 def percentile(a: Any, q: Any, *args: Any, **kwargs: Any) -> Array:
@@ -96,11 +122,12 @@ def nanquantile(
     method: str = "linear",
     keepdims: bool = False,
     *,
+    weights: Any = None,
     interpolation: str | None = None,
 ) -> Array:
     """As `quantile`, passing over NaN."""
     no_out(out)
-    return _quantile(a, q, axis, interpolation or method, keepdims, True)
+    return _quantile(a, q, axis, interpolation or method, keepdims, True, weights)
 
 
 def nanpercentile(a: Any, q: Any, *args: Any, **kwargs: Any) -> Array:

@@ -1,6 +1,7 @@
 """Fourier transforms."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -37,7 +38,7 @@ _OPPOSITE_NORMS = {None: "forward", "backward": "forward", "ortho": "ortho", "fo
 def _fitted(x: Array, axis: int, n: int | None) -> Array:
     """x with `axis` last, cut or padded with zeros to n points."""
     x = arrays.moveaxis(x, axis, -1)
-    if n is not None and n < 1:
+    if n is not None and (n := operator.index(n)) < 1:
         raise ValueError(f"a Fourier transform cannot have {n} points")
     return x if n is None else arrays.pad(x[..., :n], -1, 0, max(n - x.shape[-1], 0), 0)
 
@@ -72,7 +73,7 @@ def rfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) 
 def irfft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:
     """The inverse of `rfft`, with n real results."""
     z = as_array(a)
-    n = 2 * (z.shape[axis] - 1) if n is None else n
+    n = 2 * (z.shape[axis] - 1) if n is None else operator.index(n)
     signal = arrays.irfft(_fitted(z, axis, n // 2 + 1), n) / _divisor(norm, n, True)
     return arrays.moveaxis(signal, -1, axis)
 
@@ -151,12 +152,12 @@ def irfft2(a: Any, s: Lengths = None, axes: Axes = (-2, -1), norm: str | None = 
     return irfftn(a, s, axes, norm)
 
 
-def fftfreq(n: int, d: Any = 1.0, *, dtype: Any = None) -> Array:
+def fftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each result of `fft`, for n samples that are d apart."""
     return arrays.roll(arrays.progression(-(n // 2), 1, n, dtype), -(n // 2), 0) / (d * n)
 
 
-def rfftfreq(n: int, d: Any = 1.0, *, dtype: Any = None) -> Array:
+def rfftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each result of `rfft`, for n samples that are d apart."""
     return arrays.progression(0, 1, n // 2 + 1, dtype) / (d * n)
 

@@ -82,3 +82,16 @@ def pascal(n: int, kind: str = "symmetric") -> Array:
     lower = np.array([[math.comb(i, j) for j in range(n)] for i in range(n)], float)
     kinds = {"lower": lower, "upper": lower.T, "symmetric": lower @ lower.T}
     return as_array(option("kind", kind, kinds))
+
+
+def invpascal(n: int, kind: str = "symmetric") -> Array:
+    """The inverse of `pascal`, whose factors differ from its own in their signs alone."""
+    lower = pascal(n, "lower") * (-1.0) ** np.add.outer(range(n), range(n))
+    return option("kind", kind, {"lower": lower, "upper": lower.T, "symmetric": lower.T @ lower})
+
+
+def invhilbert(n: int) -> Array:
+    """The inverse of `hilbert`, from its exact integers."""
+    from scipy import linalg  # It is slow to load.
+
+    return as_array(linalg.invhilbert(n, exact=True).astype(float))

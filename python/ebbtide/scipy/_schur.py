@@ -30,6 +30,18 @@ def _by_scipy(name: str, like: Any, *operands: Array, **options: Any) -> Any:
     return pure_callback(call, like, *operands)
 
 
+def pivot_order(a: Array) -> Array:
+    """The order in which QR with pivoting takes the columns of each matrix."""
+
+    def call(matrix: Array) -> Any:
+        finite = np.nan_to_num(np.asarray(matrix), posinf=0, neginf=0)
+        return importlib.import_module("scipy.linalg").qr(finite, mode="r", pivoting=True)[1]
+
+    like = jnp.zeros(a.shape[-1], "int32")
+    each = jnp.vectorize(lambda x: pure_callback(call, like, x), signature="(m,n)->(n)")
+    return as_array(each(stop_gradient(a)))
+
+
 def _for_each(function: Callable[[Array], Any], a: Array, count: int) -> Any:
     return jnp.vectorize(function, signature="(n,n)->" + ",".join(["(n,n)"] * count))(a)
 

@@ -21,10 +21,20 @@ from ebbtide.scipy._matrices import (
     fiedler,
     hadamard,
     helmert,
+    invhilbert,
+    invpascal,
     leslie,
     pascal,
 )
-from ebbtide.scipy._schur import funm, hessenberg, rsf2csf, schur, solve_sylvester, sqrtm
+from ebbtide.scipy._schur import (
+    funm,
+    hessenberg,
+    pivot_order,
+    rsf2csf,
+    schur,
+    solve_sylvester,
+    sqrtm,
+)
 
 __all__ = [
     "block_diag",
@@ -48,6 +58,8 @@ __all__ = [
     "hessenberg",
     "hilbert",
     "inv",
+    "invhilbert",
+    "invpascal",
     "leslie",
     "lu",
     "lu_factor",
@@ -55,6 +67,7 @@ __all__ = [
     "pascal",
     "polar",
     "qr",
+    "qr_multiply",
     "rsf2csf",
     "schur",
     "solve",
@@ -182,9 +195,13 @@ def eigh(
     eigvals_only: bool = False,
     overwrite_a: bool = False,
     overwrite_b: bool = False,
+    turbo: bool = True,
+    eigvals: tuple[int, int] | None = None,
+    type: int = 1,
     check_finite: bool = True,
 ) -> Any:
-    """With a positive definite `b`, solves a v = w b v."""
+    """With a positive definite `b`, solves a v = w b v. `eigvals` is the first and last to give."""
+    option("type", type, {1: None})
     if b is not None:
         root = linalg.cholesky(b, False, True)
         for _ in range(2):
@@ -192,6 +209,8 @@ def eigh(
     values, vectors = linalg.eigh(a, not lower, True)
     if b is not None and not eigvals_only:
         vectors = linalg.solve_triangular(root.conj(), vectors, True, True, False)
+    if eigvals is not None:
+        values, vectors = (x[..., eigvals[0] : eigvals[1] + 1] for x in (values, vectors))
     return values if eigvals_only else (values, vectors)
 
 
@@ -233,10 +252,26 @@ def qr(
 ) -> tuple[Array, ...]:
     """Orthonormal columns Q and an upper triangular R whose product is the matrix."""
     if pivoting:
-        raise NotImplementedError("qr does not provide column pivoting")
+        order = pivot_order(a := linalg.as_matrices(a, "qr"))
+        return *qr(jnp.take_along_axis(a, order[..., None, :]), mode=mode), order
     modes = {"full": "complete", "r": "complete", "economic": "reduced"}
     q, r = numpy_linalg.qr(a, option("mode", mode, modes))
     return (r,) if mode == "r" else (q, r)
+
+
+def qr_multiply(
+    a: Any,
+    c: Any,
+    mode: str = "right",
+    pivoting: bool = False,
+    conjugate: bool = False,
+    overwrite_a: bool = False,
+    overwrite_c: bool = False,
+) -> tuple[Array, ...]:
+    """`c @ Q`, or `Q @ c` on the "left", and then the rest of the economic `qr`."""
+    q, *rest = qr(a, mode="economic", pivoting=pivoting)
+    q, c = q.conj() if conjugate else q, as_array(c)
+    return q @ c if option("mode", mode, {"left": True, "right": False}) else c @ q, *rest
 
 
 def svd(

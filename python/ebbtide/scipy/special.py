@@ -32,6 +32,7 @@ from ebbtide._ext.special import (
     i1,
     i1e,
     log_expit,
+    loggamma,
     logit,
     multigammaln,
     ndtr,
@@ -41,11 +42,13 @@ from ebbtide._ext.special import (
     poch,
     rel_entr,
     spence,
+    wofz,
     xlog1py,
     xlogy,
 )
 
 __all__ = [
+    "bernoulli",
     "bessel_jn",
     "beta",
     "betainc",
@@ -82,6 +85,7 @@ __all__ = [
     "log_expit",
     "log_ndtr",
     "log_softmax",
+    "loggamma",
     "logit",
     "logsumexp",
     "multigammaln",
@@ -96,6 +100,7 @@ __all__ = [
     "sici",
     "softmax",
     "spence",
+    "sph_harm_y",
     "wofz",
     "xlog1py",
     "xlogy",
@@ -208,10 +213,20 @@ def fresnel(x: Any) -> tuple[Array, Array]:
     return _special.fresnel(x, True), _special.fresnel(x, False)
 
 
-def wofz(z: Any) -> Array:
-    """Faddeeva's function, exp(-z ** 2) * erfc(-1j * z)."""
-    real, imag = (_special.faddeeva(jnp.real(z), jnp.imag(z), part) for part in (False, True))
-    return real + 1j * imag
+def sph_harm_y(
+    n: Any, m: Any, theta: Any, phi: Any, diff_n: int | None = None, n_max: int | None = None
+) -> Array:
+    """The spherical harmonic at the polar angle theta. It is right whatever `n_max` is."""
+    if diff_n:
+        raise NotImplementedError("sph_harm_y gives no derivatives; differentiate it with jacfwd")
+    return _special.spherical_harmonic(n, m, theta, phi)
+
+
+def bernoulli(n: int) -> Array:
+    """Bernoulli's numbers, from the zeroth to the nth."""
+    from scipy import special  # It is slow to load.
+
+    return as_array(special.bernoulli(n))
 
 
 def bessel_jn(z: Any, *, v: int, n_iter: int = 50) -> Array:

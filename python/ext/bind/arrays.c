@@ -10,6 +10,7 @@
 #include "ebbtide/fourier.h"
 #include "ebbtide/statistics.h"
 #include "graph/complex.h"
+#include "graph/elementwise.h"
 #include "ops/axes.h"
 #include "ops/integers.h"
 
@@ -31,9 +32,17 @@ static ebb_val filled(ebb_graph *g, const ebb_py_arg *a, double value) {
                     value);
 }
 
+/* An array wraps on its way to a narrower integer type, but a Python integer must fit. */
+static ebb_val bound_for(ebb_graph *g, const ebb_py_arg *value, ebb_dtype dtype) {
+    if (PyLong_Check(value->object))
+        ebb_require_room(g, value->val, dtype);
+    return value->val;
+}
+
 EBB_PY_OP(zeros, "shape:I dtype:t?", filled(g, a, 0))
 EBB_PY_OP(ones, "shape:I dtype:t?", filled(g, a, 1))
-EBB_PY_OP(full_like, "like:T value:v", ebb_conform(g, a[1].val, a[0].type))
+EBB_PY_OP(full_like, "like:T value:v",
+          ebb_conform(g, bound_for(g, &a[1], a[0].type.dtype), a[0].type))
 EBB_PY_OP(iota, "length:i dtype:t?",
           ebb_iota(g, a[1].none ? ebb_default_int(g) : a[1].dtype, a[0].integer))
 EBB_PY_OP(eye, "rows:i columns:i k:i dtype:t?",
@@ -48,7 +57,11 @@ EBB_PY_OP_BLOCK(progression, "start:d step:d count:i dtype:t?") {
     return ebb_convert(g, ebb_shift(g, offsets, a[0].real), dtype_or_float(g, &a[3]));
 }
 
-EBB_PY_OP(convert, "x:v dtype:t?", ebb_convert(g, a[0].val, dtype_or_float(g, &a[1])))
+EBB_PY_OP_BLOCK(convert, "x:v dtype:t?") {
+    ebb_dtype dtype = dtype_or_float(g, &a[1]);
+    return ebb_convert(g, bound_for(g, a, dtype), dtype);
+}
+
 EBB_PY_OP(bitcast, "x:v dtype:t", ebb_reinterpret(g, a[0].val, a[1].dtype))
 EBB_PY_OP(broadcast_to, "array:m shape:I",
           ebb_broadcast_to(g, a[0].val, rank_of(g, &a[1]), a[1].ints))

@@ -3,6 +3,7 @@
 #include "core.h"
 
 #include "ebbtide/index.h"
+#include "graph/elementwise.h"
 
 /* Enough for every axis, each with a new one beside it, and an ellipsis. */
 enum { MAX_SUBSCRIPTS = 2 * EBB_MAX_RANK + 1 };
@@ -88,9 +89,28 @@ EBB_PY_OP_BLOCK(update, "x:m index:o values:m how:i bounds:i") {
     Py_ssize_t count = read_subscripts(call, a[1].object, subscripts);
     if (count < 0)
         return EBB_NONE;
+    if (PyLong_Check(a[2].object) && a[3].integer == EBB_COMBINE_SET)
+        ebb_require_room(g, a[2].val, ebb_dtype_of(g, a[0].val));
     return unless_mask_is_traced(g, ebb_index_update(g, a[0].val, subscripts, (size_t)count,
                                                      a[2].val, (ebb_combine)a[3].integer,
                                                      (ebb_bounds)a[4].integer));
+}
+
+/* Clears the error and gives true, if it is an IndexError that the calling code does not expect. */
+static bool is_forgiven(PyObject *index) {
+    if (!PyErr_ExceptionMatches(PyExc_IndexError))
+        return false;
+    PyObject *kind = NULL, *error = NULL, *traceback = NULL;
+    PyErr_Fetch(&kind, &error, &traceback);
+    PyObject *answer = ebb_py_support("counts_on_clamping", "(O)", index);
+    bool clamps = answer == Py_True;
+    if (answer && !clamps)
+        PyErr_Restore(Py_XNewRef(kind), Py_XNewRef(error), Py_XNewRef(traceback));
+    Py_XDECREF(answer);
+    Py_XDECREF(kind);
+    Py_XDECREF(error);
+    Py_XDECREF(traceback);
+    return clamps;
 }
 
 /* Array.__getitem__. A loop over the rows of a concrete array need not build a graph for each. */
@@ -104,7 +124,13 @@ static PyObject *subscript(PyObject *self, PyObject *index) {
             return ebb_py_wrap_part(x->array, type, offset);
         }
     }
-    return entry_read(self, &index, 1, NULL);
+    PyObject *found = entry_read(self, &index, 1, NULL);
+    if (found || !is_forgiven(index))
+        return found;
+    PyObject *clamped[] = {index, PyLong_FromLong(EBB_BOUNDS_CLIP)};
+    found = clamped[1] ? entry_read(self, clamped, 2, NULL) : NULL;
+    Py_XDECREF(clamped[1]);
+    return found;
 }
 
 const PyType_Slot ebb_py_indexing_slots[] = {{Py_mp_subscript, (void *)subscript}, {0, NULL}};

@@ -4,6 +4,7 @@
 
 #include "ebbtide/special.h"
 #include "special/activations.h"
+#include "special/analytic.h"
 #include "special/bessel.h"
 #include "special/composed.h"
 #include "special/faddeeva.h"
@@ -28,10 +29,10 @@ EBB_PY_BINARY(xlogy, ebb_xlogy)
 EBB_PY_BINARY(xlog1py, ebb_xlog1py)
 EBB_PY_UNARY(entr, ebb_entr)
 EBB_PY_OP(rel_entr, "p:v q:v", ebb_rel_entr(g, a[0].val, a[1].val))
-EBB_PY_UNARY(erf, ebb_erf)
-EBB_PY_UNARY(erfc, ebb_erfc)
+EBB_PY_UNARY(erf, ebb_analytic_erf)
+EBB_PY_UNARY(erfc, ebb_analytic_erfc)
 EBB_PY_UNARY(erfinv, ebb_erfinv)
-EBB_PY_UNARY(erfcx, ebb_erfcx)
+EBB_PY_UNARY(erfcx, ebb_analytic_erfcx)
 EBB_PY_UNARY(ndtr, ebb_ndtr)
 EBB_PY_UNARY(log_ndtr, ebb_log_ndtr)
 EBB_PY_OP(ndtri, "p:v", ebb_ndtri(g, a[0].val))
@@ -39,8 +40,9 @@ EBB_PY_UNARY(ndtri_exp, ebb_ndtri_exp)
 EBB_PY_OP(log_ndtr_between, "low:v high:v", ebb_log_ndtr_between(g, a[0].val, a[1].val))
 EBB_PY_UNARY(gammaln, ebb_lgamma)
 EBB_PY_UNARY(gammasgn, ebb_gammasgn)
-EBB_PY_UNARY(gamma, ebb_gamma)
-EBB_PY_UNARY(digamma, ebb_digamma)
+EBB_PY_UNARY(gamma, ebb_analytic_gamma)
+EBB_PY_UNARY(loggamma, ebb_loggamma)
+EBB_PY_UNARY(digamma, ebb_analytic_digamma)
 EBB_PY_OP(zeta, "x:v q:v", ebb_zeta(g, a[0].val, a[1].val))
 EBB_PY_OP(polygamma, "n:i x:v", ebb_polygamma(g, saturated(a[0].integer), a[1].val))
 EBB_PY_OP(betaln, "a:v b:v", ebb_betaln(g, a[0].val, a[1].val))
@@ -57,7 +59,9 @@ EBB_PY_OP(expn, "n:v x:v", ebb_expn(g, a[0].val, a[1].val))
 EBB_PY_UNARY(expi, ebb_expi)
 EBB_PY_OP(hyp1f1, "a:v b:v x:v", ebb_hyp1f1(g, a[0].val, a[1].val, a[2].val))
 EBB_PY_OP(hyp2f1, "a:v b:v c:v x:v", ebb_hyp2f1(g, a[0].val, a[1].val, a[2].val, a[3].val))
-EBB_PY_OP(faddeeva, "x:v y:v imaginary:b", ebb_faddeeva(g, a[0].val, a[1].val, a[2].flag))
+EBB_PY_OP(wofz, "z:v", ebb_wofz(g, a[0].val))
+EBB_PY_OP(spherical_harmonic, "n:v m:v polar:v azimuth:v",
+          ebb_spherical_harmonic(g, a[0].val, a[1].val, a[2].val, a[3].val))
 EBB_PY_OP(fresnel, "x:v of_sine:b", ebb_fresnel(g, a[0].val, a[1].flag))
 EBB_PY_OP(owens_t, "h:v a:v", ebb_owens_t(g, a[0].val, a[1].val))
 EBB_PY_UNARY(dawsn, ebb_dawsn)

@@ -78,8 +78,26 @@ EBB_PY_OP_MANY(transpose, "f:f args:V cotangents:V") {
     ebb_transpose_body(g, f->body, inputs, a[2].vals, out);
 }
 
-EBB_PY_FUNCTION(has_own_rules, "f:f -> bool") {
-    return PyBool_FromLong(a[0].f->body->has_own_rules);
+/* Whether a value that depends on the first `nargs` inputs may meet a stop_gradient. */
+static bool stops_gradient(ebb_py_call *call, const ebb_body *body, size_t nargs) {
+    bool *depends = ebb_py_scratch(call, body->nnodes, sizeof *depends), stops = false;
+    for (uint32_t i = 0; depends && !stops && i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        depends[i] = i < nargs;
+        for (uint32_t k = 0; k < node->nin; k++)
+            depends[i] |= depends[node->in[k]];
+        stops = depends[i] && node->prim->op == EBB_OP_STOP_GRADIENT;
+        for (uint32_t k = 0; depends[i] && !stops && k < node->nbodies; k++)
+            stops = stops_gradient(call, node->bodies[k], node->bodies[k]->ninputs);
+    }
+    return stops;
+}
+
+/* Of a linear function. A primitive's transpose is its own affair, and stop_gradient's copies. */
+EBB_PY_FUNCTION(pullback_is_transpose, "f:f -> bool") {
+    const ebb_body *body = a[0].f->body;
+    bool differs = body->has_own_rules || stops_gradient(call, body, ebb_closure_ninputs(a[0].f));
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(!differs);
 }
 
 EBB_PY_OP_MANY(checkpoint, "f:f args:V") {

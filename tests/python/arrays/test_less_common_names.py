@@ -15,7 +15,7 @@ from ebbtide import image, jit, lax, nn
 from ebbtide.experimental.jet import jet
 from ebbtide.scipy import linalg, signal
 from ebbtide.scipy.cluster.vq import vq
-from ebbtide.scipy.spatial.transform import Rotation
+from ebbtide.scipy.spatial.transform import Rotation, Slerp
 from ebbtide.test_util import check_grads
 
 RNG = np.random.default_rng(0)
@@ -142,3 +142,70 @@ def test_the_least_elements_include_the_least_of_the_type(x):
     values, places = lax.approx_min_k(x, 2)
     assert_array_equal(values, np.sort(x)[:2])
     assert_array_equal(places, [1, 0])
+
+
+def test_weighted_quantiles_repeat_their_elements():
+    counts, q = np.array([2, 0, 3]), [0, 0.3, 0.41, 1]
+    wanted = np.quantile(np.repeat(A, counts, 0), q, 0, method="inverted_cdf")
+    assert_allclose(jnp.quantile(A, q, 0, method="inverted_cdf", weights=counts), wanted)
+    gap = {"a": [1, np.nan, 3], "q": 0.7, "method": "inverted_cdf", "weights": [1, 5, 1]}
+    assert jnp.nanquantile(**gap) == 3
+    assert np.isnan(jnp.quantile(**gap))
+    with pytest.raises(ValueError, match="inverted_cdf"):
+        jnp.quantile(V, 0.5, weights=V)
+
+
+def test_keywords_and_helpers_of_numpy():
+    assert_allclose(jnp.std(A, 0, ddof=1, mean=1.0), np.sqrt(((A - 1) ** 2).sum(0) / 2))
+    assert_allclose(jnp.apply_over_axes(jnp.sum, A, [1]), np.apply_over_axes(np.sum, A, [1]))
+    assert_array_equal(jnp.trim_zeros(np.pad(B, 1), "f", axis=1), np.pad(B, [(1, 1), (0, 1)]))
+    assert jnp.einsum_path("ij,jk,k", A, A, V[:3])[0] == [(1, 2), (0, 1)]
+    assert_allclose(jnp.fft.irfft(jnp.fft.rfft(V), np.uint16(2)), np.fft.irfft(np.fft.rfft(V), 2))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: jnp.full(2, 300, "u1"),
+        lambda: jnp.full_like(np.int8(1), 128),
+        lambda: jnp.zeros(2, "u1").at[0].set(300),
+    ],
+)
+def test_a_python_integer_never_wraps(make):
+    with pytest.raises(ValueError, match="does not fit"):
+        make()
+
+
+def test_more_factorisations():
+    for ours, theirs in zip(
+        jit(lambda a: linalg.qr(a, pivoting=True))(A),
+        scipy.linalg.qr(A, pivoting=True),
+        strict=True,
+    ):
+        assert_allclose(ours, theirs, atol=1e-14)
+    assert_allclose(linalg.qr_multiply(A, V[:3])[0], scipy.linalg.qr_multiply(A, V[:3])[0])
+    r = scipy.linalg.cholesky(A @ A.T)
+    updated = scipy.linalg.cholesky(A @ A.T + np.outer(A[0], A[0]))
+    assert_allclose(lax.linalg.cholesky_update(r, A[0]), updated)
+    assert_allclose(linalg.invpascal(5), scipy.linalg.invpascal(5))
+    assert_allclose(linalg.eigh(A + A.T, eigvals=(1, 2))[0], np.linalg.eigvalsh(A + A.T)[1:])
+
+
+def test_patches_times_weights_are_a_convolution():
+    x, weights = RNG.normal(size=(2, 7, 6, 3)), RNG.normal(size=(2, 3, 3, 4))
+    window = (2, 1), "SAME", None, (2, 1), ("NHWC", "HWIO", "NHWC")
+    wanted, flat = lax.conv_general_dilated(x, weights, *window), np.moveaxis(weights, 2, 0)
+    flat = flat.reshape(18, 4)
+    assert_allclose(lax.conv_general_dilated_patches(x, (2, 3), *window) @ flat, wanted)
+    local = np.broadcast_to(flat, (4, 6, 18, 4))
+    assert_allclose(
+        lax.conv_general_dilated_local(x, local, *window[:2], (2, 3), *window[2:]), wanted
+    )
+
+
+def test_slerp_and_the_mean_rotation():
+    ours, theirs = Rotation.from_rotvec(A), scipy.spatial.transform.Rotation.from_rotvec(A)
+    times, at = [0, 1, 3], [0, 0.4, 2.5, 3]
+    between = scipy.spatial.transform.Slerp(times, theirs)(at).as_matrix()
+    assert_allclose(Slerp.init(times, ours)(at).as_matrix(), between, atol=1e-14)
+    assert_allclose(ours.mean([1, 2, 3]).as_matrix(), theirs.mean([1, 2, 3]).as_matrix())

@@ -29,6 +29,11 @@ MAKERS = [
         lambda a: a @ a.T,
         lambda a: 2 * a - a / 4,
         lambda a: a * B[:, 0] + 1,
+        lambda a: a * a,
+        lambda a: a * a[2],
+        lambda a: a[1:, ::-2],
+        lambda a: a[-1, 2],
+        lambda a: a.reshape(2, -1),
         lambda a: a.sum(0),
         lambda a: a.sum(),
         lambda a: vmap(lambda b: a @ b)(B.T),
@@ -65,3 +70,11 @@ def test_scaling_rows_or_columns_builds_no_dense_matrix(shape):
     scales = np.arange(1.0, np.prod(shape) + 1).reshape(shape)
     scaled = sparse.BCSR.from_scipy_sparse(matrix) * scales
     assert_allclose(scaled.data, matrix.multiply(scales).data)
+
+
+def test_products_of_sparse_matrices_stay_sparse():
+    matrix = scipy.sparse.diags([1.0, -2, 1], [-1, 0, 1], (200_000, 200_000), "csr")
+    a, x = sparse.BCOO.from_scipy_sparse(matrix), RNG.normal(size=200_000)
+    assert_allclose((a @ a) @ x, matrix @ (matrix @ x), atol=1e-13)
+    assert_allclose((a * (a + a)) @ x, 2 * matrix.multiply(matrix) @ x, atol=1e-13)
+    assert_allclose(sparse.bcoo_extract(MAKERS[1](A), A + 1).todense(), A + (A != 0))

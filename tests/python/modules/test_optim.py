@@ -230,6 +230,32 @@ def test_stax():
     )
 
 
+def test_stax_convolutions_and_pools():
+    init, apply = stax.serial(stax.Conv(2, (2, 3)), stax.AvgPool((2, 2), (2, 2)))
+    shape, params = init(random.key(0), (-1, 5, 6, 1))
+    x = np.random.default_rng(0).normal(size=(3, 5, 6, 1))
+    windows = np.lib.stride_tricks.sliding_window_view(x, (2, 3), (1, 2))
+    y = np.einsum("nhwcij,ijco->nhwo", windows, params[0][0]) + params[0][1]
+    assert shape == (-1, 2, 2, 2)
+    assert_allclose(apply(params, x), y.reshape(3, 2, 2, 2, 2, 2).mean((2, 4)), 1e-6)
+    assert_allclose(stax.MaxPool((5, 6))[1]((), x), x.max((1, 2), keepdims=True))
+    assert stax.ConvTranspose(4, (3, 3), (2, 2), "SAME")[0](random.key(0), x.shape)[0][1:3] == (
+        10,
+        12,
+    )
+
+
+@pytest.mark.parametrize("name", ["adam", "adamax", "adabelief", "yogi", "adagrad", "rmsprop"])
+def test_a_complex_gradient_is_scaled_by_its_modulus(name):
+    """So turning every gradient by one angle turns every step by it."""
+    optimiser, turn = getattr(optim, name)(RATE), np.exp(0.7j)
+    states = [optimiser.init(START), optimiser.init(START * turn)]
+    for gradient in (START, START**2, -START):
+        real, states[0] = optimiser.update(gradient, states[0])
+        turned, states[1] = optimiser.update(gradient * turn, states[1])
+        assert_allclose(turned, real * turn, 1e-4)
+
+
 def steps_of(optimiser, gradients, losses=None):
     state, steps = optimiser.init(jnp.zeros(())), []
     for gradient, loss in zip(gradients, losses or gradients):

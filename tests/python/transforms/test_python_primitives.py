@@ -239,3 +239,20 @@ def test_a_name_that_is_only_for_importing_refuses_to_work():
     for use in (Box("box").bind, jax.new_ref):
         with pytest.raises(NotImplementedError, match="lacks jax"):
             use(1.0)
+
+
+def test_rules_of_built_in_primitives_are_refused_unless_they_are_ours():
+    with pytest.raises(NotImplementedError, match="built in"):
+        ad.primitive_jvps[jax.lax.sin_p] = lambda primals, tangents: (*primals, *tangents)
+    with pytest.raises(NotImplementedError, match="built in"):
+        ad.primitive_transposes[jax.lax.stop_gradient_p] = lambda ct, x: (2 * ct,)
+    ad.primitive_transposes[jax.lax.stop_gradient_p] = lambda ct, x: (ct,)
+    assert jax.linear_transpose(lax.stop_gradient, 1.0)(3.0) == (3,)
+
+
+def test_linear_call_uses_the_given_transpose():
+    def scaled(x):
+        return jax.custom_derivatives.linear_call(lambda r, x: r * x, lambda r, y: -r * y, 2.0, x)
+
+    assert jax.jvp(scaled, (3.0,), (1.0,)) == (6, 2)
+    assert_allclose(jax.grad(lambda x: jax.vmap(scaled)(x).sum())(jnp.ones(3)), -2)

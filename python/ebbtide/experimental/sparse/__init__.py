@@ -8,7 +8,12 @@ from ebbtide.experimental.sparse._arrays import (
     JAXSparse,
     bcoo_concatenate,
     bcoo_dot_general,
+    bcoo_extract,
+    bcoo_multiply_dense,
+    bcoo_multiply_sparse,
     bcoo_reduce_sum,
+    bcoo_reshape,
+    bcoo_transpose,
     empty,
     eye,
     sparsify,
@@ -21,9 +26,16 @@ __all__ = [
     "JAXSparse",
     "bcoo_concatenate",
     "bcoo_dot_general",
+    "bcoo_extract",
     "bcoo_fromdense",
+    "bcoo_multiply_dense",
+    "bcoo_multiply_sparse",
     "bcoo_reduce_sum",
+    "bcoo_reshape",
+    "bcoo_sort_indices",
+    "bcoo_sum_duplicates",
     "bcoo_todense",
+    "bcoo_transpose",
     "bcsr_dot_general",
     "bcsr_fromdense",
     "bcsr_todense",
@@ -36,6 +48,7 @@ __all__ = [
 
 bcoo_fromdense, bcsr_fromdense = BCOO.fromdense, BCSR.fromdense
 bcoo_todense = bcsr_todense = todense
+bcoo_sort_indices, bcoo_sum_duplicates = BCOO.sort_indices, BCOO.sum_duplicates
 bcsr_dot_general = bcoo_dot_general
 
 _publish(__name__)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from ebbtide import numpy as jnp
-from ebbtide._core import Array, as_array
+from ebbtide._core import Array, as_array, try_concrete
 from ebbtide._engine.pytree import register
 from ebbtide._transforms.staging import eval_shape
 from ebbtide.errors import ShapeError
@@ -19,11 +19,19 @@ def _require_plain(n_batch: int, n_dense: int) -> None:
         raise NotImplementedError("sparse arrays have no batch or dense axes here; use vmap")
 
 
+def _groups(indices: Array) -> Array:
+    """A number for each row of indices, which equal rows share."""
+    order = jnp.lexsort(list(indices.T))
+    is_new = (indices[order] != jnp.roll(indices[order], 1, 0)).any(1)
+    return jnp.zeros(len(indices), int).at[order].set(is_new.cumsum() - is_new[:1].sum())
+
+
 class JAXSparse:
     """What BCOO and BCSR share. Products and sums cost in proportion to the listed elements."""
 
     __array_ufunc__ = None
     n_batch = n_dense = 0
+    indices_sorted = unique_indices = False  # Promises that are never made.
     data: Array
     shape: tuple[int, ...]
 
@@ -75,6 +83,36 @@ class JAXSparse:
             return data.sum()
         return BCOO((data, coo.indices[:, np.array(kept)]), shape=[self.shape[a] for a in kept])
 
+    def reshape(self, *shape: Any) -> "BCOO":
+        coo = self.to_bcoo()
+        wanted = eval_shape(lambda: jnp.zeros(self.shape, bool).reshape(*shape)).shape
+        flat = jnp.ravel_multi_index(tuple(coo.indices.T), self.shape, "clip")
+        places = jnp.stack(jnp.unravel_index(flat, wanted), 1)
+        return coo._moved(places, True, wanted)
+
+    def __getitem__(self, index: Any) -> Any:
+        """For whole numbers and slices. An array if no axis is left, and otherwise a BCOO."""
+        parts, coo = index if isinstance(index, tuple) else (index,), self.to_bcoo()
+        if len(parts) > self.ndim or not all(
+            isinstance(p, slice | int | np.integer) for p in parts
+        ):
+            raise IndexError(f"{self!r} takes up to {self.ndim} whole numbers or slices as index")
+        is_kept, places, shape = coo._is_listed(), [], []
+        for column, size, part in zip(
+            coo.indices.T, self.shape, parts + (slice(None),) * self.ndim
+        ):
+            chosen = range(size)[part]
+            if isinstance(chosen, int):
+                is_kept &= column == chosen
+                continue
+            place, rest = divmod(column - chosen.start, chosen.step)
+            is_kept &= (rest == 0) & (place >= 0) & (place < len(chosen))
+            places.append(place)
+            shape.append(len(chosen))
+        if not shape:
+            return coo.data.sum(dtype=self.dtype, where=is_kept)
+        return coo._moved(jnp.stack(places, 1), is_kept, shape)
+
     def __neg__(self) -> Self:
         return self._with_data(-self.data)
 
@@ -86,16 +124,21 @@ class JAXSparse:
 
     def _picked_from(self, other: Any) -> Array:
         """The elements of a dense or sparse array at the listed places."""
-        other = todense(other)
+        other = other.to_bcoo() if isinstance(other, JAXSparse) else as_array(other)
         if np.broadcast_shapes(other.shape, self.shape) != self.shape:
             raise ShapeError(f"cannot broadcast the sparse shape {self.shape} to {other.shape}")
         if other.ndim == 0:
-            return other
-        other = other[(None,) * (self.ndim - other.ndim)]
-        # Along a broadcast axis, a listed place becomes 0 and padding stays out of range.
-        axes = zip(self.to_bcoo().indices.T, self.shape, other.shape)
-        places = tuple(place if n == size else place // size for place, size, n in axes)
-        return other.at[places].get(mode="fill", fill_value=1)
+            return todense(other)
+        coo = self.to_bcoo()
+        places = coo.indices[:, -other.ndim :] * (np.array(other.shape) > 1)
+        if isinstance(other, BCOO):
+            both = jnp.concatenate([other.indices, places])
+            groups = _groups(both)
+            totals = jnp.zeros(len(both), other.dtype).at[groups[: other.nse]].add(other.data)
+            picked = totals[groups[other.nse :]]
+        else:
+            picked = other.at[tuple(places.T)].get(mode="clip")
+        return jnp.where(coo._is_listed(), picked, jnp.ones((), picked.dtype))
 
     def __mul__(self, other: Any) -> Self:
         return self._with_data(self.data * self._picked_from(other))
@@ -181,6 +224,10 @@ class BCOO(JAXSparse):
 
     def _is_listed(self) -> Array:
         return (self.indices < np.array(self.shape, np.int32)).all(1)
+
+    def _moved(self, places: Array, is_kept: Any, shape: Sequence[int]) -> "BCOO":
+        indices = jnp.where((self._is_listed() & is_kept)[:, None], places, np.array(shape))
+        return BCOO((self.data, indices.astype(self.indices.dtype)), shape=shape)
 
     def sort_indices(self) -> "BCOO":
         """The same array, listed in row-major order, with padding last."""
@@ -276,10 +323,35 @@ def bcoo_concatenate(operands: Sequence[BCOO], *, dimension: int) -> BCOO:
     shape = eval_shape(join).shape
     parts, offset = [], np.zeros(len(shape), np.int32)
     for x in operands:
-        moved = jnp.where(x._is_listed()[:, None], x.indices + offset, np.array(shape, np.int32))
-        parts.append(BCOO((x.data, moved), shape=shape))
+        parts.append(x._moved(x.indices + offset, True, shape))
         offset[dimension] += x.shape[dimension]
     return _merged(parts, shape)
+
+
+def bcoo_transpose(mat: BCOO, *, permutation: Sequence[int]) -> BCOO:
+    """The array, with its axes in the given order."""
+    return mat.transpose(permutation)
+
+
+def bcoo_reshape(mat: BCOO, *, new_sizes: Sequence[int]) -> BCOO:
+    """The same elements in a new shape."""
+    return mat.reshape(new_sizes)
+
+
+def bcoo_multiply_dense(sp_mat: BCOO, v: Any) -> Array:
+    """The data of the elementwise product, at the places that `sp_mat` lists."""
+    return (sp_mat * v).data
+
+
+def bcoo_multiply_sparse(lhs: BCOO, rhs: BCOO) -> BCOO:
+    """The elementwise product."""
+    return lhs * rhs
+
+
+def bcoo_extract(sparr: BCOO, arr: Any) -> BCOO:
+    """The elements of a dense array at the places that a sparse one lists."""
+    pattern = sparr.sum_duplicates(sparr.nse, remove_zeros=False)
+    return pattern._with_data(pattern._is_listed()) * arr
 
 
 def bcoo_reduce_sum(mat: BCOO, *, axes: Sequence[int]) -> Any:
@@ -287,26 +359,28 @@ def bcoo_reduce_sum(mat: BCOO, *, axes: Sequence[int]) -> Any:
     return mat.sum(axes)
 
 
+def _meeting(left: BCOO, right: BCOO, mine: list[int], theirs: list[int]) -> tuple[Any, Any]:
+    """The pairs of elements that may meet in a product: all, unless their places are known."""
+    known = [try_concrete(x.indices) for x in (left, right)]
+    if known[0] is None or known[1] is None or not mine:
+        return jnp.divmod(jnp.arange(left.nse * right.nse), max(right.nse, 1))
+    both = np.concatenate([np.asarray(known[0])[:, mine], np.asarray(known[1])[:, theirs]])
+    wanted, offered = np.split(np.unique(both, axis=0, return_inverse=True)[1].ravel(), [left.nse])
+    order = offered.argsort(kind="stable")
+    starts, stops = (offered[order].searchsorted(wanted, side) for side in ("left", "right"))
+    first = np.repeat(np.arange(left.nse), stops - starts)
+    return first, order[np.arange(len(first)) + (stops - (stops - starts).cumsum())[first]]
+
+
 def _sparse_product(left: BCOO, right: BCOO, mine: list[int], theirs: list[int]) -> BCOO:
-    """Lists every pair of elements, as padding unless they meet."""
-    meet = (left.indices[:, None, mine] == right.indices[None, :, theirs]).all(-1)
-    meet &= left._is_listed()[:, None] & right._is_listed()
-    free = [
-        (x, a)
-        for x, used in ((left, mine), (right, theirs))
-        for a in range(x.ndim)
-        if a not in used
-    ]
-    nfirst = left.ndim - len(mine)
-    columns = [
-        jnp.where(
-            meet, x.indices[:, a, None] if k < nfirst else x.indices[:, a], x.shape[a]
-        ).ravel()
-        for k, (x, a) in enumerate(free)
-    ]
-    data = jnp.where(meet, left.data[:, None] * right.data, 0).ravel()
-    indices = jnp.stack(columns, 1) if columns else jnp.zeros((data.size, 0), "int32")
-    return BCOO((data, indices), shape=[x.shape[a] for x, a in free])
+    i, j = _meeting(left, right, mine, theirs)
+    meet = (left.indices[i][:, mine] == right.indices[j][:, theirs]).all(1)
+    meet &= left._is_listed()[i] & right._is_listed()[j]
+    axes = np.delete(np.arange(left.ndim + right.ndim), [*mine, *(left.ndim + a for a in theirs)])
+    shape = np.array(left.shape + right.shape, left.indices.dtype)[axes]
+    indices = jnp.hstack([left.indices[i], right.indices[j]])[:, axes]
+    data = jnp.where(meet, left.data[i] * right.data[j], 0)
+    return BCOO((data, jnp.where(meet[:, None], indices, shape)), shape=shape.tolist())
 
 
 def bcoo_dot_general(

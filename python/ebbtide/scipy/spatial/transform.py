@@ -11,7 +11,7 @@ from ebbtide import numpy as jnp
 from ebbtide._core import Array
 from ebbtide._ext.ufuncs import to_float
 
-__all__ = ["Rotation"]
+__all__ = ["Rotation", "Slerp"]
 
 
 def _joined(vector: Array, scalar: Array) -> Array:
@@ -108,6 +108,12 @@ class Rotation(NamedTuple):
         matrix = self.as_matrix()
         return jnp.matvec(matrix.mT if inverse else matrix, vectors)
 
+    def mean(self, weights: Any = None) -> "Rotation":
+        """The rotation whose matrix is nearest, in weighted squares, to those of the batch."""
+        quats = jnp.atleast_2d(self.quat)
+        scatter = (quats.T if weights is None else quats.T * jnp.asarray(weights)) @ quats
+        return Rotation(jnp.linalg.eigh(scatter).eigenvectors[:, -1])
+
     def magnitude(self) -> Array:
         return 2 * jnp.arctan2(jnp.linalg.norm(self.quat[..., :3], axis=-1), abs(self.quat[..., 3]))
 
@@ -152,3 +158,30 @@ class Rotation(NamedTuple):
         found = jnp.stack(angles[::lock], -1)
         found = jnp.where(abs(found) > np.pi, found - 2 * np.pi * jnp.sign(found), found)
         return jnp.degrees(found) if degrees else found
+
+
+class Slerp(NamedTuple):
+    """Turns at a steady rate from each rotation to the next. Make one with `init`."""
+
+    times: Array
+    timedelta: Array
+    rotations: Rotation
+    rotvecs: Array
+
+    @classmethod
+    def init(cls, times: Any, rotations: Rotation) -> "Slerp":
+        times = to_float(times)
+        if rotations.single or len(rotations) < 2 or times.shape != (len(rotations),):
+            raise ValueError(
+                f"Slerp needs two or more rotations and a time for each, not quaternions of the "
+                f"shape {rotations.quat.shape} and times of the shape {times.shape}"
+            )
+        starts, ends = Rotation(rotations.quat[:-1]), Rotation(rotations.quat[1:])
+        return cls(times, jnp.diff(times), starts, (starts.inv() * ends).as_rotvec())
+
+    def __call__(self, times: Any) -> Rotation:
+        last = len(self.timedelta) - 1
+        spans = jnp.clip(jnp.searchsorted(self.times, times) - 1, 0, last)
+        shares = (to_float(times) - self.times[spans]) / self.timedelta[spans]
+        turns = Rotation.from_rotvec(self.rotvecs[spans] * shares[..., None])
+        return Rotation(self.rotations.quat[spans]) * turns

@@ -1,0 +1,63 @@
+"""What code that was written for JAX, and that its user cannot change, may count on."""
+
+import os
+import subprocess
+import sys
+
+LIBRARY = """
+import jax
+import jax.experimental.absent.inner
+from jax.stages import Absent
+
+try:
+    from jax.stages import Newer
+except ImportError:
+    Newer = None
+has_newer = hasattr(jax.stages, "Newer")
+
+def annotated(x: jax.absent.Kind | None):
+    return jax.numpy.absent
+
+def read(x, index):
+    return x[index], x.at[index].set(9), jax.numpy.take(x, index)
+"""
+SCRIPT = """
+import jax, jax.numpy as jnp, library, numpy as np, pytest
+from jax.experimental import multihost_utils
+
+assert library.Newer is None and not library.has_newer
+assert not isinstance(1, library.Absent)
+with pytest.raises(NotImplementedError, match="jax.stages.Absent"):
+    library.Absent()
+with pytest.raises(AttributeError, match="jax.numpy.absent"):
+    library.annotated(None)
+
+x, index = jnp.arange(3.0), jnp.array([1, 3])
+np.testing.assert_equal(
+    *(jax.device_get(read(x, index)) for read in (library.read, jax.jit(library.read)))
+)
+for fault in (lambda: library.read(x, 3), lambda: x[index]):
+    with pytest.raises(IndexError):
+        fault()
+
+(shard,) = x.addressable_shards
+assert (jax.make_array_from_callback((3,), x.sharding, x.__getitem__) == shard.data).all()
+assert multihost_utils.process_allgather(x).shape == (1, 3)
+from jax.stages import Absent
+"""
+
+
+def test_unused_names_may_be_lacking_and_computed_indices_clamp(tmp_path):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/library.py").write_text(LIBRARY)
+    (tmp_path / "script.py").write_text(SCRIPT)
+    path = os.pathsep.join([str(tmp_path / "site-packages"), os.environ.get("PYTHONPATH", "")])
+    done = subprocess.run(
+        [sys.executable, "-m", "ebbtide", "run", tmp_path / "script.py"],
+        env={**os.environ, "PYTHONPATH": path},
+        capture_output=True,
+        text=True,
+        timeout=100,
+    )
+    assert f'script.py", line {SCRIPT.count(chr(10))}' in done.stderr, done.stderr
+    assert "does not provide jax.stages.Absent" in done.stderr
