@@ -154,6 +154,11 @@ bool ebb_family_has(const ebb_family *family, ebb_family_formula which) {
            (own_formula(family, which) || ebb_family_has(ebb_family_named(family->base), which));
 }
 
+bool ebb_family_is_delicate(const ebb_family *family) {
+    return family &&
+           (family->is_delicate || ebb_family_is_delicate(ebb_family_named(family->base)));
+}
+
 void ebb_dist_open_scope(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_val x) {
     ebb_scope_open(scope, g, d->family->parameters, d->parameters, d->nparameters, x);
     int event_rank = scope->event_rank = d->support->event_rank;
@@ -274,7 +279,7 @@ static ebb_val summary(ebb_graph *g, const ebb_dist *d, ebb_family_formula which
     ebb_scope scope;
     ebb_dist_open_scope(&scope, g, d, EBB_NONE);
     ebb_dtype dtype = scope.dtype;
-    if (d->family->is_delicate || !(d->support->event_rank || d->support->discrete))
+    if (ebb_family_is_delicate(d->family) || !(d->support->event_rank || d->support->discrete))
         ebb_dist_open_scope(&scope, g, d, ebb_float_as(g, EBB_F64, 0));
     int rank = d->type.rank - (which == EBB_FORMULA_entropy ? d->support->event_rank : 0);
     ebb_val result = ebb_convert(g, ebb_dist_apply(&scope, d, which), dtype);

@@ -95,8 +95,9 @@ struct ebb_dist {
     ebb_type type;
 };
 
-/* Whether the family, or one that it is based on, has the formula. */
+/* Of the family, or of one that it is based on. */
 bool ebb_family_has(const ebb_family *family, ebb_family_formula which);
+bool ebb_family_is_delicate(const ebb_family *family);
 
 /* A formula of d is read in two steps, between which more names may be defined. */
 void ebb_dist_open_scope(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_val x);
@@ -112,6 +113,9 @@ ebb_val ebb_no_distribution(ebb_graph *g);
 
 /* The probability above x where `upper` holds, and the rest elsewhere; or its logarithm. */
 ebb_val ebb_dist_tail(ebb_graph *g, const ebb_dist *d, ebb_val x, ebb_val upper, bool logged);
+
+/* Whether x is above the median: found from that if it has a formula, and else from a tail. */
+ebb_val ebb_dist_is_high(ebb_graph *g, const ebb_dist *d, ebb_val x);
 
 /* The value with these log probabilities below and above it. The lesser of them decides. */
 ebb_val ebb_dist_quantile(ebb_graph *g, const ebb_dist *d, ebb_val log_below, ebb_val log_above);

@@ -41,6 +41,28 @@ static ebb_val log1m(ebb_graph *g, ebb_val x) {
     return ebb_is_none(logits) ? ebb_log1p(g, ebb_neg(g, x)) : ebb_log_expit(g, ebb_neg(g, logits));
 }
 
+static ebb_val logit(ebb_graph *g, ebb_val x) {
+    ebb_val logits = ebb_logits_of(g, x);
+    return ebb_is_none(logits) ? ebb_logit(g, x) : logits;
+}
+
+/* The operands of x if `op` made it, and otherwise x itself. */
+static ebb_val part_of(ebb_graph *g, ebb_val x, ebb_opcode op, int which) {
+    return ebb_made_by(g, x, op) ? ebb_operand(g, x, which) : x;
+}
+
+/* (y - loc) / scale. Where y was made as loc + scale * x, it is that x, whose digits near an end of
+ * its support the sum has lost. */
+static ebb_val unshifted(ebb_scope *s, const ebb_val *a) {
+    ebb_graph *g = s->g;
+    for (int path = 0; path < 4 && ebb_producer(g, a[0]); path++) {
+        ebb_val x = part_of(g, part_of(g, a[0], EBB_OP_ADD, path / 2), EBB_OP_MUL, path % 2);
+        if (ebb_same_val(ebb_add(g, a[1], ebb_mul(g, a[2], x)), a[0]))
+            return x;
+    }
+    return ebb_div(g, ebb_sub(g, a[0], a[1]), a[2]);
+}
+
 static ebb_val xlogy(ebb_graph *g, ebb_val x, ebb_val y) {
     return weighed(g, x, logarithm(g, y));
 }
@@ -93,6 +115,11 @@ static ebb_val is_known(ebb_graph *g, ebb_val x) {
     x = source_of(g, x);
     return ebb_int_as(g, EBB_BOOL,
                       ebb_uniform_value(g, x, &(double){0}) || ebb_constant_array(g, x));
+}
+
+/* A literal: whether the logarithm of x can be read off. */
+static ebb_val is_exponential(ebb_graph *g, ebb_val x) {
+    return ebb_int_as(g, EBB_BOOL, ebb_made_by(g, x, EBB_OP_EXP));
 }
 
 static bool is_known_at_most(ebb_graph *g, ebb_val x, double bound) {
@@ -426,9 +453,11 @@ static const ebb_formula_function functions[] = {
     EBB_UNARY("isfinite", ebb_isfinite),
     EBB_UNARY("is_probability", is_probability),
     EBB_UNARY("is_known", is_known),
+    EBB_UNARY("is_exponential", is_exponential),
     EBB_UNARY("wide", wide),
     EBB_UNARY("constant", ebb_stop_gradient),
     EBB_BINARY("over", over),
+    EBB_GENERAL("unshifted", unshifted, 3),
     EBB_BINARY("min", ebb_minimum),
     EBB_BINARY("max", ebb_maximum),
     EBB_BINARY("mod", ebb_mod),
@@ -440,7 +469,7 @@ static const ebb_formula_function functions[] = {
 
     EBB_UNARY("expit", ebb_expit),
     EBB_UNARY("log_expit", ebb_log_expit),
-    EBB_UNARY("logit", ebb_logit),
+    EBB_UNARY("logit", logit),
     EBB_UNARY("softplus", ebb_softplus),
     EBB_UNARY("log1mexp", ebb_log1mexp),
     EBB_UNARY("entr", ebb_entr),

@@ -26,8 +26,10 @@ static const ebb_rule rules[] = {
     {"mixture_log_prob", "log_weights log_probs", "logsumexp(log_weights + log_probs)"},
     /* As factors, weights keep their slopes at 0. */
     {"mixture_log_prob_by_weights", "weights log_probs",
-     "if(is_known(weights), logsumexp(log(weights) + log_probs),"
+     "if(is_known(weights) | is_exponential(weights), logsumexp(log(weights) + log_probs),"
      "    weighted_logsumexp(log_probs, weights))"},
+    /* An outcome that is impossible adds nothing to a sum over outcomes, nor to its slope. */
+    {"if_possible", "log_prob", "where(log_prob == -inf, -inf, log_prob)"},
     {"mixture_average", "weights values", "sum(weights * values)"},
     {"mixture_variance", "weights means variances",
      "sum(weights * (variances + (means - column(sum(weights * means)))^2))"},
@@ -63,10 +65,12 @@ static const ebb_rule rules[] = {
      "v = dt * diffusion^2; -((next - x - dt * drift)^2 / v + log(v) + log_2pi) / 2"},
     {"linear_step", "A y x", "matvec(A, y) + x"},
     {"covariance_step", "A S noise", "matmul(matmul(A, S), transpose(A)) + noise"},
-    /* Of a circulant matrix with the side of `like`, from the first half of its eigenvalues. */
-    {"circulant_log_volume", "spectrum like",
-     "k = positions(spectrum); n = length(like);"
-     "(sum(where(k == 0 | 2 * k == n, 1, 2) * log(spectrum)) + n * log_2pi) / 2"},
+    /* A circulant matrix comes as the first half of its eigenvalues. `z` is a whitened vector. */
+    {"circulant_gain", "spectrum power", "spectrum^power"},
+    {"circulant_log_prob", "spectrum z",
+     "-(sum(z^2) + ring_sum(log(spectrum), z) + length(z) * log_2pi) / 2"},
+    {"circulant_entropy", "spectrum like",
+     "(ring_sum(log(spectrum), like) + length(like) * (log_2pi + 1)) / 2"},
     {"cosine_coefficients", "real imag",
      "n = length(real); k = positions(real); angle = pi * k / (2 * n);"
      "(real * cos(angle) + imag * sin(angle)) * sqrt(where(k == 0, 1, 2) / n)"},
@@ -93,24 +97,19 @@ static const ebb_rule rules[] = {
     {"mean_at_nodes", "x", "sum(node_weights() * x)"},
     {"variance_at_nodes", "x", "w = node_weights(); sum(w * (x - column(sum(w * x)))^2)"},
 
-    /* The log probability from a to b, from the log tails below and above each. Where their
-     * difference is mostly rounding, the density midway gives it instead. */
-    {"log_between", "below_a above_a below_b above_b width log_density",
-     "is_low = below_b < above_a; whole = where(is_low, below_b, above_a);"
-     "gap = whole - where(is_low, below_a, above_b); midway = log(width) + log_density;"
-     "noise = (16 * eps + 0.000000000001) * (1 - whole);"
-     "is_narrow = gap < 0.05 & abs(exp(midway - whole) + expm1(-gap)) < noise | gap <= 0"
-     " & width > 0;"
-     "where(whole == -inf, -inf, where(is_narrow, midway, whole + log1mexp(gap)))"},
+    /* The log probability between two values, from their log tails on one side: that of the nearer
+     * is `whole`. Where the difference is mostly rounding, the density midway gives it instead. */
+    {"log_between", "whole part width log_density",
+     "gap = whole - part; share = -expm1(-gap); difference = whole + log(share);"
+     "midway = log(width) + log_density; noise = (16 * eps + 0.000000000001) * (1 - whole);"
+     "is_narrow = gap < 0.05 & abs(midway - difference) * share < noise | gap <= 0 & width > 0;"
+     "where(whole == -inf, -inf, where(is_narrow, midway, difference))"},
     /* The base's tail beyond a truncated quantile, from that beyond the end on the same side. */
     {"truncated_level", "beyond log_p mass", "min(log_sum(beyond, log_p + mass), 0)"},
     /* A quantile that its level cannot tell from an end is found from the density there. */
     {"truncated_near_end", "end side below above log_p mass log_density x",
      "step = exp(log_p + mass - log_density);"
      "where(log_p + mass < min(below, above) - 18 & isfinite(step), end + side * step, x)"},
-    {"censored_interval", "left right below_a above_a below_b above_b inside",
-     "where(left != 0, where(right != 0, log_sum(below_a, above_b), below_b),"
-     "      where(right != 0, above_a, inside))"},
 
     {"matrix_normal_log_prob", "rows columns x",
      "z = solve_matrix(columns, transpose(solve_matrix(rows, x)));"
@@ -168,25 +167,27 @@ static const ebb_rule rules[] = {
     {"kl_normal", "loc scale other_loc other_scale",
      "ratio = scale / other_scale;"
      "(ratio^2 + ((loc - other_loc) / other_scale)^2 - 1) / 2 - log(ratio)"},
-    {"kl_gamma", "a rate b other_rate",
-     "b * log(rate / other_rate) + lgamma(b) - lgamma(a) + (a - b) * digamma(a)"
-     " + (other_rate - rate) * a / rate"},
+    {"kl_gamma", "a rate b other_rate", "gamma_divergence(a, b, other_rate / rate)"},
+    /* Proportions are gammas over their sum. At these rates, the two sums have one mean. */
     {"kl_beta", "a b c d",
-     "betaln(c, d) - betaln(a, b) + (a - c) * digamma(a) + (b - d) * digamma(b)"
-     " + (c + d - a - b) * digamma(a + b)"},
+     "r = (c + d) / (a + b);"
+     "gamma_divergence(a, c, r) + gamma_divergence(b, d, r) - shape_divergence(a + b, c + d)"},
     {"kl_dirichlet", "a b",
-     "lgamma(sum(a)) - lgamma(sum(b))"
-     " + sum(lgamma(b) - lgamma(a) + (a - b) * (digamma(a) - column(digamma(sum(a)))))"},
-    {"kl_exponential", "rate other", "t = log(other) - log(rate); expm1(t) - t"},
-    {"kl_half_normal", "scale other", "t = 2 * (log(scale) - log(other)); (expm1(t) - t) / 2"},
+     "sum(gamma_divergence(a, b, column(sum(b) / sum(a)))) - shape_divergence(sum(a), sum(b))"},
+    {"kl_exponential", "rate other", "exp_excess(log(other / rate))"},
+    {"kl_half_normal", "scale other", "exp_excess(2 * log(scale / other)) / 2"},
     {"kl_laplace", "loc scale other_loc other",
      "d = abs(loc - other_loc); (scale * exp(-d / scale) + d) / other - 1 - log(scale / other)"},
-    {"kl_poisson", "rate other", "xlogy(rate, rate / other) + other - rate"},
-    {"kl_bernoulli", "p q", "xlogy(p, p / q) + weigh(1 - p, log1m(p) - log1m(q))"},
+    {"kl_poisson", "rate other",
+     "gap = other - rate;"
+     "where(abs(gap) < 0.3 * rate, small_deviance(rate, gap), xlogy(rate, rate / other) + gap)"},
     {"kl_categorical", "log_p log_q", "sum(where(log_p == -inf, 0, exp(log_p) * (log_p - log_q)))"},
     {"kl_weibull_gamma", "scale k a rate",
-     "log(k) - a * (log(scale * rate) - euler / k) - euler - 1 + lgamma(a)"
-     " + rate * scale * exp(lgamma(1 + 1 / k))"},
+     "h = 1 / k; log_mean = lgamma(1 + h);"
+     "series = h^2 * (zeta(2, 1) / 2 - h * (zeta(3, 1) / 3 - h * (zeta(4, 1) / 4 - h * 0.2074)));"
+     "spread = where(h < if(eps > 0.00000001, 0.05, 0.001), series, log_mean + euler * h);"
+     "a * (exp_excess(log(rate * scale / a) + log_mean) + spread)"
+     " + log(k / a) - poisson_peak(a) - euler - 1"},
     /* The mean of log(1 - x) has no closed form, and is integrated over the quantiles. */
     {"kl_kumaraswamy_beta", "a b c d",
      "log_rest = log_expit(node_logits()) / column(b); log_x = log1mexp(-log_rest) / column(a);"
@@ -196,8 +197,23 @@ static const ebb_rule rules[] = {
     {"kl_multivariate_normal", "loc L other_loc M",
      "(sum(sum(solve_matrix(M, L)^2)) + sum(solve(M, loc - other_loc)^2) - length(L)) / 2"
      " + sum(log(diagonal(M))) - sum(log(diagonal(L)))"},
+    /* `z` is the difference of the means, whitened by the second distribution. */
+    {"kl_circulant", "spectrum other z",
+     "(ring_sum(exp_excess(log(spectrum / other)), z) + sum(z^2)) / 2"},
+    {"kl_independent_circulant", "variances other z",
+     "c = column(ring_sum(1 / other, z) / length(z));"
+     "(sum(exp_excess(log(variances * c)) + z^2) + ring_sum(log(other * c), z)) / 2"},
+    {"kl_circulant_independent", "spectrum variances z",
+     "c = column(ring_sum(spectrum, z) / length(z));"
+     "(sum(exp_excess(log(c / variances)) + z^2) - ring_sum(log(spectrum / c), z)) / 2"},
+    {"whitened", "x variances", "x / sqrt(variances)"},
     /* Zero, with the score-function gradient for draws that have no other. */
     {"score_term", "cost log_prob", "constant(cost) * (log_prob - constant(log_prob))"},
+    /* Its mean over particles, the last axis. Each has the mean cost of the others for a baseline.
+     */
+    {"mean_score_term", "costs log_probs",
+     "n = length(costs);"
+     "sum(constant(costs - column(sum(costs)) / n) * (log_probs - constant(log_probs))) / (n - 1)"},
     {"renyi_bound", "alpha bounds",
      "(logsumexp((1 - alpha) * bounds) - log(length(bounds))) / (1 - alpha)"},
 };

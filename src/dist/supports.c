@@ -72,6 +72,9 @@ static const ebb_support supports[] = {
 
 #define LOG_SQUASH_SLOPE "(x - 2 * softplus(x))"
 #define SOFTPLUS_INVERSE(x) "(" x " + log1mexp(" x "))"
+#define BY_ENDS(both, low, high, neither)                                                          \
+    "where(low > -inf, where(high < inf, " both ", " low "), where(high < inf, " high ", " neither \
+    "))"
 #define STEPS(x) "log(but_first(" x ") - but_last(" x "))"
 
 /* Offsets make zeros map to the centre of the simplex. */
@@ -94,7 +97,7 @@ static const ebb_bijector bijectors[] = {
     {"exp", "", "exp(x)", "log(x)", "x", EBB_SAME_SHAPE},
     {"sigmoid", "", "squash(x)", "logit(x)", LOG_SQUASH_SLOPE, EBB_SAME_SHAPE},
     {"softplus", "", "softplus(x)", SOFTPLUS_INVERSE("x"), "log_expit(x)", EBB_SAME_SHAPE},
-    {"affine", "loc scale", "loc + scale * x", "(x - loc) / scale", "log(abs(scale))",
+    {"affine", "loc scale", "loc + scale * x", "unshifted(x, loc, scale)", "log(abs(scale))",
      EBB_SAME_SHAPE},
     {"power", "exponent", "x^exponent", "x^(1 / exponent)",
      "log(abs(exponent)) + xlogy(exponent - 1, x)", EBB_SAME_SHAPE},
@@ -102,6 +105,11 @@ static const ebb_bijector bijectors[] = {
     {"under", "high", "high - exp(x)", "log(high - x)", "x", EBB_SAME_SHAPE},
     {"between", "low high", "low + (high - low) * squash(x)", "log(x - low) - log(high - x)",
      LOG_SQUASH_SLOPE " + log(high - low)", EBB_SAME_SHAPE},
+    /* The same, where some of the bounds are infinite. */
+    {"between_or_beyond", "low high",
+     BY_ENDS("low + (high - low) * squash(x)", "low + exp(x)", "high - exp(x)", "x"),
+     BY_ENDS("log(x - low) - log(high - x)", "log(x - low)", "log(high - x)", "x"),
+     BY_ENDS(LOG_SQUASH_SLOPE " + log(high - low)", "x", "x", "0"), EBB_SAME_SHAPE},
     {"angle", "", "pi * tanh(x / 2)", "2 * atanh(x / pi)", LOG_SQUASH_SLOPE " + log_2pi",
      EBB_SAME_SHAPE},
 

@@ -10,15 +10,11 @@ static ebb_val truth(ebb_graph *g, bool value) {
     return ebb_int_as(g, EBB_BOOL, value);
 }
 
-static bool is_delicate(const ebb_family *family) {
-    return family && (family->is_delicate || is_delicate(ebb_family_named(family->base)));
-}
-
 /* Opens the scope in the width that the family needs, and gives the type of the result. */
 static ebb_dtype open_wide_enough(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_val x) {
     ebb_dist_open_scope(scope, g, d, x);
     ebb_dtype dtype = scope->dtype;
-    if (dtype != EBB_F64 && is_delicate(d->family))
+    if (dtype != EBB_F64 && ebb_family_is_delicate(d->family))
         ebb_dist_open_scope(scope, g, d, ebb_convert(g, ebb_convert(g, x, dtype), EBB_F64));
     return dtype;
 }
@@ -257,4 +253,11 @@ ebb_val ebb_dist_quantile(ebb_graph *g, const ebb_dist *d, ebb_val log_below, eb
                     "log_P = where(x < y, lesser, greater); log_Q = where(x < y, greater, lesser);"
                     "Z = where(x < y, 1, -1) * ndtri_exp(lesser);" FROM_LOGS,
                     log_below, log_above);
+}
+
+ebb_val ebb_dist_is_high(ebb_graph *g, const ebb_dist *d, ebb_val x) {
+    if (d && ebb_family_has(d->family, EBB_FORMULA_quantile))
+        return ebb_gt(g, x, ebb_dist_icdf(g, d, ebb_float(g, 0.5)));
+    ebb_val log_below = ebb_dist_log_cdf(g, d, x);
+    return ebb_gt(g, log_below, ebb_float(g, -M_LN2));
 }

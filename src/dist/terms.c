@@ -35,6 +35,14 @@ static const ebb_rule terms[] = {
     {"others", "a", "but_last(join(0, cumsum(a))) + but_first(join(cumsum_back(a), 0))"},
     {"log_multichoose", "a k", "where(k == 0, 0, -log(a + k) - betaln(a, k + 1))"},
     {"gamma_entropy", "a", "(a - 1) * digamma_gap(a) - poisson_peak(a)"},
+    /* The divergence of a gamma of shape a from one of shape b: of the same mean, or of r times its
+     * rate. */
+    {"shape_divergence", "a b",
+     "(b - a) * digamma_gap(a) + (poisson_peak(a) - poisson_peak(b)) + log(a / b)"},
+    {"gamma_divergence", "a b r", "shape_divergence(a, b) + b * exp_excess(log(a / b * r))"},
+    /* The sum of a symmetric sequence on a ring of the length of `like`, from its first half. */
+    {"ring_sum", "half like",
+     "k = positions(half); sum(where(k == 0 | 2 * k == length(like), 1, 2) * half)"},
 
     {"beta_log_tail", "a b t upper",
      "log_beta_tail(if(upper, b, a), if(upper, a, b), if(upper, -t, t))"},

@@ -61,12 +61,15 @@ class Messenger:
 def fill_in_value(msg: Message) -> None:
     if msg["value"] is not None:
         return
-    if msg["type"] == "sample" and msg["kwargs"]["rng_key"] is None and msg["fn"]._needs_key:
+    if msg["type"] != "sample":
+        msg["value"] = msg["fn"](*msg["args"], **msg["kwargs"])
+    elif msg["kwargs"]["rng_key"] is None and msg["fn"]._needs_key:
         raise ValueError(
             f"site '{msg['name']}' has no value and no key to draw one with: "
             "run the model under handlers.seed, or pass rng_key"
         )
-    msg["value"] = msg["fn"](*msg["args"], **msg["kwargs"])
+    else:
+        msg["value"], msg["intermediates"] = msg["fn"](**msg["kwargs"], sample_intermediates=True)
 
 
 def apply_stack(msg: Message) -> Message:

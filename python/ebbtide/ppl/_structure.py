@@ -9,6 +9,8 @@ import numpy as np
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, try_concrete
 
+_NOTES = {"_children", "_source"}  # These attributes are no part of what an object means.
+
 
 def _flatten(node: Any) -> tuple[Any, Any]:
     children, layout = node.tree_flatten()
@@ -26,26 +28,26 @@ def _holds_arrays(value: Any) -> bool:
     if isinstance(value, dict):
         return any(map(_holds_arrays, value.values()))
     if isinstance(value, Structured):
-        return any(map(_holds_arrays, vars(value).values()))
+        return bool(value._child_names())
     return isinstance(value, Array | np.ndarray)
 
 
-def are_equal(a: Any, b: Any, static: bool) -> Any:
+def are_equal(a: Any, b: Any, *, static: bool) -> Any:
     """Field by field. If `static`, it is a bool, and traced arrays must be the same object."""
     if a is b:
         return True
     if isinstance(a, Structured):
         if type(b) is not type(a):
             return False
-        names = [name for name in vars(a) if name != "_children"]
-        if vars(b).keys() - {"_children"} != set(names):
+        names = [name for name in vars(a) if name not in _NOTES]
+        if vars(b).keys() - _NOTES != set(names):
             return False
         a, b = [vars(a)[name] for name in names], [vars(b)[name] for name in names]
     if isinstance(a, list | tuple):
         if not isinstance(b, list | tuple) or len(a) != len(b):
             return False
         return functools.reduce(
-            operator.and_, (are_equal(x, y, static) for x, y in zip(a, b)), True
+            operator.and_, (are_equal(x, y, static=static) for x, y in zip(a, b)), True
         )
     if not any(isinstance(x, Array | np.ndarray) for x in (a, b)):
         return bool(a == b)
@@ -62,12 +64,21 @@ class _TreeType(type):
 
 
 class Structured(metaclass=_TreeType):
-    """Attributes that hold arrays, at any depth, are the children. The others are static."""
+    """Parameters, and attributes that hold arrays at any depth, are the children. The others are
+    static."""
+
+    def _is_parameter(self, name: str) -> bool:
+        return False
+
+    def _child_names(self) -> tuple[str, ...]:
+        return vars(self).get("_children") or tuple(
+            name
+            for name, value in vars(self).items()
+            if _holds_arrays(value) or (value is not None and self._is_parameter(name))
+        )
 
     def tree_flatten(self) -> tuple[Any, Any]:
-        names = vars(self).get("_children") or tuple(
-            name for name, value in vars(self).items() if _holds_arrays(value)
-        )
+        names = self._child_names()
         static = tuple(item for item in vars(self).items() if item[0] not in (*names, "_children"))
         return [vars(self)[name] for name in names], (names, static)
 

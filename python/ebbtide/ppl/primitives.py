@@ -2,10 +2,12 @@
 
 import contextlib
 import operator
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ebbtide import numpy as jnp
+from ebbtide import random
 from ebbtide._core import is_tracing
 from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._ext import random as samplers
@@ -135,8 +137,16 @@ def param(name: str, init_value: Any = None, **kwargs: Any) -> Any:
         return init_value
     msg = _message("param", name, None, init_value, **kwargs)
     if callable(init_value):
-        msg["fn"] = lambda make, **_: make(prng_key())
+        msg["fn"] = lambda make, **_: make(_key_for_param(name))
     return apply_stack(msg)["value"]
+
+
+def _key_for_param(name: str) -> Any:
+    """A sampler leaves params at their initial values, so any one key serves it."""
+    key = prng_key()
+    if key is None and any(handler.integrates_latents for handler in state.stack):
+        return random.key(zlib.crc32(name.encode()) >> 1)
+    return key
 
 
 def deterministic(name: str, value: Any) -> Any:

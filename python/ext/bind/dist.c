@@ -38,6 +38,9 @@ OF_VALUE(log_cdf)
 OF_VALUE(log_sf)
 OF_VALUE(icdf)
 OF_VALUE(isf)
+OF_VALUE(is_high)
+EBB_PY_OP(log_tail, DISTRIBUTION " x:v upper:v",
+          ebb_dist_tail(g, distribution(g, a), a[3].val, a[4].val, true))
 EBB_PY_OP(quantile, DISTRIBUTION " log_below:v log_above:v",
           ebb_dist_quantile(g, distribution(g, a), a[3].val, a[4].val))
 EBB_PY_OP(mean, DISTRIBUTION, ebb_dist_mean(g, distribution(g, a)))

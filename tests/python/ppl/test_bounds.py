@@ -279,3 +279,92 @@ def test_a_site_is_not_summed_out_of_a_subsample_of_what_depends_on_it():
 
     with pytest.raises(ValueError, match="every member of plate 'rows'"):
         infer.TraceEnum_ELBO().loss(KEY, {}, model, lambda: None)
+
+
+def test_the_mean_field_bound_allows_a_guide_in_another_order():
+    def model():
+        ppl.sample("b", dist.Normal(ppl.sample("a", dist.Normal())))
+
+    def the_same_backwards():
+        ppl.sample("a", dist.Normal(ppl.sample("b", dist.Normal(0, 2**0.5)) / 2, 0.5**0.5))
+
+    loss = infer.TraceMeanField_ELBO(20_000).loss(KEY, {}, model, the_same_backwards)
+    assert loss == pytest.approx(0, abs=0.03)
+
+
+@pytest.mark.parametrize("weigh", [handlers.scale(scale=3.0), handlers.mask(mask=np.array(False))])
+def test_the_mean_field_bound_heeds_a_weight_on_the_model_alone(weigh):
+    def guide():
+        ppl.sample("z", dist.Normal(1.0, 2.0).mask(np.array(True)))
+
+    def model():
+        with weigh:
+            ppl.sample("z", dist.Normal().mask(np.array(True)))
+
+    weight = getattr(weigh, "scale", 0)
+    exact = weight * (2.5 + np.log(2 * np.pi) / 2) - stats.norm(1, 2).entropy()
+    loss = infer.TraceMeanField_ELBO(50_000).loss(KEY, {}, model, guide)
+    assert loss == pytest.approx(exact, abs=0.15)
+
+
+def test_a_site_marked_analytic_adds_no_noise():
+    def guide():
+        ppl.sample("z", dist.Bernoulli(ppl.param("p")), infer={"kl": "analytic"})
+
+    model = lambda: ppl.sample("z", dist.Bernoulli(0.5))
+    assert slope(infer.TraceEnum_ELBO(), model, guide, 0.8) == pytest.approx(np.log(4))
+
+
+def test_particles_take_out_of_a_score_what_they_have_in_common():
+    def model():
+        ppl.factor("offset", 0.0 * ppl.sample("z", dist.Bernoulli(0.5)) - 1000)
+
+    guide = lambda: ppl.sample("z", dist.Bernoulli(ppl.param("p")))
+    found = slope(infer.TraceGraph_ELBO(1000), model, guide, 0.8)
+    assert found == pytest.approx(np.log(4), rel=0.15)
+
+
+def test_a_guide_scores_its_draws_without_inverting_its_maps():
+    class Cubic(dist.transforms.Transform):
+        def __call__(self, x):
+            return x + x**3
+
+        def log_abs_det_jacobian(self, x, y, intermediates=None):
+            return xp.log1p(3 * x**2)
+
+    def guide():
+        with ppl.plate("rows", 2):
+            ppl.sample("z", dist.TransformedDistribution(dist.Normal(), Cubic()))
+
+    model = lambda: ppl.sample("z", dist.ImproperUniform(dist.constraints.real, (2,), ()))
+    entropy = stats.norm.entropy() + stats.norm.expect(lambda x: np.log1p(3 * x**2))
+    loss = infer.Trace_ELBO(20_000).loss(KEY, {}, model, guide)
+    assert loss == pytest.approx(-2 * entropy, abs=0.05)
+
+
+def test_a_point_guides_param_is_the_value_within_arrays_of_bounds():
+    def model():
+        x = ppl.sample("x", dist.Uniform(np.zeros(2), np.full(2, 10.0)))
+        ppl.sample("y", dist.Normal(x), obs=np.array([3.0, 7.0]))
+
+    params = fit(model, autoguide.AutoDelta(model), ppl.optim.Adam(0.05), 500).params
+    np.testing.assert_allclose(params["x_auto_loc"], [3, 7], atol=0.01)
+
+
+def test_an_autoguide_heeds_its_subclass():
+    class Laplaces(autoguide.AutoContinuous):
+        def _get_posterior(self):
+            return dist.Laplace(ppl.param("centre", self._init_latent), 0.01).to_event(1)
+
+    class Wide(autoguide.AutoDiagonalNormal):
+        scale_constraint = dist.constraints.greater_than(2.0)
+
+    model = lambda: ppl.sample("x", dist.Normal(3.0, 0.5))
+    guide = Laplaces(model, init_loc_fn=infer.init_to_value(values={"x": 2.0}))
+    assert fit(model, guide, ppl.optim.SGD(0.0), 1).params["centre"] == 2
+    params = fit(model, guide, ppl.optim.Adam(0.02), 500).params
+    assert guide.sample_posterior(KEY, params)["x"] == pytest.approx(3, abs=0.1)
+    assert list(guide.prototype_trace) == ["x"]
+    assert (
+        fit(model, Wide(model, init_scale=3.0), ppl.optim.Adam(0.1), 200).params["auto_scale"] > 2
+    )

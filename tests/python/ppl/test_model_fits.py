@@ -20,6 +20,7 @@ from ebbtide.ppl.infer import (
     Trace_ELBO,
     autoguide,
     reparam,
+    util,
 )
 from ebbtide.ppl.infer._posterior import Posterior
 
@@ -143,3 +144,56 @@ def test_a_total_count_may_be_a_continuous_latent_value():
     mcmc = ppl.infer.MCMC(ppl.infer.NUTS(model), 300, 2000, progress_bar=False)
     mcmc.run(random.key(0))
     assert mcmc.get_samples()["total"].mean() == pytest.approx(30 + 31, abs=1)
+
+
+def test_a_sampler_gives_a_key_to_a_param_that_wants_one():
+    def model():
+        ppl.sample("x", dist.Normal(ppl.param("shift", lambda key: 5 + random.uniform(key) / 100)))
+
+    mcmc = MCMC(NUTS(model), 200, 1000, progress_bar=False)
+    mcmc.run(random.key(0))
+    assert mcmc.get_samples()["x"].mean() == pytest.approx(5, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    "fn, how, mean",
+    [
+        (dist.Pareto(2.0, 5.0), reparam.TransformReparam(), 2.5),
+        (dist.InverseGamma(9.0, 4.0), reparam.TransformReparam(), 0.5),
+        (dist.LogUniform(1.0, 2.0), reparam.TransformReparam(), 1 / np.log(2)),
+        (dist.Gamma(9.0, 9.0).expand([5]), reparam.HaarReparam(), 1),
+        (
+            dist.Beta(2.0, 6.0).expand([5]).to_event(1),
+            reparam.DiscreteCosineReparam(smooth=1),
+            0.25,
+        ),
+        (dist.ProjectedNormal(np.array([30.0, 40])), reparam.ProjectedNormalReparam(), [0.6, 0.8]),
+    ],
+)
+def test_a_rewritten_site_keeps_its_distribution(fn, how, mean):
+    model = ppl.handlers.reparam(lambda: ppl.sample("x", fn), {"x": how})
+    mcmc = MCMC(NUTS(model), 300, 3000, progress_bar=False)
+    mcmc.run(random.key(0))
+    np.testing.assert_allclose(mcmc.get_samples()["x"].mean(0), mean, rtol=0.05)
+
+
+@pytest.mark.parametrize("conditions, wanted", [(False, 1), (True, 0)])
+def test_inferring_a_discrete_site_recomputes_deterministic_ones_unless_told(conditions, wanted):
+    def model():
+        gap = ppl.deterministic("gap", 10.0)
+        ppl.sample("y", dist.Normal(gap * ppl.sample("z", dist.Bernoulli(0.5))), obs=10.0)
+
+    stale = {"gap": np.full(20, -10.0)}
+    predict = Predictive(model, stale, infer_discrete=True, condition_deterministic=conditions)
+    assert (predict(random.key(0))["z"] == wanted).all()
+
+
+def test_unconstrained_draws_are_mapped_in_batches():
+    model = lambda: ppl.sample("x", dist.Uniform(0, ppl.sample("top", dist.Exponential())))
+    top = np.arange(6.0).reshape(2, 3)
+    found = util.constrain_fn(model, (), {}, {"top": top, "x": 0 * top}, batch_ndims=2)
+    np.testing.assert_allclose(found["x"], np.exp(top) / 2, rtol=1e-6)
+    assert util.get_transforms(model, (), {}, {"top": 4.0, "x": 1.0})["x"](0.0) == 2
+    assert (
+        util.initialize_model(random.key(0), model, validate_grad=False).param_info.z_grad is None
+    )

@@ -77,7 +77,8 @@ class _Template:
         if self.whole is not None:
             msg["value"] = None
         parts = {field: msg.pop(field, None) for field in _VARYING}
-        fn = msg.pop("fn")
+        fn, free = msg.pop("fn"), msg.pop("whole_free", None)
+        msg["intermediates"] = [free] if free is not None and len(steps) == 1 else []
         parts["fn"] = fn if msg["type"] == "sample" else None
         self.shapes = (fn.batch_shape, fn.event_shape) if msg["type"] == "sample" else None
         msg["args"] = ()
@@ -220,7 +221,7 @@ def cond(
 
 
 def _chosen_site(pred: Array, first: Any, second: Any) -> Message:
-    msg = {**(first or second), "is_stacked": True, "stop": False}
+    msg = {**(first or second), "is_stacked": True, "stop": False, "intermediates": []}
     if msg["type"] == "param":
         return msg
     if any(first.get(field) != second.get(field) for field in ("type", "is_observed")):

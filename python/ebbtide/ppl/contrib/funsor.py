@@ -1,7 +1,7 @@
 """Discrete latent sites, under the names that NumPyro gives them. Funsor itself is not used."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from ebbtide.ppl import handlers
@@ -9,7 +9,7 @@ from ebbtide.ppl._stack import Message
 from ebbtide.ppl.infer._enumeration import discrete_values
 from ebbtide.ppl.infer._latents import Call, Model
 
-__all__ = ["config_enumerate", "infer_discrete"]
+__all__ = ["config_enumerate", "config_kl", "infer_discrete"]
 
 
 def config_enumerate(fn: Model | None = None, default: str = "parallel") -> Any:
@@ -20,6 +20,13 @@ def config_enumerate(fn: Model | None = None, default: str = "parallel") -> Any:
             return {}
         return {"enumerate": site["infer"].get("enumerate", default)}
 
+    return handlers.infer_config(fn, marks)
+
+
+def config_kl(fn: Model | None = None, sites: Collection[str] | None = None) -> Any:
+    """Marks `sites`, by default all, for the closed form of their divergence."""
+    is_meant = lambda site: sites is None or site["name"] in sites
+    marks = lambda site: {"kl": site["infer"].get("kl", "analytic")} if is_meant(site) else {}
     return handlers.infer_config(fn, marks)
 
 

@@ -26,7 +26,11 @@ from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition, deeper, refuse
 from ebbtide.ppl.distributions.constraints import Constraint, _elementary, _widened
 
-_FOLLOWERS = {"cdf": ("sf", "log_cdf", "log_sf"), "icdf": ("isf", "_quantile")}
+_FOLLOWERS = {
+    "cdf": ("sf", "log_cdf", "log_sf"),
+    "icdf": ("isf", "_quantile"),
+    "sample": ("sample_with_intermediates",),
+}
 
 
 class Distribution(Structured):
@@ -149,11 +153,11 @@ class Distribution(Structured):
         if vars(self).get("_validate_args", self._checks_when_made) and not state.stack:
             self._validate_sample(value)
         if intermediates:
-            return self._log_prob_by(intermediates, value)
+            return self._log_prob_by(intermediates, value, self._validate_args)
         return self._log_prob(value, self._validate_args)
 
-    def _log_prob_by(self, intermediates: Any, value: Any) -> Any:
-        return self._log_prob(value, self._validate_args)
+    def _log_prob_by(self, intermediates: Any, value: Any, checked: bool) -> Any:
+        return self._log_prob(value, checked)
 
     def _validate_sample(self, value: Any) -> Any:
         """Where `value` is in the support. Warns if some of it is known not to be."""
@@ -245,6 +249,9 @@ class Distribution(Structured):
     def get_args(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.arg_constraints}
 
+    def _is_parameter(self, name: str) -> bool:
+        return name in self.arg_constraints or name in getattr(self, "pytree_data_fields", ())
+
     def _fields_of(self, name: str) -> tuple[str, ...]:
         """The attributes that hold, or are made from, an argument of the constructor."""
         return (name,)
@@ -303,10 +310,15 @@ def _is_latent_real(value: Any) -> bool:
     return is_traced(value) and value.dtype.kind == "f" and try_concrete(value) is None
 
 
-def density(d: Distribution, value: Any, checked: bool) -> Any:
+def density(d: Distribution, value: Any, checked: bool, intermediates: Any = None) -> Any:
     """The log density, by a user's own `log_prob` if there is one."""
     if type(d).log_prob is Distribution.log_prob:
-        return d._log_prob(value, checked and d._validate_args)
+        checked = checked and d._validate_args
+        if intermediates:
+            return d._log_prob_by(intermediates, value, checked)
+        return d._log_prob(value, checked)
+    if intermediates and not d.sample_with_intermediates.__module__.startswith("ebbtide."):
+        return d.log_prob(value, intermediates)
     return d.log_prob(value)
 
 
@@ -364,6 +376,14 @@ class _Wrapper(Distribution):
     def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
         return self.base_dist.sample(key, sample_shape)
 
+    def sample_with_intermediates(
+        self, key: Any, sample_shape: Shape = ()
+    ) -> tuple[Any, list[Any]]:
+        return self.base_dist.sample_with_intermediates(key, sample_shape)
+
+    def _log_prob(self, value: Any, checked: bool) -> Any:
+        return self._log_prob_by(None, value, checked)
+
     def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
         return self.base_dist._conditions(value, thorough)
 
@@ -385,17 +405,25 @@ class ExpandedDistribution(_Wrapper):
         super().__init__(base_dist, shape, base_dist.event_shape)
 
     def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        return ExpandedDistribution.sample_with_intermediates(self, key, sample_shape)[0]
+
+    def sample_with_intermediates(
+        self, key: Any, sample_shape: Shape = ()
+    ) -> tuple[Any, list[Any]]:
         own, shape = self.base_dist.batch_shape, self.shape(sample_shape)
         start = len(shape) - self.event_dim - len(own)
         grown = [start + axis for axis, size in enumerate(own) if size != shape[start + axis]]
+        if not grown:
+            return self.base_dist.sample_with_intermediates(key, shape[:start])
         draws = self.base_dist.sample(key, shape[:start] + tuple(shape[axis] for axis in grown))
         # An axis that grew from 1 was drawn in front, and trades places with the one it grew from.
         for place, axis in enumerate(grown):
             draws = jnp.swapaxes(draws, start + place, axis + len(grown))
-        return jnp.reshape(draws, shape) if grown else draws
+        return jnp.reshape(draws, shape), []
 
-    def _log_prob(self, value: Any, checked: bool) -> Any:
-        return broadcast_against(density(self.base_dist, value, checked), self.batch_shape)
+    def _log_prob_by(self, intermediates: Any, value: Any, checked: bool) -> Any:
+        log_prob = density(self.base_dist, value, checked, intermediates)
+        return broadcast_against(log_prob, self.batch_shape)
 
     def entropy(self) -> Any:
         return broadcast_against(self.base_dist.entropy(), self.batch_shape)
@@ -444,10 +472,9 @@ class Independent(_Wrapper):
     def support(self) -> Any:
         return constraints.independent(self.base_dist.support, self.reinterpreted_batch_ndims)
 
-    def _log_prob(self, value: Any, checked: bool) -> Any:
-        return sum_rightmost(
-            density(self.base_dist, value, checked), self.reinterpreted_batch_ndims
-        )
+    def _log_prob_by(self, intermediates: Any, value: Any, checked: bool) -> Any:
+        log_prob = density(self.base_dist, value, checked, intermediates)
+        return sum_rightmost(log_prob, self.reinterpreted_batch_ndims)
 
     def entropy(self) -> Any:
         return sum_rightmost(self.base_dist.entropy(), self.reinterpreted_batch_ndims)
@@ -470,7 +497,7 @@ class MaskedDistribution(_Wrapper):
         base_dist = base_dist.expand(broadcast_shapes(shape_of(self._mask), base_dist.batch_shape))
         super().__init__(base_dist, base_dist.batch_shape, base_dist.event_shape)
 
-    def _log_prob(self, value: Any, checked: bool) -> Any:
+    def _log_prob_by(self, intermediates: Any, value: Any, checked: bool) -> Any:
         if self._mask is False:
             shape = without_last(shape_of(value), self.event_dim)
             return jnp.zeros(broadcast_shapes(shape, self.batch_shape))
@@ -479,7 +506,7 @@ class MaskedDistribution(_Wrapper):
             with contextlib.suppress(NotImplementedError):
                 spare = self.support.feasible_like(value)
                 value = jnp.where(add_last_axes(self._mask, self.event_dim), value, spare)
-        return jnp.where(self._mask, density(self.base_dist, value, checked), 0.0)
+        return jnp.where(self._mask, density(self.base_dist, value, checked, intermediates), 0.0)
 
     def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
         if self._mask is False:

@@ -25,7 +25,7 @@ class Either(Distribution):
                 f"site '{site}' must have one shape and one kind of support in both branches of "
                 f"the cond, not {first!r} on {supports[0]!r} and {second!r} on {supports[1]!r}"
             )
-        support = supports[0]
+        support: Any = constraints._unsourced(supports[0])
         if getattr(support, "_bounds", ()):
             support = copy.copy(support)
             support._bounds = choose(pred, *(each._bounds for each in supports))

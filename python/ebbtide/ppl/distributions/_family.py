@@ -46,7 +46,7 @@ class Family(Distribution):
 
     def _bind(self, validate_args: bool | None, *values: Any, event_shape: Shape = ()) -> None:
         batch_shape: Shape = ()
-        own = vars(self)
+        own, batch_ranks = vars(self), []
         for (name, rank), value in zip(self._ranks.items(), values):
             if value is None:
                 raise ValueError(f"{type(self).__name__} needs {name}")
@@ -54,6 +54,7 @@ class Family(Distribution):
             shape = shape_of(value)
             if len(shape) < rank:
                 raise ValueError(f"the {name} of {type(self).__name__} needs {rank} or more axes")
+            batch_ranks.append(len(shape) - rank)
             try:
                 batch_shape = broadcast_shapes(batch_shape, without_last(shape, rank))
             except ValueError:
@@ -61,6 +62,7 @@ class Family(Distribution):
                     f"the {name} of {type(self).__name__} has shape {shape}, which does not "
                     f"broadcast with the batch shape {batch_shape} of the parameters before it"
                 ) from None
+        self._batch_ranks = tuple(batch_ranks)  # So that axes which `vmap` adds can be told apart.
         Distribution.__init__(self, batch_shape, event_shape, validate_args=validate_args)
 
     @classmethod

@@ -6,6 +6,7 @@ from typing import Any
 import ebbtide
 from ebbtide import random
 from ebbtide.ppl._arrays import Shape, broadcast_against, shape_of
+from ebbtide.ppl.distributions._bijections import biject_to
 from ebbtide.ppl.distributions._conditions import Condition
 from ebbtide.ppl.distributions._distribution import Distribution, density
 from ebbtide.tree_util import PyTreeDef, tree_flatten
@@ -85,6 +86,12 @@ class Stacked(Distribution):
 
     def _log_prob(self, value: Any, checked: bool) -> Any:
         return self._each_step(lambda d, x: density(d, x, checked), self._rows(value))
+
+    def _log_prob_by(self, intermediates: Any, value: Any, checked: bool) -> Any:
+        """From the unconstrained values, since those that left the scan may have rounded to an end
+        of the support, and no longer show how they were made."""
+        of_step = lambda d, free: density(d, biject_to(d.support)(free), checked)
+        return self._each_step(of_step, *intermediates)
 
     def _conditions(self, value: Any, thorough: bool) -> list[Condition]:
         found: list[Condition] = []

@@ -43,7 +43,7 @@ class Transform(Structured):
 
     def eq(self, other: object, static: bool = False) -> Any:
         """Whether it is the same map. Unless `static`, parameters and answer may be traced."""
-        return are_equal(self, other, static)
+        return are_equal(self, other, static=static)
 
     def __eq__(self, other: object) -> bool:
         return bool(self.eq(other, static=True))

@@ -66,8 +66,6 @@ class TransformedDistribution(Derived):
         self, key: Any, sample_shape: Shape = ()
     ) -> tuple[Any, list[Any]]:
         """With each transform's input and by-products, which spare `log_prob` the inverses."""
-        if type(self).sample is not TransformedDistribution.sample:
-            return super().sample_with_intermediates(key, sample_shape)
         x, steps = self.base_dist.sample(key, sample_shape), []
         for transform in self.transforms:
             y, kept = transform.call_with_intermediates(x)
@@ -75,10 +73,8 @@ class TransformedDistribution(Derived):
             x = y
         return x, steps
 
-    def _log_prob_by(self, intermediates: Any, value: Any) -> Any:
-        if type(self)._log_prob is not TransformedDistribution._log_prob:
-            return self._log_prob(value, self._validate_args)
-        return self._log_prob(value, self._validate_args, intermediates)
+    def _log_prob_by(self, intermediates: Any, value: Any, checked: bool) -> Any:
+        return self._log_prob(value, checked, intermediates)
 
     def _log_prob(self, value: Any, checked: bool, steps: Any = None) -> Any:
         y, event_dim, log_det = value, self.event_dim, 0.0
@@ -88,7 +84,9 @@ class TransformedDistribution(Derived):
             part = transform.log_abs_det_jacobian(x, y, *([] if kept is None else [kept]))
             log_det = log_det + sum_rightmost(part, event_dim - transform.domain.event_dim)
             y = x
-        log_prob = density(self.base_dist, y, checked) - log_det
+        # The support may be wider than the image of the base's, so the base checks for itself.
+        log_prob = density(self.base_dist, y, True)
+        log_prob = log_prob if self.base_dist.is_discrete else log_prob - log_det
         return self._rule_out(value, log_prob) if checked else log_prob
 
     def _conditions(self, value: Any, thorough: bool) -> list[Condition]:

@@ -2,9 +2,23 @@
 
 import copy
 import functools
+import inspect
+from collections.abc import Mapping
+from types import ModuleType
 from typing import Any
 
 from ebbtide.ppl._arrays import broadcast_shapes, shape_of, without_last
+from ebbtide.ppl.distributions import (
+    continuous,
+    copula,
+    directional,
+    discrete,
+    hurdle,
+    mixtures,
+    multivariate,
+    series,
+    truncated,
+)
 from ebbtide.ppl.distributions._degenerate import Unit
 from ebbtide.ppl.distributions._distribution import (
     Distribution,
@@ -20,6 +34,10 @@ __all__ = ["promote_batch_shape", "vmap_over"]
 @functools.singledispatch
 def vmap_over(d: Any, **axes: Any) -> Any:
     """The `in_axes` or `out_axes` that map the named parameters of `d` along the given axes."""
+    return _with_axes(d, axes)
+
+
+def _with_axes(d: Any, axes: Mapping[str, Any]) -> Any:
     fields: dict[str, Any] = {}
     for name, axis in axes.items():
         name = name if name in vars(d) else name.lstrip("_")
@@ -43,6 +61,33 @@ def vmap_over(d: Any, **axes: Any) -> Any:
     return made
 
 
+class _OverFamily:
+    """`vmap_over` for one class, whose signature names the constructor's arrays."""
+
+    def __init__(self, family: type[Distribution]) -> None:
+        self._family = family
+
+    def __call__(self, d: Distribution, **axes: Any) -> Any:
+        return _with_axes(d, axes)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        own = inspect.signature(self._family.__init__).parameters.values()
+        arrays = (p for p in own if p.name == "self" or p.name in self._family.arg_constraints)
+        return inspect.Signature([p.replace(default=None) for p in arrays])
+
+
+def _register(*modules: ModuleType) -> None:
+    for found in (getattr(module, name) for module in modules for name in module.__all__):
+        if isinstance(found, type):
+            vmap_over.register(found, _OverFamily(found))
+
+
+_register(
+    continuous, copula, directional, discrete, hurdle, mixtures, multivariate, series, truncated
+)
+
+
 @functools.singledispatch
 def promote_batch_shape(d: Distribution) -> Distribution:
     """A copy of a result of `vmap` or `scan`, whose batch shape has the axes that they added."""
@@ -55,17 +100,13 @@ def promote_batch_shape(d: Distribution) -> Distribution:
     base = d.base_dist if isinstance(d, ExpandedDistribution) else d
     if not isinstance(base, Family):
         raise NotImplementedError(f"cannot find the batch shape of a {type(base).__name__}")
-    made, rank = copy.copy(base), len(base.batch_shape)
-    batches = {
-        name: without_last(shape_of(vars(base)[name]), own) for name, own in base._ranks.items()
-    }
-    made._batch_shape = functools.reduce(broadcast_shapes, batches.values(), base.batch_shape)
-    added, gap = without_last(made.batch_shape, rank), (1,) * (len(d.batch_shape) - rank)
-    if not gap:
-        return made.expand(added + d.batch_shape)
-    for name, batch in batches.items():  # The axes of the expansion go after the added ones.
-        if (count := len(batch) - rank) > 0:
-            x = vars(base)[name]
-            vars(made)[name] = x.reshape(x.shape[:count] + gap + x.shape[count:])
-    made._batch_shape = added + gap + base.batch_shape
-    return made.expand(added + d.batch_shape)
+    made, rank = copy.copy(base), len(d.batch_shape)
+    made._batch_shape = (1,) * rank
+    for (name, event_rank), own in zip(base._ranks.items(), base._batch_ranks):
+        shape = shape_of(vars(base)[name])
+        if own < rank and (added := without_last(shape, own + event_rank)):
+            shape = added + (1,) * (rank - own) + shape[len(added) :]
+            vars(made)[name] = vars(base)[name].reshape(shape)
+        made._batch_shape = broadcast_shapes(made.batch_shape, without_last(shape, event_rank))
+    made._batch_ranks = tuple(len(shape_of(vars(made)[n])) - r for n, r in base._ranks.items())
+    return made.expand(broadcast_shapes(made.batch_shape, d.batch_shape))

@@ -6,11 +6,12 @@ The flags say how an observation is scored, and change nothing about draws.
 from typing import Any, ClassVar
 
 from ebbtide import numpy as jnp
+from ebbtide._core import try_concrete
 from ebbtide.ppl._arrays import Shape, broadcast_shapes, operand, rule, shape_of
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition
 from ebbtide.ppl.distributions._distribution import Distribution, density
-from ebbtide.ppl.distributions._tails import log_between, log_tail, log_tails
+from ebbtide.ppl.distributions._tails import is_high, log_between_tails, log_tail
 
 __all__ = ["IntervalCensoredDistribution", "LeftCensoredDistribution", "RightCensoredDistribution"]
 
@@ -89,7 +90,20 @@ class IntervalCensoredDistribution(_Censored):
         if shape_of(value)[-1:] != (2,):
             raise ValueError(f"an observation is a pair, but these have shape {shape_of(value)}")
         base, low, high = self.base_dist, value[..., 0], value[..., 1]
-        point = density(base, low + (high - low) / 2, True)
-        inside = jnp.where(low == high, point, log_between(base, low, high))
-        flags = self.left_censored, self.right_censored
-        return rule("censored_interval", *flags, *log_tails(base, low, high), inside)
+        left, right = jnp.asarray(self.left_censored, bool), jnp.asarray(self.right_censored, bool)
+        # Two tails serve every case. The first is all that one flag alone needs.
+        upper = jnp.where(left | right, right, is_high(base, low))
+        near_is_low = upper & ~left
+        near = log_tail(base, jnp.where(near_is_low, low, high), upper)
+        far = log_tail(base, jnp.where(near_is_low, high, low), near_is_low)
+        inside = log_between_tails(base, low, high, near, far)
+        if _may_hold(low == high):
+            inside = jnp.where(low == high, density(base, low, True), inside)
+        if _may_hold(left & right):
+            near = jnp.where(left & right, rule("folded_log_prob", near, far), near)
+        return jnp.where(left | right, near, inside)
+
+
+def _may_hold(flags: Any) -> bool:
+    known = try_concrete(jnp.any(flags))
+    return known is None or bool(known)

@@ -1,5 +1,6 @@
 """Sets of values: the supports of distributions, and the domains of their parameters."""
 
+import copy
 import itertools
 import math
 from collections.abc import Sequence
@@ -64,6 +65,7 @@ class Constraint(Structured):
 
     # A value outside it makes any density NaN, so inference need not check for one.
     _shows_in_density = False
+    _source: Any = None  # A set and a map of it, whose image is the part of this one that counts.
 
     def __call__(self, x: Any) -> Any:
         raise NotImplementedError
@@ -78,7 +80,7 @@ class Constraint(Structured):
 
     def eq(self, other: object, static: bool = False) -> Any:
         """Whether it is the same set. Unless `static`, bounds may be traced, and the answer too."""
-        return are_equal(self, other, static)
+        return are_equal(self, other, static=static)
 
     def _constant_name(self) -> str | None:
         return next((name for name in __all__ if globals()[name] is self), None)
@@ -382,6 +384,21 @@ def _widened(constraint: Constraint, event_dim: int) -> Constraint:
 
 def _elementary(constraint: Constraint) -> Constraint:
     return constraint.base_constraint if isinstance(constraint, independent) else constraint
+
+
+def _ends(constraint: Constraint) -> tuple[Any, Any]:
+    """Its bounds, each None if it has none."""
+    constraint = _elementary(constraint)
+    return getattr(constraint, "lower_bound", None), getattr(constraint, "upper_bound", None)
+
+
+def _unsourced(constraint: Constraint) -> Constraint:
+    """All of the set, for a distribution that may reach any of it."""
+    whole = _elementary(constraint)
+    if whole._source:
+        whole = copy.copy(whole)
+        whole._source = None
+    return _widened(whole, constraint.event_dim)
 
 
 class _Dependent(Constraint):

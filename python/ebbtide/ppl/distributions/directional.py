@@ -16,6 +16,8 @@ __all__ = ["ProjectedNormal", "SineSkewed", "VonMises"]
 class ProjectedNormal(Family, row="projected_normal"):
     """The direction of a standard normal vector about `concentration`. So is its `mean`."""
 
+    concentration: Any
+
     def __init__(self, concentration: Any, *, validate_args: bool | None = None) -> None:
         self._bind(validate_args, concentration, event_shape=shape_of(concentration)[-1:])
 

@@ -11,6 +11,7 @@ from ebbtide.ppl.distributions._distribution import (
     ExpandedDistribution,
     Independent,
     MaskedDistribution,
+    density,
 )
 from ebbtide.ppl.distributions._family import Family
 from ebbtide.ppl.distributions.continuous import Normal
@@ -36,34 +37,51 @@ _RULES = {
 
 
 def _log_probs(d: Any) -> Any:
+    if isinstance(d, BernoulliProbs | BernoulliLogits):
+        return jnp.stack([density(d, outcome, True) for outcome in (0, 1)], -1)
     return d.logits if isinstance(d, CategoricalProbs) else rule("category_log_probs", d.logits)
 
 
-def _as_family(d: Any) -> Any:
-    """Independent normals, and circulant ones, as a MultivariateNormal."""
+def _is_diagonal(d: Any) -> bool:
+    inner = d.base_dist if isinstance(d, Independent) and d.event_dim == 1 else None
+    return type(inner.base_dist if isinstance(inner, ExpandedDistribution) else inner) is Normal
+
+
+def _with_circulant(p: Any, q: Any) -> Array:
+    """Each is circulant or diagonal, and no matrix is formed."""
+    if _is_diagonal(q):
+        z = rule("whitened", p.mean - q.mean, q.variance)
+        return rule("kl_circulant_independent", p.covariance_rfft, q.variance, z)
+    z = q._whitened(p.mean)
+    if _is_diagonal(p):
+        return rule("kl_independent_circulant", p.variance, q.covariance_rfft, z)
+    return rule("kl_circulant", p.covariance_rfft, q.covariance_rfft, z)
+
+
+def _as_dense(d: Any) -> Any:
     if isinstance(d, CirculantNormal):
         return MultivariateNormal(d.loc, d.covariance_matrix)
-    inner = d.base_dist if isinstance(d, Independent) and d.event_dim == 1 else None
-    if type(inner.base_dist if isinstance(inner, ExpandedDistribution) else inner) is Normal:
+    if _is_diagonal(d):
         factor = jnp.sqrt(d.variance)[..., None] * jnp.eye(d.event_shape[0])
         return MultivariateNormal(d.mean, scale_tril=factor)
     return d
 
 
 def _between_families(p: Any, q: Any) -> Array:
-    if all(isinstance(d, CategoricalProbs | CategoricalLogits) for d in (p, q)):
-        if p.support.upper_bound != q.support.upper_bound:
-            raise ValueError("the distributions have different numbers of categories")
-        return rule("kl_categorical", _log_probs(p), _log_probs(q))
-    if all(isinstance(d, BernoulliProbs | BernoulliLogits) for d in (p, q)):
-        return rule("kl_bernoulli", p.probs, q.probs)
-    names = type(p).__name__, type(q).__name__
-    p, q = _as_family(p), _as_family(q)
+    for kind in (CategoricalProbs | CategoricalLogits, BernoulliProbs | BernoulliLogits):
+        if isinstance(p, kind) and isinstance(q, kind):
+            if p.support.upper_bound != q.support.upper_bound:
+                raise ValueError("the distributions have different numbers of categories")
+            return rule("kl_categorical", _log_probs(p), _log_probs(q))
+    if p.event_dim == q.event_dim and p.event_shape != q.event_shape:
+        raise ValueError(f"the event shapes differ: {p.event_shape} and {q.event_shape}")
+    if all(isinstance(d, CirculantNormal) or _is_diagonal(d) for d in (p, q)):
+        return _with_circulant(p, q)
+    if any(isinstance(d, MultivariateNormal) for d in (p, q)):
+        p, q = _as_dense(p), _as_dense(q)
     if isinstance(p, Family) and isinstance(q, Family) and (name := _RULES.get((p._row, q._row))):
-        if p.event_shape != q.event_shape:
-            raise ValueError(f"the event shapes differ: {p.event_shape} and {q.event_shape}")
         return rule(name, *p._values(), *q._values())
-    raise NotImplementedError(f"no closed form for KL({', '.join(names)})")
+    raise NotImplementedError(f"no closed form for KL({type(p).__name__}, {type(q).__name__})")
 
 
 def kl_divergence(p: Distribution, q: Distribution) -> Array:

@@ -5,7 +5,8 @@ from typing import Any
 
 from ebbtide import numpy as jnp
 from ebbtide import random
-from ebbtide.ppl._arrays import Shape, broadcast_shapes, operand, rule, shape_of
+from ebbtide._core import Array
+from ebbtide.ppl._arrays import Shape, broadcast_against, broadcast_shapes, operand, rule, shape_of
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition, deeper
 from ebbtide.ppl.distributions._distribution import Distribution, density
@@ -18,7 +19,6 @@ from ebbtide.ppl.distributions.discrete import (
     NegativeBinomial2,
     Poisson,
 )
-from ebbtide.tree_util import tree_leaves
 
 __all__ = [
     "Mixture",
@@ -30,6 +30,15 @@ __all__ = [
     "ZeroInflatedPoisson",
     "ZeroInflatedProbs",
 ]
+
+# By whether it is discrete, has a lower bound, and has an upper one.
+_BOUNDED: dict[tuple[bool, bool, bool], Callable[..., Any]] = {
+    (False, True, False): constraints.greater_than_eq,
+    (False, False, True): constraints.less_than_eq,
+    (False, True, True): constraints.interval,
+    (True, True, False): constraints.integer_greater_than,
+    (True, True, True): constraints.integer_interval,
+}
 
 
 class _Mixture(Derived):
@@ -80,9 +89,10 @@ class _Mixture(Derived):
         return rule("mixture_log_prob", self._log_weights(), logs)
 
     def _log_prob(self, value: Any, checked: bool) -> Any:
-        if checked:
-            return self._mixed(self._log_probs(value))
-        return rule("mixture_log_prob", self._log_weights(), self._log_probs(value))
+        log_probs = self._log_probs(value)
+        if self.is_discrete and not checked:
+            log_probs = rule("if_possible", log_probs)
+        return self._mixed(log_probs)
 
     def sample_with_intermediates(
         self, key: Any, sample_shape: Shape = ()
@@ -94,7 +104,7 @@ class _Mixture(Derived):
         return jnp.take_along_axis(draws, places, -1, mode="clip")[..., 0], [picks]
 
     def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
-        return self.sample_with_intermediates(key, sample_shape)[0]
+        return _Mixture.sample_with_intermediates(self, key, sample_shape)[0]
 
     def component_sample(self, key: Any, sample_shape: Shape = ()) -> Any:
         return jnp.moveaxis(self._draws(key, sample_shape), -1, self.mixture_dim)
@@ -133,14 +143,14 @@ class MixtureSameFamily(_Mixture):
     ) -> None:
         self.component_distribution = component = component_distribution
         self._mix(mixing_distribution, component.batch_shape[-1] if component.batch_shape else 0)
-        if any(shape_of(bound)[-1:] not in ((), (1,)) for bound in tree_leaves(component.support)):
-            raise ValueError("the components have different supports: use MixtureGeneral")
         batch_shape = broadcast_shapes(mixing_distribution.batch_shape, component.batch_shape[:-1])
         super().__init__(batch_shape, component.event_shape, validate_args=validate_args)
 
     @property
     def support(self) -> Any:
-        return self.component_distribution.support
+        own = self.component_distribution.support
+        along = lambda bound: broadcast_against(bound, (1,) * -self.mixture_dim)
+        return _hull([own], lambda extreme, ends: extreme(along(ends[0]), self.mixture_dim))
 
     def _gathered(self, of_component: Callable[[Distribution], Any]) -> Any:
         return jnp.moveaxis(of_component(self.component_distribution), self.mixture_dim, -1)
@@ -164,7 +174,7 @@ class MixtureSameFamily(_Mixture):
 
 
 class MixtureGeneral(_Mixture):
-    """Components of any families. Where their supports differ, give `support`."""
+    """Components of any families. Where their supports differ in kind, give `support`."""
 
     def __init__(
         self,
@@ -183,7 +193,8 @@ class MixtureGeneral(_Mixture):
             if support is None and _kind(component.support) != _kind(first.support):
                 raise ValueError("the components have different supports: give `support`")
             batch_shape = broadcast_shapes(batch_shape, component.batch_shape)
-        self.support = first.support if support is None else support
+        among = lambda extreme, ends: extreme(jnp.stack(jnp.broadcast_arrays(*ends)), 0)
+        self.support = support or _hull([component.support for component in components], among)
         super().__init__(batch_shape, first.event_shape, validate_args=validate_args)
 
     def _gathered(self, of_component: Callable[[Distribution], Any]) -> Any:
@@ -206,8 +217,26 @@ class MixtureGeneral(_Mixture):
 
 
 def _kind(support: Any) -> Any:
+    """Supports of one kind differ at most in where their bounds are."""
     support = constraints._elementary(support)
+    has_ends = [end is not None for end in constraints._ends(support)]
+    if any(has_ends) and not support.event_dim:
+        return support.is_discrete, *has_ends
     return getattr(support, "_bijector", None) or getattr(support, "_name", type(support))
+
+
+def _hull(supports: list[Any], over_components: Callable[[Any, Sequence[Any]], Any]) -> Any:
+    """The least set of their kind that holds them all."""
+    first, ends = supports[0], [constraints._ends(support) for support in supports]
+    are_numbers = not any(isinstance(end, Array) for own in ends for end in own)
+    if constraints._elementary(first).event_dim or (are_numbers and len(set(ends)) == 1):
+        return constraints._unsourced(first)
+    bounds = [
+        over_components(extreme, each)
+        for extreme, each in zip((jnp.min, jnp.max), zip(*ends))
+        if each[0] is not None
+    ]
+    return constraints._widened(_BOUNDED[_kind(first)](*bounds), first.event_dim)
 
 
 def Mixture(

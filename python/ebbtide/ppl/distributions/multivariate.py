@@ -94,17 +94,21 @@ class _Factored(Family):
     def _fields_of(self, name: str) -> tuple[str, ...]:
         return ("_given", "scale_tril") if name == self._given_name else (name,)
 
+    def _with_batch_axes(self, matrix: Any) -> Any:
+        axes = (1,) * (len(self.batch_shape) + 2)
+        return broadcast_against(matrix.astype(self.scale_tril.dtype), axes)
+
     @property
     def covariance_matrix(self) -> Any:
         if self._given_name in ("covariance_matrix", "scale_matrix"):
-            return self._given.astype(self.scale_tril.dtype)
-        return rule("covariance_of_factor", self.scale_tril)
+            return self._with_batch_axes(self._given)
+        return self._with_batch_axes(rule("covariance_of_factor", self.scale_tril))
 
     @property
     def precision_matrix(self) -> Any:
         if self._given_name in _INVERSES:
-            return self._given.astype(self.scale_tril.dtype)
-        return rule("precision_of_factor", self.scale_tril)
+            return self._with_batch_axes(self._given)
+        return self._with_batch_axes(rule("precision_of_factor", self.scale_tril))
 
 
 class MultivariateNormal(_Factored, row="multivariate_normal"):
@@ -261,7 +265,7 @@ class CAR(Family, row="car"):
         validate_args: bool | None = None,
     ) -> None:
         matrix = operand(adj_matrix.toarray() if hasattr(adj_matrix, "toarray") else adj_matrix)
-        event_shape = shape_of(matrix)[-1:]
+        event_shape, self.is_sparse = shape_of(matrix)[-1:], is_sparse
         loc = broadcast_against(operand(loc), event_shape)
         self._bind(
             validate_args, loc, correlation, conditional_precision, matrix, event_shape=event_shape
@@ -320,6 +324,9 @@ class _ZeroSumArray(TransformedDistribution):
         super().__init__(
             free.expand(free_shape), ZeroSumTransform(rank), validate_args=validate_args
         )
+
+    def _fields_of(self, name: str) -> tuple[str, ...]:
+        return name, "base_dist"
 
     @property
     def mean(self) -> Any:

@@ -216,21 +216,21 @@ class CirculantNormal(Distribution):
         return ("covariance_rfft",) if name == "covariance_row" else (name,)
 
     def _filtered(self, x: Any, power: float) -> Any:
-        return jnp.fft.irfft(jnp.fft.rfft(x) * self.covariance_rfft**power, self.event_shape[0])
+        gain = rule("circulant_gain", self.covariance_rfft, power)
+        return jnp.fft.irfft(jnp.fft.rfft(x) * gain, self.event_shape[0])
 
-    def _log_volume(self) -> Any:
-        return rule("circulant_log_volume", self.covariance_rfft, self.loc)
+    def _whitened(self, x: Any) -> Any:
+        return self._filtered(x - self.loc, -0.5)
 
     def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
         return self.loc + self._filtered(random.normal(key, self.shape(sample_shape)), 0.5)
 
     def _log_prob(self, value: Any, checked: bool) -> Any:
-        return (
-            -0.5 * jnp.square(self._filtered(value - self.loc, -0.5)).sum(-1) - self._log_volume()
-        )
+        return rule("circulant_log_prob", self.covariance_rfft, self._whitened(value))
 
     def entropy(self) -> Any:
-        return broadcast_against(self._log_volume() + self.event_shape[0] / 2, self.batch_shape)
+        entropy = rule("circulant_entropy", self.covariance_rfft, self.loc)
+        return broadcast_against(entropy, self.batch_shape)
 
     @property
     def covariance_row(self) -> Any:

@@ -4,9 +4,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ebbtide import ShapeDtypeStruct, eval_shape
 from ebbtide import numpy as jnp
-from ebbtide._core import try_concrete
+from ebbtide._core import Array, try_concrete
 from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._ext import dist
 from ebbtide.ppl._arrays import (
@@ -19,6 +21,7 @@ from ebbtide.ppl._arrays import (
     sum_rightmost,
     without_last,
 )
+from ebbtide.ppl._structure import are_equal
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._bijections import biject_to
 from ebbtide.ppl.distributions._sequence_maps import (
@@ -30,7 +33,7 @@ from ebbtide.ppl.distributions._sequence_maps import (
 )
 from ebbtide.ppl.distributions._transform import Transform
 from ebbtide.ppl.distributions._transform import _Inverse as _Inverse
-from ebbtide.ppl.distributions.constraints import Constraint, _elementary, _widened
+from ebbtide.ppl.distributions.constraints import Constraint, _elementary, _ends, _widened
 
 __all__ = [
     "AbsTransform",
@@ -76,6 +79,9 @@ class _Listed(Transform):
     _name: str
     _parameters: tuple[Any, ...] = ()
 
+    def _is_parameter(self, name: str) -> bool:
+        return name == "_parameters" and bool(self._parameters)
+
     def __call__(self, x: Any) -> Any:
         return dist.transform(self._name, self._parameters, x, False)
 
@@ -114,8 +120,9 @@ class _Elementwise(_Listed):
 class _Onto(_Listed):
     """The map that the table of supports names for `codomain`."""
 
-    def __init__(self, codomain: Any) -> None:
-        self._name, self._parameters, self.codomain = codomain._bijector, codomain._bounds, codomain
+    def __init__(self, codomain: Any, name: str | None = None) -> None:
+        self._name = name or codomain._bijector
+        self._parameters, self.codomain = codomain._bounds, codomain
         self.domain = _widened(constraints.real, min(codomain.event_dim, 1))
 
 
@@ -130,23 +137,36 @@ class IdentityTransform(_Elementwise):
 
 def _image(transform: Any, rising: bool = True) -> Constraint | None:
     """The set that a monotonic map makes of its domain, if the domain has bounds."""
-    domain = _elementary(transform.domain)
-    low, high = (getattr(domain, end, None) for end in ("lower_bound", "upper_bound"))
-    low, high = (None if end is None else transform(end) for end in (low, high))
-    image: Constraint
+    low, high = (None if end is None else transform(end) for end in _ends(transform.domain))
     if low is not None and high is not None:
-        image = constraints.interval(jnp.minimum(low, high), jnp.maximum(low, high))
-    elif low is None and high is None:
+        return constraints.interval(jnp.minimum(low, high), jnp.maximum(low, high))
+    if low is None and high is None:
         return None
-    else:
-        end = high if low is None else low
-        above = (low is not None) == rising
-        image = constraints.greater_than_eq(end) if above else constraints.less_than_eq(end)
-    return _widened(image, transform.domain.event_dim)
+    end = high if low is None else low
+    above = (low is not None) == rising
+    return constraints.greater_than_eq(end) if above else constraints.less_than_eq(end)
+
+
+def _reached(around: Constraint, start: Constraint, part: Transform) -> Constraint:
+    """A new set `around` the image of `start`, marked so that `biject_to` goes by way of that. It
+    then reaches the image alone, and a value that rounds to its end still has its preimage."""
+    around._source = _elementary(start), part
+    return _widened(around, start.event_dim)
+
+
+def _by_way_of(start: Constraint, part: Transform) -> Transform:
+    """After an affine map, the unconstrained values are those that the bounds alone would give."""
+    steps = [biject_to(start), part]
+    if isinstance(part, AffineTransform):
+        if any(end is None for end in _ends(start)):
+            steps.insert(0, AffineTransform(-part.log_abs_det_jacobian(0.0, 0.0), 1.0))
+        else:
+            steps.insert(0, AffineTransform(0.0, part.sign))
+    return ComposeTransform(steps)
 
 
 class AffineTransform(_Elementwise):
-    """loc + scale * x. A scale that is not known while tracing is taken to be positive."""
+    """loc + scale * x"""
 
     _name = "affine"
 
@@ -167,10 +187,14 @@ class AffineTransform(_Elementwise):
 
     @property
     def codomain(self) -> Any:
-        if _elementary(self.domain) is constraints.real:
-            return self.domain
-        falling = try_concrete(jnp.all(jnp.less(self.scale, 0)))
-        return _image(self, rising=not falling) or _widened(constraints.real, self.domain.event_dim)
+        ends = [end is not None for end in _ends(self.domain)]
+        if not any(ends):
+            is_real = _elementary(self.domain) is constraints.real
+            return self.domain if is_real else _widened(constraints.real, self.domain.event_dim)
+        rises, falls = (try_concrete(jnp.all(side * self.scale > 0)) for side in (1, -1))
+        image = _image(self, rising=not falls) if all(ends) or rises or falls else None
+        part = AffineTransform(self.loc, self.scale)
+        return _reached(image or constraints._Real(), self.domain, part)
 
 
 class ExpTransform(_Elementwise):
@@ -188,7 +212,7 @@ class ExpTransform(_Elementwise):
         high = getattr(self.domain, "upper_bound", None)
         if high is not None and not hasattr(self.domain, "lower_bound"):
             return constraints.interval(0.0, self(high))
-        return _image(self) or _widened(constraints.positive, self.domain.event_dim)
+        return _widened(_image(self) or constraints.positive, self.domain.event_dim)
 
 
 class PowerTransform(_Elementwise):
@@ -443,6 +467,10 @@ class ComposeTransform(Transform):
                 start = AffineTransform(part.loc, part.scale, start).codomain
             elif type(part) is ExpTransform and part.domain is constraints.real:
                 start = ExpTransform(start).codomain
+            elif type(part) is SigmoidTransform and _has_own_bounds(start, part):
+                start = _reached(constraints.interval(0.0, 1.0), start, part)
+            elif type(part) in (SoftplusTransform, PowerTransform) and _has_own_bounds(start, part):
+                start = _reached(constraints.greater_than(0.0), start, part)
             elif type(part) is not IdentityTransform:
                 start = part.codomain
         return start
@@ -482,7 +510,13 @@ class ComposeTransform(Transform):
         return shape
 
 
+def _has_own_bounds(start: Constraint, part: Transform) -> bool:
+    return not are_equal(_ends(start), _ends(part.domain), static=True)
+
+
 def _listed_transform(constraint: Any) -> Transform:
+    if constraint._source:
+        return _by_way_of(*constraint._source)
     if (
         constraint._bijector is None
         and not constraint.is_discrete
@@ -496,7 +530,14 @@ def _listed_transform(constraint: Any) -> Transform:
         if low or high:
             below = constraints.real if high else constraints.less_than(constraint.upper_bound)
             return biject_to(below if low else constraints.greater_than(constraint.lower_bound))
+        if any(map(_holds_infinity, constraint._bounds)):
+            return _Onto(constraint, "between_or_beyond")
     return _Onto(constraint)
+
+
+def _holds_infinity(bound: Any) -> bool:
+    known = try_concrete(bound) if isinstance(bound, Array) else None
+    return known is not None and bool(np.isinf(np.asarray(known)).any())
 
 
 def _is_infinite(bound: Any) -> bool:
@@ -504,7 +545,9 @@ def _is_infinite(bound: Any) -> bool:
 
 
 biject_to.register(constraints._Listed, _listed_transform)
-biject_to.register(constraints.real, lambda _: IdentityTransform())
+biject_to.register(
+    constraints.real, lambda c: _by_way_of(*c._source) if c._source else IdentityTransform()
+)
 biject_to.register(constraints.zero_sum(), lambda c: ZeroSumTransform(c.event_dim))
 biject_to.register(constraints.positive, lambda _: ExpTransform())
 biject_to.register(constraints.unit_interval, lambda _: SigmoidTransform())

@@ -103,8 +103,7 @@ class _Truncated(Derived):
         return self.base_dist.scale  # type: ignore[attr-defined]
 
     def _ends(self) -> tuple[Any, Any]:
-        own = self.base_dist.support
-        low, high = getattr(own, "lower_bound", None), getattr(own, "upper_bound", None)
+        low, high = constraints._ends(self.base_dist.support)
         return _inner(self.low, low, -1), _inner(self.high, high, 1)
 
     @property

@@ -10,7 +10,14 @@ from ebbtide import nn, random
 from ebbtide import numpy as jnp
 from ebbtide._engine.array_types import PyTree
 from ebbtide.ppl import handlers
-from ebbtide.ppl._arrays import Shape, broadcast_against, broadcast_shapes, shape_of, without_last
+from ebbtide.ppl._arrays import (
+    Shape,
+    broadcast_against,
+    broadcast_shapes,
+    rule,
+    shape_of,
+    without_last,
+)
 from ebbtide.ppl._stack import Message, Messenger, state
 from ebbtide.ppl.distributions._distribution import Distribution
 from ebbtide.ppl.infer._elimination import (
@@ -138,6 +145,8 @@ class Enumeration(Messenger):
             return
         site = {**self._pending.pop(id(msg)), "value": msg["value"]}
         values, log_prob = site["enumerated"], site_log_prob(site)
+        if site["fn"].is_discrete:
+            log_prob = rule("if_possible", log_prob)
         if values is msg["value"]:
             self._spread_out.update([site["name"]] if values.size > 1 else [])
             if values.size > 1 and has_mask(site["fn"]):  # Each value of a masked member weighs 1.

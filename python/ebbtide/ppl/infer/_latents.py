@@ -7,7 +7,7 @@ import numpy as np
 
 from ebbtide import lax, random
 from ebbtide import numpy as jnp
-from ebbtide._core import Array, Trace, as_array, is_traced
+from ebbtide._core import Array, Trace, as_array, is_traced, try_concrete
 from ebbtide._engine.array_types import ShapeDtypeStruct
 from ebbtide._engine.tracing import function_name
 from ebbtide._ext import ppl_inspect
@@ -27,7 +27,7 @@ from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import refuse_known_faults
 from ebbtide.ppl.distributions._distribution import Distribution, MaskedDistribution, density
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
-from ebbtide.tree_util import tree_leaves, tree_map
+from ebbtide.tree_util import tree_flatten, tree_leaves, tree_map
 
 Model = Callable[..., Any]
 Sites = Mapping[str, Message]
@@ -110,11 +110,12 @@ class Constrained(Messenger):
         fn = msg["fn"]
         is_free = fn.support is constraints.real
         transform = None if is_free or fn.is_discrete else transform_of(msg)
-        value = at_steps(as_array(self._free_value(msg, transform)), msg.get("steps", []))
+        whole = as_array(self._free_value(msg, transform))
+        value = at_steps(whole, msg.get("steps", []))
         if transform is None or constraints._elementary(fn.support) is constraints.real:
             msg["value"] = value
             return
-        msg["value"] = transform(value)
+        msg["value"], msg["whole_free"] = transform(value), whole
         msg["derived"] = {"log_det": transform.log_abs_det_jacobian(value, msg["value"])}
 
 
@@ -195,6 +196,7 @@ class Scored(Messenger):
             origin, value = lax.stop_gradient(jnp.asarray(msg["value"]) * 1.0), msg["value"]
             is_float = jnp.asarray(value).dtype.kind == "f"
             msg["value"] = origin if is_float else jnp.where(jnp.isnan(origin), False, value)
+            msg["intermediates"] = []
             score = density(_unmasked(msg["fn"]), msg["value"], False)
             msg["derived"] = {"score": score, "origin": origin}
 
@@ -211,7 +213,7 @@ def initial_free_values(call: Call, strategy: Callable[[Message], Any], key: Any
 
 def unchecked_log_prob(site: Message) -> Any:
     try:
-        return density(site["fn"], site["value"], False)
+        return density(site["fn"], site["value"], False, site.get("intermediates"))
     except ShapeError as error:
         raise ShapeError(
             f"site '{site['name']}': a value of shape {shape_of(site['value'])} does not fit "
@@ -247,6 +249,7 @@ class LatentSketch(NamedTuple):
     is_discrete: bool
     support: Any  # None if its bounds are arrays, which may be different at the next call.
     subsampled: tuple[tuple[str, int, int, int], ...]  # Plates: name, size, subsample size, dim.
+    known_support: Any = None  # With those arrays as they are now, unless they depend on a site.
 
 
 class Sketch(NamedTuple):
@@ -282,9 +285,13 @@ def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:
         own = sites.get(frame.name)
         if own is not None and own["type"] == "plate" and own["args"][0] != frame.size:
             plates.append((frame.name, own["args"][0], frame.size, frame.dim))
-    is_fixed = not any(isinstance(x, Array | np.ndarray) for x in tree_leaves(fn.support))
-    support = constraints._widened(fn.support, fn.event_dim) if is_fixed else None
-    return LatentSketch(free.shape, fn.event_dim, fn.is_discrete, support, tuple(plates))
+    support = constraints._widened(fn.support, fn.event_dim)
+    bounds, tree = tree_flatten(support)
+    is_fixed = not any(isinstance(x, Array | np.ndarray) for x in bounds)
+    values = [try_concrete(x) if isinstance(x, Array) else x for x in bounds]
+    known = None if any(x is None for x in values) else tree.unflatten(values)
+    fixed = support if is_fixed else None
+    return LatentSketch(free.shape, fn.event_dim, fn.is_discrete, fixed, tuple(plates), known)
 
 
 class _DiscreteParents(Messenger):

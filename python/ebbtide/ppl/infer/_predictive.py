@@ -12,11 +12,13 @@ from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import Shape, shape_of
 from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions._conditions import refuse_known_faults
-from ebbtide.ppl.infer._enumeration import discrete_values, summed_log_likelihoods
+from ebbtide.ppl.infer._enumeration import discrete_values, summed_log_likelihoods, under
 from ebbtide.ppl.infer._latents import Call, Model, Sites, site_log_prob, sketch
 from ebbtide.ppl.util import soft_vmap
 
 Values = Mapping[str, Any]
+
+_NOT_COMPUTED = ("sample", "param", "plate")
 
 
 def _batch_shape(draws: Values, batch_ndims: int) -> Shape | None:
@@ -32,19 +34,14 @@ def _batch_shape(draws: Values, batch_ndims: int) -> Shape | None:
     return None if first is None else shapes[first]
 
 
-def _sites_at(
-    call: Call,
-    draw: Values,
-    *others: handlers.Messenger,
-    recompute: bool = True,
-    scored: bool = False,
-) -> Sites:
+def _giving(draw: Values, *kinds: str) -> handlers.substitute:
+    value_of = lambda site: draw.get(site["name"]) if site["type"] in kinds else None
+    return handlers.substitute(substitute_fn=value_of)
+
+
+def _sites_at(call: Call, draw: Values, *others: handlers.Messenger, scored: bool = False) -> Sites:
     """Observations that are not `scored` only stand in for draws, and may be anything."""
-
-    def value_of(site: Message) -> Any:
-        return None if recompute and site["type"] == "deterministic" else draw.get(site["name"])
-
-    sites = call.sites(handlers.substitute(substitute_fn=value_of), *others)
+    sites = call.sites(_giving(draw, *_NOT_COMPUTED), *others)
     for site in sites.values():
         if site["type"] == "sample":
             refuse_known_faults(site if scored else {**site, "is_observed": False})
@@ -79,12 +76,17 @@ class Predictive:
         infer_discrete: bool = False,
         parallel: bool = False,
         batch_ndims: int | None = None,
-        exclude_deterministic: bool = True,
+        exclude_deterministic: bool | None = None,
+        condition_deterministic: bool | None = None,
     ) -> None:
         if isinstance(return_sites, str):
             raise TypeError(f"return_sites is a list of names, not the string {return_sites!r}")
         self.model, self.guide, self.params = model, guide, params or {}
         self.posterior_samples = dict(posterior_samples or {})
+        if exclude_deterministic is None:
+            exclude_deterministic = not condition_deterministic
+        elif condition_deterministic is not None:
+            raise ValueError("give either condition_deterministic or exclude_deterministic")
         self.return_sites, self.exclude_deterministic = return_sites, exclude_deterministic
         self.infer_discrete = infer_discrete
         self.parallel = parallel  # Draws always share lanes and threads.
@@ -106,6 +108,15 @@ class Predictive:
             batch_ndims if guide is not None and batch_ndims and not posterior_samples else 0
         )
 
+    @property
+    def condition_deterministic(self) -> bool:
+        """Whether deterministic sites take their values from the draws, and are not computed."""
+        return not self.exclude_deterministic
+
+    @condition_deterministic.setter
+    def condition_deterministic(self, wanted: bool) -> None:
+        self.exclude_deterministic = not wanted
+
     def _one(
         self, key: Any, given: Values, params: Values, args: Any, kwargs: Any
     ) -> dict[str, Any]:
@@ -122,17 +133,18 @@ class Predictive:
                 handlers.seed(rng_seed=guide_key),
             )
             others.append(handlers.replay(trace=guided))
+        call = Call(self.model, args, kwargs)
+        if self.condition_deterministic:
+            call = call._replace(model=under(_giving(given, "deterministic"), self.model))
         inferred: list[handlers.Messenger] = [] if self.infer_discrete else [_NoDensity()]
         if self.infer_discrete:
             key, discrete_key = random.split(key)
-            known = [handlers.substitute(data=given), *others, handlers.seed(rng_seed=key)]
-            values = discrete_values(Call(self.model, args, kwargs), discrete_key, *known)
+            known = [_giving(given, *_NOT_COMPUTED), *others, handlers.seed(rng_seed=key)]
+            values = discrete_values(call, discrete_key, *known)
             inferred.append(handlers.substitute(data=values))
         # The seed comes first, so that other sites repeat the draws that those values were given.
         others += [handlers.seed(rng_seed=key), *inferred]
-        sites = _sites_at(
-            Call(self.model, args, kwargs), given, *others, recompute=self.exclude_deterministic
-        )
+        sites = _sites_at(call, given, *others)
         if self.return_sites is not None:
             return {
                 name: site["value"] for name, site in sites.items() if name in self.return_sites

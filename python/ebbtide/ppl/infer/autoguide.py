@@ -1,6 +1,7 @@
 """Guides made from a model. They work in unconstrained space, and follow supports that move."""
 
 import contextlib
+import copy
 import functools
 import math
 import warnings
@@ -18,14 +19,17 @@ from ebbtide.ppl._stack import state
 from ebbtide.ppl.distributions import (
     Delta,
     Distribution,
+    Independent,
     LowRankMultivariateNormal,
     MultivariateNormal,
     Normal,
+    TransformedDistribution,
     biject_to,
     constraints,
 )
 from ebbtide.ppl.distributions.transforms import (
     AffineTransform,
+    ComposeTransform,
     IndependentTransform,
     LowerCholeskyAffine,
     Transform,
@@ -35,6 +39,7 @@ from ebbtide.ppl.infer._latents import (
     Constrained,
     LatentSketch,
     Model,
+    Sites,
     derived,
     holds_traced,
     sketch,
@@ -78,7 +83,7 @@ class AutoGuide:
         self._latents: dict[str, LatentSketch] | None = None
         self._call: Call | None = None
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: Params) -> None:
+    def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
         call = Call(self.model, args, kwargs)
         latents, self._deterministic = sketch(call)[:2]
         for name, latent in latents.items():
@@ -92,6 +97,14 @@ class AutoGuide:
         if self._latents is None:
             raise RuntimeError("the guide has not seen the model yet: call SVI's init or run first")
         return self._latents
+
+    @property
+    def prototype_trace(self) -> Sites | None:
+        """The model's sites at a feasible point. None until the guide has seen known arguments."""
+        if self._call is None:
+            return None
+        free = {name: jnp.zeros(latent.shape) for name, latent in self._sites.items()}
+        return self._call.sites(Constrained(free), handlers.seed(rng_seed=0))
 
     @property
     def _supports_move(self) -> bool:
@@ -110,7 +123,7 @@ class AutoGuide:
 
     def _centre(self, params: Params) -> Values:
         """The unconstrained median."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} has no median")
 
     def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
         """Unconstrained values, and log densities for their sites: 0 if absent, and None for a
@@ -165,7 +178,7 @@ class AutoGuide:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Values:
         if self._latents is None:
-            self._prepare(args, kwargs)
+            self._setup_prototype(*args, **kwargs)
         call = Call(self.model, args, kwargs)
         plates = self._plates(call)
         free, log_densities = self._draw(functools.cache(lambda: self._start(call)), plates)
@@ -237,10 +250,10 @@ class AutoGuideList(AutoGuide):
     def __len__(self) -> int:
         return len(self._parts)
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: Params) -> None:
+    def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
         for part in self._parts:
             if isinstance(part, AutoGuide):
-                part._prepare(args, kwargs)
+                part._setup_prototype(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Values:
         return _merged(part(*args, **kwargs) or {} for part in self._parts)
@@ -366,13 +379,14 @@ class AutoNormal(_SiteBySite):
 
 class AutoDelta(_SiteBySite):
     """A point: the mode of the posterior. A site's param is its value, or its unconstrained value
-    if its support has arrays for bounds."""
+    if its support depends on other sites."""
 
     def __init__(self, model: Model, *, init_loc_fn: Any = init_to_median, **options: Any) -> None:
         super().__init__(model, init_loc_fn=init_loc_fn, **options)
 
     def _constraint(self, name: str) -> Any:
-        return self._sites[name].support or constraints.real
+        latent = self._sites[name]
+        return latent.support or latent.known_support or constraints.real
 
     def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
         free = {}
@@ -404,14 +418,19 @@ class AutoDelta(_SiteBySite):
 
 
 class AutoContinuous(AutoGuide):
-    """One distribution over all unconstrained values, joined in the order of the sites' names."""
+    """One distribution over all unconstrained values, joined in the order of the sites' names.
+
+    A subclass defines `_get_posterior`, which declares params and gives that distribution.
+    """
+
+    _starts_at: Start | None = None
 
     @property
     def latent_dim(self) -> int:
         return sum(math.prod(latent.shape) for latent in self._sites.values())
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: Params) -> None:
-        super()._prepare(args, kwargs)
+    def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
+        super()._setup_prototype(*args, **kwargs)
         if not self._sites:
             raise RuntimeError("the model has no latent sites")
         for name, latent in self._sites.items():
@@ -425,20 +444,25 @@ class AutoContinuous(AutoGuide):
             free[name] = flat[..., start:end].reshape(flat.shape[:-1] + latent.shape)
         return free
 
-    def _around(self, loc: Any) -> Distribution:
-        """The distribution with this centre, which declares its other params."""
-        raise NotImplementedError
+    @property
+    def _init_latent(self) -> Any:
+        """The joined start. Outside a call of the guide, params are given, and it is not used."""
+        if self._starts_at is None:
+            return jnp.zeros(self.latent_dim)
+        return jnp.concatenate([self._starts_at()[name].ravel() for name in self._sites])
+
+    def _get_posterior(self) -> Distribution:
+        raise NotImplementedError(f"{type(self).__name__} must define `_get_posterior`")
 
     def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
-        joined = lambda _: jnp.concatenate([start()[name].ravel() for name in self._sites])
-        fn = self._around(param(f"{self.prefix}_loc", joined))
-        return self._unpack_latent(
-            sample(f"_{self.prefix}_latent", fn, infer={"is_auxiliary": True})
-        ), {}
+        started = copy.copy(self)  # The guide itself keeps nothing of a trace.
+        started._starts_at = start
+        name, fn = f"_{self.prefix}_latent", started._get_posterior()
+        return self._unpack_latent(sample(name, fn, infer={"is_auxiliary": True})), {}
 
     def get_posterior(self, params: Params) -> Distribution:
         """Over the joined unconstrained values."""
-        return handlers.substitute(self._around, params)(params[f"{self.prefix}_loc"])
+        return handlers.substitute(self._get_posterior, params)()
 
     def get_base_dist(self) -> Distribution:
         return Normal(jnp.zeros(self.latent_dim), 1.0).to_event(1)
@@ -446,13 +470,22 @@ class AutoContinuous(AutoGuide):
     def get_transform(self, params: Params) -> Transform:
         """From `get_base_dist` to `get_posterior`."""
         posterior: Any = self.get_posterior(params)
+        if isinstance(posterior, TransformedDistribution):
+            return ComposeTransform(posterior.transforms)
         return LowerCholeskyAffine(posterior.loc, posterior.scale_tril)
-
-    def _centre(self, params: Params) -> Values:
-        return self._unpack_latent(jnp.asarray(params[f"{self.prefix}_loc"]))
 
     def _sample_free(self, key: Any, params: Params, sample_shape: Shape) -> Values:
         return self._unpack_latent(self.get_posterior(params).sample(key, sample_shape))
+
+
+class _Centred(AutoContinuous):
+    """A normal about a param."""
+
+    def _loc(self) -> Any:
+        return param(f"{self.prefix}_loc", lambda _: self._init_latent)
+
+    def _centre(self, params: Params) -> Values:
+        return self._unpack_latent(jnp.asarray(params[f"{self.prefix}_loc"]))
 
     def _free_quantiles(self, params: Params, quantiles: Any) -> Values:
         posterior = self.get_posterior(params)
@@ -460,24 +493,27 @@ class AutoContinuous(AutoGuide):
         return self._unpack_latent(margins.icdf(add_last_axes(quantiles, 1)))
 
 
-class _Gaussian(AutoContinuous):
+class _Gaussian(_Centred):
+    scale_constraint = constraints.softplus_positive
+
     def __init__(self, model: Model, *, init_scale: float = 0.1, **options: Any) -> None:
         super().__init__(model, **options)
         self._init_scale = _positive_scale(init_scale)
 
     def _scale(self) -> Any:
         initial = jnp.full(self.latent_dim, self._init_scale)
-        return param(f"{self.prefix}_scale", initial, constraint=constraints.softplus_positive)
+        return param(f"{self.prefix}_scale", initial, constraint=self.scale_constraint)
 
 
 class AutoDiagonalNormal(_Gaussian):
     """Independent normals over one vector of all the unconstrained values."""
 
-    def _around(self, loc: Any) -> Distribution:
-        return Normal(loc, self._scale()).to_event(1)
+    def _get_posterior(self) -> Distribution:
+        return Normal(self._loc(), self._scale()).to_event(1)
 
     def get_posterior(self, params: Params) -> Distribution:
-        return Normal(params[f"{self.prefix}_loc"], params[f"{self.prefix}_scale"])
+        whole = super().get_posterior(params)
+        return whole.base_dist if isinstance(whole, Independent) else whole
 
     def get_transform(self, params: Params) -> Transform:
         return IndependentTransform(
@@ -488,11 +524,11 @@ class AutoDiagonalNormal(_Gaussian):
 class AutoMultivariateNormal(_Gaussian):
     """One normal with a full covariance, over all the unconstrained values."""
 
-    def _around(self, loc: Any) -> Distribution:
-        initial = jnp.eye(self.latent_dim) * self._init_scale
-        factor = param(
-            f"{self.prefix}_scale_tril", initial, constraint=constraints.scaled_unit_lower_cholesky
-        )
+    scale_tril_constraint = constraints.scaled_unit_lower_cholesky
+
+    def _get_posterior(self) -> Distribution:
+        loc, initial = self._loc(), jnp.eye(self.latent_dim) * self._init_scale
+        factor = param(f"{self.prefix}_scale_tril", initial, constraint=self.scale_tril_constraint)
         return MultivariateNormal(loc, scale_tril=factor)
 
 
@@ -503,14 +539,15 @@ class AutoLowRankMultivariateNormal(_Gaussian):
         super().__init__(model, **options)
         self.rank = rank
 
-    def _around(self, loc: Any) -> Distribution:
+    def _get_posterior(self) -> Distribution:
+        loc = self._loc()
         rank = round(math.sqrt(self.latent_dim)) if self.rank is None else self.rank
         factor = param(f"{self.prefix}_cov_factor", jnp.zeros((self.latent_dim, rank)))
         scale = self._scale()
         return LowRankMultivariateNormal(loc, factor * scale[:, None], scale**2)
 
 
-class AutoLaplaceApproximation(AutoContinuous):
+class AutoLaplaceApproximation(_Centred):
     """Fits the mode in unconstrained space, and takes the normal with the curvature there."""
 
     def __init__(
@@ -519,8 +556,8 @@ class AutoLaplaceApproximation(AutoContinuous):
         super().__init__(model, **options)
         self._hessian_fn = hessian_fn or (lambda f, x: ebbtide.hessian(f)(x))
 
-    def _around(self, loc: Any) -> Distribution:
-        return Delta(loc, event_dim=1)
+    def _get_posterior(self) -> Distribution:
+        return Delta(self._loc(), event_dim=1)
 
     def get_posterior(self, params: Params) -> Distribution:
         if self._call is None:

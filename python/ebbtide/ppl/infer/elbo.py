@@ -1,18 +1,23 @@
 """Bounds on the evidence, for SVI. Each `loss` is minus a Monte Carlo estimate of its bound."""
 
+import contextlib
+import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Set
 from typing import Any, NamedTuple
 
 import ebbtide
 from ebbtide import lax, random
 from ebbtide import numpy as jnp
-from ebbtide._core import try_concrete
+from ebbtide._core import is_traced, try_concrete
 from ebbtide._engine.tracing import staged
 from ebbtide._ext import ppl_inspect
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import broadcast_against, rule
 from ebbtide.ppl._stack import Message, Messenger
+from ebbtide.ppl._structure import are_equal
+from ebbtide.ppl.distributions._degenerate import Unit
 from ebbtide.ppl.distributions._distribution import Distribution
 from ebbtide.ppl.distributions.kl import kl_divergence
 from ebbtide.ppl.infer._enumeration import marginalised
@@ -28,7 +33,7 @@ from ebbtide.ppl.infer._latents import (
     site_log_prob,
 )
 from ebbtide.ppl.primitives import CondIndepStackFrame
-from ebbtide.tree_util import tree_map
+from ebbtide.tree_util import tree_leaves, tree_map
 
 __all__ = [
     "ELBO",
@@ -38,6 +43,9 @@ __all__ = [
     "TraceMeanField_ELBO",
     "Trace_ELBO",
 ]
+
+# Each site's share of a bound, and the cost and score of each draw that has no derivative.
+Particle = tuple[dict[str, Any], dict[str, tuple[Any, Any]]]
 
 
 def paired_sites(
@@ -104,28 +112,63 @@ def _affected(terms: list[_Term], site: Message) -> list[_Term]:
     return [t for t in terms if ppl_inspect.used_sources([t.value], [origin])[0] is not None]
 
 
-def _score_terms(sites: Sites, guided: Sites) -> dict[str, Any]:
-    """Zeros, with the gradient that the draws without a derivative leave out. Such a draw is
-    weighed by the terms that it affects, and not by the other members of its plates."""
-    scored = {name: site for name, site in guided.items() if derived(site, "score") is not None}
-    terms = [*_terms(sites, 1).values(), *_terms(guided, -1).values()] if scored else []
+def _is_scored(site: Message) -> bool:
+    return derived(site, "score") is not None
+
+
+def _costs_and_scores(sites: Sites, guided: Sites) -> dict[str, tuple[Any, Any]]:
+    """Of the draws that have no derivative. Such a draw is weighed by the terms that it affects,
+    and not by the other members of its plates."""
+    scored = {name: site for name, site in guided.items() if _is_scored(site)}
+    of_model, of_guide = (_terms(sites, 1), _terms(guided, -1)) if scored else ({}, {})
     found = {}
     for name, site in scored.items():
+        is_averaged = name in of_model and isinstance(sites[name]["fn"], Unit)
+        terms = [term for other, term in of_model.items() if not (is_averaged and other == name)]
         plates = _plates_of(site)
-        cost = sum(term.within(plates) for term in _affected(terms, site))
+        cost = sum(term.within(plates) for term in _affected([*terms, *of_guide.values()], site))
         score = _Term(derived(site, "score"), plates).within(plates)
-        found[name] = jnp.sum(rule("score_term", cost, score))
+        found[name] = broadcast_against(cost, score.shape), score
     return found
 
 
 def _log_ratios(sites: Sites, guided: Sites) -> dict[str, Any]:
     of_model = {name: jnp.sum(term.value) for name, term in _terms(sites, 1).items()}
     of_guide = {name: jnp.sum(term.value) for name, term in _terms(guided, -1).items()}
+    for name in of_guide:
+        if _is_scored(guided[name]):  # Its gradient has a mean of 0, and would only add noise.
+            of_guide[name] = lax.stop_gradient(of_guide[name])
     return _joined(of_model, of_guide)
 
 
 def _joined(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
     return {**first, **{n: first[n] + x if n in first else x for n, x in second.items()}}
+
+
+def _is_a_divergence(site: Message, guided: Message) -> bool:
+    """Whether the mean of the site's two terms is minus one. It is not if they have different
+    weights, or if the guide drew the prior's parents from the site itself."""
+    weights = ([each["scale"], getattr(each["fn"], "_mask", None)] for each in (site, guided))
+    if not are_equal(*weights, static=True):
+        return False
+    read, drawn = [x for x in tree_leaves(site["fn"]) if is_traced(x)], guided["value"]
+    return not is_traced(drawn) or ppl_inspect.used_sources(read, [drawn])[0] is None
+
+
+def _with_closed_forms(
+    sites: Sites, guided: Sites, wanted: Callable[[Message], bool]
+) -> tuple[Sites, Sites]:
+    """A factor of the model takes the place of a site's two terms."""
+    sites, guided = dict(sites), dict(guided)
+    for name in [n for n in sites if n in guided and is_latent(sites[n]) and is_latent(guided[n])]:
+        site, own = sites[name], guided[name]
+        if (wanted(site) or wanted(own)) and _is_a_divergence(site, own):
+            with contextlib.suppress(NotImplementedError):
+                copies = math.prod(site["kwargs"]["sample_shape"])
+                unit = Unit(-copies * kl_divergence(own["fn"], site["fn"]))
+                sites[name] = {**site, "fn": unit, "value": unit.sample(None)}
+                guided[name] = {**own, "fn": own["fn"].mask(False)}
+    return sites, guided
 
 
 class ELBO:
@@ -158,6 +201,9 @@ class ELBO:
         is_ours = type(base).sample.__module__.startswith("ebbtide.")
         return not fn.has_rsample and (fn.is_discrete or is_ours)
 
+    def _wants_closed_form(self, site: Message) -> bool:
+        return site["infer"].get("kl") == "analytic"
+
     def _bound(self, sites: Sites, guided: Sites) -> dict[str, Any]:
         raise NotImplementedError(f"{type(self).__name__} must define `loss`")
 
@@ -167,21 +213,26 @@ class ELBO:
             return lax.map(particle, keys)
         return (ebbtide.vmap if how is True else how)(particle)(keys)
 
-    def _shares(
-        self, key: Any, params: Mapping[str, Any], model: Call, guide: Call
-    ) -> dict[str, Any]:
+    def _particle(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Particle:
         scored = Scored(self._needs_score)
         pair = paired_sites(key, params, model, guide, scored, sums_out=self._sums_out)
-        return _joined(self._bound(*pair), _score_terms(*pair))
+        pair = _with_closed_forms(*pair, self._wants_closed_form)
+        return self._bound(*pair), _costs_and_scores(*pair)
 
     def _estimate(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Any:
-        def particle(own_key: Any) -> Any:
-            shares = self._shares(own_key, params, model, guide)
-            return sum(shares.values(), jnp.zeros(())) if self.sum_sites else shares
+        def particle(own_key: Any) -> Particle:
+            shares, scored = self._particle(own_key, params, model, guide)
+            return {"": sum(shares.values(), jnp.zeros(()))} if self.sum_sites else shares, scored
 
         if self.num_particles == 1:
-            return particle(key)
-        return tree_map(jnp.mean, self._each_particle(particle, key))
+            shares, scored = particle(key)
+            term = "score_term"
+        else:
+            shares, scored = self._each_particle(particle, key)
+            shares = tree_map(jnp.mean, shares)
+            term, scored = "mean_score_term", tree_map(lambda x: jnp.moveaxis(x, 0, -1), scored)
+        shares = _joined(shares, {name: rule(term, *pair).sum() for name, pair in scored.items()})
+        return functools.reduce(operator.add, shares.values()) if self.sum_sites else shares
 
     def loss(
         self,
@@ -227,20 +278,8 @@ class Trace_ELBO(ELBO):
 class TraceMeanField_ELBO(Trace_ELBO):
     """Uses the closed form of a site's divergence from its prior, where there is one."""
 
-    def _bound(self, sites: Sites, guided: Sites) -> dict[str, Any]:
-        divergences = {}
-        for name, site in sites.items():
-            if is_latent(site) and name in guided and is_latent(guided[name]):
-                if derived(guided[name], "score") is not None:
-                    continue  # Its score is weighed by the terms that were drawn.
-                try:
-                    divergence = kl_divergence(guided[name]["fn"], site["fn"])
-                except NotImplementedError:
-                    continue
-                copies = math.prod(site["kwargs"]["sample_shape"])
-                divergences[name] = -copies * jnp.sum(scaled(site, divergence))
-        rest = [{n: s for n, s in part.items() if n not in divergences} for part in (sites, guided)]
-        return _log_ratios(*rest) | divergences
+    def _wants_closed_form(self, site: Message) -> bool:
+        return True
 
 
 class TraceGraph_ELBO(Trace_ELBO):
@@ -268,11 +307,9 @@ class TraceEnum_ELBO(TraceGraph_ELBO):
         super().__init__(num_particles, vectorize_particles)
         self.max_plate_nesting = max_plate_nesting  # It is found unaided.
 
-    def _shares(
-        self, key: Any, params: Mapping[str, Any], model: Call, guide: Call
-    ) -> dict[str, Any]:
+    def _particle(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Particle:
         exact = enumerated_bound(key, params, model, guide, self._needs_score)
-        return super()._shares(key, params, model, guide) if exact is None else {"": exact}
+        return super()._particle(key, params, model, guide) if exact is None else ({"": exact}, {})
 
 
 class RenyiELBO(Trace_ELBO):

@@ -8,7 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ebbtide import numpy as jnp
+from ebbtide._core import as_array, try_concrete
 from ebbtide.ppl._arrays import rule
+from ebbtide.ppl._stack import state
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._degenerate import ImproperUniform
 from ebbtide.ppl.distributions._distribution import (
@@ -19,16 +21,41 @@ from ebbtide.ppl.distributions._distribution import (
 )
 from ebbtide.ppl.distributions._family import Family
 from ebbtide.ppl.distributions._transformed import TransformedDistribution
-from ebbtide.ppl.distributions.continuous import LogNormal, Normal
+from ebbtide.ppl.distributions.continuous import (
+    Exponential,
+    Gamma,
+    InverseGamma,
+    LogNormal,
+    LogUniform,
+    Normal,
+    Pareto,
+    Uniform,
+)
+from ebbtide.ppl.distributions.directional import ProjectedNormal
 from ebbtide.ppl.distributions.transforms import (
     AffineTransform,
     ComposeTransform,
+    DiscreteCosineTransform,
     ExpTransform,
+    HaarTransform,
+    PowerTransform,
     Transform,
+    biject_to,
 )
-from ebbtide.ppl.primitives import factor, param, sample
+from ebbtide.ppl.distributions.util import safe_normalize
+from ebbtide.ppl.primitives import factor, param, plate, sample
 
-__all__ = ["CircularReparam", "ExplicitReparam", "LocScaleReparam", "Reparam", "TransformReparam"]
+__all__ = [
+    "CircularReparam",
+    "DiscreteCosineReparam",
+    "ExplicitReparam",
+    "HaarReparam",
+    "LocScaleReparam",
+    "ProjectedNormalReparam",
+    "Reparam",
+    "TransformReparam",
+    "UnitJacobianReparam",
+]
 
 Rewritten = tuple[Distribution | None, Any]
 
@@ -62,7 +89,8 @@ class LocScaleReparam(Reparam):
     1, for no change; None makes it a param. `shape_params` are further parameters to pass on."""
 
     def __init__(self, centered: Any = None, shape_params: Sequence[str] = ()) -> None:
-        if isinstance(centered, int | float) and not 0 <= centered <= 1:
+        known = None if centered is None else try_concrete(as_array(centered))
+        if known is not None and not jnp.all(constraints.unit_interval(known)):
             raise ValueError(f"centered must be between 0 and 1, not {centered}")
         self.centered, self.shape_params = centered, shape_params
 
@@ -96,14 +124,22 @@ class LocScaleReparam(Reparam):
         return None, rule("recentred", inner.loc, inner.scale, centered, value)
 
 
+_BASES_AND_MAPS: dict[type, Callable[[Any], tuple[Distribution, Any]]] = {
+    LogNormal: lambda d: (Normal(d.loc, d.scale), ExpTransform()),
+    LogUniform: lambda d: (Uniform(jnp.log(d.low), jnp.log(d.high)), ExpTransform()),
+    InverseGamma: lambda d: (Gamma(d.concentration, d.rate), PowerTransform(-1.0)),
+    Pareto: lambda d: (Exponential(d.alpha), [ExpTransform(), AffineTransform(0.0, d.scale)]),
+}
+
+
 class TransformReparam(Reparam):
     """Samples the base of a TransformedDistribution instead, as `name + "_base"`."""
 
     def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
         _require_latent(self, name, obs)
         inner, rewrap = _unwrapped(fn)
-        if isinstance(inner, LogNormal):
-            inner = TransformedDistribution(Normal(*inner._values()), ExpTransform())
+        if type(inner) in _BASES_AND_MAPS:
+            inner = TransformedDistribution(*_BASES_AND_MAPS[type(inner)](inner))
         if not isinstance(inner, TransformedDistribution):
             raise ValueError(
                 f"site '{name}': TransformReparam needs a TransformedDistribution, "
@@ -127,6 +163,53 @@ class ExplicitReparam(Reparam):
         return None, self.transform.inv(
             sample(f"{name}_base", TransformedDistribution(fn, self.transform))
         )
+
+
+class UnitJacobianReparam(Reparam):
+    """Samples the image of the site's unconstrained value under `transform`, which mixes the last
+    axes, as `name + "_" + suffix`."""
+
+    def __init__(self, transform: Transform, suffix: str = "transformed") -> None:
+        self.transform, self.suffix = transform, suffix
+
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        _require_latent(self, name, obs)
+        whole = ComposeTransform([biject_to(fn.support).inv, self.transform])
+        mixed = TransformedDistribution(fn, whole)
+        axes = mixed.event_dim - fn.event_dim
+        for handler in state.stack:
+            if axes > 0 and isinstance(handler, plate):
+                raise ValueError(
+                    f"site '{name}': {type(self).__name__} mixes batch axes, so it cannot be in "
+                    f"plate '{handler.name}'; use to_event for them"
+                )
+        return None, whole.inv(sample(f"{name}_{self.suffix}", mixed))
+
+
+class HaarReparam(UnitJacobianReparam):
+    """Samples a series by its Haar wavelets along `dim`."""
+
+    def __init__(self, dim: int = -1, flip: bool = False) -> None:
+        super().__init__(HaarTransform(dim, flip), "haar")
+
+
+class DiscreteCosineReparam(UnitJacobianReparam):
+    """Samples a series by its frequencies along `dim`. A `smooth` of 1 suits a random walk."""
+
+    def __init__(self, dim: int = -1, smooth: float = 0.0) -> None:
+        super().__init__(DiscreteCosineTransform(dim, smooth), "dct")
+
+
+class ProjectedNormalReparam(Reparam):
+    """Samples a ProjectedNormal by the standard normal vector `name + "_normal"`."""
+
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        _require_latent(self, name, obs)
+        inner, rewrap = _unwrapped(fn)
+        if not isinstance(inner, ProjectedNormal):
+            raise ValueError(f"site '{name}' is not a ProjectedNormal")
+        noise = sample(f"{name}_normal", rewrap(Normal().expand(inner.event_shape).to_event(1)))
+        return None, safe_normalize(inner.concentration + noise)
 
 
 class CircularReparam(Reparam):

@@ -1,5 +1,6 @@
 """Stochastic variational inference."""
 
+import contextlib
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -111,7 +112,7 @@ class SVI:
         model, guide = Call(self.model, args, kwargs), Call(self.guide, args, kwargs)
         given = handlers.substitute(data=init_params or {})
         if isinstance(self.guide, AutoGuide):
-            self.guide._prepare(args, kwargs)
+            self.guide._setup_prototype(*args, **kwargs)
 
         def build(key: Any) -> tuple[SVIState, dict[str, Transform]]:
             next_key, model_key, guide_key = random.split(key, 3)
@@ -149,7 +150,8 @@ class SVI:
             closure(flatten(rng_key)[0], cache_for(self.model))
         )
         if isinstance(self.guide, AutoGuide) and not is_tracing() and not init_params:
-            self.guide._refuse_bad_start(self.get_params(state))
+            with contextlib.suppress(NotImplementedError):  # A subclass may have no median.
+                self.guide._refuse_bad_start(self.get_params(state))
         return state
 
     def get_params(self, svi_state: SVIState) -> dict[str, Any]:

@@ -21,15 +21,17 @@ from ebbtide.ppl.infer._latents import (
     Sites,
     derived,
     initial_free_values,
+    is_latent,
     scaled,
     site_log_prob,
     sketch,
     total_log_prob,
+    transform_of,
 )
 from ebbtide.ppl.infer._posterior import Posterior
 from ebbtide.ppl.infer._predictive import Predictive, log_likelihood
 from ebbtide.ppl.infer.initialization import init_to_uniform, init_to_value
-from ebbtide.ppl.util import is_prng_key
+from ebbtide.ppl.util import is_prng_key, soft_vmap
 from ebbtide.tree_util import tree_leaves
 
 __all__ = [
@@ -39,6 +41,7 @@ __all__ = [
     "compute_log_probs",
     "constrain_fn",
     "find_valid_initial_params",
+    "get_transforms",
     "init_to_value",
     "initialize_model",
     "log_density",
@@ -59,7 +62,7 @@ class ParamInfo(NamedTuple):
 
     z: dict[str, Any]
     potential_energy: Any
-    z_grad: dict[str, Any]
+    z_grad: dict[str, Any] | None
 
 
 class ModelInfo(NamedTuple):
@@ -138,19 +141,33 @@ def constrain_fn(
     model_kwargs: Values,
     params: Values,
     return_deterministic: bool = False,
+    batch_ndims: int = 0,
 ) -> dict[str, Any]:
-    """The sites' values that the unconstrained `params` stand for."""
+    """The sites' values that the unconstrained `params` stand for, after `batch_ndims` axes."""
+    if batch_ndims < 0:
+        raise ValueError(f"batch_ndims cannot be negative, but is {batch_ndims}")
 
-    def build() -> dict[str, Any]:
+    def one(free: Values) -> dict[str, Any]:
         call = Call(model, model_args, model_kwargs)
-        sites = call.sites(Constrained(params), _free_params(params), handlers.seed(rng_seed=0))
+        sites = call.sites(Constrained(free), _free_params(free), handlers.seed(rng_seed=0))
         return {
             name: site["value"]
             for name, site in sites.items()
             if name in params or (return_deterministic and site["type"] == "deterministic")
         }
 
-    return staged(model, build)
+    return staged(model, lambda: soft_vmap(one, dict(params), batch_ndims))
+
+
+def get_transforms(
+    model: Model, model_args: Args, model_kwargs: Values, params: Values
+) -> dict[str, Transform]:
+    """The map onto each continuous latent site and param, with the others at `params`."""
+    return {
+        name: transform_of(site) if is_latent(site) else _param_transform(site)
+        for name, site in _traced_with(model, model_args, model_kwargs, params).items()
+        if site["type"] == "param" or (is_latent(site) and not site["fn"].is_discrete)
+    }
 
 
 def unconstrain_fn(
@@ -182,6 +199,7 @@ def find_valid_initial_params(
     model_args: Args = (),
     model_kwargs: Values | None = None,
     forward_mode_differentiation: bool = False,
+    validate_grad: bool = True,
 ) -> tuple[ParamInfo, Any]:
     """An unconstrained start for each key, and whether its potential and gradient are finite."""
     kwargs = model_kwargs or {}
@@ -191,7 +209,9 @@ def find_valid_initial_params(
         free = initial_free_values(call, init_strategy, key)
         discrete = {name: free.pop(name) for name in list(free) if free[name].dtype.kind != "f"}
         potential = lambda z: _potential(call, {**z, **discrete})
-        if forward_mode_differentiation:
+        if not validate_grad:
+            energy, gradient = potential(free), None
+        elif forward_mode_differentiation:
             energy, gradient = potential(free), ebbtide.jacfwd(potential)(free)
         else:
             energy, gradient = ebbtide.value_and_grad(potential)(free)
@@ -232,6 +252,7 @@ def initialize_model(
     model_args: Args = (),
     model_kwargs: Values | None = None,
     forward_mode_differentiation: bool = False,
+    validate_grad: bool = True,
 ) -> ModelInfo:
     """What a sampler of one's own needs: a start, the potential, and the map back to sites.
 
@@ -253,6 +274,7 @@ def initialize_model(
         model_args=call.args,
         model_kwargs=call.kwargs,
         forward_mode_differentiation=forward_mode_differentiation,
+        validate_grad=validate_grad,
     )
     refuse_start(call, start.z, valid)
     one = start.z if valid.ndim == 0 else {name: x[0] for name, x in start.z.items()}
