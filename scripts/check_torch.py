@@ -4,12 +4,14 @@
 
 Each function and method is called with many lists of arguments. Wherever torch gives an answer,
 ours must give the same values, types, gradient and effect on its arguments, or else raise. Random
-programs of views and writes are compared too. Exits with 1 if any answer differs.
+programs of views and writes are compared too, as are layers, optimisers, schedules and
+distributions. Exits with 1 if any answer differs.
 """
 
 import argparse
 import collections
 import itertools
+import operator
 import random
 import sys
 import warnings
@@ -59,7 +61,8 @@ OPTIONS: list[dict[str, Any]] = [
 SKIPPED = """backward bernoulli cuda data detach_ device dropout empty empty_like from_dlpack
 manual_seed multinomial new_empty normal normal_ poisson rand rand_like randint randn randn_like
 randperm save uniform_ get_rng_state get_num_threads no_grad enable_grad inference_mode finfo dtype
-eigh qr svd Size grad load LinAlgError"""
+eigh qr svd Size grad load LinAlgError Generator seed initial_seed randint_like bernoulli_ new lstsq
+use_deterministic_algorithms iinfo"""
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 
@@ -123,9 +126,10 @@ def pairs() -> Iterator[tuple[str, Any, Any]]:
             yield f"Tensor.{name}", getattr(real.Tensor, name, None), getattr(ours.Tensor, name)
     for name in (*ours.__all__, "max", "pow", "sub", "div", "flatten", "reshape", "mul"):
         yield name, getattr(real, name), getattr(ours, name)
-    for theirs, mine in ((real.linalg, ours.linalg), (real.nn.functional, ours.nn.functional)):
+    for module in ("linalg", "special", "nn.functional"):
+        theirs, mine = map(operator.attrgetter(module), (real, ours))
         for name in mine.__all__:
-            yield f"{theirs.__name__[6:]}.{name}", getattr(theirs, name), getattr(mine, name)
+            yield f"{module}.{name}", getattr(theirs, name), getattr(mine, name)
 
 
 def is_undefined(name: str, call: Call) -> bool:
@@ -144,9 +148,17 @@ def is_undefined(name: str, call: Call) -> bool:
         or (first is FIRSTS[-1] and len(kinds) > 1)
         or (last.startswith("__r") and any(isinstance(x, np.ndarray) for x in rest))
         or (last.startswith("logit") and bool(rest))
-        or (last in ("block_diag", "elu", "mse_loss") and first is FIRSTS[0] and bool(rest))
+        or (last in ("byte", "ByteTensor") and first is not FIRSTS[1])  # Negative floats.
+        or (last == "kthvalue" and first is FIRSTS[6])  # Any of equal values will do.
+        or (last == "cov" and first is FIRSTS[7])
+        or (has_nan and last in ("elu", "softplus") and bool(rest))
+        or (
+            last in ("block_diag", "elu", "mse_loss", "l1_loss")
+            and first is FIRSTS[0]
+            and bool(rest)
+        )
         or (kinds == {"b"} and ("pow" in last or "alpha" in options))
-        or last == "searchsorted"  # None of the vectors is sorted.
+        or last in ("searchsorted", "bucketize")  # None of the vectors is sorted.
         or (last == "type" and all(x is None for x in rest))
     )
 
@@ -167,7 +179,8 @@ def check_function(name: str, theirs: Any, mine: Any, counts: Any, show_refused:
         is_array = isinstance(first, np.ndarray)
         if (name.startswith("Tensor.") and not is_array) or is_undefined(name, call):
             continue
-        if slope and not any(first is x for x in FIRSTS[:5]):
+        # Its slope in torch is not 0 in the triangle that it does not read.
+        if slope and ("cholesky_inverse" in name or not any(first is x for x in FIRSTS[:5])):
             continue
         try:
             wanted = outcome(theirs, call, real, slope)
@@ -216,6 +229,80 @@ def run_program(seed: int, torch: Any, valid: list[bool]) -> list[Any]:
     return [*plain(tensors), buffer]
 
 
+# Each is given inputs of the shape after it.
+LAYERS = """Linear(4, 2) 3,4; Conv1d(2, 4, 3, 2, 1, groups=2) 3,2,8
+Conv1d(2, 1, (2,), padding='same') 2,5; Conv2d(2, 3, (2, 3), dilation=(2, 1)) 2,2,5,4
+MaxPool1d(2) 2,3,7; MaxPool2d(3, 2) 2,3,7,5
+AdaptiveMaxPool1d(1) 2,3,4; AdaptiveAvgPool2d((1, 1)) 2,3,4,2; LayerNorm(4) 3,4
+LayerNorm((2, 4)) 3,2,4; BatchNorm1d(3) 5,3; BatchNorm2d(3) 2,3,2,2; Flatten() 2,3,4
+Softmax(dim=0) 3,2; LogSoftmax(-1) 3,2; Softplus(2) 4,; LeakyReLU(0.2) 9,; Tanh() 4,; GELU() 4,"""
+OPTIMISERS = """SGD(x, 0.1, 0.9, 0, 0.1, True); Adam(x, 0.1, (0.8, 0.9), 0.01, 0.1)
+AdamW(x, 0.1)
+Adamax(x, 0.1, eps=0.1); Adadelta(x, 2, 0.8, 0.01, 0.1); RMSprop(x, 0.1, 0.9, 0.01)
+Adagrad(x, 0.1)"""
+SCHEDULES = """StepLR(x, 2); MultiStepLR(x, [1, 3]); ExponentialLR(x, 0.5)
+LinearLR(x, total_iters=3); CosineAnnealingLR(x, 4, 0.01)
+CosineAnnealingWarmRestarts(x, 2, 2, 0.01)"""
+FAMILIES = """Beta(x, 2); Chi2(x); Dirichlet(x); Exponential(x); Gamma(x, 2); Gumbel(x, 2)
+HalfNormal(x); InverseGamma(x + 2, 2); Kumaraswamy(x, 2); Laplace(x, 2); LogNormal(x, 2)
+Normal(x, 2); Normal(x, 2).expand((2, 3)); Independent(Normal(x, 2), 1); Pareto(x / 20, 3)
+StudentT(x + 2, 1, 2); Uniform(-x, 2); Weibull(x, 2); NegativeBinomial(x, 0.3); Poisson(x)
+NegativeBinomial(x, logits=x); Binomial(4, logits=x)"""
+
+
+def entries(table: str) -> list[str]:
+    return table.replace("\n", "; ").split("; ")
+
+
+def run_layer(entry: str, torch: Any) -> list[Any]:
+    code, _, shape = entry.rpartition(" ")
+    layer, rng = eval(code, vars(torch.nn).copy()).double(), np.random.default_rng(0)
+    x = torch.tensor(rng.normal(size=eval(shape)), requires_grad=True)
+    for parameter in layer.parameters():
+        parameter.data = torch.tensor(rng.normal(size=parameter.shape))
+    y = layer(x)
+    y.sin().sum().backward()
+    return plain([y, x.grad, [p.grad for p in layer.parameters()], layer.eval()(x)])
+
+
+def run_optimiser(entry: str, torch: Any) -> list[Any]:
+    x = torch.tensor(FIRSTS[1], requires_grad=True)
+    is_schedule = entry in entries(SCHEDULES)
+    optimiser = eval("SGD(x, 0.1)" if is_schedule else entry, vars(torch.optim) | {"x": [x]})
+    schedule = is_schedule and eval(entry, vars(torch.optim.lr_scheduler) | {"x": optimiser})
+    for _ in range(8):
+        optimiser.zero_grad()
+        (x.sin() ** 3).sum().backward()
+        optimiser.step()
+        if schedule:
+            schedule.step()
+    return plain([x, [kept for name, kept in optimiser.state[x].items() if name != "step"]])
+
+
+def run_family(entry: str, torch: Any) -> list[Any]:
+    family = eval(entry, vars(torch.distributions) | {"x": torch.tensor(FIRSTS[1] + 0.5)})
+    is_count = entry.startswith(("Neg", "Poi", "Bin"))
+    at = torch.tensor(np.array([1.0, 0, 3] if is_count else [0.2, 0.3, 0.5]))
+    shapes = family.batch_shape, family.event_shape, family.sample((2,)).shape
+    return plain([family.log_prob(at), family.mean, family.variance, *map(list, shapes)])
+
+
+def run_functions(entry: str, torch: Any) -> list[Any]:
+    names = {"x": torch.tensor(SQUARE), "k": torch.tensor([2, 0, 2]), "F": torch.nn.functional}
+    return plain(eval(entry, names | {"torch": torch}))
+
+
+# Those that generated arguments seldom suit.
+EXPRESSIONS = """F.cross_entropy(x, k); F.cross_entropy(x, x.softmax(1)); F.embedding(k[None], x)
+F.binary_cross_entropy(x.sigmoid(), x.T.sigmoid()); x.index_add(1, k, x); x.addmm(x, x.T, beta=2)
+torch.linalg.lstsq(x[:, :2], x).solution; torch.bucketize(x, x[0].sort().values)
+torch.autograd.functional.hessian(lambda v: (v @ x).sin().sum(), x[0])
+x.index_copy(0, k[:2], x[:2])
+torch.autograd.functional.jacobian(lambda v: v.exp() @ x, x[:2]); torch.svd(x)[1]"""
+WHOLES = {LAYERS: run_layer, OPTIMISERS: run_optimiser, SCHEDULES: run_optimiser}
+WHOLES |= {FAMILIES: run_family, EXPRESSIONS: run_functions}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*")
@@ -235,6 +322,12 @@ def main() -> int:
         counts["agreed" if is_same else "differed"] += 1
         if not is_same:
             print("differed: the program of views and writes with seed", seed)
+    for table, run in WHOLES.items() if "wholes" in args.names or not args.names else ():
+        for entry in entries(table):
+            is_same = agree(run(entry, real), run(entry, ours))
+            counts["agreed" if is_same else "differed"] += 1
+            if not is_same:
+                print("differed:", entry)
     print(dict(counts))
     return int(counts["differed"] > 0)
 

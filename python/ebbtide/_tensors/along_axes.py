@@ -10,7 +10,7 @@ import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, try_concrete
 from ebbtide._ext import arrays
-from ebbtide._tensors.elementwise import Function, absolute, floats
+from ebbtide._tensors.elementwise import Function, absolute, floats, promoted
 from ebbtide.errors import ShapeError
 
 
@@ -144,6 +144,14 @@ def _scattering(how: str) -> Function:
     return scatter
 
 
+def _along_index(how: str) -> Function:
+    def update(x: Array, dim: int, index: Array, source: Any) -> Array:
+        places = *[slice(None)] * range(x.ndim)[dim], _within(jnp.atleast_1d(index), x.shape[dim])
+        return getattr(x.at[places], how)(jnp.asarray(source).astype(x.dtype))
+
+    return update
+
+
 def _diag_embed(x: Array, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Array:
     return jnp.moveaxis(arrays.diag_embed(x, offset), (-2, -1), (dim1, dim2))
 
@@ -155,6 +163,14 @@ def _product(*ranks: int) -> Function:
         return x @ other
 
     return multiply
+
+
+def _added_product(*ranks: int) -> Function:
+    def add(x: Array, first: Array, second: Array, *, beta: Any = 1, alpha: Any = 1) -> Array:
+        product = alpha * _product(*ranks)(first, second)
+        return product if beta == 0 else beta * x + product
+
+    return add
 
 
 def _logdet(x: Array) -> Array:
@@ -211,6 +227,25 @@ FUNCTIONS: dict[str, Function] = {
     "det": lambda x: jnp.linalg.det(x),
     "logdet": _logdet,
     "cholesky_solve": _cholesky_solve,
+    "cholesky_inverse": lambda x, upper=False: _cholesky_solve(
+        jnp.broadcast_to(jnp.eye(x.shape[-1], dtype=x.dtype), x.shape), x, upper
+    ),
+    "matrix_power": lambda x, n: jnp.linalg.matrix_power(x, n),
+    "matrix_exp": lambda x: ebbtide.scipy.linalg.expm(x),
+    "ger": lambda x, vec2: jnp.outer(x, vec2),
+    "inner": lambda x, other: jnp.inner(*promoted(x, other)),
+    "addmm": _added_product(2, 2),
+    "addmv": _added_product(2, 1),
+    "baddbmm": _added_product(3, 3),
+    "dist": lambda x, other, p=2: vector_norm(operator.sub(*promoted(x, other)), p),
+    "cov": lambda x, *, correction=1: jnp.cov(floats(x), ddof=correction),
+    "corrcoef": lambda x: jnp.corrcoef(floats(x)),
+    "diagflat": lambda x, offset=0: jnp.diagflat(x, offset),
+    "fliplr": lambda x: jnp.fliplr(x),
+    "flipud": lambda x: jnp.flipud(x),
+    "index_add": _along_index("add"),
+    "index_fill": _along_index("set"),
+    "index_copy": _along_index("set"),
 }
 
 

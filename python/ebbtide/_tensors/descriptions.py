@@ -30,13 +30,23 @@ class Size(tuple[int, ...]):
 class Device(str):
     """Only the CPU can be named."""
 
-    def __new__(cls, type: str = "cpu") -> Self:
+    def __new__(cls, type: str = "cpu", index: int | None = None) -> Self:
         require_cpu(type)
         return super().__new__(cls, "cpu")
 
     @property
     def type(self) -> str:
         return "cpu"
+
+
+TENSOR_TYPES = {"Float": "float32", "Double": "float64", "Int": "int32", "Long": "int64"}
+TENSOR_TYPES |= {"Bool": "bool", "Byte": "uint8"}
+
+
+def dtype_named(kind: Any) -> Any:
+    """From a name such as "torch.DoubleTensor". Anything else is left as it is."""
+    is_name = isinstance(kind, str) and kind.startswith("torch.")
+    return TENSOR_TYPES[kind.removeprefix("torch.").removesuffix("Tensor")] if is_name else kind
 
 
 def wanted_dtype(*targets: Any, dtype: Any = None, device: Any = None) -> Any:

@@ -1,8 +1,9 @@
 """The families of src/dist on tensors, for likelihoods and priors."""
 
+import copy
 import re
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import ebbtide.numpy as jnp
 from ebbtide._ext import dist
@@ -62,7 +63,7 @@ class Distribution:
 
     def __getattr__(self, name: str) -> Any:
         if name in ("mean", "variance"):
-            return self._ask(getattr(dist, name), None).expand(self.batch_shape)
+            return self._ask(getattr(dist, name), None).expand(self.batch_shape + self.event_shape)
         if name in self._conversions and name in self._arguments:
             other = vars(self)["logits" if name == "probs" else "probs"]
             converted = apply(lambda x: dist.rule(self._conversions[name], [x]), other)
@@ -81,6 +82,14 @@ class Distribution:
     def batch_shape(self) -> Size:
         return Size(jnp.broadcast_shapes(*(vars(self)[name].shape for name in self._given)))
 
+    def expand(self, batch_shape: Any) -> Self:
+        other, kept = copy.copy(self), len(self.batch_shape)
+        shape = jnp.broadcast_shapes(*(vars(self)[name].shape for name in self._given))
+        vars(other).update(
+            {n: vars(self)[n].expand((*batch_shape, *shape[kept:])) for n in self._given}
+        )
+        return other
+
     def log_prob(self, value: Any) -> Tensor:
         return self._ask(dist.log_prob, None, _floats(value))
 
@@ -95,7 +104,8 @@ class Distribution:
 
     def rsample(self, sample_shape: Any = ()) -> Tensor:
         dtype, key = vars(self)[self._given[0]].dtype, drawn(lambda key, _: key)
-        return self._ask(dist.sample, (*sample_shape, *self.batch_shape), key).to(dtype)
+        shape = *sample_shape, *self.batch_shape, *self.event_shape
+        return self._ask(dist.sample, shape, key).to(dtype)
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         with no_grad():
@@ -122,6 +132,20 @@ class Categorical(Distribution):
         return super().rsample(sample_shape).long()
 
 
+class Dirichlet(Distribution):
+    """Over shares that sum to 1, along the last axis."""
+
+    _family, _arguments = "dirichlet", ("concentration",)
+
+    @property
+    def batch_shape(self) -> Size:
+        return super().batch_shape[:-1]
+
+    @property
+    def event_shape(self) -> Size:  # type: ignore[override]
+        return super().batch_shape[-1:]
+
+
 def _family(name: str, *arguments: str) -> Any:
     row = name[0].lower() + re.sub("[A-Z]", r"_\g<0>", name[1:]).lower()
     fields = {"_family": row, "_arguments": arguments, "__module__": __name__}
@@ -133,6 +157,13 @@ Bernoulli = _family("Bernoulli", "probs", "logits")
 Beta = _family("Beta", "concentration1", "concentration0")
 Binomial = _family("Binomial", "total_count", "probs", "logits")
 Cauchy = _family("Cauchy", "loc", "scale")
+Chi2 = _family("Chi2", "df")
+Gumbel = _family("Gumbel", "loc", "scale")
+InverseGamma = _family("InverseGamma", "concentration", "rate")
+Kumaraswamy = _family("Kumaraswamy", "concentration1", "concentration0")
+NegativeBinomial = _family("NegativeBinomial", "total_count", "probs", "logits")
+Pareto = _family("Pareto", "scale", "alpha")
+Weibull = _family("Weibull", "scale", "concentration")
 Exponential = _family("Exponential", "rate")
 Gamma = _family("Gamma", "concentration", "rate")
 HalfCauchy = _family("HalfCauchy", "scale")

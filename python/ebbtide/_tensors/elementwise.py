@@ -109,10 +109,11 @@ def _is_close(
     return jnp.isclose(x, other, rtol, atol, equal_nan)
 
 
-OF_FLOATS = """acos acosh arccos arcsin arctan asin asinh atan atanh cos cosh deg2rad exp exp2
-expm1 log log10 log1p log2 rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
-_OF_TWO = """atan2 bitwise_and bitwise_or bitwise_xor floor_divide fmod hypot logaddexp logical_and
-logical_or logical_xor maximum minimum remainder"""
+OF_FLOATS = """acos acosh arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh cos
+cosh deg2rad exp exp2 expm1 log log10 log1p log2 rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
+_OF_TWO = """arctan2 atan2 bitwise_and bitwise_or bitwise_xor floor_divide fmod hypot logaddexp
+logical_and logical_or logical_xor maximum minimum remainder"""
+_COMPARISONS = "greater greater_equal less less_equal not_equal"
 _SPECIAL = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "lgamma": "gammaln"}
 _SPECIAL |= {"digamma": "digamma", "sigmoid": "expit"}
 
@@ -129,6 +130,9 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("clamp", "clip"), _clamp),
     **dict.fromkeys(("abs", "absolute"), absolute),
     **dict.fromkeys(("neg", "negative"), operator.neg),
+    **{name: _of_two(getattr(jnp, name)) for name in _COMPARISONS.split()},
+    "frac": lambda x: x - jnp.trunc(x),
+    "xlogy": lambda x, other: ebbtide.scipy.special.xlogy(*map(floats, promoted(x, other))),
     "add": _scaled(operator.add),
     "true_divide": _true_divide,
     "pow": lambda x, exponent: operator.pow(*promoted(x, exponent)),

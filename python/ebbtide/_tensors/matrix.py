@@ -6,7 +6,9 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
+from ebbtide._tensors.creation import identities, randn
 from ebbtide._tensors.deferred import MatrixType, Node
+from ebbtide._tensors.descriptions import wanted_dtype
 from ebbtide._tensors.modes import no_grad
 from ebbtide._tensors.tensor import Deferred, Size, Tensor, array_type, as_tensor, defer, defer_as
 
@@ -53,8 +55,17 @@ class LazyMatrix(Deferred):
     def evaluate_kernel(self) -> "LazyMatrix":
         return self
 
+    clone = cpu = evaluate_kernel
+
     def numpy(self) -> Any:
         return self.to_dense().numpy()
+
+    def to(self, *targets: Any, **named: Any) -> "LazyMatrix":
+        dtype = wanted_dtype(*targets, **named)
+        return self if dtype in (None, self.dtype) else as_matrix(self.to_dense().to(dtype))
+
+    def double(self) -> "LazyMatrix":
+        return self.to(dtype="float64")
 
     def detach(self) -> Any:
         with no_grad():
@@ -95,6 +106,12 @@ class LazyMatrix(Deferred):
     def __sub__(self, other: Any) -> "LazyMatrix":
         return self + other * -1
 
+    def __neg__(self) -> "LazyMatrix":
+        return self * -1
+
+    def __rsub__(self, other: Any) -> "LazyMatrix":
+        return -self + other
+
     def __mul__(self, other: Any) -> "LazyMatrix":
         """Elementwise, with a number, a tensor that broadcasts, or another lazy matrix."""
         product = defer(operator.mul, self, other)
@@ -122,11 +139,16 @@ class LazyMatrix(Deferred):
 
     add = __radd__ = __add__
     mul = __rmul__ = __mul__
-    matmul = __matmul__
+    matmul, rmatmul, sub, div = __matmul__, __rmatmul__, __sub__, __truediv__
 
     @property
     def mT(self) -> "LazyMatrix":
         return defer(lambda a: a.mT, self)
+
+    T = mT
+
+    def t(self) -> "LazyMatrix":
+        return self.mT
 
     def transpose(self, dim1: int = -2, dim2: int = -1) -> "LazyMatrix":
         return defer(lambda a: a.transpose(dim1, dim2), self)
@@ -161,21 +183,52 @@ class LazyMatrix(Deferred):
             raise ValueError(f"axis {dim} would not be a batch axis")
         return as_matrix(self.to_dense().unsqueeze(dim))
 
-    def solve(self, right_tensor: Any) -> Tensor:
-        return defer(lambda a, b: a.solve(b), self, right_tensor)
+    def squeeze(self, dim: int) -> Any:
+        """Without a batch axis of length 1. Without a matrix axis, it is a tensor."""
+        return self[(*[slice(None)] * (dim % self.ndim), 0)] if self.shape[dim] == 1 else self
 
-    def inv_quad(self, inv_quad_rhs: Any) -> Tensor:
-        return defer(lambda a, b: a.inv_quad(b), self, inv_quad_rhs)
+    def repeat(self, *sizes: Any) -> "LazyMatrix":
+        return as_matrix(self.to_dense().repeat(*sizes))
+
+    def solve(self, right_tensor: Any, left_tensor: Any = None) -> Tensor:
+        return defer(linop.LinearOperator.solve, self, right_tensor, left_tensor)
+
+    inv_matmul = solve
+
+    def inv_quad(self, inv_quad_rhs: Any, reduce_inv_quad: bool = True) -> Tensor:
+        return defer(linop.LinearOperator.inv_quad, self, inv_quad_rhs, reduce_inv_quad)
 
     def logdet(self) -> Tensor:
         return defer(lambda a: a.logdet(), self)
 
-    def inv_quad_logdet(self, inv_quad_rhs: Any = None, logdet: bool = False) -> tuple[Any, Any]:
-        quadratic = None if inv_quad_rhs is None else self.inv_quad(inv_quad_rhs)
+    def inv_quad_logdet(
+        self, inv_quad_rhs: Any = None, logdet: bool = False, reduce_inv_quad: bool = True
+    ) -> tuple[Any, Any]:
+        quadratic = None if inv_quad_rhs is None else self.inv_quad(inv_quad_rhs, reduce_inv_quad)
         return quadratic, self.logdet() if logdet else None
 
     def cholesky(self, upper: bool = False) -> "LazyMatrix":
         return defer(lambda a: a.cholesky(upper), self)
+
+    def inverse(self) -> "LazyMatrix":
+        return as_matrix(self.solve(identities((), self.shape[-1], self.dtype)))
+
+    @property
+    def root(self) -> "LazyMatrix":
+        """R, where this is R R'."""
+        return defer(lambda a: a.root, self)
+
+    def root_decomposition(self, method: str | None = None) -> "LazyMatrix":
+        """The same matrix with a `root`, which is exact whatever the method."""
+        return defer(linop.RootLinearOperator, self.cholesky())
+
+    def root_inv_decomposition(self, method: str | None = None) -> "LazyMatrix":
+        """The inverse, likewise."""
+        return defer(linop.RootLinearOperator, self.cholesky().inverse().mT)
+
+    def zero_mean_mvn_samples(self, num_samples: int) -> Tensor:
+        noise = randn((*self.shape[:-1], num_samples), self.dtype)
+        return (self.cholesky() @ noise).movedim(-1, 0)
 
 
 Deferred._of_matrices = LazyMatrix

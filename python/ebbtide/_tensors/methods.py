@@ -11,15 +11,25 @@ from ebbtide._core import is_operand, is_tracing
 from ebbtide._tensors import along_axes, elementwise, indexing
 from ebbtide._tensors.along_axes import VIEWS, sizes_of
 from ebbtide._tensors.creation import full, rand, randn
+from ebbtide._tensors.descriptions import dtype_named
 from ebbtide._tensors.elementwise import Function
-from ebbtide._tensors.tensor import Deferred, Tensor, apply, apply_elementwise, as_tensor
+from ebbtide._tensors.modes import taking_generator
+from ebbtide._tensors.tensor import (
+    Deferred,
+    Tensor,
+    apply,
+    apply_elementwise,
+    as_tensor,
+    legacy_tensor,
+)
 
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _TAKE_SIZES = ("view", "reshape", "expand", "broadcast_to", "permute", "squeeze")
 _SIZE_KEYWORDS = {"size", "shape", "dims", "dim", "axis"}
-_IN_PLACE = "scatter scatter_add tril triu cumsum"
+_IN_PLACE = "scatter scatter_add tril triu cumsum index_add index_fill index_copy"
 _RESHAPED_IN_PLACE = "squeeze unsqueeze transpose t"
 _CASTS = {"float": "float32", "double": "float64", "int": "int32", "long": "int64", "bool": "bool"}
+_CASTS["byte"] = "uint8"
 
 
 class Found(NamedTuple):
@@ -153,6 +163,22 @@ def _topk(self: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     return Found(*(x.narrow(dim, 0, k) for x in found)) if self.ndim else found
 
 
+def _kth_value(self: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Found:
+    return _at_places(self, self.argsort(dim).narrow(dim, k - 1, 1), dim, keepdim)
+
+
+def _running(extreme: Any) -> Function:
+    """Of equal values the last is taken, and a NaN stays."""
+
+    def method(self: Tensor, dim: int) -> Found:
+        values = np.atleast_1d(self.array)
+        leads = (values == extreme.accumulate(values, dim)) | (values != values)
+        places = np.maximum.accumulate(leads * np.indices(values.shape, sparse=True)[dim], dim)
+        return _at_places(self, as_tensor(places.reshape(self.shape)), dim, True)
+
+    return method
+
+
 def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     length = self.shape[dim]
     if isinstance(split_size, (tuple, list)):
@@ -238,6 +264,16 @@ _COMPOSED: dict[str, Function] = {
     "median": _median,
     "sort": _sort,
     "topk": _topk,
+    "kthvalue": _kth_value,
+    "cummax": _running(np.maximum),
+    "cummin": _running(np.minimum),
+    "aminmax": lambda self, *, dim=None, keepdim=False: (
+        self.amin(dim, keepdim),
+        self.amax(dim, keepdim),
+    ),
+    "argwhere": _nonzero,
+    "take": lambda self, index: self.flatten()[index],
+    "bincount": lambda self, *, minlength=0: as_tensor(np.bincount(self.array, None, minlength)),
     "split": _split,
     "chunk": lambda self, chunks, dim=0: _split(
         self, -(-self.shape[dim] // chunks) or [0] * chunks, dim
@@ -255,7 +291,7 @@ _COMPOSED: dict[str, Function] = {
 }
 
 # Those that torch also has as functions.
-FUNCTION_NAMES = (*elementwise.FUNCTIONS, *along_axes.FUNCTIONS, *_COMPOSED, "numel")
+FUNCTION_NAMES = (*elementwise.FUNCTIONS, *along_axes.FUNCTIONS, *_COMPOSED, "numel", "detach")
 FUNCTION_NAMES += tuple(VIEWS.keys() - {"view", "expand"})
 
 
@@ -302,21 +338,27 @@ def _members() -> dict[str, Any]:
         "new_tensor": lambda self, data, **options: _new(
             self, lambda dtype: as_tensor(as_tensor(data, dtype).array), **options
         ),
-        "normal_": lambda self, mean=0, std=1: self.copy_(
-            mean + std * randn(self.shape, self.dtype)
+        "new": lambda self, *data: legacy_tensor(data, self.dtype),
+        "normal_": taking_generator(
+            lambda self, mean=0, std=1: self.copy_(mean + std * randn(self.shape, self.dtype))
         ),
-        "uniform_": lambda self, a=0, b=1: self.copy_(a + (b - a) * rand(self.shape, self.dtype)),
+        "uniform_": taking_generator(
+            lambda self, a=0, b=1: self.copy_(a + (b - a) * rand(self.shape, self.dtype))
+        ),
+        "bernoulli_": taking_generator(lambda self, p=0.5: self.copy_(rand(self.shape) < p)),
+        "element_size": lambda self: self.dtype.itemsize,
+        "grad_fn": property(lambda self: None if self.is_leaf else self._node.function),
         "T": property(members["t"]),
         "mT": property(lambda self: self.transpose(-1, -2)),
         "nelement": Deferred.numel,
         "view_as": lambda self, other: self.view(other.shape),
         "reshape_as": lambda self, other: self.view(other.shape),
         "expand_as": lambda self, other: self.expand(other.shape),
-        "type": lambda self, dtype: self.to(dtype=dtype),
+        "type": lambda self, dtype: self.to(dtype=dtype_named(dtype)),
         "type_as": lambda self, other: self.to(other),
         "zero_": lambda self: self.copy_(0),
         "cuda": lambda self, *device: self.to("cuda"),
-        **dict.fromkeys(("cpu", "to_dense", "__pos__"), lambda self: self),
+        **dict.fromkeys(("cpu", "pin_memory", "to_dense", "__pos__"), lambda self: self),
     }
 
 

@@ -1,30 +1,70 @@
 """What governs new tensors: gradient tracking, the default type, and the random stream."""
 
 import contextlib
+import functools
 import itertools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 import ebbtide
 from ebbtide import _core
+from ebbtide._engine.devices import require_cpu
 
+T = TypeVar("T")
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 FIRST_SEED = int.from_bytes(os.urandom(4))
 
 
+print_options: dict[str, Any] = {"precision": 4}
+
+
+class Generator:
+    """A stream of random draws, which functions that draw take as `generator`."""
+
+    def __init__(self, device: Any = None) -> None:
+        require_cpu(device)
+        self.manual_seed(FIRST_SEED)
+
+    def manual_seed(self, seed: int) -> "Generator":
+        return self.set_state((int(seed), 0))
+
+    def seed(self) -> int:
+        """Starts again from a seed that cannot be foreseen, and gives that."""
+        return self.manual_seed(int.from_bytes(os.urandom(4))).initial_seed()
+
+    def initial_seed(self) -> int:
+        return self._seed
+
+    def get_state(self) -> tuple[int, int]:
+        """What `set_state` needs to repeat the draws from here on."""
+        state = self._seed, next(self._draws)
+        self.set_state(state)
+        return state
+
+    def set_state(self, new_state: tuple[int, int]) -> "Generator":
+        self._seed, self._draws = new_state[0], itertools.count(new_state[1])
+        return self
+
+    def _next_key(self) -> _core.Array:
+        words = np.array([self._seed >> 32 & 0xFFFFFFFF, self._seed & 0xFFFFFFFF], np.uint32)
+        return ebbtide.random.fold_in(words, next(self._draws) & 0xFFFFFFFF)
+
+
+default_generator = Generator()
+
+
 class _Thread(threading.local):
     tracks_gradients = True
+    generator = default_generator
     outer_x64: bool | None = None  # The user's setting, while `wide_types` overrides it.
 
 
 class _Process:
     default_dtype: np.dtype[Any] | None = None
-    seed = FIRST_SEED
-    draws = itertools.count()
 
 
 _thread = _Thread()
@@ -93,26 +133,27 @@ def set_default_dtype(dtype: Any) -> None:
     _Process.default_dtype = None if dtype is None else np.dtype(dtype)
 
 
-def manual_seed(seed: int) -> None:
+def manual_seed(seed: int) -> Generator:
     """Fixes every later random initial value, sample and shuffle."""
-    _Process.seed, _Process.draws = int(seed), itertools.count()
-
-
-def get_rng_state() -> tuple[int, int]:
-    """What `set_rng_state` needs to repeat the draws from here on."""
-    state = _Process.seed, next(_Process.draws)
-    set_rng_state(state)
-    return state
-
-
-def set_rng_state(new_state: tuple[int, int]) -> None:
-    """Puts the random stream back to a state from `get_rng_state`."""
-    _Process.seed, _Process.draws = new_state[0], itertools.count(new_state[1])
+    return default_generator.manual_seed(seed)
 
 
 def next_key() -> _core.Array:
-    words = np.array([_Process.seed >> 32 & 0xFFFFFFFF, _Process.seed & 0xFFFFFFFF], np.uint32)
-    return ebbtide.random.fold_in(words, next(_Process.draws) & 0xFFFFFFFF)
+    return _thread.generator._next_key()
+
+
+def taking_generator(draw: Callable[..., T]) -> Callable[..., T]:
+    """Adds the keyword `generator`."""
+
+    @functools.wraps(draw)
+    def from_generator(*args: Any, generator: Generator | None = None, **options: Any) -> T:
+        before, _thread.generator = _thread.generator, generator or _thread.generator
+        try:
+            return draw(*args, **options)
+        finally:
+            _thread.generator = before
+
+    return from_generator
 
 
 # Each makes a function keep some settings of now, as deferred work runs later.

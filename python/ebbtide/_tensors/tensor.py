@@ -19,6 +19,7 @@ from ebbtide._tensors.modes import (
     FLOAT64,
     get_default_dtype,
     is_grad_enabled,
+    print_options,
     set_grad_enabled,
     under_current_settings,
     wide_types,
@@ -339,9 +340,8 @@ class Tensor(Deferred):
     def __repr__(self) -> str:
         if is_traced(self._node.value):
             return f"tensor({self._node.value!r})"
-        elements = np.array2string(
-            np.asarray(self.array), precision=4, separator=", ", prefix="tensor("
-        )
+        with np.printoptions(**print_options):
+            elements = np.array2string(np.asarray(self.array), separator=", ", prefix="tensor(")
         return f"tensor({elements}{', requires_grad=True' if self.requires_grad else ''})"
 
     def __len__(self) -> int:

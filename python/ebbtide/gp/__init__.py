@@ -8,7 +8,9 @@ from ebbtide._tensors.tensor import Parameter, Size, Tensor, apply, as_tensor, g
 from ebbtide.gp import (
     constraints,
     distributions,
+    functions,
     kernels,
+    lazy,
     likelihoods,
     means,
     metrics,
@@ -20,6 +22,7 @@ from ebbtide.gp import (
     utils,
     variational,
 )
+from ebbtide.gp.functions import *  # noqa: F403
 from ebbtide.gp.mlls import ExactMarginalLogLikelihood, VariationalELBO
 from ebbtide.gp.module import Module
 
@@ -35,9 +38,11 @@ __all__ = [
     "as_tensor",
     "constraints",
     "distributions",
+    "functions",
     "get_default_dtype",
     "grad",
     "kernels",
+    "lazy",
     "likelihoods",
     "load",
     "manual_seed",
@@ -54,6 +59,7 @@ __all__ = [
     "utils",
     "variational",
 ]
+__all__ += functions.__all__
 
 
 _publish(__name__)

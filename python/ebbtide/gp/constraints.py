@@ -27,6 +27,7 @@ def _softplus(x: Any) -> Tensor:
 
 
 def _inverse_softplus(y: Any) -> Tensor:
+    """The x whose softplus is y."""
     return apply(lambda y: y + jnp.log(-jnp.expm1(-y)), y)
 
 
@@ -35,6 +36,7 @@ def _sigmoid(x: Any) -> Tensor:
 
 
 def _logit(y: Any) -> Tensor:
+    """The x whose sigmoid is y."""
     return apply(ebbtide.scipy.special.logit, y)
 
 

@@ -16,6 +16,7 @@ from ebbtide._tensors.modes import no_grad
 from ebbtide._tensors.tensor import Size, Tensor, array_type, as_tensor, defer, defer_as
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
+from ebbtide.gp import settings
 from ebbtide.gp._checks import as_targets
 
 __all__ = [
@@ -31,8 +32,8 @@ def _sampled(mean: Array, covariance: Any, noise: Array) -> Array:
     return mean + jnp.moveaxis(covariance.cholesky() @ jnp.moveaxis(noise, 0, -1), -1, 0)
 
 
-def _not_negative(variances: Array, shape: tuple[int, ...]) -> Array:
-    variances = jnp.where(variances < 0, 0, variances)
+def _at_least(variances: Array, least: float, shape: tuple[int, ...]) -> Array:
+    variances = jnp.where(variances < least, least, variances)
     return variances if variances.shape == shape else jnp.broadcast_to(variances, shape)
 
 
@@ -40,10 +41,19 @@ def _log_density(mean: Array, covariance: Any, y: Array) -> Array:
     return numerics.log_density(numerics.Normal(mean, covariance), y.astype(mean.dtype))
 
 
+def covariance_from(covariance: Any, precision: Any, lower: Any) -> Any:
+    if sum(x is not None for x in (covariance, precision, lower)) != 1:
+        raise ValueError("give one of covariance_matrix, precision_matrix and scale_tril")
+    if lower is not None:
+        return linop.CholLinearOperator(lower)
+    return covariance if precision is None else precision.inverse()
+
+
 class MultivariateNormal:
     """A normal distribution over vectors, whose covariance may be a lazy operator."""
 
     _event_rank, _interleaved = 1, True
+    has_rsample = islazy = True
 
     # For a sparse model's output, what its bound needs to work through the rows in blocks.
     _sparse: Any = None
@@ -95,6 +105,8 @@ class MultivariateNormal:
     def mean(self) -> Tensor:
         return self._mean
 
+    mode = mean
+
     @property
     def loc(self) -> Tensor:
         return self._flat(self._mean)
@@ -119,7 +131,8 @@ class MultivariateNormal:
     def variance(self) -> Tensor:
         """Never negative, however it rounds."""
         shape, diagonal = tuple(self._mean.shape), self._shaped(self._covariance.diagonal())
-        return defer_as(array_type([shape], [diagonal]), _not_negative, diagonal, shape)
+        least = settings.min_variance.value(diagonal.dtype)
+        return defer_as(array_type([shape], [diagonal]), _at_least, diagonal, least, shape)
 
     @property
     def stddev(self) -> Tensor:
@@ -142,16 +155,30 @@ class MultivariateNormal:
         per_value = math.log(2 * math.pi * math.e)
         return (self.lazy_covariance_matrix.logdet() + self.event_shape.numel() * per_value) / 2
 
-    def __getitem__(self, index: Any) -> "MultivariateNormal":
-        """Members of the batch; and, along the last axis, a slice or a vector of points."""
+    def _subscripts(self, index: Any) -> list[Any]:
+        """One for each axis of the mean."""
         given = list(index) if isinstance(index, tuple) else [index]
         gap = next((i for i, item in enumerate(given) if item is Ellipsis), len(given))
         given[gap : gap + 1] = [slice(None)] * (self._mean.ndim - len(given) + (gap < len(given)))
-        *batch, points = given
-        if self._event_rank > 1 or not (isinstance(points, slice) or jnp.ndim(points) == 1):
-            raise NotImplementedError("only a slice or a vector picks points, and of one task")
-        covariance = self.lazy_covariance_matrix[(*batch, ...)][..., points, :][..., points]
-        return MultivariateNormal(self._mean[(*batch, ...)][..., points], covariance)
+        if len(given) != self._mean.ndim:
+            raise IndexError(f"{index!r} cannot index a mean of shape {tuple(self._mean.shape)}")
+        return given
+
+    def _marginal(self, batch: Sequence[Any], rows: Any) -> tuple[Tensor, LazyMatrix]:
+        covariance = self.lazy_covariance_matrix[(*batch, ...)][..., rows, :][..., rows]
+        return self.loc[(*batch, ...)][..., rows], covariance
+
+    def __getitem__(self, index: Any) -> "MultivariateNormal":
+        """Members of the batch; and, along the last axis, a slice or a vector of points."""
+        *batch, points = self._subscripts(index)
+        if not (isinstance(points, slice) or jnp.ndim(points) == 1):
+            raise NotImplementedError("only a slice or a vector picks points")
+        return MultivariateNormal(*self._marginal(batch, points))
+
+    def unsqueeze(self, dim: int) -> Self:
+        """With a new batch axis."""
+        dim = range(len(self.batch_shape) + 1)[dim]
+        return self._like(self._mean.unsqueeze(dim), self.lazy_covariance_matrix.unsqueeze(dim))
 
     def get_base_samples(self, sample_shape: Sequence[int] = ()) -> Tensor:
         return randn((*sample_shape, *self._mean.shape), self._mean.dtype)
@@ -169,6 +196,9 @@ class MultivariateNormal:
     def sample(self, sample_shape: Sequence[int] = (), base_samples: Any = None) -> Tensor:
         with no_grad():
             return self.rsample(sample_shape, base_samples)
+
+    def sample_n(self, n: int) -> Tensor:
+        return self.sample((n,))
 
     def expand(self, batch_size: Sequence[int]) -> Self:
         other = self._like(self._mean, self._covariance)
@@ -247,6 +277,15 @@ class MultitaskMultivariateNormal(MultivariateNormal):
         if self._interleaved:
             return defer(lambda x: x.reshape(*x.shape[:-1], points, tasks), x)
         return defer(lambda x: x.reshape(*x.shape[:-1], tasks, points).mT, x)
+
+    def __getitem__(self, index: Any) -> MultivariateNormal:
+        """Members of the batch, points and tasks. One point or one task gives a plain normal."""
+        *batch, points, tasks = self._subscripts(index)
+        picked = self._shaped(as_tensor(range(self.event_shape.numel())))[points, tasks]
+        mean, covariance = self._marginal(batch, picked.reshape(-1))
+        if picked.ndim < 2:
+            return MultivariateNormal(mean, covariance)
+        return MultitaskMultivariateNormal(mean.unflatten(-1, picked.shape), covariance)
 
     @classmethod
     def from_batch_mvn(cls, batch_mvn: MultivariateNormal, task_dim: int = -1) -> Self:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from ebbtide._core import Array
 from ebbtide._tensors.creation import full
 from ebbtide._tensors.deferred import Node
+from ebbtide._tensors.descriptions import dtype_named
 from ebbtide._tensors.tensor import Parameter, Size, Tensor, as_tensor, wanted_dtype
 
 __all__ = ["Module", "ModuleList"]
@@ -53,10 +54,12 @@ class Module:
 
     def register_buffer(self, name: str, tensor: Any) -> None:
         vars(self)[name] = None if tensor is None else as_tensor(tensor)
-        self._buffer_names = (*self._buffer_names, name)
+        self._buffer_names = tuple(dict.fromkeys((*self._buffer_names, name)))
 
     def add_module(self, name: str, module: "Module") -> None:
         setattr(self, name, module)
+
+    register_module = add_module
 
     def register_constraint(self, param_name: str, constraint: Any, replace: bool = True) -> None:
         if not isinstance(vars(self).get(param_name), Parameter):
@@ -173,6 +176,11 @@ class Module:
         parents, _, name = path.rpartition(".")
         return (operator.attrgetter(parents)(self) if parents else self), name
 
+    def get_submodule(self, target: str) -> Any:
+        return getattr(*self._holder(target)) if target else self
+
+    get_parameter = get_buffer = get_submodule
+
     def constraint_for_parameter_name(self, param_name: str) -> Any:
         module, name = self._holder(param_name)
         return vars(module).get(f"{name}_constraint")
@@ -199,8 +207,14 @@ class Module:
     # Changing.
 
     def train(self, mode: bool = True) -> Self:
-        for module in self.modules():
-            module.training = mode
+        self.training = mode
+        if "_is_switching" not in vars(self):  # Modules may hold each other.
+            self._is_switching = True
+            try:
+                for child in self.children():
+                    child.train(mode)
+            finally:
+                del self._is_switching
         return self
 
     def apply(self, fn: Callable[["Module"], Any]) -> Self:
@@ -237,6 +251,9 @@ class Module:
 
     def float(self) -> Self:
         return self.to(dtype="float32")
+
+    def type(self, dst_type: Any) -> Self:
+        return self.to(dtype=dtype_named(dst_type))
 
     def cpu(self) -> Self:
         return self
@@ -348,22 +365,31 @@ class Constrained:
 class ModuleList(Module):
     """A list of modules, whose parameters count as its own."""
 
-    def __init__(self, modules: Iterable[Module] = ()) -> None:
-        for module in modules:
-            self.append(module)
+    def __init__(self, modules: Iterable[Module] | None = None) -> None:
+        self.extend(modules or ())
 
     def append(self, module: Module) -> Self:
         self.add_module(str(len(self)), module)
         return self
 
+    def extend(self, modules: Iterable[Module]) -> Self:
+        for module in modules:
+            self.append(module)
+        return self
+
+    __iadd__ = extend
+
     def __iter__(self) -> Iterator[Any]:
         return self.children()
 
     def __len__(self) -> int:
-        return len(list(self.children()))
+        return len(list(iter(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        return list(self.children())[index]
+        return list(iter(self))[index]
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self.add_module(str(range(len(self))[index]), module)
 
 
 class _Hole(NamedTuple):

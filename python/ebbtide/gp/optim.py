@@ -1,6 +1,7 @@
 """Optimisers that update parameters from their `.grad`, with torch's interface."""
 
 import functools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,7 +15,18 @@ from ebbtide._tensors.modes import enable_grad, wide_types
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp.module import clear_gradients
 
-__all__ = ["LBFGS", "NGD", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop"]
+__all__ = [
+    "LBFGS",
+    "NGD",
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Optimizer",
+    "RMSprop",
+]
 
 Group = dict[str, Any]
 
@@ -40,6 +52,18 @@ def _updated(rule: str, maximize: bool, flags: Group, numbers: Group, own: Any) 
     return _update_rules.step(rule, count, value, gradient, slots, **settings)
 
 
+# What torch calls the arrays that each rule keeps.
+_SLOTS = {
+    "sgd": (),
+    "momentum": ("momentum_buffer",),
+    "adam": ("exp_avg", "exp_avg_sq"),
+    "adamax": ("exp_avg", "exp_inf"),
+    "adadelta": ("square_avg", "acc_delta"),
+    "rmsprop": ("square_avg",),
+    "adagrad": ("sum",),
+}
+
+
 class Optimizer:
     """`params` is parameters, or groups: dictionaries of "params" and any settings of their own."""
 
@@ -50,7 +74,7 @@ class Optimizer:
             raise TypeError("an optimiser takes a list of tensors, not one tensor")
         self.defaults = defaults
         self.param_groups: list[Group] = []
-        self.state: dict[Tensor, dict[str, Any]] = {}
+        self.state: dict[Tensor, dict[str, Any]] = defaultdict(dict)
         given = list(params)
         if not given:
             raise ValueError("the optimiser was given no parameters")
@@ -65,7 +89,7 @@ class Optimizer:
         if set(parameters) & set(self._parameters()):
             raise ValueError("a parameter is in more than one group")
         group: Group = self.defaults | param_group | {"params": parameters}
-        for name in (*_REFUSED, *self._refused):
+        for name in (*_REFUSED, *self._refused) if type(self)._rule is not Optimizer._rule else ():
             if group.get(name):
                 raise NotImplementedError(f"{type(self).__name__} does not support {name}")
         if not group.get("lr", 0) >= 0:
@@ -82,28 +106,33 @@ class Optimizer:
         """The update rule's name and settings. `l2` times the parameter joins the gradient."""
         raise NotImplementedError
 
-    def _updates(self, group: Group) -> Iterator[tuple[Tensor, Node]]:
+    def _updates(self, group: Group) -> Iterator[tuple[Tensor, tuple[str, ...], Node]]:
         rule, given = self._rule(group)
         flags = {name: x for name, x in given.items() if isinstance(x, bool)}
         update = functools.partial(_updated, rule, bool(group.get("maximize")), flags)
         # As arrays, so that a new learning rate or count needs no new program.
         numbers = {k: as_array(float(x)) for k, x in given.items() if not (x is None or k in flags)}
-        settings = Node(numbers)
+        settings, names = Node(numbers), _SLOTS[rule]
         for parameter in group["params"]:
             if (gradient := parameter.grad) is not None:
-                state = self.state.get(parameter, {})
-                arrays = parameter.array, gradient.array, as_array(state.get("step", 0))
-                yield parameter, deferred(update, [settings, Node((*arrays, state.get("slots")))])
+                state = self.state.setdefault(parameter, {})
+                state.update(zip(names, map(as_tensor, state.pop("slots", ()))))  # The release's.
+                slots = [state[name].array for name in names if name in state]
+                own = parameter.array, gradient.array, as_array(int(state.get("step", 0))), slots
+                yield parameter, names, deferred(update, [settings, Node(own)])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates every parameter that has a gradient, in one program."""
         loss = None if closure is None else enable_grad()(closure)()
         with wide_types():
-            updates = dict(pair for group in self.param_groups for pair in self._updates(group))
-        for parameter, (value, slots) in zip(updates, computed(list(updates.values()), self)):
+            updates = [update for group in self.param_groups for update in self._updates(group)]
+        results = computed([node for _, _, node in updates], self)
+        for (parameter, names, _), (value, slots) in zip(updates, results):
             parameter._hold(value)
-            count = self.state.get(parameter, {}).get("step", 0)
-            self.state[parameter] = {"step": count + 1, "slots": slots}
+            state = self.state[parameter]
+            state["step"] = state.get("step", 0) + 1
+            for name, slot in zip(names, slots):
+                state[name] = Tensor._of(Node(slot))
         return loss
 
     def state_dict(self) -> dict[str, Any]:
@@ -118,10 +147,8 @@ class Optimizer:
         saved, parameters = state_dict["param_groups"], self._parameters()
         if [len(g["params"]) for g in saved] != [len(g["params"]) for g in self.param_groups]:
             raise ValueError("the saved groups of parameters do not match this optimiser's")
-        self.state = {
-            parameters[i]: s | {"slots": tuple(as_tensor(x).array for x in s["slots"])}
-            for i, s in state_dict["state"].items()
-        }
+        self.state = defaultdict(dict)
+        self.state.update({parameters[i]: dict(s) for i, s in state_dict["state"].items()})
         for group, settings in zip(self.param_groups, saved):
             group.update(settings, params=group["params"])
 
@@ -134,9 +161,10 @@ class SGD(Optimizer):
         params: Iterable[Any],
         lr: float = 1e-3,
         momentum: float = 0,
-        *,
+        dampening: float = 0,
         weight_decay: float = 0,
         nesterov: bool = False,
+        *,
         maximize: bool = False,
     ) -> None:
         super().__init__(
@@ -144,6 +172,7 @@ class SGD(Optimizer):
             {
                 "lr": lr,
                 "momentum": momentum,
+                "dampening": dampening,
                 "weight_decay": weight_decay,
                 "nesterov": nesterov,
                 "maximize": maximize,
@@ -203,6 +232,34 @@ class AdamW(Adam):
         super().__init__(params, *args, **kwargs)
 
 
+class Adamax(Adam):
+    """Adam, with a running maximum of the gradient's size."""
+
+    def __init__(self, params: Iterable[Any], lr: float = 2e-3, *args: Any, **kwargs: Any) -> None:
+        super().__init__(params, lr, *args, **kwargs)
+
+    def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
+        return "adamax", super()._rule(group)[1] | {"eps": 0, "eps_root": group["eps"]}
+
+
+class Adadelta(Optimizer):
+    """RMSprop, with steps that are scaled by the size of earlier ones."""
+
+    def __init__(
+        self,
+        params: Iterable[Any],
+        lr: float = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "rho": rho, "eps": eps, "weight_decay": weight_decay})
+
+    def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:
+        settings = {"learning_rate": group["lr"], "b2": group["rho"], "eps_root": group["eps"]}
+        return "adadelta", settings | {"eps": 0, "l2": group["weight_decay"] or None}
+
+
 class RMSprop(Optimizer):
     """Divides each gradient by the root of a running mean of its squares."""
 
@@ -216,10 +273,12 @@ class RMSprop(Optimizer):
         eps: float = 1e-8,
         weight_decay: float = 0,
         momentum: float = 0,
+        centered: bool = False,
         *,
         maximize: bool = False,
     ) -> None:
         settings = {"lr": lr, "alpha": alpha, "eps": eps, "weight_decay": weight_decay}
+        settings["centered"] = centered
         super().__init__(params, settings | {"momentum": momentum, "maximize": maximize})
 
     def _rule(self, group: Group) -> tuple[str, dict[str, Any]]:

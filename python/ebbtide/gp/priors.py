@@ -1,12 +1,14 @@
 """Priors on hyperparameters. Their log densities join the marginal likelihood."""
 
-from typing import Any, ClassVar
+import copy
+from typing import Any, ClassVar, Self
 
 from ebbtide._ext import dist
 from ebbtide._tensors import distributions as _families
 from ebbtide._tensors.creation import rand, randn
 from ebbtide._tensors.modes import get_default_dtype
 from ebbtide._tensors.tensor import Tensor, apply, as_tensor
+from ebbtide.gp.distributions import MultivariateNormal, covariance_from
 from ebbtide.gp.module import Module
 
 __all__ = [
@@ -15,6 +17,7 @@ __all__ = [
     "HalfNormalPrior",
     "HorseshoePrior",
     "LogNormalPrior",
+    "MultivariateNormalPrior",
     "NormalPrior",
     "Prior",
     "SmoothedBoxPrior",
@@ -53,13 +56,15 @@ class _OfFamily(Prior):
     def _distribution(self) -> Any:
         return self._family(**dict(self._own_buffers()))
 
-    @property
-    def mean(self) -> Tensor:
-        return self._distribution().mean
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("mean", "variance", "stddev", "batch_shape", "event_shape", "cdf", "icdf"):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self._distribution(), name)
 
-    @property
-    def variance(self) -> Tensor:
-        return self._distribution().variance
+    def expand(self, batch_shape: Any) -> Self:
+        other, wider = copy.copy(self), self._distribution().expand(batch_shape)
+        vars(other).update({name: getattr(wider, name) for name in self._buffer_names})
+        return other
 
     def log_prob(self, x: Any) -> Tensor:
         return self._distribution().log_prob(self.transform(x))
@@ -109,6 +114,26 @@ class UniformPrior(_OfFamily):
         super().__init__(a, b, transform=transform)
         if (self.high <= self.low).any():
             raise ValueError(f"a uniform prior needs a < b, but a is {a} and b is {b}")
+
+
+class MultivariateNormalPrior(_OfFamily):
+    """A normal prior over the last axis."""
+
+    def __init__(
+        self,
+        loc: Any,
+        covariance_matrix: Any = None,
+        precision_matrix: Any = None,
+        scale_tril: Any = None,
+        validate_args: Any = None,
+        transform: Any = None,
+    ) -> None:
+        covariance = covariance_from(covariance_matrix, precision_matrix, scale_tril)
+        normal = MultivariateNormal(loc, covariance)
+        self._hold(transform, loc=normal.mean, scale_tril=normal.scale_tril)
+
+    def _distribution(self) -> MultivariateNormal:
+        return MultivariateNormal(self.loc, covariance_from(None, None, self.scale_tril))
 
 
 class SmoothedBoxPrior(Prior):

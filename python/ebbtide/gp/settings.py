@@ -1,5 +1,6 @@
 """Settings, each a context manager that holds for its thread."""
 
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -22,6 +23,7 @@ __all__ = [
     "fast_pred_samples",
     "fast_pred_var",
     "lazily_evaluate_kernels",
+    "linalg_dtypes",
     "max_cg_iterations",
     "max_cholesky_size",
     "max_eager_kernel_size",
@@ -30,6 +32,7 @@ __all__ = [
     "max_root_decomposition_size",
     "memory_efficient",
     "min_preconditioning_size",
+    "min_variance",
     "minres_tolerance",
     "num_contour_quadrature",
     "num_gauss_hermite_locs",
@@ -41,6 +44,7 @@ __all__ = [
     "terminate_cg_by_size",
     "trace_mode",
     "tridiagonal_jitter",
+    "use_keops",
     "use_toeplitz",
     "variational_cholesky_jitter",
     "verbose_linalg",
@@ -64,6 +68,13 @@ class _Value:
     @classmethod
     def value(cls) -> Any:
         return _overrides.values.get(cls, cls.default)
+
+    @classmethod
+    def _set_value(cls, value: Any) -> None:
+        """For all threads, from now on."""
+        cls.default = value
+
+    _set_state = _set_value
 
     def __enter__(self) -> None:
         self._before = _overrides.values
@@ -111,13 +122,19 @@ class debug(_Flag):
 
 
 class _ByType(_Value):
-    def __init__(self, float_value: float | None = None, double_value: float | None = None) -> None:
+    def __init__(
+        self, float_value: Any = None, double_value: Any = None, half_value: Any = None
+    ) -> None:
         given = {"float32": float_value, "float64": double_value}
         super().__init__({name: self.value(name) if x is None else x for name, x in given.items()})
 
     @classmethod
+    def _set_value(cls, *args: Any, **kwargs: Any) -> None:
+        cls.default = cls(*args, **kwargs)._value
+
+    @classmethod
     def value(cls, dtype: Any = "float32") -> float:
-        return super().value()[np.dtype(dtype).name]
+        return super().value()["float64" if np.dtype(dtype) == np.float64 else "float32"]
 
 
 class variational_cholesky_jitter(_ByType):
@@ -138,141 +155,81 @@ class cholesky_max_tries(_Value):
     default = 3
 
 
-def jitter_settings() -> tuple[Any, Any]:
-    return _overrides.values.get(cholesky_jitter), _overrides.values.get(cholesky_max_tries)
+def jitter_settings() -> tuple[dict[str, float], int]:
+    given = _overrides.values
+    firsts = given.get(cholesky_jitter, cholesky_jitter.default)
+    return firsts, given.get(cholesky_max_tries, cholesky_max_tries.default)
+
+
+_USUAL_JITTER = jitter_settings()
 
 
 def _with_current_jitter(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function` under the jitter settings of now, whenever it is called."""
-    if cholesky_jitter not in _overrides.values and cholesky_max_tries not in _overrides.values:
-        return function
-    firsts = {name: cholesky_jitter.value(name) for name in cholesky_jitter.default}
-    tries = cholesky_max_tries.value()
+    chosen = jitter_settings()
+    return (
+        function if chosen == _USUAL_JITTER else functools.partial(_with_jitter, function, *chosen)
+    )
 
-    def call(*operands: Any) -> Any:
-        wide = any(x.dtype == np.float64 for x in operands)
-        before = linop.swap_jitter(firsts["float64" if wide else "float32"], tries)
-        try:
-            return function(*operands)
-        finally:
-            linop.swap_jitter(*before)
 
-    return call
+def _with_jitter(function: Callable[..., Any], firsts: Any, tries: int, *operands: Any) -> Any:
+    wide = any(x.dtype == np.float64 for x in operands)
+    before = linop.swap_jitter(firsts["float64" if wide else "float32"], tries)
+    try:
+        return function(*operands)
+    finally:
+        linop.swap_jitter(*before)
+
+
+class min_variance(_ByType):
+    """Variances are held at or above this."""
+
+    default: ClassVar[dict[str, float]] = {"float32": 0.0, "float64": 0.0}
 
 
 setting_keepers.append(_with_current_jitter)
 
 
 class _Approximation(_Flag):
-    """Tunes an approximation in GPyTorch. Every answer here is exact, so it does nothing."""
-
     def __init__(self, state: Any = True, *args: Any, **kwargs: Any) -> None:
         super().__init__(state)
 
 
-class cg_tolerance(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
+def _approximation(name: str, default: Any = False) -> Any:
+    doc = "Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."
+    return type(
+        name, (_Approximation,), {"default": default, "__doc__": doc, "__module__": __name__}
+    )
 
 
-class eval_cg_tolerance(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class fast_computations(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class fast_pred_samples(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class fast_pred_var(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class lazily_evaluate_kernels(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class max_cg_iterations(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class max_cholesky_size(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class max_eager_kernel_size(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class max_lanczos_quadrature_iterations(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class max_preconditioner_size(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class max_root_decomposition_size(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class memory_efficient(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class num_trace_samples(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class use_toeplitz(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class ciq_samples(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class detach_test_caches(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class deterministic_probes(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class min_preconditioning_size(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class minres_tolerance(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class num_contour_quadrature(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class preconditioner_tolerance(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class skip_posterior_variances(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class terminate_cg_by_size(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class trace_mode(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class tridiagonal_jitter(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
-
-
-class verbose_linalg(_Approximation):
-    """Tunes an approximation in GPyTorch. Answers here are exact, so it changes nothing."""
+cg_tolerance = _approximation("cg_tolerance", 1)
+ciq_samples = _approximation("ciq_samples")
+detach_test_caches = _approximation("detach_test_caches")
+deterministic_probes = _approximation("deterministic_probes")
+eval_cg_tolerance = _approximation("eval_cg_tolerance", 0.01)
+fast_computations = _approximation("fast_computations")
+fast_pred_samples = _approximation("fast_pred_samples")
+fast_pred_var = _approximation("fast_pred_var")
+lazily_evaluate_kernels = _approximation("lazily_evaluate_kernels")
+linalg_dtypes = _approximation("linalg_dtypes")
+max_cg_iterations = _approximation("max_cg_iterations", 1000)
+max_cholesky_size = _approximation("max_cholesky_size", 800)
+max_eager_kernel_size = _approximation("max_eager_kernel_size", 512)
+max_lanczos_quadrature_iterations = _approximation("max_lanczos_quadrature_iterations", 20)
+max_preconditioner_size = _approximation("max_preconditioner_size", 15)
+max_root_decomposition_size = _approximation("max_root_decomposition_size", 100)
+memory_efficient = _approximation("memory_efficient")
+min_preconditioning_size = _approximation("min_preconditioning_size", 2000)
+minres_tolerance = _approximation("minres_tolerance", 0.0001)
+num_contour_quadrature = _approximation("num_contour_quadrature", 15)
+num_trace_samples = _approximation("num_trace_samples", 10)
+preconditioner_tolerance = _approximation("preconditioner_tolerance", 0.001)
+skip_posterior_variances = _approximation("skip_posterior_variances")
+terminate_cg_by_size = _approximation("terminate_cg_by_size")
+trace_mode = _approximation("trace_mode")
+tridiagonal_jitter = _approximation("tridiagonal_jitter", 1e-06)
+use_keops = _approximation("use_keops")
+use_toeplitz = _approximation("use_toeplitz")
+verbose_linalg = _approximation("verbose_linalg")
+for _part in ("covar_root_decomposition", "log_prob", "solves"):
+    setattr(fast_computations, _part, _approximation(_part))

@@ -21,6 +21,7 @@ from ebbtide.linop._kinds import (
     SumLinearOperator,
     ToeplitzLinearOperator,
     TriangularLinearOperator,
+    ZeroLinearOperator,
 )
 from ebbtide.linop._operator import (
     LinearOperator,
@@ -32,6 +33,7 @@ from ebbtide.linop._operator import (
 )
 
 __all__ = [
+    "AddedDiagLinearOperator",
     "BlockDiagLinearOperator",
     "BlockInterleavedLinearOperator",
     "CholLinearOperator",
@@ -41,22 +43,34 @@ __all__ = [
     "DiagLinearOperator",
     "IdentityLinearOperator",
     "KernelLinearOperator",
+    "KroneckerProductAddedDiagLinearOperator",
     "KroneckerProductLinearOperator",
     "LinearOperator",
+    "LowRankRootAddedDiagLinearOperator",
+    "LowRankRootLinearOperator",
     "MatmulLinearOperator",
     "MulLinearOperator",
+    "NanError",
     "NotPSDError",
     "NumericalWarning",
+    "PsdSumLinearOperator",
     "RootLinearOperator",
     "SumLinearOperator",
     "ToeplitzLinearOperator",
     "TriangularLinearOperator",
+    "ZeroLinearOperator",
     "contour_integral_quad",
     "linear_cg",
     "psd_safe_cholesky",
     "to_dense",
     "to_linear_operator",
 ]
+
+# Sums and roots find the structure that linear_operator has these classes for.
+AddedDiagLinearOperator = PsdSumLinearOperator = SumLinearOperator
+LowRankRootAddedDiagLinearOperator = KroneckerProductAddedDiagLinearOperator = SumLinearOperator
+LowRankRootLinearOperator = RootLinearOperator
+NanError = NotPSDError
 
 # linear_operator spreads these names over submodules, which are all this one here.
 operators = utils = cholesky = errors = warnings = sys.modules[__name__]

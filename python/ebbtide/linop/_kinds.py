@@ -47,6 +47,15 @@ class IdentityLinearOperator(DiagLinearOperator):
         super().__init__(jnp.ones((*batch_shape, diag_shape), dtype))
 
 
+class ZeroLinearOperator(DiagLinearOperator):
+    """A square matrix of zeros."""
+
+    def __init__(self, *sizes: int, dtype: Any = None) -> None:
+        if sizes[-1] != sizes[-2]:
+            raise NotImplementedError(f"a zero operator must be square, not of shape {sizes}")
+        super().__init__(jnp.zeros(sizes[:-1], dtype))
+
+
 class TriangularLinearOperator(LinearOperator, kind=Kind.TRIANGULAR):
     """Reads one triangle of `tensor`."""
 

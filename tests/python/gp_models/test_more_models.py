@@ -249,3 +249,29 @@ def test_draws_from_a_smoothed_box():
     cdf = integrate.cumulative_trapezoid(prior.log_prob(grid[:, None]).exp(), grid, initial=0)
     draws = prior.sample([4000]).numpy()[:, 0]
     assert stats.kstest(draws, lambda x: np.interp(x, grid, cdf)).pvalue > 1e-4
+
+
+@pytest.mark.parametrize("interleaved", [True, False])
+def test_points_and_tasks_of_a_normal_can_be_picked(interleaved):
+    mean, rows = np.arange(6.0).reshape(3, 2), np.arange(6).reshape(3, 2)
+    rows = rows if interleaved else np.arange(6).reshape(2, 3).T
+    covariance = np.outer(np.arange(6), np.arange(6)) + np.eye(6)
+    normal = gp.distributions.MultitaskMultivariateNormal(mean, covariance, interleaved=interleaved)
+    for index in [(..., 1), (2,), (slice(1, None),), ([0, 2], slice(None))]:
+        picked = rows[index].ravel()
+        assert_allclose(normal[index].mean, mean[index])
+        assert_allclose(normal[index].covariance_matrix, covariance[np.ix_(picked, picked)])
+
+
+def test_roots_of_a_lazy_matrix_and_of_its_inverse():
+    matrix = gp.kernels.RBFKernel()(np.arange(4.0)).detach()
+    root, inverse = matrix.root_decomposition().root, matrix.root_inv_decomposition().root
+    assert_allclose((root @ root.T).numpy(), matrix.numpy())
+    assert_allclose((inverse @ inverse.T).numpy(), np.linalg.inv(matrix.numpy()))
+
+
+def test_a_kernel_may_be_summed_or_multiplied_over_dimensions():
+    x, base = np.random.default_rng(0).normal(size=(5, 3)), gp.kernels.RBFKernel()
+    lines = [base(column).numpy() for column in x.T]
+    assert_allclose(gp.kernels.AdditiveStructureKernel(base, 3)(x).numpy(), np.sum(lines, 0))
+    assert_allclose(gp.kernels.ProductStructureKernel(base, 3)(x).numpy(), np.prod(lines, 0))

@@ -113,7 +113,7 @@ for _ in range(40):
 with torch.no_grad(), gpytorch.settings.fast_pred_var():
     f = model.eval()(torch.tensor([[0.3, 0.2]]))
 print(f.mean.dtype, round(f.mean.item(), 1))
-torch.nn.Conv2d
+torch.nn.LSTM
 """
 
 
@@ -122,7 +122,7 @@ def test_a_script_runs_until_it_leaves_what_is_supplied(tmp_path):
     command = [sys.executable, "-m", "ebbtide", "run", tmp_path / "script.py"]
     result = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert result.stdout == "float32 1.0\n", result.stderr
-    assert "does not provide torch.nn.Conv2d" in result.stderr
+    assert "does not provide torch.nn.LSTM" in result.stderr
 
 
 def test_dense_algebra_and_rearranging(torch):

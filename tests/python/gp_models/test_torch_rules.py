@@ -122,3 +122,37 @@ def test_batch_normalisation_keeps_running_moments(torch):
     layer, x = torch.nn.BatchNorm1d(1, eps=0, momentum=0.5), torch.tensor([[1.0], [5.0]])
     assert_allclose(layer(x).detach(), [[-1], [1]])
     assert_allclose(layer.eval()(x).detach(), (x - 1.5) / 4.5**0.5, rtol=1e-6)
+
+
+def test_a_generator_is_a_stream_of_its_own(torch):
+    torch.manual_seed(3)
+    wanted, generator = torch.randn(4), torch.Generator().manual_seed(3)
+    state = torch.get_rng_state()
+    assert torch.randn(4, generator=generator).equal(wanted)
+    assert torch.get_rng_state() == state
+
+
+def test_a_subclass_hears_of_a_change_of_mode(torch):
+    class AlwaysDropping(torch.nn.Dropout):
+        def train(self, mode=True):
+            return super().train(True)
+
+    outer = torch.nn.Sequential(torch.nn.Tanh(), AlwaysDropping())
+    outer[0].parent = outer
+    assert [layer.training for layer in outer.eval()] == [False, True]
+
+
+def test_an_optimiser_shows_its_state_by_torchs_names(torch):
+    x = torch.nn.Parameter(torch.ones(2))
+    optimiser = torch.optim.SGD([x], lr=1.0, momentum=0.5)
+    for _ in range(2):
+        x.grad = torch.ones(2)
+        optimiser.step()
+        optimiser.state[x]["momentum_buffer"].zero_()
+    assert x.tolist() == [-1, -1]
+
+
+def test_a_convolution_correlates(torch):
+    x, weight = np.arange(6.0) ** 2, np.array([1.0, -3, 2])
+    found = torch.nn.functional.conv1d(torch.tensor(x)[None], torch.tensor(weight)[None, None])
+    assert found[0].tolist() == np.correlate(x, weight).tolist()

@@ -1,8 +1,11 @@
 """torch's functions that join and compare tensors, and those that are also methods."""
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
@@ -19,20 +22,28 @@ __all__ = [
     "block_diag",
     "broadcast_shapes",
     "broadcast_tensors",
+    "bucketize",
     "cartesian_prod",
     "cat",
     "cdist",
     "column_stack",
+    "combinations",
     "concat",
     "concatenate",
     "dstack",
     "einsum",
     "hstack",
     "is_tensor",
+    "isin",
     "meshgrid",
+    "pdist",
     "searchsorted",
     "stack",
     "std_mean",
+    "tensordot",
+    "trapezoid",
+    "trapz",
+    "var_mean",
     "vstack",
     "where",
 ]
@@ -157,10 +168,54 @@ def searchsorted(sorted_sequence: Tensor, input: Any, *, right: bool = False) ->
     return apply(jnp.searchsorted, sorted_sequence, input, side).long()
 
 
-def std_mean(input: Tensor, dim: Any = None, *, keepdim: bool = False, **options: Any) -> Any:
-    """The standard deviation and the mean."""
-    mean = input.mean(None if isinstance(dim, bool) else dim, keepdim)
-    return input.std(dim, keepdim=keepdim, **options), mean
+def bucketize(input: Any, boundaries: Tensor, *, right: bool = False) -> Tensor:
+    """`searchsorted`, with its arguments the other way round."""
+    return searchsorted(boundaries, input, right=right)
+
+
+def isin(elements: Any, test_elements: Any, *, invert: bool = False) -> Tensor:
+    """Whether each element is among the others."""
+    return apply(jnp.isin, as_tensor(elements), as_tensor(test_elements), invert=invert)
+
+
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The distances between rows, for each pair once."""
+    first, second = np.triu_indices(len(input), 1)
+    return apply(vector_norm, input[first] - input[second], float(p), -1)
+
+
+def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
+    """A row for each way to choose `r` of a vector's elements."""
+    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
+    return input[np.array(list(choose(range(len(input)), r)), int).reshape(-1, r)]
+
+
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
+    """The sum of products over these axes."""
+    return apply(jnp.tensordot, a, b, dims)
+
+
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1) -> Tensor:
+    """An integral by the trapezium rule."""
+    if x is not None and x.ndim not in (1, y.ndim):
+        raise NotImplementedError("the places must be a vector, or have the axes of the values")
+    return apply(jnp.trapezoid, y, x, dx, dim)
+
+
+trapz = trapezoid
+
+
+def _with_mean(name: str) -> Callable[..., Any]:
+    def moments(input: Tensor, dim: Any = None, *, keepdim: bool = False, **options: Any) -> Any:
+        """A measure of spread, and the mean."""
+        keepdim = options.pop("keepdims", keepdim)
+        mean = input.mean(None if isinstance(dim, bool) else dim, keepdim)
+        return getattr(input, name)(dim, keepdim=keepdim, **options), mean
+
+    return moments
+
+
+std_mean, var_mean = _with_mean("std"), _with_mean("var")
 
 
 def broadcast_shapes(*shapes: Any) -> Size:

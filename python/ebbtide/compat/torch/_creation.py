@@ -13,6 +13,7 @@ from ebbtide._tensors import creation as _making
 from ebbtide._tensors.along_axes import sizes_of
 from ebbtide._tensors.creation import drawn, made
 from ebbtide._tensors.distributions import Poisson
+from ebbtide._tensors.modes import taking_generator
 from ebbtide._tensors.tensor import sharing
 from ebbtide.gp import Tensor, apply, get_default_dtype
 
@@ -37,10 +38,13 @@ __all__ = [
     "rand",
     "rand_like",
     "randint",
+    "randint_like",
     "randn",
     "randn_like",
     "randperm",
     "tensor",
+    "tril_indices",
+    "triu_indices",
     "zeros",
     "zeros_like",
 ]
@@ -91,12 +95,14 @@ def ones(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
     return full(sizes_of(sizes) if size is None else size, 1.0, **options)
 
 
+@taking_generator
 def rand(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
     """Uniform draws from 0 to 1."""
     shape = sizes_of(sizes) if size is None else tuple(size)
     return _finished(_making.rand(shape, dtype), **options)
 
 
+@taking_generator
 def randn(*sizes: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
     """Standard normal draws."""
     shape = sizes_of(sizes) if size is None else tuple(size)
@@ -120,6 +126,7 @@ def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
     return full(input.shape, fill_value, **({"dtype": input.dtype} | options))
 
 
+@taking_generator
 def normal(mean: Any, std: Any = 1.0, size: Sequence[int] | None = None, **options: Any) -> Tensor:
     """Draws, which have no gradient."""
     tensors = [x for x in (mean, std) if isinstance(x, Tensor)]
@@ -128,11 +135,13 @@ def normal(mean: Any, std: Any = 1.0, size: Sequence[int] | None = None, **optio
     return _finished((mean + std * randn(shape, dtype=dtype)).detach(), **options)
 
 
+@taking_generator
 def poisson(input: Tensor) -> Tensor:
     """Counts at these rates."""
     return Poisson(input).sample()
 
 
+@taking_generator
 def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> Tensor:
     """Indices along the last axis, drawn in proportion to the weights."""
     available = (input > 0).sum(-1).min()
@@ -145,11 +154,13 @@ def multinomial(input: Tensor, num_samples: int, replacement: bool = False) -> T
     return (input.detach() / -rand_like(input).log()).topk(num_samples).indices
 
 
+@taking_generator
 def bernoulli(input: Tensor) -> Tensor:
     """Zeros and ones, drawn with the given probabilities."""
     return (rand_like(input) < input).to(input.dtype)
 
 
+@taking_generator
 def randint(*args: Any, size: Any = None, dtype: Any = None, **options: Any) -> Tensor:
     """Takes `low`, `high` and `size`, of which the first may be left out."""
     *bounds, shape = args if size is None else (*args, size)
@@ -161,6 +172,22 @@ def randint(*args: Any, size: Any = None, dtype: Any = None, **options: Any) -> 
     return _finished(found.to(dtype=dtype or "int64"), **options)
 
 
+def randint_like(input: Tensor, *bounds: Any, **options: Any) -> Tensor:
+    """As `randint`, with the shape and type of `input`."""
+    return randint(*bounds, size=input.shape, **({"dtype": input.dtype} | options))
+
+
+def tril_indices(row: int, col: int, offset: int = 0) -> Tensor:
+    """The rows and then the columns of a lower triangle."""
+    return gp.as_tensor(np.array(np.tril_indices(row, offset, col)))
+
+
+def triu_indices(row: int, col: int, offset: int = 0) -> Tensor:
+    """The rows and then the columns of an upper triangle."""
+    return gp.as_tensor(np.array(np.triu_indices(row, offset, col)))
+
+
+@taking_generator
 def randperm(n: int, *, dtype: Any = "int64", **options: Any) -> Tensor:
     """The integers below `n`, in random order."""
     return _finished(

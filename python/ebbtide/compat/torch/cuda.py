@@ -1,6 +1,13 @@
 """There is no GPU."""
 
-__all__ = ["device_count", "empty_cache", "is_available", "manual_seed", "manual_seed_all"]
+__all__ = [
+    "device_count",
+    "empty_cache",
+    "is_available",
+    "manual_seed",
+    "manual_seed_all",
+    "synchronize",
+]
 
 
 def is_available() -> bool:
@@ -15,6 +22,10 @@ def device_count() -> int:
 
 def empty_cache() -> None:
     """There is nothing to free."""
+
+
+def synchronize() -> None:
+    """There is nothing to wait for."""
 
 
 def manual_seed(seed: int) -> None:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from ebbtide import linop
 from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._tensors.distributions import (
     Bernoulli,
@@ -10,17 +9,25 @@ from ebbtide._tensors.distributions import (
     Binomial,
     Categorical,
     Cauchy,
+    Chi2,
+    Dirichlet,
     Distribution,
     Exponential,
     Gamma,
+    Gumbel,
     HalfCauchy,
     HalfNormal,
+    InverseGamma,
+    Kumaraswamy,
     Laplace,
     LogNormal,
+    NegativeBinomial,
     Normal,
+    Pareto,
     Poisson,
     StudentT,
     Uniform,
+    Weibull,
     kl_of_normals,
 )
 from ebbtide.gp import Tensor
@@ -32,18 +39,27 @@ __all__ = [
     "Binomial",
     "Categorical",
     "Cauchy",
+    "Chi2",
+    "Dirichlet",
     "Distribution",
     "Exponential",
     "Gamma",
+    "Gumbel",
     "HalfCauchy",
     "HalfNormal",
+    "Independent",
+    "InverseGamma",
+    "Kumaraswamy",
     "Laplace",
     "LogNormal",
     "MultivariateNormal",
+    "NegativeBinomial",
     "Normal",
+    "Pareto",
     "Poisson",
     "StudentT",
     "Uniform",
+    "Weibull",
     "kl_divergence",
 ]
 
@@ -59,13 +75,40 @@ class MultivariateNormal(_normals.MultivariateNormal):
         scale_tril: Any = None,
         validate_args: Any = None,
     ) -> None:
-        if sum(x is not None for x in (covariance_matrix, precision_matrix, scale_tril)) != 1:
-            raise ValueError("give one of covariance_matrix, precision_matrix and scale_tril")
-        if precision_matrix is not None:
-            covariance_matrix = precision_matrix.inverse()
-        if scale_tril is not None:
-            covariance_matrix = linop.CholLinearOperator(scale_tril)
-        super().__init__(loc, covariance_matrix)
+        super().__init__(
+            loc, _normals.covariance_from(covariance_matrix, precision_matrix, scale_tril)
+        )
+
+
+class Independent:
+    """Takes the last batch axes of another distribution as one event."""
+
+    def __init__(self, base_distribution: Any, reinterpreted_batch_ndims: int) -> None:
+        self.base_dist, self.reinterpreted_batch_ndims = (
+            base_distribution,
+            reinterpreted_batch_ndims,
+        )
+        shape = base_distribution.batch_shape
+        kept = len(shape) - reinterpreted_batch_ndims
+        self.batch_shape, self.event_shape = (
+            shape[:kept],
+            shape[kept:] + base_distribution.event_shape,
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("mean", "variance", "stddev", "sample", "rsample"):
+            raise AttributeError(f"Independent has no attribute {name!r} in Ebbtide")
+        return getattr(self.base_dist, name)
+
+    def _summed(self, terms: Tensor) -> Tensor:
+        count = self.reinterpreted_batch_ndims
+        return terms.flatten(-count).sum(-1) if count else terms
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._summed(self.base_dist.log_prob(value))
+
+    def entropy(self) -> Tensor:
+        return self._summed(self.base_dist.entropy())
 
 
 def kl_divergence(p: Any, q: Any) -> Tensor:

@@ -1,6 +1,7 @@
 """Dense linear algebra. As in torch, a symmetric matrix is read from one triangle."""
 
 import bisect
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,16 +13,26 @@ from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._ext.lax import stop_gradient
 from ebbtide._tensors import along_axes
 from ebbtide._tensors.methods import LinAlgError, regular
+from ebbtide.compat.torch._combining import FROM_METHODS
 from ebbtide.gp import LazyMatrix, Tensor, apply, as_tensor
 
 __all__ = [
     "LinAlgError",
     "cholesky",
     "cholesky_ex",
+    "cond",
+    "cross",
     "det",
     "eigh",
     "eigvalsh",
     "inv",
+    "lstsq",
+    "matmul",
+    "matrix_exp",
+    "matrix_norm",
+    "matrix_power",
+    "matrix_rank",
+    "multi_dot",
     "norm",
     "pinv",
     "qr",
@@ -29,6 +40,7 @@ __all__ = [
     "solve",
     "solve_triangular",
     "svd",
+    "svdvals",
     "vector_norm",
 ]
 
@@ -41,6 +53,10 @@ class _Factor(NamedTuple):
 class _Spectrum(NamedTuple):
     eigenvalues: Tensor
     eigenvectors: Tensor
+
+
+class _Fit(NamedTuple):
+    solution: Tensor
 
 
 class _Determinant(NamedTuple):
@@ -159,6 +175,47 @@ def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
 def svd(A: Tensor, full_matrices: bool = True) -> tuple[Tensor, Tensor, Tensor]:
     """U, the singular values and V'."""
     return apply(lambda a: tuple(jnp.linalg.svd(a, full_matrices)), A)
+
+
+def svdvals(A: Tensor) -> Tensor:
+    """The singular values, falling."""
+    return apply(jnp.linalg.svdvals, A)
+
+
+def cond(A: Tensor, p: Any = None) -> Tensor:
+    """The condition number."""
+    return apply(jnp.linalg.cond, A, p)
+
+
+def matrix_rank(A: Tensor) -> Tensor:
+    """How many singular values are more than rounding."""
+    return apply(jnp.linalg.matrix_rank, A).long()
+
+
+def matrix_norm(A: Tensor, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False) -> Tensor:
+    """Of the matrices along these two axes."""
+    return norm(A, ord, dim, keepdim)
+
+
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of a chain of matrices."""
+    return apply(lambda *parts: jnp.linalg.multi_dot(parts), *tensors)
+
+
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The vector product."""
+    return apply(jnp.cross, input, other, axis=dim)
+
+
+def lstsq(A: Tensor, B: Tensor) -> _Fit:
+    """The X of least norm among those that bring A X nearest to B."""
+    is_vector = B.ndim == 1 or B.shape == A.shape[:-1]
+    return _Fit((pinv(A) @ B[..., None])[..., 0] if is_vector else pinv(A) @ B)
+
+
+matmul, matrix_exp, matrix_power = (
+    FROM_METHODS[n] for n in ("matmul", "matrix_exp", "matrix_power")
+)
 
 
 _publish(__name__)

@@ -1,6 +1,7 @@
 """Covariance functions. Calling one gives a lazy matrix, of which only what is used is computed."""
 
 from ebbtide._engine.pickle_paths import publish as _publish
+from ebbtide.gp.kernels import keops
 from ebbtide.gp.kernels._base import AdditiveKernel, Kernel, ProductKernel, ScaleKernel
 from ebbtide.gp.kernels._derivatives import (
     Matern52KernelGrad,
@@ -22,9 +23,11 @@ from ebbtide.gp.kernels._families import (
     SpectralMixtureKernel,
 )
 from ebbtide.gp.kernels._features import (
+    AdditiveStructureKernel,
     ArcKernel,
     CylindricalKernel,
     NewtonGirardAdditiveKernel,
+    ProductStructureKernel,
     RFFKernel,
     SpectralDeltaKernel,
 )
@@ -34,6 +37,7 @@ from ebbtide.gp.kernels._tasks import IndexKernel, LCMKernel, MultitaskKernel
 
 __all__ = [
     "AdditiveKernel",
+    "AdditiveStructureKernel",
     "ArcKernel",
     "ConstantKernel",
     "CosineKernel",
@@ -55,6 +59,7 @@ __all__ = [
     "PolynomialKernel",
     "PolynomialKernelGrad",
     "ProductKernel",
+    "ProductStructureKernel",
     "RBFKernel",
     "RBFKernelGrad",
     "RBFKernelGradGrad",
@@ -63,6 +68,7 @@ __all__ = [
     "ScaleKernel",
     "SpectralDeltaKernel",
     "SpectralMixtureKernel",
+    "keops",
 ]
 
 

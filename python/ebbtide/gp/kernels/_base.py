@@ -58,8 +58,11 @@ class Kernel(Module):
         constraint = Positive() if constraint is None else constraint
         self._add_hyperparameter(name, (*self._batch_shape, *shape), constraint, prior)
 
+    def named_sub_kernels(self) -> list[tuple[str, "Kernel"]]:
+        return [(n, x) for n, x in self.named_modules() if isinstance(x, Kernel) and x is not self]
+
     def sub_kernels(self) -> list["Kernel"]:
-        return [x for x in self.modules() if isinstance(x, Kernel) and x is not self]
+        return [x for _, x in self.named_sub_kernels()]
 
     @property
     def batch_shape(self) -> Size:
@@ -137,10 +140,7 @@ class Kernel(Module):
         if not is_inherited(self, "forward"):
             return _tracing.of_users_kernel(self, x1, x2, diag, params)
         if params.pop("last_dim_is_batch", False):
-            lines = (
-                self._along(d, x1[..., d : d + 1], x2[..., d : d + 1], x1.shape[-1], params)
-                for d in range(x1.shape[-1])
-            )
+            lines = self._along_each(x1, x2, params)
             matrix = as_matrix(
                 defer(lambda *parts: jnp.stack([a.to_dense() for a in parts], -3), *lines)
             )
@@ -158,6 +158,11 @@ class Kernel(Module):
         if is_inherited(self, "forward"):
             return self._matrix(x1, x2, params)
         return _tracing.of_users_kernel(self, x1, x2, False, params)
+
+    def _along_each(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> list[LazyMatrix]:
+        firsts = x1.split(1, -1)
+        pairs = zip(firsts, firsts if x1 is x2 else x2.split(1, -1))
+        return [self._along(d, *pair, len(firsts), params) for d, pair in enumerate(pairs)]
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         """Of points that have only their active dimensions."""

@@ -1,5 +1,6 @@
 """Kernels that first map their points to other features."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable
@@ -193,3 +194,27 @@ class NewtonGirardAdditiveKernel(Kernel):
         scales = self.outputscale[..., None] if diag else self.outputscale[..., None, None]
         first, *others = map(operator.mul, scales.unbind(-2 if diag else -3), terms)
         return sum(others, first)
+
+
+class _OverDimensions(StructuredKernel):
+    _combine: Any
+
+    def __init__(self, base_kernel: Kernel, num_dims: int, active_dims: Any = None) -> None:
+        super().__init__(active_dims=active_dims)
+        self.base_kernel, self.num_dims = base_kernel, num_dims
+        self.is_stationary = base_kernel.is_stationary
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        return functools.reduce(self._combine, self.base_kernel._along_each(x1, x2, params))
+
+
+class AdditiveStructureKernel(_OverDimensions):
+    """The sum, over the dimensions, of `base_kernel` along each alone."""
+
+    _combine = operator.add
+
+
+class ProductStructureKernel(_OverDimensions):
+    """Their product."""
+
+    _combine = operator.mul

@@ -66,12 +66,7 @@ class GridKernel(StructuredKernel):
         if x1 is x2 and self.grid and self._is_grid(x1):
             factors = self._on_lines([line.to(x1.dtype) for line in self.grid], params)
             return defer(linop.KroneckerProductLinearOperator, *factors[::-1])
-        factors, count = [], x1.shape[-1]
-        for d in range(count):
-            first = x1[..., d : d + 1]
-            second = first if x1 is x2 else x2[..., d : d + 1]
-            factors.append(self.base_kernel._along(d, first, second, count, params))
-        return functools.reduce(operator.mul, factors)
+        return functools.reduce(operator.mul, self.base_kernel._along_each(x1, x2, params))
 
 
 def _interpolated(x1: Array, x2: Array, origin: Array, step: Array, *factors: Any) -> Any:

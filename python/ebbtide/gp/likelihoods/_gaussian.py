@@ -33,6 +33,7 @@ from ebbtide.gp.likelihoods.noise_models import (
     MultitaskHomoskedasticNoise,
 )
 from ebbtide.gp.module import Constrained, Module
+from ebbtide.gp.utils.warnings import GPInputWarning
 
 
 def _diagonal_noise(variances: Array, event_shape: tuple[int, ...], interleaved: bool) -> Any:
@@ -232,7 +233,8 @@ class FixedNoiseGaussianLikelihood(_GaussianLikelihoodBase):
             return self.noise
         if self.training and is_grad_enabled():
             self._require_noise_for(event_shape)
-        warnings.warn(f"{self._mismatch(event_shape)}, so none is added; pass noise=", stacklevel=2)
+        message = f"{self._mismatch(event_shape)}, so none is added; pass noise="
+        warnings.warn(message, GPInputWarning, stacklevel=2)
         return as_tensor([0.0], known.dtype) + self.second_noise
 
     def _mismatch(self, event_shape: tuple[int, ...]) -> str:

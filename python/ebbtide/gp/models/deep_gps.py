@@ -14,7 +14,7 @@ from ebbtide.gp.models._approximate import ApproximateGP
 from ebbtide.gp.models._base import GP
 from ebbtide.gp.module import Module
 
-__all__ = ["DeepGP", "DeepGPLayer"]
+__all__ = ["AbstractDeepGP", "AbstractDeepGPLayer", "DeepGP", "DeepGPLayer"]
 
 
 class DeepGPLayer(ApproximateGP):
@@ -80,3 +80,6 @@ class DeepGP(GP):
     @property
     def variational_strategy(self) -> _AllLayers:
         return _AllLayers(self)
+
+
+AbstractDeepGP, AbstractDeepGPLayer = DeepGP, DeepGPLayer

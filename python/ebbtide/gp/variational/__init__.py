@@ -6,6 +6,7 @@ from ebbtide.gp.variational._distributions import (
     DeltaVariationalDistribution,
     MeanFieldVariationalDistribution,
     NaturalVariationalDistribution,
+    _VariationalDistribution,
 )
 from ebbtide.gp.variational._multitask import (
     IndependentMultitaskVariationalStrategy,
@@ -18,6 +19,8 @@ from ebbtide.gp.variational._variants import (
     OrthogonallyDecoupledVariationalStrategy,
 )
 
+MultitaskVariationalStrategy = IndependentMultitaskVariationalStrategy
+
 __all__ = [
     "BatchDecoupledVariationalStrategy",
     "CholeskyVariationalDistribution",
@@ -26,10 +29,12 @@ __all__ = [
     "IndependentMultitaskVariationalStrategy",
     "LMCVariationalStrategy",
     "MeanFieldVariationalDistribution",
+    "MultitaskVariationalStrategy",
     "NaturalVariationalDistribution",
     "OrthogonallyDecoupledVariationalStrategy",
     "UnwhitenedVariationalStrategy",
     "VariationalStrategy",
+    "_VariationalDistribution",
 ]
 
 

@@ -1,29 +1,54 @@
 """The few layers that go in front of a deep kernel."""
 
 import math
+from collections.abc import Callable, Mapping
+from types import MappingProxyType
 from typing import Any
 
-from ebbtide.compat.torch._creation import ones, rand, zeros
+from ebbtide._engine.pickle_paths import publish as _publish
+from ebbtide.compat.torch._creation import ones, rand, randn, zeros
 from ebbtide.compat.torch.nn import functional, init, utils
+from ebbtide.compat.torch.nn._containers import ModuleDict, ParameterDict, ParameterList
 from ebbtide.gp import Module, Parameter, Tensor
 from ebbtide.gp.module import ModuleList
 
 __all__ = [
     "ELU",
     "GELU",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool1d",
+    "BCELoss",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
+    "BatchNorm2d",
+    "Conv1d",
+    "Conv2d",
+    "CrossEntropyLoss",
     "Dropout",
+    "Embedding",
+    "Flatten",
     "Identity",
+    "L1Loss",
+    "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LogSoftmax",
     "MSELoss",
+    "MaxPool1d",
+    "MaxPool2d",
     "Module",
+    "ModuleDict",
     "ModuleList",
+    "NLLLoss",
     "Parameter",
+    "ParameterDict",
+    "ParameterList",
     "ReLU",
     "Sequential",
     "SiLU",
     "Sigmoid",
+    "Softmax",
     "Softplus",
     "Tanh",
     "functional",
@@ -32,17 +57,78 @@ __all__ = [
 ]
 
 
+def _uniform(fan_in: int, *shape: int, dtype: Any = None, device: Any = None) -> Parameter:
+    return Parameter((2 * rand(shape, dtype=dtype, device=device) - 1) / math.sqrt(fan_in))
+
+
 class Linear(Module):
     """A layer that multiplies by a matrix of weights and adds a bias."""
 
-    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+    def __init__(self, in_features: int, out_features: int, bias: bool = True, **kind: Any) -> None:
         self.in_features, self.out_features = in_features, out_features
-        bound = 1 / math.sqrt(in_features)
-        self.weight = Parameter((2 * rand(out_features, in_features) - 1) * bound)
-        self.bias = Parameter((2 * rand(out_features) - 1) * bound) if bias else None
+        self.weight = _uniform(in_features, out_features, in_features, **kind)
+        self.bias = _uniform(in_features, out_features, **kind) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.linear(x, self.weight, self.bias)
+
+
+class Conv1d(Module):
+    """A layer that slides filters along the last axis."""
+
+    _axes = 1
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Any,
+        stride: Any = 1,
+        padding: Any = 0,
+        dilation: Any = 1,
+        groups: int = 1,
+        bias: bool = True,
+    ) -> None:
+        self.in_channels, self.out_channels = in_channels, out_channels
+        self.stride, self.padding, self.dilation, self.groups = stride, padding, dilation, groups
+        shape = in_channels // groups, *functional._for_each(self._axes, kernel_size)
+        self.weight = _uniform(math.prod(shape), out_channels, *shape)
+        self.bias = _uniform(math.prod(shape), out_channels) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        options = self.stride, self.padding, self.dilation, self.groups
+        return functional.conv1d(x, self.weight, self.bias, *options)
+
+
+class Conv2d(Conv1d):
+    """The same, along the last two axes."""
+
+    _axes = 2
+
+
+class Embedding(Module):
+    """A learnt vector for each integer."""
+
+    def __init__(self, num_embeddings: int, embedding_dim: int) -> None:
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.weight = Parameter(randn(num_embeddings, embedding_dim))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.embedding(x, self.weight)
+
+
+class LayerNorm(Module):
+    """Standardises the last axes of each input."""
+
+    def __init__(
+        self, normalized_shape: Any, eps: float = 1e-5, elementwise_affine: bool = True
+    ) -> None:
+        self.normalized_shape, self.eps = functional._for_each(1, normalized_shape), eps
+        self.weight = Parameter(ones(self.normalized_shape)) if elementwise_affine else None
+        self.bias = Parameter(zeros(self.normalized_shape)) if elementwise_affine else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return functional.layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class Sequential(ModuleList):
@@ -78,29 +164,11 @@ class ReLU(Module):
         return functional.relu(x, self.inplace)
 
 
-class Tanh(Module):
-    """A layer that applies the hyperbolic tangent."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.tanh()
-
-
-class Sigmoid(Module):
-    """A layer that applies `1 / (1 + exp(-x))`."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.sigmoid()
-
-
-class Softplus(Module):
-    """A layer that applies a smooth form of `max(x, 0)`."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.softplus(x)
-
-
 class _Function(Module):
     """One of `functional`, with its settings."""
+
+    _args: tuple[Any, ...] = ()
+    _options: Mapping[str, Any] = MappingProxyType({})
 
     def __init__(self, *args: Any, **options: Any) -> None:
         self._args, self._options = args, options
@@ -109,34 +177,41 @@ class _Function(Module):
         return self._function(*inputs, *self._args, **self._options)
 
 
-class ELU(_Function):
-    """The exponential linear unit."""
-
-    _function = staticmethod(functional.elu)
-
-
-class GELU(_Function):
-    """The Gaussian error linear unit."""
-
-    _function = staticmethod(functional.gelu)
+def _layer(name: str, function: Callable[..., Tensor]) -> Any:
+    fields = {"_function": staticmethod(function), "__doc__": function.__doc__}
+    return type(name, (_Function,), fields | {"__module__": __name__})
 
 
-class LeakyReLU(_Function):
-    """A rectifier with a small slope below 0."""
-
-    _function = staticmethod(functional.leaky_relu)
-
-
-class SiLU(_Function):
-    """x times its sigmoid."""
-
-    _function = staticmethod(functional.silu)
+def _flattened(x: Tensor, start_dim: int = 1, end_dim: int = -1) -> Tensor:
+    """Joins axes, by default all but the first."""
+    return x.flatten(start_dim, end_dim)
 
 
-class MSELoss(_Function):
-    """The mean squared error."""
+def _summary(name: str, axes: int) -> Callable[..., Tensor]:
+    def pooled(x: Tensor, output_size: Any) -> Tensor:
+        """One value for each channel."""
+        if set(functional._for_each(axes, output_size)) != {1}:
+            raise NotImplementedError("adaptive pooling gives only an output of size 1")
+        return getattr(x, name)(tuple(range(-axes, 0)), True)
 
-    _function = staticmethod(functional.mse_loss)
+    return pooled
+
+
+ELU, GELU = _layer("ELU", functional.elu), _layer("GELU", functional.gelu)
+LeakyReLU, SiLU = _layer("LeakyReLU", functional.leaky_relu), _layer("SiLU", functional.silu)
+Tanh, Sigmoid = _layer("Tanh", functional.tanh), _layer("Sigmoid", functional.sigmoid)
+Softplus, Softmax = _layer("Softplus", functional.softplus), _layer("Softmax", functional.softmax)
+LogSoftmax, Flatten = _layer("LogSoftmax", functional.log_softmax), _layer("Flatten", _flattened)
+MaxPool1d = _layer("MaxPool1d", functional.max_pool1d)
+MaxPool2d = _layer("MaxPool2d", functional.max_pool2d)
+AdaptiveAvgPool1d = _layer("AdaptiveAvgPool1d", _summary("mean", 1))
+AdaptiveAvgPool2d = _layer("AdaptiveAvgPool2d", _summary("mean", 2))
+AdaptiveMaxPool1d = _layer("AdaptiveMaxPool1d", _summary("amax", 1))
+MSELoss, L1Loss = _layer("MSELoss", functional.mse_loss), _layer("L1Loss", functional.l1_loss)
+NLLLoss = _layer("NLLLoss", functional.nll_loss)
+CrossEntropyLoss = _layer("CrossEntropyLoss", functional.cross_entropy)
+BCELoss = _layer("BCELoss", functional.binary_cross_entropy)
+BCEWithLogitsLoss = _layer("BCEWithLogitsLoss", functional.binary_cross_entropy_with_logits)
 
 
 class Dropout(Module):
@@ -151,6 +226,8 @@ class Dropout(Module):
 
 class BatchNorm1d(Module):
     """Standardises axis 1, by the batch's moments in training and by running ones after it."""
+
+    _ranks: tuple[int, ...] = (2, 3)
 
     def __init__(
         self,
@@ -179,10 +256,19 @@ class BatchNorm1d(Module):
         return mean, variance
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.ndim not in (2, 3) or x.shape[1] != self.num_features:
+        if x.ndim not in self._ranks or x.shape[1] != self.num_features:
             raise ValueError(f"shape {tuple(x.shape)} does not have {self.num_features} features")
         x, mean, variance = x.movedim(1, -1), self.running_mean, self.running_var
         if self.training or mean is None:
             mean, variance = self._batch_moments(x.flatten(0, -2))
         x = (x - mean) * (variance + self.eps).rsqrt()
         return (x if self.weight is None else x * self.weight + self.bias).movedim(-1, 1)
+
+
+class BatchNorm2d(BatchNorm1d):
+    """The same, for images."""
+
+    _ranks = (4,)
+
+
+_publish(__name__)

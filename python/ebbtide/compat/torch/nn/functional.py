@@ -1,18 +1,38 @@
 """Layers and losses, as functions."""
 
+import math
+from typing import Any
+
 import ebbtide
-from ebbtide.compat.torch._combining import FROM_METHODS
-from ebbtide.compat.torch._creation import rand_like
+from ebbtide._core import Array
+from ebbtide.compat.torch._combining import FROM_METHODS, broadcast_tensors, pdist
+from ebbtide.compat.torch._creation import eye, rand_like
 from ebbtide.gp import Tensor, apply
 
 __all__ = [
+    "binary_cross_entropy",
+    "binary_cross_entropy_with_logits",
+    "conv1d",
+    "conv2d",
+    "cosine_similarity",
+    "cross_entropy",
     "dropout",
     "elu",
+    "embedding",
     "gelu",
+    "l1_loss",
+    "layer_norm",
     "leaky_relu",
     "linear",
     "log_softmax",
+    "logsigmoid",
+    "max_pool1d",
+    "max_pool2d",
     "mse_loss",
+    "nll_loss",
+    "normalize",
+    "one_hot",
+    "pdist",
     "relu",
     "sigmoid",
     "silu",
@@ -36,9 +56,14 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else input.relu()
 
 
-def leaky_relu(input: Tensor, negative_slope: float = 0.01) -> Tensor:
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """A rectifier with a small slope below 0."""
-    return input.where(input > 0, input * negative_slope)
+    found: Tensor = apply(_leaking, input, float(negative_slope))
+    return input.copy_(found) if inplace else found
+
+
+def _leaking(x: Array, slope: float) -> Array:
+    return ebbtide.numpy.where(x > 0, x, x * slope)
 
 
 def elu(input: Tensor, alpha: float = 1.0) -> Tensor:
@@ -63,10 +88,132 @@ def dropout(input: Tensor, p: float = 0.5, training: bool = True) -> Tensor:
     return input * (rand_like(input) >= p) / (1 - p or 1) if training and p else input
 
 
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return {"mean": losses.mean, "sum": losses.sum, "none": losses.clone}[reduction]()
+
+
 def mse_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
     """The squared errors: their "mean", their "sum", or with "none" all of them."""
-    squares = (input - target) ** 2
-    return {"mean": squares.mean, "sum": squares.sum, "none": squares.clone}[reduction]()
+    return _reduced((input - target) ** 2, reduction)
+
+
+def l1_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """The absolute errors."""
+    return _reduced((input - target).abs(), reduction)
+
+
+def nll_loss(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """Minus the input at each target's class, along axis 1."""
+    axis = min(1, input.ndim - 1)
+    return _reduced(-input.gather(axis, target.unsqueeze(axis)).squeeze(axis), reduction)
+
+
+def cross_entropy(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """From logits along axis 1, and either classes or their probabilities."""
+    axis = min(1, input.ndim - 1)
+    if target.is_floating_point():
+        return _reduced(-(input.log_softmax(axis) * target).sum(axis), reduction)
+    return nll_loss(input.log_softmax(axis), target, reduction=reduction)
+
+
+def binary_cross_entropy(input: Tensor, target: Tensor, *, reduction: str = "mean") -> Tensor:
+    """From probabilities. As in torch, their logarithms are held above -100."""
+    yes, no = (logs.clamp_min(-100) for logs in (input.log(), (-input).log1p()))
+    return _reduced(-(target * yes + (1 - target) * no), reduction)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, *, reduction: str = "mean"
+) -> Tensor:
+    """From logits."""
+    return _reduced((1 - target) * input - logsigmoid(input), reduction)
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """The logarithm of the sigmoid."""
+    return apply(ebbtide.nn.log_sigmoid, input)
+
+
+def normalize(input: Tensor, p: float = 2.0, dim: int = 1, eps: float = 1e-12) -> Tensor:
+    """Divides by the norm along an axis."""
+    return input / input.norm(p, dim, True).clamp_min(eps)
+
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along an axis."""
+    first, second = (normalize(x, 2, dim, eps) for x in broadcast_tensors(x1, x2))
+    return (first * second).sum(dim)
+
+
+def embedding(input: Tensor, weight: Tensor) -> Tensor:
+    """The rows of `weight` that the integers name."""
+    return weight.index_select(0, input.flatten()).view(*input.shape, *weight.shape[1:])
+
+
+def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
+    """Along a new last axis, 1 at each integer's place."""
+    count = int(tensor.max()) + 1 if num_classes == -1 else num_classes
+    return embedding(tensor, eye(count, dtype="int64"))
+
+
+def layer_norm(
+    input: Tensor, normalized_shape: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5
+) -> Tensor:
+    """Standardises over the last axes, which have this shape."""
+    axes = tuple(range(-len(normalized_shape), 0))
+    x = (input - input.mean(axes, True)) * (input.var(axes, False, True) + eps).rsqrt()
+    x = x if weight is None else x * weight
+    return x if bias is None else x + bias
+
+
+def _for_each(axes: int, value: Any) -> tuple[int, ...]:
+    return (value,) * axes if isinstance(value, int) else tuple(value)
+
+
+def conv1d(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Tensor:
+    """Correlates along the axes that `weight` has after its first two."""
+    axes = weight.ndim - 2
+    if input.ndim < weight.ndim:
+        return conv1d(input[None], weight, bias, stride, padding, dilation, groups)[0]
+    is_named = isinstance(padding, str)
+    found: Tensor = apply(
+        ebbtide.lax.conv_general_dilated,
+        input,
+        weight,
+        _for_each(axes, stride),
+        padding.upper() if is_named else [(n, n) for n in _for_each(axes, padding)],
+        rhs_dilation=_for_each(axes, dilation),
+        feature_group_count=groups,
+    )
+    return found if bias is None else found + bias.view(-1, *[1] * axes)
+
+
+conv2d = conv1d
+
+
+def _pooling(axes: int) -> Any:
+    def pool(input: Tensor, kernel_size: Any, stride: Any = None) -> Tensor:
+        """The greatest value in each window."""
+        kept = (1,) * (input.ndim - axes)
+        window, steps = (kept + _for_each(axes, x) for x in (kernel_size, stride or kernel_size))
+        return apply(_greatest, input, window, steps)
+
+    return pool
+
+
+def _greatest(x: Array, window: tuple[int, ...], steps: tuple[int, ...]) -> Any:
+    return ebbtide.lax.reduce_window(x, -math.inf, ebbtide.lax.max, window, steps, "VALID")
+
+
+max_pool1d, max_pool2d = _pooling(1), _pooling(2)
 
 
 def softmax(input: Tensor, dim: int) -> Tensor:

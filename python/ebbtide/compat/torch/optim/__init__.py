@@ -1,6 +1,17 @@
 """Optimisers."""
 
 from ebbtide.compat.torch.optim import lr_scheduler
-from ebbtide.gp.optim import LBFGS, SGD, Adagrad, Adam, AdamW, Optimizer, RMSprop
+from ebbtide.gp.optim import LBFGS, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
 
-__all__ = ["LBFGS", "SGD", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "LBFGS",
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "Optimizer",
+    "RMSprop",
+    "lr_scheduler",
+]

@@ -8,15 +8,30 @@ from ebbtide.gp.optim import Optimizer
 
 __all__ = [
     "CosineAnnealingLR",
+    "CosineAnnealingWarmRestarts",
     "ExponentialLR",
     "LambdaLR",
+    "LinearLR",
     "MultiStepLR",
     "ReduceLROnPlateau",
     "StepLR",
 ]
 
 
-class ExponentialLR:
+class _Schedule:
+    optimizer: Optimizer
+
+    def get_last_lr(self) -> list[float]:
+        return [group["lr"] for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        return {name: x for name, x in vars(self).items() if name not in ("optimizer", "lr_lambda")}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        vars(self).update(state_dict)
+
+
+class ExponentialLR(_Schedule):
     """Multiplies the learning rate by `gamma` at every step."""
 
     def __init__(self, optimizer: Optimizer, gamma: float) -> None:
@@ -29,9 +44,6 @@ class ExponentialLR:
         self.last_epoch += 1
         for group in self.optimizer.param_groups:
             group["lr"] *= self.gamma ** self._cuts_due()
-
-    def get_last_lr(self) -> list[float]:
-        return [group["lr"] for group in self.optimizer.param_groups]
 
 
 class StepLR(ExponentialLR):
@@ -86,7 +98,39 @@ class CosineAnnealingLR(LambdaLR):
         return self.eta_min + super()._rate(first - self.eta_min)
 
 
-class ReduceLROnPlateau:
+class CosineAnnealingWarmRestarts(CosineAnnealingLR):
+    """Starts again after `T_0` steps, and then after each period, `T_mult` times as long."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0
+    ) -> None:
+        def share(steps: int) -> float:
+            period = T_0
+            while steps >= period:
+                steps, period = steps - period, period * T_mult
+            return (1 + math.cos(math.pi * steps / period)) / 2
+
+        if T_0 < 1 or T_mult < 1:
+            raise ValueError(f"T_0 and T_mult must be at least 1, not {T_0} and {T_mult}")
+        self.eta_min = eta_min
+        LambdaLR.__init__(self, optimizer, share)
+
+
+class LinearLR(LambdaLR):
+    """A factor that goes evenly from one value to another."""
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+    ) -> None:
+        change = (end_factor - start_factor) / total_iters
+        super().__init__(optimizer, lambda steps: start_factor + change * min(steps, total_iters))
+
+
+class ReduceLROnPlateau(_Schedule):
     """Cuts the rates when more than `patience` steps have brought no gain above `threshold`."""
 
     def __init__(
