@@ -69,10 +69,6 @@ class RootLinearOperator(LinearOperator, kind=Kind.ROOT):
     def __init__(self, root: Any) -> None:
         self._become(linop.root(to_linear_operator(root)))
 
-    @property
-    def root(self) -> LinearOperator:
-        return self._parts.a or self.cholesky()
-
 
 class CholLinearOperator(RootLinearOperator):
     """L L' from the lower triangular L, or U' U from the upper triangular U."""

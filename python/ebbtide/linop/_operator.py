@@ -11,6 +11,7 @@ import numpy as np
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, as_array, try_concrete
 from ebbtide._ext import linop
+from ebbtide._ext.enums import OperatorKind
 from ebbtide.errors import EbbtideRuntimeError, ShapeError
 from ebbtide.linop._members import members
 from ebbtide.linop._parts import Parts
@@ -305,6 +306,11 @@ class LinearOperator:
     ) -> tuple[Array | None, Array | None]:
         quadratic = None if inv_quad_rhs is None else self.inv_quad(inv_quad_rhs, reduce_inv_quad)
         return quadratic, self.logdet() if logdet else None
+
+    @property
+    def root(self) -> "LinearOperator":
+        """R, where this is R R'."""
+        return self._parts.a if self._parts.kind == OperatorKind.ROOT else self.cholesky()
 
     def cholesky(self, upper: bool = False) -> "LinearOperator":
         lower = operator_of(linop.cholesky(self))
