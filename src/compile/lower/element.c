@@ -230,19 +230,12 @@ static lir_ref iota_element(lowering *lw, ebb_type type, coord at) {
     return ebb_lir_convert(lw->b, type.dtype, ebb_lir_binary(lw->b, LIR_ADD, first, steps));
 }
 
-lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at) {
+/* Not inlined, so that a long chain of arithmetic takes little stack. */
+__attribute__((noinline)) static lir_ref moved_element(frame *f, uint32_t index,
+                                                       const position *at) {
     lowering *lw = f->lw;
     const ebb_node *node = &f->body->nodes[index];
     ebb_opcode op = node->prim->op;
-    if (ebb_op_is_elementwise(op)) {
-        lir_ref operands[3] = {0};
-        for (uint32_t i = 0; i < node->nin; i++)
-            operands[i] = ebb_element(f, node->in[i], at);
-        const node_plan *plan = &f->plan.nodes[index];
-        bool recomputed = plan->role == ROLE_DEFERRED && plan->repeated;
-        return (recomputed ? ebb_lower_repeatably : ebb_lower_elementwise)(lw, op, node->type.dtype,
-                                                                           operands);
-    }
     if (op == EBB_OP_IOTA)
         return iota_element(lw, node->type, ebb_flatten(lw, at, node->type));
     int64_t size = f->plan.nodes[index].size, operand_size = f->plan.nodes[node->in[0]].size;
@@ -264,6 +257,22 @@ lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at) {
         return joined_element(f, node, axes);
     locate_in_operand(f, node, axes, &in);
     return ebb_element(f, node->in[0], &in);
+}
+
+lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at) {
+    const ebb_node *node = &f->body->nodes[index];
+    ebb_opcode op = node->prim->op;
+    if (!ebb_op_is_elementwise(op))
+        return moved_element(f, index, at);
+    const node_plan *plan = &f->plan.nodes[index];
+    lir_ref operands[3] = {0};
+    if (op == EBB_OP_SELECT && plan->work >= LEAST_SKIPPED_WORK)
+        return ebb_select_lazily(f, node, at);
+    for (uint32_t i = 0; i < node->nin; i++)
+        operands[i] = ebb_element(f, node->in[i], at);
+    bool recomputed = plan->role == ROLE_DEFERRED && plan->repeated;
+    return (recomputed ? ebb_lower_repeatably : ebb_lower_elementwise)(f->lw, op, node->type.dtype,
+                                                                       operands);
 }
 
 lir_ref *ebb_row_scalars(frame *f, uint32_t index, coord row) {

@@ -23,6 +23,9 @@ void ebb_unflatten(lowering *lw, coord flat, ebb_type type, coord *axes);
 lir_ref ebb_element(frame *f, uint32_t index, const position *at);
 lir_ref ebb_compute_element(frame *f, uint32_t index, const position *at);
 
+/* A selection that skips a costly side where no lane takes it. */
+lir_ref ebb_select_lazily(frame *f, const ebb_node *node, const position *at);
+
 /* The first element, along one axis, of the window of a slice or an update. */
 coord ebb_window_start(frame *f, uint32_t start, int64_t whole, int64_t length, int64_t step);
 
