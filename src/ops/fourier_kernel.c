@@ -11,7 +11,8 @@
 #include "ops/fourier_passes.h"
 
 enum {
-    SHORTEST_SPLIT = 64, /* Shorter rows go four at a time. */
+    SHORTEST_SPLIT = 64,   /* Shorter rows go four at a time. */
+    LONGEST_GROUPED = 256, /* So do many of this length, four of which fit the first cache. */
     MARGIN = 40 /* Around each array: vectors may overrun, and arrays fall in other cache sets. */
 };
 
@@ -75,49 +76,90 @@ static inline void set_element(const rows *r, int64_t at, double value) {
 
 typedef float single_quad __attribute__((vector_size(16), aligned(4), may_alias));
 
-EBB_WIDE static void read_row(const plan *p, ebb_fourier_work *w, int64_t row, int64_t lane) {
+EBB_INLINE void load_quad(const rows *r, int64_t at, ebb_quad *x) {
+    if (r->is_single) {
+        const float *from = (float *)r->data + at;
+        *x = (ebb_quad){from[0], from[1], from[2], from[3]};
+    } else {
+        *x = *(ebb_quad *)((double *)r->data + at);
+    }
+}
+
+EBB_INLINE void store_quad(const rows *r, int64_t at, const ebb_quad *x) {
+    if (r->is_single)
+        *(single_quad *)((float *)r->data + at) = __builtin_convertvector(*x, single_quad);
+    else
+        *(ebb_quad *)((double *)r->data + at) = *x;
+}
+
+/* The first number of the row in each lane. Lanes past the last row repeat it. */
+EBB_INLINE void find_rows(const plan *p, const rows *r, int64_t row, int64_t *firsts) {
+    for (int64_t l = 0; l < 4; l++)
+        firsts[l] = (row + l < p->nrows ? row + l : p->nrows - 1) * r->length;
+}
+
+/* Four numbers of one row, or two of each of four, are moved at a time. */
+EBB_WIDE static void read_rows(const plan *p, ebb_fourier_work *w, int64_t row) {
     const rows r = p->from;
     ebb_parts to = w->row;
-    int64_t first = row * r.length, step = lanes_of(p);
-    int64_t vectors = step == 1 && r.in_pairs ? r.length / 4 : 0;
-    EBB_POLLED_FOR(v, vectors, w->ctx, w->status) {
+    int64_t firsts[4], lanes = lanes_of(p), each = lanes == 1 ? 4 : 2;
+    int64_t moves = r.in_pairs ? r.length / each : 0;
+    find_rows(p, &r, row, firsts);
+    EBB_POLLED_FOR(v, lanes == 1 ? moves : 0, w->ctx, w->status) {
         ebb_quad x[2];
-        for (int64_t i = 0, at = 2 * first + 8 * v; i < 2; i++, at += 4)
-            x[i] = r.is_single
-                       ? __builtin_convertvector(*(single_quad *)((float *)r.data + at), ebb_quad)
-                       : *(ebb_quad *)((double *)r.data + at);
+        load_quad(&r, 2 * firsts[0] + 8 * v, &x[0]);
+        load_quad(&r, 2 * firsts[0] + 8 * v + 4, &x[1]);
         put_four(to, 4 * v,
                  (ebb_four){EBB_SHUFFLE(x[0], x[1], 0, 2, 4, 6),
                             r.sign * EBB_SHUFFLE(x[0], x[1], 1, 3, 5, 7)});
     }
-    EBB_POLLED_FOR(i, r.length - 4 * vectors, w->ctx, w->status) {
-        int64_t k = 4 * vectors + i, at = (first + k) << r.in_pairs;
-        to.re[k * step + lane] = element_at(&r, at);
-        to.im[k * step + lane] = r.in_pairs ? r.sign * element_at(&r, at + 1) : 0;
+    EBB_POLLED_FOR(v, lanes == 1 ? 0 : moves, w->ctx, w->status) {
+        ebb_quad x[4];
+        ebb_four a, b;
+#pragma GCC unroll 4
+        for (int l = 0; l < 4; l++)
+            load_quad(&r, 2 * firsts[l] + 4 * v, &x[l]);
+        transpose(x, &a.re, &a.im, &b.re, &b.im);
+        put_four(to, 8 * v, (ebb_four){a.re, r.sign * a.im});
+        put_four(to, 8 * v + 4, (ebb_four){b.re, r.sign * b.im});
+    }
+    EBB_POLLED_FOR(i, r.length - each * moves, w->ctx, w->status) {
+        for (int64_t l = 0, k = each * moves + i; l < lanes; l++) {
+            int64_t at = (firsts[l] + k) << r.in_pairs;
+            to.re[k * lanes + l] = element_at(&r, at);
+            to.im[k * lanes + l] = r.in_pairs ? r.sign * element_at(&r, at + 1) : 0;
+        }
     }
 }
 
-EBB_WIDE static void write_row(const plan *p, ebb_fourier_work *w, int64_t row, int64_t lane) {
+EBB_WIDE static void write_rows(const plan *p, ebb_fourier_work *w, int64_t row) {
     const rows r = p->to;
     ebb_parts from = w->row;
-    int64_t first = row * r.length, step = lanes_of(p);
-    int64_t vectors = step == 1 && r.in_pairs ? r.length / 4 : 0;
-    EBB_POLLED_FOR(v, vectors, w->ctx, w->status) {
+    int64_t firsts[4], lanes = lanes_of(p), each = lanes == 1 ? 4 : 2;
+    int64_t moves = r.in_pairs ? r.length / each : 0;
+    find_rows(p, &r, row, firsts);
+    EBB_POLLED_FOR(v, lanes == 1 ? moves : 0, w->ctx, w->status) {
         ebb_four z = four_at(from, 4 * v);
         z.im *= r.sign;
         ebb_quad x[] = {EBB_SHUFFLE(z.re, z.im, 0, 4, 1, 5), EBB_SHUFFLE(z.re, z.im, 2, 6, 3, 7)};
-        for (int64_t i = 0, at = 2 * first + 8 * v; i < 2; i++, at += 4) {
-            if (r.is_single)
-                *(single_quad *)((float *)r.data + at) = __builtin_convertvector(x[i], single_quad);
-            else
-                *(ebb_quad *)((double *)r.data + at) = x[i];
-        }
+        store_quad(&r, 2 * firsts[0] + 8 * v, &x[0]);
+        store_quad(&r, 2 * firsts[0] + 8 * v + 4, &x[1]);
     }
-    EBB_POLLED_FOR(i, r.length - 4 * vectors, w->ctx, w->status) {
-        int64_t k = 4 * vectors + i, at = (first + k) << r.in_pairs;
-        set_element(&r, at, from.re[k * step + lane]);
-        if (r.in_pairs)
-            set_element(&r, at + 1, r.sign * from.im[k * step + lane]);
+    EBB_POLLED_FOR(v, lanes == 1 ? 0 : moves, w->ctx, w->status) {
+        ebb_four a = four_at(from, 8 * v), b = four_at(from, 8 * v + 4);
+        ebb_quad x[4], parts[] = {a.re, r.sign * a.im, b.re, r.sign * b.im};
+        transpose(parts, &x[0], &x[1], &x[2], &x[3]);
+#pragma GCC unroll 4
+        for (int l = 0; l < 4; l++)
+            store_quad(&r, 2 * firsts[l] + 4 * v, &x[l]);
+    }
+    EBB_POLLED_FOR(i, r.length - each * moves, w->ctx, w->status) {
+        for (int64_t l = 0, k = each * moves + i; l < lanes; l++) {
+            int64_t at = (firsts[l] + k) << r.in_pairs;
+            set_element(&r, at, from.re[k * lanes + l]);
+            if (r.in_pairs)
+                set_element(&r, at + 1, r.sign * from.im[k * lanes + l]);
+        }
     }
 }
 
@@ -214,12 +256,10 @@ static ebb_status run_share(void *payload, int64_t share, int worker) {
     int64_t lanes = lanes_of(p), end = (share + 1) * p->ngroups / p->nshares * lanes;
     for (int64_t row = share * p->ngroups / p->nshares * lanes; row < end && !w.status;
          row += lanes) {
-        for (int64_t l = 0; l < lanes; l++)
-            read_row(p, &w, row + l < p->nrows ? row + l : row, l);
+        read_rows(p, &w, row);
         if (!w.status)
             transform_group(p, &w);
-        for (int64_t l = 0; l < lanes && row + l < p->nrows; l++)
-            write_row(p, &w, row + l, l);
+        write_rows(p, &w, row);
     }
     ebb_free(block);
     return w.status;
@@ -264,7 +304,8 @@ static ebb_status run_plan(plan *p, bool halved) {
     int64_t n = p->length;
     bool direct = ebb_has_only_small_factors(n);
     int64_t padded = direct ? n : quick_length(2 * n - 1);
-    bool across = direct && (n % 4 || n < SHORTEST_SPLIT);
+    bool across =
+        direct && (n % 4 || n < SHORTEST_SPLIT || (n <= LONGEST_GROUPED && p->nrows >= 16));
     int64_t nroots = across ? n : padded / 4, nchirps = direct ? 0 : n,
             nhalves = halved ? n + 1 : 0;
     int64_t room = 2 * room_for(nroots) + room_for(nchirps) + room_for(direct ? 0 : padded) +

@@ -67,9 +67,11 @@ EBB_INLINE void butterfly(int radix, const ebb_four *x, ebb_parts roots, int64_t
         return;
     }
     y[0] = x[0];
+#pragma GCC unroll 3
     for (int j = 1; j <= radix / 2; j++) {
         ebb_four even = plus(x[0], scaled(plus(x[1], x[radix - 1]), roots.re[j * gap]));
         ebb_four odd = scaled(minus(x[1], x[radix - 1]), roots.im[j * gap]);
+#pragma GCC unroll 3
         for (int k = 2, power = j; k <= radix / 2; k++) {
             power += power + j < radix ? j : j - radix;
             even = plus(even, scaled(plus(x[k], x[radix - k]), roots.re[power * gap]));
@@ -90,11 +92,11 @@ EBB_INLINE void split(int radix, int64_t gap, int64_t count, ebb_parts roots, eb
         for (int64_t i = first > start ? first - start : 0; i < stop; i++) {
             ebb_four x[LARGEST_RADIX], y[LARGEST_RADIX];
             x[0] = (ebb_four){0}; /* Compilers cannot tell that the radix is positive. */
-#pragma GCC unroll 5
+#pragma GCC unroll 7
             for (int j = 0; j < radix; j++)
                 x[j] = four_at(from, 4 * (start + i + j * gap));
             butterfly(radix, x, roots, gap, y);
-#pragma GCC unroll 5
+#pragma GCC unroll 7
             for (int j = 0; j < radix; j++)
                 put_four(to, 4 * (start * radix + i + j * count),
                          start && j ? times(y[j], four_copies(roots, j * start)) : y[j]);
@@ -125,22 +127,12 @@ EBB_WIDE static void transform_lanes(ebb_fourier_work *w, ebb_parts roots, int64
             case 3: split(3, gap, count, roots, from, to, first, end); break;
             case 4: split(4, gap, count, roots, from, to, first, end); break;
             case 5: split(5, gap, count, roots, from, to, first, end); break;
+            case 7: split(7, gap, count, roots, from, to, first, end); break;
             default: split(radix | 1, gap, count, roots, from, to, first, end);
             }
         }
         count *= radix;
     }
-}
-
-EBB_INLINE void transpose(const double *from, ebb_quad *a, ebb_quad *b, ebb_quad *c, ebb_quad *d) {
-    const ebb_quad *x = (const ebb_quad *)from;
-    ebb_quad even = EBB_SHUFFLE(x[0], x[1], 0, 4, 2, 6), odd = EBB_SHUFFLE(x[0], x[1], 1, 5, 3, 7);
-    ebb_quad later_even = EBB_SHUFFLE(x[2], x[3], 0, 4, 2, 6);
-    ebb_quad later_odd = EBB_SHUFFLE(x[2], x[3], 1, 5, 3, 7);
-    *a = EBB_SHUFFLE(even, later_even, 0, 1, 4, 5);
-    *b = EBB_SHUFFLE(odd, later_odd, 0, 1, 4, 5);
-    *c = EBB_SHUFFLE(even, later_even, 2, 3, 6, 7);
-    *d = EBB_SHUFFLE(odd, later_odd, 2, 3, 6, 7);
 }
 
 /* The lanes hold the transforms of every fourth number of the row. This joins them. */
@@ -149,8 +141,8 @@ EBB_WIDE static void join_lanes(ebb_fourier_work *w, ebb_parts turns, int64_t qu
     EBB_POLLED_FOR(group, (quarter + 3) / 4, w->ctx, w->status) {
         int64_t k = 4 * group + 4 <= quarter ? 4 * group : quarter - 4;
         ebb_four x[4], y[4], once = four_at(turns, k), twice = times(once, once);
-        transpose(from.re + 4 * k, &x[0].re, &x[1].re, &x[2].re, &x[3].re);
-        transpose(from.im + 4 * k, &x[0].im, &x[1].im, &x[2].im, &x[3].im);
+        transpose((ebb_quad *)from.re + k, &x[0].re, &x[1].re, &x[2].re, &x[3].re);
+        transpose((ebb_quad *)from.im + k, &x[0].im, &x[1].im, &x[2].im, &x[3].im);
         x[1] = times(x[1], once);
         x[2] = times(x[2], twice);
         x[3] = times(x[3], times(once, twice));

@@ -52,6 +52,17 @@ EBB_INLINE void put_four(ebb_parts x, int64_t i, ebb_four z) {
     *(ebb_quad *)(x.im + i) = z.im;
 }
 
+/* The columns of four vectors. */
+EBB_INLINE void transpose(const ebb_quad *x, ebb_quad *a, ebb_quad *b, ebb_quad *c, ebb_quad *d) {
+    ebb_quad even = EBB_SHUFFLE(x[0], x[1], 0, 4, 2, 6), odd = EBB_SHUFFLE(x[0], x[1], 1, 5, 3, 7);
+    ebb_quad later_even = EBB_SHUFFLE(x[2], x[3], 0, 4, 2, 6);
+    ebb_quad later_odd = EBB_SHUFFLE(x[2], x[3], 1, 5, 3, 7);
+    *a = EBB_SHUFFLE(even, later_even, 0, 1, 4, 5);
+    *b = EBB_SHUFFLE(odd, later_odd, 0, 1, 4, 5);
+    *c = EBB_SHUFFLE(even, later_even, 2, 3, 6, 7);
+    *d = EBB_SHUFFLE(odd, later_odd, 2, 3, 6, 7);
+}
+
 EBB_INLINE ebb_four plus(ebb_four a, ebb_four b) {
     return (ebb_four){a.re + b.re, a.im + b.im};
 }
