@@ -192,7 +192,7 @@ ebb_val ebb_correlate(ebb_graph *g, ebb_val x, ebb_val weights) {
     if (size - width + 1 >= (width > FEWEST_SLID ? width : FEWEST_SLID)) {
         ebb_val rows = ebb_reshape(g, x, 4, (int64_t[]){1, 1, 1, size});
         weights = ebb_reshape(g, weights, 4, (int64_t[]){1, 1, 1, width});
-        return ebb_ravel(g, ebb_slide(g, rows, weights, (int64_t[]){1}, (int64_t[]){1}));
+        return ebb_ravel(g, ebb_slide(g, rows, weights, (int64_t[]){1}, (int64_t[]){1}, false));
     }
     ebb_val start = ebb_axis_positions(g, size - width + 1, 0, 2);
     ebb_val position = ebb_add(g, start, ebb_axis_positions(g, width, 1, 2));

@@ -3,33 +3,46 @@
 
 #include "graph/prims.h"
 
-enum { GROUP, MEMBER, CHANNEL, FIRST_SLIDING };
+enum { GROUP, MEMBER, FEATURE = MEMBER, CHANNEL, FIRST_SLIDING };
 
 enum {
     MOST_UNROLLED_TAPS = 32, /* So many are written out, so that a stencil is one fused loop. */
     MOST_LOOPED_TAPS = 6,    /* In each step of a longer sum: their addresses fit in registers. */
-    MOST_JOINED_RESULTS = 4,
-    FEWEST_MULTIPLIED_FEATURES = 8 /* With fewer, one channel's terms are added as they are. */
+    MOST_JOINED_RESULTS = 4, /* Windows are joined for a product up to so many times its size, */
+    MOST_JOINED = 1 << 20,   /* or up to so many elements for each member. */
+    FEWEST_MULTIPLIED = 8    /* Channels times features. Fewer terms are added as they are. */
 };
 
 typedef struct {
     ebb_val x, weights;
+    int channel;             /* The axis of x and of the result. */
     ebb_dims widths, window; /* The shapes of the weights, and of what one of them meets. */
     int64_t steps[EBB_MAX_RANK];
     const int64_t *spacings;
     bool by_products;
 } sliding;
 
+/* The axis of x along which axis d of the weights slides. */
+static int slid_axis(const sliding *s, int d) {
+    return d - (s->channel != CHANNEL);
+}
+
+static ebb_dims result_shape(const sliding *s) {
+    ebb_dims shape = s->window;
+    shape.dims[s->channel] = s->widths.dims[FEATURE];
+    return shape;
+}
+
 /* The weights at flat place `tap`, and the window of x that they meet. */
 static ebb_val weights_at(ebb_graph *g, const sliding *s, ebb_val tap, ebb_val *window) {
     ebb_val zero = ebb_int(g, 0), starts[EBB_MAX_RANK], places[EBB_MAX_RANK];
     ebb_dims one = s->widths;
-    for (int d = 0; d < FIRST_SLIDING; d++)
+    for (int d = 0; d < one.rank; d++)
         starts[d] = places[d] = zero;
     for (int d = one.rank - 1; d >= FIRST_SLIDING; d--) {
         ebb_val width = ebb_int(g, one.dims[d]);
         places[d] = d == FIRST_SLIDING ? tap : ebb_fmod(g, tap, width);
-        starts[d] = ebb_mul(g, places[d], ebb_int(g, s->spacings[d - FIRST_SLIDING]));
+        starts[slid_axis(s, d)] = ebb_mul(g, places[d], ebb_int(g, s->spacings[d - FIRST_SLIDING]));
         tap = ebb_quotient(g, tap, width);
         one.dims[d] = 1;
     }
@@ -37,37 +50,54 @@ static ebb_val weights_at(ebb_graph *g, const sliding *s, ebb_val tap, ebb_val *
     return ebb_slice(g, s->weights, places, one.dims, NULL);
 }
 
+/* The terms of one tap, channel by channel. Its weights are brought to the axes of the result. */
+static ebb_val plain_terms(ebb_graph *g, const sliding *s, ebb_val window, ebb_val weights) {
+    ebb_val sum = EBB_NONE;
+    weights = ebb_moveaxis(g, weights, FEATURE, s->channel);
+    for (int64_t c = 0; c < s->widths.dims[CHANNEL]; c++) {
+        ebb_val part = ebb_slice_axis(g, window, s->channel, c, c + 1);
+        sum = ebb_tan_add(g, sum, ebb_mul(g, part, ebb_slice_axis(g, weights, MEMBER, c, c + 1)));
+    }
+    return sum;
+}
+
+/* The terms of several taps, as one product with their windows side by side. */
+static ebb_val joined_terms(ebb_graph *g, const sliding *s, const ebb_val *windows,
+                            const ebb_val *weights, size_t count) {
+    ebb_dims shape = result_shape(s);
+    ebb_val patches = ebb_concatenate(g, windows, count, s->channel);
+    ebb_val joined = ebb_concatenate(g, weights, count, CHANNEL);
+    int64_t groups = shape.dims[GROUP], terms = ebb_dim(g, joined, CHANNEL);
+    if (s->channel == CHANNEL) {
+        patches = ebb_reshape(g, patches, 4, (int64_t[]){groups, shape.dims[MEMBER], terms, -1});
+        joined = ebb_reshape(g, joined, 4, (int64_t[]){groups, 1, -1, terms});
+        return ebb_reshape_to(g, ebb_matmul(g, joined, patches), &shape);
+    }
+    int lone = groups == 1; /* Under vmap, a plain matrix is shared and not repeated. */
+    int64_t matrices[] = {groups, -1, terms};
+    patches = ebb_reshape(g, patches, 3 - lone, matrices + lone);
+    joined = ebb_matrix_transpose(g, ebb_reshape(g, joined, 3 - lone, matrices + lone));
+    return ebb_reshape_to(g, ebb_matmul(g, patches, joined), &shape);
+}
+
 /* Adds the terms of `count` taps from `first` on to `sum`, which may be no value. */
 static ebb_val add_terms(ebb_graph *g, const sliding *s, ebb_val sum, ebb_val first,
                          int64_t count) {
-    int64_t groups = s->widths.dims[GROUP], features = s->widths.dims[1];
-    int64_t channels = s->widths.dims[CHANNEL],
-            flat[] = {groups, s->window.dims[MEMBER], channels, -1};
     ebb_val windows[MOST_UNROLLED_TAPS], weights[MOST_UNROLLED_TAPS];
     for (int64_t i = 0; i < count; i++) {
         weights[i] = weights_at(g, s, ebb_add(g, first, ebb_int(g, i)), &windows[i]);
-        if (s->by_products) {
-            windows[i] = ebb_reshape(g, windows[i], 4, flat);
-            weights[i] = ebb_reshape(g, weights[i], 4, (int64_t[]){groups, 1, features, channels});
-        } else {
-            sum = ebb_tan_add(g, sum,
-                              ebb_mul(g, windows[i], ebb_moveaxis(g, weights[i], 1, CHANNEL)));
-        }
+        if (!s->by_products)
+            sum = ebb_tan_add(g, sum, plain_terms(g, s, windows[i], weights[i]));
     }
     if (!s->by_products || count == 0)
         return sum;
-    ebb_val joined = ebb_concatenate(g, weights, (size_t)count, 3);
-    ebb_val product = ebb_matmul(g, joined, ebb_concatenate(g, windows, (size_t)count, 2));
-    ebb_dims shape = s->window;
-    shape.dims[CHANNEL] = features;
-    return ebb_tan_add(g, sum, ebb_reshape_to(g, product, &shape));
+    return ebb_tan_add(g, sum, joined_terms(g, s, windows, weights, (size_t)count));
 }
 
-/* Windows are joined for a product only while they stay a few times as large as its result. */
-static int64_t taps_at_once(const sliding *s, int64_t taps) {
-    int64_t most = MOST_UNROLLED_TAPS;
-    if (s->by_products)
-        most = MOST_JOINED_RESULTS * s->widths.dims[1] / s->widths.dims[CHANNEL];
+static int64_t taps_at_once(ebb_graph *g, const sliding *s, int64_t taps) {
+    int64_t most = MOST_UNROLLED_TAPS, member = ebb_size(g, s->x) / s->window.dims[MEMBER];
+    if (s->by_products && member > MOST_JOINED / taps)
+        most = MOST_JOINED_RESULTS * s->widths.dims[FEATURE] / s->widths.dims[CHANNEL];
     most = most < 1 ? 1 : most > MOST_UNROLLED_TAPS ? MOST_UNROLLED_TAPS : most;
     if (taps > MOST_UNROLLED_TAPS && most > MOST_LOOPED_TAPS)
         most = MOST_LOOPED_TAPS;
@@ -80,8 +110,8 @@ static bool plan_sliding(ebb_graph *g, sliding *s, const int64_t *strides) {
     s->widths = ebb_dims_of(g, s->weights);
     int64_t *sizes = s->window.dims, *widths = s->widths.dims;
     bool fits = s->window.rank == s->widths.rank && s->window.rank >= FIRST_SLIDING &&
-                sizes[GROUP] == widths[GROUP] && sizes[CHANNEL] == widths[CHANNEL];
-    for (int d = 0; d < FIRST_SLIDING; d++)
+                sizes[GROUP] == widths[GROUP] && sizes[s->channel] == widths[CHANNEL];
+    for (int d = 0; d < s->window.rank; d++)
         s->steps[d] = 1;
     for (int d = FIRST_SLIDING; fits && d < s->window.rank; d++) {
         int64_t stride = strides[d - FIRST_SLIDING], spacing = s->spacings[d - FIRST_SLIDING];
@@ -89,9 +119,10 @@ static bool plan_sliding(ebb_graph *g, sliding *s, const int64_t *strides) {
             ebb_graph_fail(g, EBB_ERR_VALUE, "strides and dilations must be positive");
             return false;
         }
-        bool has_room = widths[d] > 0 && sizes[d] > 0 && widths[d] - 1 <= (sizes[d] - 1) / spacing;
-        sizes[d] = has_room ? (sizes[d] - 1 - (widths[d] - 1) * spacing) / stride + 1 : 0;
-        s->steps[d] = stride;
+        int64_t *size = &sizes[slid_axis(s, d)];
+        bool has_room = widths[d] > 0 && *size > 0 && widths[d] - 1 <= (*size - 1) / spacing;
+        *size = has_room ? (*size - 1 - (widths[d] - 1) * spacing) / stride + 1 : 0;
+        s->steps[slid_axis(s, d)] = stride;
     }
     if (!fits)
         ebb_graph_fail(g, EBB_ERR_SHAPE, "cannot slide weights of shape %s along shape %s",
@@ -101,14 +132,14 @@ static bool plan_sliding(ebb_graph *g, sliding *s, const int64_t *strides) {
 }
 
 ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strides,
-                  const int64_t *spacings) {
+                  const int64_t *spacings, bool channels_last) {
     ebb_val pair[] = {x, weights};
     ebb_promote_all(g, pair, 2);
     sliding s = {.x = pair[0], .weights = pair[1], .spacings = spacings};
+    s.channel = channels_last ? ebb_rank(g, x) - 1 : CHANNEL;
     if (!plan_sliding(g, &s, strides))
         return ebb_poison();
-    ebb_dims shape = s.window;
-    shape.dims[CHANNEL] = s.widths.dims[1];
+    ebb_dims shape = result_shape(&s);
     ebb_type type = ebb_type_make(ebb_dtype_of(g, s.x), shape.rank, shape.dims);
     ebb_val sum = ebb_zeros(g, type);
     if (ebb_size(g, sum) == 0 || ebb_size(g, s.weights) == 0)
@@ -116,8 +147,8 @@ ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strid
     int64_t taps = 1;
     for (int d = FIRST_SLIDING; d < shape.rank; d++)
         taps *= s.widths.dims[d];
-    s.by_products = s.widths.dims[CHANNEL] > 1 || s.widths.dims[1] >= FEWEST_MULTIPLIED_FEATURES;
-    int64_t count = taps_at_once(&s, taps), done = 0;
+    s.by_products = s.widths.dims[CHANNEL] * s.widths.dims[FEATURE] >= FEWEST_MULTIPLIED;
+    int64_t count = taps_at_once(g, &s, taps), done = 0;
     if (taps <= MOST_UNROLLED_TAPS) {
         sum = s.by_products ? EBB_NONE : sum;
     } else {

@@ -7,8 +7,9 @@
 /* x: (groups, members, channels, sizes...). weights: (groups, features, channels, widths...).
  * result[g, m, f, i...] is the sum over c and j... of weights[g, f, c, j...] times
  * x[g, m, c, i stride + j spacing...], wherever all the weights fit. `strides` and `spacings` have
- * one positive number for each axis after the third. No matrix of patches is built. */
+ * one positive number for each axis after the third. With `channels_last`, the third axis of x and
+ * of the result comes last instead. */
 ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strides,
-                  const int64_t *spacings);
+                  const int64_t *spacings, bool channels_last);
 
 #endif

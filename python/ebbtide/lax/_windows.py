@@ -70,20 +70,22 @@ def _padded(
     reaches: list[int],
     strides: Sequence[int],
     gaps: Sequence[int],
+    first: int = 0,
 ) -> Array:
-    """The last axes of x, one for each of `reaches`, spread out by `gaps` and then padded."""
+    """Axes of x from `first` on, one for each of `reaches`, spread out by `gaps` and padded."""
     count = len(reaches)
     if min((*strides, *gaps), default=1) < 1:
         raise ValueError("strides and dilations must be positive")
     if isinstance(padding, str):
         if any(gap != 1 for gap in gaps):
             raise ValueError("with a dilated input, give the padding as numbers")
-        sizes = x.shape[x.ndim - count :]
+        sizes = x.shape[first : first + count]
         padding = padtype_to_pads(sizes, reaches, strides, padding)
     if not len(padding) == len(strides) == len(gaps) == count:
         raise ShapeError(f"padding, strides and dilations must each cover {count} axes")
-    last = [(*ends, gap - 1) for ends, gap in zip(padding, gaps)]
-    return pad(x, filler, [(0, 0, 0)] * (x.ndim - count) + last)
+    changes = [(0, 0, 0)] * x.ndim
+    changes[first : first + count] = [(*ends, gap - 1) for ends, gap in zip(padding, gaps)]
+    return pad(x, filler, changes)
 
 
 def reduce_window(
@@ -154,11 +156,18 @@ def conv_general_dilated(
                 f"suit an input with {x.shape[1]}"
             )
         reaches = [(width - 1) * spacing + 1 for width, spacing in zip(widths, spacings)]
-        x = _padded(x, 0, padding, reaches, window_strides, gaps)
-        x = x.reshape(len(x), groups, channels, *x.shape[2:]).swapaxes(0, 1)
+        # Vectors run along the channels where those are many and adjacent, or rows are short.
+        last = groups == 1 and channels >= 8 and (layout.lhs_spec[1] > 1 or x.shape[-1] < 16)
+        x = jnp.moveaxis(x, 1, -1) if last else x
+        x = _padded(x, 0, padding, reaches, window_strides, gaps, 2 - last)
+        x = x[None] if last else x.reshape(len(x), groups, channels, *x.shape[2:]).swapaxes(0, 1)
         weights = weights.reshape(groups, features // groups, channels, *widths)
-        y = ops.slide(x, weights, window_strides, spacings).swapaxes(0, 1)
-        y = y.reshape(len(y), features, *y.shape[3:])
+        y = ops.slide(x, weights, window_strides, spacings, last)
+        y = (
+            jnp.moveaxis(y[0], -1, 1)
+            if last
+            else y.swapaxes(0, 1).reshape(len(x[0]), features, *y.shape[3:])
+        )
         return jnp.moveaxis(y, tuple(range(y.ndim)), tuple(layout.out_spec))
 
     return staged(conv_general_dilated, build)
@@ -181,7 +190,7 @@ def conv_general_dilated_patches(
     ones = [1] * len(filter_shape)
     gaps, spacings = (ones if given is None else given for given in (lhs_dilation, rhs_dilation))
     reaches = [(width - 1) * spacing + 1 for width, spacing in zip(filter_shape, spacings)]
-    x = _padded(x.transpose(layout.lhs_spec), 0, padding, reaches, window_strides, gaps)
+    x = _padded(x.transpose(layout.lhs_spec), 0, padding, reaches, window_strides, gaps, 2)
     for axis, (reach, stride, spacing) in enumerate(zip(reaches, window_strides, spacings), 2):
         starts = np.arange(0, x.shape[axis] - reach + 1, stride)
         x = jnp.take(x, np.arange(0, reach, spacing)[:, None] + starts, axis)

@@ -57,7 +57,7 @@ def _direct(x: Array, y: Array, kept: list[slice]) -> Array:
     def build() -> Array:
         padded = jnp.pad(x, [(max(a, 0), max(b, 0)) for a, b in margins]) if margins else x
         inner = [slice(max(-a, 0), min(b, 0) or None) for a, b in margins]
-        return ops.slide(padded[(*lone, *inner)], jnp.flip(y)[lone], ones, ones)[0, 0, 0]
+        return ops.slide(padded[(*lone, *inner)], jnp.flip(y)[lone], ones, ones, False)[0, 0, 0]
 
     return staged(_direct, build)
 

@@ -35,12 +35,12 @@ EBB_PY_OP_MANY(bfgs, "objective:f start:v tolerance:v p:d max_steps:v max_trials
         results[i] = parts[i];
 }
 
-EBB_PY_OP_BLOCK(slide, "x:v weights:v strides:I spacings:I") {
+EBB_PY_OP_BLOCK(slide, "x:v weights:v strides:I spacings:I channels_last:b") {
     size_t rank = (size_t)ebb_rank(g, a[0].val), sliding = rank > 3 ? rank - 3 : 0;
     if (!ebb_py_expect(call, "strides", a[2].n, sliding) ||
         !ebb_py_expect(call, "dilations", a[3].n, sliding))
         return EBB_NONE;
-    return ebb_slide(g, a[0].val, a[1].val, a[2].ints, a[3].ints);
+    return ebb_slide(g, a[0].val, a[1].val, a[2].ints, a[3].ints, a[4].flag);
 }
 
 EBB_PY_OP(dct, "x:v inverse:b orthonormal:b", ebb_dct(g, a[0].val, a[1].flag, a[2].flag))

@@ -35,15 +35,17 @@ static ebb_val block_of(block *b, uint32_t index, int axis) {
         return b->values[index];
     if (axis == UNCUT)
         return b->whole[index];
-    if (ebb_is_made_in_blocks(b->r->body, node, axis))
+    if (ebb_is_made_in_blocks(b->r, node, axis))
         return cut_node(b, node, axis);
     extent part = ebb_extent(node->type);
-    part.of[axis] = b->rows;
-    if (b->stepped && axis == 0)
+    int64_t merged = part.of[axis] / b->r->length;
+    part.of[axis] = b->rows * merged;
+    if (b->stepped && pieces_of_block(node->type, axis) == 1)
         return stepped_block(b, index, part);
     ebb_val starts[EBB_MAX_RANK];
     for (int i = 0; i < part.rank; i++)
-        starts[i] = i == axis ? b->start : ebb_int_as(b->g, EBB_I64, 0);
+        starts[i] = ebb_int_as(b->g, EBB_I64, 0);
+    starts[axis] = ebb_mul(b->g, b->start, ebb_int_as(b->g, EBB_I64, merged));
     return ebb_slice(b->g, b->whole[index], starts, part.of, NULL);
 }
 
@@ -52,11 +54,11 @@ static ebb_val cut_node(block *b, const ebb_node *node, int cut) {
     if (!operands)
         return ebb_poison();
     for (uint32_t i = 0; i < node->nin; i++)
-        operands[i] = block_of(b, node->in[i], ebb_cut_of_operand(b->r->body, node, i, cut));
+        operands[i] = block_of(b, node->in[i], ebb_cut_of_operand(b->r, node, i, cut));
     extent part = ebb_extent(node->type);
     int axis = ebb_cut_of_result(node, cut);
     if (axis != UNCUT)
-        part.of[axis] = b->rows;
+        part.of[axis] = part.of[axis] / b->r->length * b->rows;
     ebb_type type = node->type;
     type.shape = part.of;
     ebb_graph_set_site(b->g, node->site);
@@ -93,8 +95,9 @@ static ebb_val joined(ebb_graph *g, const region *r, uint32_t index, ebb_val blo
                           (int[]){0}, 1);
     extent e = ebb_extent(node->type);
     e.of[axis] = -1;
+    bool in_order = pieces_of_block(node->type, axis) == 1;
     for (size_t i = 0; i < count; i++)
-        parts[i] = ebb_reshape(g, ebb_moveaxis(g, parts[i], 0, axis), e.rank, e.of);
+        parts[i] = ebb_reshape(g, ebb_moveaxis(g, parts[i], 0, in_order ? 0 : axis), e.rank, e.of);
     return ebb_concatenate(g, parts, count, axis);
 }
 

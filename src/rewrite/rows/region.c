@@ -41,13 +41,11 @@ int ebb_cut_of_result(const ebb_node *node, int cut) {
                                  : cut - __builtin_popcountll(folded & (only_axis(cut) - 1));
 }
 
-static int cut_of_reshaped(ebb_type from, ebb_type to, int cut) {
-    int64_t before = 1;
-    for (int axis = 0; axis < cut; axis++)
-        before *= to.shape[axis];
-    for (int64_t axis = 0, passed = 1; axis < from.rank; passed *= from.shape[axis++])
-        if (passed == before && from.shape[axis] == to.shape[cut])
-            return (int)axis;
+static int cut_of_reshaped(ebb_type from, ebb_type to, int cut, int64_t length) {
+    for (int axis = 0; axis < from.rank; axis++)
+        if (pieces_of_block(from, axis) == pieces_of_block(to, cut) &&
+            from.shape[axis] % length == 0)
+            return axis;
     return UNCUTTABLE;
 }
 
@@ -72,14 +70,15 @@ static int cut_of_gathered(const ebb_node *node, ebb_type from, uint32_t i, int 
     return axis < nindices ? UNCUT : axis;
 }
 
-int ebb_cut_of_operand(const ebb_body *body, const ebb_node *node, uint32_t i, int cut) {
+int ebb_cut_of_operand(const region *r, const ebb_node *node, uint32_t i, int cut) {
+    const ebb_body *body = r->body;
     ebb_type from = body->nodes[node->in[i]].type;
     if (is_product(node))
         return cut_of_factor(node->type.rank, i % 2, cut);
     switch (node->prim->op) {
     case EBB_OP_REDUCE: return cut;
     case EBB_OP_BROADCAST: return cut_of_broadcast(node, from, cut);
-    case EBB_OP_RESHAPE: return cut_of_reshaped(from, node->type, cut);
+    case EBB_OP_RESHAPE: return cut_of_reshaped(from, node->type, cut, r->length);
     case EBB_OP_TRANSPOSE: return (int)node->params[cut];
     case EBB_OP_GATHER: return cut_of_gathered(node, from, i, cut);
     case EBB_OP_CONCAT: return cut == node->params[0] ? UNCUTTABLE : cut;
@@ -99,8 +98,8 @@ int ebb_cut_of_operand(const ebb_body *body, const ebb_node *node, uint32_t i, i
     }
 }
 
-bool ebb_is_made_in_blocks(const ebb_body *body, const ebb_node *node, int axis) {
-    return ebb_op_is_view(node->prim->op) && ebb_cut_of_operand(body, node, 0, axis) != UNCUTTABLE;
+bool ebb_is_made_in_blocks(const region *r, const ebb_node *node, int axis) {
+    return ebb_op_is_view(node->prim->op) && ebb_cut_of_operand(r, node, 0, axis) != UNCUTTABLE;
 }
 
 bool ebb_adds_blocks(const ebb_node *node) {
@@ -134,7 +133,7 @@ static bool fits(const region *r, const ebb_node *node, int cut) {
     for (uint32_t i = 0; i < node->nin; i++) {
         const ebb_node *operand = &r->body->nodes[node->in[i]];
         const row_facts *known = &r->nodes[node->in[i]];
-        int axis = ebb_cut_of_operand(r->body, node, i, cut);
+        int axis = ebb_cut_of_operand(r, node, i, cut);
         if (axis == UNCUTTABLE || !ebb_type_size(operand->type) ||
             (known->standing == INSIDE && axis != ebb_cut_of_result(operand, known->cut)))
             return false;
@@ -144,13 +143,14 @@ static bool fits(const region *r, const ebb_node *node, int cut) {
            ebb_type_size(node->type) <= SHORT_FOLD;
 }
 
-static int find_cut(const search *s, const ebb_node *node) {
+static int find_cut(const search *s, const ebb_node *node, bool starts) {
     if (node->prim->tuple || !ebb_type_size(node->type) || node->type.dtype == EBB_STACK)
         return UNCUTTABLE;
     extent loop = loop_of(s->r.body, node);
     for (int tried = 0; tried < loop.rank; tried++) {
         int cut = (s->seed_cut + tried) % loop.rank;
-        if (loop.of[cut] == s->r.length && fits(&s->r, node, cut))
+        bool suits = starts ? loop.of[cut] == s->r.length : loop.of[cut] % s->r.length == 0;
+        if (suits && fits(&s->r, node, cut))
             return cut;
     }
     return UNCUTTABLE;
@@ -161,7 +161,8 @@ static bool ends_sweep(const ebb_body *body, const ebb_node *node) {
     if (node->prim->op == EBB_OP_REDUCE)
         return ebb_type_size(body->nodes[node->in[0]].type) >
                SHORT_FOLD * ebb_type_size(node->type);
-    return node->prim->op == EBB_OP_OTHER || node->prim->op == EBB_OP_MATMUL;
+    ebb_opcode op = node->prim->op;
+    return op == EBB_OP_OTHER || op == EBB_OP_MATMUL || op == EBB_OP_CONCAT;
 }
 
 /* Large work with the axis starts the region, and it spreads to whatever can read it in blocks. */
@@ -178,7 +179,7 @@ static void spread(const search *s) {
                 f.sweeps = (uint8_t)sweeps;
         }
         bool starts = f.standing == BEFORE && index >= s->seed && is_large_work(body, node);
-        int cut = starts || f.standing == INSIDE ? find_cut(s, node) : UNCUTTABLE;
+        int cut = starts || f.standing == INSIDE ? find_cut(s, node, starts) : UNCUTTABLE;
         if (cut >= 0)
             f.standing = ebb_cut_of_result(node, cut) == UNCUT ? FOLDED : INSIDE;
         else if (f.standing != BEFORE)
@@ -243,11 +244,11 @@ typedef struct {
     int nlarge, sweeps;
     int64_t row_bytes;
     bool saves_memory;
-    bool packs;       /* A product reads a whole matrix for each block. */
-    bool scatters;    /* A block of a large array lies in short pieces. */
-    bool gives_large; /* Such a result, */
-    bool turns_large; /* along another axis than its first. */
-    bool stores_huge; /* An operand, which other passes could have left unbuilt. */
+    int64_t fewest_rows; /* That repay reading a whole matrix for each block of a product. */
+    bool scatters;       /* A block of a large array lies in short pieces. */
+    bool gives_large;    /* Such a result, */
+    bool turns_large;    /* along another axis than its first. */
+    bool stores_huge;    /* An operand, which other passes could have left unbuilt. */
 } summary;
 
 static void note_source(const search *s, uint32_t index, int axis, summary *sum) {
@@ -255,28 +256,31 @@ static void note_source(const search *s, uint32_t index, int axis, summary *sum)
     const ebb_node *node = &body->nodes[index];
     if (s->r.nodes[index].standing == INSIDE)
         return;
-    if (axis >= 0 && ebb_is_made_in_blocks(body, node, axis)) {
-        note_source(s, node->in[0], ebb_cut_of_operand(body, node, 0, axis), sum);
+    if (axis >= 0 && ebb_is_made_in_blocks(&s->r, node, axis)) {
+        note_source(s, node->in[0], ebb_cut_of_operand(&s->r, node, 0, axis), sum);
         return;
     }
     const node_facts *f = &s->facts[index];
     sum->stores_huge |= f->costly && !f->whole && f->size >= RECOMPUTED_SIZE;
-    sum->scatters |= axis > 0 && is_large(node->type) && node->type.shape[0] > MOST_STREAMS;
+    sum->scatters |= is_large(node->type) && pieces_of_block(node->type, axis) > MOST_STREAMS;
 }
 
 static summary summarise(const search *s) {
     const ebb_body *body = s->r.body;
-    summary sum = {0};
+    summary sum = {.fewest_rows = 1};
     for (uint32_t index = s->seed; index < body->nnodes; index++) {
         const ebb_node *node = &body->nodes[index];
         const row_facts *f = &s->r.nodes[index];
         if (!f->live)
             continue;
         for (uint32_t i = 0; i < node->nin; i++)
-            note_source(s, node->in[i], ebb_cut_of_operand(body, node, i, f->cut), &sum);
+            note_source(s, node->in[i], ebb_cut_of_operand(&s->r, node, i, f->cut), &sum);
         int rank = node->type.rank;
-        sum.packs |= is_product(node) && f->cut >= rank - 2 && node->type.shape[rank - 1] > 1 &&
-                     node->type.shape[rank - 2] > 1;
+        if (is_product(node) && f->cut >= rank - 2 && node->type.shape[rank - 1] > 1 &&
+            node->type.shape[rank - 2] > 1) {
+            int64_t rows = FEWEST_PACKED_ROWS * s->r.length / loop_of(body, node).of[f->cut];
+            sum.fewest_rows = rows > sum.fewest_rows ? rows : sum.fewest_rows;
+        }
         if (!is_large_work(body, node))
             continue;
         int64_t row_bytes = (int64_t)ebb_type_bytes(widest_type(body, node)) / s->r.length;
@@ -287,7 +291,9 @@ static summary summarise(const search *s) {
                             is_huge_expansion(&s->facts[index], HUGE_SIZE);
         bool is_large_result = f->leaves && is_large(node->type);
         sum.gives_large |= is_large_result;
-        sum.turns_large |= is_large_result && ebb_cut_of_result(node, f->cut) != 0;
+        sum.turns_large |=
+            is_large_result && (f->standing == FOLDED ||
+                                pieces_of_block(node->type, ebb_cut_of_result(node, f->cut)) > 1);
     }
     return sum;
 }
@@ -296,7 +302,7 @@ static summary summarise(const search *s) {
 static int64_t choose_rows(int64_t length, int64_t wanted) {
     int64_t best = 0;
     for (int64_t rows = (wanted + 1) / 2; rows < 2 * wanted && rows < length; rows++)
-        if (length % rows == 0 && rows > 1 && (!best || rows <= wanted || rows % 16 == 0) &&
+        if (length % rows == 0 && (!best || rows <= wanted || rows % 16 == 0) &&
             (!best || best % 16 || rows % 16 == 0))
             best = rows;
     return best ? best : wanted;
@@ -309,12 +315,13 @@ static int judge(search *s) {
     summary sum = summarise(s);
     if (!sum.sweeps || sum.stores_huge)
         return 0;
-    int64_t rows = CACHED_BLOCK_BYTES / sum.row_bytes, fewest = sum.packs ? FEWEST_PACKED_ROWS : 2;
-    int64_t least = fewest * sum.row_bytes > UNCACHED_BYTES ? FEWEST_LONG_ROWS : fewest;
+    int64_t rows = CACHED_BLOCK_BYTES / sum.row_bytes, least = sum.fewest_rows;
+    if (least > FEWEST_LONG_ROWS && least * sum.row_bytes > UNCACHED_BYTES)
+        least = FEWEST_LONG_ROWS;
     s->r.rows = choose_rows(s->r.length, rows < least ? least : rows);
     bool copies = sum.turns_large || (sum.gives_large && s->r.length % s->r.rows);
-    bool uses_cache =
-        2 * rows >= fewest && !copies && !sum.scatters && !ebb_has_short_rows(s->r.body);
+    bool uses_cache = 2 * rows + 1 >= sum.fewest_rows && !copies && !sum.scatters &&
+                      !ebb_has_short_rows(s->r.body);
     return s->r.length >= FEWEST_BLOCKS * s->r.rows && (sum.saves_memory || uses_cache) ? sum.nlarge
                                                                                         : 0;
 }

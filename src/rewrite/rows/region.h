@@ -26,16 +26,25 @@ typedef struct {
 typedef struct {
     const ebb_body *body;
     row_facts *nodes;
-    int64_t length; /* Of the axis that is cut. */
-    int64_t rows;   /* In a block. */
+    int64_t
+        length;   /* Of the axis that is cut. One that is merged with later axes has a multiple. */
+    int64_t rows; /* In a block. */
 } region;
+
+/* In how many stretches of memory a block along this axis lies. */
+static inline int64_t pieces_of_block(ebb_type type, int axis) {
+    int64_t pieces = 1;
+    for (int before = 0; before < axis; before++)
+        pieces *= type.shape[before];
+    return pieces;
+}
 
 /* The axis of the result, or of operand i, that is axis `cut` of the node's loop. */
 int ebb_cut_of_result(const ebb_node *node, int cut);
-int ebb_cut_of_operand(const ebb_body *body, const ebb_node *node, uint32_t i, int cut);
+int ebb_cut_of_operand(const region *r, const ebb_node *node, uint32_t i, int cut);
 
 /* Whether a node from before the region is better made in blocks, along this axis, than sliced. */
-bool ebb_is_made_in_blocks(const ebb_body *body, const ebb_node *node, int axis);
+bool ebb_is_made_in_blocks(const region *r, const ebb_node *node, int axis);
 
 /* Whether the terms of a folded node are added up as they come, rather than stacked. */
 bool ebb_adds_blocks(const ebb_node *node);

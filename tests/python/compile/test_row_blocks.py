@@ -44,6 +44,7 @@ CHAINS = {
     "running": lambda m, x, w: softmax(m, (x @ w / 9).cumsum(1)),
     "down the rows": lambda m, x, w: softmax(m, x).cumsum(0) / 99 * softmax(m, x)[::-1],
     "split rows": lambda m, x, w: softmax(m, (x @ w).reshape(len(x), 2, 20)).sum((0, 2)),
+    "merged rows": lambda m, x, w: m.tanh(softmax(m, x).reshape(len(x), 4, 10) @ w[:10]).sum(1),
     "counted": lambda m, x, w: softmax(m, x * m.arange(len(x))[:, None] / len(x)),
 }
 
