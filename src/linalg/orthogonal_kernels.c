@@ -269,28 +269,41 @@ ebb_status ebb_kernel_eigh(ebb_context *ctx, int64_t n, double *a, double *value
     return status;
 }
 
-/* Hestenes's method: rotates pairs of columns until they are orthogonal. */
+/* Hestenes's method: rotates pairs of columns until they are orthogonal. Pairs with one sum of
+ * places share no column, so the processor overlaps their roots and divisions. */
 EBB_WIDE static bool sweep(ebb_context *ctx, int64_t m, int64_t n, double *columns, double *right,
                            ebb_status *status) {
+    enum { AT_ONCE = 16 };
+    double tolerance = DBL_EPSILON * DBL_EPSILON * (double)m;
     bool rotated = false;
-    for (int64_t i = 0; i < n; i++) {
-        for (int64_t j = i + 1; j < n; j++) {
-            if ((*status = ebb_poll(ctx)))
-                return false;
-            double *x = columns + i * m, *y = columns + j * m;
-            double xx = ebb_dot_doubles(x, x, m), yy = ebb_dot_doubles(y, y, m),
-                   xy = ebb_dot_doubles(x, y, m);
-            if (fabs(xy) <= DBL_EPSILON * sqrt((double)m) * sqrt(xx) * sqrt(yy) || xx * yy == 0)
-                continue;
-            double ratio = (xx - yy) / (2 * xy);
-            double tangent = copysign(1, ratio) / (fabs(ratio) + length_of(1, ratio));
-            double c = 1 / length_of(1, tangent);
-            rotate(x, y, c, c * tangent, m);
-            rotate(right + i * n, right + j * n, c, c * tangent, n);
-            rotated = true;
+    for (int64_t sum = 1; sum < 2 * n - 2 && !(*status = ebb_poll(ctx)); sum++) {
+        for (int64_t first = sum < n ? 0 : sum - n + 1; 2 * first < sum; first += AT_ONCE) {
+            double ratios[AT_ONCE], cosines[AT_ONCE], sines[AT_ONCE];
+            int64_t pairs[AT_ONCE], count = 0;
+            for (int64_t i = first; i < first + AT_ONCE && 2 * i < sum; i++) {
+                const double *x = columns + i * m, *y = columns + (sum - i) * m;
+                double xx = ebb_dot_doubles(x, x, m), yy = ebb_dot_doubles(y, y, m),
+                       xy = ebb_dot_doubles(x, y, m);
+                pairs[count] = i;
+                ratios[count] = (xx - yy) / (2 * xy);
+                count += (xy * xy > tolerance * xx * yy) & (xx * yy != 0);
+            }
+            for (int64_t k = 0; k < count; k++) {
+                double tangent =
+                    copysign(1, ratios[k]) / (fabs(ratios[k]) + length_of(1, ratios[k]));
+                cosines[k] = 1 / sqrt(1 + tangent * tangent);
+                sines[k] = cosines[k] * tangent;
+            }
+            for (int64_t k = 0; k < count; k++) {
+                int64_t i = pairs[k], j = sum - i;
+                rotate(columns + i * m, columns + j * m, cosines[k], sines[k], m);
+                if (right)
+                    rotate(right + i * n, right + j * n, cosines[k], sines[k], n);
+            }
+            rotated |= count > 0;
         }
     }
-    return rotated;
+    return rotated && !*status;
 }
 
 /* Makes column k a unit vector orthogonal to those before it, starting from the axis that they
@@ -312,7 +325,8 @@ ebb_status ebb_kernel_svd(ebb_context *ctx, int64_t m, int64_t n, double *column
                           double *right) {
     enum { MOST_SWEEPS = 60 };
     ebb_status status = EBB_OK;
-    set_identity(right, n, n);
+    if (right)
+        set_identity(right, n, n);
     for (int i = 0; i < MOST_SWEEPS; i++)
         if (!sweep(ctx, m, n, columns, right, &status))
             break;
@@ -321,6 +335,8 @@ ebb_status ebb_kernel_svd(ebb_context *ctx, int64_t m, int64_t n, double *column
     for (int64_t k = 0; k < n && !status && !(status = ebb_poll(ctx)); k++) {
         int64_t best = least_from(values, k, n, -1);
         swap(values + k, values + best, 1);
+        if (!right)
+            continue;
         swap(columns + k * m, columns + best * m, m);
         swap(right + k * n, right + best * n, n);
         if (values[k] > 1e-70 * values[0])

@@ -16,7 +16,7 @@ ebb_status ebb_kernel_qr(ebb_context *ctx, int64_t m, int64_t n, double *columns
                          double *r, double *work);
 
 /* The n `columns` of length m >= n become the left singular vectors, for falling `values`; the
- * right ones are the rows of `right`. */
+ * right ones are the rows of `right`. If that is NULL, only the values are found. */
 ebb_status ebb_kernel_svd(ebb_context *ctx, int64_t m, int64_t n, double *columns, double *values,
                           double *right);
 

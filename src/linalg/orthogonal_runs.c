@@ -197,7 +197,8 @@ static ebb_status svd_by_lapack(member *x, const ebb_blas *blas) {
 static ebb_status decompose(member *x, const ebb_blas *blas, const double **left) {
     *left = blas->dgesdd ? x->tall : x->columns;
     return blas->dgesdd ? svd_by_lapack(x, blas)
-                        : ebb_kernel_svd(x->ctx, x->m, x->n, x->columns, x->values, x->square);
+                        : ebb_kernel_svd(x->ctx, x->m, x->n, x->columns, x->values,
+                                         wants_vectors(x) ? x->square : NULL);
 }
 
 /* A tall matrix is q r, and only the small r is decomposed. */

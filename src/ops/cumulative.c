@@ -1,11 +1,13 @@
-/* Running totals. The sum is a linear primitive along the last axis; the others are loops, and
- * tiny ones are unrolled. */
+/* Running totals. The sum is a linear primitive down the columns of matrices; the others are loops,
+ * and tiny ones are unrolled. */
 #include "base/context.h"
+#include "base/threads.h"
+#include "base/vectors.h"
 #include "ebbtide/control.h"
 #include "ebbtide/statistics.h"
 #include "ops/axes.h"
 
-enum { UNROLLED_LENGTH = 12, UNROLLED_SIZE = 64 };
+enum { UNROLLED_LENGTH = 12, UNROLLED_SIZE = 64, STRIP = 512 };
 
 static const ebb_prim cumsum_prim;
 
@@ -49,56 +51,112 @@ static ebb_val looped(ebb_graph *g, ebb_val x, int axis, ebb_combine how, bool r
     return ebb_moveaxis(g, ebb_concatenate(g, parts, 2, 0), 0, axis);
 }
 
-static ebb_val sum_rows(ebb_graph *g, ebb_val x, bool reverse) {
+static ebb_val sum_down(ebb_graph *g, ebb_val x, bool reverse) {
     return ebb_emit_one(g, &cumsum_prim, ebb_type_of(g, x), &x, 1, (int64_t[]){reverse}, 1);
 }
 
 static void cumsum_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
-    dout[0] = sum_rows(g, d[0], e->params[0]);
+    dout[0] = sum_down(g, d[0], e->params[0]);
 }
 
 static void cumsum_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
-    cin[0] = sum_rows(g, ct[0], !e->params[0]);
+    cin[0] = sum_down(g, ct[0], !e->params[0]);
 }
 
 static bool cumsum_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, int64_t size,
                          ebb_val *out) {
     (void)batched, (void)size;
-    out[0] = sum_rows(g, e->in[0], e->params[0]);
+    out[0] = sum_down(g, e->in[0], e->params[0]);
     return true;
 }
 
+typedef struct {
+    ebb_context *ctx;
+    ebb_dtype dtype;
+    const void *in;
+    void *out;
+    int64_t length, width, step; /* Of a matrix; and from one of its rows to the next. */
+    int64_t nstrips, count, nshares;
+} summing;
+
 /* Totals of 32-bit floats are kept in 64 bits, or a long one would stop growing. */
-static ebb_status sum_row(ebb_context *ctx, ebb_dtype dtype, const void *in, void *out,
-                          int64_t first, int64_t length, int64_t step) {
-    double real = -0.0;
-    uint64_t whole = 0;
+EBB_INLINE void add_element(ebb_dtype dtype, const summing *s, int64_t i, double *real,
+                            uint64_t *whole) {
+    switch (dtype) {
+    case EBB_F64: ((double *)s->out)[i] = *real += ((const double *)s->in)[i]; break;
+    case EBB_F32: ((float *)s->out)[i] = (float)(*real += ((const float *)s->in)[i]); break;
+    case EBB_I64: ((uint64_t *)s->out)[i] = *whole += ((const uint64_t *)s->in)[i]; break;
+    default: ((uint32_t *)s->out)[i] = (uint32_t)(*whole += ((const uint32_t *)s->in)[i]);
+    }
+}
+
+/* Columns from element `first` on. A lone one keeps its total in a register. */
+EBB_INLINE ebb_status sum_strip(ebb_dtype dtype, summing s, int64_t first, int64_t width) {
+    double reals[STRIP], real = -0.0;
+    uint64_t wholes[STRIP], whole = 0;
     ebb_status status = EBB_OK;
-    EBB_POLLED_FOR(n, length, ctx, status) {
-        int64_t i = first + n * step;
-        switch (dtype) {
-        case EBB_F64: ((double *)out)[i] = real += ((const double *)in)[i]; break;
-        case EBB_F32: ((float *)out)[i] = (float)(real += ((const float *)in)[i]); break;
-        case EBB_I64: ((uint64_t *)out)[i] = whole += ((const uint64_t *)in)[i]; break;
-        default: ((uint32_t *)out)[i] = (uint32_t)(whole += ((const uint32_t *)in)[i]);
-        }
+    if (width == 1) {
+        EBB_POLLED_FOR(n, s.length, s.ctx, status)
+            add_element(dtype, &s, first + n * s.step, &real, &whole);
+        return status;
+    }
+    for (int64_t j = 0; j < width; j++) {
+        reals[j] = real;
+        wholes[j] = whole;
+    }
+    for (int64_t n = 0; n < s.length && !(status = ebb_poll(s.ctx)); n++)
+        for (int64_t j = 0; j < width; j++)
+            add_element(dtype, &s, first + n * s.step + j, &reals[j], &wholes[j]);
+    return status;
+}
+
+static ebb_status run_share(void *payload, int64_t share, int worker) {
+    (void)worker;
+    const summing *s = payload;
+    ebb_status status = EBB_OK;
+    int64_t end = (share + 1) * s->count / s->nshares;
+    for (int64_t k = share * s->count / s->nshares; k < end && !status; k++) {
+        int64_t matrix = s->nstrips > 1 ? k / s->nstrips : k;
+        int64_t column = (k - matrix * s->nstrips) * STRIP, left = s->width - column;
+        int64_t first =
+            (matrix * s->length + (s->step < 0 ? s->length - 1 : 0)) * s->width + column;
+        int64_t width = left < STRIP ? left : STRIP;
+        status = s->dtype == EBB_F64   ? sum_strip(EBB_F64, *s, first, width)
+                 : s->dtype == EBB_F32 ? sum_strip(EBB_F32, *s, first, width)
+                                       : sum_strip(s->dtype, *s, first, width);
     }
     return status;
 }
 
 static ebb_status cumsum_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
     ebb_type type = kernel->types[0];
-    int64_t length = type.shape[type.rank - 1], size = ebb_type_size(type);
-    bool reverse = kernel->params[0];
-    ebb_status status = EBB_OK;
-    for (int64_t row = 0; row < size && !status; row += length)
-        status = sum_row(ctx, type.dtype, buffers[0], buffers[1], reverse ? row + length - 1 : row,
-                         length, reverse ? -1 : 1);
-    return status;
+    summing s = {.ctx = ctx, .dtype = type.dtype, .in = buffers[0], .out = buffers[1]};
+    s.length = type.shape[type.rank - 2];
+    s.width = type.shape[type.rank - 1];
+    s.step = kernel->params[0] ? -s.width : s.width;
+    s.nstrips = (s.width + STRIP - 1) / STRIP;
+    s.count = ebb_type_size(type) / (s.length * s.width) * s.nstrips;
+    s.nshares =
+        ebb_count_shares(ctx, s.count, 4.0 * (double)(s.length * s.width) / (double)s.nstrips);
+    return s.nshares == 1 ? run_share(&s, 0, 0)
+                          : ebb_parallel_for(ctx, s.nshares, (int)s.nshares, run_share, &s);
 }
 
-EBB_PRIM(cumsum_prim, .name = "cumsum", .core_rank = 1, .jvp = cumsum_jvp, .traits = EBB_ONLY_ADDS,
-         .transpose = cumsum_transpose, .batch = cumsum_batch, .run = cumsum_run);
+EBB_PRIM(cumsum_prim, .name = "cumsum", .core_rank = 2, .jvp = cumsum_jvp,
+         .traits = EBB_ONLY_ADDS | EBB_KEEPS_COLUMNS_APART, .transpose = cumsum_transpose,
+         .batch = cumsum_batch, .run = cumsum_run);
+
+static ebb_val summed(ebb_graph *g, ebb_val x, int axis, bool reverse) {
+    ebb_dims shape = ebb_dims_of(g, x), matrices = shape;
+    int kept = axis < EBB_MAX_RANK - 2 ? axis : 0; /* The axes before it, if there is room. */
+    matrices.dims[0] = kept ? shape.dims[0] : -1;
+    matrices.rank = kept ? kept : axis > 0;
+    matrices.dims[matrices.rank++] = shape.dims[axis];
+    matrices.dims[matrices.rank++] = 1;
+    while (++axis < shape.rank)
+        matrices.dims[matrices.rank - 1] *= shape.dims[axis];
+    return ebb_reshape_to(g, sum_down(g, ebb_reshape_to(g, x, &matrices), reverse), &shape);
+}
 
 ebb_val ebb_cumulative(ebb_graph *g, ebb_val x, int axis, ebb_combine how, bool reverse) {
     if (how == EBB_COMBINE_SET)
@@ -109,9 +167,7 @@ ebb_val ebb_cumulative(ebb_graph *g, ebb_val x, int axis, ebb_combine how, bool 
         return x;
     if (is_tiny(g, x, axis))
         return unrolled(g, x, axis, how, reverse);
-    if (how != EBB_COMBINE_ADD)
-        return looped(g, x, axis, how, reverse);
-    return ebb_moveaxis(g, sum_rows(g, ebb_moveaxis(g, x, axis, -1), reverse), -1, axis);
+    return how == EBB_COMBINE_ADD ? summed(g, x, axis, reverse) : looped(g, x, axis, how, reverse);
 }
 
 ebb_val ebb_cumsum(ebb_graph *g, ebb_val x, int axis) {

@@ -88,6 +88,10 @@ bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
                result.rank < EBB_MAX_RANK) {
         ebb_val left = ebb_expand_dims(g, x, -1);
         *out = summed(g, left, ebb_expand_dims(g, y, -3), -2, result);
+    } else if (rows <= THIN && columns > WIDE_SIDE && is_transposed_matrix(g, y)) {
+        /* Tiles read their right factor along its rows, so the smaller one is copied instead. */
+        ebb_val turned = ebb_matrix_transpose(g, x);
+        *out = ebb_matrix_transpose(g, ebb_matmul(g, ebb_operand(g, y, 0), turned));
     } else if (ebb_is_float(result.dtype) && repays_packing(rows, depth, columns)) {
         *out = call_library(g, e);
     } else {

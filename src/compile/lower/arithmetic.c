@@ -27,8 +27,20 @@ static lir_ref weighed_factor(lir_builder *b, lir_ref weight, lir_ref factor) {
     return ebb_lir_select(b, ebb_lir_binary(b, LIR_NE, weight, zero), factor, zero);
 }
 
+static lir_ref quotient_by_shift(lir_builder *b, lir_ref x, int64_t power_of_two) {
+    lir_ref count = like(b, x, __builtin_ctzll((uint64_t)power_of_two));
+    if (ebb_lir_type(b, x) == EBB_U32)
+        return ebb_lir_binary(b, LIR_SHR, x, count);
+    lir_ref raised = ebb_lir_binary(b, LIR_ADD, x, like(b, x, power_of_two - 1));
+    lir_ref is_negative = ebb_lir_binary(b, LIR_LT, x, like(b, x, 0));
+    return ebb_lir_binary(b, LIR_SAR, ebb_lir_select(b, is_negative, raised, x), count);
+}
+
 static lir_ref safe_quotient(lir_builder *b, lir_ref x, lir_ref y) {
     ebb_dtype dtype = ebb_lir_type(b, x);
+    int64_t known = 0;
+    if (ebb_lir_known_int(b, y, &known) && known > 0 && !(known & (known - 1)))
+        return quotient_by_shift(b, x, known);
     if (dtype == EBB_I64 || ebb_lir_lanes(b, x) + ebb_lir_lanes(b, y) == 2)
         return ebb_lir_binary(b, LIR_DIV, x, y);
     /* No vector unit divides integers, and doubles do it exactly for 32 bits. */

@@ -4,26 +4,39 @@
 
 #include "base/context.h"
 #include "base/memory.h"
+#include "base/vectors.h"
 #include "rewrite/split_types.h"
 #include "rewrite/thresholds.h"
 #include "rewrite/types/parts.h"
 
-static void widen(uint32_t *words, const void *narrow, size_t bytes, int64_t count) {
-    if (bytes == 1)
-        for (int64_t i = 0; i < count; i++)
-            words[i] = ((const uint8_t *)narrow)[i];
-    else
-        for (int64_t i = 0; i < count; i++)
-            words[i] = ((const uint16_t *)narrow)[i];
+enum { RUN = 64 }; /* Compilers make vectors of a loop whose length is fixed. */
+
+EBB_INLINE void widen_some(uint32_t *restrict words, const char *restrict narrow, size_t bytes,
+                           int64_t count) {
+    for (int64_t i = 0; bytes == 1 && i < count; i++)
+        words[i] = ((const uint8_t *)narrow)[i];
+    for (int64_t i = 0; bytes == 2 && i < count; i++)
+        words[i] = ((const uint16_t *)narrow)[i];
 }
 
-static void pack(void *narrow, const uint32_t *words, size_t bytes, int64_t count) {
-    if (bytes == 1)
-        for (int64_t i = 0; i < count; i++)
-            ((uint8_t *)narrow)[i] = (uint8_t)words[i];
-    else
-        for (int64_t i = 0; i < count; i++)
-            ((uint16_t *)narrow)[i] = (uint16_t)words[i];
+EBB_INLINE void pack_some(char *restrict narrow, const uint32_t *restrict words, size_t bytes,
+                          int64_t count) {
+    for (int64_t i = 0; bytes == 1 && i < count; i++)
+        ((uint8_t *)narrow)[i] = (uint8_t)words[i];
+    for (int64_t i = 0; bytes == 2 && i < count; i++)
+        ((uint16_t *)narrow)[i] = (uint16_t)words[i];
+}
+
+EBB_WIDE static void widen(uint32_t *words, const char *narrow, size_t bytes, int64_t count) {
+    for (; count >= RUN; count -= RUN, words += RUN, narrow += RUN * bytes)
+        widen_some(words, narrow, bytes, RUN);
+    widen_some(words, narrow, bytes, count);
+}
+
+EBB_WIDE static void pack(char *narrow, const uint32_t *words, size_t bytes, int64_t count) {
+    for (; count >= RUN; count -= RUN, words += RUN, narrow += RUN * bytes)
+        pack_some(narrow, words, bytes, RUN);
+    pack_some(narrow, words, bytes, count);
 }
 
 static ebb_status widen_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {

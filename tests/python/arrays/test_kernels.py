@@ -26,7 +26,7 @@ def test_top_k(dtype, length, k):
 
 
 @pytest.mark.parametrize("n", [*range(1, 20), 37, 64, 68, 74, 126, 128, 136, 250, 1155, 4099, 4120])
-@pytest.mark.parametrize("rows", [1, 6])
+@pytest.mark.parametrize("rows", [1, 6, 17])
 def test_fourier_transforms(n, rows):
     x = RNG.normal(size=(rows, n))
     half, whole = jnp.fft.rfft(x), jnp.fft.fft(x)
@@ -62,6 +62,64 @@ def test_convolution_layers(channels, features, width):
     )
     wanted = [[signal.correlate(image, kernel, "valid")[0] for kernel in w] for image in x]
     np.testing.assert_allclose(lax.conv(x, w, (1, 1), "VALID"), wanted, atol=1e-12)
+
+
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+@pytest.mark.parametrize(
+    ("members", "channels", "features", "width"), [(2, 2, 3, 3), (2, 8, 1, 6), (13, 16, 5, 3)]
+)
+def test_convolutions_and_their_slopes_in_either_layout(layout, members, channels, features, width):
+    x, dx = RNG.normal(size=(2, members, channels, 50, 40))
+    w, dw = RNG.normal(size=(2, features, channels, width, width))
+
+    def ours(x, w):
+        order = ["NCHW".index(letter) for letter in layout]
+        names = (layout, "OIHW", "NCHW")
+        return lax.conv_general_dilated(
+            x.transpose(order), w, (1, 2), [(1, 0), (2, 1)], None, (2, 1), names
+        )
+
+    def wanted(x, w):
+        padded = np.pad(x, [(0, 0), (0, 0), (1, 0), (2, 1)])
+        windows = np.lib.stride_tricks.sliding_window_view(padded, (2 * width - 1, width), (2, 3))
+        return np.einsum("nchwij,fcij->nfhw", windows[:, :, :, ::2, ::2], w, optimize=True)
+
+    y = wanted(x, w)
+    np.testing.assert_allclose(ebbtide.jit(ours)(x, w), y, atol=1e-11)
+    slopes = ebbtide.jit(ebbtide.grad(lambda x, w: (ours(x, w) ** 2).sum() / 2, (0, 1)))(x, w)
+    np.testing.assert_allclose((slopes[0] * dx).sum(), (y * wanted(dx, w)).sum())
+    np.testing.assert_allclose((slopes[1] * dw).sum(), (y * wanted(x, dw)).sum())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "int64"])
+@pytest.mark.parametrize("shape", [(70,), (3, 20, 513), (300, 2, 300), (2, 30, 1, 3)])
+def test_running_sums_along_each_axis(shape, dtype):
+    x = RNG.integers(-9, 9, shape).astype(dtype)
+    for axis in range(x.ndim):
+        np.testing.assert_array_equal(jnp.cumsum(x, axis), x.cumsum(axis))
+        backwards = np.flip(np.flip(x, axis).cumsum(axis), axis)
+        np.testing.assert_array_equal(lax.cumsum(x, axis, reverse=True), backwards)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64"])
+def test_division_by_powers_of_two(dtype):
+    limits = np.iinfo(dtype)
+    x = np.array([limits.min, limits.max, *range(max(limits.min, -20), 20)], dtype)
+    for divisor in (1, 2, 16, 2**30):
+        got = ebbtide.jit(lambda x, divisor=divisor: jnp.divmod(x, divisor))(x)
+        np.testing.assert_array_equal(got, np.divmod(x, divisor))
+
+
+@pytest.mark.parametrize("share", [0, 0.01, 0.5, 1])
+def test_costly_sides_that_some_vectors_skip(share):
+    def formula(m, x, rare):
+        shared = m.cos(x)
+        inner = m.where(x > 2, m.exp(m.sin(shared)), m.roll(shared, 1))
+        return m.where(rare, m.tanh(m.exp(inner)) * shared, m.log1p(m.exp(x))) + shared
+
+    x, rare = RNG.normal(size=(7, 1001)), RNG.random((7, 1001)) < share
+    ours = ebbtide.jit(lambda x, rare: formula(jnp, x, rare))
+    np.testing.assert_allclose(ours(x, rare), formula(np, x, rare), atol=1e-14)
 
 
 @pytest.mark.parametrize("shape", [(9, 4), (90, 17), (500, 17), (300, 49), (150, 150), (260, 113)])
