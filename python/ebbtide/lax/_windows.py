@@ -83,7 +83,7 @@ def _padded(
         padding = padtype_to_pads(sizes, reaches, strides, padding)
     if not len(padding) == len(strides) == len(gaps) == count:
         raise ShapeError(f"padding, strides and dilations must each cover {count} axes")
-    changes = [(0, 0, 0)] * x.ndim
+    changes: list[Sequence[int]] = [(0, 0, 0)] * x.ndim
     changes[first : first + count] = [(*ends, gap - 1) for ends, gap in zip(padding, gaps)]
     return pad(x, filler, changes)
 
