@@ -111,6 +111,11 @@ typedef struct ebb_mcmc_options {
     /* For mixed HMC (Zhou, 2020): how many discrete elements are updated inside each trajectory,
      * in place of a sweep before it. -1 for as many as there are elements. */
     int64_t discrete_updates;
+
+    /* How many fits of this model there are to be, this run among them; see ebb_mcmc_run_together.
+     * The model, this and num_chains decide whether chains share SIMD lanes, which changes their
+     * rounding. */
+    int64_t num_fits;
 } ebb_mcmc_options;
 
 /* `size` is sizeof *options. The defaults are one chain of NUTS, with 1,000 steps of warm-up. */
@@ -150,6 +155,14 @@ EBB_API EBB_MUST_USE ebb_status ebb_mcmc_set(ebb_mcmc *run, int64_t chain, ebb_m
  *        EBB_ERR_CANCELLED or a callback's status, after which the run can only be restored. */
 EBB_API EBB_MUST_USE ebb_status ebb_mcmc_run(ebb_mcmc *run);
 EBB_API EBB_MUST_USE ebb_status ebb_mcmc_run_until(ebb_mcmc *run, int64_t step);
+
+/* As ebb_mcmc_run for each of `runs`, which are distinct, and with the same draws. Those that share
+ * lanes, and differ only in their data, take their gradients together on the calling thread.
+ * Borrows: cache, which may be NULL.
+ * Fails:   as the first run that does. The others may then be unfinished, and unable to go on. */
+EBB_API EBB_MUST_USE ebb_status ebb_mcmc_run_together(ebb_mcmc *const *runs, size_t count,
+                                                      ebb_cache *cache);
+EBB_API bool ebb_mcmc_shares_lanes(const ebb_mcmc *run);
 
 EBB_API int64_t ebb_mcmc_step(const ebb_mcmc *run);
 EBB_API int64_t ebb_mcmc_ndraws(const ebb_mcmc *run); /* Kept so far, by each chain. */

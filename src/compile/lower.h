@@ -26,8 +26,17 @@ typedef struct {
     size_t scratch_bytes, task_scratch_bytes;
 } ebb_lowered;
 
+/* For a program that serves `count` callers at once, one on each lane: 2, 4, 8 or 16, or 0 for an
+ * ordinary program. Its first `ninputs` inputs and its outputs hold element i of lane l at
+ * i * count + l. A lane's bits depend on neither the count nor the other lanes. The body may have
+ * no split types, and no kernels but checks. */
+typedef struct {
+    int count;
+    uint32_t ninputs;
+} ebb_lanes;
+
 /* The functions are allocated in `arena`. `constants` is added to, even on failure. */
-ebb_status ebb_lower(const ebb_body *body, ebb_arena *arena, ebb_constants *constants,
-                     ebb_lowered *out);
+ebb_status ebb_lower(const ebb_body *body, ebb_lanes lanes, ebb_arena *arena,
+                     ebb_constants *constants, ebb_lowered *out);
 
 #endif

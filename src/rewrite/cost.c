@@ -20,6 +20,8 @@ static void add_work(ebb_cost *cost, double size, double weight) {
     cost->work += size * weight;
     if (size >= WIDE_SIZE)
         cost->wide_work += size * weight;
+    if (size > EBB_SMALL_SIZE)
+        cost->array_work += size * weight;
 }
 
 static void add_bodies(ebb_cost *cost, const ebb_node *node) {
@@ -34,6 +36,7 @@ static void add_bodies(ebb_cost *cost, const ebb_node *node) {
         ebb_cost inner = ebb_body_cost(node->bodies[i]);
         cost->work += trips * (inner.work + 1);
         cost->wide_work += trips * inner.wide_work;
+        cost->array_work += trips * inner.array_work;
         if (inner.longest_map > cost->longest_map)
             cost->longest_map = inner.longest_map;
         cost->has_while |= inner.has_while;

@@ -11,7 +11,8 @@ int ebb_op_weight(ebb_opcode op);
 /* Covers nested bodies too. */
 typedef struct {
     double work;
-    double wide_work; /* The part that is on arrays long enough to vectorise by themselves. */
+    double wide_work;  /* The part that is on arrays long enough to vectorise by themselves. */
+    double array_work; /* The part that is on arrays too large for registers. */
     int64_t longest_map;
     bool has_while;
     bool has_kernel;   /* Other than checks. */

@@ -78,6 +78,8 @@ size_t ebb_cache_compilations(const ebb_cache *cache) {
 static bool serves(const entry *candidate, const ebb_body *body, ebb_compile_options options) {
     return candidate->hash == body->hash && candidate->options.backend == options.backend &&
            candidate->options.check_nans == options.check_nans &&
+           candidate->options.lanes.count == options.lanes.count &&
+           candidate->options.lanes.ninputs == options.lanes.ninputs &&
            candidate->program->ctx == body->ctx &&
            (candidate->matched_serial == body->serial || ebb_key_matches(candidate->key, body));
 }
@@ -119,8 +121,8 @@ static void insert(ebb_cache *cache, entry *newest) {
     free_entries(evicted);
 }
 
-ebb_status ebb_cache_get(ebb_cache *cache, ebb_body *body, ebb_program **out) {
-    ebb_compile_options options = ebb_current_options(body->ctx);
+ebb_status ebb_cache_get(ebb_cache *cache, ebb_body *body, ebb_compile_options options,
+                         ebb_program **out) {
     *out = find(cache, body, options);
     if (*out)
         return EBB_OK;

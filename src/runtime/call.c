@@ -89,7 +89,6 @@ ebb_status ebb_call_open(ebb_call *call, const ebb_program *program, char *room,
 }
 
 ebb_status ebb_call_run(ebb_call *call, const void *const *buffers) {
-    EBB_DEFAULT_FLOAT_MODE;
     ebb_status status = run_function(call->program, 0, &call->worker, call->memory, buffers, 0);
     if (call->worker.chunks)
         ebb_worker_reset(&call->worker);
@@ -107,6 +106,7 @@ void ebb_call_close(ebb_call *call) {
 }
 
 ebb_status ebb_call_once(const ebb_program *program, const void *const *buffers) {
+    EBB_DEFAULT_FLOAT_MODE;
     _Alignas(ALIGNMENT) char room[STACK_ROOM_BYTES];
     ebb_call call;
     ebb_status status = ebb_call_open(&call, program, room, sizeof room);

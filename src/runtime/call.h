@@ -17,7 +17,8 @@ typedef struct {
 /* Uses `room`, which is aligned to 64 bytes, if it is enough. Close the call even on failure. */
 ebb_status ebb_call_open(ebb_call *call, const ebb_program *program, char *room, size_t room_bytes);
 
-/* `buffers` holds the address of each input and then of each output. */
+/* `buffers` holds the address of each input and then of each output. The floating-point mode must
+ * be the default one. */
 ebb_status ebb_call_run(ebb_call *call, const void *const *buffers);
 void ebb_call_close(ebb_call *call);
 

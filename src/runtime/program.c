@@ -4,17 +4,15 @@
 #include "base/float_mode.h"
 #include "base/profile.h"
 #include "compile/thresholds.h"
-#include "rewrite/cost.h"
 #include "rewrite/simplify.h"
 
 ebb_compile_options ebb_current_options(const ebb_context *ctx) {
-    return (ebb_compile_options){ebb_get_backend(ctx), ctx->check_nans};
+    return (ebb_compile_options){.backend = ebb_get_backend(ctx), .check_nans = ctx->check_nans};
 }
 
-static ebb_backend backend_for(const ebb_body *body, ebb_backend asked, bool runs_once) {
+static ebb_backend backend_for(ebb_cost cost, ebb_backend asked, bool runs_once) {
     if (asked != EBB_BACKEND_AUTO || !runs_once)
         return asked;
-    ebb_cost cost = ebb_body_cost(body);
     return cost.work <= MOST_INTERPRETED_WORK && !cost.has_while ? EBB_BACKEND_INTERPRETER : asked;
 }
 
@@ -57,13 +55,14 @@ static ebb_status build(ebb_program *program, ebb_body *body, ebb_compile_option
         end_stage(&timer, "simplify", ebb_simplify(body, options.check_nans, &simple));
     if (!status) {
         start_stage(&timer, body->ctx, runs_once);
-        status =
-            end_stage(&timer, "lower", ebb_lower(simple, &arena, &program->constants, &lowered));
+        status = end_stage(&timer, "lower",
+                           ebb_lower(simple, options.lanes, &arena, &program->constants, &lowered));
     }
     if (!status && !(status = ebb_poll(body->ctx))) {
+        program->cost = ebb_body_cost(simple);
         start_stage(&timer, body->ctx, runs_once);
         status = ebb_executable_new(body->ctx, lowered.functions, lowered.nfunctions,
-                                    backend_for(simple, options.backend, runs_once),
+                                    backend_for(program->cost, options.backend, runs_once),
                                     &program->executable);
         end_stage(&timer, "generate code", status);
     }

@@ -5,11 +5,13 @@
 #include "backend/executable.h"
 #include "compile/lower.h"
 #include "ebbtide/function.h"
+#include "rewrite/cost.h"
 
 /* What, besides a body's structure, decides the code. */
 typedef struct {
     ebb_backend backend;
     bool check_nans;
+    ebb_lanes lanes;
 } ebb_compile_options;
 
 typedef struct {
@@ -19,7 +21,8 @@ typedef struct {
     ebb_constants constants;
     /* Scratch and then the frame: for the main function, and for any task. Multiples of 64. */
     size_t scratch_bytes, frame_bytes, task_scratch_bytes, task_frame_bytes;
-    size_t bytes; /* All that it holds. */
+    size_t bytes;  /* All that it holds. */
+    ebb_cost cost; /* Of the simplified body. */
 } ebb_program;
 
 ebb_compile_options ebb_current_options(const ebb_context *ctx);
@@ -31,6 +34,7 @@ ebb_program *ebb_program_retain(ebb_program *program);
 void ebb_program_release(ebb_program *program); /* Accepts NULL. */
 
 /* From the cache, or else compiled and put there. Gives one reference. */
-ebb_status ebb_cache_get(ebb_cache *cache, ebb_body *body, ebb_program **out);
+ebb_status ebb_cache_get(ebb_cache *cache, ebb_body *body, ebb_compile_options options,
+                         ebb_program **out);
 
 #endif

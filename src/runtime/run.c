@@ -5,6 +5,7 @@
 #include "graph/profiled.h"
 #include "runtime/call.h"
 #include "runtime/ready.h"
+#include "runtime/runner.h"
 
 enum { FEW_BUFFERS = 32, CACHE_LINE_BYTES = 64 };
 
@@ -80,7 +81,7 @@ ebb_status ebb_run(const ebb_closure *f, ebb_cache *cache, ebb_array *const *arg
         return status;
     ebb_lifted lifted;
     lifted.count = 0;
-    status = cache ? ebb_cache_get(cache, f->body, &program)
+    status = cache ? ebb_cache_get(cache, f->body, ebb_current_options(f->body->ctx), &program)
                    : ebb_ready_program(f->body, &lifted, &program);
     if (status)
         return status;
@@ -123,16 +124,25 @@ struct ebb_runner {
     ebb_closure *f;
     ebb_program *program;
     ebb_call call;
+    size_t nargs;
     const void *buffers[];
 };
 
 ebb_status ebb_runner_new(ebb_closure *f, ebb_cache *cache, ebb_runner **out) {
+    return ebb_runner_on_lanes(f, (ebb_lanes){0}, cache, out);
+}
+
+ebb_status ebb_runner_on_lanes(ebb_closure *f, ebb_lanes lanes, ebb_cache *cache,
+                               ebb_runner **out) {
     *out = NULL;
     ebb_program *program = NULL;
     ebb_status status = check_closure(f);
-    if (!status)
-        status = cache ? ebb_cache_get(cache, f->body, &program)
-                       : ebb_compile(f->body, ebb_current_options(f->body->ctx), false, &program);
+    if (status)
+        return status;
+    ebb_compile_options options = ebb_current_options(f->body->ctx);
+    options.lanes = lanes;
+    status = cache ? ebb_cache_get(cache, f->body, options, &program)
+                   : ebb_compile(f->body, options, false, &program);
     if (status)
         return status;
     size_t count = (size_t)f->body->ninputs + f->body->noutputs;
@@ -145,6 +155,7 @@ ebb_status ebb_runner_new(ebb_closure *f, ebb_cache *cache, ebb_runner **out) {
     }
     runner->f = ebb_closure_retain(f);
     runner->program = program;
+    runner->nargs = lanes.count ? lanes.ninputs : ebb_closure_ninputs(f);
     bind_captures(f, runner->buffers);
     status = ebb_call_open(&runner->call, program, NULL, 0);
     if (status)
@@ -155,8 +166,13 @@ ebb_status ebb_runner_new(ebb_closure *f, ebb_cache *cache, ebb_runner **out) {
 }
 
 ebb_status ebb_runner_call(ebb_runner *runner, const void *const *args, void *const *results) {
+    EBB_DEFAULT_FLOAT_MODE;
+    return ebb_runner_repeat(runner, args, results);
+}
+
+ebb_status ebb_runner_repeat(ebb_runner *runner, const void *const *args, void *const *results) {
     const ebb_body *body = runner->f->body;
-    for (size_t i = 0; i < body->ninputs - runner->f->ncaptures; i++)
+    for (size_t i = 0; i < runner->nargs; i++)
         runner->buffers[i] = args[i];
     for (uint32_t i = 0; i < body->noutputs; i++)
         runner->buffers[body->ninputs + i] = results[i];
@@ -166,6 +182,10 @@ ebb_status ebb_runner_call(ebb_runner *runner, const void *const *args, void *co
     if (profiled)
         ebb_span_end_body(&span, NULL, body);
     return status;
+}
+
+ebb_cost ebb_runner_cost(const ebb_runner *runner) {
+    return runner->program->cost;
 }
 
 size_t ebb_runner_scratch_bytes(const ebb_runner *runner) {

@@ -65,7 +65,7 @@ EBB_PY_LAYOUT(option_fields, FIELD(kernel), FIELD(discrete), FIELD(seed), FIELD(
               FIELD(regularize_mass), FIELD(mass_adaptation), UNCOUNTED(mass_blocks),
               FIELD(thinning), FIELD(keep_warmup), LIST(sites, nsites), LIST(fields, nfields),
               FIELD(folder), FIELD(mass_rank), FIELD(tracer), FIELD(overwrite),
-              FIELD(discrete_updates));
+              FIELD(discrete_updates), FIELD(num_fits));
 #undef EBB_PY_STRUCT
 
 EBB_PY_FUNCTION(open, "posterior:o cache:c? progress:o options:o") {
@@ -127,6 +127,27 @@ EBB_PY_FUNCTION(run_until, "run:o step:i -> None") {
         return NULL;
     ebb_py_pause pause = ebb_py_release_gil();
     return none_after(pause, ebb_mcmc_run_until(h->run, a[1].integer));
+}
+
+EBB_PY_FUNCTION(run_together, "runs:o cache:c? -> None") {
+    Py_ssize_t count = PyTuple_Size(a[0].object);
+    ebb_mcmc **runs =
+        count < 0 ? NULL : ebb_py_scratch(call, (size_t)count + 1, sizeof(ebb_mcmc *));
+    if (!runs)
+        return NULL;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        handle *h = PyCapsule_GetPointer(PyTuple_GetItem(a[0].object, i), capsule_name);
+        if (!h)
+            return NULL;
+        runs[i] = h->run;
+    }
+    ebb_py_pause pause = ebb_py_release_gil();
+    return none_after(pause, ebb_mcmc_run_together(runs, (size_t)count, a[1].cache));
+}
+
+EBB_PY_FUNCTION(shares_lanes, "run:o -> bool") {
+    handle *h = handle_of(a);
+    return h ? PyBool_FromLong(ebb_mcmc_shares_lanes(h->run)) : NULL;
 }
 
 EBB_PY_FUNCTION(step, "run:o -> int") {

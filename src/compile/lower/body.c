@@ -141,7 +141,7 @@ static bool has_while(const ebb_body *body) {
     return false;
 }
 
-static bool lower_entry(lowering *lw, const ebb_body *body) {
+static bool lower_entry(lowering *lw, const ebb_body *body, ebb_lanes lanes) {
     if (setjmp(lw->give_up))
         return false;
     lw->main_pool.base = ebb_lir_param(lw->b, EBB_PARAM_SCRATCH);
@@ -151,6 +151,7 @@ static bool lower_entry(lowering *lw, const ebb_body *body) {
     for (uint32_t i = 0; i < body->ninputs; i++) {
         ebb_type type = body->nodes[i].type;
         inputs[i].at = argument_place(lw, i, type.dtype);
+        inputs[i].at.interleaved = i < lanes.ninputs;
         if (ebb_is_small(type))
             inputs[i].scalars = ebb_load_scalars(lw, inputs[i].at, ebb_type_size(type));
     }
@@ -158,19 +159,23 @@ static bool lower_entry(lowering *lw, const ebb_body *body) {
     for (uint32_t i = 0; i < body->noutputs; i++) {
         ebb_type type = ebb_body_output_type(body, i);
         place result = argument_place(lw, body->ninputs + i, type.dtype);
+        result.interleaved = lanes.count;
         slots[i] = (slot){.type = type, .at = ebb_as_destination(lw, result)};
     }
     ebb_lower_into(lw, body, inputs, slots);
     return true;
 }
 
-ebb_status ebb_lower(const ebb_body *body, ebb_arena *arena, ebb_constants *constants,
-                     ebb_lowered *out) {
-    lowering lw = {.ctx = body->ctx, .arena = arena, .constants = constants, .members = 1};
+ebb_status ebb_lower(const ebb_body *body, ebb_lanes lanes, ebb_arena *arena,
+                     ebb_constants *constants, ebb_lowered *out) {
+    lowering lw = {.ctx = body->ctx,
+                   .arena = arena,
+                   .constants = constants,
+                   .members = lanes.count ? lanes.count : 1};
     lw.cold_body = has_while(body) ? body : NULL;
     lw.b = ebb_lir_new(body->ctx);
     ebb_status status = EBB_ERR_NOMEM;
-    if (lw.b && (lower_entry(&lw, body) || ebb_lir_status(lw.b)))
+    if (lw.b && (lower_entry(&lw, body, lanes) || ebb_lir_status(lw.b)))
         status = ebb_lir_finish(lw.b, arena, &out->functions, &out->nfunctions);
     out->scratch_bytes = lw.main_pool.peak;
     out->task_scratch_bytes = lw.task_scratch_bytes;

@@ -75,8 +75,8 @@ static void adapt_continually(walker *w) {
     bool finds_directions = run->rank && (window_ends || !left) &&
                             ebb_affords_directions(run, chain, draws + earlier, !left);
     bool had_directions = chain->warmup->naxes;
-    bool is_diagonal = has_automatic_mass(run) ? !had_directions : !run->rank || !earlier;
-    if (is_diagonal || finds_directions) {
+    bool follows_draws = has_automatic_mass(run) ? !had_directions : !run->rank || !earlier;
+    if (follows_draws || finds_directions) {
         ebb_estimate_from_gradients(run, chain, w->worker->scratch);
         ebb_adopt_inverse_mass(run, chain, w->worker->scratch);
     }

@@ -11,8 +11,8 @@ bool ebb_walker_call(walker *w, ebb_runner *runner, const double *position, void
     if (w->status)
         return false;
     ebb_status status =
-        ebb_runner_call(runner, (const void *[]){position, w->chain->choices}, results);
-    if (status == EBB_ERR_NOMEM || status == EBB_ERR_CANCELLED || status == EBB_ERR_CALLBACK)
+        ebb_runner_repeat(runner, (const void *[]){position, w->chain->choices}, results);
+    if (ends_run(status))
         w->status = status;
     return !status;
 }
@@ -167,21 +167,22 @@ ebb_status ebb_mcmc_set(ebb_mcmc *run, int64_t chain, ebb_mcmc_field field, cons
     }
 }
 
-static void hamiltonian_step(walker *w) {
-    const ebb_mcmc_options *o = &w->run->options;
-    chain_state *state = w->chain->state;
-    bool warming = state->step < o->num_warmup;
-    double earlier_energy = state->energy;
-    if (warming && state->step == 0)
+static void prepare_trajectory(walker *w) {
+    w->earlier_energy = w->chain->state->energy;
+    if (w->chain->state->step == 0 && w->run->options.num_warmup)
         ebb_begin_warmup(w);
-    if (o->kernel == EBB_MCMC_NUTS)
-        ebb_nuts_step(w);
-    else
-        ebb_hmc_step(w);
-    if (warming)
-        ebb_adapt_sampler(w);
-    else
-        ebb_tally_step(w, earlier_energy);
+}
+
+static void learn_from_trajectory(walker *w) {
+    (w->chain->state->step < w->run->options.num_warmup ? ebb_adapt_sampler : ebb_tally_step)(w);
+}
+
+static void count_step(walker *w) {
+    chain_state *state = w->chain->state;
+    int64_t counted = ++state->step;
+    if (counted > w->run->options.num_warmup)
+        counted -= w->run->options.num_warmup;
+    state->mean_accept_prob += (state->accept_prob - state->mean_accept_prob) / (double)counted;
 }
 
 void ebb_walker_step(walker *w) {
@@ -195,10 +196,23 @@ void ebb_walker_step(walker *w) {
     } else if (run->options.kernel == EBB_MCMC_SA) {
         ebb_sa_step(w);
     } else {
-        hamiltonian_step(w);
+        prepare_trajectory(w);
+        (run->options.kernel == EBB_MCMC_NUTS ? ebb_nuts_step : ebb_hmc_step)(w);
+        learn_from_trajectory(w);
     }
-    int64_t counted = ++state->step;
-    if (counted > run->options.num_warmup)
-        counted -= run->options.num_warmup;
-    state->mean_accept_prob += (state->accept_prob - state->mean_accept_prob) / (double)counted;
+    count_step(w);
+}
+
+phase_point *ebb_walker_begin_step(walker *w) {
+    prepare_trajectory(w);
+    return ebb_nuts_begin(w);
+}
+
+phase_point *ebb_walker_resume_step(walker *w) {
+    phase_point *next = ebb_nuts_resume(w);
+    if (!next) {
+        learn_from_trajectory(w);
+        count_step(w);
+    }
+    return next;
 }

@@ -1,16 +1,17 @@
-/* Leapfrog dynamics, and plain HMC. With inverse mass L L', a position moves by L times the
- * momentum, and the force on that is -L' times the gradient. */
+/* Leapfrog dynamics under a mass that is not diagonal, and plain HMC. */
 #include <string.h>
 
 #include "base/context.h"
 #include "base/vectors.h"
-#include "infer/sampler/sampler.h"
+#include "infer/sampler/leapfrog.h"
 
 enum { MAX_HMC_STEPS = 1 << 20 };
 
 /* A block's elements are copied side by side, so that its rows meet them as vectors. */
 EBB_WIDE static void block_forces(const walker *w, phase_point *point) {
     double *force = w->worker->velocity;
+    for (int64_t i = 0; i < w->run->dimension; i++)
+        point->force[i] = -w->chain->scale[i] * point->gradient[i];
     for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
          block++) {
         const double *factor = w->chain->factors + block->offset;
@@ -35,9 +36,10 @@ EBB_WIDE static void block_drifts(const walker *w, phase_point *point, double st
     }
 }
 
-/* With a low rank, L = scale (I + sum of stretch axis axis'). Adds the sum's part of factor x. Axes
- * go two at a time, which halves the passes over x and `out`. */
-static void add_stretches(const walker *w, const pair *x, double factor, pair *out) {
+/* With a low rank, L = scale (I + sum of stretch axis axis'). Adds the sum's part of factor x,
+ * times any `scale`. Axes go two at a time, which halves the passes over `out`. */
+EBB_INLINE void add_stretches(const walker *w, const pair *x, double factor, const pair *scale,
+                              pair *out) {
     const markov_chain *chain = w->chain;
     int64_t npairs = w->run->npairs, naxes = chain->warmup->naxes;
     for (int64_t k = 0; k < naxes; k += 2) {
@@ -51,46 +53,29 @@ static void add_stretches(const walker *w, const pair *x, double factor, pair *o
         double of_a = factor * chain->stretches[k] * (along_a[0] + along_a[1]);
         double of_b = both ? factor * chain->stretches[k + 1] * (along_b[0] + along_b[1]) : 0;
         for (int64_t i = 0; i < npairs; i++)
-            out[i] += of_a * a[i] + of_b * b[i];
+            out[i] += scale ? scale[i] * (of_a * a[i] + of_b * b[i]) : of_a * a[i] + of_b * b[i];
     }
 }
 
 static void low_rank_forces(const walker *w, phase_point *point) {
+    pair *plain = (pair *)w->worker->velocity, *force = (pair *)point->force;
     const pair *scale = (const pair *)w->chain->scale, *gradient = (const pair *)point->gradient;
-    pair *scaled = (pair *)w->worker->velocity;
     for (int64_t i = 0; i < w->run->npairs; i++)
-        scaled[i] = scale[i] * gradient[i];
-    add_stretches(w, scaled, -1, (pair *)point->force);
+        force[i] = plain[i] = -scale[i] * gradient[i];
+    add_stretches(w, plain, 1, NULL, force);
 }
 
 static void low_rank_drifts(const walker *w, phase_point *point, double step) {
-    const pair *scale = (const pair *)w->chain->scale, *extra = (const pair *)w->worker->velocity;
-    memset(w->worker->velocity, 0, vector_bytes(w->run));
-    add_stretches(w, (const pair *)point->momentum, step, (pair *)w->worker->velocity);
-    for (int64_t i = 0; i < w->run->npairs; i++)
-        ((pair *)point->position)[i] += scale[i] * extra[i];
+    add_stretches(w, (const pair *)point->momentum, step, (const pair *)w->chain->scale,
+                  (pair *)point->position);
 }
 
-/* Finds the force from the gradient, applies it for `time`, and sets the energy. */
-static inline void kick(const walker *w, phase_point *point, double time) {
-    const pair *scale = (const pair *)w->chain->scale, *gradient = (const pair *)point->gradient;
-    pair *force = (pair *)point->force, *momentum = (pair *)point->momentum, squares = {0, 0};
-    int64_t npairs = w->run->npairs;
-    bool dense = w->run->nblocks || w->chain->warmup->naxes;
-    if (dense) {
-        memset(force, 0, vector_bytes(w->run));
-        (w->run->nblocks ? block_forces : low_rank_forces)(w, point);
-    }
-    for (int64_t i = 0; i < npairs; i++) {
-        pair pull = -scale[i] * gradient[i];
-        if (dense)
-            pull += force[i];
-        force[i] = pull;
-        pair moved = momentum[i] + time * pull;
-        momentum[i] = moved;
-        squares += moved * moved;
-    }
-    point->energy = point->potential + (squares[0] + squares[1]) / 2;
+void ebb_add_dense_drift(const walker *w, phase_point *point, double step) {
+    (w->run->nblocks ? block_drifts : low_rank_drifts)(w, point, step);
+}
+
+void ebb_find_dense_force(const walker *w, phase_point *point) {
+    (w->run->nblocks ? block_forces : low_rank_forces)(w, point);
 }
 
 void ebb_start_trajectory(walker *w, phase_point *point) {
@@ -105,22 +90,9 @@ void ebb_start_trajectory(walker *w, phase_point *point) {
 }
 
 void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *to) {
-    const pair *scale = (const pair *)w->chain->scale, *force = (const pair *)from->force;
-    const pair *position = (const pair *)from->position, *momentum = (const pair *)from->momentum;
-    pair *new_position = (pair *)to->position, *new_momentum = (pair *)to->momentum;
-    for (int64_t i = 0, npairs = w->run->npairs; i < npairs; i++) {
-        pair halfway = momentum[i] + step / 2 * force[i];
-        new_momentum[i] = halfway;
-        new_position[i] = position[i] + step * scale[i] * halfway;
-    }
-    if (w->run->nblocks)
-        block_drifts(w, to, step);
-    else if (w->chain->warmup->naxes)
-        low_rank_drifts(w, to, step);
+    drift(w, from, step, to);
     to->potential = ebb_walker_potential(w, to->position, to->gradient);
     kick(w, to, step / 2);
-    if (!isfinite(to->energy))
-        to->energy = INFINITY;
 }
 
 void ebb_move_chain(walker *w, const phase_point *point) {

@@ -22,7 +22,7 @@ enum { MOST_READ_BYTES = 1 << 23 }; /* Of a site's file, but at least */
 enum { FEWEST_READ_ROWS = 100 };    /* this many draws. */
 enum { BLOCK_DOUBLES = 1 << 14 };   /* Converted at a time. */
 
-void ebb_tally_step(walker *w, double earlier_energy) {
+void ebb_tally_step(walker *w) {
     const chain_state *state = w->chain->state;
     step_tally *t = w->chain->tally;
     const ebb_mcmc_options *o = &w->run->options;
@@ -30,7 +30,8 @@ void ebb_tally_step(walker *w, double earlier_energy) {
     t->nsaturated +=
         o->kernel == EBB_MCMC_NUTS && state->num_steps >= ((int64_t)1 << o->max_tree_depth) - 1;
     if (t->nsteps++)
-        t->energy_jumps += (state->energy - earlier_energy) * (state->energy - earlier_energy);
+        t->energy_jumps +=
+            (state->energy - w->earlier_energy) * (state->energy - w->earlier_energy);
     double offset = state->energy - t->mean_energy;
     t->mean_energy += offset / (double)t->nsteps;
     t->energy_scatter += offset * (state->energy - t->mean_energy);

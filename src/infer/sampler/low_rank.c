@@ -165,7 +165,7 @@ static bool solve(walker *w, problem *p) {
 }
 
 static double leapfrog_work(const ebb_mcmc *run, int64_t naxes) {
-    return run->gradient_work + LEAPFROG_WORK +
+    return run->gradient_cost.work + LEAPFROG_WORK +
            (double)run->dimension * (ELEMENT_WORK + DIRECTION_WORK * (double)naxes);
 }
 

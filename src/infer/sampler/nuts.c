@@ -1,7 +1,8 @@
 /* The No-U-Turn sampler (Hoffman and Gelman, 2014), with multinomial sampling and the generalised
  * criterion (Betancourt, 2017). Subtrees merge like the digits of a binary counter, and share
- * their points rather than copying them. */
-#include "infer/sampler/sampler.h"
+ * their points rather than copying them. A trajectory stops for each gradient, so that one program
+ * can serve several chains. */
+#include "infer/sampler/leapfrog.h"
 
 #define MAX_LOG_WEIGHT 500.0
 
@@ -11,19 +12,30 @@ typedef struct {
     double weight;
 } subtree;
 
-typedef struct {
+struct trajectory {
     walker *walker;
     phase_point *free_points[MAX_POINTS + 1];
-    int64_t nfree;
+    int64_t nfree, nused;                /* The latter of the worker's points. */
     subtree whole, open[MAX_TREE_DEPTH]; /* open[k] has 2^k points. */
     double start_energy, accept_sum, worst_error;
     double reference_energy; /* Of a point with weight 1. */
     int64_t leaves;
-    const phase_point *diverged; /* Or NULL. */
-} trajectory;
+    bool diverged;
+
+    /* The half that is growing will have 2^depth points, and has `index` before its newest. */
+    int64_t depth, max_depth, index;
+    phase_point *newest;
+    double step;
+    uint64_t reversals; /* A bit for each depth. */
+};
 
 static phase_point *new_point(trajectory *t) {
-    phase_point *point = t->free_points[--t->nfree];
+    bool reuses = t->nfree;
+    phase_point *choices[] = {&t->walker->worker->points[t->nused],
+                              t->free_points[t->nfree - reuses]};
+    phase_point *point = choices[reuses];
+    t->nfree -= reuses;
+    t->nused += !reuses;
     point->users = 3;
     return point;
 }
@@ -81,8 +93,7 @@ static inline bool joined_turn(const subtree *a, const subtree *b, pair *out, in
 
 /* b becomes a followed by b, and takes its own sample with odds of its weight against `against`.
  * Returns whether the result turns. */
-static inline __attribute__((always_inline)) bool merge(trajectory *t, const subtree *a, subtree *b,
-                                                        double against, double *sum) {
+EBB_INLINE bool merge(trajectory *t, const subtree *a, subtree *b, double against, double *sum) {
     bool turns = joined_turn(a, b, (pair *)sum, t->walker->run->npairs);
     bool keeps = draw_uniform(&t->walker->chain->state->random) * against < b->weight;
     phase_point *samples[] = {a->sample, b->sample};
@@ -103,20 +114,19 @@ static void rescale_weights(trajectory *t, int64_t open_levels, double energy) {
     t->reference_energy = energy;
 }
 
-static bool add_leaf(trajectory *t, const phase_point *from, double step, int64_t index,
-                     subtree *out) {
-    phase_point *point = new_point(t);
-    ebb_leapfrog(t->walker, from, step, point);
+static bool add_leaf(trajectory *t, subtree *out) {
+    phase_point *point = t->newest;
+    kick(t->walker, point, t->step / 2);
     t->leaves++;
     double error = point->energy - t->start_energy;
     t->worst_error = t->worst_error > fabs(error) ? t->worst_error : fabs(error);
     if (!(error <= MAX_ENERGY_ERROR)) {
         t->walker->chain->state->num_failures += !isfinite(point->energy);
-        t->diverged = point;
+        t->diverged = true;
         return false;
     }
     if (t->reference_energy - point->energy > MAX_LOG_WEIGHT)
-        rescale_weights(t, index, point->energy);
+        rescale_weights(t, t->index, point->energy);
     double weight = exp(t->reference_energy - point->energy);
     double ratio = t->reference_energy == t->start_energy ? weight : exp(-error);
     t->accept_sum += ratio < 1 ? ratio : 1;
@@ -124,62 +134,83 @@ static bool add_leaf(trajectory *t, const phase_point *from, double step, int64_
     return true;
 }
 
-/* Builds 2^depth points beyond the whole's last. Returns false if they turn or diverge. */
-static bool build(trajectory *t, int depth, double step, subtree *out) {
-    const phase_point *from = t->whole.last;
-    int64_t width = 2 * t->walker->run->npairs;
-    for (int64_t index = 0; index < (int64_t)1 << depth; index++) {
-        if (!add_leaf(t, from, step, index, out))
-            return false;
-        from = out->last;
-        int levels = __builtin_ctzll(~(uint64_t)index);
-        double *sum = t->walker->worker->scratch + (levels + 1) * width;
-        for (int level = 0; level < levels; level++)
-            if (merge(t, &t->open[level], out, t->open[level].weight + out->weight, sum))
-                return false;
-        t->open[levels] = *out;
+/* Turns the whole so that its next half grows from its last point, which it gives. */
+static const phase_point *choose_direction(trajectory *t) {
+    phase_point *ends[] = {t->whole.first, t->whole.last};
+    uint64_t reverses = t->reversals >> t->depth & 1;
+    t->whole.first = ends[reverses];
+    t->whole.last = ends[!reverses];
+    t->step *= 1 - 2 * (double)(int)reverses;
+    t->index = 0;
+    return t->whole.last;
+}
+
+/* Takes in the newest point. Gives the one to go on from, or NULL if the trajectory has ended. */
+static const phase_point *grow(trajectory *t) {
+    const walker *w = t->walker;
+    subtree grown;
+    if (!add_leaf(t, &grown))
+        return NULL;
+    int levels = __builtin_ctzll(~(uint64_t)t->index++);
+    double *sum = w->worker->scratch + (levels + 1) * (2 * w->run->npairs);
+    for (int level = 0; level < levels; level++)
+        if (merge(t, &t->open[level], &grown, t->open[level].weight + grown.weight, sum))
+            return NULL;
+    if (levels < t->depth) {
+        t->open[levels] = grown;
+        return grown.last;
     }
-    return true;
+    /* The new half is favoured, which carries the chain further. */
+    bool turns = merge(t, &t->whole, &grown, t->whole.weight, w->worker->scratch);
+    t->whole = grown;
+    return turns || ++t->depth == t->max_depth ? NULL : choose_direction(t);
+}
+
+EBB_INLINE phase_point *move_on(trajectory *t, const phase_point *from) {
+    t->newest = new_point(t);
+    drift(t->walker, from, t->step, t->newest);
+    return t->newest;
+}
+
+size_t ebb_trajectory_bytes(void) {
+    return sizeof(trajectory);
+}
+
+phase_point *ebb_nuts_begin(walker *w) {
+    const ebb_mcmc_options *o = &w->run->options;
+    chain_state *state = w->chain->state;
+    trajectory *t = w->worker->trajectory;
+    t->walker = w;
+    t->max_depth = state->step < o->num_warmup ? o->max_warmup_tree_depth : o->max_tree_depth;
+    t->nfree = t->nused = t->leaves = t->depth = 0;
+    t->accept_sum = t->worst_error = 0;
+    t->diverged = false;
+    phase_point *start = new_point(t);
+    ebb_start_trajectory(w, start);
+    t->start_energy = t->reference_energy = start->energy;
+    t->whole = (subtree){start, start, start, start->momentum, 1};
+    t->step = state->step_size;
+    t->reversals = draw_bits(&state->random);
+    return move_on(t, choose_direction(t));
+}
+
+phase_point *ebb_nuts_resume(walker *w) {
+    trajectory *t = w->worker->trajectory;
+    const phase_point *from = grow(t);
+    if (from)
+        return move_on(t, from);
+    chain_state *state = w->chain->state;
+    ebb_move_chain(w, t->whole.sample);
+    w->worst_error = t->worst_error;
+    state->num_steps = t->leaves;
+    state->diverging = t->diverged;
+    state->accept_prob = t->accept_sum / (double)t->leaves;
+    if (t->diverged)
+        ebb_take_shortcut(w, t->newest);
+    return NULL;
 }
 
 void ebb_nuts_step(walker *w) {
-    const ebb_mcmc_options *o = &w->run->options;
-    chain_state *state = w->chain->state;
-    int64_t max_depth = state->step < o->num_warmup ? o->max_warmup_tree_depth : o->max_tree_depth;
-    trajectory t;
-    t.walker = w;
-    t.nfree = w->run->npoints;
-    for (int i = 0; i < w->run->npoints; i++)
-        t.free_points[i] = &w->worker->points[i];
-    t.accept_sum = t.worst_error = 0;
-    t.leaves = 0;
-    t.diverged = NULL;
-    phase_point *start = new_point(&t);
-    ebb_start_trajectory(w, start);
-    t.start_energy = t.reference_energy = start->energy;
-    t.whole = (subtree){start, start, start, start->momentum, 1};
-
-    double step = state->step_size;
-    uint64_t reversals = draw_bits(&state->random);
-    bool turns = false;
-    for (int depth = 0; depth < max_depth && !turns; depth++) {
-        phase_point *ends[] = {t.whole.first, t.whole.last};
-        uint64_t reverses = reversals >> depth & 1;
-        t.whole.first = ends[reverses];
-        t.whole.last = ends[!reverses];
-        step *= 1 - 2 * (double)(int)reverses;
-        subtree grown;
-        if (!build(&t, depth, step, &grown))
-            break;
-        /* The new half is favoured, which carries the chain further. */
-        turns = merge(&t, &t.whole, &grown, t.whole.weight, w->worker->scratch);
-        t.whole = grown;
-    }
-    ebb_move_chain(w, t.whole.sample);
-    w->worst_error = t.worst_error;
-    state->num_steps = t.leaves;
-    state->diverging = t.diverged != NULL;
-    state->accept_prob = t.accept_sum / (double)t.leaves;
-    if (t.diverged)
-        ebb_take_shortcut(w, t.diverged);
+    for (phase_point *point = ebb_nuts_begin(w); point; point = ebb_nuts_resume(w))
+        point->potential = ebb_walker_potential(w, point->position, point->gradient);
 }

@@ -17,7 +17,8 @@ static const ebb_mcmc_options defaults = {.num_chains = 1,
                                           .adapt_step_size = true,
                                           .regularize_mass = true,
                                           .mass_adaptation = EBB_MASS_AUTOMATIC,
-                                          .thinning = 1};
+                                          .thinning = 1,
+                                          .num_fits = 1};
 
 void ebb_mcmc_defaults(ebb_mcmc_options *options, size_t size) {
     memset(options, 0, size);
@@ -34,6 +35,7 @@ static ebb_status check_counts(const ebb_mcmc_options *o) {
                   {"mass_adaptation", o->mass_adaptation, 0, EBB_MASS_AUTOMATIC},
                   {"mass_rank", o->mass_rank, 0, MAX_RANK},
                   {"num_chains", o->num_chains, 1, MAX_CHAINS},
+                  {"num_fits", o->num_fits, 1, EBB_MAX_ELEMENTS},
                   {"num_warmup", o->num_warmup, 0, EBB_MAX_ELEMENTS},
                   {"num_samples", o->num_samples, 0, EBB_MAX_ELEMENTS},
                   {"max_threads", o->max_threads, 0, INT32_MAX},

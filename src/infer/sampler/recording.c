@@ -134,9 +134,9 @@ void ebb_record_draw(walker *w, int64_t chain) {
             memcpy(place, ebb_chain_field(run, w->chain, (ebb_mcmc_field)c->source).data, c->bytes);
     }
     if (run->nsite_columns)
-        w->status = ebb_runner_call(w->worker->values,
-                                    (const void *[]){w->chain->position, w->chain->choices},
-                                    w->worker->results);
+        w->status = ebb_runner_repeat(w->worker->values,
+                                      (const void *[]){w->chain->position, w->chain->choices},
+                                      w->worker->results);
 }
 
 int64_t ebb_mcmc_ndraws(const ebb_mcmc *run) {

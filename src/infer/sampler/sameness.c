@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/error.h"
+#include "base/float_mode.h"
 #include "graph/literal.h"
 #include "infer/sampler/files.h"
 
@@ -16,6 +17,7 @@ static double tolerance_of(const ebb_mcmc *run) {
 }
 
 ebb_status ebb_evaluate_sites(ebb_mcmc *run) {
+    EBB_DEFAULT_FLOAT_MODE;
     for (column *c = run->columns; c < run->columns + run->nsite_columns; c++) {
         size_t bytes = (size_t)run->options.num_chains * c->bytes;
         if ((!c->present && !(c->present = ebb_arena_alloc(&run->arena, bytes + 1))) ||

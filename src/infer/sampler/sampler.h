@@ -8,6 +8,7 @@
 #include "ebbtide/mcmc.h"
 #include "infer/sampler/stream.h"
 #include "infer/sampler/vectors.h"
+#include "runtime/runner.h"
 
 enum { MAX_TREE_DEPTH = 30, FIELD_COUNT = EBB_FIELD_MASS_EIGENVALUES + 1 };
 enum { MAX_POINTS = 3 * (MAX_TREE_DEPTH + 2) };
@@ -83,8 +84,14 @@ typedef struct {
     int users;
 } phase_point;
 
+enum { MOST_LANES = 8 };
+
+typedef struct trajectory trajectory; /* Of NUTS. */
+typedef struct lane_group lane_group;
+
 typedef struct {
     ebb_runner *gradient, *potential, *values;
+    trajectory *trajectory;
     ebb_runner **members; /* For each site; NULL where its elements move one at a time. */
     void **results;       /* For each kept site. */
     phase_point *points;
@@ -123,12 +130,17 @@ struct ebb_mcmc {
     int64_t nblocks, block_elements;
     bool *in_block;
     int64_t rank, remembered; /* Rows of directions, and draws in a history. */
-    double gradient_work;     /* As rewrite/cost.h counts it. */
+    ebb_cost gradient_cost;
 
     markov_chain *chains;
     size_t chain_bytes, warmup_bytes;
     worker *workers;
-    int nworkers, npoints;
+    int nthreads, nworkers, npoints;
+
+    /* Where chains share lanes: the gradient, and a group for each thread. A worker then serves one
+     * lane of a group, or one chain if there are as many. */
+    ebb_closure *shared_gradient;
+    lane_group **groups;
 
     column *columns; /* The sites, and then the fields. */
     column **site_columns;
@@ -155,6 +167,7 @@ typedef struct {
     ebb_status status;
     bool moved, took_shortcut; /* In the last trajectory, */
     double worst_error;        /* whose energy strayed this far. */
+    double earlier_energy;     /* Before it. */
 } walker;
 
 static inline walker walker_for(const ebb_mcmc *run, int64_t chain, int worker_index) {
@@ -186,12 +199,22 @@ void ebb_learn_mass_from_draws(ebb_mcmc *run);
 ebb_status ebb_read_options(const ebb_mcmc_options *options, ebb_mcmc_options *given);
 ebb_status ebb_settle_options(ebb_mcmc *run);
 
+/* Any other failure of the model only rejects its point. */
+static inline bool ends_run(ebb_status status) {
+    return status == EBB_ERR_NOMEM || status == EBB_ERR_CANCELLED || status == EBB_ERR_CALLBACK;
+}
+
 /* chain.c. A potential is infinite where the model fails or is not finite. `gradient` may be NULL.
  */
 double ebb_walker_potential(walker *w, const double *position, double *gradient);
 bool ebb_walker_call(walker *w, ebb_runner *runner, const double *position, void *const *results);
 bool ebb_walker_evaluate(walker *w); /* At the chain's own point; whether a chain may be there. */
 void ebb_walker_step(walker *w);
+
+/* A step of NUTS with no discrete sites, for a caller that evaluates the model. Each gives the
+ * point whose potential and gradient are wanted next, or NULL once the step is over. */
+phase_point *ebb_walker_begin_step(walker *w);
+phase_point *ebb_walker_resume_step(walker *w);
 ebb_status ebb_mcmc_start_chains(ebb_mcmc *run);
 ebb_status ebb_check_unmoved(const ebb_mcmc *run, int64_t chain);
 
@@ -199,7 +222,7 @@ ebb_status ebb_check_unmoved(const ebb_mcmc *run, int64_t chain);
 bool ebb_counts_fit(const ebb_mcmc *run, const chain_state *state, const warmup_state *warmup);
 
 /* health.c */
-void ebb_tally_step(walker *w, double earlier_energy);
+void ebb_tally_step(walker *w);
 
 /* fields.c */
 typedef struct {
@@ -225,14 +248,29 @@ void ebb_adopt_directions(const ebb_mcmc *run, markov_chain *chain); /* After an
 ebb_status ebb_set_directions(const ebb_mcmc *run, markov_chain *chain, const double *rows);
 ebb_status ebb_set_eigenvalues(const ebb_mcmc *run, markov_chain *chain, const double *values);
 
-/* hamiltonian.c. `to` may be `from`. */
+/* hamiltonian.c. `to` may be `from`. See also leapfrog.h. */
 void ebb_start_trajectory(walker *w, phase_point *point);
 void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *to);
 void ebb_move_chain(walker *w, const phase_point *point);
 bool ebb_take_shortcut(walker *w, const phase_point *point); /* One that diverged; if it did. */
 void ebb_hmc_step(walker *w);
 
+/* nuts.c. The last two are as ebb_walker_begin_step and its partner. */
+size_t ebb_trajectory_bytes(void);
 void ebb_nuts_step(walker *w);
+phase_point *ebb_nuts_begin(walker *w);
+phase_point *ebb_nuts_resume(walker *w);
+
+/* lanes.c. A group takes the gradients of `nlanes` chains at once, whose runs suit each other. */
+bool ebb_lanes_pay(const ebb_mcmc *run, const ebb_closure *gradient);
+int ebb_lanes_for_chains(int64_t count);
+ebb_status ebb_lane_group_new(const ebb_mcmc *run, int nlanes, ebb_cache *cache, lane_group **out);
+void ebb_lane_group_free(lane_group *group); /* Accepts NULL. */
+int ebb_lane_group_size(const lane_group *group);
+
+/* Fills in the potential and gradient of each lane's point. An idle lane's is NULL. */
+ebb_status ebb_lane_group_evaluate(lane_group *group, const walker *walkers,
+                                   phase_point *const *points);
 
 /* adaptation.c: before the first step of warm-up, and after each. */
 void ebb_begin_warmup(walker *w);

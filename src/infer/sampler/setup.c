@@ -1,8 +1,6 @@
 /* Making a run, with its chains and workers. */
 #include "base/float_mode.h"
-#include "graph/graph.h"
 #include "infer/sampler/sampler.h"
-#include "rewrite/cost.h"
 
 enum { CACHE_LINE = 64 };
 
@@ -102,9 +100,10 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
     size_t nsites = ebb_posterior_nsites(run->posterior);
     w->members = ebb_arena_calloc(&run->arena, nsites, sizeof *w->members);
     w->results = unshared(run, run->nsite_columns, sizeof *w->results);
+    w->trajectory = unshared(run, ebb_trajectory_bytes(), 1);
     w->points = unshared(run, (size_t)run->npoints, sizeof *w->points);
     double *next = unshared(run, (size_t)((4 * run->npoints + 1) * width + scratch), sizeof *next);
-    if (!w->members || !w->results || !w->points || !next)
+    if (!w->members || !w->results || !w->trajectory || !w->points || !next)
         return EBB_ERR_NOMEM;
     for (phase_point *point = w->points; point < w->points + run->npoints; point++) {
         point->position = carve(&next, width);
@@ -124,24 +123,20 @@ static ebb_status share_out(ebb_mcmc *run, ebb_cache *cache, ebb_status status, 
                             runner_role role, size_t site) {
     for (worker *w = run->workers; w < run->workers + run->nworkers && !status && *f; w++) {
         ebb_runner **places[] = {&w->gradient, &w->potential, &w->values, &w->members[site]};
-        status = ebb_runner_new(*f, cache, places[role]);
+        if (!*places[role])
+            status = ebb_runner_new(*f, cache, places[role]);
     }
     ebb_closure_release(*f);
     *f = NULL;
     return status;
 }
 
-static ebb_status make_runners(ebb_mcmc *run, ebb_cache *cache, const size_t *kept) {
+static ebb_status make_runners(ebb_mcmc *run, ebb_cache *cache, ebb_closure *gradient,
+                               const size_t *kept) {
     const ebb_posterior *p = run->posterior;
-    bool uses_gradient = run->options.kernel != EBB_MCMC_SA && run->dimension;
-    ebb_closure *f = NULL;
-    ebb_status status = EBB_OK;
-    if (uses_gradient) {
-        status = ebb_posterior_gradient(p, cache, run->options.forward_mode, &f);
-        run->gradient_work = status ? 0 : ebb_body_cost(f->body).work;
-        status = share_out(run, cache, status, &f, GRADIENT, 0);
-    }
-    if (!status && (!uses_gradient || run->nchoices))
+    ebb_closure *f = gradient ? ebb_closure_retain(gradient) : NULL;
+    ebb_status status = share_out(run, cache, EBB_OK, &f, GRADIENT, 0);
+    if (!status && (!gradient || run->nchoices))
         status = share_out(run, cache, ebb_posterior_potential(p, cache, &f), &f, POTENTIAL, 0);
     if (!status && run->nsite_columns) {
         status = ebb_posterior_values(p, cache, kept, run->nsite_columns, &f);
@@ -156,22 +151,45 @@ static ebb_status make_runners(ebb_mcmc *run, ebb_cache *cache, const size_t *ke
     return status;
 }
 
+static int64_t lesser(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+static ebb_status make_groups(ebb_mcmc *run, ebb_cache *cache, ebb_closure *gradient) {
+    int64_t chains = run->options.num_chains;
+    int nlanes = ebb_lanes_for_chains((chains + run->nthreads - 1) / run->nthreads);
+    run->shared_gradient = ebb_closure_retain(gradient);
+    run->groups = ebb_arena_calloc(&run->arena, (size_t)run->nthreads, sizeof(lane_group *));
+    ebb_status status = run->groups ? EBB_OK : EBB_ERR_NOMEM;
+    for (int i = 0; i < run->nthreads && !status; i++)
+        status = ebb_lane_group_new(run, nlanes, cache, &run->groups[i]);
+    return status;
+}
+
 static ebb_status make_workers(ebb_mcmc *run, ebb_cache *cache, const size_t *kept) {
-    int64_t count = ebb_get_num_threads(run->ctx);
-    if (run->options.max_threads && run->options.max_threads < count)
-        count = run->options.max_threads;
-    count = run->options.num_chains < count ? run->options.num_chains : count;
-    if (!(run->workers = ebb_arena_calloc(&run->arena, (size_t)count, sizeof *run->workers)))
+    const ebb_mcmc_options *o = &run->options;
+    int64_t threads = lesser(ebb_get_num_threads(run->ctx), o->num_chains);
+    run->nthreads = (int)(o->max_threads ? lesser(threads, o->max_threads) : threads);
+    int64_t most = lesser(o->num_chains, (int64_t)run->nthreads * MOST_LANES);
+    if (!(run->workers = ebb_arena_calloc(&run->arena, (size_t)most, sizeof *run->workers)))
         return EBB_ERR_NOMEM;
-    run->nworkers = (int)count;
-    ebb_status status = EBB_OK;
-    for (int i = 0; i < count && !status; i++)
-        status = make_workspace(run, &run->workers[i]);
+    run->nworkers = run->nthreads;
     ebb_cache *own = NULL; /* So that workers share each program. */
-    if (!status && !cache && count > 1)
-        status = ebb_cache_new(run->ctx, 0, &own);
+    ebb_closure *gradient = NULL;
+    ebb_status status = !cache && o->num_chains > 1 ? ebb_cache_new(run->ctx, 0, &own) : EBB_OK;
+    cache = cache ? cache : own;
+    if (!status && o->kernel != EBB_MCMC_SA && run->dimension &&
+        !(status = ebb_posterior_gradient(run->posterior, cache, o->forward_mode, &gradient)) &&
+        !(status = ebb_runner_new(gradient, cache, &run->workers->gradient))) {
+        run->gradient_cost = ebb_runner_cost(run->workers->gradient);
+        if (ebb_lanes_pay(run, gradient) && !(status = make_groups(run, cache, gradient)))
+            run->nworkers = (int)most;
+    }
+    for (int i = 0; i < run->nworkers && !status; i++)
+        status = make_workspace(run, &run->workers[i]);
     if (!status)
-        status = make_runners(run, cache ? cache : own, kept);
+        status = make_runners(run, cache, gradient, kept);
+    ebb_closure_release(gradient);
     ebb_cache_free(own);
     return status;
 }
@@ -212,6 +230,9 @@ void ebb_mcmc_free(ebb_mcmc *run) {
     if (!run)
         return;
     ebb_mcmc_release_files(run);
+    for (int i = 0; run->groups && i < run->nthreads; i++)
+        ebb_lane_group_free(run->groups[i]);
+    ebb_closure_release(run->shared_gradient);
     for (int i = 0; i < run->nworkers; i++) {
         worker *w = &run->workers[i];
         ebb_runner_free(w->gradient);

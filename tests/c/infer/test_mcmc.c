@@ -284,6 +284,36 @@ static void a_chain_carried_by_hand_matches_an_unbroken_one(void **state) {
     ebb_posterior_free(p);
 }
 
+static ebb_status fits_together(ebb_context *ctx) {
+    (void)ctx;
+    ebb_mcmc_options options = options_for(EBB_MCMC_NUTS, 4);
+    options.num_fits = 100;
+    ebb_mcmc *runs[3] = {0};
+    ebb_status status = EBB_OK;
+    for (int i = 0; i < 3 && !status; i++) {
+        options.seed = (uint64_t)i % 2;
+        status = ebb_mcmc_new(shared_posterior, &options, NULL, &runs[i]);
+    }
+    if (!status && !(status = ebb_mcmc_run_together(runs, 2, NULL)) &&
+        !(status = ebb_mcmc_run(runs[2]))) {
+        assert_true(ebb_mcmc_shares_lanes(runs[0]));
+        assert_int_equal(ebb_mcmc_ndraws(runs[1]), 4);
+        const ebb_array *alone = ebb_mcmc_site(runs[2], 0)->draws;
+        assert_memory_equal(ebb_array_data(ebb_mcmc_site(runs[0], 0)->draws), ebb_array_data(alone),
+                            sizeof(double[3][4][3]));
+    }
+    for (int i = 0; i < 3; i++)
+        ebb_mcmc_free(runs[i]);
+    return status;
+}
+
+static void runs_on_shared_lanes_match_one_alone(void **state) {
+    ebb_set_num_threads(*state, 1);
+    assert_ok(make_posterior(*state, false, &shared_posterior));
+    survive_every_fault(*state, fits_together);
+    ebb_posterior_free(shared_posterior);
+}
+
 static void running_out_of_memory_leaks_nothing(void **state) {
     ebb_set_num_threads(*state, 2);
     assert_ok(make_posterior(*state, true, &shared_posterior));
@@ -338,6 +368,7 @@ int main(void) {
         context_test(threads_and_checkpoints_change_no_bit),
         context_test(health_tells_a_sound_run_from_a_crippled_one),
         context_test(a_chain_carried_by_hand_matches_an_unbroken_one),
+        context_test(runs_on_shared_lanes_match_one_alone),
         context_test(running_out_of_memory_leaks_nothing),
         context_test(steps_allocate_nothing_and_can_be_cancelled),
         context_test(bad_options_are_named),

@@ -4,7 +4,7 @@ import contextlib
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -33,10 +33,12 @@ class Job:
         state: Any,
         resumes: str | None = None,
         watch: Callable[[int], None] | None = None,
+        num_fits: int = 1,
     ) -> None:
         """`watch` is called ten times a second where there is no bar, and may raise to stop it."""
         self.mcmc, self.kernel, self.state, self.init_params = mcmc, kernel, state, init_params
         self.posterior, self.resumes, self._watch = posterior, resumes, watch
+        self._num_fits = num_fits
         follows = state is not None or (resumes is not None and ppl_mcmc.steps_before(resumes) > 0)
         self.num_warmup = 0 if follows else mcmc.num_warmup
         keep_sites = mcmc.keep_sites if mcmc.postprocess_fn is None else ()
@@ -49,6 +51,13 @@ class Job:
         with self.opened(seeds[0], 0 if warms_up_only else self.mcmc.num_samples, keep_warmup):
             self.start(seeds)
             return self.finish()
+
+    def begun(self, rng_key: Any) -> Self:
+        """Opened and started, for a job that has no files."""
+        seeds = seeds_of(rng_key, self.mcmc.num_chains)
+        self._open(seeds[0], self.mcmc.num_samples, False)
+        self.start(seeds)
+        return self
 
     @contextlib.contextmanager
     def opened(self, seed: int, num_samples: int, keep_warmup: bool) -> Iterator[None]:
@@ -76,6 +85,7 @@ class Job:
             "folder": _absolute(mcmc.stream_to),
             "seed": seed,
             "num_chains": mcmc.num_chains,
+            "num_fits": self._num_fits,
             "num_warmup": self.num_warmup,
             "num_samples": num_samples,
             "max_threads": int(mcmc.chain_method == "sequential"),

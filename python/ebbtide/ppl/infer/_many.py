@@ -1,18 +1,16 @@
 """One model, fitted to many data sets."""
 
-import contextlib
 import copy
 import math
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
 from ebbtide import random, vmap
-from ebbtide._core import Array, Closure, Trace, as_array, x64_enabled
-from ebbtide._engine.config import enable_x64, get_num_threads
+from ebbtide._core import Array, Closure, Trace, as_array
 from ebbtide._engine.tracing import cache_for, flatten, function_name
 from ebbtide._sweep import SweepFailure, sweep
 from ebbtide._sweep.outcomes import attempt
@@ -23,6 +21,8 @@ from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel
 from ebbtide.ppl.infer._latents import Model
 from ebbtide.ppl.infer._posterior import Posterior
+from ebbtide.ppl.infer._results import Results
+from ebbtide.ppl.infer._together import Threads
 from ebbtide.ppl.infer.mcmc import MCMC
 from ebbtide.ppl.util import identity
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _MOST_SHAPES = 16  # Whose traces are kept at a time.
 _MOST_SHOWN = 12
 _FIGURES = ("r_hat", "effective_draws", "num_divergent", "energy_fraction")
+_Keyed = tuple[np.ndarray, Any]  # An item, after its key.
 
 
 class SweepOptions(TypedDict, total=False):
@@ -103,14 +104,9 @@ class _Traces:
     def __init__(self) -> None:
         self._known: dict[Any, tuple[Blueprint, Closure] | None] = {}
         self._lock = threading.Lock()
-        self.is_abandoned = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Traces, ()
-
-    def check(self, steps: int) -> None:
-        if self.is_abandoned:
-            raise InterruptedError("the fits were stopped")
 
     def bind(
         self, kernel: Kernel, arguments: Arguments, trusted: str | None
@@ -165,7 +161,7 @@ class Fitter:
 
     def __init__(self, mcmc: MCMC, model: Model | None = None) -> None:
         self._kernel, self._mcmc = kernel_of(mcmc)._mapped(identity, model), mcmc._settings_alone()
-        self._traces = _Traces()
+        self._traces, self._threads = _Traces(), Threads()
 
     def arguments(self, item: Any) -> Arguments:
         raise NotImplementedError
@@ -173,47 +169,44 @@ class Fitter:
     def result(self, fit: Fit, item: Any) -> Any:
         raise NotImplementedError
 
-    def __call__(self, keyed: tuple[np.ndarray, Any]) -> dict[str, Any]:
-        key, item = keyed
-        bound = self._traces.bind(self._kernel, self.arguments(item), self.trusted)
-        job = Job(copy.copy(self._mcmc), *bound, (), None, None, watch=self._traces.check)
-        found = job.run(key)
+    def _start(self, keyed: _Keyed) -> Job:
+        bound = self._traces.bind(self._kernel, self.arguments(keyed[1]), self.trusted)
+        watch, settings = self._threads.watch, copy.copy(self._mcmc)
+        job = Job(settings, *bound, (), None, None, watch=watch, num_fits=self._num_fits)
+        return job.begun(keyed[0])
+
+    def _row(self, found: Results, item: Any) -> dict[str, Any]:
         fit = Fit(by_name(found.samples), by_name(found.extra_fields), found.health)
         row = {name: getattr(found.health, name) for name in (*_FIGURES, "troubles")}
         return row | {"error": None, "result": self.result(fit, item)}
 
-    @contextlib.contextmanager
-    def _threads(self) -> Iterator["Executor"]:
-        from concurrent.futures import ThreadPoolExecutor
+    def __call__(self, keyed: _Keyed) -> dict[str, Any]:
+        return self._row(self._start(keyed).finish(), keyed[1])
 
-        with ThreadPoolExecutor(get_num_threads()) as pool:
-            try:
-                yield pool
-            finally:
-                self._traces.is_abandoned = True
-                pool.shutdown(cancel_futures=True)
-
-    def _outcomes(self, keyed: list[Any], options: SweepOptions) -> list[Any]:
-        """What a sweep does for its items' random streams would cost as much as a small fit."""
+    def _outcomes(self, keyed: list[_Keyed], options: SweepOptions) -> list[Any]:
+        """A sweep takes one fit at a time, and its random streams cost as much as a small one."""
         from tqdm.auto import tqdm
 
         if options.get("executor") is not None:
             return sweep(self, keyed, **options)
-        with self._threads() as pool:
-            if options.keys() - {"progress_bar"}:
+        if options.keys() - {"progress_bar"}:
+            with self._threads.pool() as pool:
                 return sweep(self, keyed, **options | {"executor": pool})
-            x64 = x64_enabled()
+        outcomes: list[Any] = [None] * len(keyed)
 
-            def outcome(place: int) -> Any:
-                with enable_x64(x64):
-                    return attempt(self, keyed[place], False).value(place)
+        def finish(place: int, results: Callable[[], Results]) -> None:
+            row_of = lambda item: self._row(results(), item)
+            outcomes[place] = attempt(row_of, keyed[place][1], False).value(place)
+            bar.update()
 
-            found = pool.map(outcome, range(len(keyed)))
-            is_quiet = not options.get("progress_bar", True)
-            return list(tqdm(found, total=len(keyed), unit="fit", disable=is_quiet))
+        is_quiet = not options.get("progress_bar", True)
+        with tqdm(total=len(keyed), unit="fit", disable=is_quiet) as bar:
+            self._threads.run(len(keyed), lambda place: self._start(keyed[place]), finish)
+        return outcomes
 
     def over(self, key: Any, items: Iterable[Any], options: SweepOptions) -> FitTable:
         listed = list(items)
+        self._num_fits = len(listed)
         keys = vmap(random.fold_in, (None, 0))(random.key_data(key), np.arange(len(listed)))
         outcomes = self._outcomes(list(zip(np.asarray(keys), listed)), options)
         table = FitTable(list(map(_as_row, outcomes)))

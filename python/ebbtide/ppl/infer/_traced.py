@@ -1,7 +1,8 @@
 """A run inside `jit` or `vmap`: the model is traced once, and the program calls back to fit it."""
 
 import copy
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ from ebbtide._core import Array, as_array, try_concrete
 from ebbtide._engine.array_types import PyTree, ShapeDtypeStruct
 from ebbtide._engine.callbacks import pure_callback
 from ebbtide._engine.tracing import flatten, is_traced
+from ebbtide._transforms.custom_batching import custom_vmap
+from ebbtide.ppl._arrays import Shape
 from ebbtide.ppl.infer._blueprint import Arguments, Blueprint
 from ebbtide.ppl.infer._health import warn_if_troubled
 from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel
 from ebbtide.ppl.infer._results import Draws, Results
 from ebbtide.ppl.infer._settings import RunSettings
+from ebbtide.ppl.infer._together import Threads
 from ebbtide.tree_util import tree_map
 
 _FIELD_TYPES = {
@@ -70,9 +74,50 @@ def run_traced(
         (_sample_types(mcmc, blueprint), fields),
     )
 
-    def run(values: list[Array], own_key: Any, start: PyTree) -> Any:
-        results = Job(copy.copy(plain), *blueprint.bind(values), names, start, None).run(own_key)
-        warn_if_troubled(results.health)
-        return results.samples, results.extra_fields
+    leaves, tree = flatten((unknowns, key, init_params))
 
-    return Draws(*pure_callback(run, types, unknowns, key, init_params))
+    def start(own: list[Any], count: int, threads: Threads) -> Job:
+        values, own_key, first = tree.unflatten(own)
+        bound = blueprint.bind(values)
+        job = Job(copy.copy(plain), *bound, names, first, None, None, threads.watch, count)
+        return job.begun(own_key)
+
+    return Draws(*_fits(start, types, ())(*leaves))
+
+
+_Start = Callable[[list[Any], int, Threads], Job]
+
+
+def _fits(start: _Start, types: PyTree, shape: Shape) -> Callable[..., PyTree]:
+    """A callback for a whole array of fits. Its arguments' first axes broadcast to that `shape`."""
+    stacked = tree_map(lambda t: ShapeDtypeStruct(shape + t.shape, t.dtype), types)
+    run = functools.partial(_run_members, start, stacked, shape)
+    fits = custom_vmap(lambda *leaves: pure_callback(run, stacked, *leaves))
+
+    @fits.def_vmap
+    def rule(size: int, batched: Sequence[bool], *leaves: Array) -> tuple[PyTree, bool]:
+        own = [x if is_batched else x[None] for x, is_batched in zip(leaves, batched)]
+        return _fits(start, types, (size, *shape))(*own), True
+
+    return fits
+
+
+def _run_members(start: _Start, stacked: PyTree, shape: Shape, *leaves: Array) -> PyTree:
+    members, threads = list(np.ndindex(shape)), Threads()
+    arrays = [np.broadcast_to(x, shape + x.shape[len(shape) :]) for x in map(np.asarray, leaves)]
+    draws = tree_map(lambda t: np.empty(t.shape, t.dtype), stacked)
+    healths = {}
+
+    def start_at(place: int) -> Job:
+        return start([as_array(x[(*members[place], ...)]) for x in arrays], len(members), threads)
+
+    def finish(place: int, results: Callable[[], Results]) -> None:
+        found = results()
+        healths[place] = found.health
+        for whole, part in zip(flatten(draws)[0], flatten((found.samples, found.extra_fields))[0]):
+            whole[members[place]] = part
+
+    threads.run(len(members), start_at, finish)
+    for place in sorted(healths):
+        warn_if_troubled(healths[place])
+    return draws

@@ -1,0 +1,156 @@
+/* Taking the gradients of several chains at once, one on each SIMD lane. */
+#include <string.h>
+
+#include "base/context.h"
+#include "base/types.h"
+#include "graph/graph.h"
+#include "infer/sampler/sampler.h"
+
+enum { POINT_INPUTS = 2, ALIGNMENT = 64, MANY_CHAINS = 32 };
+
+/* Work is counted as in rewrite/cost.h, by the time that scalar code takes for it. */
+#define SAMPLER_WORK 400.0        /* Of a leapfrog step besides its gradient, */
+#define SAMPLER_ELEMENT_WORK 30.0 /* and for each element. */
+#define OVERLAP 0.8      /* That work takes less where several chains hide each other's latency. */
+#define VECTOR_GAIN 8.0  /* What one chain's program gains on long arrays, which lanes give up. */
+#define LANE_LOSS 1.3    /* All lanes take this much longer than scalar code does for one, */
+#define INDEXED_LOSS 3.0 /* and more on arrays where each has indices of its own. */
+#define LEAST_GAIN 1.2
+#define LEAST_GAIN_FOR_FEW 2.0
+#define LEAST_WORK_FOR_FEW 3000.0 /* Less would hardly repay a second program. */
+
+struct lane_group {
+    ebb_arena arena;
+    ebb_runner *runner;
+    int nlanes;
+    uint32_t ninputs;
+    void **inputs; /* The point, and then each fit's data if there are several fits. */
+    double *potentials, *gradients;
+    const ebb_mcmc *owners[MOST_LANES]; /* Of the data on each lane. */
+};
+
+static bool has_indices(const ebb_closure *f) {
+    for (uint32_t i = POINT_INPUTS; i < f->body->ninputs; i++)
+        if (ebb_is_integer(f->body->nodes[i].type.dtype))
+            return true;
+    return false;
+}
+
+/* The choice may not depend on the threads, and with a thread for each chain, lanes only lose. So
+ * the fewer the chains, the more they must gain. */
+bool ebb_lanes_pay(const ebb_mcmc *run, const ebb_closure *gradient) {
+    const ebb_mcmc_options *o = &run->options;
+    ebb_cost cost = run->gradient_cost;
+    double count = (double)o->num_chains * (double)o->num_fits;
+    if (count < MOST_LANES || o->kernel != EBB_MCMC_NUTS || run->nchoices || run->ctx->check_nans ||
+        gradient->body->has_split_types || cost.has_kernel || cost.has_callback)
+        return false;
+    double own = SAMPLER_WORK + SAMPLER_ELEMENT_WORK * (double)run->dimension;
+    double alone = own + cost.work - cost.array_work * (1 - 1 / VECTOR_GAIN);
+    double arrays = o->num_fits > 1 && has_indices(gradient) ? INDEXED_LOSS - 1 : 0;
+    double shared = own * OVERLAP + LANE_LOSS * (cost.work + arrays * cost.array_work) / MOST_LANES;
+    if (count < MANY_CHAINS)
+        return cost.work > LEAST_WORK_FOR_FEW && alone / shared > LEAST_GAIN_FOR_FEW;
+    return alone / shared > LEAST_GAIN;
+}
+
+int ebb_lanes_for_chains(int64_t count) {
+    int nlanes = 2;
+    while (nlanes < count && nlanes < MOST_LANES)
+        nlanes *= 2;
+    return nlanes;
+}
+
+static void *on_each_lane(lane_group *group, size_t bytes) {
+    char *block =
+        ebb_arena_calloc(&group->arena, (size_t)group->nlanes * bytes + (size_t)2 * ALIGNMENT, 1);
+    return block ? block + -(uintptr_t)block % ALIGNMENT : NULL;
+}
+
+ebb_status ebb_lane_group_new(const ebb_mcmc *run, int nlanes, ebb_cache *cache, lane_group **out) {
+    ebb_closure *f = run->shared_gradient;
+    lane_group *group = *out = ebb_alloc(run->ctx, EBB_MEM_SCRATCH, sizeof *group);
+    if (!group)
+        return EBB_ERR_NOMEM;
+    *group = (lane_group){.arena = {.ctx = run->ctx, .kind = EBB_MEM_SCRATCH},
+                          .nlanes = nlanes,
+                          .ninputs = run->options.num_fits > 1 ? f->body->ninputs : POINT_INPUTS};
+    bool has_room =
+        (group->inputs = ebb_arena_calloc(&group->arena, group->ninputs, sizeof(void *))) &&
+        (group->potentials = on_each_lane(group, sizeof(double))) &&
+        (group->gradients = on_each_lane(group, vector_bytes(run)));
+    for (uint32_t i = 0; has_room && i < group->ninputs; i++)
+        has_room = (group->inputs[i] = on_each_lane(
+                        group, i ? ebb_type_bytes(f->body->nodes[i].type) : vector_bytes(run)));
+    if (!has_room)
+        return EBB_ERR_NOMEM;
+    return ebb_runner_on_lanes(f, (ebb_lanes){nlanes, group->ninputs}, cache, &group->runner);
+}
+
+void ebb_lane_group_free(lane_group *group) {
+    if (!group)
+        return;
+    ebb_runner_free(group->runner);
+    ebb_arena_free(&group->arena);
+    ebb_free(group);
+}
+
+int ebb_lane_group_size(const lane_group *group) {
+    return group->nlanes;
+}
+
+static void load_data(lane_group *group, int lane, const ebb_mcmc *run) {
+    group->owners[lane] = run;
+    for (uint32_t input = POINT_INPUTS; input < group->ninputs; input++) {
+        const ebb_array *array = run->shared_gradient->captures[input - POINT_INPUTS].array;
+        const char *from = ebb_array_data(array);
+        size_t bytes = ebb_dtype_bytes(ebb_array_type(array).dtype);
+        char *to = (char *)group->inputs[input] + (size_t)lane * bytes;
+        for (size_t i = 0, size = (size_t)ebb_type_size(ebb_array_type(array)); i < size; i++)
+            memcpy(to + i * (size_t)group->nlanes * bytes, from + i * bytes, bytes);
+    }
+}
+
+/* Idle lanes repeat lane `busy`, and so neither fail nor take longer than it does. */
+static ebb_status evaluate(lane_group *group, const walker *walkers, phase_point *const *points,
+                           int busy) {
+    int64_t nlanes = group->nlanes, n = walkers[busy].run->dimension;
+    double *positions = group->inputs[0];
+    for (int lane = 0; lane < nlanes; lane++) {
+        int source = points[lane] ? lane : busy;
+        if (group->owners[lane] != walkers[source].run)
+            load_data(group, lane, walkers[source].run);
+        const double *position = points[source]->position;
+        for (int64_t i = 0; i < n; i++)
+            positions[i * nlanes + lane] = position[i];
+    }
+    ebb_status status = ebb_runner_repeat(group->runner, (const void *const *)group->inputs,
+                                          (void *[]){group->potentials, group->gradients});
+    for (int lane = 0; lane < nlanes; lane++) {
+        if (!points[lane])
+            continue;
+        double potential = group->potentials[lane];
+        points[lane]->potential = !status && isfinite(potential) ? potential : INFINITY;
+        const double *from = group->gradients + lane;
+        pair *gradient = (pair *)points[lane]->gradient; /* Whole, as it will be read. */
+        for (int64_t i = 0; i < n; i += 2)
+            gradient[i / 2] = (pair){from[i * nlanes], from[(i + 1) * nlanes]};
+    }
+    return status;
+}
+
+ebb_status ebb_lane_group_evaluate(lane_group *group, const walker *walkers,
+                                   phase_point *const *points) {
+    int busy = 0;
+    while (!points[busy])
+        busy++;
+    ebb_status status = evaluate(group, walkers, points, busy);
+    /* A failed check stops every lane, so each point is then tried alone. */
+    bool is_in_doubt = status != EBB_OK;
+    for (; is_in_doubt && busy < group->nlanes && !ends_run(status); busy++) {
+        phase_point *alone[MOST_LANES] = {0};
+        if ((alone[busy] = points[busy]))
+            status = evaluate(group, walkers, alone, busy);
+    }
+    return ends_run(status) ? status : EBB_OK;
+}
