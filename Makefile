@@ -139,6 +139,8 @@ bench: test-tools $(VENV)/package
 	@scripts/install-packages bench
 	$(PYTHON) -m pip install --quiet threadpoolctl
 	bench/install-peers $(PEERS)
+	cmake -S . -B build/bench/c -DCMAKE_BUILD_TYPE=Release
+	cmake --build build/bench/c --target ebbtide
 	$(PYTHON) bench/run.py --peers $(PEERS) --reference $(REFERENCE)
 
 clean:

@@ -1,8 +1,9 @@
-"""The wide suite, on one core: short cases for the peers' interfaces that nobody tuned for."""
+"""The wide suite, on one core and on all: short cases for the peers' interfaces."""
 
 import json
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,26 @@ from wide.compare import HEAVY_SECONDS, judge, mean
 
 # For each rival: the least geometric mean, that of the heavy cases, and the least single ratio.
 TARGETS = {"peers": (4, 3, 0.9), "numpy": (0.8, None, 0.25)}
+CORES = {"One": ["--core", "0"], "All": ["--clock", "wall"]}
 
 
-def measure(side: str, python: str) -> dict[str, Any]:
-    output = BUILD / f"wide-{side}.json"
+def measure(side: str, python: str, cores: str, cases: Sequence[str]) -> dict[str, Any]:
+    output = BUILD / f"wide-{side}-{cores.lower()}.json"
     BUILD.mkdir(parents=True, exist_ok=True)
-    output.unlink(missing_ok=True)
-    command = [sys.executable, str(HERE / "wide" / "run.py"), str(output), "--core", "0"]
-    subprocess.run([*command, "--side", side, "--python", python], stdout=sys.stderr, check=True)
+    output.write_text("{}")
+    command = [sys.executable, str(HERE / "wide" / "run.py"), str(output), *CORES[cores]]
+    command += ["--side", side, "--python", python, "--repeats", "3", "--cases", *cases]
+    subprocess.run(command, stdout=sys.stderr, check=True)
     return json.loads(output.read_text())
 
 
 def summary(ours: dict[str, Any], theirs: dict[str, Any], rival: str) -> dict[str, Any]:
-    theirs = {name: record for name, record in theirs.items() if "error" not in record}
     missing = {"error": "not run"}
     ratios = {name: judge(ours.get(name, missing), [one])[0] for name, one in theirs.items()}
     heavy = [ratio for name, ratio in ratios.items() if theirs[name]["warm_s"] >= HEAVY_SECONDS]
     worst = min(ratios, key=ratios.__getitem__)
     return {
+        "rival": rival,
         "cases": len(ratios),
         "figures": [mean(ratios.values()), mean(heavy), ratios[worst]],
         "targets": TARGETS[rival],
@@ -36,6 +39,14 @@ def summary(ours: dict[str, Any], theirs: dict[str, Any], rival: str) -> dict[st
     }
 
 
-def compare(peers: Path) -> dict[str, Any]:
-    ours, python = measure("ebbtide", sys.executable), str(peers / "current/bin/python")
-    return {rival: summary(ours, measure(rival, python), rival) for rival in TARGETS}
+def compare(peers: Path, cases: Sequence[str] = ("*",)) -> list[dict[str, Any]]:
+    rows, python = [], str(peers / "current/bin/python")
+    for cores in CORES:
+        ours = measure("ebbtide", sys.executable, cores, cases)
+        for rival in TARGETS:
+            # NumPy's side would import the peers of every area, and then find nothing to run.
+            chosen = cases if rival == "peers" else [n for n in ours if n.startswith("eager.")]
+            records = measure(rival, python, cores, chosen) if chosen else {}
+            if theirs := {name: one for name, one in records.items() if "error" not in one}:
+                rows.append(summary(ours, theirs, rival) | {"cores": cores})
+    return rows

@@ -74,18 +74,18 @@ def scaling_table(growth: dict[str, list[float]]) -> str:
     return table(["Ten times the", "Time grows by", "Peak bytes grow by"], rows)
 
 
-def wide_row(rival: str, result: dict[str, Any]) -> list[str]:
+def wide_row(result: dict[str, Any]) -> list[str]:
     cells = [
         marked(f"{figures(ratio)} ({target})", ratio >= target) if target else figures(ratio)
         for ratio, target in zip(result["figures"], result["targets"])
     ]
-    name = {"peers": "The current peers", "numpy": "NumPy"}[rival]
-    return [name, str(result["cases"]), *cells, f"`{result['worst']}`"]
+    name = {"peers": "The current peers", "numpy": "NumPy"}[result["rival"]]
+    return [name, result["cores"], str(result["cases"]), *cells, f"`{result['worst']}`"]
 
 
-def wide_table(results: dict[str, Any]) -> str:
-    heading = ["Rival", "Cases", "Geometric mean", "Of heavy cases", "Worst", "Worst case"]
-    return table(heading, (wide_row(rival, result) for rival, result in results.items()))
+def wide_table(results: list[dict[str, Any]]) -> str:
+    heading = ["Rival", "Cores", "Cases", "Geometric mean", "Of heavy cases", "Worst", "Worst case"]
+    return table(heading, map(wide_row, results))
 
 
 def table_for(section: str, results: Any) -> str:

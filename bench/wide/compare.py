@@ -9,17 +9,19 @@ import json
 import statistics
 import sys
 from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 HEAVY_SECONDS = 1e-3  # From here on, the cost of a call itself no longer matters.
 
 
-def duration(seconds):
+def duration(seconds: float) -> str:
     unit, scale = next(u for u in (("s", 1), ("ms", 1e-3), ("us", 0)) if seconds >= u[1])
     return f"{seconds / (scale or 1e-6):.3g} {unit}"
 
 
-def difference(ours, theirs):
+def difference(ours: list[float], theirs: list[float]) -> float:
     """Roughly the relative error of one answer against the other, from their digests."""
     if ours[0] != theirs[0]:
         return float("inf")
@@ -27,7 +29,7 @@ def difference(ours, theirs):
     return gap / max(ours[1], theirs[1], 1e-300)
 
 
-def judge(ours, rivals):
+def judge(ours: dict[str, Any], rivals: list[dict[str, Any]]) -> tuple[float, str]:
     """The ratio (0 for a failure) and the rest of the row. The first rival gives the answer."""
     if "error" in ours:
         return 0.0, f"FAILED: {ours['error'].splitlines()[0][:80]}"
@@ -41,12 +43,12 @@ def judge(ours, rivals):
     return best["warm_s"] / ours["warm_s"], "".join(f"{duration(t):>11}" for t in times)
 
 
-def mean(ratios):
+def mean(ratios: Iterable[float]) -> float:
     finished = [ratio for ratio in ratios if ratio]
     return statistics.geometric_mean(finished) if finished else 0.0
 
 
-def main():
+def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("ours", type=Path)
     parser.add_argument("rivals", type=Path, nargs="+")

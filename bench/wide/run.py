@@ -20,7 +20,14 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:  # Only the chosen Python need have NumPy.
+    from suite import Case
+
+Record = dict[str, Any]
 
 HERE = Path(__file__).resolve().parent
 AREAS = sorted(path.stem.removesuffix("_cases") for path in HERE.glob("*_cases.py"))
@@ -31,13 +38,13 @@ WALL_ALLOWANCE = 20  # Times the CPU limit, for a case that hangs without comput
 MARK = "wide-suite:"
 
 
-def cpu_seconds():
+def cpu_seconds() -> float:
     """Not time.process_time, which Linux advances only in ticks while a CPU timer is set."""
     usages = map(resource.getrusage, (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
     return sum(usage.ru_utime + usage.ru_stime for usage in usages)
 
 
-def leaves(value):
+def leaves(value: Any) -> list[Any]:
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, list | tuple):
@@ -45,7 +52,7 @@ def leaves(value):
     return [] if value is None else [value]
 
 
-def digest(result):
+def digest(result: object) -> list[float]:
     """The count, norm and projection on a fixed direction of all the numbers in a result."""
     import numpy as np
 
@@ -53,10 +60,13 @@ def digest(result):
     values = np.concatenate([np.zeros(0), *parts])
     finite = values[np.isfinite(values)]
     direction = np.arange(finite.size) * 0.6180339887498949 % 1 * 2 - 1
-    return [finite.size, float(np.linalg.norm(finite)), float(finite @ direction)]
+    # Not by BLAS, whose threads would go on spinning while the case is timed.
+    return [finite.size, float(np.sqrt((finite**2).sum())), float((finite * direction).sum())]
 
 
-def timed(call, count, clock):
+def timed(
+    call: Callable[[], object], count: int, clock: Callable[[], float]
+) -> tuple[float, object]:
     start = clock()
     for _ in range(count):
         result = call()
@@ -66,7 +76,7 @@ def timed(call, count, clock):
     return (clock() - start) / count, result
 
 
-def measure(case, options):
+def measure(case: "Case", options: argparse.Namespace) -> Record:
     clock = cpu_seconds if options.clock == "cpu" else time.perf_counter
     if "jax" in sys.modules or case.takes_namespace:
         importlib.import_module("jax").config.update("jax_enable_x64", case.x64)
@@ -91,11 +101,11 @@ def measure(case, options):
     return {"warm_s": min(times), "first_s": first, "digest": summary, "tolerance": case.tolerance}
 
 
-def work(options):
+def work(options: argparse.Namespace) -> None:
     """Runs in the chosen Python. The timers' signals end it even inside native code."""
     from suite import CASES
 
-    def send(name, record):
+    def send(name: str, record: Record | None) -> None:
         print(f"\n{MARK}{json.dumps([name, record])}", flush=True)
 
     importlib.import_module(f"{options.worker}_cases")
@@ -117,7 +127,7 @@ def work(options):
             send(name, {"error": f"{type(error).__name__}: {error}"[:300]})
 
 
-def run_area(area, options):
+def run_area(area: str, options: argparse.Namespace) -> Iterator[tuple[str, Record]]:
     """Yields (name, record) for each chosen case of an area."""
     launcher = ["-m", "ebbtide", "run"] if options.side == "ebbtide" else []
     command = [options.python, *launcher, str(HERE / "run.py"), *sys.argv[1:], "--worker", area]
@@ -142,7 +152,7 @@ def run_area(area, options):
         yield running, {"error": reason}
 
 
-def parse():
+def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("output", type=Path, help="JSON file; other cases in it are kept")
     parser.add_argument("--python", default=sys.executable, help="the interpreter to time")
@@ -158,7 +168,7 @@ def parse():
     return parser.parse_args()
 
 
-def main():
+def main() -> None:
     options = parse()
     if options.worker:
         return work(options)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import jax.scipy.stats
 import numpy as np
 from jax import Array, lax, random
+from jax.experimental import sparse
 from suite import Timed, case, definite, integers, jitted, normal, uniform, waves
 
 
@@ -445,9 +446,7 @@ def characteristic_inversion() -> Timed:
     return jitted(distribution, np.linspace(0.01, 30, 1000), np.linspace(0, 10, 100))
 
 
-def sparse_graph(nodes: int, degree: int) -> object:
-    from jax.experimental import sparse
-
+def sparse_graph(nodes: int, degree: int) -> sparse.BCOO:
     places = np.stack([np.arange(nodes).repeat(degree), integers(nodes, nodes * degree)], 1)
     weights = jnp.asarray(uniform(len(places)) / degree)
     return sparse.BCOO((weights, jnp.asarray(places)), shape=(nodes, nodes))
