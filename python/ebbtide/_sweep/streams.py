@@ -120,10 +120,10 @@ class _Tensors:
         self._modes.manual_seed(int.from_bytes(entropy[:8]))
 
     def state(self) -> Any:
-        return self._modes.default_generator.get_state()
+        return self._modes.get_rng_state()
 
     def restore(self, state: Any) -> None:
-        self._modes.default_generator.set_state(state)
+        self._modes.set_rng_state(state)
 
     def is_seeded(self) -> bool:
         return bool(self.state()[0] != self._modes.FIRST_SEED)

@@ -138,6 +138,16 @@ def manual_seed(seed: int) -> Generator:
     return default_generator.manual_seed(seed)
 
 
+def get_rng_state() -> tuple[int, int]:
+    """What `set_rng_state` needs to repeat the draws from here on."""
+    return default_generator.get_state()
+
+
+def set_rng_state(new_state: tuple[int, int]) -> None:
+    """Puts the random stream back to a state from `get_rng_state`."""
+    default_generator.set_state(new_state)
+
+
 def next_key() -> _core.Array:
     return _thread.generator._next_key()
 

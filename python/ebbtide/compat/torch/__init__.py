@@ -17,9 +17,11 @@ from ebbtide._tensors.modes import (
     Generator,
     default_generator,
     enable_grad,
+    get_rng_state,
     is_grad_enabled,
     print_options,
     set_grad_enabled,
+    set_rng_state,
 )
 from ebbtide._tensors.tensor import legacy_tensor
 from ebbtide.compat.torch import (
@@ -124,7 +126,6 @@ bool = np.dtype("bool")
 finfo, iinfo, e, inf, nan, pi, newaxis = np.finfo, np.iinfo, np.e, np.inf, np.nan, np.pi, None
 device, inference_mode, set_default_device = Device, no_grad, require_cpu
 seed, initial_seed = default_generator.seed, default_generator.initial_seed
-get_rng_state, set_rng_state = default_generator.get_state, default_generator.set_state
 
 
 class _TypedTensor:
