@@ -157,6 +157,15 @@ static void move_lanes(const interpreter_step *step, word *frame) {
     }
 }
 
+static void shuffle(const interpreter_step *step, char *out, const char *a, const char *b) {
+    size_t bytes = step->element_bytes;
+    for (int i = 0, lanes = step->lanes; i < lanes; i++) {
+        int from = LIR_SHUFFLED(step->aux, lanes, i);
+        copy(out + (size_t)i * bytes, (from < lanes ? a : b) + (size_t)(from & (lanes - 1)) * bytes,
+             bytes);
+    }
+}
+
 static void call_libm(const interpreter_step *step, word *out, const word *a, const word *b) {
     bool binary = step->aux;
     if (step->type == EBB_F64)
@@ -189,6 +198,7 @@ int64_t ebb_interpret(const interpreter_step *steps, const int64_t params[LIR_NP
             copy(out, a, bytes / 2);
             copy((char *)out + bytes / 2, b, bytes / 2);
             break;
+        case LIR_SHUFFLE: shuffle(step, (char *)out, (char *)a, (char *)b); break;
         case LIR_ANY: out->flag = memchr(a, 1, (size_t)step->imm) != NULL; break;
         case LIR_LOAD: copy(out, address(step, a, b->i64, step->element_bytes), bytes); break;
         case LIR_STORE:

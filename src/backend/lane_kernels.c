@@ -70,6 +70,9 @@ typedef double __attribute__((may_alias)) f64;
     KERNEL(floor, T, floor##f(a[i]))                                                               \
     KERNEL(ceil, T, ceil##f(a[i]))                                                                 \
     KERNEL(trunc, T, trunc##f(a[i]))                                                               \
+    KERNEL(scale, T, scaled(a[i], b[i]))                                                           \
+    KERNEL(exponent, T, logb##f(a[i]))                                                             \
+    KERNEL(fraction, T, fraction(a[i]))                                                            \
     KERNEL(fmadd, T, fma##f(a[i], b[i], c[i]))                                                     \
     KERNEL(fnmadd, T, fma##f(-a[i], b[i], c[i]))                                                   \
     KERNEL(fmsub, T, fma##f(a[i], b[i], -c[i]))                                                    \
@@ -86,6 +89,16 @@ typedef double __attribute__((may_alias)) f64;
 
 static int64_t truncated(double x) {
     return fabs(x) < 0x1p63 ? (int64_t)x : INT64_MIN;
+}
+
+/* Exact for a float, which is thus rounded once, when it is narrowed again. */
+static double scaled(double x, double n) {
+    return isnan(n) ? n : ldexp(x, n < -4096 ? -4096 : n > 4096 ? 4096 : (int)n);
+}
+
+static double fraction(double x) {
+    int exponent = 0;
+    return x < 0 ? NAN : x == 0 || isinf(x) ? 1 : 2 * frexp(x, &exponent);
 }
 
 /* clang-format off */
@@ -113,7 +126,8 @@ static lane_kernel *const by_operation[LIR_OP_COUNT][EBB_STACK] = {
     [LIR_DIV] = BY_NUMBER(div), [LIR_REM] = {NULL, rem_i32, rem_i64, rem_u32},
     [LIR_MIN] = BY_NUMBER(min), [LIR_MAX] = BY_NUMBER(max),
     [LIR_ABS] = {NULL, abs_i32, abs_i64, NULL, abs_f32, abs_f64},
-    [LIR_SQRT] = FLOATS(sqrt),
+    [LIR_SQRT] = FLOATS(sqrt), [LIR_SCALE] = FLOATS(scale),
+    [LIR_EXPONENT] = FLOATS(exponent), [LIR_FRACTION] = FLOATS(fraction),
     [LIR_AND] = BY_WIDTH(both), [LIR_OR] = BY_WIDTH(either), [LIR_XOR] = BY_WIDTH(differ),
     [LIR_NOT] = BY_WIDTH(invert),
     [LIR_SHL] = {NULL, shl_u32, shl_u64, shl_u32},

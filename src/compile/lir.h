@@ -10,6 +10,7 @@
 #ifndef EBB_COMPILE_LIR_H
 #define EBB_COMPILE_LIR_H
 
+#include "base/processor.h"
 #include "ebbtide/array.h"
 #include "graph/opcodes.h"
 
@@ -35,7 +36,11 @@ typedef enum {
     LIR_SQRT,
     LIR_ROUND, /* aux: lir_rounding. */
     LIR_FMA,   /* a * b + c with one rounding; aux: lir_fma_signs. */
-    LIR_MATH,  /* One lane. aux: an ebb_opcode in EBB_MATH_FUNCTIONS; calls the C library. */
+    /* These three are made only where lir_splits_floats says so. */
+    LIR_SCALE,    /* a * 2^b with one rounding, where b is whole; or NaN, if a is too. */
+    LIR_EXPONENT, /* As logb. */
+    LIR_FRACTION, /* a / 2^logb(a), but 1 for zeros and infinity, and NaN if a is negative. */
+    LIR_MATH,     /* One lane. aux: an ebb_opcode in EBB_MATH_FUNCTIONS; calls the C library. */
 
     LIR_AND, /* From here to XOR: any type, floats by their bits. */
     LIR_OR,
@@ -58,7 +63,9 @@ typedef enum {
     LIR_SPLAT, /* a has one lane. */
     LIR_HALF,  /* a has twice the lanes. aux: 0 for its first half, 1 for its second. */
     LIR_JOIN,  /* a, then b, each with half the lanes. */
-    LIR_ANY,   /* One bool from the lanes of a. */
+    /* Of the lanes of a and b, as aux, a lir_shuffle, says. Not bools, and 32 bytes or more. */
+    LIR_SHUFFLE,
+    LIR_ANY, /* One bool from the lanes of a. */
 
     /* The address is a + b * element bytes + imm, where a and b are i64 with one lane, and b may be
      * none. Lanes are adjacent and need only element alignment. A bool is a byte, 0 or 1. */
@@ -90,6 +97,21 @@ typedef enum {
 typedef enum { LIR_NEAREST, LIR_DOWN, LIR_UP, LIR_TOWARDS_ZERO } lir_rounding;
 typedef enum { LIR_NEGATE_PRODUCT = 1, LIR_NEGATE_ADDEND = 2 } lir_fma_signs;
 
+/* Every other lane of a and then of b, or one half of a0, b0, a1, b1 and so on. */
+typedef enum {
+    LIR_EVENS,
+    LIR_ODDS,
+    LIR_EVENS_THEN_ODDS,
+    LIR_ZIP_FIRST,
+    LIR_ZIP_SECOND
+} lir_shuffle;
+
+/* Where lane i of a shuffle comes from, among those of a followed by those of b. */
+#define LIR_SHUFFLED(how, lanes, i)                                                                \
+    ((how) >= LIR_ZIP_FIRST                                                                        \
+         ? (i) % 2 * (lanes) + ((i) + ((how)-LIR_ZIP_FIRST) * (lanes)) / 2                         \
+         : 2 * (i) + ((how) == LIR_EVENS_THEN_ODDS ? 2 * (i) >= (lanes) : (how)))
+
 typedef int64_t lir_helper(int64_t a, int64_t b, int64_t c);
 
 typedef struct {
@@ -105,5 +127,10 @@ typedef struct {
     const lir_ins *code;
     uint32_t length;
 } lir_function;
+
+/* Whether the processor takes floats apart and puts them together in single instructions. */
+static inline bool lir_splits_floats(void) {
+    return ebb_vector_bits() == 512;
+}
 
 #endif

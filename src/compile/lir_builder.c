@@ -175,6 +175,10 @@ lir_ref ebb_lir_join(lir_builder *b, lir_ref first, lir_ref second) {
     return make(b, LIR_JOIN, low.type, 2 * low.lanes, 0, first, second, 0);
 }
 
+lir_ref ebb_lir_shuffle(lir_builder *b, lir_shuffle how, lir_ref x, lir_ref y) {
+    return make(b, LIR_SHUFFLE, ebb_lir_type(b, x), ebb_lir_lanes(b, x), (int)how, x, y, 0);
+}
+
 lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane) {
     for (int half = ebb_lir_lanes(b, x) / 2; half; half /= 2)
         x = ebb_lir_half(b, x, (lane & half) != 0);

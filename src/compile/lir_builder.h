@@ -36,7 +36,8 @@ lir_ref ebb_lir_never_negative(lir_builder *b, lir_ref x); /* Notes that of x, a
 lir_ref ebb_lir_param(lir_builder *b, int index);
 lir_ref ebb_lir_lane_ids(lir_builder *b, ebb_dtype type, int lanes);
 
-/* NEG, ABS, SQRT, NOT and ANY; and every operation on two values, comparisons included. */
+/* Every operation on one value, but for those below, and every operation on two values, comparisons
+ * included. */
 lir_ref ebb_lir_unary(lir_builder *b, lir_op op, lir_ref x);
 lir_ref ebb_lir_binary(lir_builder *b, lir_op op, lir_ref x, lir_ref y);
 lir_ref ebb_lir_round(lir_builder *b, lir_rounding mode, lir_ref x);
@@ -55,6 +56,7 @@ lir_ref ebb_lir_libm(lir_builder *b, ebb_opcode function, lir_ref x, lir_ref y);
 lir_ref ebb_lir_splat(lir_builder *b, lir_ref x, int lanes); /* x itself if it has the lanes. */
 lir_ref ebb_lir_half(lir_builder *b, lir_ref x, int which);
 lir_ref ebb_lir_join(lir_builder *b, lir_ref first, lir_ref second);
+lir_ref ebb_lir_shuffle(lir_builder *b, lir_shuffle how, lir_ref x, lir_ref y);
 lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane);
 
 /* `count` scalars as a vector; the last fills the lanes that are left. */

@@ -59,6 +59,7 @@ enum {
     SHORTEST_CROSSED_COLUMN = 128,
     LEAST_CROSSED_SIZE = 1 << 16, /* Of what is read. Less stays in the second cache. */
 
+    FEWEST_GATHERED = 8,        /* Fewer strided lanes are scalar loads, which may be shared. */
     MOST_INTERLEAVED_PARTS = 8, /* So many columns of a join are made in one loop. */
 
     /* Products. Twelve accumulators leave room for a row of one operand and an element of the
@@ -77,7 +78,8 @@ enum {
     /* Maps take two registers of members, which hide each other's latency. */
     LANES_WITH_F64 = 8,
     LANES_WITH_F32 = 16,
-    FEWEST_WIDE_TILES = 4, /* AVX-512 doubles the lanes, if that leaves tiles for the threads. */
+    FEWEST_WIDE_TILES = 4,  /* AVX-512 doubles the lanes, if that leaves tiles for the threads, */
+    LARGEST_WIDE_CARRY = 8, /* and if the carries then take at most half of its registers. */
 
     /* Threads. */
     PARALLEL_WORK = 240000,          /* Below it, waking a thread costs more than it saves. */

@@ -92,12 +92,17 @@ static void move_adjacent(selector *s, lir_ref x, mir_address at, uint64_t offse
     }
 }
 
-static void move_indexed(selector *s, const lir_ins *ins, mir_address at, const mir_ref *stored,
+static void move_indexed(selector *s, const lir_ins *ins, mir_address first, const mir_ref *stored,
                          mir_ref *loaded) {
+    int64_t step = (int64_t)ebb_mir_lane_step(s, ins->b) * first.scale;
     int size = lir_element_bytes(ins->type), in_part = PART_BYTES / size;
     for (int lane = 0; lane < ins->lanes; lane++) {
         int i = lane / in_part, k = lane % in_part;
-        at.index = ebb_arm64_extract(s, parts_of(s, ins->b), made_width(s, ins->b), lane);
+        mir_address at = first;
+        if (step)
+            at = encodable(s, first, (uint64_t)(lane * step), size, size);
+        else
+            at.index = ebb_arm64_extract(s, parts_of(s, ins->b), made_width(s, ins->b), lane);
         if (stored) {
             access_at(s, ARM64_STR_V, size,
                       k ? by_immediate(s, ARM64_DUP_V, size, stored[i], k) : stored[i], at, 0);

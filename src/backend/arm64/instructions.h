@@ -118,6 +118,7 @@ enum {
     ARM64_LANES(X, MOVI_ZEROS, 0x6F00E400, NONE) ARM64_LANES(X, MOVI_ONES, 0x6F07E7E0, NONE)       \
                                                                                                    \
     ARM64_LANES(X, ZIP1, 0x4E003800, ELEMENT) ARM64_LANES(X, UZP1, 0x4E001800, ELEMENT)            \
+    ARM64_LANES(X, ZIP2, 0x4E007800, ELEMENT) ARM64_LANES(X, UZP2, 0x4E005800, ELEMENT)            \
     ARM64_LANES(X, DUP, 0x4E000400, LANE) X(DUP_IN, 0x4E000C00, 0, FULL, LANE, 0)                  \
     X(INS_V, 0x6E000400, 0, FULL, LANE, 1) /* From lane 0. */                                      \
     X(UMOV, 0x0E003C00, 0x40000000, GPR, LANE, 0) X(SMOV, 0x4E002C00, 0, GPR, LANE, 0)             \

@@ -51,6 +51,16 @@ void ebb_arm64_select_lanes(selector *s, lir_ref x) {
     *result_parts(s, x, width) = part;
 }
 
+/* A shuffle has several parts here, so each takes only even lanes or only odd ones. */
+mir_ref ebb_arm64_shuffle(selector *s, lir_shuffle how, int width, int size, mir_ref x, mir_ref y) {
+    static const uint16_t ops[] = {[LIR_EVENS] = ARM64_UZP1_V,
+                                   [LIR_ODDS] = ARM64_UZP2_V,
+                                   [LIR_ZIP_FIRST] = ARM64_ZIP1_V,
+                                   [LIR_ZIP_SECOND] = ARM64_ZIP2_V};
+    (void)size;
+    return binary(s, ops[how], width, x, y);
+}
+
 /* Lane by lane: going through f64 would round twice. */
 static void i64_to_f32(selector *s, const mir_ref *in, int lanes, mir_ref *out) {
     for (int lane = 0; lane < lanes; lane++) {

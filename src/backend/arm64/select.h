@@ -63,6 +63,7 @@ void ebb_arm64_change_form(selector *s, const mir_ref *in, int from, int to, int
 
 /* lanes.c */
 mir_selection ebb_arm64_select_lanes, ebb_arm64_select_conversion;
+mir_ref ebb_arm64_shuffle(selector *s, lir_shuffle how, int width, int size, mir_ref x, mir_ref y);
 
 /* From lanes of one width to another, sign-extended or cut. `out` may be `in`. */
 void ebb_arm64_resize(selector *s, const mir_ref *in, int from, int to, int lanes, mir_ref *out);

@@ -127,6 +127,7 @@ const mir_target ebb_arm64_target = {
     .select_conversion = ebb_arm64_select_conversion,
     .select_access = ebb_arm64_select_access,
     .select_lanes = ebb_arm64_select_lanes,
+    .shuffle = ebb_arm64_shuffle,
     .test = ebb_arm64_test,
     .change_form = ebb_arm64_change_form,
     .emit = ebb_arm64_emit,

@@ -162,6 +162,7 @@ static scope *select_instruction(selector *s, scope *scopes, lir_ref x) {
     case LIR_SPLAT:
     case LIR_HALF:
     case LIR_JOIN: ebb_mir_select_lanes(s, x); break;
+    case LIR_SHUFFLE: ebb_mir_select_shuffle(s, x); break;
     case LIR_SELECT: s->target->select_choice(s, x); break;
     case LIR_CONVERT:
     case LIR_BITCAST: s->target->select_conversion(s, x); break;

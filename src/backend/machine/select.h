@@ -98,6 +98,9 @@ bool ebb_mir_loaded_from(const selector *s, mir_ref x, mir_address *at);
 /* A constant of the loop IR, sign-extended, if it fits an immediate. */
 bool ebb_mir_immediate(const selector *s, lir_ref x, int32_t *value);
 
+/* The constant that x has times the number of each lane, if it is below 2^20 in size; or else 0. */
+int32_t ebb_mir_lane_step(const selector *s, lir_ref x);
+
 static inline mir_ref with_imm(selector *s, mir_ref x, int32_t imm) {
     s->nodes[x].imm = imm;
     return x;
@@ -116,6 +119,7 @@ mir_address ebb_mir_address(const selector *s, const lir_ins *ins, lir_ref index
 
 void ebb_mir_fill(selector *s, lir_ref x, mir_ref part); /* Makes it every part of x. */
 void ebb_mir_select_lanes(selector *s, lir_ref x); /* CONST, LANE_IDS, SPLAT, HALF and JOIN. */
+void ebb_mir_select_shuffle(selector *s, lir_ref x);
 
 /* bools.c */
 int ebb_mir_natural_form(const selector *s, lir_ref x);

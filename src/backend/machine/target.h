@@ -46,6 +46,7 @@ struct mir_target {
     mir_selection *select_conversion; /* CONVERT and BITCAST */
     mir_selection *select_access;     /* PARAM, and from LOAD to SCATTER */
     mir_selection *select_lanes;      /* SPLAT, HALF and JOIN, where lanes have to move */
+    mir_ref (*shuffle)(selector *s, lir_shuffle how, int width, int size, mir_ref x, mir_ref y);
     mir_test (*test)(selector *s, lir_ref condition);
     void (*change_form)(selector *s, const mir_ref *in, int from, int to, int lanes, mir_ref *out);
     bool (*has_effect)(int op);

@@ -67,6 +67,19 @@ bool ebb_mir_immediate(const selector *s, lir_ref x, int32_t *value) {
     return ins->op == LIR_CONST && (lir_element_bytes(ins->type) < 8 || *value == ins->imm);
 }
 
+int32_t ebb_mir_lane_step(const selector *s, lir_ref x) {
+    enum { MOST_BITS = 20 };
+    const lir_ins *ins = &s->code[x];
+    int32_t by = 0;
+    if (ins->op == LIR_LANE_IDS)
+        return 1;
+    if (s->code[ins->a].op != LIR_LANE_IDS || !ebb_mir_immediate(s, ins->b, &by))
+        return 0;
+    if (ins->op == LIR_SHL && by < MOST_BITS)
+        return 1 << by;
+    return ins->op == LIR_MUL && by > -(1 << MOST_BITS) && by < 1 << MOST_BITS ? by : 0;
+}
+
 /* Moves a constant term of x, times `scale`, into `offset`. Returns the rest. */
 static mir_ref variable_term(const selector *s, lir_ref x, int scale, uint64_t *offset) {
     const lir_ins *ins = &s->code[x];
@@ -156,4 +169,29 @@ void ebb_mir_select_lanes(selector *s, lir_ref x) {
         regroup(s, x, half_bytes / s->target->vector_bytes);
     else
         s->target->select_lanes(s, x);
+}
+
+/* Each part of the result is a shuffle of two parts. */
+void ebb_mir_select_shuffle(selector *s, lir_ref x) {
+    const lir_ins *ins = &s->code[x];
+    int width = made_width(s, x), count = count_parts(s, width, ins->lanes);
+    const mir_ref *a = parts_of(s, ins->a), *b = parts_of(s, ins->b);
+    for (int i = 0; i < count; i++) {
+        int how = ins->aux;
+        mir_ref first = *a, second = *b;
+        if (how >= LIR_ZIP_FIRST) {
+            int place = i + (how - LIR_ZIP_FIRST) * count;
+            how = LIR_ZIP_FIRST + place % 2;
+            first = a[place / 2];
+            second = b[place / 2];
+        } else if (count > 1) {
+            bool from_b = 2 * i >= count;
+            const mir_ref *pair = (from_b ? b : a) + 2 * i % count;
+            how = how == LIR_EVENS_THEN_ODDS ? from_b : how;
+            first = pair[0];
+            second = pair[1];
+        }
+        parts_of(s, x)[i] = s->target->shuffle(s, (lir_shuffle)how, width,
+                                               vector_size(s, width, ins->lanes), first, second);
+    }
 }

@@ -2,12 +2,12 @@
  * beat the instruction on AMD processors and on Intel ones with current microcode. */
 #include "backend/x86/select.h"
 
-enum { MAX_OFFSET = INT32_MAX - 8 * LIR_MAX_LANES };
+enum { MAX_OFFSET = 1 << 30 }; /* It leaves room for the lanes' own. */
 
 static mir_address address_of(selector *s, const lir_ins *ins, lir_ref index) {
     uint64_t offset = 0;
     mir_address at = ebb_mir_address(s, ins, index, &offset);
-    if ((int64_t)offset >= INT32_MIN && (int64_t)offset <= MAX_OFFSET)
+    if ((int64_t)offset >= -MAX_OFFSET && (int64_t)offset <= MAX_OFFSET)
         at.offset = (int32_t)offset;
     else
         at.base = ebb_x86_binary(s, X86_ADD, 8, at.base, ebb_mir_integer(s, offset));
@@ -74,6 +74,17 @@ static void move_adjacent(selector *s, lir_ref x, mir_address at, bool store) {
     }
 }
 
+static mir_address lane_address(selector *s, const lir_ins *ins, mir_address at, int lane) {
+    int32_t step = ebb_mir_lane_step(s, ins->b);
+    if (step)
+        return moved(at, lane * step * at.scale);
+    const lir_ins *wide = &s->code[ins->b];
+    lir_ref indices =
+        wide->op == LIR_CONVERT && s->code[wide->a].type == EBB_I32 ? wide->a : ins->b;
+    at.index = ebb_x86_extract(s, parts_of(s, indices), made_width(s, indices), lane);
+    return at;
+}
+
 /* Reads lane `k` of a 16-byte group into `group`, which holds the lanes before it. */
 static mir_ref insert_lane(selector *s, int bytes, mir_ref group, int k, mir_address at) {
     if (bytes == 1) {
@@ -101,13 +112,10 @@ static void gather(selector *s, lir_ref x, mir_address at) {
     int bytes = lir_element_bytes(ins->type), width = bytes == 8 ? 8 : 4, in_group = 16 / width;
     int size = vector_size(s, width, ins->lanes),
         in_part = ins->lanes / count_parts(s, width, ins->lanes);
-    mir_ref *out = result_parts(s, x, width), indices[2] = {0}, groups[4] = {0};
+    mir_ref *out = result_parts(s, x, width), groups[4] = {0};
     for (int lane = 0; lane < ins->lanes; lane++) {
-        if (lane % 2 == 0)
-            ebb_x86_extract_pair(s, parts_of(s, ins->b), made_width(s, ins->b), lane, indices);
-        at.index = indices[lane % 2];
         mir_ref *group = &groups[lane % in_part / in_group];
-        *group = insert_lane(s, bytes, *group, lane % in_group, at);
+        *group = insert_lane(s, bytes, *group, lane % in_group, lane_address(s, ins, at, lane));
         if ((lane + 1) % in_part)
             continue;
         mir_ref part = ebb_x86_join_pieces(s, groups, size / 16, 16);
@@ -119,7 +127,7 @@ static void scatter(selector *s, const lir_ins *ins, mir_address at) {
     int bytes = lir_element_bytes(ins->type), width = bytes == 8 ? 8 : 4;
     int size = s->target->vector_bytes, in_group = bytes == 1 ? size / 4 : 16 / width;
     const mir_ref *in = operand_parts(s, ins->c, width);
-    mir_ref indices[2] = {0}, group = 0;
+    mir_ref group = 0;
     s->barrier = s->function->length; /* The stores might overwrite the indices. */
     for (int lane = 0; lane < ins->lanes; lane++) {
         if (lane % in_group == 0) {
@@ -127,10 +135,7 @@ static void scatter(selector *s, const lir_ins *ins, mir_address at) {
             group = bytes == 1 ? ebb_x86_bytes_from_mask(s, group, ins->lanes)
                                : ebb_x86_piece(s, group, 16, lane * width % size / 16);
         }
-        if (lane % 2 == 0)
-            ebb_x86_extract_pair(s, parts_of(s, ins->b), made_width(s, ins->b), lane, indices);
-        at.index = indices[lane % 2];
-        store_lane(s, bytes, group, lane % in_group, at);
+        store_lane(s, bytes, group, lane % in_group, lane_address(s, ins, at, lane));
     }
 }
 

@@ -1,12 +1,13 @@
 /* Arithmetic in vector registers: floats, and integers with several lanes. */
 #include "backend/x86/select.h"
 
-enum { ROUND_QUIETLY = 8, FUSED_FORMS = 3, FLOAT_VARIANTS = 4 };
+enum { ROUND_QUIETLY = 8, POSITIVE_OR_NAN = 12, FUSED_FORMS = 3, FLOAT_VARIANTS = 4 };
 
 static const uint16_t float_families[LIR_OP_COUNT] = {
-    [LIR_ADD] = X86_VADDPS,   [LIR_SUB] = X86_VSUBPS,    [LIR_MUL] = X86_VMULPS,
-    [LIR_DIV] = X86_VDIVPS,   [LIR_MIN] = X86_VMINPS,    [LIR_MAX] = X86_VMAXPS,
-    [LIR_SQRT] = X86_VSQRTPS, [LIR_ROUND] = X86_VROUNDPS};
+    [LIR_ADD] = X86_VADDPS,         [LIR_SUB] = X86_VSUBPS,         [LIR_MUL] = X86_VMULPS,
+    [LIR_DIV] = X86_VDIVPS,         [LIR_MIN] = X86_VMINPS,         [LIR_MAX] = X86_VMAXPS,
+    [LIR_SQRT] = X86_VSQRTPS,       [LIR_ROUND] = X86_VROUNDPS,     [LIR_SCALE] = X86_VSCALEFPS,
+    [LIR_EXPONENT] = X86_VGETEXPPS, [LIR_FRACTION] = X86_VGETMANTPS};
 
 static bool is_bitwise(const lir_ins *ins) {
     return ins->op >= LIR_AND && ins->op <= LIR_XOR;
@@ -63,12 +64,15 @@ static mir_ref float_part(selector *s, const lir_ins *ins, int i) {
         op = X86_VFMADD231PS + FUSED_FORMS * (FLOAT_VARIANTS * ins->aux + variant);
         return ebb_x86_fused(s, op, size, a, b, parts_of(s, ins->c)[i]);
     case LIR_SQRT:
+    case LIR_EXPONENT:
+    case LIR_FRACTION:
     case LIR_ROUND: {
         /* The scalar forms copy the other lanes from somewhere: from a, so as to wait for no more.
          */
         mir_ref result =
             ins->lanes == 1 ? ebb_x86_node(s, op, size, 0, a, a) : ebb_x86_unary(s, op, size, a);
-        return with_imm(s, result, ins->aux | ROUND_QUIETLY);
+        return with_imm(s, result,
+                        ins->op == LIR_FRACTION ? POSITIVE_OR_NAN : ins->aux | ROUND_QUIETLY);
     }
     default: return ebb_x86_binary(s, op, size, a, b);
     }

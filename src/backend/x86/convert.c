@@ -93,9 +93,8 @@ static void i64_to_f32(selector *s, const mir_ref *in, int lanes, mir_ref *out) 
     mir_ref quarters[MAX_PARTS] = {0};
     for (int lane = 0; lane < lanes; lane += 2) {
         mir_ref pair[2];
-        ebb_x86_extract_pair(s, in, 8, lane, pair);
         for (int k = 0; k < 2; k++)
-            pair[k] = integer_to_float(s, EBB_F32, 8, pair[k]);
+            pair[k] = integer_to_float(s, EBB_F32, 8, ebb_x86_extract(s, in, 8, lane + k));
         mir_ref both = ebb_x86_binary(s, X86_VPUNPCKLDQ, 16, pair[0], pair[1]);
         mir_ref *quarter = &quarters[lane / 4];
         *quarter = lane % 4 ? ebb_x86_binary(s, X86_VPUNPCKLQDQ, 16, *quarter, both) : both;

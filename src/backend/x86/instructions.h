@@ -45,6 +45,7 @@ enum {
     BROADCASTS = 1 << 21, /* Under EVEX, memory may be one element: 8 bytes with W, or else 4. */
     MASKED = 1 << 22,     /* The upper half of the immediate is a mask register. */
     ZEROES = 1 << 23,     /* The lanes that the mask leaves out. */
+    FROM_SLOT = 1 << 24,  /* Reads a vector where it is spilled, at the node's offset. */
 
     EVEX = VEX | ONLY_EVEX,
     OF_4 = BROADCASTS,
@@ -79,6 +80,10 @@ enum {
     X(name##PD, 66, 0F, opcode, FULL, READS_FULL, VEX | OF_8 | (traits))                           \
     X(name##SS, F3, 0F, opcode, LOW, 4, VEX | (traits))                                            \
     X(name##SD, F2, 0F, opcode, LOW, 8, VEX | EVEX_W1 | (traits))
+#define X86_PARTS_OF_FLOATS(X, name, map, opcode, traits)                                          \
+    X86_TWINS(X, name##PS, name##PD, 66, map, opcode, FULL, READS_FULL, EVEX | (traits))           \
+    X(name##SS, 66, map, (opcode) + 1, LOW, 4, EVEX | (traits))                                    \
+    X(name##SD, 66, map, (opcode) + 1, LOW, 8, EVEX | W1 | (traits))
 
 /* The forms have the addend first, second and third. */
 #define X86_FUSED_FORMS(X, name, type, opcode, gives, reads, w)                                    \
@@ -98,6 +103,8 @@ enum {
     X(MOV_STORE_BYTE, NONE, NONE, 0x88, NOTHING, 0, BYTE_REGISTER)                                 \
     X(MOVZX, NONE, 0F, 0xB6, GPR, 1, BYTE_REGISTER)                                                \
     X(MOVSXD, NONE, NONE, 0x63, GPR, 4, W1)                                                        \
+    X(MOV_LANE, NONE, NONE, 0x8B, GPR, 8, W1 | FROM_SLOT)                                          \
+    X(MOVSXD_LANE, NONE, NONE, 0x63, GPR, 4, W1 | FROM_SLOT)                                       \
     X86_INTEGER(X, LEA, NONE, 0x8D, GPR, 0, 0)                                                     \
     X86_ALU(X, ADD, 0, COMMUTES) X86_ALU(X, OR, 1, COMMUTES) X86_ALU(X, AND, 4, COMMUTES)          \
     X86_ALU(X, SUB, 5, 0) X86_ALU(X, XOR, 6, COMMUTES)                                             \
@@ -132,7 +139,6 @@ enum {
     X(VMOVD, 66, 0F, 0x6E, LOW, 4, VEX)                                                            \
     X(VMOVQ, 66, 0F, 0x6E, LOW, 8, VEX | W1)                                                       \
     X86_TWINS(X, VMOVD_OUT, VMOVQ_OUT, 66, 0F, 0x7E, GPR, 0, VEX | INTO_RM)                        \
-    X(VPEXTRQ, 66, 0F3A, 0x16, GPR, 0, VEX | W1 | INTO_RM | IMM8)                                  \
                                                                                                    \
     X86_FLOAT(X, VADD, 0x58, COMMUTES) X86_FLOAT(X, VMUL, 0x59, COMMUTES)                          \
     X86_FLOAT(X, VSUB, 0x5C, 0) X86_FLOAT(X, VMIN, 0x5D, 0) X86_FLOAT(X, VDIV, 0x5E, 0)            \
@@ -177,7 +183,8 @@ enum {
     X(VPBROADCASTD, 66, 0F38, 0x58, FULL, 4, VEX)                                                  \
     X(VPBROADCASTQ, 66, 0F38, 0x59, FULL, 8, VEX | EVEX_W1)                                        \
     X86_PACKED(X, VPUNPCKLDQ, 0F, 0x62, 0) X86_PACKED(X, VPUNPCKLQDQ, 0F, 0x6C, EVEX_W1)           \
-    X86_PACKED(X, VPSHUFD, 0F, 0x70, IMM8)                                                         \
+    X86_PACKED(X, VPUNPCKHDQ, 0F, 0x6A, 0) X86_PACKED(X, VPUNPCKHQDQ, 0F, 0x6D, EVEX_W1)           \
+    X86_PACKED(X, VPSHUFD, 0F, 0x70, IMM8) X86_PACKED(X, VPERMQ, 0F3A, 0x00, W1 | IMM8)            \
     X(VSHUFPS, NONE, 0F, 0xC6, FULL, READS_FULL, VEX | IMM8)                                       \
     X(VINSERTPS, 66, 0F3A, 0x21, XMM, 4, VEX | IMM8)                                               \
     X(VPINSRB, 66, 0F3A, 0x20, XMM, 1, VEX | IMM8)                                                 \
@@ -208,7 +215,7 @@ enum {
     X86_PACKED(X, VBLENDVPS, 0F3A, 0x4A, IMM8) X86_PACKED(X, VBLENDVPD, 0F3A, 0x4B, IMM8)          \
     X(VANDNPS, NONE, 0F, 0x55, FULL, READS_FULL, VEX) X(VMOVMSKPS, NONE, 0F, 0x50, GPR, 0, VEX)    \
     X86_PACKED(X, VPACKSSDW, 0F, 0x6B, 0) X86_PACKED(X, VPACKSSWB, 0F, 0x63, 0)                    \
-    X86_PACKED(X, VPERMQ, 0F3A, 0x00, W1 | IMM8) X86_PACKED(X, VPBLENDD, 0F3A, 0x02, IMM8)         \
+    X86_PACKED(X, VPBLENDD, 0F3A, 0x02, IMM8)                                                      \
     X86_PACKED(X, VPMULUDQ, 0F, 0xF4, COMMUTES)
 
 #define X86_AVX512_INSTRUCTIONS(X)                                                                 \
@@ -232,6 +239,8 @@ enum {
     X(KSHIFTRW, 66, 0F3A, 0x30, MASK, 0, VEX | W1 | IMM8)                                          \
     X(KORTESTB, 66, 0F, 0x98, FLAGS, 0, VEX) X(KORTESTW, NONE, 0F, 0x98, FLAGS, 0, VEX)            \
                                                                                                    \
+    X86_PARTS_OF_FLOATS(X, VSCALEF, 0F38, 0x2C, 0) X86_PARTS_OF_FLOATS(X, VGETEXP, 0F38, 0x42, 0)  \
+    X86_PARTS_OF_FLOATS(X, VGETMANT, 0F3A, 0x26, IMM8)                                             \
     X86_PACKED_SHIFT(X, VPROLD, 0x72, 1, EVEX) X86_PACKED_SHIFT(X, VPROLQ, 0x72, 1, EVEX | W1)     \
     X86_TWINS(X, VPTERNLOGD, VPTERNLOGQ, 66, 0F3A, 0x25, FULL, READS_FULL,                         \
               EVEX | BROADCASTS | TIED | IMM8)                                                     \

@@ -36,12 +36,39 @@ void ebb_x86_widen(selector *s, int op, const mir_ref *in, int lanes, mir_ref *o
         out[i] = ebb_x86_unary(s, op, size, ebb_x86_piece(s, in[i / 2], size / 2, i % 2));
 }
 
-static mir_ref low_words_of_both(selector *s, mir_ref first, mir_ref second) {
-    static const int32_t even[] = {0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30};
-    if (has_avx512(s))
-        return ebb_x86_node(s, X86_VPERMT2D, 64, first, ebb_mir_table(s, even, 64), second);
-    mir_ref mixed = with_imm(s, ebb_x86_binary(s, X86_VSHUFPS, 32, first, second), LANES_0_2);
-    return by_immediate(s, X86_VPERMQ, 32, mixed, LANES_0_2_1_3);
+/* The words that a shuffle takes from two registers of 16, with lanes of one word or two. */
+#define WORD(how, words, i)                                                                        \
+    (LIR_SHUFFLED(how, 16 / (words), (i) / (words)) * (words) + (i) % (words))
+#define FOUR_WORDS(how, words, i)                                                                  \
+    WORD(how, words, i), WORD(how, words, (i) + 1), WORD(how, words, (i) + 2),                     \
+        WORD(how, words, (i) + 3)
+#define WORDS(how, words)                                                                          \
+    {                                                                                              \
+        FOUR_WORDS(how, words, 0), FOUR_WORDS(how, words, 4), FOUR_WORDS(how, words, 8),           \
+            FOUR_WORDS(how, words, 12)                                                             \
+    }
+#define SHUFFLE(how) [how] = {WORDS(how, 1), WORDS(how, 2)}
+static const int32_t shuffled_words[][2][16] = {SHUFFLE(LIR_EVENS), SHUFFLE(LIR_ODDS),
+                                                SHUFFLE(LIR_EVENS_THEN_ODDS),
+                                                SHUFFLE(LIR_ZIP_FIRST), SHUFFLE(LIR_ZIP_SECOND)};
+
+/* The instructions for 32 bytes work within each half, so the middle quarters change places. */
+mir_ref ebb_x86_shuffle(selector *s, lir_shuffle how, int width, int size, mir_ref x, mir_ref y) {
+    static const uint8_t picks[][2] = {[LIR_EVENS] = {0x88, 0x44},
+                                       [LIR_ODDS] = {0xDD, 0xEE},
+                                       [LIR_EVENS_THEN_ODDS] = {0xD8, 0xE4}};
+    bool wide = width == 8;
+    if (size == 64)
+        return ebb_x86_node(s, X86_VPERMT2D, 64, x, ebb_mir_table(s, shuffled_words[how][wide], 64),
+                            y);
+    if (how < LIR_ZIP_FIRST) {
+        mir_ref mixed = with_imm(s, ebb_x86_binary(s, X86_VSHUFPS, 32, x, y), picks[how][wide]);
+        return by_immediate(s, X86_VPERMQ, 32, mixed, LANES_0_2_1_3);
+    }
+    x = by_immediate(s, X86_VPERMQ, 32, x, LANES_0_2_1_3);
+    y = by_immediate(s, X86_VPERMQ, 32, y, LANES_0_2_1_3);
+    return ebb_x86_binary(s, (how == LIR_ZIP_FIRST ? X86_VPUNPCKLDQ : X86_VPUNPCKHDQ) + wide, 32, x,
+                          y);
 }
 
 void ebb_x86_narrow(selector *s, const mir_ref *in, int lanes, mir_ref *out) {
@@ -49,7 +76,8 @@ void ebb_x86_narrow(selector *s, const mir_ref *in, int lanes, mir_ref *out) {
         *out = *in;
     } else if (count_parts(s, 8, lanes) > 1) {
         for (int i = 0; i < count_parts(s, 4, lanes); i++)
-            out[i] = low_words_of_both(s, in[2 * i], in[2 * i + 1]);
+            out[i] =
+                ebb_x86_shuffle(s, LIR_EVENS, 4, s->target->vector_bytes, in[2 * i], in[2 * i + 1]);
     } else if (has_avx512(s)) {
         *out = ebb_x86_unary(s, X86_VPMOVQD, vector_size(s, 8, lanes), *in);
     } else {
@@ -58,21 +86,16 @@ void ebb_x86_narrow(selector *s, const mir_ref *in, int lanes, mir_ref *out) {
     }
 }
 
-void ebb_x86_extract_pair(selector *s, const mir_ref *in, int width, int first, mir_ref out[2]) {
-    int offset = first * width % s->target->vector_bytes;
-    mir_ref part = in[first * width / s->target->vector_bytes];
+/* Through memory, as loads are quicker than moves between the two kinds of register. */
+mir_ref ebb_x86_extract(selector *s, const mir_ref *in, int width, int lane) {
+    int offset = lane * width % s->target->vector_bytes;
+    mir_ref part = in[lane * width / s->target->vector_bytes];
     mir_address at;
-    if (ebb_mir_loaded_from(s, part, &at)) {
-        for (int k = 0; k < 2; k++)
-            out[k] = load_part_of(s, at, width == 8 ? X86_MOV : X86_MOVSXD, 8, offset + k * width);
-        return;
-    }
-    part = ebb_x86_piece(s, part, 16, offset / 16);
-    mir_ref lower = ebb_x86_unary(s, X86_VMOVQ_OUT, 16, part);
-    mir_ref upper = with_imm(s, ebb_x86_unary(s, X86_VPEXTRQ, 16, part), 1);
-    mir_ref pair = offset % 16 ? upper : lower;
-    out[0] = width == 8 ? lower : ebb_x86_unary(s, X86_MOVSXD, 8, pair);
-    out[1] = width == 8 ? upper : with_imm(s, ebb_x86_unary(s, X86_SAR_IMM, 8, pair), 32);
+    if (ebb_mir_loaded_from(s, part, &at))
+        return load_part_of(s, at, width == 8 ? X86_MOV : X86_MOVSXD, 8, offset);
+    mir_ref load = ebb_x86_node(s, width == 8 ? X86_MOV_LANE : X86_MOVSXD_LANE, 8, 0, 0, part);
+    s->nodes[load].offset = offset;
+    return load;
 }
 
 /* The first part of x, in a vector or mask register. */

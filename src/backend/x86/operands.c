@@ -42,6 +42,16 @@ static bool can_broadcast(const mir_node *node, const mir_node *value) {
     return width && value->bits == repeated(value->bits, width);
 }
 
+static x86_rm lane_in_slot(allocator *a, const mir_node *node) {
+    mir_node *value = operand(a, node, IN_RM);
+    if (a->now.dirty & BIT(value->reg))
+        a->target->store(a, value->reg, value);
+    a->now.dirty &= ~BIT(value->reg);
+    x86_rm rm = ebb_x86_memory_of(a, value);
+    rm.offset += value->op == MIR_CONSTANT ? node->offset % 8 : node->offset;
+    return rm;
+}
+
 static inline x86_rm rm_operand(allocator *a, const mir_node *node) {
     if (node->scale) {
         x86_rm rm = x86_memory(operand_register(a, node, IN_RM), node->offset);
@@ -129,7 +139,9 @@ void ebb_x86_emit(allocator *a) {
         imm = (operand_register(a, node, IN_INDEX) & 15) << 4;
     if (node->in[IN_REG] && !(traits & TIED))
         reg = operand_register(a, node, IN_REG);
-    x86_rm rm = node->in[IN_RM] ? rm_operand(a, node) : x86_register(0);
+    x86_rm rm = x86_register(0);
+    if (node->in[IN_RM])
+        rm = traits & FROM_SLOT ? lane_in_slot(a, node) : rm_operand(a, node);
     if (traits & TIED)
         result = overwritable_register(a, node, IN_REG, node);
     bool has_slot = free_operand_registers(a, node);

@@ -59,11 +59,12 @@ void ebb_x86_select_choice(selector *s, lir_ref x);
 /* lanes.c. A piece has 16 or 32 bytes, and pieces are joined into one part. */
 mir_ref ebb_x86_piece(selector *s, mir_ref x, int bytes, int index);
 mir_ref ebb_x86_join_pieces(selector *s, const mir_ref *pieces, int count, int bytes);
+mir_ref ebb_x86_shuffle(selector *s, lir_shuffle how, int width, int size, mir_ref x, mir_ref y);
 void ebb_x86_widen(selector *s, int op, const mir_ref *in, int lanes, mir_ref *out);
 void ebb_x86_narrow(selector *s, const mir_ref *in, int lanes, mir_ref *out);
 
-/* Lanes `first` and `first + 1` of integers, sign-extended into general registers. */
-void ebb_x86_extract_pair(selector *s, const mir_ref *in, int width, int first, mir_ref out[2]);
+/* A lane of integers, sign-extended into a general register. */
+mir_ref ebb_x86_extract(selector *s, const mir_ref *in, int width, int lane);
 void ebb_x86_select_lanes(selector *s, lir_ref x);
 
 /* convert.c and access.c */

@@ -165,7 +165,7 @@ static bool has_effect(int op) {
     .select_integer_lanes = ebb_x86_select_integer_lanes, .select_bool = ebb_x86_select_bool,      \
     .select_choice = ebb_x86_select_choice, .select_conversion = ebb_x86_select_conversion,        \
     .select_access = ebb_x86_select_access, .select_lanes = ebb_x86_select_lanes,                  \
-    .test = ebb_x86_test, .emit = ebb_x86_emit, .land = ebb_x86_land,                              \
+    .shuffle = ebb_x86_shuffle, .test = ebb_x86_test, .emit = ebb_x86_emit, .land = ebb_x86_land,  \
     .jump_back = ebb_x86_jump_back, .has_effect = has_effect, .begin = begin, .enter = enter,      \
     .leave = leave, .call = call, .load = load, .move = move, .store = store,                      \
     .jump_ahead = jump_ahead, .align = align

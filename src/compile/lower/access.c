@@ -100,31 +100,65 @@ static lir_address further(lir_address address, ebb_dtype dtype, int64_t element
     return address;
 }
 
+static bool can_shuffle(ebb_dtype dtype, int count, int lanes, int64_t step) {
+    return dtype != EBB_BOOL && count == lanes && (size_t)lanes * ebb_dtype_bytes(dtype) >= 32 &&
+           (step == 2 || step == 4);
+}
+
+static bool is_spread(ebb_dtype dtype, int count, int lanes) {
+    return count == lanes && (dtype == EBB_BOOL || lanes >= FEWEST_GATHERED);
+}
+
+/* The back ends take such indices as offsets, and compute none. */
+static lir_address spread(lowering *lw, ebb_dtype dtype, lir_address first, int64_t step,
+                          int lanes) {
+    if (first.index)
+        first.base =
+            sum_of(lw, first.base, scaled(lw, first.index, (int64_t)ebb_dtype_bytes(dtype)));
+    first.index = scaled(lw, ebb_lir_lane_ids(lw->b, EBB_I64, lanes), step);
+    return first;
+}
+
 /* Sizes are static, so a partial or strided vector is made of whole smaller ones: that is faster
  * than masked access, and touches nothing past the end. */
-static lir_ref load_lanes(lir_builder *b, ebb_dtype dtype, lir_address from, int64_t step,
-                          int count, int lanes, lir_ref epoch) {
+static lir_ref load_lanes(lowering *lw, ebb_dtype dtype, lir_address from, int64_t step, int count,
+                          int lanes, lir_ref epoch) {
+    lir_builder *b = lw->b;
     if (count == 1)
         return ebb_lir_splat(b, ebb_lir_load(b, dtype, 1, from, epoch), lanes);
     if (count == lanes && step == 1)
         return ebb_lir_load(b, dtype, lanes, from, epoch);
+    if (epoch && can_shuffle(dtype, count, lanes, step)) {
+        /* With the gaps, which nothing is writing. The two overlap, to end at the last element. */
+        lir_address rest = further(from, dtype, (lanes - 1) * step / 2);
+        lir_ref first = load_lanes(lw, dtype, from, step / 2, lanes, lanes, epoch);
+        lir_ref second = load_lanes(lw, dtype, rest, step / 2, lanes, lanes, epoch);
+        return ebb_lir_shuffle(b, LIR_EVENS_THEN_ODDS, first, second);
+    }
+    if (is_spread(dtype, count, lanes))
+        return ebb_lir_load(b, dtype, lanes, spread(lw, dtype, from, step, lanes), epoch);
     int half = lanes / 2;
-    lir_ref first = load_lanes(b, dtype, from, step, count < half ? count : half, half, epoch);
+    lir_ref first = load_lanes(lw, dtype, from, step, count < half ? count : half, half, epoch);
     lir_address rest = further(from, dtype, half * step);
     lir_ref second =
-        count > half ? load_lanes(b, dtype, rest, step, count - half, half, epoch) : first;
+        count > half ? load_lanes(lw, dtype, rest, step, count - half, half, epoch) : first;
     return ebb_lir_join(b, first, second);
 }
 
-static void store_lanes(lir_builder *b, lir_address to, int64_t step, int count, lir_ref x) {
+static void store_lanes(lowering *lw, lir_address to, int64_t step, int count, lir_ref x) {
+    lir_builder *b = lw->b;
     int lanes = ebb_lir_lanes(b, x), half = lanes / 2;
     if (lanes == 1 || (count == lanes && step == 1)) {
         ebb_lir_store(b, to, x);
         return;
     }
-    store_lanes(b, to, step, count < half ? count : half, ebb_lir_half(b, x, 0));
+    if (is_spread(ebb_lir_type(b, x), count, lanes)) {
+        ebb_lir_store(b, spread(lw, ebb_lir_type(b, x), to, step, lanes), x);
+        return;
+    }
+    store_lanes(lw, to, step, count < half ? count : half, ebb_lir_half(b, x, 0));
     if (count > half)
-        store_lanes(b, further(to, ebb_lir_type(b, x), half * step), step, count - half,
+        store_lanes(lw, further(to, ebb_lir_type(b, x), half * step), step, count - half,
                     ebb_lir_half(b, x, 1));
 }
 
@@ -133,7 +167,7 @@ lir_ref ebb_load(lowering *lw, place from, coord at, lir_ref epoch) {
     int lanes = from.interleaved ? lw->members : ebb_lir_lanes(lw->b, address.index);
     if (lanes > 1 || !at.step)
         return ebb_lir_load(lw->b, from.dtype, lanes, address, epoch);
-    return load_lanes(lw->b, from.dtype, address, at.step, lw->reads.count, lw->reads.lanes, epoch);
+    return load_lanes(lw, from.dtype, address, at.step, lw->reads.count, lw->reads.lanes, epoch);
 }
 
 void ebb_store(lowering *lw, place to, coord at, lir_ref x) {
@@ -141,10 +175,28 @@ void ebb_store(lowering *lw, place to, coord at, lir_ref x) {
         x = ebb_lir_select(lw->b, lw->mask, x, ebb_load(lw, to, at, 0));
     lir_address address = address_of(lw, to, at);
     if (at.step)
-        store_lanes(lw->b, address, at.step, lw->reads.count,
+        store_lanes(lw, address, at.step, lw->reads.count,
                     ebb_lir_splat(lw->b, x, lw->reads.lanes));
     else
         ebb_lir_store(lw->b, address, to.interleaved ? ebb_lir_splat(lw->b, x, lw->members) : x);
+}
+
+void ebb_store_columns(lowering *lw, place to, coord at, lir_ref *columns, int count) {
+    int lanes = lw->reads.lanes, spacing = 1;
+    if (at.step == count && can_shuffle(to.dtype, lw->reads.count, lanes, count)) {
+        lir_ref before[MOST_INTERLEAVED_PARTS];
+        for (int zipped = 1; zipped < count; zipped *= 2) {
+            for (int i = 0; i < count; i++)
+                before[i] = ebb_lir_splat(lw->b, columns[i], lanes);
+            for (int i = 0; i < count; i++)
+                columns[i] = ebb_lir_shuffle(lw->b, i % 2 ? LIR_ZIP_SECOND : LIR_ZIP_FIRST,
+                                             before[i / 2], before[(i + count) / 2]);
+        }
+        at.step = 1;
+        spacing = lanes;
+    }
+    for (int i = 0; i < count; i++, at.offset += spacing)
+        ebb_store(lw, to, at, columns[i]);
 }
 
 lir_ref *ebb_load_scalars(lowering *lw, place from, int64_t count) {

@@ -32,6 +32,9 @@ place ebb_advance(lowering *lw, place at, coord offset);
 /* `epoch` is 0 for memory that the current loop also writes. */
 lir_ref ebb_load(lowering *lw, place from, coord at, lir_ref epoch);
 void ebb_store(lowering *lw, place to, coord at, lir_ref x);
+
+/* Stores column i at `at` + i, and may change `columns`. */
+void ebb_store_columns(lowering *lw, place to, coord at, lir_ref *columns, int count);
 lir_ref *ebb_load_scalars(lowering *lw, place from, int64_t count);
 void ebb_store_scalars(lowering *lw, place to, const lir_ref *scalars, int64_t count);
 

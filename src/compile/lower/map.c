@@ -18,12 +18,28 @@ typedef struct {
     task_split split;
 } mapping;
 
-static int choose_lanes(const lowering *lw, const ebb_cost *cost, int64_t length) {
+/* The most elements that one of the body's scans carries from step to step. */
+static int64_t largest_carry(const ebb_body *body) {
+    int64_t most = 0;
+    for (const ebb_node *node = body->nodes; node < body->nodes + body->nnodes; node++) {
+        int64_t size = 0;
+        for (int64_t i = 0;
+             node->nbodies && node->prim->op == EBB_OP_SCAN && i < node->params[EBB_SCAN_NCARRY];
+             i++)
+            size += ebb_type_size(body->nodes[node->in[i]].type);
+        most = size > most ? size : most;
+    }
+    return most;
+}
+
+static int choose_lanes(const mapping *m, const ebb_cost *cost) {
+    const lowering *lw = m->f->lw;
+    int64_t length = m->length;
     if (lw->members > 1 || cost->has_kernel || cost->has_callback ||
         2 * cost->wide_work > cost->work || cost->longest_map > 4 * length)
         return 1;
     int most = cost->has_f64 ? LANES_WITH_F64 : LANES_WITH_F32;
-    if (length >= FEWEST_WIDE_TILES * 2 * most)
+    if (length >= FEWEST_WIDE_TILES * 2 * most && largest_carry(m->body) <= LARGEST_WIDE_CARRY)
         most *= ebb_vector_bytes() / SHORTEST_VECTOR_BYTES;
     return length < most ? ebb_lanes_for(length) : most;
 }
@@ -156,7 +172,7 @@ void ebb_lower_map(frame *f, uint32_t index) {
     m.parts = m.results + nresults;
     m.sums = m.parts + nresults;
     ebb_cost cost = ebb_body_cost(m.body);
-    m.lanes = choose_lanes(lw, &cost, m.length);
+    m.lanes = choose_lanes(&m, &cost);
     m.split = ebb_split_work(lw, ebb_ceil_div(m.length, m.lanes), (double)m.length * cost.work,
                              most_tasks(&m, &cost));
     m.split.brief &= !cost.has_while;

@@ -98,13 +98,19 @@ typedef struct {
     ebb_combine how;
 } write_loop;
 
-static void visit_write(loop_nest *nest, const position *at) {
-    const write_loop *write = (write_loop *)nest;
+static coord written_at(const write_loop *write, const position *at) {
+    const loop_nest *nest = &write->nest;
     coord where = write->into->start;
     if (at->is_flat)
         where = ebb_coord_add(nest->lw, where, at->flat, 1);
     for (int axis = 0; axis < nest->type.rank && !at->is_flat; axis++)
         where = ebb_coord_add(nest->lw, where, at->axis[axis], write->into->strides[axis]);
+    return where;
+}
+
+static void visit_write(loop_nest *nest, const position *at) {
+    const write_loop *write = (write_loop *)nest;
+    coord where = written_at(write, at);
     ebb_put(nest->lw, write->to, where, ebb_element(write->f, write->index, at), write->how);
 }
 
@@ -189,13 +195,12 @@ typedef struct {
 
 static void visit_columns(loop_nest *nest, const position *at) {
     const columns_loop *columns = (columns_loop *)nest;
-    write_loop write = columns->write;
-    window into = *write.into;
-    write.into = &into;
-    for (uint32_t i = 0; i < columns->join->nin; i++, into.start.offset++) {
-        write.index = columns->join->in[i];
-        visit_write(&write.nest, at);
-    }
+    lir_ref elements[MOST_INTERLEAVED_PARTS];
+    int count = (int)columns->join->nin;
+    for (int i = 0; i < count; i++)
+        elements[i] = ebb_element(columns->write.f, columns->join->in[i], at);
+    ebb_store_columns(nest->lw, columns->write.to, written_at(&columns->write, at), elements,
+                      count);
 }
 
 /* A few columns are written in one pass over the memory, and share what they read. */

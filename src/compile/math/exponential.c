@@ -8,10 +8,9 @@ static lir_ref exp_reduced(emitter e, const ebb_coefficients *p, lir_ref r) {
     return add_product(e, one, add_product(e, one, horner(e, p, r), r), r);
 }
 
-/* 2^power exp(x + tail), where the tail is tiny or none. */
-static lir_ref emit_exp(emitter e, lir_ref x, lir_ref tail, int power) {
+/* 2^power exp(x + tail), where the tail is tiny or none, and x is within exp_range. */
+static lir_ref bounded_exp(emitter e, lir_ref x, lir_ref tail, int power) {
     const float_format *f = e.format;
-    x = clamp(e, x, f->exp_range[0], f->exp_range[1] - power);
     multiple m = nearest_multiple(e, x, M_LOG2E, 2 * f->bias + power);
     lir_ref r = add_scaled(e, x, m.n, -f->ln2[0]);
     if (tail)
@@ -19,11 +18,18 @@ static lir_ref emit_exp(emitter e, lir_ref x, lir_ref tail, int power) {
     else
         r = add_scaled(e, r, m.n, -f->ln2[1]);
     lir_ref y = exp_reduced(e, f->real == EBB_F32 ? &exp_polynomial.f32 : &exp_polynomial.f64, r);
+    if (lir_splits_floats())
+        return binary(e, LIR_SCALE, y, with_number(e, LIR_SUB, m.n, -power));
     /* 2^n goes in as two factors, so that the last product alone overflows or turns subnormal. */
     lir_ref half = with_integer(e, LIR_SHR, m.bits, 1);
     lir_ref rest = binary(e, LIR_SUB, m.bits, half);
     y = binary(e, LIR_MUL, y, power_of_two(e, half));
     return binary(e, LIR_MUL, y, power_of_two(e, rest));
+}
+
+static lir_ref emit_exp(emitter e, lir_ref x, lir_ref tail, int power) {
+    const double *range = e.format->exp_range;
+    return bounded_exp(e, clamp(e, x, range[0], range[1] - power), tail, power);
 }
 
 lir_ref ebb_emit_scaled_exp(emitter e, lir_ref x, int power) {
@@ -53,7 +59,17 @@ typedef struct {
     lir_ref k, f;
 } factored;
 
+/* This way k is infinite for 0 and infinity, and f is NaN for a negative number. */
+static factored split(emitter e, lir_ref x) {
+    lir_ref k = ebb_lir_unary(e.b, LIR_EXPONENT, x), m = ebb_lir_unary(e.b, LIR_FRACTION, x);
+    lir_ref large = exceeds(e, m, M_SQRT2);
+    k = ebb_lir_select(e.b, large, with_number(e, LIR_ADD, k, 1), k);
+    return (factored){k, add_product(e, number(e, -1), m, keep_if(e, large, number(e, 0.5), 1))};
+}
+
 static factored factor(emitter e, lir_ref x, bool may_be_subnormal) {
+    if (may_be_subnormal && lir_splits_floats())
+        return split(e, x);
     const float_format *f = e.format;
     int64_t unit = (int64_t)1 << f->fraction_bits;
     int64_t lowest = (f->bias - 1) * unit + (int64_t)((2 * M_SQRT1_2 - 1) * (double)unit);
@@ -77,10 +93,12 @@ static lir_ref log_factored(emitter e, const ebb_coefficients *p, factored x, li
     lir_ref s = binary(e, LIR_DIV, x.f, with_number(e, LIR_ADD, x.f, 2));
     lir_ref z = binary(e, LIR_MUL, s, s);
     lir_ref slope = add_product(e, ebb_lir_unary(e.b, LIR_NEG, x.f), z, horner(e, p, z));
-    tail = tail ? add_scaled(e, tail, x.k, e.format->ln2[1])
-                : with_number(e, LIR_MUL, x.k, e.format->ln2[1]);
+    /* Both words of log(2) are positive, so that an infinite k gives no NaN. */
+    static const double single_ln2[2] = {0x1.62e42ep-1, 0x1.efa39ep-25};
+    const double *ln2 = e.format->real == EBB_F32 ? single_ln2 : e.format->ln2;
+    tail = tail ? add_scaled(e, tail, x.k, ln2[1]) : with_number(e, LIR_MUL, x.k, ln2[1]);
     lir_ref y = binary(e, LIR_ADD, x.f, add_product(e, tail, s, slope));
-    return add_scaled(e, y, x.k, e.format->ln2[0]);
+    return add_scaled(e, y, x.k, ln2[0]);
 }
 
 static const ebb_coefficients *log_terms(emitter e) {
@@ -100,6 +118,8 @@ static lir_ref pass_infinity(emitter e, lir_ref x, lir_ref y) {
 }
 
 lir_ref ebb_emit_log(emitter e, lir_ref x) {
+    if (lir_splits_floats())
+        return log_factored(e, log_terms(e), split(e, x), 0);
     bool normal = ebb_lir_lower_bound(e.b, x) > 2 * e.format->smallest_normal;
     lir_ref y = pass_infinity(e, x, log_factored(e, log_terms(e), factor(e, x, !normal), 0));
     return normal ? y : log_domain(e, x, y);
@@ -205,6 +225,6 @@ lir_ref ebb_emit_erf(emitter e, lir_ref x) {
     lir_ref a = binary(e, LIR_MIN, number(e, e.format->real == EBB_F32 ? 4 : 6), magnitude(e, x));
     lir_ref near = add_product(e, a, a, evaluate(e, &erf_polynomial, binary(e, LIR_MUL, a, a)));
     lir_ref exponent = evaluate(e, &log_erfc_polynomial, with_number(e, LIR_SUB, a, 1));
-    lir_ref far = binary(e, LIR_SUB, number(e, 1), emit_exp(e, exponent, 0, 0));
+    lir_ref far = binary(e, LIR_SUB, number(e, 1), bounded_exp(e, exponent, 0, 0));
     return flip_sign(e, ebb_lir_select(e.b, with_number(e, LIR_LT, a, 1), near, far), x);
 }

@@ -68,6 +68,7 @@ static const struct {
     BITS(BSL, bsl), BITS(BIT, bit), BITS(BIF, bif), [ARM64_MVN_V] = {"mvn Bd, Bn", ANY},
     [ARM64_MOVI_ZEROS_V] = {"movi Vd, #0000000000000000", 8},
     [ARM64_MOVI_ONES_V] = {"movi Vd, #0xffffffffffffffff", 8},
+    PACKED(ZIP2, zip2, ANY), PACKED(UZP2, uzp2, ANY),
     PACKED(ZIP1, zip1, ANY), PACKED(UZP1, uzp1, ANY), [ARM64_DUP_V] = {"dup Vd, En", ANY},
     [ARM64_DUP_IN] = {"dup Vd, Rn", 4 | 8}, [ARM64_INS_V] = {"ins Ed, Zn", ANY},
     [ARM64_UMOV] = {"mov Rd, En", 4 | 8}, [ARM64_SMOV] = {"smov Xd, En", 4},

@@ -57,6 +57,9 @@ static double real_result(operation o, double a, double b, double c) {
     case LIR_ABS: return fabs(a);
     case LIR_SQRT: return sqrt(a);
     case LIR_ROUND: return (double[]){nearbyint(a), floor(a), ceil(a), trunc(a)}[o.aux];
+    case LIR_SCALE: return scalbn(a, (int)b);
+    case LIR_EXPONENT: return logb(a);
+    case LIR_FRACTION: return a > 0 && isfinite(a) ? scalbn(a, -ilogb(a)) : a >= 0 ? 1 : NAN;
     case LIR_MATH: return o.to == EBB_F32 ? atan2f((float)a, (float)b) : atan2(a, b);
     default:
         a = o.aux & LIR_NEGATE_PRODUCT ? -a : a;
@@ -130,6 +133,9 @@ static bool exists(operation o, int lanes) {
     case LIR_REM: return whole && lanes == 1;
     case LIR_ABS: return real || (whole && o.to != EBB_U32);
     case LIR_MATH: return real && lanes == 1;
+    case LIR_SCALE:
+    case LIR_EXPONENT:
+    case LIR_FRACTION: return real && lir_splits_floats();
     case LIR_NOT: return !real;
     default: break;
     }
@@ -141,7 +147,10 @@ static bool exists(operation o, int lanes) {
 static int arity(lir_op op) {
     if (op == LIR_FMA || op == LIR_SELECT)
         return 3;
-    return (op >= LIR_NEG && op <= LIR_ROUND) || op == LIR_NOT || op >= LIR_CONVERT ? 1 : 2;
+    return (op >= LIR_NEG && op <= LIR_ROUND) || op == LIR_EXPONENT || op == LIR_FRACTION ||
+                   op == LIR_NOT || op >= LIR_CONVERT
+               ? 1
+               : 2;
 }
 
 static ebb_dtype operand_type(operation o, int k) {
@@ -153,6 +162,9 @@ static scalar some_operand(uint64_t *seed, operation o, int k) {
         scalar x = {.bits = interesting_bits(seed, operand_type(o, k))};
         if (k == 1 && o.op >= LIR_SHL && o.op <= LIR_SAR)
             x.bits %= 8 * (uint64_t)lir_element_bytes(o.from);
+        if (k == 1 && o.op == LIR_SCALE)
+            return from_real(o.from,
+                             trunc((2 * next_uniform(seed) - 1) * (o.to == EBB_F32 ? 160 : 1200)));
         int64_t n = as_integer(o.from, x);
         if (k == 1 && (o.op == LIR_DIV || o.op == LIR_REM) && (n == 0 || n == -1))
             continue;

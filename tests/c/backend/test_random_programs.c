@@ -120,6 +120,12 @@ static lir_ref float_arithmetic(generator *g, lir_ref a, lir_ref b) {
     if (kind == 3)
         return aux ? list_like(&g->l, unary[aux - 1], a, 0)
                    : list_with(&g->l, list_like(&g->l, LIR_ROUND, a, 0), below(g, 4), 0);
+    if (kind == 4 && aux > 1 && lir_splits_floats())
+        return list_like(&g->l, aux == 2 ? LIR_EXPONENT : LIR_FRACTION, a, 0);
+    if (kind == 4 && lir_splits_floats()) {
+        lir_ref n = list(&g->l, LIR_CONVERT, type, lanes, some_index(g, EBB_I32, lanes, 255), 0, 0);
+        return list_like(&g->l, LIR_SCALE, a, aux ? n : list_like(&g->l, LIR_NEG, n, 0));
+    }
     if (kind > 4 && kind < 8 && lanes == 1 && g->calls)
         return list_with(&g->l, list_like(&g->l, LIR_MATH, a, aux ? 0 : b),
                          aux ? EBB_OP_EXP + below(g, EBB_OP_POW - EBB_OP_EXP) : EBB_OP_ATAN2, 0);
@@ -194,6 +200,10 @@ static lir_ref rearrangement(generator *g, ebb_dtype type, int lanes) {
     if (kind < 3 && lanes > 1)
         return list(&g->l, LIR_SPLAT, type, lanes, some_value(g, type, 1), 0, 0);
     lir_ref a = some_value(g, type, lanes);
+    if (type != EBB_BOOL && lanes * lir_element_bytes(type) >= 32 && below(g, 3) == 0) {
+        lir_ref shuffled = list_like(&g->l, LIR_SHUFFLE, a, some_value(g, type, lanes));
+        return list_with(&g->l, shuffled, below(g, LIR_ZIP_SECOND + 1), 0);
+    }
     if (lanes == LIR_MAX_LANES || (kind < 5 && lanes > 1))
         return list_with(&g->l, list(&g->l, LIR_HALF, type, lanes / 2, a, 0, 0), below(g, 2), 0);
     return list(&g->l, LIR_JOIN, type, 2 * lanes, a, some_value(g, type, lanes), 0);
@@ -204,6 +214,12 @@ static void access_memory(generator *g, ebb_dtype type, int lanes) {
     lir_ref value = store ? without_nan(g, some_value(g, type, lanes)) : 0;
     ebb_dtype index_type = indexed && below(g, 2) ? EBB_I32 : EBB_I64;
     lir_ref index = some_index(g, index_type, indexed ? lanes : 1, INDICES - (in_bytes ? 8 : 1));
+    if (indexed && !in_bytes && below(g, 3) == 0) { /* Evenly spaced. */
+        lir_ref ids = list(&g->l, LIR_LANE_IDS, index_type, lanes, 0, 0, 0);
+        int step = below(g, 5) - 1;
+        index = list_like(&g->l, step == 1 ? LIR_SHL : LIR_MUL, ids,
+                          list_number(&g->l, index_type, lanes, step));
+    }
     lir_op op = (lir_op)((indexed ? LIR_GATHER : LIR_LOAD) + store);
     lir_ref x = list(&g->l, op, type, lanes, g->base, index, value);
     list_with(&g->l, x, in_bytes, some_offset(g, type));
@@ -305,7 +321,7 @@ static void block(generator *g, int depth) {
 
 static void statement(generator *g, int depth, bool in_loop) {
     ebb_dtype type = some_type(g);
-    int lanes = below(g, 8) ? g->lanes[below(g, 2)] : 1 << below(g, 6), kind = below(g, 40);
+    int lanes = below(g, 8) ? g->lanes[below(g, 2)] : 1 << below(g, 7), kind = below(g, 40);
     if (kind < 13) {
         keep(g, arithmetic(g, type, lanes));
     } else if (kind < 16) {
@@ -351,7 +367,7 @@ static void generate(generator *g, uint64_t seed) {
     g->reach = 1 << below(g, 7);
     g->calls = below(g, 3) == 0;
     for (int i = 0; i < 2; i++) {
-        g->lanes[i] = below(g, 3) ? 1 << below(g, 6) : 1;
+        g->lanes[i] = below(g, 3) ? 1 << below(g, 7) : 1;
         g->types[i] = (ebb_dtype)below(g, EBB_STACK);
     }
     g->base = list_param(&g->l, 1);
