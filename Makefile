@@ -44,6 +44,7 @@ test-c: test-tools $(PYTHON)
 
 test-python: $(VENV)/package $(VENV)/tools
 	$(PYTHON) -m pytest --numprocesses $(JOBS) --dist loadfile
+	EBBTIDE_VECTOR_BITS=256 $(PYTHON) -m pytest --numprocesses $(JOBS) tests/python/compile
 
 # Without sanitizers, the longest tests run at full size.
 test-clang: test-tools $(PYTHON)

@@ -103,6 +103,11 @@ def of_root(function: Function) -> Function:
     return lambda z: function(mp.sqrt(z))
 
 
+def erfcx(t: Real) -> Real:
+    x = 4 * (t + 0.5) / (0.5 - t)
+    return (mp.exp(x * x) * mp.erfc(x) * (1 + 1.75 * x) - 1) / (t + 0.5)
+
+
 def elementary(precision: str) -> dict[str, Fit]:
     """The polynomials of src/compile/math, which says how each is used."""
     r = mp.log(2) / 2 * 1.001
@@ -137,6 +142,7 @@ def elementary(precision: str) -> dict[str, Fit]:
             # The floor keeps the fit close enough, far out, for its error to be linear.
             lambda t: mp.erfc(t + 1) + mp.mpf(2) ** (3 - BITS[precision]),
         ),
+        "erfc": Fit(erfcx, -0.5, 0.22 if precision == "f32" else 0.375, lambda t: t + 0.5, 0.5),
     }
     # The exponent magnifies the logarithm's error by up to 104 in f32, and 745 in f64.
     if precision == "f32":
@@ -150,10 +156,6 @@ def elementary(precision: str) -> dict[str, Fit]:
 
 def special(precision: str) -> dict[str, Fit]:
     """The polynomials of src/special, and of the normals in src/sde."""
-
-    def erfcx(t: Real) -> Real:
-        x = 4 * (t + 0.5) / (0.5 - t)
-        return (mp.exp(x * x) * mp.erfc(x) * (1 + 1.75 * x) - 1) / (t + 0.5)
 
     def erfinv(w: Real) -> Real:
         x = mp.sqrt(-mp.expm1(-w))

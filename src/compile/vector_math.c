@@ -43,11 +43,13 @@ lir_ref ebb_vector_math(lir_builder *b, ebb_opcode function, lir_ref x, lir_ref 
     case EBB_OP_LOG1P: return ebb_emit_log1p(e, x);
     case EBB_OP_POW: return ebb_emit_pow(e, x, y);
     case EBB_OP_ERF: return ebb_emit_erf(e, x);
+    case EBB_OP_ERFC: return ebb_emit_erfc(e, x);
     case EBB_OP_SINH: return ebb_emit_sinh(e, x);
     case EBB_OP_COSH: return ebb_emit_cosh(e, x);
     case EBB_OP_TANH: return ebb_emit_tanh(e, x);
     case EBB_OP_SECH_SQUARED: return ebb_emit_sech_squared(e, x);
     case EBB_OP_ASINH: return ebb_emit_asinh(e, x);
+    case EBB_OP_ACOSH: return ebb_emit_acosh(e, x);
     case EBB_OP_ATANH: return ebb_emit_atanh(e, x);
     case EBB_OP_SIN:
     case EBB_OP_COS: return ebb_emit_sin_or_cos(e, function, x);
@@ -56,6 +58,6 @@ lir_ref ebb_vector_math(lir_builder *b, ebb_opcode function, lir_ref x, lir_ref 
     case EBB_OP_ACOS: return ebb_emit_acos(e, x);
     case EBB_OP_ATAN: return ebb_emit_atan(e, x);
     case EBB_OP_ATAN2: return ebb_emit_atan2(e, x, y);
-    default: return ebb_lir_libm(b, function, x, y);
+    default: return ebb_emit_fmod(e, x, y);
     }
 }

@@ -36,11 +36,27 @@ static lir_ref quotient_by_shift(lir_builder *b, lir_ref x, int64_t power_of_two
     return ebb_lir_binary(b, LIR_SAR, ebb_lir_select(b, is_negative, raised, x), count);
 }
 
+/* A first quotient through doubles errs towards 0, and leaves a remainder that they hold exactly.
+ */
+static lir_ref quotient_in_two_steps(lir_builder *b, lir_ref x, int64_t divisor) {
+    lir_ref short_inverse = ebb_lir_float(b, EBB_F64, (1 - 0x1p-50) / (double)divisor);
+    lir_ref first = ebb_lir_rounded_mul(b, ebb_lir_convert(b, EBB_F64, x), short_inverse);
+    first = ebb_lir_convert(b, EBB_I64, first);
+    lir_ref rest =
+        ebb_lir_binary(b, LIR_SUB, x, ebb_lir_binary(b, LIR_MUL, first, like(b, x, divisor)));
+    rest = ebb_lir_binary(b, LIR_DIV, ebb_lir_convert(b, EBB_F64, rest),
+                          ebb_lir_float(b, EBB_F64, (double)divisor));
+    return ebb_lir_binary(b, LIR_ADD, first, ebb_lir_convert(b, EBB_I64, rest));
+}
+
 static lir_ref safe_quotient(lir_builder *b, lir_ref x, lir_ref y) {
     ebb_dtype dtype = ebb_lir_type(b, x);
     int64_t known = 0;
     if (ebb_lir_known_int(b, y, &known) && known > 0 && !(known & (known - 1)))
         return quotient_by_shift(b, x, known);
+    if (dtype == EBB_I64 && known > 0 && known < (int64_t)1 << 50 && ebb_lir_lanes(b, x) >= 4 &&
+        ebb_vector_bytes() == 64) /* AVX2 has no such conversions. */
+        return quotient_in_two_steps(b, x, known);
     if (dtype == EBB_I64 || ebb_lir_lanes(b, x) + ebb_lir_lanes(b, y) == 2)
         return ebb_lir_binary(b, LIR_DIV, x, y);
     /* No vector unit divides integers, and doubles do it exactly for 32 bits. */
@@ -94,7 +110,7 @@ static lir_ref compared(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
 
 static lir_ref elementary(lir_builder *b, ebb_opcode op, lir_ref x, lir_ref y) {
     int lanes = ebb_lir_lanes(b, ebb_lir_lanes(b, x) > 1 ? x : y);
-    if (lanes == 1)
+    if (lanes == 1 && op != EBB_OP_FMOD) /* That is exact either way, and quicker inline. */
         return ebb_lir_libm(b, op, x, y);
     x = ebb_lir_splat(b, x, lanes);
     return ebb_vector_math(b, op, x, y ? ebb_lir_splat(b, y, lanes) : 0);

@@ -139,6 +139,7 @@ lir_ref ebb_emit_log(emitter e, lir_ref x);
 lir_ref ebb_emit_log1p(emitter e, lir_ref x);
 lir_ref ebb_emit_pow(emitter e, lir_ref x, lir_ref y);
 lir_ref ebb_emit_erf(emitter e, lir_ref x);
+lir_ref ebb_emit_erfc(emitter e, lir_ref x);
 
 /* --- hyperbolic.c --- */
 
@@ -147,7 +148,12 @@ lir_ref ebb_emit_cosh(emitter e, lir_ref x);
 lir_ref ebb_emit_tanh(emitter e, lir_ref x);
 lir_ref ebb_emit_sech_squared(emitter e, lir_ref x);
 lir_ref ebb_emit_asinh(emitter e, lir_ref x);
+lir_ref ebb_emit_acosh(emitter e, lir_ref x);
 lir_ref ebb_emit_atanh(emitter e, lir_ref x);
+
+/* --- remainder.c --- */
+
+lir_ref ebb_emit_fmod(emitter e, lir_ref x, lir_ref y);
 
 /* --- trigonometric.c --- */
 

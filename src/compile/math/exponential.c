@@ -228,3 +228,17 @@ lir_ref ebb_emit_erf(emitter e, lir_ref x) {
     lir_ref far = binary(e, LIR_SUB, number(e, 1), bounded_exp(e, exponent, 0, 0));
     return flip_sign(e, ebb_lir_select(e.b, with_number(e, LIR_LT, a, 1), near, far), x);
 }
+
+/* exp(-a^2) (1 + v P(v - 1/2)) / (1 + 1.75 a), where v = a / (a + 4), until that rounds to 0. */
+lir_ref ebb_emit_erfc(emitter e, lir_ref x) {
+    lir_ref one = number(e, 1), most = number(e, sqrt(-e.format->exp_range[0]));
+    lir_ref a = binary(e, LIR_MIN, most, magnitude(e, x)), minus_a = ebb_lir_unary(e.b, LIR_NEG, a);
+    lir_ref v = binary(e, LIR_DIV, a, with_number(e, LIR_ADD, a, 4));
+    lir_ref p = evaluate(e, &erfc_polynomial, with_number(e, LIR_SUB, v, 0.5));
+    lir_ref exponent = binary(e, LIR_MUL, minus_a, a);
+    lir_ref bell = bounded_exp(e, exponent, product_error(e, exponent, minus_a, a), 0);
+    lir_ref above = add_product(e, bell, bell, binary(e, LIR_MUL, v, p));
+    lir_ref y = binary(e, LIR_DIV, above, add_scaled(e, one, a, 1.75));
+    return ebb_lir_select(e.b, with_number(e, LIR_LT, x, 0), binary(e, LIR_SUB, number(e, 2), y),
+                          y);
+}

@@ -68,14 +68,27 @@ lir_ref ebb_emit_sech_squared(emitter e, lir_ref x) {
     return binary(e, LIR_MUL, add_product(e, part, part, excess), t.inverse);
 }
 
-/* log1p(a + a^2 / (1 + sqrt(1 + a^2))), or log(2 a) where the 1 is lost. */
+/* log1p(sum), or log(2 a) where a is so large that the sum, about 2 a, might overflow. */
+static lir_ref log1p_or_twice(emitter e, lir_ref a, lir_ref sum) {
+    lir_ref large = exceeds(e, a, 0x1p60);
+    lir_ref y = ebb_emit_log1p(e, ebb_lir_never_negative(e.b, ebb_lir_select(e.b, large, a, sum)));
+    return binary(e, LIR_ADD, y, keep_if(e, large, number(e, M_LN2), 0));
+}
+
+/* log1p(a + a^2 / (1 + sqrt(1 + a^2))) */
 lir_ref ebb_emit_asinh(emitter e, lir_ref x) {
-    lir_ref a = magnitude(e, x), large = exceeds(e, a, 0x1p60);
+    lir_ref a = magnitude(e, x);
     lir_ref root = ebb_lir_unary(e.b, LIR_SQRT, add_product(e, number(e, 1), a, a));
     lir_ref ratio = binary(e, LIR_DIV, a, with_number(e, LIR_ADD, root, 1));
-    lir_ref excess = ebb_lir_select(e.b, large, a, add_product(e, a, a, ratio));
-    lir_ref y = ebb_emit_log1p(e, ebb_lir_never_negative(e.b, excess));
-    return flip_sign(e, binary(e, LIR_ADD, y, keep_if(e, large, number(e, M_LN2), 0)), x);
+    return flip_sign(e, log1p_or_twice(e, a, add_product(e, a, a, ratio)), x);
+}
+
+/* log1p(t + sqrt(2 t + t^2)), where t = x - 1. */
+lir_ref ebb_emit_acosh(emitter e, lir_ref x) {
+    lir_ref t = with_number(e, LIR_SUB, x, 1);
+    lir_ref root = ebb_lir_unary(e.b, LIR_SQRT, add_product(e, binary(e, LIR_ADD, t, t), t, t));
+    lir_ref y = log1p_or_twice(e, t, binary(e, LIR_ADD, t, root));
+    return keep_if(e, binary(e, LIR_LE, number(e, 1), x), y, NAN);
 }
 
 /* log1p(2 a / (1 - a)) / 2. Below a half, taking 2 a out of the quotient hides its rounding. */

@@ -1,0 +1,56 @@
+"""Loops whose vectors are shuffled, gathered or divided give what NumPy and Python give."""
+
+import numpy as np
+import pytest
+
+import ebbtide
+import ebbtide.numpy as jnp
+
+TYPES = ["bool", "int32", "int64", "float32", "float64"]
+LENGTHS = [16, 61, 64, 1003]
+
+
+def numbers(dtype, *shape):
+    values = np.random.default_rng(0).integers(-999, 999, shape)
+    return values > 0 if dtype == "bool" else values.astype(dtype)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("length", LENGTHS)
+def test_strided_reads(dtype, length):
+    def slices(x):
+        return [x[start::step] for step in (2, 3, 4, 8) for start in (0, step - 1)] + [x[::-2]]
+
+    x = numbers(dtype, 4 * length)
+    for got, wanted in zip(ebbtide.jit(slices)(x), slices(x), strict=True):
+        np.testing.assert_array_equal(got, wanted)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("length", LENGTHS)
+@pytest.mark.parametrize("count", [2, 3, 4, 8])
+def test_interleaved_writes(dtype, length, count):
+    columns = [*numbers(dtype, count - 1, length), np.ones(length, dtype)]
+    stacked = ebbtide.jit(lambda *xs: jnp.stack([*xs, jnp.ones(length, dtype)], -1))(*columns[:-1])
+    np.testing.assert_array_equal(stacked, np.stack(columns, -1))
+
+
+@pytest.mark.parametrize("divisor", [3, 7, 10, 86_400, 2**31 + 1, 2**50 - 1, 2**62 + 1])
+def test_long_integers_by_a_constant(divisor):
+    rng = np.random.default_rng(divisor)
+    x = rng.integers(-(2**63), 2**63, 600) >> rng.integers(0, 63, 600)
+    multiples = x // divisor * divisor
+    x = np.concatenate([x, multiples - 1, multiples, multiples + 1, [-(2**63), 2**63 - 1, 0]])
+    quotient, remainder = ebbtide.jit(lambda x: divmod(x, divisor))(x)
+    assert list(zip(quotient.tolist(), remainder.tolist())) == [
+        divmod(number, divisor) for number in x.tolist()
+    ]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_remainders_of_any_size_are_exact_for_scalars_too(dtype):
+    rng, most = np.random.default_rng(0), np.finfo(dtype).maxexp - 3
+    x, y = np.ldexp(rng.normal(size=(2, 200)), rng.integers(-most, most, (2, 200))).astype(dtype)
+    np.testing.assert_array_equal(ebbtide.jit(jnp.fmod)(x, y), np.fmod(x, y))
+    one = ebbtide.jit(jnp.fmod)
+    np.testing.assert_array_equal([one(a, b) for a, b in zip(x, y)], np.fmod(x, y))
