@@ -15,6 +15,7 @@ from harness import BUILD, HERE
 SECTIONS = (
     "workloads",
     "wide",
+    "hosted",
     "c",
     "solvers",
     "large",
@@ -48,7 +49,11 @@ def measure(section: str, args: argparse.Namespace) -> Any:
         import scaling
 
         return scaling.growth()
-    if section == "stan":
+    if section == "hosted":
+        import against_hosted
+
+        races = against_hosted.races(args.peers)
+    elif section == "stan":
         import against_stan
 
         races = against_stan.races(args.reference, args.peers)

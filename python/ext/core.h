@@ -38,6 +38,11 @@ bool ebb_py_switched_on(ebb_py_switch which);
 
 /* Both switches of promotion, in three bits. Unless that is 0, operands must be checked. */
 int ebb_py_strictness(void);
+
+/* Forces this thread's strictness, until what this gives is passed to ebb_py_restore_strictness. */
+int ebb_py_force_strictness(int strictness);
+void ebb_py_restore_strictness(int before);
+
 bool ebb_py_check_promotion(ebb_graph *g, const char *name, bool is_elementwise,
                             const ebb_val *operands, size_t count);
 

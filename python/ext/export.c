@@ -2,8 +2,10 @@
 #define EBB_PY_MODULE "_core"
 #include "core.h"
 
+#include "base/memory.h"
 #include "graph/literal.h"
 #include "transform/carriers.h"
+#include "transform/frame.h"
 
 _Static_assert(sizeof(Py_ssize_t) == sizeof(int64_t), "shapes are exported without a copy");
 
@@ -65,11 +67,28 @@ ebb_array *ebb_py_evaluate(ebb_py_array *self, const char *use) {
     return NULL;
 }
 
+/* Whether the value is known, without the effects or earlier loops that the program will run. */
+static bool may_settle(const ebb_py_array *self) {
+    ebb_closure *f = NULL;
+    ebb_val *computed = NULL;
+    ebb_status status = ebb_graph_extract(self->trace->g, self->value, &f, &computed);
+    bool may = status ? status != EBB_ERR_ABSTRACT : !f->body->has_effects;
+    for (uint32_t i = 0; may && !status && i < f->body->nnodes; i++) {
+        const ebb_node *node = &f->body->nodes[i];
+        bool loops = ebb_is_control(node->prim) || (node->nbodies && node->bodies[0]->depth > 1);
+        may = !loops || f->body->outputs[0] - i <= node->nresults;
+    }
+    ebb_free(computed);
+    ebb_closure_release(f);
+    return may;
+}
+
 PyObject *ebb_py_settle(PyObject *array) {
     ebb_py_array *self = (ebb_py_array *)array;
     ebb_array *known = NULL;
     bool carries = ebb_carries_derivative(self->trace->g, self->value);
-    bool ok = ebb_py_graph_sound(self->trace->g) && (carries || try_evaluate(self, &known));
+    bool ok = ebb_py_graph_sound(self->trace->g) &&
+              (carries || !may_settle(self) || try_evaluate(self, &known));
     if (ok && !known)
         return array;
     Py_DECREF(array);

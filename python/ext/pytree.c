@@ -253,6 +253,38 @@ EBB_PY_FUNCTION(unflatten, "nodes:o leaves:o count:i") {
     return tree;
 }
 
+/* Adds the parts of `object` that lie at the structure's next leaves. 0 if the two differ. */
+static int collect_subtrees(rebuilding *state, PyObject *object) {
+    PyObject *wanted = PyTuple_GetItem(state->nodes, state->next_node++);
+    PyObject *arity = wanted && wanted != Py_None ? PyTuple_GetItem(wanted, 1) : NULL;
+    if (wanted == Py_None || (arity && PyLong_AsSsize_t(arity) == KEY_ARITY))
+        return PyList_Append(state->leaves, object) == 0 ? 1 : -1;
+    PyObject *children = NULL, *node = NULL;
+    if (!arity || !open_node(object, &children, &node))
+        return -1;
+    int same = node ? PyObject_RichCompareBool(node, wanted, Py_EQ) : 0;
+    if (same > 0 && Py_EnterRecursiveCall(" while flattening a pytree"))
+        same = -1;
+    if (same > 0) {
+        for (Py_ssize_t i = 0, count = PyTuple_Size(children); same > 0 && i < count; i++)
+            same = collect_subtrees(state, PyTuple_GetItem(children, i));
+        Py_LeaveRecursiveCall();
+    }
+    Py_XDECREF(children);
+    Py_XDECREF(node);
+    return same;
+}
+
+/* The subtree at each leaf of a structure, or None if the tree does not begin as that does. */
+EBB_PY_FUNCTION(flatten_up_to, "nodes:o tree:o") {
+    rebuilding state = {.nodes = a[0].object, .leaves = PyList_New(0)};
+    int same = state.leaves ? collect_subtrees(&state, a[1].object) : -1;
+    if (same > 0)
+        return state.leaves;
+    Py_XDECREF(state.leaves);
+    return same < 0 ? NULL : Py_NewRef(Py_None);
+}
+
 /* (node, children), or None for a leaf. */
 EBB_PY_FUNCTION(open_node, "tree:o") {
     PyObject *children = NULL, *node = NULL;

@@ -25,6 +25,18 @@ int ebb_py_strictness(void) {
     return position(EBB_PY_RANK_PROMOTION) << 1 | position(EBB_PY_DTYPE_PROMOTION);
 }
 
+int ebb_py_force_strictness(int strictness) {
+    int before = overrides[EBB_PY_RANK_PROMOTION] << 2 | overrides[EBB_PY_DTYPE_PROMOTION];
+    overrides[EBB_PY_RANK_PROMOTION] = (strictness >> 1) + 1;
+    overrides[EBB_PY_DTYPE_PROMOTION] = (strictness & 1) + 1;
+    return before;
+}
+
+void ebb_py_restore_strictness(int before) {
+    overrides[EBB_PY_RANK_PROMOTION] = before >> 2;
+    overrides[EBB_PY_DTYPE_PROMOTION] = before & 3;
+}
+
 bool ebb_py_x64(void) {
     return ebb_py_switched_on(EBB_PY_X64);
 }

@@ -74,20 +74,11 @@ class PyTreeDef:
 
     def flatten_up_to(self, tree: PyTree) -> list[Any]:
         """The subtree of `tree` at each leaf of this structure."""
-        subtrees: list[Any] = []
-        pending = [tree]
-        for node in self.nodes:
-            subtree = pending.pop()
-            if _is_leaf_node(node):
-                subtrees.append(subtree)
-                continue
-            opened = _core.open_node(subtree)
-            if opened is None or opened[0] != node:
-                raise ValueError(
-                    f"pytree structures do not match: expected {self}, but got "
-                    f"{tree_structure(tree)}"
-                )
-            pending.extend(reversed(opened[1]))
+        subtrees: list[Any] | None = _core.flatten_up_to(self.nodes, tree)
+        if subtrees is None:
+            raise ValueError(
+                f"pytree structures do not match: expected {self}, but got {tree_structure(tree)}"
+            )
         return subtrees
 
     def _end_of(self, start: int) -> int:
@@ -182,15 +173,8 @@ def tree_structure(tree: PyTree, is_leaf: IsLeaf = None) -> PyTreeDef:
 def tree_map(f: Callable[..., Any], tree: PyTree, *rest: PyTree, is_leaf: IsLeaf = None) -> PyTree:
     """Applies f to each leaf of `tree`, and to what the other trees have in its place."""
     leaves, nodes = _flatten(tree, is_leaf)
-    if not rest:
-        return _unflatten(nodes, [f(leaf) for leaf in leaves], len(leaves))
-    columns = [leaves]
-    for other in rest:
-        other_leaves, other_nodes = _flatten(other)
-        if other_nodes != nodes:
-            other_leaves = PyTreeDef(nodes, len(leaves)).flatten_up_to(other)
-        columns.append(other_leaves)
-    return _unflatten(nodes, [f(*row) for row in zip(*columns)], len(leaves))
+    columns = map(PyTreeDef(nodes, len(leaves)).flatten_up_to, rest) if rest else ()
+    return _unflatten(nodes, map(f, leaves, *columns), len(leaves))
 
 
 def broadcast_prefix(prefix_tree: PyTree, full_tree: PyTree, is_leaf: IsLeaf = None) -> list[Any]:

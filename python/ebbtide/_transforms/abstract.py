@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from ebbtide._core import Array, as_array, retype
-from ebbtide._engine.array_types import KEY_TYPE, ExactType, PyTree, ShapeDtypeStruct, float0
+from ebbtide._engine.array_types import (
+    INEXACT_KINDS,
+    KEY_TYPE,
+    ExactType,
+    PyTree,
+    ShapeDtypeStruct,
+    float0,
+)
 from ebbtide._engine.pytree import PyTreeDef, register, tree_flatten
 from ebbtide._engine.shardings import NamedSharding, PartitionSpec, get_abstract_mesh
 from ebbtide._ext import arrays
@@ -29,7 +36,7 @@ class ShapedArray(AbstractValue):
         self, shape: Any, dtype: Any, weak_type: bool = False, *, sharding: object = None
     ) -> None:
         self.shape: tuple[int, ...] = tuple(shape)
-        self.dtype: Any = np.dtype(dtype) if isinstance(dtype, type | str) else dtype
+        self.dtype: Any = np.dtype(dtype) if isinstance(dtype, (type, str)) else dtype
         self.weak_type = weak_type
 
     @property
@@ -84,11 +91,13 @@ class ShapedArray(AbstractValue):
 
 
 def has_tangent(x: Any) -> bool:
-    return isinstance(x.dtype, np.dtype) and (x.dtype.kind in "fc" or x.dtype.name == "bfloat16")
+    return isinstance(x.dtype, np.dtype) and x.dtype.kind in INEXACT_KINDS and x.dtype.itemsize > 0
 
 
 def typeof(x: Any) -> ShapedArray:
     """The shape, element type and weakness of an array, a number, or a description of one."""
+    if type(x) is Array:
+        return ShapedArray(x.shape, x.dtype, x.weak_type)
     if isinstance(x, ShapedArray):
         return x
     if isinstance(x, _Described):
@@ -118,6 +127,8 @@ def with_key_arrays(descriptions: PyTree) -> PyTree:
     """Tracing knows keys by their class, so each description of keys becomes such an array."""
     leaves, tree = tree_flatten(descriptions)
     is_described = lambda x: not isinstance(x, Array) and getattr(x, "dtype", None) is KEY_TYPE
+    if not any(map(is_described, leaves)):
+        return descriptions
     return tree.unflatten([zeros_of(x) if is_described(x) else x for x in leaves])
 
 

@@ -32,8 +32,15 @@ EBB_PY_OP_MANY(while_loop, "test:f body:f carry:V") {
 
 EBB_PY_OP_MANY(switch, "index:v branches:F args:V") {
     ebb_val *results = a[1].n ? results_of(call, a[1].fs[0], &a[2]) : ebb_py_results(call, 0);
-    if (results)
-        ebb_switch(g, a[0].val, a[1].fs, a[1].n, a[2].vals, results);
+    if (!results)
+        return;
+    ebb_switch(g, a[0].val, a[1].fs, a[1].n, a[2].vals, results);
+    /* As in JAX, so that a check whose other branch raises leaves an untyped number untyped. */
+    for (size_t i = 0; !ebb_graph_failed(g) && i < ebb_closure_noutputs(a[1].fs[0]); i++) {
+        ebb_type first = ebb_closure_output_type(a[1].fs[0], i);
+        if (first.weak && first.dtype == ebb_dtype_of(g, results[i]))
+            results[i] = ebb_convert_like(g, results[i], first);
+    }
 }
 
 /* Which of the first `count` results differ in type from the argument in their place. */

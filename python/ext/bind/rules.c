@@ -11,6 +11,7 @@
 typedef struct {
     ebb_payload *object;
     size_t nargs, nresults;
+    int strictness; /* A rule is called late, but belongs to the code around its call. */
 } python_rules;
 
 /* Calls a method with the call's arguments and then `more`. Gives its results; NULL on error. */
@@ -26,10 +27,12 @@ static ebb_val *call_method(ebb_graph *g, const python_rules *rules, const char 
     PyGILState_STATE gil = PyGILState_Ensure();
     PyObject *object = ebb_py_payload_target(rules->object);
     PyObject *method = object ? PyObject_GetAttrString(object, name) : NULL;
+    int before = ebb_py_force_strictness(rules->strictness);
     if (method)
         ebb_py_call_in(g, method, in, count, in + count, nresults);
     else
         ebb_graph_fail(g, ebb_py_defer_error(), "a custom rule has been dropped");
+    ebb_py_restore_strictness(before);
     Py_XDECREF(method);
     Py_XDECREF(object);
     PyGILState_Release(gil);
@@ -81,7 +84,7 @@ static void emit_call(ebb_graph *g, const ebb_py_arg *a, ebb_py_call *call, ebb_
         ebb_graph_note(g, EBB_ERR_NOMEM);
         return;
     }
-    *rules = (python_rules){ebb_payload_retain(object), a[1].n, nout};
+    *rules = (python_rules){ebb_payload_retain(object), a[1].n, nout, ebb_py_strictness()};
     table.jvp = call_jvp;
     table.payload = rules;
     table.destroy = destroy_rules;

@@ -46,6 +46,23 @@ def test_untyped_numbers_and_our_own_compositions_pass():
         assert (jnp.eye(2) @ DOUBLE * jnp.float64(3)).sum() == 6
 
 
+def test_a_custom_rule_is_as_strict_as_its_call():
+    scaled = ebbtide.custom_jvp(lambda x: x * WHOLE)
+    scaled.defjvp(lambda primals, tangents: (primals[0] * WHOLE, tangents[0] * WHOLE))
+
+    def total(x):
+        with ebbtide.numpy_dtype_promotion("standard"):
+            return scaled(x).sum()
+
+    with ebbtide.numpy_dtype_promotion("strict"):
+        assert ebbtide.grad(total)(SINGLE).tolist() == [1, 1]
+
+
+def test_a_check_leaves_an_untyped_number_untyped():
+    checked = ebbtide.jit(lambda fails, x: ebbtide.lax.cond(fails, lambda: DOUBLE[0], lambda: x))
+    assert (checked(False, 0.5) * SINGLE).dtype == np.float32
+
+
 def test_ranks():
     with ebbtide.numpy_rank_promotion("raise"):
         with pytest.raises(ValueError, match=r"float64\[2,2\] with float64\[2\]"):

@@ -134,6 +134,25 @@ def test_a_cycle_through_a_callback_is_collected():
     assert alive() is None
 
 
+def test_compile_time_evaluation_repeats_no_effect_and_no_loop():
+    calls = []
+
+    def count():
+        calls.append(None)
+        return 1.0
+
+    def f():
+        effect = ebbtide.experimental.io_callback(count, jnp.zeros(()))
+        loop = lambda step: ebbtide.lax.fori_loop(0, 2, lambda _, x: x + step(x), 0.0)
+        before = loop(lambda x: ebbtide.pure_callback(lambda _: count(), jnp.zeros(()), x))
+        with ebbtide.ensure_compile_time_eval():
+            assert "Traced" not in repr(loop(jnp.cos))
+            return effect * 2, before * 2
+
+    assert ebbtide.jit(f)() == (2, 4)
+    assert len(calls) == 3
+
+
 def test_compile_time_evaluation_gives_concrete_arrays():
     kept = []
 
