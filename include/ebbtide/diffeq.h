@@ -196,8 +196,9 @@ typedef struct ebb_ode_options {
     /* The method, steps and limit of BACKSOLVE's backward solves. NULL: these. */
     const struct ebb_ode_options *backward;
     ebb_ode_iteration iteration;
-    ebb_linear_solver linear_solver; /* For the stiff methods. */
-    bool singular_rest; /* For IMPLICIT: the Jacobian may lack rank; the state then moves least. */
+    double newton_kappa; /* The iteration's error, in tolerances. 0 is 0.01. */
+    ebb_linear_solver linear_solver, rest_solver; /* For the stiff methods, and for IMPLICIT. */
+    double cutoff, rest_cutoff;
     const ebb_ode_chooser *chooser; /* In place of a controller, dt0 and step_to. */
 } ebb_ode_options;
 

@@ -79,8 +79,12 @@ EBB_API ebb_val ebb_expm(ebb_graph *g, ebb_val a);
 typedef enum ebb_linear_solver {
     EBB_LINEAR_AUTO, /* One of the others, by its size and by the pattern that the graph shows. */
     EBB_LINEAR_DENSE,
-    EBB_LINEAR_SPARSE, /* A band, if the unknowns can be ordered to give a narrow one. */
-    EBB_LINEAR_GMRES   /* By products alone, with no matrix. */
+    EBB_LINEAR_SPARSE,   /* A band, if the unknowns can be ordered to give a narrow one. */
+    EBB_LINEAR_GMRES,    /* By products alone, with no matrix. */
+    EBB_LINEAR_QR,       /* These three are dense too, where DENSE is LU. */
+    EBB_LINEAR_CHOLESKY, /* For a symmetric matrix that is positive, or negative, definite. */
+    EBB_LINEAR_SVD /* For any rank: singular values up to a `cutoff` times the largest count as
+                      zero. A cutoff of 0 is rounding. */
 } ebb_linear_solver;
 
 EBB_END_DECLS

@@ -50,9 +50,15 @@ typedef struct ebb_nonlinear_problem {
     bool constant;        /* Give the answer a derivative of zero, which is quicker to build. */
     bool quietly;         /* Report a failure through the result, and do not stop the program. */
     int64_t max_steps;    /* Evaluations of f. 0 is 256, and a negative number no limit. */
-    ebb_linear_solver linear_solver; /* For NEWTON and CHORD with a regular, square Jacobian. */
     bool unrolled;        /* Differentiate the steps that were taken, and not the answer. */
-    bool singular_answer; /* Its derivative is the shortest that serves. */
+    /* For the steps, where `singular` stands for SVD, and for the answer's derivative. */
+    ebb_linear_solver linear_solver, answer_solver;
+    double cutoff, answer_cutoff;
+    /* If not 0, NEWTON and CHORD end once the rate of their steps puts y within so many tolerances
+     * of the root, and fail as soon as a step is twice the last. */
+    double kappa;
+    bool damped;               /* NEWTON then halves a step that overshoots. */
+    const ebb_closure *report; /* (i64 steps, y, the loss) -> (), after each step. Optional. */
 } ebb_nonlinear_problem;
 
 typedef enum ebb_nonlinear_result {
@@ -60,7 +66,8 @@ typedef enum ebb_nonlinear_result {
     EBB_NONLINEAR_MAX_STEPS_REACHED,
     EBB_NONLINEAR_NONFINITE,
     EBB_NONLINEAR_NO_BRACKET,
-    EBB_NONLINEAR_NOT_A_ROOT /* It settled at a minimum, a jump or a pole. */
+    EBB_NONLINEAR_NOT_A_ROOT, /* It settled at a minimum, a jump or a pole. */
+    EBB_NONLINEAR_DIVERGED    /* See `kappa`. */
 } ebb_nonlinear_result;
 
 typedef struct ebb_nonlinear_solution {

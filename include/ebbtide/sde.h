@@ -30,7 +30,7 @@ typedef struct ebb_sde {
     /* Terms of the series for iterated integrals, before its Gaussian tail. 0 is 10. */
     int series_terms;
 
-    /* A promise that the columns of b commute, which spares that series. */
+    /* The columns of b commute, which spares that series. It is checked at the first start. */
     bool commutative;
 
     const ebb_closure *after_step; /* Gives the state that replaces x after each step. */

@@ -161,6 +161,8 @@ static ebb_ode_options backward_options(ebb_graph *g, const ebb_ode_plan *plan) 
                                .origin = o->origin,
                                .iteration = back->iteration,
                                .linear_solver = back->linear_solver,
+                               .cutoff = back->cutoff,
+                               .newton_kappa = back->newton_kappa,
                                .newton_rtol = back->newton_rtol,
                                .newton_atol = back->newton_atol,
                                .newton_iterations = back->newton_iterations};

@@ -67,21 +67,32 @@ static void invert_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val
 /* Generated code, which at these sizes is faster than the kernels behind ebb_inverse. */
 EBB_PRIM(invert_primitive, .name = "invert", .jvp = invert_jvp, .expand = invert_expand);
 
-static void factorise_dense(ebb_graph *g, ebb_val matrix, bool may_batch, ebb_val *factors) {
+/* Any other factorisation that is asked for gives the inverse. */
+static bool is_by_elimination(const ebb_ode_plan *plan) {
+    return plan->options->linear_solver < EBB_LINEAR_QR;
+}
+
+static void factorise_dense(ebb_graph *g, const ebb_ode_plan *plan, ebb_val matrix,
+                            ebb_val *factors) {
     int64_t n = ebb_dim(g, matrix, 0);
+    bool may_batch = !plan->final && !plan->nmemo;
     /* Factors in scalars keep a batch on lanes, which products with a wider matrix do not. */
     bool suits_lanes = may_batch && n > LARGEST_ON_LANES && n <= EBB_SMALL_MATRIX;
-    if (n > LARGEST_INVERTED || suits_lanes) {
+    if (is_by_elimination(plan) && (n > LARGEST_INVERTED || suits_lanes)) {
         ebb_lu_factors lu = ebb_lu_factor(g, matrix);
         factors[FACTOR] = lu.lu;
         factors[PERMUTATION] = lu.permutation;
         return;
     }
     ebb_val flipped = ebb_matrix_transpose(g, matrix);
-    factors[FACTOR] =
-        n <= LARGEST_UNROLLED
-            ? ebb_inverse(g, flipped)
-            : ebb_emit_one(g, &invert_primitive, ebb_type_of(g, flipped), &flipped, 1, NULL, 0);
+    if (!is_by_elimination(plan))
+        factors[FACTOR] = ebb_solve_dense(g, plan->options->linear_solver, plan->options->cutoff,
+                                          flipped, ebb_eye(g, ebb_dtype_of(g, matrix), n, n, 0));
+    else if (n <= LARGEST_UNROLLED)
+        factors[FACTOR] = ebb_inverse(g, flipped);
+    else
+        factors[FACTOR] =
+            ebb_emit_one(g, &invert_primitive, ebb_type_of(g, flipped), &flipped, 1, NULL, 0);
     factors[PERMUTATION] = ebb_int_as(g, EBB_I32, 0);
 }
 
@@ -145,7 +156,7 @@ void ebb_ode_factorise(ebb_graph *g, const ebb_ode_plan *plan, ebb_val slopes, e
     ebb_val mass = plan->mass;
     if (ebb_is_none(mass) || ebb_rank(g, mass) == 1)
         mass = ebb_ode_times_mass(g, plan, ebb_eye(g, vector.dtype, n, n, 0));
-    factorise_dense(g, ebb_sub(g, mass, scaled), !plan->final && !plan->nmemo, factors);
+    factorise_dense(g, plan, ebb_sub(g, mass, scaled), factors);
 }
 
 ebb_val ebb_blank_slopes(ebb_graph *g, const ebb_ode_plan *plan, ebb_type vector) {
@@ -160,8 +171,9 @@ void ebb_blank_factors(ebb_graph *g, const ebb_ode_plan *plan, ebb_type vector, 
     bool is_dense = !plan->structure.kind;
     factors[FACTOR] =
         is_dense ? ebb_filled_rows(g, n, vector, 0) : ebb_blank_sparse_factors(g, &plan->structure);
-    factors[PERMUTATION] =
-        is_dense && n > LARGEST_INVERTED ? ebb_iota(g, EBB_I32, n) : ebb_int_as(g, EBB_I32, 0);
+    factors[PERMUTATION] = is_dense && is_by_elimination(plan) && n > LARGEST_INVERTED
+                               ? ebb_iota(g, EBB_I32, n)
+                               : ebb_int_as(g, EBB_I32, 0);
 }
 
 const ebb_closure *ebb_ode_map(ebb_graph *outer, const ebb_ode_plan *plan, const ebb_ode_step *step,

@@ -7,7 +7,7 @@
 #include "ebbtide/nonlinear.h"
 #include "ebbtide/numeric.h"
 
-enum { MOST_START_ITERATIONS = 50 };
+enum { MOST_START_ITERATIONS = 200 };
 
 bool ebb_ode_take_mass(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
@@ -82,9 +82,19 @@ ebb_val ebb_ode_make_consistent(ebb_graph *g, const ebb_ode_plan *plan, const eb
                                .y0 = given,
                                .constant = plan->final,
                                .quietly = true,
+                               .kappa = 1,
+                               .damped = true,
                                .max_steps = MOST_START_ITERATIONS,
                                .linear_solver = plan->options->linear_solver};
+    if (p.linear_solver == EBB_LINEAR_CHOLESKY) /* These equations are not symmetric. */
+        p.linear_solver = EBB_LINEAR_DENSE;
     p.rtol = p.atol = ebb_f64(g, sqrt(ebb_epsilon_of(type.dtype)));
+    if (!ebb_is_none(plan->atol)) {
+        ebb_val *atol = ebb_ode_list(g, plan, plan->ny);
+        for (size_t i = 0; i < plan->ny; i++)
+            atol[i] = ebb_conform(g, plan->atol, ebb_type_of(g, y[i]));
+        p.atol = ebb_minimum(g, p.atol, ebb_join_arrays(g, atol, plan->ny));
+    }
     ebb_nonlinear_solution found = ebb_nonlinear_solve(g, &p);
     ebb_split_arrays(g, found.y, plan->y0, plan->ny, y);
     return ebb_ne(g, found.result, ebb_int(g, EBB_NONLINEAR_SUCCESSFUL));

@@ -3,10 +3,7 @@
 
 #include "analysis/dependence.h"
 #include "diffeq/failures.h"
-#include "ebbtide/transform.h"
-
-/* A bracket that is this share of its two terms is more than their rounding. */
-static const double LARGEST_BRACKET = 1e-3;
+#include "sde/step.h"
 
 /* (y, dx, t) -> the product, with the arrays of each in one vector. */
 static ebb_closure *flat_noise(ebb_graph *outer, const ebb_ode_plan *plan, ebb_val y,
@@ -33,50 +30,12 @@ static bool reads_the_state(ebb_graph *g, const ebb_closure *noise) {
     return reads;
 }
 
-/* A vector with no pattern in it. */
-static ebb_val generic_like(ebb_graph *g, ebb_val w, double frequency) {
-    ebb_val places = ebb_shift(g, ebb_iota(g, EBB_F64, ebb_size(g, w)), 1);
-    return ebb_convert(g, ebb_sin(g, ebb_scale(g, ebb_square(g, places), frequency)),
-                       ebb_dtype_of(g, w));
-}
-
-static ebb_val length_of(ebb_graph *g, ebb_val x) {
-    return ebb_sum(g, ebb_abs(g, x));
-}
-
-/* Whether the noise along two directions fails to commute at *y, which then moves along both. */
-static ebb_val has_bracket(ebb_graph *g, const ebb_closure *noise, ebb_val *y,
-                           const ebb_val *directions, ebb_val t) {
-    ebb_val moves[2], turns[2], value = EBB_NONE;
-    for (int i = 0; i < 2; i++)
-        ebb_apply(g, noise, (ebb_val[]){*y, directions[i], t}, &moves[i]);
-    for (int i = 0; i < 2; i++) {
-        ebb_jvp(g, noise, (ebb_val[]){*y, directions[i], t},
-                (ebb_val[]){moves[1 - i], EBB_NONE, EBB_NONE}, &value, &turns[i]);
-        turns[i] = ebb_tan_or_zeros(g, turns[i], ebb_type_of(g, *y));
-    }
-    ebb_val both = ebb_add(g, moves[0], moves[1]), terms = length_of(g, turns[0]);
-    terms = ebb_scale(g, ebb_add(g, terms, length_of(g, turns[1])), LARGEST_BRACKET);
-    *y = ebb_add(g, *y, ebb_scale(g, both, 0.05));
-    /* Terms that are only rounding themselves show nothing. */
-    ebb_val rounding =
-        ebb_scale(g, length_of(g, both), 1000 * ebb_epsilon_of(ebb_dtype_of(g, both)));
-    return ebb_gt(g, length_of(g, ebb_sub(g, turns[0], turns[1])), ebb_add(g, terms, rounding));
-}
-
-/* A pattern cannot show that columns fail to commute, so their bracket is computed: at the start,
- * and near it at the middle time. */
-static void require_commuting(ebb_graph *outer, const ebb_ode_plan *plan, const ebb_closure *noise,
-                              ebb_val y, ebb_val w) {
-    ebb_graph *g = ebb_nest(outer);
-    ebb_val directions[2] = {generic_like(g, w, 1.1), EBB_NONE}, s = plan->s0;
-    directions[1] = generic_like(g, w, 2.7);
-    ebb_val fails = has_bracket(g, noise, &y, directions, ebb_ode_along(g, plan, s));
-    s = ebb_scale(g, ebb_add(g, s, plan->s1), 0.5);
-    fails = ebb_or(g, fails, has_bracket(g, noise, &y, directions, ebb_ode_along(g, plan, s)));
-    ebb_close_frozen(outer, g, &fails, 1, &fails);
+static void require_commuting(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *noise,
+                              ebb_val y) {
+    ebb_val times[2] = {ebb_ode_along(g, plan, plan->s0), EBB_NONE};
+    times[1] = ebb_ode_along(g, plan, ebb_scale(g, ebb_add(g, plan->s0, plan->s1), 0.5));
     ebb_ode_check(
-        outer, plan, fails, EBB_ERR_VALUE,
+        g, plan, ebb_fails_to_commute(g, noise, y, times), EBB_ERR_VALUE,
         "this solver needs noise that commutes, and this noise does not. Use GeneralShARK, SPaRK "
         "or Heun for a Stratonovich equation, and Euler or ebbtide.sde for an Ito one",
         NULL, 0);
@@ -98,5 +57,5 @@ void ebb_ode_check_noise(ebb_graph *g, const ebb_ode_plan *plan) {
                        plan->scheme->name);
     else if (plan->scheme->noise == EBB_NOISE_COMMUTING && ebb_size(g, w) > 1 &&
              ebb_size(g, y) > 0 && reads_the_state(g, noise))
-        require_commuting(g, plan, noise, y, w);
+        require_commuting(g, plan, noise, y);
 }

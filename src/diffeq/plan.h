@@ -46,6 +46,7 @@ struct ebb_ode_plan {
     ebb_val *spare;
 
     ebb_val grid, stops, jumps; /* In s. The last two are sorted, with an infinity at each end. */
+    const ebb_closure *gaps;    /* See ebb_ode_gaps. */
     ebb_val dt, slack;          /* The constant step, and how near to s1 counts as there. */
     ebb_val least_dt;
 };

@@ -153,6 +153,15 @@ static void custom(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     for (size_t i = 0; i < plan->nstate; i++)
         step->state1[i] = ebb_conform(g, out[2 * n + i], ebb_type_of(g, step->state[i]));
     step->diverged = ebb_convert(g, out[2 * n + plan->nstate], EBB_BOOL);
+    if (!step->misfit)
+        return;
+    /* Only the method knows its equation, so the interpolant is held against half a step. */
+    args[1] = ebb_ode_field_time(g, plan, step, ebb_add(g, step->t, ebb_scale(g, step->h, 0.5)));
+    ebb_apply(g, f, args, out);
+    for (size_t i = 0; i < n; i++) {
+        ebb_val change = ebb_sub(g, ebb_conform(g, out[i], ebb_type_of(g, step->y[i])), step->y[i]);
+        step->misfit[i] = ebb_sub(g, change, step->stages[EBB_ODE_SAMPLES / 2 * n + i]);
+    }
 }
 
 static const ebb_ode_scheme schemes[] = {
@@ -220,6 +229,12 @@ size_t ebb_ode_first_state(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
         for (size_t i = 0; i < ebb_closure_noutputs(start); i++)
             state[i] = ebb_convert(g, state[i], ebb_dtype_of(g, state[i]));
         return ebb_closure_noutputs(start);
+    }
+    if (plan->scheme->step == ebb_rosenbrock_step) { /* Whether no step has yet been judged. */
+        const ebb_ode_options *o = plan->options;
+        state[0] = ebb_bool(g, true);
+        return o->chooser || (o->controller && (!ebb_is_none(o->dt0) || !ebb_is_none(plan->jumps) ||
+                                                plan->gaps || o->nevents));
     }
     if (plan->scheme->step == leapfrog_midpoint) {
         ebb_copy_values(state, step->y, plan->ny);

@@ -10,6 +10,8 @@
 #include "diffeq/probe.h"
 #include "diffeq/step_sizes.h"
 #include "ebbtide/numeric.h"
+#include "ebbtide/transform.h"
+#include "linalg/matrices.h"
 #include "optim/answers.h"
 #include "transform/loops.h"
 
@@ -94,13 +96,13 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
 /* Where the interpolant is read and may be worse than the step, its error counts too. */
 static void take_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     const ebb_ode_options *o = plan->options;
-    bool doubtful = plan->scheme->stiff || plan->scheme->coarse_interpolant ||
-                    (o->halved && o->method != EBB_ODE_CUSTOM);
-    bool checked =
-        doubtful && plan->interpolates && (o->controller || o->chooser) && !plan->problem->control;
+    bool checks_itself = plan->scheme->stiff || o->method == EBB_ODE_CUSTOM;
+    bool checked = (checks_itself || plan->scheme->coarse_interpolant || o->halved) &&
+                   plan->interpolates && (o->controller || o->chooser) && !plan->problem->control &&
+                   !plan->problem->stochastic;
     step->misfit = checked ? ebb_ode_list(g, plan, plan->ny) : NULL;
     (o->halved ? ebb_halved_step : plan->scheme->step)(g, plan, step);
-    if (checked && !plan->scheme->stiff)
+    if (checked && !checks_itself)
         ebb_ode_misfit(g, plan, step, step->misfit);
     for (size_t i = 0; checked && i < plan->ny; i++)
         step->error[i] = ebb_ode_worse(g, step->error[i], step->misfit[i]);
@@ -271,6 +273,25 @@ static void follow_ends(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *last) {
     last[EBB_SLOT_TIME] = ebb_where(g, is_empty, plan->s1, last[EBB_SLOT_TIME]);
 }
 
+/* Where the Jacobian J lacks rank, the field conserves totals, which then fix the steady state.
+ * They are what J's range leaves out, and this adds their change to the field. */
+static ebb_closure *with_totals(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *field,
+                                ebb_val rest) {
+    ebb_graph *in = ebb_nest(g);
+    ebb_val rates = EBB_NONE, jacobian = EBB_NONE;
+    ebb_jacfwd(in, field, &rest, 0, &rates, &jacobian);
+    ebb_val flipped = ebb_matrix_transpose(in, jacobian);
+    ebb_val range =
+        ebb_solve_dense(in, EBB_LINEAR_SVD, plan->options->rest_cutoff, flipped, flipped);
+    ebb_close_frozen(g, in, &range, 1, &range);
+    in = ebb_nest(g);
+    ebb_val y = ebb_input(in, ebb_type_of(g, rest));
+    ebb_apply(in, field, &y, &rates);
+    y = ebb_ode_times_mass(in, plan, ebb_sub(in, y, ebb_join_arrays(in, plan->y0, plan->ny)));
+    rates = ebb_add(in, rates, ebb_sub(in, y, ebb_matmul(in, range, y)));
+    return ebb_nest_close(in, &rates, 1);
+}
+
 /* The path is not differentiated: the last state moves as a root of the field does. */
 static void run_to_steady_state(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *last) {
     bool only_the_end = !plan->dense && !plan->problem->control;
@@ -286,7 +307,9 @@ static void run_to_steady_state(ebb_graph *g, const ebb_ode_plan *plan, ebb_val 
     ebb_val t = ebb_ode_along(g, plan, last[EBB_SLOT_TIME]);
     ebb_val y = ebb_join_arrays(g, last + EBB_SLOT_Y, plan->ny);
     ebb_closure *field = ebb_ode_flat_field(g, plan, &(ebb_ode_step){0}, t, ebb_type_of(g, y));
-    y = (plan->options->singular_rest ? ebb_as_nearest_root : ebb_as_root)(g, field, y);
+    if (plan->options->rest_solver == EBB_LINEAR_SVD)
+        field = with_totals(g, plan, field, y);
+    y = ebb_as_root_by(g, field, y, plan->options->rest_solver, plan->options->rest_cutoff);
     ebb_split_arrays(g, y, plan->y0, plan->ny, last + EBB_SLOT_Y);
 }
 

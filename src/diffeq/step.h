@@ -15,8 +15,8 @@ typedef struct {
     ebb_val *state1;     /* Kept if the step is accepted. */
     ebb_val *memo1;      /* Kept in any case. */
     ebb_val *stages;     /* [stage][array], for the interpolant. */
-    ebb_val *misfit;     /* NULL, or for a stiff stepper to set: the error of its interpolant. */
-    ebb_val diverged;    /* No value, unless the stepper iterates. */
+    ebb_val *misfit;  /* NULL, or for a stiff or custom one to set: the error of its interpolant. */
+    ebb_val diverged; /* No value, unless the stepper iterates. */
 } ebb_ode_step;
 
 struct ebb_ode_scheme {

@@ -7,6 +7,9 @@
 #include "ebbtide/arrange.h"
 #include "ebbtide/statistics.h"
 
+/* A switch that is worked out from the field is known to within so many ulps. */
+static const double SWITCH_ULPS = 4;
+
 /* Rising times between two infinities, so that every s has a neighbour on each side. */
 static ebb_val fenced(ebb_graph *g, const ebb_ode_plan *plan, ebb_val ts) {
     if (ebb_is_none(ts))
@@ -72,6 +75,7 @@ void ebb_ode_prepare_steps(ebb_graph *g, ebb_ode_plan *plan) {
     if (o->controller) {
         plan->stops = fenced(g, plan, o->controller->step_ts);
         plan->jumps = fenced(g, plan, o->controller->jump_ts);
+        plan->gaps = ebb_ode_gaps(g, plan);
     } else if (has_grid) {
         prepare_grid(g, plan);
     } else {
@@ -90,14 +94,12 @@ void ebb_ode_carry_steps(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *s
             ebb_ode_carry(plan, ebb_is_none(plan->grid) ? ebb_f64(g, 1) : ebb_i64(g, 1));
 }
 
-/* The jump, as a true time, moved by an ulp or two towards `side`. An infinity stays as it is. */
+/* The jump moved by about `side` ulps of the user's time. An infinity stays as it is. */
 static ebb_val beside(ebb_graph *g, const ebb_ode_plan *plan, ebb_val jump, double side) {
     ebb_val size = ebb_abs(g, jump);
     size = ebb_minimum(g, size, ebb_f64(g, DBL_MAX));
     ebb_val ulp = ebb_scale(g, size, side * ebb_epsilon_of(plan->time_dtype));
-    ebb_val bound =
-        ebb_add(g, jump, ebb_shift(g, ulp, side * ebb_smallest_normal(plan->time_dtype)));
-    return ebb_convert(g, ebb_ode_along(g, plan, bound), plan->time_dtype);
+    return ebb_add(g, jump, ebb_shift(g, ulp, side * ebb_smallest_normal(plan->time_dtype)));
 }
 
 /* The nearer of `limit` and the next of `times`. A tie takes the derivative of the limit. */
@@ -113,7 +115,7 @@ static ebb_val nearer(ebb_graph *g, ebb_val limit, ebb_val times, ebb_val s) {
  * spared, since it takes the length of its step from these times. */
 void ebb_ode_bound_times(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s, ebb_ode_step *step) {
     ebb_val stops = plan->options->method == EBB_ODE_CUSTOM ? EBB_NONE : plan->stops;
-    if (ebb_is_none(plan->jumps) && ebb_is_none(stops))
+    if (ebb_is_none(plan->jumps) && ebb_is_none(stops) && !plan->gaps)
         return;
     ebb_val last = ebb_f64(g, -INFINITY);
     if (!ebb_is_none(plan->jumps))
@@ -122,6 +124,13 @@ void ebb_ode_bound_times(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s, ebb_
     ebb_val next = nearer(g, nearer(g, ebb_f64(g, INFINITY), plan->jumps, s), stops, s);
     ebb_val behind = beside(g, plan, last, 1);
     ebb_val ahead = beside(g, plan, next, -1);
+    if (plan->gaps) {
+        ebb_ode_switches_near(g, plan, beside(g, plan, s, SWITCH_ULPS), &last, &next);
+        behind = ebb_maximum(g, behind, beside(g, plan, last, SWITCH_ULPS));
+        ahead = ebb_minimum(g, ahead, beside(g, plan, next, -SWITCH_ULPS));
+    }
+    behind = ebb_convert(g, ebb_ode_along(g, plan, behind), plan->time_dtype);
+    ahead = ebb_convert(g, ebb_ode_along(g, plan, ahead), plan->time_dtype);
     step->earliest = ebb_minimum(g, behind, ahead);
     step->latest = ebb_maximum(g, behind, ahead);
 }
@@ -142,10 +151,20 @@ ebb_val ebb_ode_step_end(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *
     if (!plan->options->controller)
         return up_to(g, ebb_add(g, plan->s0, ebb_mul(g, control, plan->dt)), plan->s1, plan->slack);
     ebb_val limit = nearer(g, nearer(g, plan->s1, plan->jumps, s), plan->stops, s);
+    ebb_val last = EBB_NONE, next = EBB_NONE;
+    if (plan->gaps) {
+        ebb_ode_switches_near(g, plan, beside(g, plan, s, SWITCH_ULPS), &last, &next);
+        limit = ebb_where(g, ebb_lt(g, beside(g, plan, next, SWITCH_ULPS), limit), next, limit);
+    }
     ebb_val slack = ebb_scale(g, ebb_abs(g, s), 100 * DBL_EPSILON);
     ebb_val end = up_to(g, ebb_add(g, s, control), limit, slack);
     if (!ebb_is_none(plan->jumps))
         *at_jump = ebb_ge(g, end, ebb_row_at(g, plan->jumps, place_after(g, plan->jumps, s)));
+    if (plan->gaps) {
+        ebb_val switches = ebb_gt(g, beside(g, plan, end, SWITCH_ULPS), next);
+        switches = ebb_and(g, switches, ebb_lt(g, end, plan->s1));
+        *at_jump = ebb_is_none(*at_jump) ? switches : ebb_or(g, *at_jump, switches);
+    }
     return end;
 }
 

@@ -17,6 +17,16 @@ ebb_val ebb_ode_step_end(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *
 /* The size of the step that would come next. */
 ebb_val ebb_ode_step_size(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now);
 
+/* ---- switches.c ---- */
+
+/* t -> (values that are zero where the field switches, the phases of those that recur). NULL if its
+ * graph shows no such times. */
+const ebb_closure *ebb_ode_gaps(ebb_graph *outer, const ebb_ode_plan *plan);
+
+/* The last such s up to `past`, and the next. Either may be infinite. */
+void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past, ebb_val *last,
+                           ebb_val *next);
+
 /* ---- controller.c and first_step.c ---- */
 
 void ebb_ode_carry_controller(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *start);

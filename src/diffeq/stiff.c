@@ -186,9 +186,11 @@ enum { NEWTON_GO, NEWTON_K, NEWTON_SIZE, NEWTON_ITERATIONS, NEWTON_CONVERGED, NE
 /* Corrections that shrink at a rate r leave an error of size r / (1 - r), where r is size / last.
  * A tiny correction proves less if the Jacobian may be stale, since a huge one damps them all. */
 static ebb_val has_converged(ebb_graph *g, const stiff_step *self, ebb_val size, ebb_val last) {
-    ebb_val margin = ebb_scale(g, ebb_sub(g, last, size), NEWTON_TOLERANCE);
+    double kappa = self->plan->options->newton_kappa;
+    ebb_val margin = ebb_scale(g, ebb_sub(g, last, size), kappa > 0 ? kappa : NEWTON_TOLERANCE);
+    double negligible = fmin(self->plan->nmemo ? 1e-5 : 1e-3, kappa > 0 ? kappa : 1);
     ebb_val contracting = ebb_lt(g, ebb_square(g, size), margin);
-    return ebb_or(g, contracting, ebb_lt(g, size, ebb_f64(g, self->plan->nmemo ? 1e-5 : 1e-3)));
+    return ebb_or(g, contracting, ebb_lt(g, size, ebb_f64(g, negligible)));
 }
 
 static void factorise_stage(ebb_graph *g, stiff_step *self, ebb_val t, ebb_val base, ebb_val k) {
@@ -351,6 +353,20 @@ static void rosenbrock_stage(ebb_graph *g, const ebb_stage *stage, ebb_val *k, e
     k[0] = solve(g, self, ebb_scale(g, ebb_add(g, increment(g, self, t, y), known), m->gamma));
 }
 
+/* A step far longer than a growing mode's time damps that mode, and shows no error. It can only be
+ * a step that no earlier one led up to, and its first stage then runs against the field. */
+static void doubt_reversals(ebb_graph *g, const stiff_step *self, ebb_val driven, ebb_val k,
+                            ebb_ode_step *step) {
+    const ebb_ode_plan *plan = self->plan;
+    ebb_val change = ebb_scale(g, k, 1 / plan->tableau->gamma), zero = ebb_float(g, 0);
+    ebb_val moved = ebb_ode_times_mass(g, plan, change);
+    ebb_val is_reversed = ebb_lt(g, ebb_mul(g, moved, ebb_add(g, moved, driven)), zero);
+    change = ebb_where(g, ebb_and(g, step->state[0], is_reversed), change, zero);
+    ebb_val error = ebb_ode_worse(g, ebb_join_arrays(g, step->error, plan->ny), change);
+    ebb_split_arrays(g, error, plan->y0, plan->ny, step->error);
+    step->state1[0] = ebb_bool(g, false);
+}
+
 void ebb_rosenbrock_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     const ebb_tableau *m = plan->tableau;
     stiff_step self = begin(g, plan, step);
@@ -366,6 +382,8 @@ void ebb_rosenbrock_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *s
     ebb_run_stages(g, plan,
                    &(ebb_stage_rule){.build = rosenbrock_stage, .data = &self, .narrays = 1}, k);
     finish(g, &self, k, step);
+    if (plan->nstate)
+        doubt_reversals(g, &self, driven, k[0], step);
     keep_stages(g, plan, k, step);
     measure_misfit(g, &self, step);
 }

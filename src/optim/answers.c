@@ -69,11 +69,20 @@ ebb_val ebb_distances_downhill(ebb_graph *g, const ebb_nonlinear_problem *p, ebb
 
 /* With P the pseudoinverse of the Jacobian J, P F(x) + (I - P J)(x - z) has the same root, and is
  * regular there. */
-ebb_val ebb_as_nearest_root(ebb_graph *g, const ebb_closure *residual, ebb_val z) {
+ebb_val ebb_as_root_by(ebb_graph *g, const ebb_closure *residual, ebb_val z,
+                       ebb_linear_solver solver, double cutoff) {
+    if (solver == EBB_LINEAR_AUTO)
+        return ebb_as_root(g, residual, z);
+    if (solver < EBB_LINEAR_QR || solver > EBB_LINEAR_SVD) {
+        ebb_structure structure = ebb_structure_of(g, residual, solver);
+        return ebb_as_structured_root(g, residual, z, &structure);
+    }
+    int64_t n = ebb_size(g, z);
     ebb_graph *in = ebb_nest(g);
     ebb_val fixed[3] = {z}, value = EBB_NONE;
     ebb_jacfwd(in, residual, &z, 0, &value, &fixed[1]);
-    fixed[2] = ebb_pseudoinverse(in, fixed[1]);
+    fixed[2] =
+        ebb_solve_dense(in, solver, cutoff, fixed[1], ebb_eye(in, ebb_dtype_of(g, z), n, n, 0));
     ebb_close_frozen(g, in, fixed, 3, fixed);
 
     in = ebb_nest(g);

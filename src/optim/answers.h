@@ -12,8 +12,9 @@ ebb_val ebb_is_near_root(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val y
 ebb_val ebb_distances_downhill(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val y,
                                ebb_val slope, ebb_val suspect);
 
-/* As ebb_as_root, for a vector, where the Jacobian may lack rank: the root moves as little as it
- * can. */
-ebb_val ebb_as_nearest_root(ebb_graph *g, const ebb_closure *residual, ebb_val z);
+/* As ebb_as_root, for a vector, with that linear solver. By SVD the Jacobian may lack rank, and the
+ * root moves as little as it can. */
+ebb_val ebb_as_root_by(ebb_graph *g, const ebb_closure *residual, ebb_val z,
+                       ebb_linear_solver solver, double cutoff);
 
 #endif

@@ -24,16 +24,25 @@ static ebb_val all_finite(ebb_graph *g, ebb_val x) {
     return ebb_all(g, ebb_isfinite(g, x));
 }
 
-/* Whether `change` is within the tolerance for values of this `size`. */
+static ebb_val tolerance_for(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val size) {
+    return ebb_add(g, p->atol, ebb_mul(g, p->rtol, ebb_abs(g, size)));
+}
+
+/* The norm of `change`, in tolerances for values of this `size`. */
+static ebb_val measure(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val change, ebb_val size) {
+    ebb_val scale = tolerance_for(g, p, size);
+    scale = ebb_shift(g, scale, ebb_smallest_normal(ebb_dtype_of(g, scale)));
+    double power = p->norm == EBB_NONLINEAR_NORM_MAX ? INFINITY : 2;
+    ebb_val norm = ebb_vector_norm(g, ebb_div(g, change, scale), power, (int[]){0}, 1);
+    bool is_mean = p->norm == EBB_NONLINEAR_NORM_RMS;
+    return is_mean ? ebb_scale(g, norm, 1 / sqrt((double)ebb_size(g, change))) : norm;
+}
+
 static ebb_val is_small(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val change,
                         ebb_val size) {
-    ebb_val scale = ebb_add(g, p->atol, ebb_mul(g, p->rtol, ebb_abs(g, size)));
     if (p->norm == EBB_NONLINEAR_NORM_MAX)
-        return ebb_all(g, ebb_le(g, ebb_abs(g, change), scale));
-    scale = ebb_shift(g, scale, ebb_smallest_normal(ebb_dtype_of(g, scale)));
-    ebb_val square = ebb_sum(g, ebb_square(g, ebb_div(g, change, scale)));
-    double limit = p->norm == EBB_NONLINEAR_NORM_RMS ? (double)ebb_size(g, change) : 1;
-    return ebb_le(g, square, scalar(g, p, limit));
+        return ebb_all(g, ebb_le(g, ebb_abs(g, change), tolerance_for(g, p, size)));
+    return ebb_le(g, measure(g, p, change, size), scalar(g, p, 1));
 }
 
 static ebb_val has_settled(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val step, ebb_val y,
@@ -70,13 +79,18 @@ static const ebb_structure *structure_of(const ebb_nonlinear_problem *p) {
     return &((const ebb_analysed_problem *)p)->structure;
 }
 
-/* If it is sparse, its factors. If it is never formed, the point at which it is taken. */
+static bool is_fit(const ebb_nonlinear_problem *p) {
+    return ebb_iteration_of(p->method)->goal == EBB_GOAL_LEAST_SQUARES;
+}
+
+/* If it is sparse and square, its factors. If it is not formed here, the point at which it is
+ * taken. */
 static ebb_val jacobian_of(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val y,
                            ebb_val *value) {
     const ebb_structure *s = structure_of(p);
     if (s->kind) {
         *value = value_of(g, p, y);
-        return s->kind == EBB_STRUCTURE_FREE
+        return s->kind == EBB_STRUCTURE_FREE || is_fit(p)
                    ? y
                    : ebb_factorise_compressed(g, s,
                                               ebb_compress(g, s, ebb_linearised(g, p->f, &y)));
@@ -92,31 +106,19 @@ ebb_val ebb_gradient_of(ebb_graph *g, const ebb_closure *f, ebb_val y, ebb_val *
     return gradient;
 }
 
-static ebb_val least_squares_by_qr(ebb_graph *g, ebb_val matrix, ebb_val b) {
-    ebb_val q = EBB_NONE, r = EBB_NONE;
-    ebb_qr(g, matrix, &q, &r);
-    return ebb_solve_triangular(g, r, ebb_matmul(g, b, q), EBB_UPPER);
-}
-
-ebb_val ebb_pseudoinverse(ebb_graph *g, ebb_val matrix) {
-    double longest = fmax((double)ebb_dim(g, matrix, 0), (double)ebb_dim(g, matrix, 1));
-    return ebb_pinv(g, matrix, ebb_epsilon_of(ebb_dtype_of(g, matrix)) * longest);
-}
-
 /* The shortest x that brings `matrix` x nearest to b. */
 static ebb_val solve_linear(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val matrix,
                             ebb_val b) {
     const ebb_structure *s = structure_of(p);
+    if (s->kind && is_fit(p))
+        return ebb_fit_step(g, (const ebb_analysed_problem *)p, matrix, b, EBB_NONE);
     if (s->kind)
         return ebb_solve_structured(
             g, s, matrix, s->kind == EBB_STRUCTURE_FREE ? ebb_linearised(g, p->f, &matrix) : NULL,
             b);
-    int64_t rows = ebb_dim(g, matrix, 0), columns = ebb_dim(g, matrix, 1);
-    if (!p->singular && rows == columns)
-        return ebb_solve(g, matrix, b);
-    if (!p->singular && rows > columns)
-        return least_squares_by_qr(g, matrix, b);
-    return ebb_matmul(g, ebb_pseudoinverse(g, matrix), b);
+    bool is_wide = ebb_dim(g, matrix, 0) < ebb_dim(g, matrix, 1);
+    bool takes_svd = is_wide && p->linear_solver == EBB_LINEAR_AUTO;
+    return ebb_solve_dense(g, takes_svd ? EBB_LINEAR_SVD : p->linear_solver, p->cutoff, matrix, b);
 }
 
 static ebb_val unknown_values(ebb_graph *g, const ebb_nonlinear_problem *p) {
@@ -125,16 +127,36 @@ static ebb_val unknown_values(ebb_graph *g, const ebb_nonlinear_problem *p) {
 
 /* ---- Fixed points and roots ---- */
 
-static size_t start_bare(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
-    (void)g, (void)p, (void)state;
-    return 0;
+/* The methods that follow remember their last step, which starts as NaN. */
+enum { LAST_STEP, LAST_SQUARES, FIRST_JACOBIAN };
+
+/* A root may be so many tolerances from where a method that converges slowly ends. */
+static const double MOST_TOLERANCES_LEFT = 10;
+
+static size_t start_steps(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
+    state[LAST_STEP] = ebb_full(g, ebb_type_of(g, p->y0), NAN);
+    state[LAST_SQUARES] = scalar(g, p, NAN);
+    return LAST_SQUARES + 1;
+}
+
+/* Whether the steps that are still to come add up to at most so many tolerances, if they shrink as
+ * this one did (Aitken). Small steps alone show nothing where each is much like the last. */
+static ebb_val nears_its_limit(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val step,
+                               const ebb_estimate *now, double tolerances) {
+    ebb_val square = ebb_square(g, measure(g, p, step, now->y));
+    ebb_val fall = measure(g, p, ebb_sub(g, step, now->state[LAST_STEP]), now->y);
+    ebb_val is_near = ebb_le(g, square, ebb_scale(g, fall, tolerances));
+    return ebb_or(g, is_near, is_rounding(g, p, step, now->y));
 }
 
 static void plain_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
-    ebb_val y = value_of(g, p, now->y);
-    now->converged = is_small(g, p, ebb_sub(g, y, now->y), y);
-    now->nonfinite = ebb_not(g, all_finite(g, y));
+    ebb_val y = value_of(g, p, now->y), step = ebb_sub(g, y, now->y);
     now->y = y;
+    now->converged = is_small(g, p, step, y);
+    now->converged =
+        ebb_and(g, now->converged, nears_its_limit(g, p, step, now, MOST_TOLERANCES_LEFT));
+    now->nonfinite = ebb_not(g, all_finite(g, y));
+    now->state[LAST_STEP] = step;
 }
 
 /* An infinite slope gives a step of zero, which is no sign of a root. */
@@ -155,27 +177,52 @@ static ebb_val take_linear_step(ebb_graph *g, const ebb_nonlinear_problem *p, eb
 }
 
 /* Unless the system is regular, a step also vanishes where f is merely as small as it gets. */
-static void step_to_root(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val jacobian, ebb_val f,
-                         ebb_estimate *now) {
+static ebb_val step_to_root(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val jacobian,
+                            ebb_val f, ebb_estimate *now) {
     ebb_val step = take_linear_step(g, p, jacobian, f, now);
-    now->converged = is_root(g, p, step, now->y, f);
-    if (p->singular || ebb_size(g, f) != ebb_size(g, step))
+    now->converged =
+        nears_its_limit(g, p, step, now, p->kappa > 0 ? p->kappa : MOST_TOLERANCES_LEFT);
+    if (p->kappa == 0)
+        now->converged = ebb_and(g, now->converged, is_root(g, p, step, now->y, f));
+    if (p->linear_solver == EBB_LINEAR_SVD || ebb_size(g, f) != ebb_size(g, step))
         now->converged = ebb_and(g, now->converged, is_small(g, p, f, scalar(g, p, 0)));
+    ebb_val last = measure(g, p, now->state[LAST_STEP], now->y);
+    ebb_val has_grown = ebb_gt(g, measure(g, p, step, now->y), ebb_scale(g, last, 2));
+    if (p->kappa > 0 && !p->damped)
+        now->diverged = ebb_and(g, has_grown, ebb_not(g, now->converged));
+    now->state[LAST_STEP] = step;
+    return step;
 }
 
+/* A damped step is taken back by half if f rose, and so did the next step or f by far. Where only f
+ * rose a little, its equations may just be badly scaled. */
 static void newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
+    ebb_estimate before = *now;
     ebb_val f = EBB_NONE, jacobian = jacobian_of(g, p, now->y, &f);
-    step_to_root(g, p, jacobian, f, now);
+    ebb_val step = step_to_root(g, p, jacobian, f, now), last = before.state[LAST_STEP];
+    if (!p->damped)
+        return;
+    ebb_val squares = ebb_dot(g, f, f), rise = ebb_div(g, squares, before.state[LAST_SQUARES]);
+    ebb_val is_shorter = ebb_lt(g, ebb_dot(g, step, step), ebb_dot(g, last, last));
+    ebb_val allowed = ebb_where(g, is_shorter, scalar(g, p, 1e4), scalar(g, p, 1));
+    ebb_val overshot = ebb_and(g, ebb_gt(g, rise, allowed), ebb_not(g, now->converged));
+    overshot = ebb_or(g, overshot, ebb_and(g, now->nonfinite, all_finite(g, last)));
+    ebb_val half = ebb_scale(g, last, 0.5);
+    now->y = ebb_where(g, overshot, ebb_add(g, before.y, half), now->y);
+    now->state[LAST_STEP] = ebb_where(g, overshot, half, step);
+    now->state[LAST_SQUARES] = ebb_where(g, overshot, before.state[LAST_SQUARES], squares);
+    now->nonfinite = ebb_and(g, now->nonfinite, ebb_not(g, overshot));
+    now->converged = ebb_and(g, now->converged, ebb_not(g, overshot));
 }
 
 static size_t start_chord(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
     ebb_val f = EBB_NONE;
-    state[0] = jacobian_of(g, p, p->y0, &f);
-    return 1;
+    state[FIRST_JACOBIAN] = jacobian_of(g, p, p->y0, &f);
+    return start_steps(g, p, state) + 1;
 }
 
 static void chord_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
-    step_to_root(g, p, now->state[0], value_of(g, p, now->y), now);
+    step_to_root(g, p, now->state[FIRST_JACOBIAN], value_of(g, p, now->y), now);
 }
 
 enum { LOW, HIGH, F_LOW, F_HIGH, F_SCALE, BRACKET };
@@ -249,7 +296,8 @@ static void gauss_newton_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_
 
 /* The two methods that follow try a step from the best y so far. The first trial is y0 itself, and
  * is judged against an infinite value. REACH is the inverse of the damping, or the step's share. */
-enum { STEP, VALUE, SLOPE, REACH, CURVATURE, STEEPEST, DOUBTED_VALUE, LONGEST_COLUMNS = CURVATURE };
+enum { STEP, VALUE, SLOPE, REACH, CURVATURE, STEEPEST, DOUBTED_VALUE };
+enum { LONGEST_COLUMNS = REACH + 1, SINCE_EDGE };
 
 static size_t start_trials(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val slope,
                            ebb_val *state) {
@@ -280,9 +328,12 @@ static ebb_val judge_trial(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val
 
 static size_t start_marquardt(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val *state) {
     int64_t rows = ebb_type_size(ebb_closure_output_type(p->f, 0));
-    start_trials(g, p, ebb_filled_rows(g, rows, ebb_type_of(g, p->y0), 0), state);
+    start_trials(g, p,
+                 structure_of(p)->kind ? p->y0 : ebb_filled_rows(g, rows, ebb_type_of(g, p->y0), 0),
+                 state);
     state[LONGEST_COLUMNS] = ebb_zeros(g, ebb_type_of(g, p->y0));
-    return LONGEST_COLUMNS + 1;
+    state[SINCE_EDGE] = scalar(g, p, INFINITY);
+    return SINCE_EDGE + 1;
 }
 
 /* An unknown that f feels only weakly, as a large one often is, is damped as much less. */
@@ -303,12 +354,38 @@ static ebb_val rise_in_squares(ebb_graph *g, ebb_val f, ebb_val change) {
     return ebb_dot(g, change, ebb_add(g, ebb_scale(g, f, 2), change));
 }
 
+/* Steps also shrink to nothing against the edge of f's domain, which is no minimum. */
+static void fail_at_an_edge(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val f,
+                            ebb_estimate *now) {
+    ebb_val since = now->state[SINCE_EDGE], is_hemmed = ebb_lt(g, since, scalar(g, p, 2));
+    is_hemmed = ebb_and(g, is_hemmed, ebb_not(g, is_small(g, p, f, scalar(g, p, 0))));
+    now->nonfinite = ebb_or(g, now->nonfinite, ebb_and(g, now->converged, is_hemmed));
+    since = ebb_where(g, all_finite(g, now->state[STEP]), scalar(g, p, 0), since);
+    now->state[SINCE_EDGE] =
+        ebb_where(g, all_finite(g, f), ebb_shift(g, now->state[SINCE_EDGE], 1), since);
+}
+
+static ebb_val damped_step(ebb_graph *g, const ebb_nonlinear_problem *p, const ebb_val *state) {
+    if (structure_of(p)->kind)
+        return ebb_fit_step(g, (const ebb_analysed_problem *)p, state[SLOPE], state[VALUE],
+                            damping(g, p, state));
+    int64_t n = ebb_size(g, p->y0);
+    ebb_val identity = ebb_eye(g, ebb_dtype_of(g, p->y0), n, n, 0);
+    ebb_val rows[2] = {state[SLOPE], ebb_mul(g, identity, damping(g, p, state))};
+    ebb_val targets[2] = {state[VALUE], ebb_zeros(g, ebb_type_of(g, p->y0))};
+    ebb_val damped = ebb_concatenate(g, rows, 2, 0);
+    return solve_linear(g, p, damped, ebb_concatenate(g, targets, 2, 0));
+}
+
 /* The damping follows how much of the predicted fall came true (More 1978). */
 static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val *state = now->state, f = EBB_NONE;
     ebb_val jacobian = jacobian_of(g, p, ebb_add(g, now->y, state[STEP]), &f);
     ebb_val actual = rise_in_squares(g, state[VALUE], ebb_sub(g, f, state[VALUE]));
-    ebb_val change = ebb_matmul(g, state[SLOPE], state[STEP]);
+    bool is_dense = !structure_of(p)->kind;
+    ebb_val change = is_dense ? ebb_matmul(g, state[SLOPE], state[STEP]) : EBB_NONE;
+    if (!is_dense)
+        ebb_apply(g, ebb_linearised(g, p->f, &now->y), &state[STEP], &change);
     ebb_val predicted = rise_in_squares(g, state[VALUE], change);
     ebb_val better = ebb_le(g, actual, ebb_scale(g, predicted, 0.01));
     ebb_val good = ebb_lt(g, actual, ebb_scale(g, predicted, 0.75));
@@ -316,17 +393,13 @@ static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_est
     ebb_val drag = ebb_mul(g, damping(g, p, state), state[STEP]),
             effect = ebb_dot(g, change, change);
     go_on_if(g, good, ebb_gt(g, ebb_dot(g, drag, drag), effect), now);
-    ebb_val lengths = ebb_vector_norm(g, state[SLOPE], 2, (int[]){0}, 1);
+    fail_at_an_edge(g, p, f, now);
+    ebb_val lengths = is_dense ? ebb_vector_norm(g, state[SLOPE], 2, (int[]){0}, 1)
+                               : ebb_rough_lengths(g, p->f, now->y);
     state[LONGEST_COLUMNS] = ebb_maximum(g, state[LONGEST_COLUMNS], lengths);
     ebb_val grown = ebb_where(g, good, ebb_scale(g, state[REACH], 3.5), state[REACH]);
     state[REACH] = ebb_where(g, accepted, grown, ebb_scale(g, state[REACH], 0.25));
-
-    int64_t n = ebb_size(g, p->y0);
-    ebb_val identity = ebb_eye(g, ebb_dtype_of(g, p->y0), n, n, 0);
-    ebb_val rows[2] = {state[SLOPE], ebb_mul(g, identity, damping(g, p, state))};
-    ebb_val targets[2] = {state[VALUE], ebb_zeros(g, ebb_type_of(g, p->y0))};
-    ebb_val damped = ebb_concatenate(g, rows, 2, 0);
-    state[STEP] = ebb_neg(g, least_squares_by_qr(g, damped, ebb_concatenate(g, targets, 2, 0)));
+    state[STEP] = ebb_neg(g, damped_step(g, p, state));
 }
 
 /* ---- Minima ---- */
@@ -396,9 +469,9 @@ static void bfgs_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate
 }
 
 static const ebb_iteration iterations[] = {
-    [EBB_NONLINEAR_ITERATION] = {"FixedPointIteration", EBB_GOAL_FIXED_POINT, start_bare,
+    [EBB_NONLINEAR_ITERATION] = {"FixedPointIteration", EBB_GOAL_FIXED_POINT, start_steps,
                                  plain_step},
-    [EBB_NONLINEAR_NEWTON] = {"Newton", EBB_GOAL_ROOT, start_bare, newton_step},
+    [EBB_NONLINEAR_NEWTON] = {"Newton", EBB_GOAL_ROOT, start_steps, newton_step},
     [EBB_NONLINEAR_CHORD] = {"Chord", EBB_GOAL_ROOT, start_chord, chord_step},
     [EBB_NONLINEAR_BISECTION] = {"Bisection", EBB_GOAL_ROOT, start_bisection, bisection_step},
     [EBB_NONLINEAR_GAUSS_NEWTON] = {"GaussNewton", EBB_GOAL_LEAST_SQUARES, start_gauss_newton,

@@ -49,6 +49,8 @@ static bool is_sound(ebb_graph *g, const ebb_nonlinear_problem *p) {
         ebb_graph_fail(g, EBB_ERR_VALUE, "Bisection needs a lower and an upper bound");
     else if (nbounds && method->goal != EBB_GOAL_ROOT)
         ebb_graph_fail(g, EBB_ERR_VALUE, "%s takes no bounds", method->name);
+    else if (p->report && (ebb_closure_ninputs(p->report) != 3 || ebb_closure_noutputs(p->report)))
+        ebb_graph_fail(g, EBB_ERR_SHAPE, "a report must take 3 arrays and give none");
     return !ebb_graph_failed(g) && function_suits(g, p);
 }
 
@@ -87,20 +89,36 @@ typedef struct {
     size_t nstate;
 } loop;
 
+static void report(ebb_graph *g, const ebb_nonlinear_problem *p, const ebb_val *slots) {
+    ebb_nonlinear_problem own = *p;
+    own.goal = ebb_iteration_of(p->method)->goal;
+    ebb_val args[3] = {slots[SLOT_STEPS], slots[SLOT_Y]};
+    ebb_apply(g, restated(g, &own, EBB_GOAL_MINIMUM), &args[1], &args[2]);
+    args[2] = ebb_sum(g, args[2]);
+    for (size_t i = 0; i < 3; i++)
+        args[i] = ebb_convert(g, args[i], ebb_closure_input_type(p->report, i).dtype);
+    ebb_apply(g, p->report, args, args);
+}
+
 static void advance(ebb_graph *g, const void *context, ebb_val *slots) {
     const ebb_nonlinear_problem *p = ((const loop *)context)->problem;
     size_t nstate = ((const loop *)context)->nstate;
     ebb_val no = ebb_bool(g, false);
-    ebb_estimate now = {.y = slots[SLOT_Y], .unbracketed = no, .nonfinite = no, .rootless = no};
+    ebb_estimate now = {
+        .y = slots[SLOT_Y], .unbracketed = no, .nonfinite = no, .rootless = no, .diverged = no};
     ebb_copy_values(now.state, slots + SLOT_STATE, nstate);
     ebb_iteration_of(p->method)->step(g, p, &now);
     ebb_copy_values(slots + SLOT_STATE, now.state, nstate);
     slots[SLOT_Y] = now.y;
     slots[SLOT_STEPS] = ebb_add(g, slots[SLOT_STEPS], ebb_i64(g, 1));
 
+    if (p->report)
+        report(g, p, slots);
+
     ebb_val unfinished = code(g, EBB_NONLINEAR_MAX_STEPS_REACHED);
     ebb_val result = ebb_where(g, now.converged, code(g, EBB_NONLINEAR_SUCCESSFUL), unfinished);
     result = ebb_where(g, now.rootless, code(g, EBB_NONLINEAR_NOT_A_ROOT), result);
+    result = ebb_where(g, now.diverged, code(g, EBB_NONLINEAR_DIVERGED), result);
     result = ebb_where(g, now.nonfinite, code(g, EBB_NONLINEAR_NONFINITE), result);
     slots[SLOT_RESULT] = ebb_where(g, now.unbracketed, code(g, EBB_NONLINEAR_NO_BRACKET), result);
     slots[SLOT_GO] = ebb_eq(g, slots[SLOT_RESULT], unfinished);
@@ -148,6 +166,7 @@ static void raise_failure(ebb_graph *g, const ebb_nonlinear_problem *p, const eb
         [EBB_NONLINEAR_NO_BRACKET] = "needs the function to change sign between lower and upper",
         [EBB_NONLINEAR_NOT_A_ROOT] =
             "settled after {} steps at a minimum, a jump or a pole, which is not a root",
+        [EBB_NONLINEAR_DIVERGED] = "diverged: step {} was more than twice the one before",
     };
     for (size_t result = 1; result < sizeof reasons / sizeof *reasons; result++) {
         char message[200];
@@ -160,36 +179,50 @@ static void raise_failure(ebb_graph *g, const ebb_nonlinear_problem *p, const eb
 }
 
 static bool solves_regular_systems(const ebb_nonlinear_problem *p) {
-    return (p->method == EBB_NONLINEAR_NEWTON || p->method == EBB_NONLINEAR_CHORD) &&
-           !p->singular && !p->reverse &&
+    return (p->method == EBB_NONLINEAR_NEWTON || p->method == EBB_NONLINEAR_CHORD) && !p->reverse &&
            ebb_same_shape(ebb_closure_input_type(p->f, 0), ebb_closure_output_type(p->f, 0));
+}
+
+static ebb_structure structure_for(ebb_graph *g, const ebb_nonlinear_problem *p) {
+    bool is_fit = ebb_iteration_of(p->method)->goal == EBB_GOAL_LEAST_SQUARES;
+    if (!ebb_seeks_structure(ebb_size(g, p->y0), p->linear_solver))
+        return (ebb_structure){0};
+    ebb_nonlinear_problem own = *p;
+    if (is_fit || solves_regular_systems(p))
+        own.f = restated(g, p, EBB_GOAL_ROOT);
+    if (is_fit && own.f)
+        return ebb_fit_structure(g, &own, p->method == EBB_NONLINEAR_LEVENBERG_MARQUARDT);
+    if (solves_regular_systems(p))
+        return ebb_structure_of(g, own.f, p->linear_solver);
+    if (p->linear_solver != EBB_LINEAR_AUTO)
+        ebb_graph_fail(g, EBB_ERR_VALUE,
+                       "sparse and matrix-free solves are for least squares, and for Newton and "
+                       "Chord with a square Jacobian in forward mode");
+    return (ebb_structure){0};
 }
 
 ebb_nonlinear_solution ebb_nonlinear_solve(ebb_graph *g, const ebb_nonlinear_problem *problem) {
     if (ebb_graph_failed(g) || !is_sound(g, problem))
         return (ebb_nonlinear_solution){ebb_poison(), ebb_poison(), ebb_poison()};
+    ebb_nonlinear_problem p = *problem;
+    if (p.singular)
+        p.linear_solver = EBB_LINEAR_SVD;
     ebb_val last[MOST_SLOTS] = {0};
-    ebb_structure structure = {0};
-    bool is_analysed = solves_regular_systems(problem);
-    if (is_analysed && ebb_seeks_structure(ebb_size(g, problem->y0), problem->linear_solver))
-        structure =
-            ebb_structure_of(g, restated(g, problem, EBB_GOAL_ROOT), problem->linear_solver);
-    else if (!is_analysed && problem->linear_solver > EBB_LINEAR_DENSE)
-        ebb_graph_fail(g, EBB_ERR_VALUE,
-                       "sparse and matrix-free solves are for Newton and Chord, with a square, "
-                       "regular Jacobian in forward mode");
-    ebb_graph *search = problem->unrolled ? g : ebb_nest(g);
-    iterate(search, problem, structure, last);
-    if (!problem->unrolled)
+    ebb_structure structure = structure_for(g, &p);
+    ebb_graph *search = p.unrolled ? g : ebb_nest(g);
+    iterate(search, &p, structure, last);
+    if (!p.unrolled)
         ebb_close_frozen(g, search, last, SLOT_STATE, last);
-    if (!problem->quietly)
-        raise_failure(g, problem, last);
+    if (!p.quietly)
+        raise_failure(g, &p, last);
     ebb_val y = last[SLOT_Y];
-    bool is_implicit = !problem->constant && !problem->unrolled;
-    if (is_implicit && problem->singular_answer)
-        y = ebb_as_nearest_root(g, condition_of(g, problem), y);
+    bool is_implicit = !p.constant && !p.unrolled;
+    if (is_implicit && p.answer_solver == EBB_LINEAR_AUTO && solves_regular_systems(&p))
+        y = ebb_as_structured_root(g, condition_of(g, &p), y, &structure);
+    else if (is_implicit && p.answer_solver == EBB_LINEAR_AUTO && structure.kind)
+        y = ebb_as_sparse_fit(g, restated(g, &p, EBB_GOAL_ROOT), y);
     else if (is_implicit)
-        y = ebb_as_structured_root(g, condition_of(g, problem), y, is_analysed ? &structure : NULL);
+        y = ebb_as_root_by(g, condition_of(g, &p), y, p.answer_solver, p.answer_cutoff);
     return (ebb_nonlinear_solution){y, last[SLOT_RESULT],
                                     ebb_convert(g, last[SLOT_STEPS], EBB_I32)};
 }

@@ -244,6 +244,19 @@ static void check_hooks(ebb_graph *g, const ebb_sde *sde, ebb_type state) {
     }
 }
 
+static void check_commuting(ebb_graph *g, const plan *p, ebb_val starts) {
+    ebb_dtype dtype = p->noise.dtype;
+    ebb_val x = ebb_convert(g, ebb_at(g, starts, 0), dtype), times[2] = {ebb_float_as(g, dtype, 0)};
+    times[1] = ebb_float_as(g, dtype, p->sde->tmax / 2);
+    ebb_graph *in = ebb_nest(g);
+    ebb_val state = ebb_input(in, ebb_type_of(g, x));
+    ebb_val w = ebb_input(in, ebb_type_make(dtype, 1, &p->noise.noises));
+    ebb_val b = ebb_sde_evaluate(in, p->sde->noise, state, ebb_input(in, ebb_scalar_type(dtype)));
+    ebb_val change = ebb_matmul(in, b, w);
+    ebb_check(g, ebb_fails_to_commute(g, ebb_nest_close(in, &change, 1), x, times), EBB_ERR_VALUE,
+              "the noise was said to commute, but does not; leave `commutative` unset", NULL, 0);
+}
+
 static bool make_plan(ebb_graph *g, const ebb_sde *sde, ebb_val starts, plan *p) {
     ebb_type type = ebb_type_of(g, starts), state = ebb_row_type(type);
     if (type.rank != 2 || type.shape[0] > INT32_MAX)
@@ -260,6 +273,8 @@ static bool make_plan(ebb_graph *g, const ebb_sde *sde, ebb_val starts, plan *p)
                                 .scheme = sde->scheme};
     if (!sde->commutative && !p->stepper.structure.decoupled)
         p->noise.terms = sde->series_terms ? sde->series_terms : EBB_SDE_DEFAULT_TERMS;
+    else if (!p->stepper.structure.decoupled && sde->scheme != EBB_SDE_EULER && type.shape[0])
+        check_commuting(g, p, starts);
     return !ebb_graph_failed(g);
 }
 

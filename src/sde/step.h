@@ -23,6 +23,11 @@ typedef struct {
 /* `noise` takes (x[d], t) and gives b[d, m]. */
 ebb_noise_structure ebb_noise_structure_of(ebb_graph *g, const ebb_closure *noise);
 
+/* Whether the noise (x, dw, t) -> b dw has a bracket at x and the first time, or near x at the
+ * second. */
+ebb_val ebb_fails_to_commute(ebb_graph *outer, const ebb_closure *product, ebb_val y,
+                             const ebb_val times[2]);
+
 typedef struct {
     const ebb_closure *drift, *noise; /* (x[d], t) -> a[d], and b[d, m]. */
     ebb_sde_scheme scheme;

@@ -15,7 +15,7 @@ enum { LEAST_ANALYSED = 48, LARGEST_DENSE = 8000 };
 enum { MOST_ELEMENTS = 1 << 27 };
 
 bool ebb_seeks_structure(int64_t size, ebb_linear_solver choice) {
-    return size > 0 && choice != EBB_LINEAR_DENSE &&
+    return size > 0 && !ebb_is_dense_solver(choice) &&
            (choice != EBB_LINEAR_AUTO || size >= LEAST_ANALYSED);
 }
 
@@ -27,7 +27,9 @@ static ebb_val derivative_along(ebb_graph *g, const ebb_closure *f, const ebb_va
         return ebb_poison();
     tangents[0] = direction;
     ebb_jvp(g, f, args, tangents, &value, &change);
-    ebb_type type = ebb_type_of(g, direction);
+    ebb_type type = ebb_closure_output_type(f, 0);
+    type.dtype = ebb_dtype_of(g, direction);
+    type.weak = false;
     return ebb_conform(g, ebb_tan_or_zeros(g, change, type), type);
 }
 
@@ -97,20 +99,26 @@ static ebb_structure sparse_structure(ebb_workspace *w, const ebb_closure *f, in
     return s;
 }
 
+ebb_structure ebb_structure_within(ebb_graph *g, const ebb_closure *f, int64_t most_entries) {
+    int64_t n = ebb_type_size(ebb_closure_input_type(f, 0));
+    if (ebb_graph_failed(g) || n > MOST_ELEMENTS / 8)
+        return (ebb_structure){0};
+    ebb_workspace w = {g, {.ctx = ebb_graph_context(g), .kind = EBB_MEM_SCRATCH}};
+    ebb_structure s = sparse_structure(
+        &w, f, (int32_t)n, most_entries < MOST_ELEMENTS / 4 ? most_entries : MOST_ELEMENTS / 4);
+    ebb_arena_free(&w.arena);
+    return s;
+}
+
 ebb_structure ebb_structure_of(ebb_graph *g, const ebb_closure *f, ebb_linear_solver choice) {
     int64_t n = ebb_type_size(ebb_closure_input_type(f, 0));
-    if ((unsigned)choice > EBB_LINEAR_GMRES)
+    if ((unsigned)choice > EBB_LINEAR_SVD)
         ebb_graph_fail(g, EBB_ERR_VALUE, "there is no linear solver %d", (int)choice);
     if (ebb_graph_failed(g) || !ebb_seeks_structure(n, choice))
         return (ebb_structure){0};
     ebb_structure s = {0};
-    if (choice != EBB_LINEAR_GMRES && n <= MOST_ELEMENTS / 8) {
-        ebb_workspace w = {g, {.ctx = ebb_graph_context(g), .kind = EBB_MEM_SCRATCH}};
-        int64_t most = choice == EBB_LINEAR_AUTO ? n * n / 4 : n * n;
-        s = sparse_structure(&w, f, (int32_t)n,
-                             most < MOST_ELEMENTS / 4 ? most : MOST_ELEMENTS / 4);
-        ebb_arena_free(&w.arena);
-    }
+    if (choice != EBB_LINEAR_GMRES && n <= MOST_ELEMENTS)
+        s = ebb_structure_within(g, f, choice == EBB_LINEAR_AUTO ? n * n / 4 : n * n);
     if (!s.kind && choice == EBB_LINEAR_SPARSE)
         ebb_graph_fail(g, EBB_ERR_LIMIT,
                        "sparse factors of this Jacobian, of %" PRId64

@@ -19,11 +19,18 @@ typedef struct {
     ebb_val plan, colours, long_rows;
 } ebb_structure;
 
+static inline bool ebb_is_dense_solver(ebb_linear_solver choice) {
+    return choice == EBB_LINEAR_DENSE || (choice >= EBB_LINEAR_QR && choice <= EBB_LINEAR_SVD);
+}
+
 /* Whether a system of this size is worth analysing. If not, it is dense. */
 bool ebb_seeks_structure(int64_t size, ebb_linear_solver choice);
 
 /* For the Jacobian of f's one result in its first argument, whatever its arguments are. */
 ebb_structure ebb_structure_of(ebb_graph *g, const ebb_closure *f, ebb_linear_solver choice);
+
+/* Likewise, if the Jacobian has at most so many entries; and otherwise dense. */
+ebb_structure ebb_structure_within(ebb_graph *g, const ebb_closure *f, int64_t most_entries);
 
 /* That Jacobian at `args`, as a map. */
 ebb_closure *ebb_linearised(ebb_graph *outer, const ebb_closure *f, const ebb_val *args);
@@ -41,7 +48,12 @@ ebb_val ebb_blank_sparse_factors(ebb_graph *g, const ebb_structure *s);
 ebb_val ebb_solve_structured(ebb_graph *g, const ebb_structure *s, ebb_val factors,
                              const ebb_closure *map, ebb_val b);
 
-/* All three steps. */
+/* The shortest x that brings a x nearest to b, a vector or a matrix. It is not finite if `a` does
+ * not suit the solver. LU and Cholesky take a tall matrix by its normal equations. */
+ebb_val ebb_solve_dense(ebb_graph *g, ebb_linear_solver solver, double cutoff, ebb_val a,
+                        ebb_val b);
+
+/* All three steps for a map. */
 ebb_val ebb_solve_map(ebb_graph *g, const ebb_structure *s, const ebb_closure *map, ebb_val b);
 
 #endif

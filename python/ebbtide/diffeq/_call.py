@@ -25,8 +25,8 @@ from ebbtide.diffeq._solution import Solution
 from ebbtide.diffeq._solvers import SemiImplicitEuler, is_custom, unhalved
 from ebbtide.diffeq._stepping import Stepping, jump_times
 from ebbtide.nonlinear._arguments import with_arrays
+from ebbtide.nonlinear._linear_solvers import linear_method
 from ebbtide.nonlinear._results import RESULTS
-from ebbtide.nonlinear.lineax import allows_singular
 from ebbtide.tree_util import PyTreeDef, tree_flatten
 
 _STATES_IN_A_STEP = 32  # Roughly what reverse mode keeps of one step.
@@ -174,6 +174,7 @@ class Call:
             options["backward"] = backward.options(request, self.terms)
             if has_own_methods(backward.stepsize_controller):
                 raise NotImplementedError("a backward solve needs a built-in controller")
+        options["rest_solver"], options["rest_cutoff"] = linear_method(adjoint)
         site = None if self.runs_now else user_site()
         options.update(
             saves=[fields for fields, _ in saves],
@@ -182,7 +183,6 @@ class Call:
             keep_error=self.by_hand,
             progress=request.progress(display) if display else None,
             adjoint=adjoint._kind,
-            singular_rest=allows_singular(getattr(adjoint, "linear_solver", None)),
             tape_bytes=_tape_bytes(adjoint, self.leaves),
             origin=site and f"{site[0]}:{site[1]}",
             solver_state=solver_state,

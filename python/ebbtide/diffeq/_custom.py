@@ -8,7 +8,7 @@ from ebbtide._engine.tracing import flatten
 from ebbtide._ext import diffeq
 from ebbtide.diffeq._request import Request, trace
 from ebbtide.diffeq._solvers import AbstractSolver
-from ebbtide.diffeq._terms import ODETerm
+from ebbtide.diffeq._terms import ODETerm, brownian_paths
 from ebbtide.nonlinear._arguments import require_structure
 from ebbtide.nonlinear._results import is_okay
 from ebbtide.tree_util import PyTreeDef, tree_leaves, tree_map, tree_structure
@@ -22,7 +22,7 @@ def trace_equation(request: Request, terms: Any, solver: AbstractSolver) -> dict
     def field(t: Any, y: PyTree, args: Any) -> PyTree:
         return terms.vf(t, y, args) if isinstance(terms, ODETerm) else tree_map(xp.zeros_like, y)
 
-    return {"field": request.of_state(field)[0]}
+    return {"field": request.of_state(field)[0], "stochastic": bool(brownian_paths([terms]))}
 
 
 def trace_stepper(

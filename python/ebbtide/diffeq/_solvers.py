@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from ebbtide._engine.array_types import PyTree
-from ebbtide._ext.enums import OdeMethod
+from ebbtide._ext.enums import NonlinearMethod, OdeMethod
 from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea
 from ebbtide.diffeq._paths import StepInterpolation
 from ebbtide.diffeq._tableau import ButcherTableau
@@ -22,6 +22,8 @@ class VeryChord(AbstractRootFinder):
     norm: Callable[[PyTree], Any] = max_norm
     kappa: float = 1e-2
     linear_solver: Any = None
+    cauchy_termination: ClassVar[bool] = False
+    _method = NonlinearMethod.CHORD
 
 
 def with_stepsize_controller_tols(cls: type[AbstractRootFinder]) -> Callable[..., Any]:

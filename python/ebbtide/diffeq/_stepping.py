@@ -22,7 +22,7 @@ from ebbtide.diffeq._solvers import (
     VeryChord,
     unhalved,
 )
-from ebbtide.nonlinear._arguments import optional_array, step_limit
+from ebbtide.nonlinear._arguments import optional_array, positive_kappa, step_limit
 from ebbtide.nonlinear._linear_solvers import linear_method
 from ebbtide.nonlinear.optimistix import Chord, Newton
 
@@ -54,8 +54,13 @@ def _stage_solver(solver: AbstractImplicitSolver) -> dict[str, Any]:
     finder = solver.root_finder
     for kind, iteration in _ITERATIONS.items():
         if isinstance(finder, kind):
-            options = {"iteration": iteration, "newton_iterations": solver.root_find_max_steps}
-            return options | {"newton_rtol": finder.rtol, "newton_atol": finder.atol}
+            return {
+                "iteration": iteration,
+                "newton_iterations": solver.root_find_max_steps,
+                "newton_rtol": finder.rtol,
+                "newton_atol": finder.atol,
+                "newton_kappa": positive_kappa(finder),
+            }
     raise TypeError(f"implicit stages need VeryChord, Chord or Newton, not {finder!r}")
 
 
@@ -89,8 +94,9 @@ class Stepping:
             "max_steps": step_limit(self.max_steps),
             "quietly": not self.throw,
             "dt0": self.dt0,
-            "linear_solver": linear_method(getattr(inner, "root_finder", inner)),
         }
+        owner = getattr(inner, "root_finder", inner)
+        options["linear_solver"], options["cutoff"] = linear_method(owner)
         if isinstance(inner, AbstractImplicitSolver) and not custom:
             options |= _stage_solver(inner)
         if has_own_methods(self.stepsize_controller):

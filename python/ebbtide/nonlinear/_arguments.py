@@ -29,6 +29,12 @@ def step_limit(max_steps: int | None) -> int:
     return -1 if max_steps is None or max_steps > sys.maxsize else int(max_steps)
 
 
+def positive_kappa(root_finder: Any) -> float:
+    if not root_finder.kappa > 0:
+        raise ValueError(f"kappa must be positive, not {root_finder.kappa}")
+    return float(root_finder.kappa)
+
+
 def with_arrays(args: Any) -> Any:
     """`args` with NumPy's arrays as ours, so that traced values can index them."""
     if args is None:

@@ -4,7 +4,7 @@ from typing import Any
 
 from ebbtide._ext.enums import LinearSolver
 from ebbtide.module import Module
-from ebbtide.nonlinear.lineax import LU, DirectSolver
+from ebbtide.nonlinear.lineax import DirectSolver, dense_method
 
 
 class SparseLU(Module):
@@ -15,16 +15,11 @@ class MatrixFreeGMRES(Module):
     """Solves with a Jacobian by products alone, so that no matrix is ever stored."""
 
 
-_METHODS: dict[type, int] = {
-    LU: LinearSolver.DENSE,
-    SparseLU: LinearSolver.SPARSE,
-    MatrixFreeGMRES: LinearSolver.GMRES,
-}
-
-
-def linear_method(owner: Any) -> int:
-    """The ebb_linear_solver that a solver's `linear_solver` names."""
+def linear_method(owner: Any) -> tuple[int, float]:
+    """The ebb_linear_solver that a solver's `linear_solver` names, and its cutoff."""
     solver = getattr(owner, "linear_solver", None)
-    if not isinstance(solver, DirectSolver | SparseLU | MatrixFreeGMRES | None):
+    if isinstance(solver, SparseLU | MatrixFreeGMRES):
+        return LinearSolver.SPARSE if isinstance(solver, SparseLU) else LinearSolver.GMRES, 0.0
+    if not isinstance(solver, DirectSolver | None):
         raise TypeError(f"a linear solver must be an instance such as LU(), not {solver!r}")
-    return int(_METHODS.get(type(solver), LinearSolver.AUTO))
+    return dense_method(solver)

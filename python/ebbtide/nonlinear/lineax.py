@@ -1,13 +1,15 @@
 """Lineax's dense and diagonal operators, which a diffusion may return, and its direct solves."""
 
 import operator
+import sys
 from typing import Any
 
 import ebbtide.numpy as xp
 from ebbtide._core import Array
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.pickle_paths import publish as _publish
-from ebbtide._ext import linalg
+from ebbtide._ext import nonlinear
+from ebbtide._ext.enums import LinearSolver
 from ebbtide.flatten_util import ravel_pytree
 from ebbtide.module import Module, error_if, field
 from ebbtide.nonlinear._results import RESULTS
@@ -107,37 +109,20 @@ class Solution(Module):
     state: Any = None
 
 
-def allows_singular(solver: object) -> bool:
-    """Whether a `linear_solver=` is one that takes a matrix without full rank."""
-    return isinstance(solver, SVD) or getattr(solver, "well_posed", None) is False
-
-
-def _by_qr(matrix: Array, vector: Array) -> Array:
-    is_wide = matrix.shape[0] < matrix.shape[1]
-    q, r = xp.linalg.qr(matrix.T.conj() if is_wide else matrix)
-    pivots = xp.abs(xp.diagonal(r))
-    has_rank = pivots.min() > xp.finfo(r.dtype).eps * pivots.max()
-    r, vector = (r.conj(), vector) if is_wide else (r, q.T.conj() @ vector)
-    solved = linalg.solve_triangular(r, vector, False, is_wide, False)
-    return xp.where(has_rank, q @ solved if is_wide else solved, xp.nan)
-
-
-def _by_cholesky(matrix: Array, vector: Array) -> Array:
-    sign = xp.sign(matrix[0, 0].real)
-    solved = linalg.cholesky_solve(xp.linalg.cholesky(sign * matrix), sign * vector, True)
-    rounding = xp.sqrt(xp.finfo(solved.dtype).eps) * xp.abs(matrix).max()
-    return xp.where(xp.abs(matrix - matrix.T.conj()).max() <= rounding, solved, xp.nan)
+def dense_method(solver: object) -> tuple[int, float]:
+    """The ebb_linear_solver that a direct solver stands for, and its cutoff."""
+    if isinstance(solver, SVD) or getattr(solver, "well_posed", None) is False:
+        rcond = getattr(solver, "rcond", None)
+        return LinearSolver.SVD, 0.0 if rcond is None else max(float(rcond), sys.float_info.min)
+    named = {LU: LinearSolver.DENSE, QR: LinearSolver.QR, Cholesky: LinearSolver.CHOLESKY}
+    return next((named[kind] for kind in named if isinstance(solver, kind)), LinearSolver.AUTO), 0.0
 
 
 def _solve_dense(matrix: Array, vector: Array, solver: object) -> Array:
-    if allows_singular(solver):
-        return xp.linalg.lstsq(matrix, vector, getattr(solver, "rcond", None))[0]
-    is_square = matrix.shape[0] == matrix.shape[1]
-    if isinstance(solver, LU | Cholesky) and not is_square:
+    if isinstance(solver, LU | Cholesky) and matrix.shape[0] != matrix.shape[1]:
         raise ValueError(f"{type(solver).__name__} needs a square matrix, not {matrix.shape}")
-    if isinstance(solver, QR) or not is_square:
-        return _by_qr(matrix, vector)
-    return (_by_cholesky if isinstance(solver, Cholesky) else xp.linalg.solve)(matrix, vector)
+    dtype = xp.result_type(matrix, vector, 1.0)
+    return nonlinear.solve_dense(matrix.astype(dtype), vector.astype(dtype), *dense_method(solver))
 
 
 def linear_solve(
@@ -147,7 +132,7 @@ def linear_solve(
     if not isinstance(solver, DirectSolver | None):
         raise TypeError(f"a linear solver must be an instance such as LU(), not {solver!r}")
     if isinstance(operator, DiagonalLinearOperator):
-        ignored = lambda scale: (scale == 0) & allows_singular(solver)
+        ignored = lambda scale: (scale == 0) & (dense_method(solver)[0] == LinearSolver.SVD)
         divide = lambda b, scale: xp.where(ignored(scale), 0, xp.divide(b, scale))
         value = tree_map(divide, vector, operator.diagonal)
     else:

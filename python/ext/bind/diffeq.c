@@ -55,8 +55,8 @@ EBB_PY_LAYOUT(option_fields, FIELD(method), NESTED(stepper, stepper_fields),
               FIELD(quietly), FIELD(origin), FIELD(newton_rtol), FIELD(newton_atol),
               FIELD(newton_iterations), FIELD(iteration), FIELD(linear_solver), FIELD(nfirst),
               LIST(solver_state, nsolver_state), LIST(controller_state, ncontroller_state),
-              FIELD(adjoint), FIELD(singular_rest), FIELD(tape_bytes),
-              NESTED(backward, option_fields));
+              FIELD(adjoint), FIELD(newton_kappa), FIELD(rest_solver), FIELD(cutoff),
+              FIELD(rest_cutoff), FIELD(tape_bytes), NESTED(backward, option_fields));
 #undef EBB_PY_STRUCT
 
 #define EBB_PY_STRUCT request

@@ -3,12 +3,14 @@
 #include "options.h"
 
 #include "ebbtide/nonlinear.h"
+#include "sparse/system.h"
 
 #define EBB_PY_STRUCT ebb_nonlinear_problem
 EBB_PY_LAYOUT(problem_fields, FIELD(goal), FIELD(method), FIELD(f), FIELD(y0), FIELD(rtol),
-              FIELD(atol), FIELD(norm), FIELD(lower), FIELD(upper), FIELD(widen), FIELD(singular),
+              FIELD(atol), FIELD(norm), FIELD(lower), FIELD(upper), FIELD(widen), FIELD(kappa),
               FIELD(linear_solver), FIELD(reverse), FIELD(constant), FIELD(quietly),
-              FIELD(max_steps), FIELD(unrolled), FIELD(singular_answer));
+              FIELD(max_steps), FIELD(unrolled), FIELD(answer_solver), FIELD(cutoff),
+              FIELD(answer_cutoff), FIELD(report));
 #undef EBB_PY_STRUCT
 
 /* Gives the answer, the result and the count of steps. */
@@ -22,3 +24,6 @@ EBB_PY_OP_MANY(solve, "problem:o") {
     out[1] = solution.result;
     out[2] = solution.steps;
 }
+
+EBB_PY_OP(solve_dense, "matrix:v vector:v solver:i cutoff:d",
+          ebb_solve_dense(g, (ebb_linear_solver)a[2].integer, a[3].real, a[0].val, a[1].val))

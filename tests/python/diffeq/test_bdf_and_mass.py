@@ -159,3 +159,23 @@ def test_mass_matrices_that_cannot_serve_are_refused():
     index_2 = diffeq.MassMatrixTerm(lambda t, y, args: y[::-1], np.array([1, 0]))
     with pytest.raises(RuntimeError, match="index 1"):
         solve(index_2, diffeq.Rodas5P(), 1, start)
+
+
+@pytest.mark.parametrize(
+    ("constraint", "guess", "root"),
+    [
+        (lambda z: 1e-12 * jnp.expm1(z / 0.025) - 1, 0, 0.025 * np.log(1e12)),
+        (lambda z: jnp.arctan(z - 1), 5, 1),
+        (lambda z: z * z - 1e-24, 1e-7, 1e-12),
+    ],
+    ids=["diode", "saturating", "tiny"],
+)
+def test_a_start_that_is_far_from_its_constraint(constraint, guess, root):
+    field = lambda t, y, _: jnp.array([-y[0], constraint(y[1])])
+    term, steps = (
+        diffeq.MassMatrixTerm(field, np.array([1.0, 0])),
+        diffeq.PIDController(1e-8, 1e-20),
+    )
+    start = np.array([1.0, guess])
+    found = diffeq.diffeqsolve(term, diffeq.Rodas5P(), 0, 1, None, start, stepsize_controller=steps)
+    np.testing.assert_allclose(found.ys[0], [np.exp(-1), root], rtol=1e-6)

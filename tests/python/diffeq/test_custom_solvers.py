@@ -170,3 +170,17 @@ def test_local_interpolants():
     assert line(t0=1, t1=0, y0=2.0, y1=3.0).evaluate(0.25) == 2.75
     cubic = dfx.ThirdOrderHermitePolynomialInterpolation.from_k
     assert cubic(t0=1, t1=3, y0=1.0, y1=27.0, k=xp.array([6.0, 54.0])).evaluate(1.5) == 1.5**3
+
+
+def test_a_coarse_interpolant_still_meets_the_tolerance():
+    class Chords(dfx.Dopri5):
+        interpolation_cls = dfx.LocalLinearInterpolation
+
+        def step(self, terms, t0, t1, y0, *rest):
+            y1, error, _, state, result = super().step(terms, t0, t1, y0, *rest)
+            return y1, error, {"y0": y0, "y1": y1}, state, result
+
+    ts, term = np.linspace(0, 5, 41), dfx.ODETerm(lambda t, y, _: xp.cos(t))
+    options = {"saveat": dfx.SaveAt(ts=ts), "stepsize_controller": dfx.PIDController(0, 1e-5)}
+    found = diffeqsolve(term, Chords(), 0, 5, 0.1, 0.0, **options)
+    np.testing.assert_allclose(found.ys, np.sin(ts), atol=2e-5)

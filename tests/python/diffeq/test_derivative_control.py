@@ -129,12 +129,13 @@ def test_an_empty_interval_moves_with_its_ends(jacobian, steps):
 
 
 def test_a_steady_state_with_a_conserved_total():
-    def rest(k):
-        exchange = lambda t, y, k: (y[1] - k * y[0]) * xp.array([1, -1])
+    def rest(p):
+        exchange = lambda t, y, k: (y[1] - k * y[0]) * xp.array([2, -1])
         adjoint = diffeq.ImplicitAdjoint(linear_solver=diffeq.lineax.SVD())
-        return solve(exchange, xp.array([1.0, 0]), k, end=30, adjoint=adjoint).ys[0]
+        return solve(exchange, p[1:], p[0], end=30, adjoint=adjoint).ys[0]
 
-    np.testing.assert_allclose(ebbtide.jacrev(rest)(1.0), [-0.25, 0.25], rtol=1e-6)
+    found = ebbtide.jacrev(rest)(xp.array([1.0, 1, 0]))  # y[0] + 2 y[1] is conserved.
+    np.testing.assert_allclose(found, np.array([[-2, 3, 6], [1, 3, 6]]) / 9, rtol=1e-6)
 
 
 def test_a_rule_that_computes_its_own_result_is_still_the_one_used():

@@ -166,3 +166,86 @@ def test_damping_does_not_end_a_badly_scaled_fit():
     design, wanted = np.vander(np.linspace(1, 1.01, 21), 3), np.array([2.0, -1, 3])
     found = optx.least_squares(lambda y, _: design @ (y - wanted), solver, np.ones(3))
     assert_allclose(found.value, wanted, rtol=1e-5)
+
+
+def test_an_end_by_the_rate_of_convergence():
+    def root(kappa, f=lambda y, _: y * y - 2, start=2.0):
+        solver = optx.Chord(1e-3, 1e-3, cauchy_termination=False, kappa=kappa)
+        return optx.root_find(f, solver, start, throw=False)
+
+    for kappa in 1e-1, 1e-7:
+        assert kappa / 100 < abs(root(kappa).value - 2**0.5) / 2.4e-3 < kappa
+    runaway = root(1e-2, lambda y, _: y**3 - 8, 0.5)
+    assert runaway.result == optx.RESULTS.nonlinear_divergence
+    assert runaway.stats["num_steps"] == 2
+
+
+@pytest.mark.parametrize("solver", [optx.GaussNewton, optx.LevenbergMarquardt, optx.BFGS])
+def test_verbose_shows_each_step(solver, capsys):
+    misfit = lambda y, _: y["a"] - xp.array([1.0, 3.0])
+    found = optx.least_squares(misfit, solver(1e-9, 1e-9, verbose=True), {"a": 0.0})
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == found.stats["num_steps"]
+    assert float(lines[-1].split(", ")[1].removeprefix("loss")) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("linear", [lx.LU(), lx.QR(), lx.Cholesky(), lx.SVD()], ids=repr)
+@pytest.mark.parametrize("solver", [optx.GaussNewton, optx.LevenbergMarquardt])
+def test_each_factorisation_fits_a_line(solver, linear):
+    design, seen = np.vander(np.arange(5.0), 2), np.array([1.0, 3, 2, 5, 4])
+
+    def fit(seen):
+        method, adjoint = solver(1e-10, 1e-10, linear_solver=linear), optx.ImplicitAdjoint(linear)
+        misfit = lambda y, seen: design @ y - seen
+        return optx.least_squares(misfit, method, xp.zeros(2), seen, adjoint=adjoint).value
+
+    assert_allclose(fit(seen), np.linalg.pinv(design) @ seen)
+    assert_allclose(ebbtide.jacrev(fit)(seen), np.linalg.pinv(design), atol=1e-12)
+
+
+def test_a_named_factorisation_is_the_one_used():
+    def root(matrix, linear):
+        solver = optx.Newton(1e-6, 1e-6, linear_solver=linear)
+        f = lambda y, _: np.array(matrix) @ (y - 1)
+        return optx.root_find(f, solver, xp.zeros(2), throw=False)
+
+    assert root([[1.0, 2], [0, 1]], lx.Cholesky()).result != optx.RESULTS.successful
+    assert_allclose(root([[1, 0], [0, 1e-9]], lx.SVD()).value, [1, 1])
+    assert_allclose(root([[1, 0], [0, 1e-9]], lx.SVD(rcond=1e-6)).value, [1, 0])
+
+
+@pytest.mark.parametrize("solver", [optx.GaussNewton, optx.LevenbergMarquardt])
+def test_least_squares_with_a_sparse_jacobian_and_a_dense_row(solver):
+    n = 10_000  # A dense Jacobian would take 1.6 GB.
+    truth = np.sin(np.linspace(0, 20, n))
+    model = lambda y: xp.concatenate([xp.exp(y), 30 * xp.diff(y), xp.mean(y)[None]])
+    misfit = lambda y, shift: model(y) - model(truth + shift)
+    fit = lambda shift: optx.least_squares(misfit, solver(1e-9, 1e-9), xp.zeros(n), shift).value
+    found, slope = ebbtide.jvp(fit, (0.0,), (1.0,))
+    assert_allclose(found, truth, atol=1e-8)
+    assert_allclose(slope, 1, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("find", "solver", "f"),
+    [
+        (optx.fixed_point, optx.FixedPointIteration(1e-6, 1e-6), lambda y, _: y + 1e-7 * (1 - y)),
+        (optx.fixed_point, optx.FixedPointIteration(1e-2, 1e-2), lambda y, _: y + 1),
+        (optx.root_find, optx.Newton(1e-2, 1e-6), lambda y, _: xp.exp(y)),
+    ],
+)
+def test_steps_that_are_small_but_do_not_shrink_are_no_success(find, solver, f):
+    assert find(f, solver, 0.0, throw=False).result != optx.RESULTS.successful
+
+
+def test_a_fit_that_stalls_at_the_edge_of_its_domain_fails():
+    misfit = lambda y, _: xp.array([xp.sqrt(y[0]) + 1, y[1] - 5])
+    solver = optx.LevenbergMarquardt(1e-6, 1e-6)
+    found = optx.least_squares(misfit, solver, xp.array([1.0, 0]), throw=False)
+    assert found.result == optx.RESULTS.nonfinite
+
+
+@pytest.mark.parametrize("solver", [optx.Newton, optx.LevenbergMarquardt])
+def test_a_complex_root(solver):
+    found = optx.root_find(lambda y, _: y * y + 1, solver(1e-9, 1e-9), 0.5 + 0.5j)
+    assert_allclose(found.value, 1j, atol=1e-8)

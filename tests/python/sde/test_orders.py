@@ -175,3 +175,10 @@ def test_the_equation_is_itos():
     x, _ = ends(SDESolver("milstein"), SDEProblem(lambda x: 0, lambda x: x, 1.0, 1), 100_000)
     assert SDESolver.calculus == "ito"
     assert x.mean() == pytest.approx(1, abs=0.02)
+
+
+def test_noise_that_is_said_to_commute_is_checked():
+    noise = lambda x: jnp.array([[1, 0], [0, x[0]]])
+    problem = SDEProblem(lambda x: 0 * x, noise, jnp.ones(2), 1.0)
+    with pytest.raises(ValueError, match="said to commute"):
+        SDESolver("milstein", commutative=True).solve(problem, progress_bar=False)

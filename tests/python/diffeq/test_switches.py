@@ -1,0 +1,57 @@
+"""Adaptive steps end where the field's graph shows that it switches in time."""
+
+import numpy as np
+import pytest
+
+import ebbtide
+import ebbtide.numpy as xp
+from ebbtide import diffeq
+
+SOLVERS = [diffeq.Tsit5(), diffeq.Rodas5P(), diffeq.BDF(), diffeq.Kvaerno5()]
+PULSES = {
+    "box": lambda t: xp.where((t > 50.1) & (t < 50.2), 10, 0),
+    "distance": lambda t: 10 * (abs(t - 50.1) < 0.05),
+    "tent": lambda t: xp.maximum(0, 10 - 100 * abs(t - 50.1)),
+    "daily": lambda t: 2.5 * ((t - 3) % 26.1 < 0.1),
+    "table": lambda t: xp.zeros(101).at[37].set(1)[t.astype(int)],
+    "doses": lambda t: xp.sum((t > np.arange(5, 100, 10)) & (t < np.arange(5.1, 100, 10))),
+}
+
+
+def solve(field, end, args=None, solver=SOLVERS[0], start=0, y0=0.0, dt0=None):
+    term, steps = diffeq.ODETerm(field), diffeq.PIDController(1e-5, 1e-6)
+    return diffeq.diffeqsolve(term, solver, start, end, dt0, y0, args, stepsize_controller=steps)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.parametrize("pulse", PULSES)
+def test_no_pulse_is_missed(pulse, x64):
+    field = lambda t, y, _: PULSES[pulse](t)
+    with ebbtide.enable_x64(x64):
+        assert solve(field, 100).ys[0] == pytest.approx(1, rel=1e-3)
+        assert solve(field, 0, start=100).ys[0] == pytest.approx(-1, rel=1e-3)
+
+
+@pytest.mark.parametrize("solver", SOLVERS, ids=lambda solver: type(solver).__name__)
+def test_derivatives_in_the_times_of_switches(solver):
+    delayed = lambda t, y, lag: xp.heaviside((t - lag) / 3, 0.5) - y
+    found = ebbtide.grad(lambda lag: solve(delayed, 2, lag, solver).ys[0])(0.7)
+    assert found == pytest.approx(-np.exp(-1.3), rel=1e-3)
+    daily = lambda t, y, p: t * ((t - 3) % p[0] < p[1])
+    found = ebbtide.grad(lambda p: solve(daily, 240, p, solver).ys[0])(xp.array([24.1, 0.1]))
+    np.testing.assert_allclose(found, [4.5, 31 + 45 * 24.1], rtol=1e-3)
+
+
+def test_a_long_table_is_left_to_the_controller():
+    table = xp.asarray(1 + 1e-9 * np.arange(100_001))
+    found = solve(lambda t, y, _: table[xp.floor(1e5 * t).astype(int)], 1)
+    assert found.ys[0] == pytest.approx(1.00005)
+    assert found.stats["num_steps"] < 20
+
+
+@pytest.mark.parametrize("solver", SOLVERS[1:], ids=lambda solver: type(solver).__name__)
+def test_a_long_step_does_not_damp_growth(solver):
+    grows = lambda t, y, start: xp.where(t >= start, 1e3, 0) * y * (1 - y)
+    for start in 0, 1e5:
+        found = solve(grows, 1e6, start, solver, y0=1e-3, dt0=1e5)
+        assert found.ys[0] == pytest.approx(1, rel=1e-4)
