@@ -1,7 +1,9 @@
 """Problems of the Test Set for IVP Solvers (Mazzia and Magherini, University of Bari, release 2.4).
-bari_references.json holds its published values at the end of each."""
+bari_references.json holds its published values at the end of each, and bari_emep.json the
+constants of EMEP's reactions at 298 K."""
 
 import json
+import runpy
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +12,10 @@ import numpy as np
 import ebbtide.numpy as xp
 from ebbtide import diffeq
 
-REFERENCES = json.loads(Path(__file__).with_name("bari_references.json").read_text())
+HERE = Path(__file__).parent
+REFERENCES = json.loads((HERE / "bari_references.json").read_text())
+SMOG = json.loads((HERE / "bari_emep.json").read_text())
+circuits = runpy.run_path(str(HERE / "bari_circuits.py"))
 
 
 class Problem(NamedTuple):
@@ -20,16 +25,18 @@ class Problem(NamedTuple):
     small: float = 1  # atol, as a share of rtol.
     mass: Any = None
     jumps: Any = None
-    published: slice = slice(None)
+    published: Any = slice(None)
+    start_time: float = 0
 
     def solve(self, solver, rtol):
         field = lambda t, y, args: self.field(t, y)
         has_mass = self.mass is not None
         term = diffeq.MassMatrixTerm(field, self.mass) if has_mass else diffeq.ODETerm(field)
         steps = diffeq.PIDController(rtol, rtol * self.small, jump_ts=self.jumps)
-        start = np.array(self.start, float)
+        start = np.array(self.start() if callable(self.start) else self.start, float)
+        times = self.start_time, self.end_time, None
         return diffeq.diffeqsolve(
-            term, solver, 0, self.end_time, None, start, stepsize_controller=steps, max_steps=None
+            term, solver, *times, start, stepsize_controller=steps, max_steps=None
         ).ys[0, self.published]
 
 
@@ -64,10 +71,31 @@ robertson = reactions("0.04: 1 > 2; 3e7: 2 2 > 2 3; 1e4: 2 3 > 1 3")
 
 
 def pyrolysis(t, y):
-    """The third rate is a difference of the others, so that rounding keeps their invariant."""
+    """The invariant stands for the second equation, or rounding would break it by 1% in the end."""
     decay, binding = 7.89e-10 * y[0], 1.1e7 * y[0] * y[2]
-    second, fourth = decay - 1.13e9 * y[1] * y[2], binding - 1.13e3 * y[3]
-    return xp.array([-decay - binding, second, second - fourth, fourth])
+    fourth = binding - 1.13e3 * y[3]
+    third = decay - 1.13e9 * y[1] * y[2] - fourth
+    return xp.array([-decay - binding, y[2] + y[3] - y[1], third, fourth])
+
+
+def ozone(t, y):
+    """Light, humidity and deposition follow the time of day."""
+    rows, place = SMOG["reactions"], {name: i for i, name in enumerate(SMOG["species"])}
+    column = lambda key: np.array([row.get(key, 0.0) for row in rows], float)
+    seconds = t % 86400
+    is_day = (seconds >= 4 * 3600) & (seconds < 20 * 3600)
+    latitude, declination = np.radians([50, 23.5])
+    height = -xp.cos(np.pi * seconds / 43200) * np.cos(latitude) * np.cos(declination)
+    height = xp.where(is_day, height + np.sin(latitude) * np.sin(declination), 1)
+    light = xp.where(is_day | (column("light") == 0), xp.exp(-column("light") / height), 0)
+    heat = (597.3 - 0.57 * (298 - 273.16)) * 18 / 1.986 * (1 / 298 - 1 / 273.16)
+    humidity = 23 * xp.sin(2.43 - 7.93e-5 * seconds) + 66.5
+    water = 61.078 * np.exp(-heat) / (1.38e-16 * 298) * humidity
+    rates = column("rate") * light * xp.where(column("humid") > 0, water, 1)
+    rates *= xp.where(is_day | (column("deposit") == 0), 1, 0.25)
+    pairs = np.array([[*map(place.get, row["of"]), -1, -1][:2] for row in rows])
+    changes = np.array([[row["changes"].get(name, 0) for row in rows] for name in place], float)
+    return changes @ (rates * xp.prod(xp.append(y, 1)[pairs], axis=1))
 
 
 def oregonator(t, y):
@@ -148,6 +176,8 @@ CAPACITANCE = -1e-6 * CAPACITORS.T @ np.diag([1, 2, 3, 4, 5]) @ CAPACITORS
 AIR = [0, 0.2, 0, 0.04, 0, 0, 0.1, 0.3, 0.01, 0, 0, 0, 0, 0, 0, 0, 0.007, 0, 0, 0]
 STARS = [3, 3, -1, -3, 2, -2, 2, 3, -3, 2, 0, 0, -4, 4]
 STARS += [0, 0, 0, 0, 0, 1.75, -1.5, 0, 0, 0, -1.25, 1, 0, 0]
+CLEAN_AIR = [1e9, 5e9, 5e9, 3.8e12, 3.5e13, *[1e7] * 8, 5e11, *[100] * 23, 1e-3, *[100] * 28]
+LASTING = np.delete(np.arange(66), [35, 37])  # The two free atoms fall at dusk, which is the end.
 MIXTURE = [0.444, 0.00123, 0, 0.007, 0, 115.83 * 0.444 * 0.007]
 
 PROBLEMS = {
@@ -160,9 +190,20 @@ PROBLEMS = {
     "VDPOL": Problem(van_der_pol, [2, 0], 2000, 1e-3),
     "OREGO": Problem(oregonator, [1, 2, 3], 360),
     "ROBER": Problem(robertson, [1, 0, 0], 1e11, 1e-10),
-    "E5": Problem(pyrolysis, [1.76e-3, 0, 0, 0], 1e13, 1e-24, published=slice(1, 3)),
+    "E5": Problem(
+        pyrolysis, [1.76e-3, 0, 0, 0], 1e13, 1e-24, np.array([1, 0, 1, 1]), published=slice(1, 3)
+    ),
     "CHEMAKZO": Problem(akzo_nobel, MIXTURE, 180, 1e-3, np.array([1, 1, 1, 1, 1, 0])),
     "TRANSAMP": Problem(amplifier, [0, 3, 3, 6, 3, 3, 6, 0], 0.2, 1, CAPACITANCE),
+    "EMEP": Problem(ozone, CLEAN_AIR, 417600, published=LASTING, start_time=14400),
+    "NAND": Problem(circuits["nand_gate"], circuits["GATE_START"], 80),
+    "TBA": Problem(
+        circuits["two_bit_adder"],
+        lambda: circuits["adder_start"](REFERENCES["TBA at the start"]),
+        320,
+        mass=circuits["ADDER_MASS"],
+        published=175 + circuits["OUTPUTS"] - 1,
+    ),
 }
 
 
