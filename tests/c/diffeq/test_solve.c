@@ -85,7 +85,8 @@ static ebb_val solve_decay(ebb_graph *g, const decay *d, ebb_val rate) {
                                .adjoint = d->adjoint,
                                .max_steps = d->max_steps,
                                .origin = "model {}"};
-    ebb_ode_chooser chooser = {sizeof chooser, eighths(g, false), eighths(g, true)};
+    ebb_ode_chooser chooser = {
+        .size = sizeof chooser, .start = eighths(g, false), .judge = eighths(g, true)};
     if (d->chosen)
         options.chooser = &chooser;
     else if (d->dt0 == 0)

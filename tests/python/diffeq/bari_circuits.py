@@ -118,8 +118,8 @@ OUTPUTS = np.array([49, 130, 148])
 
 def adder_charges(v):
     """The set counts the charge at a load's drain from the ground. Its code in deTestSet also ties
-    one junction of each NOR to a node of the next gate, which rings at 27,000 radians a unit of time
-    and moves no output by 1e-6 at the end. Here that junction is like the rest."""
+    one junction of each NOR to a node of the next gate, which rings at 27,000 radians a unit of
+    time and moves no output by 1e-6 at the end. Here that junction is like the rest."""
     c, v = ADDER, xp.asarray(v)
     junctions = 0.24 * junction_capacitance(v[c.bulk] - v[c.outer])
     against = np.where(c.outer == SUPPLY, GROUND, c.outer)
