@@ -38,7 +38,7 @@ ebb_val ebb_jacobian_of(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val y,
 /* ---- sparse_fits.c ---- */
 
 /* That of the equations that the next function solves, which are dense unless it is worth while. */
-ebb_structure ebb_fit_structure(ebb_graph *g, const ebb_nonlinear_problem *p, bool is_damped);
+ebb_structure ebb_fit_structure(ebb_graph *outer, const ebb_nonlinear_problem *p, bool is_damped);
 
 /* The x with the least |J x - b|^2 + |damping x|^2, for the Jacobian J of p->f at y. The damping, a
  * vector, may be no value. */

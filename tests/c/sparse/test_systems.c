@@ -51,13 +51,13 @@ static ebb_status solve_heat(ebb_context *ctx, ebb_linear_solver how, bool with_
 
 static void every_linear_solver_gives_the_decay(void **state) {
     double first = 0;
-    for (ebb_linear_solver how = EBB_LINEAR_AUTO; how <= EBB_LINEAR_GMRES; how++) {
+    for (ebb_linear_solver how = EBB_LINEAR_AUTO; how <= EBB_LINEAR_SVD; how++) {
         for (int with_mass = 0; with_mass < 2; with_mass++) {
             assert_ok(solve_heat(*state, how, with_mass, &first));
             assert_close(first, exp(2 * cos(2 * acos(-1) / SIDE) - 2), 1e-7);
         }
     }
-    assert_fails(solve_heat(*state, EBB_LINEAR_GMRES + 1, false, &first), EBB_ERR_VALUE,
+    assert_fails(solve_heat(*state, EBB_LINEAR_SVD + 1, false, &first), EBB_ERR_VALUE,
                  "no linear solver");
 }
 
