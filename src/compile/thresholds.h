@@ -83,6 +83,9 @@ enum {
 
     /* Threads. */
     PARALLEL_WORK = 240000,          /* Below it, waking a thread costs more than it saves. */
+    WORK_OF_A_TRANSFER = 150,        /* Of an element to another core's cache and back. */
+    SHARED_CACHE_BYTES = 16 << 20,   /* Larger arrays come from memory, whichever core made them. */
+    MOST_BRIEF_WORK = 400000000,     /* Some milliseconds. */
     WORK_PER_TASK = 60000,           /* Repays handing a task out. */
     MAX_NEST_TASKS = 64,             /* Enough to share even work among many cores. */
     MAX_MAP_TASKS = 256,             /* Members may differ in cost, so they are shared finely, */

@@ -60,14 +60,15 @@ enum {
     COST_OF_FUNCTION = 24,              /* and of an elementary function. */
 
     /* Blocks of rows. */
-    UNCACHED_BYTES = 1 << 20,     /* A few such arrays overflow the second cache, */
-    CACHED_BLOCK_BYTES = 1 << 16, /* and a dozen such blocks stay in it. */
-    FEWEST_PACKED_ROWS = 48,      /* So many repay packing the other factor for each block. */
-    FEWEST_LONG_ROWS = 16,        /* Where more would take too much memory, on each thread. */
-    FEWEST_BLOCKS = 4,            /* Fewer would not be shared evenly among threads. */
-    MOST_STREAMS = 32,            /* A block in more pieces than this is not prefetched. */
-    MOST_SEEDS = 8,               /* Each takes a few walks of the body, */
-    MOST_REGIONS = 8,             /* and each region a copy. */
+    UNCACHED_BYTES = 1 << 20,       /* A few such arrays overflow the second cache, */
+    CACHED_BLOCK_BYTES = 1 << 16,   /* and a dozen such blocks stay in it. */
+    FEWEST_PACKED_ROWS = 48,        /* So many repay packing the other factor for each block. */
+    FEWEST_LONG_ROWS = 16,          /* Where more would take too much memory, on each thread. */
+    MOST_SCATTERED_BYTES = 1 << 14, /* Each block clears and adds such a target. */
+    FEWEST_BLOCKS = 4,              /* Fewer would not be shared evenly among threads. */
+    MOST_STREAMS = 32,              /* A block in more pieces than this is not prefetched. */
+    MOST_SEEDS = 8,                 /* Each takes a few walks of the body, */
+    MOST_REGIONS = 8,               /* and each region a copy. */
 
     /* Narrowing. */
     LARGE = 1 << 20,        /* Smaller arrays cost less to build than to reason about. */

@@ -90,6 +90,18 @@ static void lower_serial(frame *f, uint32_t index) {
     }
 }
 
+static int64_t largest_serial_loop(const frame *f) {
+    int64_t largest = 0;
+    for (uint32_t step = 1; step <= f->plan.nsteps; step++) {
+        const ebb_node *node = &f->body->nodes[f->plan.order[f->plan.step_start[step]]];
+        bool is_serial = node->prim->op == EBB_OP_SCATTER || node->prim->op == EBB_OP_SCAN;
+        for (uint32_t i = 0; is_serial && i < node->nin; i++)
+            if (f->plan.nodes[node->in[i]].size > largest)
+                largest = f->plan.nodes[node->in[i]].size;
+    }
+    return largest;
+}
+
 static void release_dying(frame *f) {
     for (uint32_t dying = f->plan.first_dying[f->step]; dying;
          dying = f->plan.nodes[dying - 1].next_dying)
@@ -108,9 +120,11 @@ value *ebb_lower_body(lowering *lw, const ebb_body *body, const value *inputs,
         ebb_add_reader(inputs[i].at);
     }
     release_dying(&f);
+    int64_t serial_size = largest_serial_loop(&f);
     for (f.step = 1; f.step <= f.plan.nsteps; f.step++) {
         const uint32_t *first = &f.plan.order[f.plan.step_start[f.step]];
         uint32_t count = f.plan.step_start[f.step + 1] - f.plan.step_start[f.step];
+        lw->serial_size = serial_size;
         if (f.plan.nodes[*first].role == ROLE_FUSED)
             ebb_lower_fused(&f, first, count);
         else if (f.plan.nodes[*first].bundled)

@@ -88,6 +88,7 @@ typedef struct {
     reading reads;
     uint64_t npositions;
     const ebb_body *cold_body; /* Runs once beside a loop, so it is not worth longer code. */
+    int64_t serial_size;       /* Of the largest array that a scatter or scan of this body reads. */
 
     int members;          /* Lanes of the enclosing map, or 1. */
     lir_ref real_members; /* Lanes past the end of a map repeat its last member; 0 if none can. */

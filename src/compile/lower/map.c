@@ -173,7 +173,9 @@ void ebb_lower_map(frame *f, uint32_t index) {
     m.sums = m.parts + nresults;
     ebb_cost cost = ebb_body_cost(m.body);
     m.lanes = choose_lanes(&m, &cost);
-    m.split = ebb_split_work(lw, ebb_ceil_div(m.length, m.lanes), (double)m.length * cost.work,
+    double work =
+        cost.work - cost.wide_work + cost.wide_work / ebb_vector_gain(cost.has_f64 ? 8 : 4);
+    m.split = ebb_split_work(lw, ebb_ceil_div(m.length, m.lanes), (double)m.length * work,
                              most_tasks(&m, &cost));
     m.split.brief &= !cost.has_while;
     for (uint32_t i = 0; i < nresults; i++) {

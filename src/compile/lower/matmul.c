@@ -123,7 +123,9 @@ void ebb_lower_matmul(frame *f, uint32_t index) {
         p.tile_rows = (int)p.rows;
     int64_t size = f->plan.nodes[index].size, batches = size / (p.rows * p.columns);
     task_split split = ebb_split_work(lw, batches > 1 ? batches : p.rows / p.tile_rows,
-                                      (double)size * (double)p.depth, MAX_NEST_TASKS);
+                                      (double)size * (double)p.depth /
+                                          ebb_vector_gain((int)ebb_dtype_bytes(p.to.dtype)),
+                                      MAX_NEST_TASKS);
     ebb_begin_tasks(lw, &split);
     reading outer = ebb_begin_reading(lw);
     if (batches > 1)

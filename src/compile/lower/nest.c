@@ -52,7 +52,7 @@ task_split ebb_split_work(const lowering *lw, int64_t trips, double work, int64_
     int64_t wanted = 1;
     while (2 * wanted <= most_tasks && 2.0 * (double)wanted * WORK_PER_TASK <= work)
         wanted *= 2;
-    split.brief = work < POLLED_WORK;
+    split.brief = work < MOST_BRIEF_WORK;
     split.trips_per_task = ebb_ceil_div(trips, wanted);
     split.ntasks = ebb_ceil_div(trips, split.trips_per_task);
     return split;
@@ -139,6 +139,16 @@ static void choose_lanes(loop_nest *nest, int bytes) {
         nest->tail_lanes = ebb_lanes_for(length % nest->lanes);
 }
 
+/* The work that counts towards threads. Beside a loop that one thread must run, arrays would pass
+ * between the cores' caches, which takes longer than light work on them. */
+static double shared_work(const loop_nest *nest) {
+    double size = (double)ebb_type_size(nest->type);
+    if (nest->work <= WORK_OF_A_TRANSFER && size <= 2.0 * (double)nest->lw->serial_size &&
+        size * nest->widest <= SHARED_CACHE_BYTES)
+        return 0;
+    return size * nest->work / (nest->vector_level < 0 ? 1 : ebb_vector_gain(nest->widest));
+}
+
 void ebb_shape_nest(loop_nest *nest) {
     int64_t size = ebb_type_size(nest->type);
     for (int axis = 0; axis < nest->type.rank && !nest->flat; axis++) {
@@ -173,7 +183,7 @@ void ebb_shape_nest(loop_nest *nest) {
         nest->npieces = (int)nest->length[last];
     int64_t most = nest->first_vector ? 1 : nest->most_tasks;
     int64_t trips = nest->length[0] / (nest->vector_level == 0 ? nest->lanes : 1);
-    nest->split = ebb_split_work(nest->lw, trips, (double)size * nest->work,
+    nest->split = ebb_split_work(nest->lw, trips, shared_work(nest),
                                  most && most < MAX_NEST_TASKS ? most : MAX_NEST_TASKS);
 }
 

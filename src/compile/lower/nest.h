@@ -24,6 +24,11 @@ typedef struct {
     lir_ref task;
 } task_split;
 
+/* How many times sooner than PARALLEL_WORK supposes a loop over such elements is done. */
+static inline int ebb_vector_gain(int element_bytes) {
+    return ebb_vector_bytes() / (element_bytes > 4 ? 16 : 8);
+}
+
 task_split ebb_split_work(const lowering *lw, int64_t trips, double work, int64_t most_tasks);
 void ebb_begin_tasks(lowering *lw, task_split *split);
 counted_loop ebb_begin_share(lowering *lw, const task_split *split, int64_t stride);

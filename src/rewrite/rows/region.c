@@ -9,22 +9,29 @@ static bool is_product(const ebb_node *node) {
     return node->prim->op == EBB_OP_MATMUL || node->prim == &ebb_prim_masked_matmul;
 }
 
+static bool is_scatter(const ebb_node *node) {
+    return node->prim->op == EBB_OP_SCATTER;
+}
+
 static bool is_large(ebb_type type) {
-    return type.rank > 1 && ebb_type_bytes(type) >= UNCACHED_BYTES;
+    return ebb_type_bytes(type) >= UNCACHED_BYTES;
 }
 
 bool ebb_has_many_rows(const ebb_body *body) {
     for (uint32_t index = body->ninputs; index < body->nnodes; index++) {
         const ebb_node *node = &body->nodes[index];
-        if (node->nin && !node->nbodies && is_large(body->nodes[node->in[0]].type))
+        if (!node->nin || node->nbodies)
+            continue;
+        ebb_type read = body->nodes[node->in[is_scatter(node)]].type;
+        if (is_large(read) && (read.rank > 1 || is_scatter(node)))
             return true;
     }
     return false;
 }
 
 static extent loop_of(const ebb_body *body, const ebb_node *node) {
-    if (node->prim->op == EBB_OP_REDUCE)
-        return ebb_extent(body->nodes[node->in[0]].type);
+    if (node->prim->op == EBB_OP_REDUCE || is_scatter(node))
+        return ebb_extent(body->nodes[node->in[is_scatter(node)]].type);
     extent loop = ebb_extent(node->type);
     if (is_product(node) && loop.rank < EBB_MAX_RANK) {
         loop.of[loop.rank] = body->nodes[node->in[0]].type.shape[loop.rank - 1];
@@ -35,7 +42,7 @@ static extent loop_of(const ebb_body *body, const ebb_node *node) {
 
 int ebb_cut_of_result(const ebb_node *node, int cut) {
     if (node->prim->op != EBB_OP_REDUCE)
-        return cut < node->type.rank ? cut : UNCUT;
+        return cut < node->type.rank && !is_scatter(node) ? cut : UNCUT;
     axis_set folded = (axis_set)node->params[1];
     return has_axis(folded, cut) ? UNCUT
                                  : cut - __builtin_popcountll(folded & (only_axis(cut) - 1));
@@ -70,6 +77,16 @@ static int cut_of_gathered(const ebb_node *node, ebb_type from, uint32_t i, int 
     return axis < nindices ? UNCUT : axis;
 }
 
+/* Each block adds its terms into zeros of its own, which must be few. */
+static int cut_of_scattered(const ebb_body *body, const ebb_node *node, uint32_t i, int cut) {
+    const ebb_node *start = ebb_body_literal(body, node->in[0]);
+    if (node->params[0] != EBB_COMBINE_ADD || !start || start->params[0] || node->nin < 3 ||
+        cut >= body->nodes[node->in[2]].type.rank ||
+        ebb_type_bytes(node->type) > MOST_SCATTERED_BYTES)
+        return UNCUTTABLE;
+    return i ? cut : UNCUT;
+}
+
 int ebb_cut_of_operand(const region *r, const ebb_node *node, uint32_t i, int cut) {
     const ebb_body *body = r->body;
     ebb_type from = body->nodes[node->in[i]].type;
@@ -81,6 +98,7 @@ int ebb_cut_of_operand(const region *r, const ebb_node *node, uint32_t i, int cu
     case EBB_OP_RESHAPE: return cut_of_reshaped(from, node->type, cut, r->length);
     case EBB_OP_TRANSPOSE: return (int)node->params[cut];
     case EBB_OP_GATHER: return cut_of_gathered(node, from, i, cut);
+    case EBB_OP_SCATTER: return cut_of_scattered(body, node, i, cut);
     case EBB_OP_CONCAT: return cut == node->params[0] ? UNCUTTABLE : cut;
     case EBB_OP_SLICE:
     case EBB_OP_UPDATE: {
@@ -117,7 +135,8 @@ typedef struct {
 /* The node itself, or else the largest array that it reads. */
 static ebb_type widest_type(const ebb_body *body, const ebb_node *node) {
     ebb_type widest = node->type;
-    for (uint32_t i = 0; i < node->nin && (is_product(node) || node->prim->op == EBB_OP_REDUCE);
+    for (uint32_t i = 0;
+         i < node->nin && (is_product(node) || is_scatter(node) || node->prim->op == EBB_OP_REDUCE);
          i++)
         if (ebb_type_size(body->nodes[node->in[i]].type) > ebb_type_size(widest))
             widest = body->nodes[node->in[i]].type;
@@ -173,10 +192,10 @@ static void spread(const search *s) {
         row_facts f = {.standing = ebb_node_has_effect(node) ? AFTER : BEFORE};
         for (uint32_t i = 0; i < node->nin; i++) {
             row_facts operand = s->r.nodes[node->in[i]];
-            int sweeps = operand.sweeps + ends_sweep(body, &body->nodes[node->in[i]]);
             f.standing = operand.standing > f.standing ? operand.standing : f.standing;
-            if (operand.standing == INSIDE && sweeps > f.sweeps && sweeps <= UINT8_MAX)
-                f.sweeps = (uint8_t)sweeps;
+            f.follows_sweep |=
+                operand.standing == INSIDE &&
+                (operand.follows_sweep || ends_sweep(body, &body->nodes[node->in[i]]));
         }
         bool starts = f.standing == BEFORE && index >= s->seed && is_large_work(body, node);
         int cut = starts || f.standing == INSIDE ? find_cut(s, node, starts) : UNCUTTABLE;
@@ -241,7 +260,8 @@ static bool find_results(const search *s) {
 
 /* What the live nodes of a region come to. */
 typedef struct {
-    int nlarge, sweeps;
+    int nlarge;
+    bool sweeps_again;
     int64_t row_bytes;
     bool saves_memory;
     int64_t fewest_rows; /* That repay reading a whole matrix for each block of a product. */
@@ -285,7 +305,7 @@ static summary summarise(const search *s) {
             continue;
         int64_t row_bytes = (int64_t)ebb_type_bytes(widest_type(body, node)) / s->r.length;
         sum.nlarge++;
-        sum.sweeps = f->sweeps > sum.sweeps ? f->sweeps : sum.sweeps;
+        sum.sweeps_again |= f->follows_sweep || is_scatter(node);
         sum.row_bytes = row_bytes > sum.row_bytes ? row_bytes : sum.row_bytes;
         sum.saves_memory |= (s->facts[index].stored || is_product(node)) && !f->leaves &&
                             is_huge_expansion(&s->facts[index], HUGE_SIZE);
@@ -313,7 +333,7 @@ static int judge(search *s) {
     if (!find_results(s))
         return 0;
     summary sum = summarise(s);
-    if (!sum.sweeps || sum.stores_huge)
+    if (!sum.sweeps_again || sum.stores_huge)
         return 0;
     int64_t rows = CACHED_BLOCK_BYTES / sum.row_bytes, least = sum.fewest_rows;
     if (least > FEWEST_LONG_ROWS && least * sum.row_bytes > UNCACHED_BYTES)
@@ -336,7 +356,8 @@ static bool try_seed(search *s, bool *tried) {
             continue;
         spread(s);
         for (uint32_t index = s->seed; index < body->nnodes; index++)
-            tried[index] |= s->r.nodes[index].standing == INSIDE && !s->r.nodes[index].sweeps;
+            tried[index] |=
+                s->r.nodes[index].standing == INSIDE && !s->r.nodes[index].follows_sweep;
         int gain = judge(s);
         best = gain > most ? s->seed_cut : best;
         most = gain > most ? gain : most;

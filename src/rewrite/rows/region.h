@@ -1,6 +1,7 @@
 /* A *region* is a set of nodes that can each be cut along one axis, so that a block of a node needs
  * only the same block of the others. That axis is one of the node's *loop*: the axes of its result,
- * or of its operand if it is a reduction, and for a product then the axis that it sums. */
+ * or of its operand if it is a reduction or a scatter, and for a product then the axis that it
+ * sums. */
 #ifndef EBB_REWRITE_ROWS_REGION_H
 #define EBB_REWRITE_ROWS_REGION_H
 
@@ -17,10 +18,10 @@ typedef enum {
 
 typedef struct {
     uint8_t standing;
-    int8_t cut;     /* The axis of its loop. */
-    uint8_t sweeps; /* Over whole arrays, that would have to end before it starts. */
-    bool leaves;    /* It is a result of the map. */
-    bool live;      /* Such a result needs it. */
+    int8_t cut;         /* The axis of its loop. */
+    bool follows_sweep; /* Without blocks, a loop over a whole array would end before it starts. */
+    bool leaves;        /* It is a result of the map. */
+    bool live;          /* Such a result needs it. */
 } row_facts;
 
 typedef struct {

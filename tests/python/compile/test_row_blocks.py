@@ -55,6 +55,19 @@ def test_values_and_slopes(chain, rows):
     check_against_numpy(CHAINS[chain], (rows, 40), (40, 40))
 
 
+@pytest.mark.parametrize("shape", [(300_001,), (60_000, 3)])
+@pytest.mark.parametrize("dtype", ["float64", "int64"])
+def test_sums_by_group(shape, dtype):
+    rng = np.random.default_rng(0)
+    x, groups = rng.integers(9, size=shape).astype(dtype), rng.integers(-50, 51, size=shape[0])
+    expected = np.zeros((50, *shape[1:]), dtype)
+    np.add.at(expected, groups[groups < 50], 2 * x[groups < 50])
+    add = ebbtide.jit(lambda start, x, groups: start.at[groups].add(2 * x))
+    np.testing.assert_array_equal(add(expected, x, groups), 2 * expected)
+    from_zero = ebbtide.jit(lambda *rest: add(jnp.zeros_like(expected), *rest))
+    np.testing.assert_array_equal(from_zero(x, groups), expected)
+
+
 def test_a_chain_stores_only_blocks():
     x, w = np.ones((40_000, 40)), np.ones((40, 40))
     slope = ebbtide.grad(lambda w, x: CHAINS["network"](jnp, x, w).sum())
