@@ -25,30 +25,84 @@ static ebb_val weighed(ebb_graph *g, ebb_val weight, ebb_val x) {
     return ebb_weigh(g, both[0], both[1]);
 }
 
+/* Whether x has its operand's elements in another shape, as a mixture's components get them. */
+static bool is_reshaped(ebb_graph *g, ebb_val x) {
+    return ebb_made_by(g, x, EBB_OP_RESHAPE) ||
+           (ebb_made_by(g, x, EBB_OP_BROADCAST) && ebb_size(g, ebb_operand(g, x, 0)) == 1);
+}
+
+static ebb_val shaped_like(ebb_graph *g, ebb_val x, ebb_val like) {
+    ebb_type type = ebb_type_of(g, like);
+    if (ebb_size(g, x) == 1)
+        return ebb_broadcast_to(g, ebb_reshape(g, x, 0, NULL), type.rank, type.shape);
+    return ebb_reshape(g, x, type.rank, type.shape);
+}
+
 ebb_val ebb_logits_of(ebb_graph *g, ebb_val p) {
+    if (is_reshaped(g, p)) {
+        ebb_val logits = ebb_logits_of(g, ebb_operand(g, p, 0));
+        return ebb_is_none(logits) ? logits : shaped_like(g, logits, p);
+    }
     ebb_val logits = ebb_argument_of(g, "expit", p);
     return ebb_is_none(logits) ? ebb_argument_of(g, "squash", p) : logits;
 }
 
-/* log(x) and log(1 - x), which stay right where a proportion has rounded to an end. */
+/* An operand of x if `op` made it, and otherwise x itself. */
+static ebb_val part_of(ebb_graph *g, ebb_val x, ebb_opcode op, int which) {
+    return ebb_made_by(g, x, op) ? ebb_operand(g, x, which) : x;
+}
+
+/* low + rest, as the maps onto bounded supports make it. With two bounds, the rest is width *
+ * squash(logits). `low` is NaN unless it is a literal, and `logits` may be no value. */
+typedef struct {
+    double low;
+    ebb_val rest, width, logits;
+} bounded;
+
+static bounded as_bounded(ebb_graph *g, ebb_val x) {
+    for (int side = 0; side < 2 && ebb_made_by(g, x, EBB_OP_ADD); side++) {
+        bounded b = {.rest = ebb_operand(g, x, !side), .logits = EBB_NONE};
+        if (!ebb_uniform_value(g, ebb_operand(g, x, side), &b.low))
+            continue;
+        for (int i = 0; i < 2 && ebb_made_by(g, b.rest, EBB_OP_MUL) && ebb_is_none(b.logits); i++) {
+            b.logits = ebb_argument_of(g, "squash", ebb_operand(g, b.rest, i));
+            b.width = ebb_operand(g, b.rest, !i);
+        }
+        return b;
+    }
+    return (bounded){.low = NAN, .logits = EBB_NONE};
+}
+
+static ebb_val log_share(ebb_graph *g, ebb_val width, ebb_val logits) {
+    ebb_val log_width = ebb_log(g, width);
+    return ebb_add(g, log_width, ebb_log_expit(g, logits));
+}
+
+/* log(x) and log(1 - x), which stay right where a value has rounded to an end of its support. */
 static ebb_val logarithm(ebb_graph *g, ebb_val x) {
+    bounded b = as_bounded(g, x);
+    if (b.low == 0)
+        return ebb_is_none(b.logits) ? logarithm(g, b.rest) : log_share(g, b.width, b.logits);
     ebb_val logits = ebb_logits_of(g, x);
-    return ebb_is_none(logits) ? ebb_short_log(g, x) : ebb_log_expit(g, logits);
+    if (!ebb_is_none(logits))
+        return ebb_log_expit(g, logits);
+    return is_reshaped(g, x) ? shaped_like(g, logarithm(g, ebb_operand(g, x, 0)), x)
+                             : ebb_short_log(g, x);
 }
 
 static ebb_val log1m(ebb_graph *g, ebb_val x) {
-    ebb_val logits = ebb_logits_of(g, x);
+    bounded b = as_bounded(g, x);
+    double width;
+    if (!ebb_is_none(b.logits) && ebb_uniform_value(g, b.width, &width) &&
+        (width == 1 - b.low || width == (float)(1 - b.low)))
+        return log_share(g, b.width, ebb_neg(g, b.logits));
+    ebb_val logits = ebb_logits_of(g, b.low == 0 ? b.rest : x);
     return ebb_is_none(logits) ? ebb_log1p(g, ebb_neg(g, x)) : ebb_log_expit(g, ebb_neg(g, logits));
 }
 
 static ebb_val logit(ebb_graph *g, ebb_val x) {
     ebb_val logits = ebb_logits_of(g, x);
     return ebb_is_none(logits) ? ebb_logit(g, x) : logits;
-}
-
-/* The operands of x if `op` made it, and otherwise x itself. */
-static ebb_val part_of(ebb_graph *g, ebb_val x, ebb_opcode op, int which) {
-    return ebb_made_by(g, x, op) ? ebb_operand(g, x, which) : x;
 }
 
 /* (y - loc) / scale. Where y was made as loc + scale * x, it is that x, whose digits near an end of

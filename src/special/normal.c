@@ -73,18 +73,26 @@ ebb_val ebb_ndtr(ebb_graph *g, ebb_val x) {
     return ebb_special_apply(g, &f, &x);
 }
 
+/* One logarithm serves both sides. On the right, what 1 - t has lost is added back. */
 static ebb_val log_ndtr_formula(ebb_graph *g, const ebb_val *in) {
-    ebb_val left = log_tail(g, in[0]);
-    ebb_val right = ebb_log1p(g, ebb_neg(g, tail(g, in[0])));
-    return ebb_where(g, is_below(g, in[0], 0), left, right);
+    ebb_val x = in[0], is_left = is_below(g, x, 0), t = tail(g, x), rest = taken_from(g, 1, t);
+    ebb_val lost = ebb_sub(g, taken_from(g, 1, rest), t);
+    ebb_val logged = ebb_log(g, ebb_where(g, is_left, scaled_tail(g, x), rest));
+    return ebb_add(g, logged, ebb_where(g, is_left, log_bell(g, x), lost));
 }
 
-/* The density over the distribution function. */
+static ebb_val right_erfcx_formula(ebb_graph *g, const ebb_val *in) {
+    return erfcx_positive(g, in[0]);
+}
+
+/* The density over the distribution function, by the polynomial and exponential of its logarithm.
+ */
 static ebb_val reversed_hazard(ebb_graph *g, ebb_val x) {
-    ebb_val left = number_over(g, 2 / SQRT_2PI, ebb_erfcx(g, ebb_scale(g, x, -M_SQRT1_2)));
-    ebb_val density = ndtr_partial(g, &x, EBB_NONE, 0);
-    ebb_val right = ebb_div(g, density, ebb_ndtr(g, x));
-    return ebb_where(g, is_below(g, x, 0), left, right);
+    EBB_FORMULA(f, "right_erfcx", 1, right_erfcx_formula, erfcx_partial);
+    ebb_val is_left = is_below(g, x, 0), size = ebb_scale(g, ebb_abs(g, x), M_SQRT1_2);
+    ebb_val scaled = ebb_special_apply(g, &f, &size), density = ndtr_partial(g, &x, EBB_NONE, 0);
+    ebb_val above = ebb_where(g, is_left, ebb_number_like(g, x, 2 / SQRT_2PI), density);
+    return ebb_div(g, above, ebb_where(g, is_left, scaled, ebb_ndtr(g, x)));
 }
 
 static ebb_val log_ndtr_partial(ebb_graph *g, const ebb_val *in, ebb_val out, int which) {

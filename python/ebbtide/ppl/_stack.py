@@ -1,7 +1,8 @@
 """The stack of effect handlers, and how a message travels through it."""
 
+import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 Message = dict[str, Any]
@@ -56,6 +57,16 @@ class Messenger:
     def _decorate(self, fn: Callable[..., Any]) -> Self:
         Messenger.__init__(self, fn)
         return self
+
+
+@contextlib.contextmanager
+def only_under(handlers: list[Messenger]) -> Iterator[None]:
+    """Puts these in place of the stack."""
+    outer, state.stack = state.stack, handlers
+    try:
+        yield
+    finally:
+        state.stack = outer
 
 
 def fill_in_value(msg: Message) -> None:

@@ -24,6 +24,8 @@ def at_steps(value: Any, steps: list[Step]) -> Any:
 def supply(msg: Message, value: Any) -> None:
     """Gives the site a value from outside. One that covers only the first steps of a scan is used
     for those, and the rest are drawn."""
+    if msg["type"] == "plate" and as_array(value).dtype.kind == "f":
+        return  # It is meant for a site of the same name.
     if msg["type"] != "sample":
         steps = msg.get("steps") if msg["type"] == "deterministic" else None
         msg["value"] = at_steps(as_array(value), steps) if steps else value

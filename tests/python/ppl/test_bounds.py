@@ -368,3 +368,26 @@ def test_an_autoguide_heeds_its_subclass():
     assert (
         fit(model, Wide(model, init_scale=3.0), ppl.optim.Adam(0.1), 200).params["auto_scale"] > 2
     )
+
+
+@pytest.mark.parametrize("low", [0.0, np.zeros(())])
+def test_a_normal_guide_has_a_density_at_a_value_that_it_is_given(low):
+    model = lambda: ppl.sample("x", dist.TruncatedNormal(low=low))
+    given = {"x_auto_loc": 0.5, "x_auto_scale": 2.0, "x": 3.0}
+    found = infer.util.log_density(autoguide.AutoNormal(model), (), {}, given)[0]
+    assert found == pytest.approx(stats.lognorm.logpdf(3, 2, scale=np.exp(0.5)))
+
+
+@pytest.mark.parametrize("guide", [autoguide.AutoNormal, autoguide.AutoDelta])
+@pytest.mark.parametrize("in_model", [None, 2])
+def test_a_guide_follows_each_members_support_through_its_own_subsample(guide, in_model):
+    centres = 10.0 * xp.arange(5)
+
+    def model():
+        with ppl.plate("rows", 5, subsample_size=in_model) as rows:
+            z = ppl.sample("z", dist.Uniform(centres[rows] - 2, centres[rows] + 2))
+            ppl.sample("y", dist.Normal(z, 0.1), obs=centres[rows] + 1)
+
+    guide = guide(model, create_plates=lambda: ppl.plate("rows", 5, subsample_size=2))
+    params = fit(model, guide, ppl.optim.Adam(0.02), 2000).params
+    np.testing.assert_allclose(guide.median(params)["z"], centres + 1, atol=0.15)

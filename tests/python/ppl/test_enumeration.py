@@ -237,9 +237,32 @@ def with_a_long_memory():
         (reduced_before_a_scan, "'y' reduces.*'z'"),
         (reduced_in_a_scan, "'y' reduces.*'z'"),
         (with_a_moving_support, "support of site 'x'"),
-        (with_a_long_memory, "only the next step"),
+        (with_a_long_memory, "further than its history"),
     ],
 )
 def test_what_cannot_be_summed_is_refused(model, words):
     with pytest.raises((ValueError, NotImplementedError), match=words):
         potential_energy(model, (), {}, {"x": 0.3}, enum=True)
+
+
+@pytest.mark.parametrize("reverse", [False, True])
+@pytest.mark.parametrize("weight, length", [(1.0, 1), (1.0, 5), (2.5, 5)])
+def test_a_weighted_chain_of_the_second_order_sums_over_all_paths(weight, length, reverse):
+    moves = np.random.default_rng(0).dirichlet(np.ones(3), (3, 3))
+    data = np.array([0.0, 2, 1.5, 0.3, 1])[:length]
+
+    def model():
+        def step(last, y):
+            z = ppl.sample("z", dist.Categorical(jnp.asarray(moves)[last]))
+            ppl.sample("y", dist.Normal(z), obs=y)
+            return (last[1], z), None
+
+        with handlers.scale(scale=weight):
+            scan(step, (0, 1), data[::-1] if reverse else data, reverse=reverse, history=2)
+
+    total = 0
+    for path in itertools.product(range(3), repeat=length):
+        z = np.array([0, 1, *path])
+        total += np.prod(moves[z[:-2], z[1:-1], z[2:]] * stats.norm.pdf(data, z[2:]))
+    found = -potential_energy(model, (), {}, {}, enum=True)
+    assert found == pytest.approx(weight * np.log(total), rel=1e-5)

@@ -161,3 +161,43 @@ def test_numbers_that_are_parameters_are_leaves():
     assert (slopes.loc, slopes.scale) == (0.5, 0)
     both = ebbtide.tree.map(lambda *x: xp.array(x), dist.Normal(1.0, 2.0), dist.Normal(3.0, 4.0))
     assert ebbtide.vmap(lambda d: d.variance)(both).tolist() == [4, 16]
+
+
+@pytest.mark.parametrize(
+    "d, u, exact",
+    [
+        (
+            dist.MixtureSameFamily(HALVES, U_SHAPED.expand([2])),
+            30.0,
+            logit_beta(30, 0.05, 0.1),
+        ),
+        (
+            dist.MixtureSameFamily(HALVES, dist.Gamma(np.full(2, 0.005))),
+            -200.0,
+            stats.loggamma.logpdf(-200, 0.005),
+        ),
+        (
+            dist.TruncatedDistribution(U_SHAPED, low=0.1),
+            30.0,
+            logit_beta(30 - np.log(0.9), 0.05, 0.1) - stats.beta.logsf(0.1, 0.05, 0.1),
+        ),
+        (
+            dist.TruncatedDistribution(U_SHAPED, low=0.0, high=1.0),
+            30.0,
+            logit_beta(30, 0.05, 0.1),
+        ),
+        (
+            dist.TruncatedDistribution(dist.Gamma(0.005), high=2.0),
+            -200.0,
+            stats.loggamma.logpdf(np.log(2) - 200, 0.005) - stats.gamma.logcdf(2, 0.005),
+        ),
+        (
+            dist.TruncatedDistribution(dist.Gamma(0.005), low=0.0),
+            -200.0,
+            stats.loggamma.logpdf(-200, 0.005),
+        ),
+    ],
+)
+def test_mixing_and_cutting_keep_the_density_at_an_end(d, u, exact):
+    assert free_log_prob(prior(d), u) == pytest.approx(exact, rel=1e-4)
+    assert free_log_prob(prior(d.expand([3])), [u] * 3) == pytest.approx(3 * exact, rel=1e-4)

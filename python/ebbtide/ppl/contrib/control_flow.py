@@ -155,7 +155,7 @@ def scan(
     """As `lax.scan`, where `f` may hold sites. Each is stacked over the steps.
 
     A value from `condition` or `substitute` has a row for each step, or for the first steps only.
-    Discrete sites that are summed out may affect the next step, whatever `history` is.
+    Discrete sites that are summed out may affect the next `history` steps, or at least the next.
     """
     if not state.stack:
         return lax.scan(f, init, xs, length=length, reverse=reverse)
@@ -167,7 +167,7 @@ def scan(
     run = functools.partial(_scan_with_sites, xs=xs, count=count, reverse=reverse)
     for handler in state.stack[::-1]:
         if isinstance(handler, Enumeration):
-            return handler.scan(run, f, init, xs, reverse)
+            return handler.scan(run, f, init, xs, reverse, max(history, 1))
     return run(f, init)
 
 

@@ -109,21 +109,21 @@ def choose(turns: Sequence[tuple[Variable, Any]], key: Any) -> Mapping[str, Any]
     return chosen
 
 
-def along_chain(links: Any, before: Sequence[Variable], reverse: bool) -> Any:
-    """The forward algorithm, which leaves a factor of the last step's variables.
+def along_chain(links: Any, before: Sequence[Variable], count: int, reverse: bool) -> Any:
+    """The forward algorithm, which leaves a factor of the last steps' variables.
 
-    Each row of `links` is a factor of one step's variables and, on as many axes just before theirs,
-    of those of the step `before`. The result lies on the latter. The first row is the same all
-    along them.
+    Each row of `links` is a factor of one step's `count` variables and, on the axes just before
+    theirs, of those of the steps `before`, oldest first. The result lies on the latter. The first
+    row is the same all along them.
     """
-    count = len(before)
     first = links.ndim - 1 + min(v.dim for v in before)
+    sizes = (v.size for v in sorted(before, key=lambda v: v.dim))
     row = links.shape[1:]
-    shape = (*row[:first], *row[first + count :][:count], *(1,) * count, *row[first + 2 * count :])
+    shape = (*row[:first], *sizes, *(1,) * count, *row[first + len(before) + count :])
 
     def step(message: Any, link: Any) -> tuple[Any, None]:
         joint = message + link
-        for variable in before:
+        for variable in before[:count]:
             joint = _summed(joint, variable)
         return joint.reshape(shape), None
 

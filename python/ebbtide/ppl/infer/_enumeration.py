@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import ebbtide
@@ -18,7 +18,7 @@ from ebbtide.ppl._arrays import (
     shape_of,
     without_last,
 )
-from ebbtide.ppl._stack import Message, Messenger, state
+from ebbtide.ppl._stack import Message, Messenger, only_under, state
 from ebbtide.ppl.distributions._distribution import Distribution
 from ebbtide.ppl.infer._elimination import (
     Variable,
@@ -144,9 +144,7 @@ class Enumeration(Messenger):
         if id(msg) not in self._pending:
             return
         site = {**self._pending.pop(id(msg)), "value": msg["value"]}
-        values, log_prob = site["enumerated"], site_log_prob(site)
-        if site["fn"].is_discrete:
-            log_prob = rule("if_possible", log_prob)
+        values, log_prob = site["enumerated"], rule("if_possible", site_log_prob(site))
         if values is msg["value"]:
             self._spread_out.update([site["name"]] if values.size > 1 else [])
             if values.size > 1 and has_mask(site["fn"]):  # Each value of a masked member weighs 1.
@@ -192,31 +190,44 @@ class Enumeration(Messenger):
         other._first_own = len(self.variables)
         return other
 
-    def _for_one_step(self, skipped: int = 0) -> "Enumeration":
-        return self._handed_to(_StepEnumeration(self.plain, self.wanted), skipped)
+    def _for_one_step(self, skipped: int = 0, weight: Any = None) -> "Enumeration":
+        return self._handed_to(_StepEnumeration(self.plain, self.wanted, weight), skipped)
 
-    def _rehearse(self, f: Body, init: PyTree, x: PyTree, skipped: int) -> tuple[PyTree, list[Any]]:
-        """The types of the carry after one step, and the step's variables."""
+    def _rehearse(
+        self, f: Body, init: PyTree, x: PyTree, skips: Sequence[int], weight: Any
+    ) -> tuple[PyTree, list[Variable]]:
+        """The types of the carry after a step for each of `skips`, and those steps' variables."""
         own: list[Variable] = []
 
-        def once(key: Any) -> PyTree:
-            step = self._for_one_step(skipped)
-            outer, state.stack = state.stack, [handlers.seed(rng_seed=key), step]
-            try:
-                return tree_map(jnp.asarray, f(init, x)[0])
-            finally:
-                state.stack, own[:] = outer, step.variables[len(self.variables) :]
+        def steps(key: Any) -> PyTree:
+            carry = init
+            for skipped in skips:
+                step = self._for_one_step(skipped, weight)
+                with only_under([handlers.seed(rng_seed=key), step]):
+                    carry = tree_map(jnp.asarray, f(carry, x)[0])
+                own.extend(step.variables[len(self.variables) :])
+            return carry
 
-        return ebbtide.eval_shape(once, random.key(0)), own
+        return ebbtide.eval_shape(steps, random.key(0)), own
+
+    def _weight_of_steps(self) -> Any:
+        """The handlers that are around a scan see its sites only afterwards."""
+        inner = state.stack[state.stack.index(self) :]
+        scales = [h.scale for h in inner if isinstance(h, handlers.scale) and not shape_of(h.scale)]
+        return math.prod(scales) if scales else None
 
     def scan(
-        self, run: Callable[..., Any], f: Body, init: PyTree, xs: PyTree, reverse: bool
+        self, run: Callable[..., Any], f: Body, init: PyTree, xs: PyTree, reverse: bool, depth: int
     ) -> tuple[PyTree, PyTree]:
         """`run(f, init)` is the scan. A step's variables take the next axes, and the carry brings
-        those of the step before on as many more."""
+        those of each of the `depth` steps before on as many more."""
         x = tree_map(lambda rows: jnp.zeros_like(rows, shape=shape_of(rows)[1:]), xs)
-        leaving, own = self._rehearse(f, init, x, 0)
-        entering, before = self._rehearse(f, init, x, len(own)) if own else (leaving, [])
+        weight = self._weight_of_steps()
+        leaving, own = self._rehearse(f, init, x, [0], weight)
+        skips = [len(own) * back for back in range(depth, -1, -1)]
+        entering, before = self._rehearse(f, init, x, skips[:-1], weight) if own else (leaving, [])
+        if own and depth > 1:
+            leaving = self._rehearse(f, init, x, skips[1:], weight)[0]
         if len({v.plates for v in own}) > 1:
             raise NotImplementedError("the discrete sites of a scan must share their plates")
         init = tree_map(lambda x, like: _spread(x, like.shape, like.dtype), init, entering)
@@ -224,12 +235,13 @@ class Enumeration(Messenger):
         def handed_on(x: Any, left: Any, entered: Any, start: Any) -> Any:
             if broadcast_shapes(shape_of(x), left.shape) != left.shape:
                 raise NotImplementedError(
-                    "to be summed out, the discrete sites of a scan may affect only the next step"
+                    f"the discrete sites of a scan reach further than its history of {depth}, so "
+                    "they cannot be summed out"
                 )
             return _spread(jnp.broadcast_to(x, left.shape).reshape(entered.shape), start.shape)
 
         def body(carry: PyTree, x: PyTree) -> tuple[PyTree, PyTree]:
-            step = self._for_one_step()
+            step = self._for_one_step(0, weight)
             step.variables += before
             with step:
                 carry, y = f(carry, x)
@@ -244,9 +256,14 @@ class Enumeration(Messenger):
     def _add_steps(
         self, stacked: list[Any], own: list[Variable], before: list[Variable], reverse: bool
     ) -> None:
-        if stacked and any(isinstance(h, handlers.mask | handlers.scale) for h in state.stack):
-            raise NotImplementedError("to sum out discrete sites, mask and scale inside the scan")
-        self.next_dim -= 2 * len(own)
+        for h in state.stack if stacked else ():
+            if isinstance(h, handlers.mask) or (
+                isinstance(h, handlers.scale) and shape_of(h.scale)
+            ):
+                raise NotImplementedError(
+                    "to sum out discrete sites, put masks and arrays of scales inside the scan"
+                )
+        self.next_dim -= len(own) + len(before)
         links = []
         for rows in stacked:
             if variables_of(rows[0], own + before):
@@ -255,15 +272,25 @@ class Enumeration(Messenger):
             else:
                 self.factors.append(rows.sum(0))
         if own:
-            self.factors.append(along_chain(functools.reduce(jnp.add, links), before, reverse))
+            joined = functools.reduce(jnp.add, links)
+            self.factors.append(along_chain(joined, before, len(own), reverse))
             self.variables += before
             self.has_chain = True
 
 
 class _StepEnumeration(Enumeration):
+    def __init__(self, plain: Sketch, wanted: Callable[[Message], bool], weight: Any) -> None:
+        super().__init__(plain, wanted)
+        self._weight = weight
+
     def process_message(self, msg: Message) -> None:
-        if msg["type"] == "sample":
-            super().process_message(msg)
+        if msg["type"] != "sample":
+            return
+        own = msg["scale"]
+        if self._weight is not None:
+            msg["scale"] = self._weight if own is None else self._weight * own
+        super().process_message(msg)
+        msg["scale"] = own
 
     def scan(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError("discrete sites cannot be summed out of nested scans")

@@ -69,13 +69,16 @@ def is_latent(site: Message) -> bool:
     return site["type"] == "sample" and not site["is_observed"]
 
 
+def support_of(site: Message) -> constraints.Constraint:
+    return constraints._widened(site["fn"].support, site["fn"].event_dim)
+
+
 def transform_of(site: Message) -> Transform:
-    fn = site["fn"]
     try:
-        return biject_to(constraints._widened(fn.support, fn.event_dim))
+        return biject_to(support_of(site))
     except (NotImplementedError, AttributeError):
         raise NotImplementedError(
-            f"site '{site['name']}': no transform is known for the support {fn.support!r}"
+            f"site '{site['name']}': no transform is known for the support {site['fn'].support!r}"
         ) from None
 
 
@@ -249,7 +252,9 @@ class LatentSketch(NamedTuple):
     is_discrete: bool
     support: Any  # None if its bounds are arrays, which may be different at the next call.
     subsampled: tuple[tuple[str, int, int, int], ...]  # Plates: name, size, subsample size, dim.
-    known_support: Any = None  # With those arrays as they are now, unless they depend on a site.
+    known_support: Any = (
+        None  # With the arrays' present values, unless sites or subsamples move them.
+    )
 
 
 class Sketch(NamedTuple):
@@ -285,11 +290,12 @@ def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:
         own = sites.get(frame.name)
         if own is not None and own["type"] == "plate" and own["args"][0] != frame.size:
             plates.append((frame.name, own["args"][0], frame.size, frame.dim))
-    support = constraints._widened(fn.support, fn.event_dim)
+    support = support_of(site)
     bounds, tree = tree_flatten(support)
     is_fixed = not any(isinstance(x, Array | np.ndarray) for x in bounds)
     values = [try_concrete(x) if isinstance(x, Array) else x for x in bounds]
-    known = None if any(x is None for x in values) else tree.unflatten(values)
+    is_known = all(x is not None and not (plates and shape_of(x)) for x in values)
+    known = tree.unflatten(values) if is_known else None
     fixed = support if is_fixed else None
     return LatentSketch(free.shape, fn.event_dim, fn.is_discrete, fixed, tuple(plates), known)
 

@@ -14,8 +14,8 @@ from ebbtide import random
 from ebbtide._core import is_traced
 from ebbtide._engine.tracing import staged
 from ebbtide.ppl import handlers
-from ebbtide.ppl._arrays import Shape, add_last_axes, rule, sum_rightmost
-from ebbtide.ppl._stack import state
+from ebbtide.ppl._arrays import Shape, add_last_axes, rule
+from ebbtide.ppl._stack import only_under, state
 from ebbtide.ppl.distributions import (
     Delta,
     Distribution,
@@ -43,6 +43,7 @@ from ebbtide.ppl.infer._latents import (
     derived,
     holds_traced,
     sketch,
+    support_of,
 )
 from ebbtide.ppl.infer.initialization import init_to_median, init_to_uniform
 from ebbtide.ppl.infer.util import find_valid_initial_params, potential_energy, refuse_start
@@ -85,12 +86,23 @@ class AutoGuide:
 
     def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
         call = Call(self.model, args, kwargs)
-        latents, self._deterministic = sketch(call)[:2]
+        latents, self._deterministic = sketch(self._first_subsample(call))[:2]
         for name, latent in latents.items():
             if latent.is_discrete:
                 raise ValueError(f"site '{name}' is discrete, and an autoguide covers none such")
         self._latents = dict(sorted(latents.items()))
         self._call = None if holds_traced((args, kwargs)) else call
+
+    def _first_subsample(self, call: Call) -> Call:
+        """The model may leave it to `create_plates` to say how many members to pick."""
+        if self.create_plates is None:
+            return call
+        with only_under([handlers.seed(rng_seed=0)]):
+            return _on_members(call, _members(self._created_plates(call)))
+
+    def _created_plates(self, call: Call) -> dict[str, plate]:
+        made = self.create_plates(*call.args, **call.kwargs) if self.create_plates else []
+        return {each.name: each for each in ([made] if isinstance(made, plate) else made)}
 
     @property
     def _sites(self) -> dict[str, LatentSketch]:
@@ -104,7 +116,7 @@ class AutoGuide:
         if self._call is None:
             return None
         free = {name: jnp.zeros(latent.shape) for name, latent in self._sites.items()}
-        return self._call.sites(Constrained(free), handlers.seed(rng_seed=0))
+        return self._first_subsample(self._call).sites(Constrained(free), handlers.seed(rng_seed=0))
 
     @property
     def _supports_move(self) -> bool:
@@ -113,7 +125,7 @@ class AutoGuide:
     def _start(self, call: Call) -> Values:
         found, _ = find_valid_initial_params(
             prng_key(),
-            self.model,
+            call.model,
             init_strategy=self.init_loc_fn,
             model_args=call.args,
             model_kwargs=call.kwargs,
@@ -126,8 +138,7 @@ class AutoGuide:
         raise NotImplementedError(f"{type(self).__name__} has no median")
 
     def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
-        """Unconstrained values, and log densities for their sites: 0 if absent, and None for a
-        site that this has made itself."""
+        """Unconstrained values, and log densities for their sites: 0 if absent."""
         raise NotImplementedError
 
     def _refuse_bad_start(self, params: Params) -> None:
@@ -149,8 +160,7 @@ class AutoGuide:
             return values, {n: maps[n].log_abs_det_jacobian(x, values[n]) for n, x in free.items()}
         if call is None:
             raise ValueError("the supports depend on the model's arguments, so pass those too")
-        shared = handlers.substitute(substitute_fn=_outer_param(state.stack))
-        sites = call.sites(Constrained(free), shared, handlers.seed(rng_seed=0))
+        sites = _model_sites(call, free)
         wanted = [*free, *(self._deterministic if with_deterministic else ())]
         log_dets = {name: derived(sites[name], "log_det") for name in free}
         return {name: sites[name]["value"] for name in wanted}, {
@@ -158,8 +168,7 @@ class AutoGuide:
         }
 
     def _plates(self, call: Call) -> dict[str, plate]:
-        made = self.create_plates(*call.args, **call.kwargs) if self.create_plates else []
-        plates = {each.name: each for each in ([made] if isinstance(made, plate) else made)}
+        plates = self._created_plates(call)
         for latent in self._sites.values():
             for name, size, count, dim in latent.subsampled:
                 if name not in plates:
@@ -178,18 +187,19 @@ class AutoGuide:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Values:
         if self._latents is None:
-            self._setup_prototype(*args, **kwargs)
-        call = Call(self.model, args, kwargs)
-        plates = self._plates(call)
-        free, log_densities = self._draw(functools.cache(lambda: self._start(call)), plates)
+            with _without_given_values():
+                self._setup_prototype(*args, **kwargs)
+        plates = self._plates(Call(self.model, args, kwargs))
+        call = _on_members(Call(self.model, args, kwargs), _members(plates))
+        return self._sample_sites(call, functools.cache(lambda: self._start(call)), plates)
+
+    def _sample_sites(self, call: Call, start: Start, plates: Mapping[str, plate]) -> Values:
+        free, log_densities = self._draw(start, plates)
         values, log_dets = self._constrained(free, call, with_deterministic=False)
         for name, value in values.items():
-            log_density = log_densities.get(name, 0.0)
-            if log_density is not None:
-                with self._within(name, plates):
-                    values[name] = sample(
-                        name, self._site(name, value, log_density, log_dets[name])
-                    )
+            fn = self._site(name, value, log_densities.get(name, 0.0), log_dets[name])
+            with self._within(name, plates):
+                values[name] = sample(name, fn)
         return values
 
     def _report(
@@ -203,7 +213,10 @@ class AutoGuide:
     ) -> Values:
         """The sites' values for a batch of unconstrained ones."""
         call = Call(self.model, args, kwargs or {}) if args or kwargs else self._call
-        deterministic &= not any(latent.subsampled for latent in self._sites.values())
+        sizes = {name: size for x in self._sites.values() for name, size, *_ in x.subsampled}
+        if call is not None:
+            call = _on_members(call, {name: jnp.arange(size) for name, size in sizes.items()})
+        deterministic &= not sizes
         one = handlers.substitute(lambda x: self._constrained(x, call, deterministic)[0], params)
         return staged(self.model, lambda: soft_vmap(one, free, batch_ndims))
 
@@ -273,17 +286,38 @@ def _merged(parts: Iterable[Values]) -> Values:
     return {name: value for part in parts for name, value in part.items()}
 
 
+def _members(plates: Mapping[str, plate]) -> Values:
+    return {name: each._indices for name, each in plates.items()}
+
+
+def _on_members(call: Call, members: Values) -> Call:
+    """The model with these indices for its plates."""
+    if not members:
+        return call
+    picked = lambda site: members.get(site["name"]) if site["type"] == "plate" else None
+    return call._replace(model=handlers.substitute(call.model, substitute_fn=picked))
+
+
+def _model_sites(call: Call, free: Values) -> Sites:
+    shared = handlers.substitute(substitute_fn=_outer_param(state.stack))
+    with _without_given_values():
+        return call.sites(Constrained(free), shared, handlers.seed(rng_seed=0))
+
+
+def _without_given_values() -> contextlib.AbstractContextManager[None]:
+    """Values that are given to a guide's sites are not meant for its own runs of the model."""
+    givers = handlers.substitute | handlers.replay
+    return only_under([h for h in state.stack if not isinstance(h, givers)])
+
+
 def _outer_param(outer: list[handlers.Messenger]) -> Callable[[dict[str, Any]], Any]:
     """Looks the model's params up under the handlers that are around the guide."""
 
     def value_of(site: dict[str, Any]) -> Any:
         if site["type"] != "param":
             return None
-        inner, state.stack = state.stack, outer
-        try:
+        with only_under(outer):
             return param(site["name"], *site["args"], **site["kwargs"])
-        finally:
-            state.stack = inner
 
     return value_of
 
@@ -322,37 +356,38 @@ class AutoNormal(_SiteBySite):
         super().__init__(model, **options)
         self._init_scale = _positive_scale(init_scale)
 
+    def _declare(self, name: str, start: Start, plates: Mapping[str, plate]) -> Distribution:
+        dims = self._free_dims(name)
+        spread = self._for_all_members(name, jnp.full(self._sites[name].shape, self._init_scale))
+        centre = lambda _: self._for_all_members(name, start()[name])
+        with self._within(name, plates):
+            loc = param(self._name(name, "loc"), centre, event_dim=dims)
+            scale = param(
+                self._name(name, "scale"), spread, constraint=self.scale_constraint, event_dim=dims
+            )
+        return Normal(loc, scale).to_event(dims)
+
     def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
-        free: Values = {}
-        log_densities: Values = {}
-        for name, latent in self._sites.items():
-            dims = self._free_dims(name)
-            whole = lambda x, name=name: self._for_all_members(name, x)
+        normals = {name: self._declare(name, start, plates) for name in self._sites}
+        free = {name: normal.sample(prng_key()) for name, normal in normals.items()}
+        return free, {name: normal.log_prob(free[name]) for name, normal in normals.items()}
+
+    def _sample_sites(self, call: Call, start: Start, plates: Mapping[str, plate]) -> Values:
+        """Unless a support depends on a site, each site has a density at any value it is given."""
+        supports = {name: latent.support for name, latent in self._sites.items()}
+        if not all(latent.support or latent.known_support for latent in self._sites.values()):
+            return super()._sample_sites(call, start, plates)
+        normals = {name: self._declare(name, start, plates) for name in self._sites}
+        if self._supports_move:
+            sites = _model_sites(call, {name: normal.mean for name, normal in normals.items()})
+            supports = {name: support_of(sites[name]) for name in supports}
+        values = {}
+        for name, fn in normals.items():
+            if constraints._elementary(supports[name]) is not constraints.real:
+                fn = TransformedDistribution(fn, biject_to(supports[name]), validate_args=False)
             with self._within(name, plates):
-                loc = param(
-                    self._name(name, "loc"),
-                    lambda _, n=name, w=whole: w(start()[n]),
-                    event_dim=dims,
-                )
-                spread = whole(jnp.full(latent.shape, self._init_scale))
-                scale = param(
-                    self._name(name, "scale"),
-                    spread,
-                    constraint=self.scale_constraint,
-                    event_dim=dims,
-                )
-            normal = Normal(loc, scale)
-            if (
-                latent.support is not None
-                and constraints._elementary(latent.support) is constraints.real
-            ):
-                with self._within(name, plates):
-                    free[name] = sample(name, normal.to_event(dims))
-                log_densities[name] = None
-            else:
-                free[name] = normal.sample(prng_key())
-                log_densities[name] = sum_rightmost(normal.log_prob(free[name]), dims)
-        return free, log_densities
+                values[name] = sample(name, fn)
+        return values
 
     def _normals(self, params: Params) -> dict[str, Normal]:
         return {
