@@ -7,7 +7,7 @@
  * last has the spread of a chi variable. */
 #define LKJ_SETUP                                                                                  \
     "i = positions(like); eta = column(concentration) + (length(like) - 1 - i) / 2;"               \
-    "log_volume = sum(i * log_pi / 2 + lgamma(eta) - lgamma(first(eta)));"
+    "log_volume = sum(i * log_pi / 2 - log_rising(eta, i / 2));"
 #define LKJ_DRAW                                                                                   \
     "rows = below(normal()) + eye_like(like) * sqrt(2 * max(gamma(column(eta)), tiny));"           \
     "L = rows / column(sqrt(sum(rows^2)));"
@@ -19,18 +19,18 @@
 #define WISHART_PARAMETERS "concentration:positive scale_tril:lower_cholesky"
 #define WISHART_SETUP                                                                              \
     TRIL_SETUP                                                                                     \
-    "halves = (column(concentration) - positions(like)) / 2;"                                      \
+    "i = positions(like); halves = (column(concentration) - i) / 2; pairs = n * (n - 1) / 2;"      \
     "S = matmul(scale_tril, transpose(scale_tril)); df = column(column(concentration));"           \
-    "log_volume = concentration * n * log_2 / 2 + sum(lgamma(halves)) + n * (n - 1) / 4 * "        \
-    "log_pi;"
-#define WISHART_DENSITY                                                                            \
-    "(concentration - n - 1) * sum(log(diagonal(L)))"                                              \
-    " - sum(sum(solve_matrix(scale_tril, L)^2)) / 2 - (concentration * half_log_det + log_volume)"
-#define INVERSE_WISHART_DENSITY                                                                    \
-    "-(concentration + n + 1) * sum(log(diagonal(L))) - sum(sum(solve_matrix(L, scale_tril)^2)) "  \
-    "/ 2"                                                                                          \
-    " + (concentration * half_log_det - log_volume)"
-#define LOG_FACTOR_SLOPE "sum((n - positions(like)) * log(diagonal(L)) + log_2)"
+    "shared_entropy = sum(gamma_entropy(halves)) + (n + 1) * half_log_det"                         \
+    "                 + pairs * (1 + log_pi) / 2;"
+/* In Bartlett's factor A, half of each square on the diagonal is a gamma variable. */
+#define BARTLETT_DENSITY                                                                           \
+    "t = 2 * log(diagonal(A) / sqrt(2 * halves));"                                                 \
+    "sum(quick_shape_term(halves, t, -i / 2 * (t + log(halves))))"                                 \
+    " - (sum(sum(below(A)^2)) + pairs * log_pi) / 2 - (n + 1) * sum(log(diagonal(L)))"
+#define WISHART_DENSITY "A = solve_matrix(scale_tril, L);" BARTLETT_DENSITY
+#define INVERSE_WISHART_DENSITY "A = solve_matrix(L, scale_tril);" BARTLETT_DENSITY
+#define LOG_FACTOR_SLOPE "sum((n - i) * log(diagonal(L)) + log_2)"
 /* The Cholesky factor of a draw with the identity for its scale. */
 #define BARTLETT "below(normal()) + eye_like(like) * sqrt(2 * gamma(column(halves)))"
 
@@ -83,7 +83,8 @@ const ebb_family ebb_multivariate_families[] = {
             "half_log_det + n / 2 * log(df * pi) - log_rising(df / 2, n / 2)"
             " + (df + n) / 2 * (log1p(n / df) + digamma_gap(df / 2) - digamma_gap((df + n) / 2))",
     },
-    /* By Woodbury's identity, so that the covariance is never formed. */
+    /* By Woodbury's identity, so that the covariance is never formed. The distance is a sum of
+     * squares at the likeliest factors z, as the identity's own two terms cancel. */
     {
         "low_rank_multivariate_normal",
         "loc:real_vector cov_factor:real_matrix cov_diag:positive_vector",
@@ -92,9 +93,10 @@ const ebb_family ebb_multivariate_families[] = {
             "weighted = transpose(cov_factor) / row(cov_diag); core = matmul(weighted, cov_factor);"
             "L = cholesky(core + eye_like(core)); n = length(like);"
             "half_log_det = sum(log(diagonal(L))) + sum(log(cov_diag + like)) / 2;",
-        .log_prob =
-            "r = x - loc; -0.5 * (sum(r^2 / cov_diag) - sum(solve(L, matvec(weighted, r))^2))"
-            " - (half_log_det + n * log_2pi / 2)",
+        .log_prob = "r = x - loc; M = solve_matrix(L, eye_like(L));"
+                    "z = matvec(transpose(M), matvec(M, matvec(weighted, r)));"
+                    "-0.5 * (sum((r - matvec(cov_factor, z))^2 / cov_diag) + sum(z^2))"
+                    " - (half_log_det + n * log_2pi / 2)",
         .sample = "loc + matvec(cov_factor, normal_like(cov_factor)) + sqrt(cov_diag) * normal()",
         .mean = "loc",
         .variance = "sum(cov_factor^2) + cov_diag",
@@ -162,19 +164,21 @@ const ebb_family ebb_multivariate_families[] = {
         .sample = "L = matmul(scale_tril, " BARTLETT "); matmul(L, transpose(L))",
         .mean = "df * S",
         .variance = "df * (S^2 + column(diagonal(S)) * row(diagonal(S)))",
-        .entropy = "log_volume + (n + 1) * half_log_det + concentration * n / 2"
-                   " - (concentration - n - 1) / 2 * (sum(digamma(halves)) + n * log_2)",
+        .entropy =
+            "shared_entropy + (sum((n - 1 - i) * digamma(halves)) + n * (n + 1) * log_2) / 2",
     },
     {
         "wishart_cholesky",
         WISHART_PARAMETERS,
         "lower_cholesky",
         .setup = WISHART_SETUP,
-        .log_prob = "L = x;" LOG_FACTOR_SLOPE " + " WISHART_DENSITY,
+        .log_prob = "L = x;" WISHART_DENSITY " + " LOG_FACTOR_SLOPE,
         .sample = "matmul(scale_tril, " BARTLETT ")",
         .mean = "matmul(scale_tril, diagonal_matrix(sqrt(2) * exp(log_rising(halves, 0.5))))",
-        .variance = "spread = 2 * (halves - exp(2 * log_rising(halves, 0.5)));"
+        .variance = "spread = where(halves > 300, 0.5 - (1 + 1 / (4 * halves)) / (16 * halves),"
+                    "               2 * (halves - exp(2 * log_rising(halves, 0.5))));"
                     "matmul(scale_tril^2, below(like + 1) + diagonal_matrix(spread))",
+        .is_delicate = true,
     },
     {
         "inverse_wishart",
@@ -188,15 +192,14 @@ const ebb_family ebb_multivariate_families[] = {
             "where(k > 3, ((k + 1) * S^2 + (k - 1) * column(diagonal(S)) * row(diagonal(S)))"
             "             / (k * (k - 1)^2 * (k - 3)), nan)",
         .entropy =
-            "log_volume - (n + 1) * (n * log_2 + sum(digamma(halves)) - 2 * half_log_det) / 2"
-            " + concentration * (n - n * log_2 - sum(digamma(halves))) / 2",
+            "shared_entropy - (sum((n + 3 + i) * digamma(halves)) + n * (n + 1) * log_2) / 2",
     },
     {
         "inverse_wishart_cholesky",
         WISHART_PARAMETERS,
         "lower_cholesky",
         .setup = WISHART_SETUP,
-        .log_prob = "L = x;" LOG_FACTOR_SLOPE " + " INVERSE_WISHART_DENSITY,
+        .log_prob = "L = x;" INVERSE_WISHART_DENSITY " + " LOG_FACTOR_SLOPE,
         /* Reversed, Bartlett's factor is that of a product of upper triangles. */
         .sample = "A = transpose(reversed(" BARTLETT
                   ")); matmul(scale_tril, solve_matrix(A, eye_like(like)))",

@@ -83,6 +83,7 @@ static const ebb_rule rules[] = {
      "r = unpack(t); used = log1p(-r^2); (r + eye_like(r)) * exp((cumsum(used) - used) / 2)"},
     {"updated_factor", "L x weight",
      "cholesky(matmul(L, transpose(L)) + column(column(weight)) * column(x) * row(x))"},
+    {"log_abs_det_of_factor", "L", "sum(log(abs(diagonal(L))))"},
     {"cross_entropy", "logits y", "weigh(1 - y, softplus(logits)) + weigh(y, softplus(-logits))"},
     {"folded_log_prob", "right left", "log_sum(right, left)"},
 
@@ -158,6 +159,17 @@ static const ebb_rule rules[] = {
      "where(u * (1 + ratio) < ratio, mean / ratio, mean * ratio)"},
     {"generalized_normal_draw", "log_size sign p", "sign * exp(log_size / p)"},
     {"ball_draw", "x e p", "x / column(sum(abs(x)^p) + e)^(1 / p)"},
+
+    /* Summaries of samples. Scott's bandwidth is Silverman's without its dimension. */
+    {"standard_score", "x mean variance epsilon", "(x - mean) / sqrt(variance + epsilon)"},
+    {"variance_about", "mean own variance", "max(variance + (own - mean) * (own + mean), 0)"},
+    {"standard_error", "variance count", "sqrt(variance / count)"},
+    {"effective_count", "weights", "1 / sum(weights^2)"},
+    {"bandwidth", "count dimension is_silverman",
+     "(count * if(is_silverman != 0, (dimension + 2) / 4, 1))^(-1 / (dimension + 4))"},
+    {"kernels_between", "weights centres variance low high",
+     "side = where(low > centres, -1, 1); z = side / sqrt(variance);"
+     "sum(weights * side * (ndtr((high - centres) * z) - ndtr((low - centres) * z)))"},
 
     {"decentred_loc", "loc centred", "loc * centred"},
     {"decentred_scale", "scale centred", "scale^centred"},

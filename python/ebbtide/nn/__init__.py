@@ -8,6 +8,7 @@ from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._ext import special as _special
+from ebbtide._ext.dist import rule as _rule
 from ebbtide._ext.special import expit as sigmoid
 from ebbtide._ext.special import (
     hard_sigmoid,
@@ -25,7 +26,6 @@ from ebbtide._ext.special import (
     sparse_sigmoid,
 )
 from ebbtide._ext.special import log_expit as log_sigmoid
-from ebbtide._ext.ufuncs import to_float as _to_float
 from ebbtide.nn import initializers
 from ebbtide.nn._attention import dot_product_attention
 from ebbtide.numpy import tanh
@@ -143,10 +143,12 @@ def standardize(
     if variance is None:
         variance = jnp.var(x, axis, keepdims=True, where=where)
         if mean is not None:
-            variance = jnp.maximum(variance + (own_mean - mean) * (own_mean + mean), 0)
+            variance = _rule("variance_about", (mean, own_mean, variance)).astype(variance.dtype)
     if mean is None:
         mean = own_mean
-    return jnp.subtract(_to_float(x), mean) / jnp.sqrt(variance + epsilon)
+    return _rule("standard_score", (x, mean, variance, epsilon)).astype(
+        jnp.result_type(own_mean, mean, variance)
+    )
 
 
 def one_hot(x: Any, num_classes: int, *, dtype: Any = None, axis: int = -1) -> Array:

@@ -1,4 +1,4 @@
-"""Every family of scalars against mpmath, in both widths, at parameters from 1e-6 to 1e12.
+"""Every family against mpmath, in both widths, at parameters from 1e-6 to 1e12.
 
 An error is counted in roundings: what rounding the result and each argument to the float type
 could change. `python tests/python/ppl/test_accuracy.py DRAWS [FAMILY...]` prints the worst found.
@@ -8,6 +8,7 @@ import collections
 import functools
 import runpy
 import sys
+import types
 import zlib
 from pathlib import Path
 
@@ -17,7 +18,11 @@ import pytest
 
 import ebbtide
 
-FAMILIES = runpy.run_path(str(Path(__file__).with_name("exact_families.py")))["FAMILIES"]
+SCALARS, MATRICES = (
+    runpy.run_path(str(Path(__file__).with_name(name)))["FAMILIES"]
+    for name in ("exact_families.py", "exact_matrix_families.py")
+)
+FAMILIES = SCALARS | MATRICES
 LIMITS = {"density": 500, "tail": 50, "quantile": 50, "slope": 50, "moment": 50}
 # In 64 bits, series and quadratures stop short of the last digits.
 LEAST_RELATIVE = {"density": 1e-9, "tail": 1e-9, "quantile": 1e-8, "slope": 1e-7, "moment": 1e-8}
@@ -157,11 +162,42 @@ def check_moments(errors, family, parameters):
             errors.note("moment", found, near.value, near.size, (name, *map(float, parameters)))
 
 
+def assembled(parts, scalars, how):
+    rest = iter(scalars)
+    return [getattr(part, how)([next(rest) for _ in range(part.count)]) for part in parts]
+
+
+def check_matrix_family(errors, family, rng, dtype):
+    value, *parts = family.parts
+    parameters = [dtype(x) for part in parts for x in part.scalars(part.draw(rng))]
+    d = family.make(*assembled(parts, parameters, "ours"))
+    if family.entropy:
+        exact = lambda *scalars: family.entropy(*assembled(parts, scalars, "exact"))
+        near = Local(exact, [mp.mpf(float(x)) for x in parameters], errors.eps)
+        errors.note("moment", d.entropy(), near.value, near.size, ("entropy", *parameters))
+
+    def make(*others):
+        def log_prob(first):
+            x, *arrays = assembled(family.parts, (first, *others), "ours")
+            return family.make(*arrays).log_prob(x)
+
+        return types.SimpleNamespace(log_prob=log_prob, is_discrete=False)
+
+    arguments = (*value.scalars(d.sample(ebbtide.random.key(rng.integers(2**31)))), *parameters)
+    exact = lambda *scalars: family.log_prob(*assembled(family.parts, scalars, "exact"))
+    of_scalars = types.SimpleNamespace(make=make, kinds="r" * len(arguments))
+    check_function(errors, of_scalars, "log_prob", exact, arguments)
+
+
 def worst_errors(name, dtype, draws):
     family, errors = FAMILIES[name], Errors(dtype)
     rng = np.random.default_rng([zlib.crc32(name.encode()), np.dtype(dtype).itemsize])
     with mp.workdps(70), ebbtide.enable_x64(dtype is np.float64):
         for _ in range(draws):
+            if name in MATRICES:
+                for _ in range(4):
+                    check_matrix_family(errors, family, rng, dtype)
+                continue
             parameters = draw_parameters(family.kinds, rng, dtype)
             check_moments(errors, family, parameters)
             for x, origin in points_of(family, parameters, rng, dtype):

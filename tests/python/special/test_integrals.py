@@ -51,6 +51,7 @@ def test_kernel_density(dimensions, rule):
     np.testing.assert_allclose(draws.mean(1), theirs.dataset @ theirs.weights, atol=0.05)
     if dimensions == 1:
         np.testing.assert_allclose(ours.integrate_box_1d(0, 1), theirs.integrate_box_1d(0, 1))
+        assert ours.integrate_box_1d(8, 9) > 0
 
 
 @pytest.mark.parametrize("axis", [None, 0, 1])

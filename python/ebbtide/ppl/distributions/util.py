@@ -175,7 +175,7 @@ def cholesky_update(L: Any, x: Any, coef: Any = 1) -> Any:
 
 def tri_logabsdet(a: Any) -> Any:
     """The log determinant of a Cholesky factor."""
-    return jnp.log(abs(jnp.diagonal(a, 0, -2, -1))).sum(-1)
+    return rule("log_abs_det_of_factor", a)
 
 
 def validate_sample(log_prob: Callable[..., Any]) -> Callable[..., Any]:

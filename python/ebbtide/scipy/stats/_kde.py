@@ -6,10 +6,10 @@ from typing import Any
 from ebbtide import lax, random
 from ebbtide import numpy as jnp
 from ebbtide._core import Array
-from ebbtide._ext import ufuncs
+from ebbtide._ext import dist, ufuncs
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._arguments import option
-from ebbtide.scipy.special import logsumexp, ndtr
+from ebbtide.scipy.special import logsumexp
 from ebbtide.scipy.stats import multivariate_normal
 from ebbtide.tree_util import register_pytree_node
 
@@ -30,8 +30,8 @@ class gaussian_kde:
 
     def _bandwidth(self, rule: Any) -> Any:
         if rule is None or isinstance(rule, str):
-            factors = {None: 1, "scott": 1, "silverman": (self.d + 2) / 4}
-            return (self.neff * option("bw_method", rule, factors)) ** (-1 / (self.d + 4))
+            is_silverman = option("bw_method", rule, {None: 0, "scott": 0, "silverman": 1})
+            return dist.rule("bandwidth", (self.neff, self.d, is_silverman))
         return rule(self) if callable(rule) else rule
 
     @property
@@ -44,7 +44,7 @@ class gaussian_kde:
 
     @property
     def neff(self) -> Array:
-        return 1 / jnp.sum(self.weights**2)
+        return dist.rule("effective_count", (self.weights,))
 
     @property
     def inv_cov(self) -> Array:
@@ -76,8 +76,8 @@ class gaussian_kde:
     def integrate_box_1d(self, low: Any, high: Any) -> Array:
         if self.d != 1:
             raise ValueError(f"integrate_box_1d needs one dimension, not {self.d}")
-        centres, width = self.dataset[0], jnp.sqrt(self.covariance[0, 0])
-        return self.weights @ (ndtr((high - centres) / width) - ndtr((low - centres) / width))
+        kernels = self.weights, self.dataset[0], self.covariance[0, 0]
+        return dist.rule("kernels_between", (*kernels, low, high))
 
     def resample(self, key: Any, shape: Sequence[int] = ()) -> Array:
         """Draws of shape (d, *shape)."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ebbtide import numpy as jnp
 from ebbtide._core import Array
-from ebbtide._ext import ufuncs
+from ebbtide._ext import dist, ufuncs
 from ebbtide.numpy._arguments import flat_unless, option
 
 
@@ -23,10 +23,10 @@ def sem(
     keepdims: bool = False,
 ) -> Array:
     """The standard error of the mean."""
-    if option("nan_policy", nan_policy, {"propagate": False, "omit": True}):
-        count = jnp.sum(~jnp.isnan(a), axis, keepdims=keepdims)
-        return jnp.sqrt(jnp.nanvar(a, axis, ddof=ddof, keepdims=keepdims) / count)
-    return jnp.std(a, axis, ddof=ddof, keepdims=keepdims) / jnp.size(a, axis) ** 0.5
+    omits = option("nan_policy", nan_policy, {"propagate": False, "omit": True})
+    count = jnp.sum(~jnp.isnan(a), axis, keepdims=keepdims) if omits else jnp.size(a, axis)
+    variance = (jnp.nanvar if omits else jnp.var)(a, axis, ddof=ddof, keepdims=keepdims)
+    return dist.rule("standard_error", (variance, count)).astype(variance.dtype)
 
 
 def _runs(a: Array, axis: int, nan_policy: str) -> tuple[Array, Array]:
