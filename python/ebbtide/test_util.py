@@ -1,6 +1,6 @@
 """Checking derivatives against finite differences."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,14 @@ from ebbtide._transforms.linear import jvp, vjp
 
 __all__ = ["check_grads"]
 
+Tolerance = float | Mapping[Any, float] | None
+# By the name of the coarsest type: the step of a difference, and how near it then comes.
+_USUAL = {"bfloat16": (0.25, 0.1), "float16": (0.03, 0.02), "float32": (1e-3, 4e-3)}
+
 
 def _inner_product(a: PyTree, b: PyTree) -> float:
     pairs = zip(tree_leaves(a), tree_leaves(b), strict=True)
-    return sum(float(np.multiply(x, y).sum().real) for x, y in pairs)
+    return sum(np.multiply(x, y, dtype=complex).sum().real for x, y in pairs)
 
 
 def check_grads(
@@ -23,17 +27,29 @@ def check_grads(
     args: Sequence[Any],
     order: int,
     modes: Sequence[str] = ("fwd", "rev"),
-    atol: float | None = None,
-    rtol: float | None = None,
+    atol: Tolerance = None,
+    rtol: Tolerance = None,
     eps: float | None = None,
 ) -> None:
-    """Raises AssertionError unless f's derivatives at `args` match differences, up to `order`."""
+    """Raises AssertionError unless f's derivatives at `args` match differences, up to `order`.
+
+    A tolerance may be a mapping from element types to numbers.
+    """
     if order < 1:
         return
     primals = tree_map(as_array, tuple(args))
-    is_single = any(x.real.dtype == np.float32 for x in tree_leaves(primals))
-    step, usual = (eps or 1e-3, 4e-3) if is_single else (eps or 1e-5, 1e-5)
-    within: Any = {"atol": usual if atol is None else atol, "rtol": usual if rtol is None else rtol}
+    held = {x.real.dtype.name for x in tree_leaves(primals)}
+    step, usual = next((pair for name, pair in _USUAL.items() if name in held), (1e-5, 1e-5))
+    step, types = eps or step, {x.dtype for x in tree_leaves(primals)}
+
+    def chosen(given: Tolerance) -> float:
+        if isinstance(given, Mapping):
+            return max(
+                (value for key, value in given.items() if np.dtype(key) in types), default=usual
+            )
+        return usual if given is None else given
+
+    within: Any = {"atol": chosen(atol), "rtol": chosen(rtol)}
     rng = np.random.default_rng(order)
 
     def draw(like: Any) -> Any:
@@ -58,7 +74,9 @@ def check_grads(
 
     if "fwd" in modes:
         for got, wanted in zip(tree_leaves(forward(*primals)), tree_leaves(slope), strict=True):
-            np.testing.assert_allclose(got, wanted, err_msg="forward mode", **within)
+            np.testing.assert_allclose(
+                *np.array([got, wanted], complex), err_msg="forward mode", **within
+            )
         check_grads(forward, primals, order - 1, modes, atol, rtol, eps)
     if "rev" in modes:
         pair = _inner_product(backward(*primals), direction), _inner_product(slope, weights)
