@@ -96,6 +96,10 @@ bool ebb_lir_is_outside_region(const lir_builder *b, lir_ref x) {
     return block != LIR_CONSTANT_BLOCK && block < b->region;
 }
 
+bool ebb_lir_is_in_scope(const lir_builder *b, lir_ref x) {
+    return b->blocks[b->entries[x].block].open;
+}
+
 static lir_ref import(lir_builder *b, lir_ref x) {
     if (!ebb_lir_is_outside_region(b, x) || b->entries[x].ins.op == LIR_NOP)
         return x;

@@ -21,6 +21,7 @@ ebb_status ebb_lir_finish(lir_builder *b, ebb_arena *arena, lir_function **funct
 lir_ins ebb_lir_at(const lir_builder *b, lir_ref x);
 ebb_dtype ebb_lir_type(const lir_builder *b, lir_ref x);
 int ebb_lir_lanes(const lir_builder *b, lir_ref x);
+bool ebb_lir_is_in_scope(const lir_builder *b, lir_ref x); /* Its loop or branch is still open. */
 
 /* Constants, with one lane. */
 lir_ref ebb_lir_bits(lir_builder *b, ebb_dtype type, uint64_t bits);

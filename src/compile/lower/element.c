@@ -84,7 +84,7 @@ static lir_ref pick_scalar(frame *f, uint32_t index, coord at) {
 
 lir_ref ebb_element(frame *f, uint32_t index, const position *at) {
     node_state *state = &f->nodes[index];
-    if (state->memo_position == at->id)
+    if (state->memo_position == at->id && ebb_lir_is_in_scope(f->lw->b, state->memo))
         return state->memo;
     lir_ref x = 0;
     if (f->plan.nodes[index].role == ROLE_DEFERRED) {

@@ -74,7 +74,6 @@ static lir_ref where_taken(frame *f, uint32_t root, const position *at, lir_ref 
     ebb_lir_if(b, ebb_lir_unary(b, LIR_ANY, taken));
     ebb_lir_set(b, result, ebb_element(f, root, at));
     ebb_lir_end(b);
-    f->nodes[root].memo_position = 0;
     return ebb_lir_get(b, result);
 }
 

@@ -54,3 +54,13 @@ def test_remainders_of_any_size_are_exact_for_scalars_too(dtype):
     np.testing.assert_array_equal(ebbtide.jit(jnp.fmod)(x, y), np.fmod(x, y))
     one = ebbtide.jit(jnp.fmod)
     np.testing.assert_array_equal([one(a, b) for a, b in zip(x, y)], np.fmod(x, y))
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2])
+@pytest.mark.parametrize("bits", [0, 2, 10])
+def test_what_a_skipped_side_made_is_not_used_after_it(axis, bits):
+    x = np.random.default_rng(0).normal(size=(2, 10, 4)).astype("float16")
+    fraction, exponent = np.frexp(x.astype(float))
+    wanted = np.ldexp(np.rint(fraction * 2 ** (bits + 1)), exponent - bits - 1)
+    rounded = ebbtide.vmap(lambda x: ebbtide.lax.reduce_precision(x, 5, bits), axis, axis)
+    np.testing.assert_array_equal(rounded(x), wanted)
