@@ -110,12 +110,18 @@ static void search(ebb_graph *g, const line *l, ebb_val gradient, ebb_val trial,
 /* (I - r s y') h (I - r y s') + r s s', where r = 1 / s'y, as a change of rank two. */
 ebb_val ebb_bfgs_update(ebb_graph *g, ebb_val h, ebb_val s, ebb_val y) {
     ebb_val curvature = ebb_dot(g, s, y), hy = ebb_div(g, ebb_matmul(g, h, y), curvature);
+    /* An h that is far too large would lose the new curvature in rounding, so it shrinks first. */
+    ebb_val most = ebb_number_like(g, curvature, ebb_dtype_of(g, h) == EBB_F32 ? 0x1p16 : 0x1p44);
+    ebb_val excess = ebb_div(g, ebb_dot(g, y, hy), most);
+    excess = ebb_fmax(g, excess, ebb_int(g, 1));
+    ebb_val shrunk = ebb_div(g, h, excess);
+    hy = ebb_div(g, hy, excess);
     ebb_val weight = ebb_scale(g, ebb_shift(g, ebb_dot(g, y, hy), 1), 0.5);
     ebb_val u = ebb_sub(g, ebb_mul(g, ebb_div(g, weight, curvature), s), hy);
     ebb_val change = ebb_outer(g, s, u);
     change = ebb_add(g, change, ebb_outer(g, u, s));
     ebb_val is_convex = ebb_gt(g, curvature, ebb_int(g, 0));
-    return ebb_where(g, is_convex, ebb_add(g, h, change), h);
+    return ebb_where(g, is_convex, ebb_add(g, shrunk, change), h);
 }
 
 enum { RUNNING, STATUS, STEPS, EVALUATIONS, X, VALUE, GRADIENT, INVERSE, LAST_FALL, NSTATE };

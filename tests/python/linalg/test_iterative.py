@@ -141,3 +141,10 @@ def test_a_warm_start_does_not_reach_the_derivatives(solver):
     close(ebbtide.jacrev(ebbtide.jacrev(found))(1.0), 2 * x, atol=1e-5)
     close(solver(1e-4 * a, 0 * b, x)[0], 0, atol=1e-5)
     close(solver(1e-4 * a, 1e-4 * b, tol=0)[0], x, atol=1e-5)
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("float32", 1e8), ("float64", 1e18)])
+def test_bfgs_keeps_a_curvature_that_is_far_from_one(dtype, scale):
+    found = minimize(lambda x: scale * jnp.mean(x**2), np.ones(2, dtype), method="BFGS")
+    assert found.success
+    close(found.x, 0, atol=1e-6)
