@@ -106,6 +106,7 @@ _MEMBERS: dict[str, Any] = {
     "__repr__": _repr,
     "__str__": _str,
     "__format__": _format,
+    "__reversed__": lambda self: iter(self[::-1]),
     "__reduce__": _reduce,
     "__setstate__": _setstate,
     "__complex__": _complex,

@@ -6,6 +6,8 @@ import string
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._engine.array_types import PyTree
@@ -54,8 +56,8 @@ def convert_element_type(operand: Any, new_dtype: Any) -> Array:
 
 
 def dtype(x: Any) -> Any:
-    """The element type of an array or a number."""
-    return as_array(x).dtype
+    """The element type of an array or a number, or that a type is held in."""
+    return jnp.result_type(x) if isinstance(x, type | np.dtype) else as_array(x).dtype
 
 
 def population_count(x: Any) -> Array:

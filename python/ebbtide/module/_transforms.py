@@ -188,12 +188,18 @@ def filter_vmap(
     """`vmap` over array leaves. An axis may also be a function of its leaf, such as `if_array`."""
     if fun is None:
         return functools.partial(
-            filter_vmap, in_axes=in_axes, out_axes=out_axes, axis_size=axis_size
+            filter_vmap,
+            in_axes=in_axes,
+            out_axes=out_axes,
+            axis_name=axis_name,
+            axis_size=axis_size,
         )
 
     def batched(*args: Any) -> Any:
         leaves, tree = tree_flatten(args)
         axes = _resolved_axes(_axes_by_position(fun, in_axes, len(args)), args)
+        if out_axes is axis_size is axis_name is None and all(axis is None for axis in axes):
+            return fun(*args)
         result_axes: list[int | None] = []  # Read by vmap only after `member` has filled it.
         outlines = []
 
@@ -208,7 +214,7 @@ def filter_vmap(
             )
             return [outputs[place] for place in places]
 
-        mapped = ebbtide.vmap(wrapping(member, fun), axes, result_axes, axis_size=axis_size)
+        mapped = ebbtide.vmap(wrapping(member, fun), axes, result_axes, axis_name, axis_size)
         arrays = mapped(*leaves)
         out_tree, places, others = outlines[0]
         return out_tree.unflatten(with_replaced(others, places, arrays))

@@ -79,6 +79,13 @@ def _extent(shape: Shape, axes: int | Shape) -> int:
     return math.prod(shape[axis] for axis in ((axes,) if isinstance(axes, int) else axes))
 
 
+# Quantiles of |z|^2 for complex weights of variance near 1. The normal is cut where that is 4.
+_SQUARED_RADII: dict[str, Callable[[Array], Array]] = {
+    "uniform": lambda p: 2 * p,
+    "truncated_normal": lambda p: jnp.log1p(p * math.expm1(-4)) / (5 * math.exp(-4) - 1),
+}
+
+
 def variance_scaling(
     scale: float,
     mode: str,
@@ -104,6 +111,12 @@ def variance_scaling(
         if mode not in fans:
             raise ValueError(f"mode must be one of {', '.join(fans)}, not {mode!r}")
         spread = math.sqrt(scale / fans[mode])
+        if distribution in _SQUARED_RADII and jnp.issubdtype(kind, jnp.complexfloating):
+            share, turn = (
+                random.uniform(k, shape, jnp.finfo(kind).dtype) for k in random.split(key)
+            )
+            radius = spread * jnp.sqrt(_SQUARED_RADII[distribution](share))
+            return radius * jnp.exp(2j * math.pi * turn)
         if distribution == "truncated_normal":
             return truncated_normal(spread / _SPREAD_WITHIN_TWO)(key, shape, kind)
         if distribution == "normal":

@@ -26,6 +26,7 @@ from ebbtide.numpy import (
     _reductions,
     _sampled,
     _searching,
+    _sets,
     _shapes,
     _statistics,
     _ufunc_methods,
@@ -46,6 +47,7 @@ from ebbtide.numpy._products import *
 from ebbtide.numpy._reductions import *
 from ebbtide.numpy._sampled import *
 from ebbtide.numpy._searching import *
+from ebbtide.numpy._sets import *
 from ebbtide.numpy._shapes import *
 from ebbtide.numpy._statistics import *
 from ebbtide.numpy._ufunc_methods import *
@@ -70,6 +72,7 @@ __all__ += _products.__all__
 __all__ += _reductions.__all__
 __all__ += _sampled.__all__
 __all__ += _searching.__all__
+__all__ += _sets.__all__
 __all__ += _shapes.__all__
 __all__ += _statistics.__all__
 __all__ += _ufunc_methods.__all__

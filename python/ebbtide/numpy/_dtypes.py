@@ -231,6 +231,8 @@ def isscalar(element: Any) -> builtins.bool:
 
 def iscomplexobj(x: Any) -> builtins.bool:
     """Whether the array's type is complex."""
+    if isinstance(x, list | tuple):
+        return any(map(iscomplexobj, x))
     return x.dtype.kind == "c" if hasattr(x, "dtype") else np.iscomplexobj(x)
 
 

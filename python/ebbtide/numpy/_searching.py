@@ -1,4 +1,4 @@
-"""Sorting, searching and sets. Without `size`, a shape that depends on data needs known values."""
+"""Sorting and searching. Without `size`, a shape that depends on data needs known values."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -27,19 +27,15 @@ __all__ = [
     "argsort",
     "argwhere",
     "flatnonzero",
-    "intersect1d",
     "isin",
     "lexsort",
     "mask_indices",
     "nonzero",
     "partition",
     "searchsorted",
-    "setdiff1d",
-    "setxor1d",
     "sort",
     "sort_complex",
     "trim_zeros",
-    "union1d",
     "unique",
     "unique_all",
     "unique_counts",
@@ -248,20 +244,6 @@ def isin(
         return arrays.broadcast_to(invert, as_array(element).shape)
     found = indexing.read(ranked, arrays.searchsorted(ranked, element, False), CLIP) == element
     return ~found if invert else found
-
-
-def _by_numpy(function: Callable[..., Any]) -> Callable[..., Any]:
-    def on_known_values(ar1: Any, ar2: Any, *args: Any, **kwargs: Any) -> Any:
-        found = function(_known(ar1), _known(ar2), *args, **kwargs)
-        return tuple(map(as_array, found)) if isinstance(found, tuple) else as_array(found)
-
-    on_known_values.__name__ = function.__name__
-    on_known_values.__doc__ = f"As NumPy's `{function.__name__}`, for values that are not traced."
-    return on_known_values
-
-
-union1d, intersect1d = _by_numpy(np.union1d), _by_numpy(np.intersect1d)
-setdiff1d, setxor1d = _by_numpy(np.setdiff1d), _by_numpy(np.setxor1d)
 
 
 def trim_zeros(filt: Any, trim: Any = "fb", axis: Axes = None) -> Array:

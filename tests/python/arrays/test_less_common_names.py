@@ -10,6 +10,7 @@ import scipy.spatial.transform
 import scipy.special
 from numpy.testing import assert_allclose, assert_array_equal
 
+import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide import image, jit, lax, nn
 from ebbtide.experimental.jet import jet
@@ -209,3 +210,24 @@ def test_slerp_and_the_mean_rotation():
     between = scipy.spatial.transform.Slerp(times, theirs)(at).as_matrix()
     assert_allclose(Slerp.init(times, ours)(at).as_matrix(), between, atol=1e-14)
     assert_allclose(ours.mean([1, 2, 3]).as_matrix(), theirs.mean([1, 2, 3]).as_matrix())
+
+
+@pytest.mark.parametrize("name", ["union1d", "intersect1d", "setdiff1d", "setxor1d"])
+@pytest.mark.parametrize("size", [2, 12])
+def test_sets_of_a_given_size_can_be_traced(name, size):
+    a, b = np.array([[7, 1, 4], [1, 9, 3]]), np.array([3, 8, 7, 8, 0, 1])
+    found = ebbtide.jit(lambda a, b: getattr(jnp, name)(a, b, size=size, fill_value=-1))(a, b)
+    assert found.tolist() == [*getattr(np, name)(a, b), *[-1] * size][:size]
+
+
+def test_the_places_of_an_intersection_and_empty_sets():
+    a, b = np.array([7, 1, 4, 1, 3]), np.array([3, 8, 7, 7, 1])
+    np.testing.assert_array_equal(jnp.intersect1d(a, b, False, True), np.intersect1d(a, b, 0, 1))
+    assert jnp.setdiff1d(a[:0], b).shape == jnp.intersect1d(a, b[:0]).shape == (0,)
+    assert [int(x) for x in reversed(jnp.setdiff1d(b[:3], a[:2], True))] == [8, 3]
+
+
+@pytest.mark.parametrize("name", ["lecun_uniform", "lecun_normal"])
+def test_complex_weights_have_their_variance_in_every_direction(name):
+    z = getattr(ebbtide.nn.initializers, name)()(ebbtide.random.key(0), (100, 400), complex)
+    np.testing.assert_allclose(np.cov(z.real.ravel(), z.imag.ravel()), np.eye(2) / 200, atol=2e-4)

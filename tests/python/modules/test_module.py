@@ -125,6 +125,12 @@ def test_an_ensemble_under_filter_vmap():
     assert_allclose(apply(models, X), 3 * np.tanh([W @ X, X @ X]))
 
 
+def test_filter_vmap_names_its_axis():
+    share = eqx.filter_vmap(axis_name="rows")(lambda x: x / ebbtide.lax.psum(x, "rows"))
+    assert_allclose(share(np.array([1.0, 3.0])), [0.25, 0.75])
+    assert eqx.filter_vmap(lambda n: n + 1, out_axes=None)(2) == 3
+
+
 def test_filter_jit_traces_once_for_each_structure():
     traces = []
 
