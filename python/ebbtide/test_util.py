@@ -74,9 +74,8 @@ def check_grads(
 
     if "fwd" in modes:
         for got, wanted in zip(tree_leaves(forward(*primals)), tree_leaves(slope), strict=True):
-            np.testing.assert_allclose(
-                *np.array([got, wanted], complex), err_msg="forward mode", **within
-            )
+            got, wanted = np.array([got, wanted], complex)
+            np.testing.assert_allclose(got, wanted, err_msg="forward mode", **within)
         check_grads(forward, primals, order - 1, modes, atol, rtol, eps)
     if "rev" in modes:
         pair = _inner_product(backward(*primals), direction), _inner_product(slope, weights)
