@@ -36,6 +36,11 @@ def seconds_for_an_effective_draw(label: str, chains: Chains) -> float:
     return cost
 
 
+def lost(chains: Chains) -> str:
+    count = len(chains.seconds) + chains.misses
+    return f", less {chains.misses} of {count} chains" if chains.misses else ""
+
+
 class Posterior:
     def __init__(self, name: str, reference: Path, peers: Path) -> None:
         self.dataset, self.peers = name.split("-")[0], peers
@@ -43,14 +48,17 @@ class Posterior:
         self.moments = json.loads((reference / "posterior_moments.json").read_text())[name]
         self.model, self.options = importlib.import_module("posteriors").MODELS[name]
 
-    def ours(self, draws: int = DRAWS, fresh: bool = False, **options: Any) -> Chains:
-        """A `fresh` model is a new function for each chain, so it is compiled for each."""
+    def data(self) -> dict[str, Any]:
         raw = json.loads(self.data_file.read_text())
-        data = {key: np.asarray(x) if isinstance(x, list) else x for key, x in raw.items()}
+        return {key: np.asarray(x) if isinstance(x, list) else x for key, x in raw.items()}
+
+    def ours(self, draws: int = DRAWS, fresh: bool = False) -> Chains:
+        """A `fresh` model is a new function for each chain, so it is compiled for each."""
+        data = self.data()
 
         def fit(seed: int) -> Callable[[str], Any]:
             model = (lambda **data: self.model(**data)) if fresh else self.model
-            kernel = NUTS(model, **self.options, **options)
+            kernel = NUTS(model, **self.options)
             mcmc = MCMC(kernel, num_warmup=WARMUP, num_samples=draws, progress_bar=False)
             mcmc.run(ebbtide.random.key(seed), **data)
             samples: dict[str, Any] = mcmc.get_samples()
@@ -68,17 +76,14 @@ class Posterior:
         with np.load(output) as chains:
             return Chains(**chains)
 
-    def race(self) -> tuple[Race, float]:
-        """With default settings on both sides; and our cost with a mass of low rank."""
+    def race(self) -> Race:
+        """With default settings on both sides."""
         print(f"An effective draw of {self.dataset}", flush=True)
-        ours = seconds_for_an_effective_draw("Ebbtide", self.ours())
-        low_rank = seconds_for_an_effective_draw(
-            "with low rank", self.ours(mass_adaptation="low_rank")
-        )
-        theirs = {name: seconds_for_an_effective_draw(name, self.theirs(name)) for name in RIVALS}
-        best = min(theirs, key=theirs.__getitem__)
-        work = f"An effective draw of `{self.dataset}`"
-        return Race(work, best, ours, theirs[best], None), low_rank
+        chains = {"Ebbtide": self.ours(), **{name: self.theirs(name) for name in RIVALS}}
+        costs = {name: seconds_for_an_effective_draw(name, each) for name, each in chains.items()}
+        best = min(RIVALS, key=costs.__getitem__)
+        work = f"An effective draw of `{self.dataset}`{lost(chains['Ebbtide'])}"
+        return Race(work, best + lost(chains[best]), costs["Ebbtide"], costs[best], None)
 
     def race_from_source(self) -> Race:
         ours = statistics.median(self.ours(1000, fresh=True).seconds)
@@ -86,24 +91,17 @@ class Posterior:
         return Race("From model source to 1,000 draws of eight schools", "stanli", ours, theirs, 3)
 
 
-def races(reference: Path, peers: Path) -> list[Race]:
+def posteriors(reference: Path, peers: Path) -> list[Posterior]:
     ebbtide.compat.install()
     sys.path.insert(0, str(reference))
     names = importlib.import_module("posteriors").MODELS
+    return [Posterior(name, reference, peers) for name in names]
+
+
+def races(reference: Path, peers: Path) -> list[Race]:
     with threads(1):
-        each, low_rank = zip(*(Posterior(name, reference, peers).race() for name in names))
+        each = [posterior.race() for posterior in posteriors(reference, peers)]
         from_source = Posterior(SCHOOLS, reference, peers).race_from_source()
     ours = statistics.geometric_mean(race.ours for race in each)
     theirs = statistics.geometric_mean(race.theirs for race in each)
-    return [
-        *each,
-        Race("Their geometric mean", "The best of each", ours, theirs, 2),
-        Race(
-            'The same with `mass_adaptation="low_rank"`',
-            "The best of each, with its defaults",
-            statistics.geometric_mean(low_rank),
-            theirs,
-            None,
-        ),
-        from_source,
-    ]
+    return [*each, Race("Their geometric mean", "The best of each", ours, theirs, 12), from_source]

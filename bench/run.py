@@ -21,11 +21,13 @@ SECTIONS = (
     "large",
     "bari",
     "stan",
+    "chains",
     "machine",
     "breakdown",
     "scaling",
     "memory",
 )
+NEED_REFERENCE = {"stan": "against_stan", "chains": "many_chains"}
 DOCS = HERE.parent / "docs"
 
 
@@ -53,10 +55,8 @@ def measure(section: str, args: argparse.Namespace) -> Any:
         import against_hosted
 
         races = against_hosted.races(args.peers)
-    elif section == "stan":
-        import against_stan
-
-        races = against_stan.races(args.reference, args.peers)
+    elif section in NEED_REFERENCE:
+        races = __import__(NEED_REFERENCE[section]).races(args.reference, args.peers)
     else:
         module = {
             "c": "against_c",
@@ -69,8 +69,8 @@ def measure(section: str, args: argparse.Namespace) -> Any:
 
 
 def run_section(section: str, args: argparse.Namespace) -> None:
-    if section == "stan" and not (args.reference / "posteriors.py").exists():
-        print(f"Skipping Stan: there are no reference posteriors in {args.reference}.")
+    if section in NEED_REFERENCE and not (args.reference / "posteriors.py").exists():
+        print(f"Skipping {section}: there are no reference posteriors in {args.reference}.")
         return
     if section == "memory":
         memory_plot.draw(args.peers, DOCS / "images" / "memory.png")
