@@ -213,6 +213,13 @@ typedef struct ebb_mcmc_health {
 EBB_API EBB_MUST_USE ebb_status ebb_mcmc_check(const ebb_mcmc *run, ebb_mcmc_health *out,
                                                ebb_site_health *sites);
 
+/* The same for another sampler's draws. Each array is (chains, draws, ...), and has an entry of
+ * `sites`. `diverging` is NULL, or has a bool for each draw.
+ * Fails: EBB_ERR_SHAPE, EBB_ERR_TYPE, EBB_ERR_NOMEM or EBB_ERR_CANCELLED. */
+EBB_API EBB_MUST_USE ebb_status ebb_mcmc_check_draws(ebb_context *ctx, ebb_array *const *draws,
+                                                     size_t count, const ebb_array *diverging,
+                                                     ebb_mcmc_health *out, ebb_site_health *sites);
+
 /* Stepping by hand, for a sampler that changes the data or the position between steps. A chain's
  * bytes hold its step count and all that warm-up has learnt. They suit any run of this build with
  * the same options and latent sites. After setting them, start the chain. A step keeps no draw,

@@ -4,8 +4,6 @@ import contextlib
 import math
 import os
 import shutil
-import sys
-import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +12,7 @@ import numpy as np
 
 from ebbtide._core import Array, as_array, available_memory
 from ebbtide._engine.drafts import replacing
+from ebbtide._engine.warning import warn_user
 
 KEPT = ("solution_values", "wiener_values")
 
@@ -122,12 +121,8 @@ def warn_of_nans(first_nan: Array) -> None:
     spoiled = np.count_nonzero(times < math.inf)
     if not spoiled:
         return
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ebbtide."):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
+    warn_user(
         f"{spoiled} of {times.size} paths turned NaN; the first was path {np.argmin(times)}, "
         f"at time {times.min():g}",
         RuntimeWarning,
-        stacklevel=level,
     )

@@ -250,16 +250,7 @@ EBB_PY_FUNCTION(release_files, "run:o -> None") {
 }
 
 /* The members of ebb_mcmc_health, and a list of those of each ebb_site_health. */
-EBB_PY_FUNCTION(check, "run:o -> tuple[tuple[Any, ...], list[tuple[int, float, float]]]") {
-    handle *h = handle_of(a);
-    size_t nsites = h ? ebb_posterior_nsites(h->posterior) : 0;
-    ebb_site_health *sites = h ? ebb_py_scratch(call, nsites + 1, sizeof *sites) : NULL;
-    if (!sites)
-        return NULL;
-    ebb_mcmc_health all;
-    ebb_py_pause pause = ebb_py_release_gil();
-    if (!ebb_py_acquire_gil(pause, ebb_mcmc_check(h->run, &all, sites)))
-        return NULL;
+static PyObject *health_as_tuple(ebb_mcmc_health all, const ebb_site_health *sites, size_t nsites) {
     PyObject *list = PyList_New((Py_ssize_t)nsites);
     for (size_t i = 0; list && i < nsites; i++) {
         PyObject *row =
@@ -270,6 +261,31 @@ EBB_PY_FUNCTION(check, "run:o -> tuple[tuple[Any, ...], list[tuple[int, float, f
     return Py_BuildValue("(ILLLdddd)N", all.troubles, (long long)all.nsteps,
                          (long long)all.ndivergent, (long long)all.nsaturated, all.r_hat,
                          all.effective_draws, all.energy_fraction, all.step_size, list);
+}
+
+EBB_PY_FUNCTION(check, "run:o -> tuple[tuple[Any, ...], list[tuple[int, float, float]]]") {
+    handle *h = handle_of(a);
+    size_t nsites = h ? ebb_posterior_nsites(h->posterior) : 0;
+    ebb_site_health *sites = h ? ebb_py_scratch(call, nsites + 1, sizeof *sites) : NULL;
+    if (!sites)
+        return NULL;
+    ebb_mcmc_health all;
+    ebb_py_pause pause = ebb_py_release_gil();
+    if (!ebb_py_acquire_gil(pause, ebb_mcmc_check(h->run, &all, sites)))
+        return NULL;
+    return health_as_tuple(all, sites, nsites);
+}
+
+EBB_PY_FUNCTION(check_draws,
+                "draws:A diverging:a? -> tuple[tuple[Any, ...], list[tuple[int, float, float]]]") {
+    ebb_site_health *sites = ebb_py_scratch(call, a[0].n + 1, sizeof *sites);
+    if (!sites)
+        return NULL;
+    ebb_mcmc_health all;
+    ebb_context *ctx = ebb_py_context();
+    ebb_py_pause pause = ebb_py_release_gil();
+    ebb_status status = ebb_mcmc_check_draws(ctx, a[0].arrays, a[0].n, a[1].array, &all, sites);
+    return ebb_py_acquire_gil(pause, status) ? health_as_tuple(all, sites, a[0].n) : NULL;
 }
 
 /* The next three are for a run of one chain. */

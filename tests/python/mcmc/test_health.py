@@ -1,5 +1,6 @@
 """A fit says when its draws cannot be trusted."""
 
+import collections
 import tracemalloc
 import warnings
 
@@ -9,7 +10,8 @@ import pytest
 import ebbtide.numpy as xp
 import ebbtide.ppl.distributions as dist
 from ebbtide import ppl, random
-from ebbtide.ppl.infer import HMC, MCMC, NUTS, ConvergenceWarning, Fit
+from ebbtide.ppl.infer import HMC, MCMC, NUTS, ConvergenceWarning, Fit, HMCGibbs
+from ebbtide.ppl.infer.mcmc import MCMCKernel
 
 
 def fit(kernel, draws=1000, chains=2, start=None, **options):
@@ -123,3 +125,43 @@ def test_a_saved_fit_opens_without_its_model(tmp_path):
     path.write_bytes(path.read_bytes()[:-100])
     with pytest.raises(ValueError, match="not a whole saved fit"):
         Fit.load(path)
+
+
+class Walk(MCMCKernel):
+    """An autoregression whose draws are standard normal."""
+
+    sample_field = "z"
+
+    def __init__(self, carried):
+        self.carried = carried
+
+    def init(self, rng_key, *_):
+        return Step({"x": 0.0, "count": 0}, rng_key)
+
+    def sample(self, state, *_):
+        key, own = random.split(state.rng_key)
+        x = self.carried * state.z["x"] + (1 - self.carried**2) ** 0.5 * random.normal(own)
+        return Step({"x": x, "count": state.z["count"] + 1}, key)
+
+
+Step = collections.namedtuple("Step", "z rng_key")
+
+
+def test_your_own_kernel_is_checked():
+    mcmc = MCMC(Walk(0.5), 100, 4000, num_chains=2)
+    mcmc.run(random.key(0))
+    assert mcmc.health.troubles == () and list(mcmc.health.sites) == ["x"]
+    assert mcmc.health.effective_draws == pytest.approx(8000 / 3, rel=0.15)
+    with pytest.warns(ConvergenceWarning, match="draws of 'x' are effective"):
+        MCMC(Walk(0.999), 100, 1000).run(random.key(0))
+
+
+def test_hmc_gibbs_counts_its_divergences():
+    def model():
+        ppl.sample("drawn", dist.Normal())
+        ppl.sample("moved", dist.Normal(0, 0.01))
+
+    inner = NUTS(model, adapt_step_size=False, adapt_mass_matrix=False, step_size=10.0)
+    kernel = HMCGibbs(inner, lambda rng_key, **_: {"drawn": random.normal(rng_key)}, ["drawn"])
+    with pytest.warns(ConvergenceWarning, match="50 of 50 steps had divergences"):
+        MCMC(kernel, 0, 50).run(random.key(0))

@@ -9,6 +9,10 @@ import numpy as np
 from ebbtide import numpy as jnp
 from ebbtide import random, vmap
 from ebbtide._engine.array_types import PyTree
+from ebbtide._engine.tracing import is_tracing
+from ebbtide._ext import ppl_mcmc
+from ebbtide.ppl.infer._fit import by_name
+from ebbtide.ppl.infer._health import Health, health_of
 from ebbtide.ppl.infer._kernel import MCMCKernel
 from ebbtide.ppl.infer._results import Draws
 from ebbtide.ppl.infer._settings import RunSettings
@@ -34,6 +38,23 @@ def _first_states(
     return tree_map(lambda *parts: jnp.stack(parts), *states)
 
 
+def _diverging(state: Any) -> Any:
+    flag = getattr(getattr(state, "hmc_state", state), "diverging", None)
+    return flag if getattr(flag, "dtype", None) == np.bool_ and flag.shape == () else None
+
+
+def _health(samples: PyTree, latents: PyTree, diverging: Any) -> Health:
+    """Of the continuous sites that the kernel moves, where its draws name them."""
+    if (
+        isinstance(samples, Mapping)
+        and isinstance(latents, Mapping)
+        and latents.keys() <= samples.keys()
+    ):
+        samples = {name: samples[name] for name in latents}
+    named = {name: x for name, x in by_name(samples).items() if x.dtype.kind == "f"}
+    return health_of(ppl_mcmc.check_draws(list(named.values()), diverging), named)
+
+
 def run_custom(
     mcmc: RunSettings,
     kernel: MCMCKernel,
@@ -50,10 +71,10 @@ def run_custom(
     names = dict.fromkeys([*kernel.default_fields, *extra_fields])
     names.pop(kernel.sample_field, None)
 
-    def shown(state: Any) -> tuple[PyTree, dict[str, Any]]:
+    def shown(state: Any) -> tuple[PyTree, dict[str, Any], Any]:
         postprocess = mcmc.postprocess_fn or kernel.postprocess_fn(*call)
         draw = postprocess(operator.attrgetter(kernel.sample_field)(state))
-        return draw, {name: operator.attrgetter(name)(state) for name in names}
+        return draw, {name: operator.attrgetter(name)(state) for name in names}, _diverging(state)
 
     def chain(first: Any) -> Any:
         return fori_collect(
@@ -76,4 +97,8 @@ def run_custom(
         collected = tree_map(lambda x: x[None], collected)
     else:
         collected, last = vmap(chain)(state)
-    return Draws(collected[0], collected[1], last)
+    samples, fields, diverging = collected
+    if is_tracing():
+        return Draws(samples, fields, last)
+    latents = operator.attrgetter(kernel.sample_field)(last)
+    return Draws(samples, fields, last, health=_health(samples, latents, diverging))

@@ -1,11 +1,10 @@
 """What a run says about its own draws; see ebb_mcmc_check in ebbtide/mcmc.h."""
 
-import sys
-import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from ebbtide._ext import by_name, ppl_mcmc
+from ebbtide._engine.warning import warn_user
+from ebbtide._ext import by_name
 from ebbtide._ext.enums import McmcTrouble
 
 _BITS = by_name(McmcTrouble)
@@ -71,8 +70,9 @@ def _names(bits: int) -> tuple[str, ...]:
     return tuple(name for name, bit in _BITS.items() if bits & bit) if bits else ()
 
 
-def health_of(run: Any, site_names: Sequence[str]) -> Health:
-    (bits, *figures), sites = ppl_mcmc.check(run)
+def health_of(checked: Any, site_names: Iterable[str]) -> Health:
+    """From what `ppl_mcmc.check` or `check_draws` gave."""
+    (bits, *figures), sites = checked
     judged = {
         name: SiteHealth(_names(own_bits), r_hat, draws)
         for name, (own_bits, r_hat, draws) in zip(site_names, sites)
@@ -81,15 +81,7 @@ def health_of(run: Any, site_names: Sequence[str]) -> Health:
     return Health._make([_names(bits), *figures, judged])
 
 
-def warn(text: str) -> None:
-    """At the user's line. With no registry, Python keeps nothing of each distinct text."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__", "").startswith("ebbtide."):
-        frame = frame.f_back
-    place = frame.f_code.co_filename, frame.f_lineno, frame.f_globals.get("__name__", "")
-    warnings.warn_explicit(text, ConvergenceWarning, *place)
-
-
 def warn_if_troubled(health: Health) -> None:
     if health.troubles:
-        warn(f"These draws may not represent the posterior. {health.describe()}")
+        text = f"These draws may not represent the posterior. {health.describe()}"
+        warn_user(text, ConvergenceWarning)

@@ -12,11 +12,12 @@ import numpy as np
 from ebbtide import random, vmap
 from ebbtide._core import Array, Closure, Trace, as_array
 from ebbtide._engine.tracing import cache_for, flatten, function_name
+from ebbtide._engine.warning import warn_user
 from ebbtide._sweep import SweepFailure, sweep
 from ebbtide._sweep.outcomes import attempt
 from ebbtide.ppl.infer._blueprint import Arguments, Blueprint
 from ebbtide.ppl.infer._fit import Fit, by_name
-from ebbtide.ppl.infer._health import warn
+from ebbtide.ppl.infer._health import ConvergenceWarning
 from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel
 from ebbtide.ppl.infer._latents import Model
@@ -213,9 +214,10 @@ class Fitter:
         troubled, failed = sum(map(bool, table["troubles"])), table.failures
         if troubled or failed:
             cause = f" The first error: {table[failed[0]]['error']}" if failed else ""
-            warn(
+            warn_user(
                 f"Of {len(table)} fits, {len(failed)} failed and {troubled} show signs of trouble; "
-                f"see the columns 'error' and 'troubles'.{cause}"
+                f"see the columns 'error' and 'troubles'.{cause}",
+                ConvergenceWarning,
             )
         return table
 

@@ -113,7 +113,7 @@ class Results:
         self.samples: PyTree = dict(sorted(self.sites.items()))
         self.deterministic = {site.name for site in posterior.sites if site.kind == "deterministic"}
         self._columns = {field: _column(run, field, True, rows) for field in selection.fields}
-        self.health = health_of(run, [site.name for site in posterior.sites])
+        self.health = health_of(ppl_mcmc.check(run), [site.name for site in posterior.sites])
         self._last = [ppl_mcmc.get_field(run, field) for field in sorted(vars(Field).values())]
 
     def _read(self, name: str, arrays: Any, first_chain_only: bool = False) -> Any:

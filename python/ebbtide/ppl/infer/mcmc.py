@@ -118,7 +118,8 @@ class MCMC(RunSettings):
         request = (args, kwargs), _names(extra_fields), init_params
         if kernel is None:
             first = self.num_warmup if state is None else 0
-            self._run_custom(rng_key, request, range(first, first + self.num_samples), state)
+            kept = range(first, first + self.num_samples)
+            self._keep(self._run_custom(rng_key, request, kept, state))
         elif is_tracing():
             self._keep(run_traced(self, kernel, rng_key, *request))
         else:
@@ -137,7 +138,7 @@ class MCMC(RunSettings):
         kernel, request = self._kernel_in_c(), ((args, kwargs), _names(extra_fields), init_params)
         if kernel is None:
             kept = range(0 if collect_warmup else self.num_warmup, self.num_warmup)
-            self._run_custom(rng_key, request, kept, None)
+            self._results = self._run_custom(rng_key, request, kept, None)._replace(health=None)
         else:
             self._results = self._job(kernel, *request, None).run(rng_key, True, collect_warmup)
         self.post_warmup_state = self.last_state
@@ -185,11 +186,11 @@ class MCMC(RunSettings):
 
     def _run_custom(
         self, key: Any, request: tuple[Arguments, Iterable[str], PyTree], kept: range, state: Any
-    ) -> None:
+    ) -> Draws:
         self._refuse("for your own kernel", "keep_sites")
         if not is_tracing():
             self._args, self._kwargs = request[0]
-        self._results = run_custom(self, self.sampler, key, *request, kept, state)
+        return run_custom(self, self.sampler, key, *request, kept, state)
 
     def _keep(self, results: Results | Draws) -> None:
         self._results = results  # First, as a warning may have been made an error.
@@ -212,7 +213,7 @@ class MCMC(RunSettings):
 
     @property
     def health(self) -> Health | None:
-        """The diagnostics behind the run's warning. None for your own kernel, or inside `jit`."""
+        """The diagnostics behind the run's warning. None inside `jit`."""
         return self._finished().health
 
     def to_fit(self) -> Fit:
