@@ -149,14 +149,14 @@ static void retreat(walker *w) {
 /* A mass that fits a minor mode keeps the chain there, so warm-up begins hot, which carries it over
  * low barriers. The heat is bounded in energy, and ends at a height above the lowest point so far,
  * so that it drives no chain up a funnel or a heavy tail. */
-double ebb_momentum_variance(const walker *w) {
+double ebb_momentum_spread(const walker *w) {
     const chain_state *state = w->chain->state;
     if (state->step >= w->run->options.num_warmup / HOT_PARTS || !has_automatic_mass(w->run))
         return 1;
     double n = (double)w->run->dimension;
     if (state->potential > w->chain->automatic->lowest_potential + n / 2 + HOT_HEIGHT)
         return 1;
-    return fmin(1 + 2 * EXTRA_ENERGY / n, HOTTEST);
+    return sqrt(fmin(1 + 2 * EXTRA_ENERGY / n, HOTTEST));
 }
 
 void ebb_adapt_sampler(walker *w) {

@@ -1,4 +1,4 @@
-/* Leapfrog dynamics under a mass that is not diagonal, and plain HMC. */
+/* The ends of a trajectory, the dynamics of dense blocks, and plain HMC. */
 #include <string.h>
 
 #include "base/context.h"
@@ -10,8 +10,6 @@ enum { MAX_HMC_STEPS = 1 << 20 };
 /* A block's elements are copied side by side, so that its rows meet them as vectors. */
 EBB_WIDE static void block_forces(const walker *w, phase_point *point) {
     double *force = w->worker->velocity;
-    for (int64_t i = 0; i < w->run->dimension; i++)
-        point->force[i] = -w->chain->scale[i] * point->gradient[i];
     for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
          block++) {
         const double *factor = w->chain->factors + block->offset;
@@ -36,69 +34,40 @@ EBB_WIDE static void block_drifts(const walker *w, phase_point *point, double st
     }
 }
 
-/* With a low rank, L = scale (I + sum of stretch axis axis'). Adds the sum's part of factor x,
- * times any `scale`. Axes go two at a time, which halves the passes over `out`. */
-EBB_INLINE void add_stretches(const walker *w, const pair *x, double factor, const pair *scale,
-                              pair *out) {
-    const markov_chain *chain = w->chain;
-    int64_t npairs = w->run->npairs, naxes = chain->warmup->naxes;
-    for (int64_t k = 0; k < naxes; k += 2) {
-        bool both = k + 1 < naxes;
-        const pair *a = (const pair *)chain->axes + k * npairs, *b = both ? a + npairs : a;
-        pair along_a = {0, 0}, along_b = {0, 0};
-        for (int64_t i = 0; i < npairs; i++) {
-            along_a += a[i] * x[i];
-            along_b += b[i] * x[i];
-        }
-        double of_a = factor * chain->stretches[k] * (along_a[0] + along_a[1]);
-        double of_b = both ? factor * chain->stretches[k + 1] * (along_b[0] + along_b[1]) : 0;
-        for (int64_t i = 0; i < npairs; i++)
-            out[i] += scale ? scale[i] * (of_a * a[i] + of_b * b[i]) : of_a * a[i] + of_b * b[i];
-    }
+void ebb_add_block_drifts(const walker *w, phase_point *point, double step) {
+    block_drifts(w, point, step);
 }
 
-static void low_rank_forces(const walker *w, phase_point *point) {
-    pair *plain = (pair *)w->worker->velocity, *force = (pair *)point->force;
-    const pair *scale = (const pair *)w->chain->scale, *gradient = (const pair *)point->gradient;
-    for (int64_t i = 0; i < w->run->npairs; i++)
-        force[i] = plain[i] = -scale[i] * gradient[i];
-    add_stretches(w, plain, 1, NULL, force);
-}
-
-static void low_rank_drifts(const walker *w, phase_point *point, double step) {
-    add_stretches(w, (const pair *)point->momentum, step, (const pair *)w->chain->scale,
-                  (pair *)point->position);
-}
-
-void ebb_add_dense_drift(const walker *w, phase_point *point, double step) {
-    (w->run->nblocks ? block_drifts : low_rank_drifts)(w, point, step);
-}
-
-void ebb_find_dense_force(const walker *w, phase_point *point) {
-    (w->run->nblocks ? block_forces : low_rank_forces)(w, point);
+void ebb_add_block_forces(const walker *w, phase_point *point) {
+    block_forces(w, point);
 }
 
 void ebb_start_trajectory(walker *w, phase_point *point) {
-    memcpy(point->position, w->chain->position, vector_bytes(w->run));
-    memcpy(point->gradient, w->chain->gradient, vector_bytes(w->run));
+    for (int64_t i = 0, npairs = w->run->npairs; i < npairs; i++) {
+        ((pair *)point->position)[i] = ((const pair *)w->chain->position)[i];
+        ((pair *)point->gradient)[i] = ((const pair *)w->chain->gradient)[i];
+    }
     point->potential = w->chain->state->potential;
-    draw_normals(&w->chain->state->random, point->momentum, w->run->dimension);
-    double variance = ebb_momentum_variance(w);
-    for (int64_t i = 0; variance != 1 && i < w->run->dimension; i++)
-        point->momentum[i] *= sqrt(variance);
-    kick(w, point, 0);
+    ebb_draw_normals(w->run->ziggurat, &w->chain->state->random, ebb_momentum_spread(w),
+                     point->momentum, w->run->dimension);
+    kick(w, point, 0, w->run->npairs);
 }
 
 void ebb_leapfrog(walker *w, const phase_point *from, double step, phase_point *to) {
-    drift(w, from, step, to);
+    drift(w, from, step, to, w->run->npairs);
     to->potential = ebb_walker_potential(w, to->position, to->gradient);
-    kick(w, to, step / 2);
+    kick(w, to, step / 2, w->run->npairs);
 }
 
 void ebb_move_chain(walker *w, const phase_point *point) {
-    w->moved = memcmp(w->chain->position, point->position, vector_bytes(w->run)) != 0;
-    memcpy(w->chain->position, point->position, vector_bytes(w->run));
-    memcpy(w->chain->gradient, point->gradient, vector_bytes(w->run));
+    pair *position = (pair *)w->chain->position, change = {0, 0};
+    for (int64_t i = 0, npairs = w->run->npairs; i < npairs; i++) {
+        pair reached = ((const pair *)point->position)[i];
+        change += (reached - position[i]) * (reached - position[i]);
+        position[i] = reached;
+        ((pair *)w->chain->gradient)[i] = ((const pair *)point->gradient)[i];
+    }
+    w->moved = change[0] + change[1] != 0;
     w->chain->state->potential = point->potential;
     w->chain->state->energy = point->energy;
 }
@@ -122,7 +91,7 @@ static double update_within_trajectory(walker *w, phase_point *point) {
     if (isnan(ebb_gibbs_move(w, point->position, before)))
         return 0;
     point->potential = ebb_walker_potential(w, point->position, point->gradient);
-    kick(w, point, 0);
+    kick(w, point, 0, w->run->npairs);
     return isfinite(point->energy) ? point->potential - before : 0;
 }
 

@@ -7,38 +7,64 @@
 #include "infer/sampler/sampler.h"
 
 /* hamiltonian.c */
-void ebb_add_dense_drift(const walker *w, phase_point *point, double step);
-void ebb_find_dense_force(const walker *w, phase_point *point);
+void ebb_add_block_drifts(const walker *w, phase_point *point, double step);
+void ebb_add_block_forces(const walker *w, phase_point *point);
 
-static inline bool is_diagonal(const walker *w) {
-    return !w->run->nblocks && !w->chain->warmup->naxes;
+/* With a low rank, L = scale (I + sum of stretch axis axis'). Adds the sum's part of factor x,
+ * times any `scale`. Axes go two at a time, which halves
+ * the passes. */
+EBB_INLINE void add_stretches(const markov_chain *chain, const pair *x, double factor,
+                              const pair *scale, pair *out, int64_t npairs) {
+    for (int64_t k = 0, naxes = chain->warmup->naxes; k < naxes; k += 2) {
+        bool both = k + 1 < naxes;
+        const pair *a = (const pair *)chain->axes + k * npairs, *b = both ? a + npairs : a;
+        pair along_a = {0, 0}, along_b = {0, 0};
+        for (int64_t i = 0; i < npairs; i++) {
+            along_a += a[i] * x[i];
+            along_b += b[i] * x[i];
+        }
+        double of_a = factor * chain->stretches[k] * (along_a[0] + along_a[1]);
+        double of_b = both ? factor * chain->stretches[k + 1] * (along_b[0] + along_b[1]) : 0;
+        for (int64_t i = 0; i < npairs; i++)
+            out[i] += scale ? scale[i] * (of_a * a[i] + of_b * b[i]) : of_a * a[i] + of_b * b[i];
+    }
 }
 
 /* Applies the force for half the step, and moves. `to` may be `from`. */
-EBB_INLINE void drift(const walker *w, const phase_point *from, double step, phase_point *to) {
+EBB_INLINE void drift(const walker *w, const phase_point *from, double step, phase_point *to,
+                      int64_t npairs) {
     const pair *scale = (const pair *)w->chain->scale, *force = (const pair *)from->force;
     const pair *position = (const pair *)from->position, *momentum = (const pair *)from->momentum;
     pair *new_position = (pair *)to->position, *new_momentum = (pair *)to->momentum;
-    for (int64_t i = 0, npairs = w->run->npairs; i < npairs; i++) {
+    for (int64_t i = 0; i < npairs; i++) {
         pair halfway = momentum[i] + step / 2 * force[i];
         new_momentum[i] = halfway;
         new_position[i] = position[i] + step * scale[i] * halfway;
     }
-    if (!is_diagonal(w))
-        ebb_add_dense_drift(w, to, step);
+    add_stretches(w->chain, new_momentum, step, scale, new_position, npairs);
+    if (w->run->nblocks)
+        ebb_add_block_drifts(w, to, step);
 }
 
 /* Finds the force from the gradient, applies it for `time`, and sets the energy. */
-EBB_INLINE void kick(const walker *w, phase_point *point, double time) {
+EBB_INLINE void kick(const walker *w, phase_point *point, double time, int64_t npairs) {
     const pair *scale = (const pair *)w->chain->scale, *gradient = (const pair *)point->gradient;
     pair *force = (pair *)point->force, *momentum = (pair *)point->momentum, squares = {0, 0};
-    bool diagonal = is_diagonal(w);
-    if (!diagonal)
-        ebb_find_dense_force(w, point);
-    for (int64_t i = 0, npairs = w->run->npairs; i < npairs; i++) {
-        if (diagonal)
-            force[i] = -scale[i] * gradient[i];
-        pair moved = momentum[i] + time * force[i];
+    bool diagonal = !w->run->nblocks && !w->chain->warmup->naxes;
+    if (!diagonal) {
+        pair *plain = (pair *)w->worker->velocity;
+        for (int64_t i = 0; i < npairs; i++)
+            force[i] = plain[i] = -scale[i] * gradient[i];
+        add_stretches(w->chain, plain, 1, NULL, force, npairs);
+        if (w->run->nblocks)
+            ebb_add_block_forces(w, point);
+    }
+    for (int64_t i = 0; i < npairs; i++) {
+        pair pull = -scale[i] * gradient[i];
+        if (!diagonal)
+            pull = force[i];
+        force[i] = pull;
+        pair moved = momentum[i] + time * pull;
         momentum[i] = moved;
         squares += moved * moved;
     }

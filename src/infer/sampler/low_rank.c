@@ -60,18 +60,19 @@ void ebb_remember_draw(const ebb_mcmc *run, markov_chain *chain) {
     memcpy(row + width, chain->gradient, vector_bytes(run));
 }
 
-static void centre(double *rows, int64_t count, int64_t width) {
+/* `mean` has room for a row. */
+static void centre(double *rows, int64_t count, int64_t width, double *mean) {
     double weight = 1 / sqrt((double)count);
-    for (int64_t i = 0; i < width; i++) {
-        double sum = 0;
-        for (int64_t k = 0; k < count; k++)
-            sum += rows[k * width + i];
-        for (int64_t k = 0; k < count; k++)
-            rows[k * width + i] = weight * (rows[k * width + i] - sum / (double)count);
-    }
+    memset(mean, 0, (size_t)width * sizeof *mean);
+    for (int64_t k = 0; k < count; k++)
+        add_pairs(mean, 1 / (double)count, rows + k * width, width / 2);
+    for (pair *row = (pair *)rows; row < (pair *)(rows + count * width); row += width / 2)
+        for (int64_t i = 0; i < width / 2; i++)
+            row[i] = weight * (row[i] - ((const pair *)mean)[i]);
 }
 
-static void gather_points(const ebb_mcmc *run, const markov_chain *chain, const problem *p) {
+static void gather_points(const ebb_mcmc *run, const markov_chain *chain, const problem *p,
+                          double *spare) {
     int64_t width = 2 * run->npairs;
     double *draws = p->points, *gradients = draws + p->ndraws * width;
     for (int64_t k = 0; k < p->ndraws; k++) {
@@ -82,8 +83,8 @@ static void gather_points(const ebb_mcmc *run, const markov_chain *chain, const 
             gradients[k * width + i] = row[width + i] * chain->scale[i];
         }
     }
-    centre(draws, p->ndraws, width);
-    centre(gradients, p->ndraws, width);
+    centre(draws, p->ndraws, width, spare);
+    centre(gradients, p->ndraws, width, spare);
 }
 
 /* Rewrites the points in an orthonormal basis of their span. */
@@ -97,17 +98,24 @@ static ebb_status enter_span(const ebb_mcmc *run, const problem *p) {
     return status;
 }
 
-/* out += rows' rows */
-static void add_scatter(double *out, const double *rows, int64_t count, int64_t n) {
-    for (int64_t i = 0; i < n; i++)
-        for (int64_t k = 0; k < count; k++)
-            if (rows[k * n + i] != 0)
-                add_pairs(out + i * n, rows[k * n + i], rows + k * n, n / 2);
+/* out = rows' rows, in tiles of two by two. */
+static void find_scatter(double *out, const double *rows, int64_t count, int64_t n) {
+    for (int64_t i = 0; i < n; i += 2)
+        for (int64_t j = 0; j <= i; j += 2) {
+            pair upper = {0, 0}, lower = {0, 0};
+            for (const double *row = rows; row < rows + count * n; row += n) {
+                upper += row[i] * *(const pair *)(row + j);
+                lower += row[i + 1] * *(const pair *)(row + j);
+            }
+            for (int64_t k = 0; k < 2; k++) {
+                out[i * n + j + k] = out[(j + k) * n + i] = upper[k];
+                out[(i + 1) * n + j + k] = out[(j + k) * n + i + 1] = lower[k];
+            }
+        }
 }
 
 static void find_covariance(double *out, const double *rows, int64_t count, int64_t n) {
-    memset(out, 0, (size_t)(n * n) * sizeof *out);
-    add_scatter(out, rows, count, n);
+    find_scatter(out, rows, count, n);
     for (int64_t i = 0; i < n; i++)
         out[i * n + i] += RIDGE;
 }
@@ -159,8 +167,7 @@ static bool solve(walker *w, problem *p) {
         for (int64_t i = 0; i < n; i++)
             p->vectors[k * n + i] = weight * p->matrix[k * n + i];
     }
-    memset(p->matrix, 0, (size_t)(n * n) * sizeof *p->matrix);
-    add_scatter(p->matrix, p->vectors, n, n);
+    find_scatter(p->matrix, p->vectors, n, n);
     return decompose(w, p) && p->values[0] > 0;
 }
 
@@ -247,7 +254,7 @@ void ebb_estimate_directions(walker *w, int64_t ndraws) {
     p.values = carve(&next, n);
     p.work = carve(&next, 3 * n);
     ebb_clear_directions(run, w->chain);
-    gather_points(run, w->chain, &p);
+    gather_points(run, w->chain, &p, w->worker->velocity);
     if (p.basis && !w->status)
         w->status = enter_span(run, &p);
     if (!w->status && solve(w, &p))

@@ -26,7 +26,7 @@ void ebb_sa_populate(walker *w) {
         double *point = chain->population + k * n;
         chain->potentials[k] = INFINITY;
         for (int tries = 0; tries < POPULATE_TRIES && isinf(chain->potentials[k]); tries++) {
-            draw_normals(&chain->state->random, point, n);
+            ebb_draw_normals(w->run->ziggurat, &chain->state->random, 1, point, n);
             for (int64_t i = 0; i < n; i++)
                 point[i] = chain->position[i] + ldexp(point[i], -tries / 2);
             chain->potentials[k] = ebb_walker_potential(w, point, NULL);
@@ -42,7 +42,7 @@ static const double *deviation_of(const crowd *c, int64_t k) {
 }
 
 /* A normal mixture of the deviations has their covariance, so no factor is needed. */
-static void propose(const crowd *c, bool dense, random_stream *random) {
+static void propose(const crowd *c, bool dense, const ziggurat *z, random_stream *random) {
     int64_t n = c->dimension;
     memset(c->mean, 0, (size_t)n * sizeof *c->mean);
     memset(c->proposal, 0, (size_t)n * sizeof *c->proposal);
@@ -50,7 +50,7 @@ static void propose(const crowd *c, bool dense, random_stream *random) {
         for (int64_t i = 0; i < n; i++)
             c->mean[i] += c->population[k * n + i] / (double)c->count;
     double *normals = dense ? c->log_odds : c->scatter;
-    draw_normals(random, normals, dense ? c->count : n);
+    ebb_draw_normals(z, random, 1, normals, dense ? c->count : n);
     for (int64_t k = 0; k < c->count; k++) {
         const double *d = deviation_of(c, k);
         for (int64_t i = 0; i < n; i++)
@@ -140,7 +140,7 @@ void ebb_sa_step(walker *w) {
                .log_odds = scratch + 3 * n,
                .scatter = scratch + 3 * n + count + 1,
                .population = chain->population};
-    propose(&c, dense, &state->random);
+    propose(&c, dense, w->run->ziggurat, &state->random);
     double potential = ebb_walker_potential(w, c.proposal, NULL);
     state->diverging = isinf(potential) != 0;
     state->num_failures += state->diverging;

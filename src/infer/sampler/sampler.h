@@ -11,7 +11,6 @@
 #include "runtime/runner.h"
 
 enum { MAX_TREE_DEPTH = 30, FIELD_COUNT = EBB_FIELD_MASS_EIGENVALUES + 1 };
-enum { MAX_POINTS = 3 * (MAX_TREE_DEPTH + 2) };
 
 #define MAX_ENERGY_ERROR 1000.0 /* Past this, a trajectory has diverged. */
 
@@ -77,11 +76,13 @@ typedef struct {
     int64_t *members;
 } mass_block;
 
+__extension__ typedef unsigned __int128 point_set; /* A bit for each of a worker's points. */
+
 /* Momenta and forces are in whitened coordinates, where the mass is the identity. */
 typedef struct {
     double *position, *momentum, *gradient, *force;
     double potential, energy;
-    int users;
+    point_set alone;
 } phase_point;
 
 enum { MOST_LANES = 8 };
@@ -125,6 +126,8 @@ struct ebb_mcmc {
     int64_t step;
     bool broken; /* Stopped in the middle of a step. */
     bool is_stepped_by_hand;
+
+    ziggurat ziggurat[1];
 
     mass_block *blocks;
     int64_t nblocks, block_elements;
@@ -275,7 +278,7 @@ ebb_status ebb_lane_group_evaluate(lane_group *group, const walker *walkers,
 /* adaptation.c: before the first step of warm-up, and after each. */
 void ebb_begin_warmup(walker *w);
 void ebb_adapt_sampler(walker *w);
-double ebb_momentum_variance(const walker *w); /* In the next step. */
+double ebb_momentum_spread(const walker *w); /* Its standard deviation in the next step. */
 
 /* step_size.c */
 void ebb_restart_step_size(walker *w);

@@ -106,6 +106,7 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
     if (!w->members || !w->results || !w->trajectory || !w->points || !next)
         return EBB_ERR_NOMEM;
     for (phase_point *point = w->points; point < w->points + run->npoints; point++) {
+        point->alone = (point_set)1 << (point - w->points);
         point->position = carve(&next, width);
         point->momentum = carve(&next, width);
         point->gradient = carve(&next, width);
@@ -215,6 +216,7 @@ ebb_status ebb_mcmc_new(const ebb_posterior *p, const ebb_mcmc_options *options,
                       .dimension = ebb_posterior_dimension(p),
                       .npairs = (ebb_posterior_dimension(p) + 1) / 2,
                       .nchoices = ebb_posterior_nchoices(p)};
+    ebb_build_ziggurat(run->ziggurat);
     size_t *kept = NULL;
     if ((status = ebb_settle_options(run)) || (status = ebb_plan_mass(run, given.mass_blocks)) ||
         (status = make_chains(run)) || (status = ebb_plan_columns(run, &given, &kept)) ||

@@ -45,18 +45,15 @@ static inline int64_t draw_below(random_stream *stream, int64_t bound) {
     return (int64_t)(draw_uniform(stream) * (double)bound);
 }
 
-/* Marsaglia's polar method. */
-static inline void draw_normals(random_stream *stream, double *out, int64_t count) {
-    for (int64_t i = 0; i < count;) {
-        double u = 2 * draw_uniform(stream) - 1;
-        double v = 2 * draw_uniform(stream) - 1, radius = u * u + v * v;
-        if (radius >= 1 || radius == 0)
-            continue;
-        double stretch = sqrt(-2 * log(radius) / radius);
-        out[i++] = u * stretch;
-        if (i < count)
-            out[i++] = v * stretch;
-    }
-}
+enum { ZIGGURAT_LAYERS = 128 };
+
+/* Layers of equal area under exp(-x^2 / 2), from the bottom up (Marsaglia and Tsang, 2000). */
+typedef struct {
+    double widths[ZIGGURAT_LAYERS + 1], floors[ZIGGURAT_LAYERS + 1];
+} ziggurat;
+
+void ebb_build_ziggurat(ziggurat *z);
+void ebb_draw_normals(const ziggurat *z, random_stream *stream, double spread, double *out,
+                      int64_t count);
 
 #endif

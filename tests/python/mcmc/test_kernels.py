@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+import ebbtide
 import ebbtide.numpy as jnp
 import ebbtide.ppl.distributions as dist
 from ebbtide import diffeq, ppl, random
 from ebbtide.ppl.diagnostics import effective_sample_size
-from ebbtide.ppl.infer import HMC, MCMC, NUTS, SA, DiscreteHMCGibbs
+from ebbtide.ppl.infer import HMC, MCMC, NUTS, SA, ConvergenceWarning, DiscreteHMCGibbs
 
 UPDATES = [
     {"random_walk": walk, "modified": modified}
@@ -219,3 +220,16 @@ def test_failed_solves_are_counted_rejections():
     edge = 0.2 / spread  # 1 / y(1) is 1 - k, so the posterior is a normal cut off at 1.
     assert mcmc.num_failures > 0 and k.max() < 1.001
     assert_mean(k, 0.8 - spread * stats.norm.pdf(edge) / special.ndtr(edge))
+
+
+def test_momenta_are_normal_into_the_tails():
+    """In a flat density, one leapfrog step of length 1 moves by the momentum."""
+    fixed = {"adapt_step_size": False, "adapt_mass_matrix": False, "trajectory_length": None}
+    kernel = HMC(potential_fn=lambda x: 0 * x.sum(), num_steps=1, **fixed)
+    mcmc = MCMC(kernel, 0, 2001, progress_bar=False)
+    with ebbtide.enable_x64(), pytest.warns(ConvergenceWarning):
+        mcmc.run(random.key(0), init_params=np.zeros(1001))
+    momenta = np.diff(np.asarray(mcmc.get_samples()), axis=0).ravel()
+    edges = np.r_[-np.inf, np.linspace(-4.2, 4.2, 85), np.inf]
+    expected = np.diff(stats.norm.cdf(edges)) * momenta.size
+    assert stats.chisquare(np.histogram(momenta, edges)[0], expected).pvalue > 0.001
