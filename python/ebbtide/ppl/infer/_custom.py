@@ -40,7 +40,7 @@ def _first_states(
 
 def _diverging(state: Any) -> Any:
     flag = getattr(getattr(state, "hmc_state", state), "diverging", None)
-    return flag if getattr(flag, "dtype", None) == np.bool_ and flag.shape == () else None
+    return None if flag is None else jnp.any(flag)
 
 
 def _health(samples: PyTree, latents: PyTree, diverging: Any) -> Health:
