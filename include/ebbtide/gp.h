@@ -72,15 +72,38 @@ EBB_API ebb_gp_fit ebb_gp_fit_data(ebb_graph *g, ebb_gp_normal observed, ebb_val
 EBB_API ebb_gp_normal ebb_gp_predict(ebb_graph *g, ebb_gp_fit fit, ebb_gp_normal joint,
                                      int64_t seen);
 
-/* The dense Cholesky factor in a fit; no value if its structure needed none. To keep a fit between
- * programs, keep this array L. A fit to the covariance ebb_linop_root(ebb_linop_triangular(L))
- * factorises nothing. */
+/* The dense Cholesky factor in a fit; no value if its structure needed none. A fit to the
+ * covariance ebb_linop_root(ebb_linop_triangular(that)) factorises nothing. */
 EBB_API ebb_val ebb_gp_fit_factor(ebb_graph *g, ebb_gp_fit fit);
 
 /* The factor of `covariance`, from that of its first rows and columns. For k more points it takes
  * about k n^2 operations. */
 EBB_API ebb_val ebb_gp_extend_factor(ebb_graph *g, ebb_val lower, const ebb_linop *covariance,
                                      ebb_jitter *jitter);
+
+/* The prior at the points x, (n, d); if they are `observed`, with their noise. At some of the
+ * points it must be the marginal of that at all of them. */
+typedef ebb_gp_normal ebb_gp_prior_fn(ebb_graph *g, ebb_val x, bool observed, void *payload);
+
+/* An exact process that owns its programs and its dense factor. The prior is traced at every call,
+ * so the factor is used again only if all that it came from is the same. It is extended if the
+ * earlier points come first. It is counted, and gives way to the memory limit between calls. */
+typedef struct ebb_gp_model ebb_gp_model;
+
+/* Borrows: payload, for the life of *out. */
+EBB_API EBB_MUST_USE ebb_status ebb_gp_model_new(ebb_context *ctx, ebb_gp_prior_fn *prior,
+                                                 void *payload, ebb_gp_model **out);
+
+/* The process at `points`, (m, d), given that y, (n), was seen at x, (n, d).
+ * Borrows: x, y and points, for this call only.
+ * Gives:   *mean and *variance, one reference each; both NULL on failure.
+ * Fails:   as ebb_run, or with the first error of the prior's trace.
+ * Threads: one at a time for each model. */
+EBB_API EBB_MUST_USE ebb_status ebb_gp_model_predict(ebb_gp_model *model, ebb_array *x,
+                                                     ebb_array *y, ebb_array *points,
+                                                     ebb_array **mean, ebb_array **variance);
+EBB_API size_t ebb_gp_model_factorisations(const ebb_gp_model *model); /* From the start, so far. */
+EBB_API void ebb_gp_model_free(ebb_gp_model *model);                   /* Accepts NULL. */
 
 /* KL(q || p); or from q to the standard normal, if p has no covariance. If q has none, it is a
  * point, and this is its negative log density. */

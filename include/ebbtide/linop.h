@@ -14,6 +14,11 @@ typedef struct ebb_linop ebb_linop;
 
 EBB_API const ebb_linop *ebb_linop_dense(ebb_graph *g, ebb_val matrix);
 EBB_API const ebb_linop *ebb_linop_diag(ebb_graph *g, ebb_val diagonal);
+
+/* Symmetric, and constant along each diagonal. Sums, scalings and elementwise products of these are
+ * too, as is one with a single number added to its diagonal. */
+EBB_API const ebb_linop *ebb_linop_toeplitz(ebb_graph *g, ebb_val column);
+
 EBB_API const ebb_linop *ebb_linop_triangular(ebb_graph *g, ebb_val matrix, bool upper);
 
 /* root root'. With a lower triangular root, this is a matrix held as its Cholesky factor. */

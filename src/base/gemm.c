@@ -19,6 +19,7 @@
 #endif
 
 enum { TILE_ROWS = 384, TILE_COLUMNS = 256, PANEL_BYTES = 32 * 1024 };
+enum { FEW_DOTS = 16, LONG_DOT = 64, DOTS_DOWN = 5 };
 static const double threaded_from = 4e6, blas_from = 3e7; /* Multiplications. */
 
 /* Part of a product; `row` and `column` place c in the whole, and `term` the columns of a. */
@@ -36,6 +37,12 @@ static inline int64_t smaller(int64_t a, int64_t b) {
 
 static inline int64_t between(int64_t x, int64_t low, int64_t high) {
     return x < low ? low : smaller(x, high);
+}
+
+/* Packing b would cost more than the product, whose result would not fill the vectors either. */
+static bool is_a_few_long_dots(const tile *t) {
+    return t->c.rows <= FEW_DOTS && t->c.columns <= FEW_DOTS && t->a.column_step == 1 &&
+           t->b.row_step == 1 && t->a.columns >= LONG_DOT && t->flags < EBB_GEMM_LOWER_C;
 }
 
 #define UNROLL _Pragma("GCC unroll 8")

@@ -133,9 +133,61 @@ TARGET static void NAME(panel)(const tile *t, int64_t column, int64_t first, int
     }
 }
 
+TARGET static inline ELEMENT NAME(total)(const VECTOR *x) {
+    typedef ELEMENT piece __attribute__((vector_size(16), aligned(4), may_alias));
+    piece sum = *(const piece *)x;
+    UNROLL for (int i = 1; i < BYTES / 16; i++) sum += ((const piece *)x)[i];
+    ELEMENT total = 0;
+    UNROLL for (size_t i = 0; i < 16 / sizeof total; i++) total += sum[i];
+    return total;
+}
+
+/* A few rows of a against a few columns of b, with the vectors along their terms. */
+TARGET static inline __attribute__((always_inline)) void
+NAME(dots)(ebb_matrix c, ebb_matrix a, ebb_matrix b, unsigned flags, int height) {
+    enum { ACROSS = VECTORS > 2 ? 4 : 2 };
+    VECTOR sums[DOTS_DOWN][ACROSS];
+    const ELEMENT *rows[DOTS_DOWN], *columns[ACROSS];
+    int64_t whole = a.columns / LANES * LANES;
+    for (int64_t first = 0; first < c.columns; first += ACROSS) {
+        UNROLL for (int j = 0; j < ACROSS; j++) columns[j] =
+            (const ELEMENT *)b.data + smaller(first + j, c.columns - 1) * b.column_step;
+        for (int64_t top = 0; top < c.rows; top += height) {
+            UNROLL for (int i = 0; i < height; i++) {
+                rows[i] = (const ELEMENT *)a.data + smaller(top + i, c.rows - 1) * a.row_step;
+                UNROLL for (int j = 0; j < ACROSS; j++) sums[i][j] = (VECTOR){0};
+            }
+            for (int64_t p = 0; p < whole; p += LANES) {
+                UNROLL for (int i = 0; i < height; i++) {
+                    VECTOR terms = *(const VECTOR *)(rows[i] + p);
+                    UNROLL for (int j = 0; j < ACROSS; j++) sums[i][j] =
+                        FUSED(terms, *(const VECTOR *)(columns[j] + p), sums[i][j]);
+                }
+            }
+            UNROLL for (int i = 0; i < height; i++) UNROLL for (int j = 0; j < ACROSS; j++) {
+                if (top + i >= c.rows || first + j >= c.columns)
+                    continue;
+                ELEMENT sum = NAME(total)(&sums[i][j]);
+                for (int64_t p = whole; p < a.columns; p++)
+                    sum += rows[i][p] * columns[j][p];
+                ELEMENT *to = (ELEMENT *)c.data + (top + i) * c.row_step + first + j;
+                sum = flags & EBB_GEMM_NEGATE ? -sum : sum;
+                *to = flags & EBB_GEMM_ADD ? *to + sum : sum;
+            }
+        }
+    }
+}
+
 TARGET static ebb_status NAME(multiply)(ebb_context *ctx, const tile *t) {
     enum { DEPTH = PANEL_BYTES / (VECTORS * BYTES) };
     _Alignas(64) ELEMENT panel[DEPTH * WIDTH];
+    if (is_a_few_long_dots(t)) {
+        if (t->c.rows == 1)
+            NAME(dots)(t->c, t->a, t->b, t->flags, 1);
+        else
+            NAME(dots)(t->c, t->a, t->b, t->flags, DOTS_DOWN);
+        return ebb_poll(ctx);
+    }
     int64_t terms = t->a.columns, nslices = (terms + DEPTH - 1) / DEPTH;
     ebb_status status = EBB_OK;
     for (int64_t slice = 0; slice < nslices && !(status = ebb_poll(ctx)); slice++) {

@@ -56,24 +56,31 @@ static const ebb_linop *factor_in(ebb_gp_fit fit) {
     return found ? fit.spread->a->a : NULL;
 }
 
+static bool has_few_features(const ebb_linop *a) {
+    return ebb_linop_ends_in_diagonal(a) && root_in(a) &&
+           ebb_linop_columns(root_in(a)) < ebb_linop_rows(a);
+}
+
+bool ebb_gp_needs_factor(const ebb_linop *a) {
+    return !has_few_features(a) && !ebb_linop_is_interpolated(a) && !ebb_linop_is_markov(a) &&
+           !ebb_linop_is_noisy_kronecker(a) && !ebb_linop_is_long_toeplitz(a);
+}
+
 ebb_gp_fit ebb_gp_fit_data(ebb_graph *g, ebb_gp_normal observed, ebb_val y, ebb_jitter *jitter) {
     if (!ebb_gp_is_sound(g, observed))
         return (ebb_gp_fit){ebb_poison(), NULL};
     const ebb_linop *a = observed.covariance;
     ebb_val residual = ebb_gp_residual(g, y, observed.mean), weights, covariance;
-    if (ebb_linop_ends_in_diagonal(a) && root_in(a) &&
-        ebb_linop_columns(root_in(a)) < ebb_linop_rows(a))
+    if (ebb_gp_needs_factor(a))
+        return fit_of_factor(g, ebb_linop_cholesky(g, a, jitter), residual);
+    if (has_few_features(a))
         return fit_weights(g, a, residual, jitter);
     if (ebb_linop_is_interpolated(a)) {
         weights = ebb_squeeze(g, ebb_interpolated_posterior(g, a, residual, &covariance), -1);
         return (ebb_gp_fit){weights, ebb_linop_dense(g, covariance)};
     }
-    if (ebb_linop_is_markov(a))
-        weights = residual;
-    else if (ebb_linop_is_noisy_kronecker(a))
-        weights = ebb_linop_solve(g, a, residual, jitter);
-    else
-        return fit_of_factor(g, ebb_linop_cholesky(g, a, jitter), residual);
+    weights = ebb_linop_is_markov(a) ? residual : ebb_linop_solve(g, a, residual, jitter);
+    a = ebb_linop_is_toeplitz(a) ? ebb_toeplitz_factored(g, a, jitter) : a;
     return (ebb_gp_fit){ebb_squeeze(g, weights, -1), ebb_linop_inverse(g, a)};
 }
 
@@ -135,7 +142,7 @@ static ebb_gp_normal predict_from_weights(ebb_graph *g, ebb_gp_fit fit, ebb_gp_n
         ebb_dtype dtype = features->type.dtype;
         left = ebb_linop_root(g, ebb_linop_dense(g, ebb_convert(g, root, dtype)));
         left = ebb_linop_scaled(g, left, ebb_convert(g, fit.spread->x, dtype));
-    } else if ((features = ebb_linop_interpolation_in(without_diagonal(rest.covariance)))) {
+    } else if ((features = ebb_linop_interpolation_in(g, without_diagonal(rest.covariance)))) {
         left = sandwich(g, features, fit.spread);
     } else {
         ebb_graph_fail(g, EBB_ERR_VALUE,

@@ -19,6 +19,9 @@ int ebb_gp_states_of(ebb_gp_family family);
 /* y less the mean, as a column. */
 ebb_val ebb_gp_residual(ebb_graph *g, ebb_val y, ebb_val mean);
 
+/* Whether a fit to this covariance has no structure to use in place of a Cholesky factor. */
+bool ebb_gp_needs_factor(const ebb_linop *a);
+
 /* As ebb_gp_fit_data, with more of the work done now. It must not be differentiated. */
 ebb_gp_fit ebb_gp_fit_to_keep(ebb_graph *g, ebb_gp_normal observed, ebb_val y, ebb_jitter *jitter);
 

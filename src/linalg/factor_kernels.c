@@ -6,7 +6,7 @@
 #include "base/context.h"
 #include "base/threads.h"
 
-enum { LEAF = 16, COLUMNS_IN_A_TASK = 128 };
+enum { LEAF = 16, COLUMNS_IN_A_TASK = 128, LONG_SOLVE = 384 };
 static const double threaded_from = 2e6; /* Multiplications. */
 
 static inline int64_t smaller(int64_t a, int64_t b) {
@@ -76,8 +76,42 @@ static ebb_status solve_system(triangular_system *s) {
     return ebb_parallel_for(s->ctx, ntasks, workers, solve_columns, s);
 }
 
+/* With few columns, the time goes in reading a, so its rows are read once and in order. Each column
+ * of x is contiguous. */
+static ebb_status solve_by_rows(ebb_context *ctx, ebb_matrix a, ebb_matrix x, bool upper,
+                                bool unit) {
+    ebb_status status = EBB_OK;
+    for (int64_t done = 0; done < a.rows && !status; done += LEAF) {
+        int64_t count = smaller(LEAF, a.rows - done), first = upper ? a.rows - done - count : done;
+        int64_t solved = upper ? first + count : 0;
+        ebb_matrix next = ebb_matrix_part(x, first, 0, count, x.columns);
+        status = ebb_gemm(ctx, next, ebb_matrix_part(a, first, solved, count, done),
+                          ebb_matrix_part(x, solved, 0, done, x.columns), SUBTRACT);
+        FOR_TYPE_OF(a, solve_leaf)(square_at(a, first, count), next, upper, unit);
+    }
+    return status;
+}
+
+static ebb_status solve_few_columns(ebb_context *ctx, ebb_matrix a, ebb_matrix b, bool upper,
+                                    bool unit) {
+    enum { LINE = 64 }; /* Each column begins on a line of the cache. */
+    int64_t step = (b.rows + LEAF - 1) / LEAF * LEAF;
+    char *columns = ebb_alloc(ctx, EBB_MEM_SCRATCH,
+                              (size_t)(step * b.columns) * ebb_dtype_bytes(b.dtype) + LINE);
+    if (!columns)
+        return EBB_ERR_NOMEM;
+    ebb_matrix x = {columns + -(uintptr_t)columns % LINE, b.dtype, b.rows, b.columns, 1, step};
+    FOR_TYPE_OF(b, copy)(x, b);
+    ebb_status status = solve_by_rows(ctx, a, x, upper, unit);
+    FOR_TYPE_OF(b, copy)(b, x);
+    ebb_free(columns);
+    return status;
+}
+
 ebb_status ebb_kernel_solve_triangular(ebb_context *ctx, ebb_matrix a, ebb_matrix b, bool upper,
                                        bool unit_diagonal) {
+    if (a.column_step == 1 && a.rows >= LONG_SOLVE && b.columns <= LEAF && b.columns > 0)
+        return solve_few_columns(ctx, a, b, upper, unit_diagonal);
     if (b.columns == 1 && b.row_step == 1) {
         FOR_TYPE_OF(a, solve_vector)(a, b.data, upper, unit_diagonal);
         return ebb_poll(ctx);

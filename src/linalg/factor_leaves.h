@@ -114,6 +114,12 @@ static void NAME(lu_leaf)(ebb_matrix a, int64_t first, int64_t stop, int32_t *pi
     }
 }
 
+static void NAME(copy)(ebb_matrix to, ebb_matrix from) {
+    for (int64_t i = 0; i < to.rows; i++)
+        for (int64_t j = 0; j < to.columns; j++)
+            AT(to, i, j) = AT(from, i, j);
+}
+
 static void NAME(add_to_diagonal)(ebb_matrix a, double value) {
     for (int64_t i = 0; i < a.rows && i < a.columns; i++)
         AT(a, i, i) += (ELEMENT)value;

@@ -63,13 +63,31 @@ const ebb_linop *ebb_linop_triangular(ebb_graph *g, ebb_val matrix, bool upper) 
     return holding_matrix(g, (ebb_linop){.kind = EBB_LINOP_TRIANGULAR, .x = matrix, .flag = upper});
 }
 
+const ebb_linop *ebb_linop_of_factor(ebb_graph *g, ebb_val lower) {
+    return ebb_linop_root(g,
+                          holding_matrix(g, (ebb_linop){.kind = EBB_LINOP_TRIANGULAR, .x = lower}));
+}
+
+static const ebb_linop *holding_vector(ebb_graph *g, ebb_linop_kind kind, const char *name,
+                                       ebb_val x) {
+    x = ebb_to_float(g, x);
+    if (ebb_rank(g, x) == 0)
+        ebb_graph_fail(g, EBB_ERR_SHAPE, "a %s operator needs a vector, not a scalar", name);
+    ebb_type batch = without_last(ebb_type_of(g, x), 1);
+    int64_t n = ebb_dim(g, x, -1);
+    return ebb_linop_make(g, (ebb_linop){.kind = kind, .x = x}, &batch, n, n);
+}
+
 const ebb_linop *ebb_linop_diag(ebb_graph *g, ebb_val diagonal) {
-    diagonal = ebb_to_float(g, diagonal);
-    if (ebb_rank(g, diagonal) == 0)
-        ebb_graph_fail(g, EBB_ERR_SHAPE, "a diagonal operator needs a vector, not a scalar");
-    ebb_type batch = without_last(ebb_type_of(g, diagonal), 1);
-    int64_t n = ebb_dim(g, diagonal, -1);
-    return ebb_linop_make(g, (ebb_linop){.kind = EBB_LINOP_DIAG, .x = diagonal}, &batch, n, n);
+    return holding_vector(g, EBB_LINOP_DIAG, "diagonal", diagonal);
+}
+
+const ebb_linop *ebb_linop_toeplitz(ebb_graph *g, ebb_val column) {
+    return holding_vector(g, EBB_LINOP_TOEPLITZ, "Toeplitz", column);
+}
+
+static bool are_toeplitz(const ebb_linop *a, const ebb_linop *b) {
+    return a->kind == EBB_LINOP_TOEPLITZ && b->kind == EBB_LINOP_TOEPLITZ;
 }
 
 const ebb_linop *ebb_linop_root(ebb_graph *g, const ebb_linop *root) {
@@ -107,6 +125,8 @@ const ebb_linop *ebb_linop_scaled(ebb_graph *g, const ebb_linop *a, ebb_val fact
     factor = beside(g, a, factor);
     if (a->kind == EBB_LINOP_DIAG)
         return ebb_linop_diag(g, ebb_mul(g, a->x, ebb_expand_dims(g, factor, -1)));
+    if (a->kind == EBB_LINOP_TOEPLITZ)
+        return ebb_linop_toeplitz(g, ebb_mul(g, a->x, ebb_expand_dims(g, factor, -1)));
     if (a->kind == EBB_LINOP_SCALED)
         return ebb_linop_scaled(g, a->a, ebb_mul(g, a->x, factor));
     if (a->kind == EBB_LINOP_SUM) { /* So that a diagonal in it stays in sight. */
@@ -143,6 +163,8 @@ const ebb_linop *ebb_linop_sum(ebb_graph *g, const ebb_linop *a, const ebb_linop
     if (a->kind == EBB_LINOP_DIAG)
         return b->kind == EBB_LINOP_DIAG ? ebb_linop_diag(g, ebb_add(g, a->x, b->x))
                                          : ebb_linop_sum(g, b, a);
+    if (are_toeplitz(a, b))
+        return ebb_linop_toeplitz(g, ebb_add(g, a->x, b->x));
     if (ebb_linop_ends_in_diagonal(b))
         return ebb_linop_sum(g, ebb_linop_sum(g, a, b->a), b->b);
     if (ebb_linop_ends_in_diagonal(a) && b->kind == EBB_LINOP_DIAG)
@@ -157,8 +179,12 @@ const ebb_linop *ebb_linop_add_diagonal(ebb_graph *g, const ebb_linop *a, ebb_va
         return NULL;
     int64_t n = ebb_linop_rows(a);
     ebb_val pair[] = {beside(g, a, diagonal), EBB_NONE};
-    if (ebb_linop_is_kronecker(a) &&
-        (ebb_rank(g, diagonal) == 0 || ebb_dim(g, diagonal, -1) == 1)) {
+    bool is_level = ebb_rank(g, diagonal) == 0 || ebb_dim(g, diagonal, -1) == 1;
+    if (is_level && a->kind == EBB_LINOP_TOEPLITZ) {
+        ebb_val is_first = ebb_eq(g, ebb_iota(g, EBB_I64, n), ebb_int(g, 0));
+        return ebb_linop_toeplitz(g, ebb_where(g, is_first, ebb_add(g, a->x, pair[0]), a->x));
+    }
+    if (is_level && ebb_linop_is_kronecker(a)) {
         diagonal = ebb_rank(g, diagonal) ? pair[0] : ebb_expand_dims(g, pair[0], 0);
         return ebb_linop_add_repeated(g, a, ebb_linop_diag(g, diagonal));
     }
@@ -178,6 +204,8 @@ const ebb_linop *ebb_linop_product(ebb_graph *g, const ebb_linop *a, const ebb_l
 const ebb_linop *ebb_linop_elementwise(ebb_graph *g, const ebb_linop *a, const ebb_linop *b) {
     if (!fit_together(g, "an elementwise product", a, b, same_size(a, b)))
         return NULL;
+    if (are_toeplitz(a, b))
+        return ebb_linop_toeplitz(g, ebb_mul(g, a->x, b->x));
     if (a->kind != EBB_LINOP_DIAG && b->kind != EBB_LINOP_DIAG)
         return of_two(g, EBB_LINOP_ELEMENTWISE, a, b);
     ebb_val first = ebb_linop_diagonal(g, a);
@@ -261,7 +289,7 @@ const ebb_linop *ebb_linop_kernel(ebb_graph *g, ebb_covariance_fn *covariance, v
 const ebb_linop *ebb_linop_transpose(ebb_graph *g, const ebb_linop *a) {
     if (!ebb_linop_usable(g, a))
         return NULL;
-    if (a->kind == EBB_LINOP_DIAG || a->kind == EBB_LINOP_ROOT)
+    if (a->kind == EBB_LINOP_DIAG || a->kind == EBB_LINOP_ROOT || a->kind == EBB_LINOP_TOEPLITZ)
         return a;
     ebb_linop parts = *a;
     bool reversed = a->kind == EBB_LINOP_PRODUCT;

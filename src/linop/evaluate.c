@@ -1,4 +1,5 @@
 /* Elements of operators, and their products with matrices. */
+#include "ebbtide/index.h"
 #include "linop/structure.h"
 
 /* x with the batch axes and element type of `a`, followed by these. */
@@ -73,6 +74,10 @@ static ebb_val elements(ebb_graph *g, const ebb_linop *a, places at) {
         divide_places(g, at, ebb_linop_rows(a->b), ebb_linop_columns(a->b), &outer, &inner);
         ebb_val first = elements_of_part(g, a->a, outer);
         return ebb_mul(g, first, elements_of_part(g, a->b, inner));
+    }
+    if (a->kind == EBB_LINOP_TOEPLITZ) {
+        ebb_val lags = ebb_abs(g, ebb_sub(g, along_rows(g, at.rows, at.paired), at.columns));
+        return ebb_take(g, a->x, lags, -1, EBB_BOUNDS_CLIP);
     }
     ebb_val values = ebb_take_selection(g, a->x, ebb_select_indices(g, at.rows), -1);
     ebb_val on_diagonal = ebb_eq(g, along_rows(g, at.rows, at.paired), at.columns);
@@ -209,6 +214,7 @@ static ebb_val diagonal_of_square(ebb_graph *g, const ebb_linop *a) {
     case EBB_LINOP_BLOCKS:
         first = ebb_linop_diagonal(g, a->a);
         return reshape_end(g, a->flag ? ebb_matrix_transpose(g, first) : first, 2, 1, &n);
+    case EBB_LINOP_TOEPLITZ: return ebb_slice_axis(g, a->x, -1, 0, n > 0);
     case EBB_LINOP_KERNEL: return diagonal_of_kernel(g, a);
     case EBB_LINOP_VIEW: return elements(g, a->a, (places){a->x, a->y, true});
     default: return ebb_diagonal(g, ebb_linop_to_dense(g, a), 0);
@@ -272,6 +278,8 @@ static ebb_val multiply_block(ebb_graph *g, ebb_selection rows, void *payload) {
 static ebb_val multiply(ebb_graph *g, const ebb_linop *a, ebb_val b, void *payload) {
     if (!ebb_linop_usable(g, a))
         return ebb_poison();
+    if (ebb_linop_is_toeplitz(a))
+        return ebb_toeplitz_matmul(g, a, b);
     ebb_val first;
     switch (a->kind) {
     case EBB_LINOP_DENSE:

@@ -1,6 +1,7 @@
 /* Interpolation from a grid, and solves with W K W' + D (Wilson and Nickisch 2015). With
  * G = W' D^-1 W, all that is hard lies in I + K G, which has the size of the grid. That is worked
- * out in f64, since its identity would round away. */
+ * out in f64, since its identity would round away. A sum of such terms is one, whose grid is all
+ * of theirs. */
 #include <inttypes.h>
 
 #include "ebbtide/index.h"
@@ -41,61 +42,133 @@ ebb_val ebb_interpolation_matmul(ebb_graph *g, const ebb_linop *w, ebb_val b) {
     return ebb_moveaxis(g, sums, 0, -2);
 }
 
-const ebb_linop *ebb_linop_interpolation_in(const ebb_linop *a) {
+/* W, if `a` is W K W' for an interpolation W, perhaps scaled. */
+static const ebb_linop *interpolation_in(const ebb_linop *a) {
     a = ebb_linop_unscaled(a);
-    bool found = a->kind == EBB_LINOP_PRODUCT && a->a->kind == EBB_LINOP_INTERPOLATION &&
-                 !a->a->flag && a->b->kind == EBB_LINOP_PRODUCT &&
-                 a->b->b->kind == EBB_LINOP_INTERPOLATION && a->b->b->flag;
-    return found ? a->a : NULL;
+    if (a->kind != EBB_LINOP_PRODUCT || a->b->kind != EBB_LINOP_PRODUCT)
+        return NULL;
+    const ebb_linop *w = a->a, *v = a->b->b;
+    bool found = w->kind == EBB_LINOP_INTERPOLATION && !w->flag && v->kind == w->kind && v->flag &&
+                 ebb_same_val(w->x, v->x) && ebb_same_val(w->y, v->y) && ebb_same_val(w->z, v->z);
+    return found ? w : NULL;
+}
+
+/* The points on the grids of all its terms, or -1 if any term is not interpolated. */
+static int64_t grid_points(const ebb_linop *a) {
+    if (a->kind != EBB_LINOP_SUM)
+        return interpolation_in(a) ? ebb_linop_columns(interpolation_in(a)) : -1;
+    int64_t first = grid_points(a->a), second = grid_points(a->b);
+    return first < 0 || second < 0 ? -1 : first + second;
 }
 
 bool ebb_linop_is_interpolated(const ebb_linop *a) {
-    const ebb_linop *w = ebb_linop_ends_in_diagonal(a) ? ebb_linop_interpolation_in(a->a) : NULL;
-    if (!w || a->b->type.rank > 2 || ebb_linop_columns(w) >= ebb_linop_rows(w))
-        return false;
-    const ebb_linop *v = ebb_linop_unscaled(a->a)->b->b;
-    return ebb_same_val(w->x, v->x) && ebb_same_val(w->y, v->y) && ebb_same_val(w->z, v->z);
+    int64_t points = ebb_linop_ends_in_diagonal(a) ? grid_points(a->a) : -1;
+    return points >= 0 && a->b->type.rank == 2 && points < ebb_linop_rows(a);
+}
+
+/* Its grids begin at column `start` of `total`. */
+static const ebb_linop *side_by_side(ebb_graph *g, const ebb_linop *a, int64_t start,
+                                     int64_t total) {
+    if (a->kind == EBB_LINOP_SUM) {
+        const ebb_linop *first = side_by_side(g, a->a, start, total);
+        return ebb_linop_sum(g, first, side_by_side(g, a->b, start + grid_points(a->a), total));
+    }
+    const ebb_linop *w = interpolation_in(a);
+    ebb_val first = start ? ebb_add(g, w->x, ebb_int(g, start)) : w->x;
+    return ebb_linop_interpolation(g, first, w->z, w->y, total);
+}
+
+const ebb_linop *ebb_linop_interpolation_in(ebb_graph *g, const ebb_linop *a) {
+    return grid_points(a) < 0 ? NULL : side_by_side(g, a, 0, grid_points(a));
+}
+
+/* K b */
+static ebb_val grid_times(ebb_graph *g, const ebb_linop *a, ebb_val b) {
+    if (a->kind != EBB_LINOP_SUM) {
+        const ebb_linop *grid = ebb_linop_unscaled(a)->b->a;
+        return ebb_linop_matmul(
+            g, a->kind == EBB_LINOP_SCALED ? ebb_linop_scaled(g, grid, a->x) : grid, b);
+    }
+    ebb_val parts[2];
+    parts[0] = grid_times(g, a->a, ebb_slice_axis(g, b, -2, 0, grid_points(a->a)));
+    parts[1] = grid_times(g, a->b, ebb_slice_axis(g, b, -2, grid_points(a->a), grid_points(a)));
+    ebb_broadcast_batches(g, &parts[0], &parts[1]);
+    return ebb_concatenate(g, parts, 2, -2);
 }
 
 typedef struct {
-    const ebb_linop *w, *grid;
-    ebb_val noise;  /* A column. */
-    ebb_val system; /* I + K G */
-} reduced;
+    const ebb_linop *w, *v;
+    ebb_val noise; /* A column. */
+} two_grids;
 
-/* Rows that begin in the same column add to the same entries of G, so they are summed first. */
+static ebb_val products_at(ebb_graph *g, const two_grids *p, ebb_selection rows) {
+    ebb_val down = ebb_convert(g, ebb_take_selection(g, p->w->y, rows, -2), EBB_F64);
+    ebb_val across = ebb_convert(g, ebb_take_selection(g, p->v->y, rows, -2), EBB_F64);
+    down = ebb_expand_dims(g, ebb_div(g, down, ebb_take_selection(g, p->noise, rows, -2)), -1);
+    return ebb_mul(g, down, ebb_expand_dims(g, across, -2));
+}
+
+/* The sum of blocks of products, each of which begins at a column of W and one of V. */
+static ebb_val placed(ebb_graph *g, const two_grids *p, ebb_val products, ebb_val of_w,
+                      ebb_val of_v) {
+    ebb_val places[2];
+    places[0] = ebb_expand_dims(g, columns_from(g, p->w, of_w), -1);
+    places[1] = ebb_expand_dims(g, columns_from(g, p->v, of_v), -2);
+    int64_t shape[] = {ebb_linop_columns(p->w), ebb_linop_columns(p->v)};
+    ebb_val sums = ebb_zeros(g, ebb_type_make(EBB_F64, 2, shape));
+    return ebb_scatter(g, sums, products, places, 2, EBB_COMBINE_ADD);
+}
+
+static ebb_val products_across_grids(ebb_graph *g, ebb_selection rows, void *payload) {
+    const two_grids *p = payload;
+    ebb_val products = products_at(g, p, rows), of_w = ebb_take_selection(g, p->w->x, rows, -1);
+    return placed(g, p, products, of_w, ebb_take_selection(g, p->v->x, rows, -1));
+}
+
+/* On one grid, rows that begin in the same column add to the same entries, so are summed first. */
 static ebb_val products_by_cell(ebb_graph *g, ebb_selection rows, void *payload) {
-    const reduced *r = payload;
-    ebb_val first = ebb_take_selection(g, r->w->x, rows, -1);
-    ebb_val weights = ebb_convert(g, ebb_take_selection(g, r->w->y, rows, -2), EBB_F64);
-    ebb_val scaled = ebb_div(g, weights, ebb_take_selection(g, r->noise, rows, -2));
-    ebb_val down = ebb_expand_dims(g, scaled, -1);
-    ebb_val products = ebb_mul(g, down, ebb_expand_dims(g, weights, -2));
-    int64_t k = ebb_dim(g, weights, -1), shape[] = {ebb_linop_columns(r->w), k, k};
+    const two_grids *p = payload;
+    ebb_val first = ebb_take_selection(g, p->w->x, rows, -1), products = products_at(g, p, rows);
+    int64_t k = ebb_size(g, p->w->z), shape[] = {ebb_linop_columns(p->w), k, k};
     ebb_val sums = ebb_zeros(g, ebb_type_make(EBB_F64, 3, shape));
     return ebb_scatter(g, sums, products, &first, 1, EBB_COMBINE_ADD);
 }
 
+/* W' D^-1 V, for the interpolations in a and in b. */
+static ebb_val gram_of(ebb_graph *g, const ebb_linop *a, const ebb_linop *b, ebb_val noise) {
+    if (a->kind == EBB_LINOP_SUM || b->kind == EBB_LINOP_SUM) {
+        bool down = a->kind == EBB_LINOP_SUM;
+        ebb_val parts[2];
+        parts[0] = gram_of(g, down ? a->a : a, down ? b : b->a, noise);
+        parts[1] = gram_of(g, down ? a->b : a, down ? b : b->b, noise);
+        return ebb_concatenate(g, parts, 2, down ? 0 : 1);
+    }
+    two_grids p = {interpolation_in(a), interpolation_in(b), noise};
+    int64_t n = ebb_linop_rows(a), width = ebb_size(g, p.w->z);
+    if (a != b)
+        return ebb_stream_sum(g, n, width, products_across_grids, &p);
+    ebb_val cells = ebb_stream_sum(g, n, width, products_by_cell, &p);
+    ebb_val each = ebb_iota(g, EBB_I64, ebb_linop_columns(p.w));
+    return placed(g, &p, cells, each, each);
+}
+
+typedef struct {
+    const ebb_linop *process, *w;
+    ebb_val noise;  /* A column. */
+    ebb_val system; /* I + K G */
+} reduced;
+
 static reduced reduced_of(ebb_graph *g, const ebb_linop *a) {
-    reduced r = {.w = ebb_linop_interpolation_in(a->a), .grid = ebb_linop_unscaled(a->a)->b->a};
-    if (a->a->kind == EBB_LINOP_SCALED)
-        r.grid = ebb_linop_scaled(g, r.grid, a->a->x);
+    reduced r = {.process = a->a, .w = ebb_linop_interpolation_in(g, a->a)};
     r.noise = ebb_expand_dims(g, ebb_convert(g, a->b->x, EBB_F64), -1);
-    int64_t m = ebb_linop_columns(r.w);
-    ebb_val cells = ebb_stream_sum(g, ebb_linop_rows(a), ebb_size(g, r.w->z), products_by_cell, &r);
-    ebb_val columns = columns_from(g, r.w, ebb_iota(g, EBB_I64, m)), places[2];
-    places[0] = ebb_expand_dims(g, columns, -1);
-    places[1] = ebb_expand_dims(g, columns, -2);
-    ebb_val gram = ebb_zeros(g, ebb_type_make(EBB_F64, 2, (int64_t[]){m, m}));
-    gram = ebb_scatter(g, gram, cells, places, 2, EBB_COMBINE_ADD);
-    ebb_val product = ebb_linop_matmul(g, r.grid, gram);
+    ebb_val product = grid_times(g, a->a, gram_of(g, a->a, a->a, r.noise));
     r.system = ebb_add(g, product, ebb_identity_like(g, product));
     return r;
 }
 
 static ebb_val grid_mean(ebb_graph *g, const reduced *r, ebb_val b) {
     ebb_val evidence = ebb_linop_matmul(g, ebb_linop_transpose(g, r->w), ebb_div(g, b, r->noise));
-    return ebb_solve(g, r->system, ebb_linop_matmul(g, r->grid, evidence));
+    return ebb_solve(g, r->system, grid_times(g, r->process, evidence));
 }
 
 ebb_val ebb_interpolated_solve(ebb_graph *g, const ebb_linop *a, ebb_val b) {
@@ -113,7 +186,7 @@ ebb_val ebb_interpolated_logdet(ebb_graph *g, const ebb_linop *a) {
 ebb_val ebb_interpolated_posterior(ebb_graph *g, const ebb_linop *a, ebb_val column,
                                    ebb_val *covariance) {
     reduced r = reduced_of(g, a);
-    ebb_val prior = ebb_convert(g, ebb_linop_to_dense(g, r.grid), EBB_F64);
+    ebb_val prior = grid_times(g, r.process, ebb_identity_like(g, r.system));
     *covariance = ebb_convert(g, ebb_symmetrise(g, ebb_solve(g, r.system, prior)), a->type.dtype);
     return ebb_convert(g, grid_mean(g, &r, column), a->type.dtype);
 }

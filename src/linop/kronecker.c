@@ -56,7 +56,8 @@ static split split_of(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_jitter *j
     const ebb_linop *product = ebb_linop_unscaled(a->a), *outer = product->a;
     const ebb_linop *inner =
         product == a->a ? product->b : ebb_linop_scaled(g, product->b, a->a->x);
-    if (!ebb_linop_is_kronecker(outer) && !ebb_linop_is_markov_process(outer))
+    if (!ebb_linop_is_kronecker(outer) && !ebb_linop_is_markov_process(outer) &&
+        !ebb_linop_is_toeplitz(outer))
         outer = ebb_linop_dense(g, ebb_linop_to_dense(g, outer));
     ebb_val between = ebb_linop_to_dense(g, inner), noise = ebb_linop_to_dense(g, a->b->b), vectors;
     ebb_val batches[] = {ebb_zeros(g, ebb_ending_in(g, a->type, 2, 0, NULL)), ebb_float(g, 0)};
@@ -142,7 +143,7 @@ ebb_val ebb_kronecker_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitte
 const ebb_linop *ebb_kronecker_inverse_root(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {
     split s = split_of(g, a, EBB_NONE, jitter);
     if (ebb_graph_failed(g) || s.batch.rank || ebb_linop_is_noisy_kronecker(s.blocks) ||
-        ebb_linop_is_markov(s.blocks))
+        ebb_linop_is_markov(s.blocks) || ebb_linop_is_long_toeplitz(s.blocks))
         return NULL;
     int64_t outer = ebb_linop_rows(s.blocks);
     const ebb_linop *upper = ebb_linop_transpose(g, ebb_linop_cholesky(g, s.blocks, jitter));

@@ -22,6 +22,7 @@ typedef enum {
     EBB_LINOP_INVERSE,       /* of a, which can be solved with. */
     EBB_LINOP_INTERPOLATION, /* First columns x, weights y and offsets z. flag: transposed. */
     EBB_LINOP_WITH_DIAGONAL, /* a, whose diagonal is known to be x. */
+    EBB_LINOP_TOEPLITZ,      /* x is its first column. Any y is that of the inverse of it + z I. */
     EBB_LINOP_KINDS
 } ebb_linop_kind;
 
@@ -62,6 +63,9 @@ bool ebb_linop_is_square(ebb_graph *g, const char *operation, const ebb_linop *a
 const ebb_linop *ebb_linop_make(ebb_graph *g, ebb_linop parts, const ebb_type *own, int64_t rows,
                                 int64_t columns);
 
+/* lower lower', where `lower` already has zeros above its diagonal, and so is not copied. */
+const ebb_linop *ebb_linop_of_factor(ebb_graph *g, ebb_val lower);
+
 const ebb_linop *ebb_linop_inverse(ebb_graph *g, const ebb_linop *a);
 const ebb_linop *ebb_linop_with_diagonal(ebb_graph *g, const ebb_linop *a, ebb_val diagonal);
 
@@ -83,6 +87,10 @@ ebb_val ebb_linop_act_by_parts(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_
 /* Checks b against `a`, and acts on it as a matrix even if it is a vector. */
 ebb_val ebb_linop_act(ebb_graph *g, const char *operation, const ebb_linop *a, ebb_val b,
                       ebb_linop_action *act, void *payload);
+
+/* The caller's policy, checked and with its defaults; and the way to tell it what was added. */
+ebb_jitter ebb_jitter_policy(ebb_graph *g, const ebb_jitter *jitter, ebb_dtype dtype);
+void ebb_note_jitter(ebb_graph *g, ebb_jitter *jitter, ebb_val added);
 
 /* The Cholesky factor of a dense matrix under this policy, which may be NULL. */
 ebb_val ebb_jittered_cholesky(ebb_graph *g, ebb_val a, ebb_jitter *jitter);

@@ -148,6 +148,8 @@ static const ebb_linop *slice(ebb_graph *g, const ebb_linop *a, ebb_selection ro
         }
         if (a->kind == EBB_LINOP_DIAG && same && is_range(g, rows))
             return ebb_linop_diag(g, ebb_take_selection(g, a->x, rows, -1));
+        if (a->kind == EBB_LINOP_TOEPLITZ && same && is_range(g, rows) && rows.step == 1)
+            return ebb_linop_toeplitz(g, ebb_slice_axis(g, a->x, -1, 0, rows.count));
         parts = (ebb_linop){.kind = EBB_LINOP_VIEW, .a = a};
         parts.x = ebb_selection_indices(g, rows);
         parts.y = ebb_selection_indices(g, columns);

@@ -6,18 +6,27 @@
 
 enum { DEFAULT_TRIES = 3 };
 
-ebb_val ebb_jittered_cholesky(ebb_graph *g, ebb_val a, ebb_jitter *jitter) {
+ebb_jitter ebb_jitter_policy(ebb_graph *g, const ebb_jitter *jitter, ebb_dtype dtype) {
     ebb_jitter policy = jitter ? *jitter : (ebb_jitter){.tries = DEFAULT_TRIES};
     if (!(policy.first >= 0) || policy.tries < 0 || policy.tries > 100)
         ebb_graph_fail(g, EBB_ERR_VALUE, "jitter cannot start at %g and be tried %d times",
                        policy.first, policy.tries);
     if (policy.first == 0)
-        policy.first = ebb_dtype_of(g, a) == EBB_F32 ? 1e-6 : 1e-8;
-    ebb_val added, lower = ebb_cholesky_with_jitter(g, a, policy.first, policy.tries, &added);
+        policy.first = dtype == EBB_F32 ? 1e-6 : 1e-8;
+    return policy;
+}
+
+void ebb_note_jitter(ebb_graph *g, ebb_jitter *jitter, ebb_val added) {
     if (jitter && ebb_size(g, added)) {
         added = ebb_reduce(g, ebb_ravel(g, added), EBB_COMBINE_MAX, (int[]){0}, 1);
-        jitter->added = ebb_is_none(policy.added) ? added : ebb_maximum(g, policy.added, added);
+        jitter->added = ebb_is_none(jitter->added) ? added : ebb_maximum(g, jitter->added, added);
     }
+}
+
+ebb_val ebb_jittered_cholesky(ebb_graph *g, ebb_val a, ebb_jitter *jitter) {
+    ebb_jitter policy = ebb_jitter_policy(g, jitter, ebb_dtype_of(g, a));
+    ebb_val added, lower = ebb_cholesky_with_jitter(g, a, policy.first, policy.tries, &added);
+    ebb_note_jitter(g, jitter, added);
     return lower;
 }
 
@@ -147,6 +156,8 @@ static ebb_val solve(ebb_graph *g, const ebb_linop *a, ebb_val b, void *jitter) 
         return ebb_markov_solve(g, a, b);
     if (ebb_linop_is_noisy_kronecker(a))
         return ebb_kronecker_solve(g, a, b, jitter);
+    if (ebb_linop_is_toeplitz(a))
+        return ebb_toeplitz_solve(g, a, b, jitter);
     if (ebb_linop_is_interpolated(a))
         return ebb_interpolated_solve(g, a, b);
     return ebb_factored_solve(g, factor_matrix(g, dense_to_factor(g, a), jitter), b, false);
@@ -189,6 +200,8 @@ static ebb_val logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {
     }
     if (ebb_linop_is_noisy_kronecker(a))
         return ebb_kronecker_logdet(g, a, jitter);
+    if (ebb_linop_is_toeplitz(a))
+        return ebb_toeplitz_logdet(g, a, jitter);
     if (ebb_linop_is_interpolated(a))
         return ebb_interpolated_logdet(g, a);
     return ebb_factored_logdet(g, factor_matrix(g, dense_to_factor(g, a), jitter));

@@ -30,9 +30,22 @@ ebb_val ebb_kronecker_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitte
 /* R with R R' = a^-1, whose derivatives mean nothing; or NULL if it would not be small. */
 const ebb_linop *ebb_kronecker_inverse_root(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter);
 
-/* W, if `a` is W K V' for interpolations W and V, perhaps scaled; and whether it is W K W' plus a
- * diagonal, with fewer points on the grid than off it. */
-const ebb_linop *ebb_linop_interpolation_in(const ebb_linop *a);
+/* Whether `a` is a Toeplitz matrix large enough to treat as one. Once it is `factored`, each
+ * right-hand side takes n log n steps. */
+bool ebb_linop_is_toeplitz(const ebb_linop *a);
+const ebb_linop *ebb_toeplitz_factored(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter);
+ebb_val ebb_toeplitz_matmul(ebb_graph *g, const ebb_linop *a, ebb_val b);
+ebb_val ebb_toeplitz_solve(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_jitter *jitter);
+ebb_val ebb_toeplitz_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter);
+
+/* Up to some size, a dense factor is the quicker way to many variances. */
+static inline bool ebb_linop_is_long_toeplitz(const ebb_linop *a) {
+    return a->kind == EBB_LINOP_TOEPLITZ && ebb_linop_rows(a) > 4096;
+}
+
+/* W, if `a` is W K W' for an interpolation W, or a sum of scalings of those; and whether it is that
+ * plus a diagonal, with fewer points on the grids than off them. */
+const ebb_linop *ebb_linop_interpolation_in(ebb_graph *g, const ebb_linop *a);
 bool ebb_linop_is_interpolated(const ebb_linop *a);
 ebb_val ebb_interpolation_matmul(ebb_graph *g, const ebb_linop *w, ebb_val b);
 ebb_val ebb_interpolated_solve(ebb_graph *g, const ebb_linop *a, ebb_val b);

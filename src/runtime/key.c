@@ -1,6 +1,9 @@
 #include "runtime/key.h"
 
+#include <string.h>
+
 #include "base/memory.h"
+#include "base/types.h"
 
 /* One walk counts, writes or compares, so that the three cannot disagree. */
 typedef struct {
@@ -73,4 +76,20 @@ bool ebb_key_matches(ebb_key key, const ebb_body *body) {
     key_walk walk = {.words = key.words, .count = key.count, .compares = true};
     walk = put_body(walk, body, NULL, 0);
     return !walk.differs && walk.used == key.count;
+}
+
+bool ebb_same_elements(const ebb_array *a, const ebb_array *b) {
+    size_t bytes = a ? ebb_type_bytes(ebb_array_type(a)) : 0;
+    return a && b && bytes == ebb_type_bytes(ebb_array_type(b)) &&
+           (a == b || !bytes || !memcmp(ebb_array_data(a), ebb_array_data(b), bytes));
+}
+
+ebb_status ebb_same_closure(const ebb_closure *a, const ebb_closure *b, bool *same) {
+    ebb_key key = {0};
+    ebb_status status = ebb_key_of(a->body, &key);
+    *same = !status && a->ncaptures == b->ncaptures && ebb_key_matches(key, b->body);
+    ebb_free(key.words);
+    for (size_t i = 0; *same && i < a->ncaptures; i++)
+        *same = ebb_same_elements(a->captures[i].array, b->captures[i].array);
+    return status;
 }

@@ -18,4 +18,8 @@ size_t ebb_spell_key(const ebb_body *body, const uint32_t *lifted, size_t nlifte
 ebb_status ebb_key_of(const ebb_body *body, ebb_key *out);
 bool ebb_key_matches(ebb_key key, const ebb_body *body);
 
+/* Whether two closures have the same structure, and hold arrays with the same bits. */
+ebb_status ebb_same_closure(const ebb_closure *a, const ebb_closure *b, bool *same);
+bool ebb_same_elements(const ebb_array *a, const ebb_array *b); /* False for NULL. */
+
 #endif

@@ -11,6 +11,8 @@ from ebbtide._core import Array, is_traced, is_tracing
 from ebbtide._tensors.tensor import Tensor, array_type, as_tensor, defer, defer_as
 from ebbtide.errors import ShapeError
 
+_LONG = 256
+
 
 def as_points(x: Any) -> Tensor:
     x = as_tensor(x)
@@ -30,6 +32,17 @@ def require_finite(name: str, x: Tensor) -> Tensor:
             raise ValueError(f"the {name} hold {np.asarray(value)[index]} at index {list(index)}")
         node.is_finite = True
     return x
+
+
+def is_evenly_spaced(x: Tensor, roundings: int = 0) -> bool:
+    """Whether x is a long column of constants with equal steps, to within so many roundings."""
+    shape, node = x._own.type.shape, x._node
+    if shape[1:] != (1,) or shape[0] < _LONG or node.value is None or node.tracked or is_tracing():
+        return False
+    points = np.asarray(node.value)[:, 0]
+    even = np.linspace(float(points[0]), float(points[-1]), len(points))
+    slack = roundings * np.spacing(np.abs(points).max())
+    return bool(np.abs(points - even).max() <= slack < abs(even[1] - even[0]) / 64)
 
 
 def require_tasks(indices: Tensor, count: int) -> None:

@@ -14,7 +14,6 @@ from ebbtide import linop
 from ebbtide._core import Array, Closure, as_array, is_tracing
 from ebbtide._engine import trace_store
 from ebbtide._engine.tracing import staged, trace_flat
-from ebbtide._ext.enums import OperatorKind
 from ebbtide._ext.gp import same_arrays, same_closure
 from ebbtide._ext.records import in_order
 from ebbtide._tensors.deferred import Node, Spelling, part_of, replayed, spelling_of, type_of
@@ -44,13 +43,6 @@ def _key_of_block(covariance: Any, size: int) -> Closure:
     """Of the first rows and columns. Copies make it the same however those were arrived at."""
     block = tree_map(lambda x: as_array(np.array(x)), covariance[..., :size, :size])
     return _key(lambda: [block])
-
-
-def _dense_factor(spread: Any) -> Any:
-    """L, if the spread is (L L')^-1."""
-    for kind in (OperatorKind.INVERSE, OperatorKind.ROOT):
-        spread = spread._parts.a if spread and spread._parts.kind == kind else None
-    return spread._parts.x if spread and spread._parts.kind == OperatorKind.TRIANGULAR else None
 
 
 class _Kept(NamedTuple):
@@ -91,13 +83,10 @@ class Keeper:
         kept = self._kept
         if kept is None or kept.of_factor is None or kept.jitter != jitter_settings():
             return None
-        lower = _dense_factor(kept.fit[1])
-        fits = lower.shape[-1] <= covariance.shape[-1]
-        return (
-            lower
-            if fits and _same(kept.of_factor, _key_of_block(covariance, lower.shape[-1]))
-            else None
-        )
+        lower = numerics.fit_factor(*kept.fit)
+        if lower is None or lower.shape[-1] > covariance.shape[-1]:
+            return None
+        return lower if _same(kept.of_factor, _key_of_block(covariance, lower.shape[-1])) else None
 
     def _fit_data(self, mean: Array, covariance: Any, y: Array) -> tuple[Fit, Closure | None]:
         lower, size = self._factor_within(covariance), covariance.shape[-1]
@@ -106,11 +95,10 @@ class Keeper:
         def build() -> Fit:
             if lower is None:
                 return numerics.fit(mean, covariance, y, to_keep=True)
-            factor = linop.CholLinearOperator(numerics.extend_factor(lower, covariance))
-            return numerics.fit(mean, factor, y)
+            return numerics.fit(mean, numerics.extend_factor(lower, covariance), y)
 
         fit = staged(self, build)
-        return fit, None if _dense_factor(fit[1]) is None else _key_of_block(covariance, size)
+        return fit, None if numerics.fit_factor(*fit) is None else _key_of_block(covariance, size)
 
     def _find(self, function: Callable[..., Fit], nodes: Sequence[Node]) -> Fit:
         key = spelling_of(in_order(nodes, False), nodes) or _key(lambda: replayed(nodes))

@@ -49,8 +49,13 @@ def predict(weights: Any, spread: Any, mean: Any, covariance: Any, seen: int) ->
     return Normal(*received(gp.predict(weights, spread, mean, covariance, seen)))
 
 
-def extend_factor(lower: Array, covariance: LinearOperator) -> Array:
-    return value_of(gp.extend_factor(lower, covariance))
+def fit_factor(weights: Array, spread: LinearOperator) -> LinearOperator | None:
+    return operator_of(gp.fit_factor(weights, spread))
+
+
+def extend_factor(lower: LinearOperator, covariance: LinearOperator) -> LinearOperator:
+    """The covariance, as its factor times the transpose."""
+    return operator_of(gp.extend_factor(lower, covariance))
 
 
 def log_density(normal: Normal, y: Any) -> Array:

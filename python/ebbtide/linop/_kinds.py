@@ -147,13 +147,8 @@ class KernelLinearOperator(LinearOperator, kind=Kind.KERNEL):
         self._become(linop.kernel(x1, x2, functions))
 
 
-def _at_lags(column: Array, rows: Array, columns: Array, diag: bool) -> Array:
-    return column[..., abs(rows - columns)[:, 0] if diag else abs(rows - columns.mT)]
-
-
-class ToeplitzLinearOperator(KernelLinearOperator):
-    """Symmetric, and constant along each diagonal. Products store no matrix, but solves do."""
+class ToeplitzLinearOperator(LinearOperator, kind=Kind.TOEPLITZ):
+    """Symmetric, and constant along each diagonal. Products and solves store no matrix."""
 
     def __init__(self, column: Any) -> None:
-        places = jnp.arange(jnp.shape(column)[-1])[:, None]
-        super().__init__(places, places, functools.partial(_at_lags, jnp.asarray(column)))
+        self._become(linop.toeplitz(column))

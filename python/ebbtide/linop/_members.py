@@ -11,6 +11,7 @@ from ebbtide._ext.enums import OperatorKind as Kind
 
 # How many of the last axes of `x` are not batch axes.
 _OWN_AXES = {Kind.DENSE: 2, Kind.TRIANGULAR: 2, Kind.DIAG: 1, Kind.SCALED: 0, Kind.WITH_DIAGONAL: 1}
+_OWN_AXES[Kind.TOEPLITZ] = 1
 
 
 def _picked(x: Array, batch: tuple[int, ...], index: tuple[Any, ...], own_axes: int) -> Array:
@@ -33,7 +34,9 @@ def members(op: Any, batch: tuple[int, ...], index: tuple[Any, ...]) -> Any:
     a, b = (child and members(child, inner_batch, inner_index) for child in (parts.a, parts.b))
     parts = parts._replace(shape=shape, a=a, b=b)
     if parts.kind in _OWN_AXES:
-        parts = parts._replace(x=_picked(parts.x, batch, index, _OWN_AXES[parts.kind]))
+        parts = parts._replace(
+            x=_picked(parts.x, batch, index, _OWN_AXES[parts.kind]), y=None, z=None
+        )
     elif parts.kind == Kind.KERNEL and isinstance(parts.functions, int):
         x, y, z = (
             _picked(jnp.atleast_2d(array), batch, index, 2) for array in (parts.x, parts.y, parts.z)

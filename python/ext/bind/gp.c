@@ -3,7 +3,6 @@
 #include "operators.h"
 
 #include <limits.h>
-#include <string.h>
 
 #include "gp/normal.h"
 #include "runtime/key.h"
@@ -96,36 +95,28 @@ EBB_PY_OPERATOR_OP(predict, "weights:o spread:o mean:o covariance:o seen:i") {
     return ebb_gp_predict(g, fit, normal_at(c, a + 2), a[4].integer);
 }
 
-EBB_PY_OPERATOR_OP(extend_factor, "lower:o covariance:o") {
-    ebb_val lower = ebb_py_operand(c, a[0].object);
-    lower = ebb_gp_extend_factor(g, lower, ebb_py_operator(c, a[1].object), &c->jitter);
-    return (ebb_gp_normal){.mean = lower};
+/* As an operator, whose array goes back as itself and not as a copy. */
+EBB_PY_OPERATOR_OP(fit_factor, "weights:o spread:o") {
+    ebb_val lower = ebb_gp_fit_factor(g, fit_at(c, a));
+    return (ebb_gp_normal){.covariance = ebb_is_none(lower) ? NULL : ebb_linop_dense(g, lower)};
 }
 
-static bool same_bits(const ebb_array *a, const ebb_array *b) {
-    size_t bytes = a ? ebb_type_bytes(ebb_array_type(a)) : 0;
-    return a && b && bytes == ebb_type_bytes(ebb_array_type(b)) &&
-           (a == b || !memcmp(ebb_array_data(a), ebb_array_data(b), bytes));
+EBB_PY_OPERATOR_OP(extend_factor, "lower:o covariance:o") {
+    ebb_val lower = ebb_linop_to_dense(g, ebb_py_operator(c, a[0].object));
+    lower = ebb_gp_extend_factor(g, lower, ebb_py_operator(c, a[1].object), &c->jitter);
+    return (ebb_gp_normal){.covariance = ebb_linop_of_factor(g, lower)};
 }
 
 EBB_PY_FUNCTION(same_arrays, "first:A second:A -> bool") {
     bool same = a[0].n == a[1].n;
     for (size_t i = 0; same && i < a[0].n; i++)
-        same = same_bits(a[0].arrays[i], a[1].arrays[i]);
+        same = ebb_same_elements(a[0].arrays[i], a[1].arrays[i]);
     return PyBool_FromLong(same);
 }
 
-/* Whether two closures have the same structure, and hold equal arrays. */
 EBB_PY_FUNCTION(same_closure, "first:f second:f -> bool") {
-    const ebb_closure *first = a[0].f, *second = a[1].f;
-    ebb_key key = {0};
-    if (ebb_key_of(first->body, &key))
-        return PyErr_NoMemory();
-    bool same = first->ncaptures == second->ncaptures && ebb_key_matches(key, second->body);
-    ebb_free(key.words);
-    for (size_t i = 0; same && i < first->ncaptures; i++)
-        same = same_bits(first->captures[i].array, second->captures[i].array);
-    return PyBool_FromLong(same);
+    bool same = false;
+    return ebb_same_closure(a[0].f, a[1].f, &same) ? PyErr_NoMemory() : PyBool_FromLong(same);
 }
 
 EBB_PY_OPERATOR_OP(kl, "q_mean:o q_covariance:o p_mean:o p_covariance:o") {

@@ -35,6 +35,7 @@ static ebb_gp_normal give_value(ebb_val x) {
 
 OF_ONE(dense, give(ebb_linop_dense(g, VALUE(0))))
 OF_ONE(diag, give(ebb_linop_diag(g, VALUE(0))))
+OF_ONE(toeplitz, give(ebb_linop_toeplitz(g, VALUE(0))))
 OF_ONE(root, give(ebb_linop_root(g, OPERATOR(0))))
 OF_ONE(transpose, give(ebb_linop_transpose(g, OPERATOR(0))))
 OF_ONE(to_dense, give_value(ebb_linop_to_dense(g, OPERATOR(0))))

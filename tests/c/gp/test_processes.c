@@ -178,6 +178,76 @@ static ebb_status trace_operators(ebb_context *ctx) {
     return status;
 }
 
+static ebb_gp_normal noisy_prior(ebb_graph *g, ebb_val x, bool observed, void *lengthscale) {
+    ebb_gp_normal normal =
+        prior(g, ebb_reshape(g, x, 1, ebb_type_of(g, x).shape), ebb_constant(g, lengthscale));
+    if (observed)
+        normal.covariance = ebb_linop_add_diagonal(g, normal.covariance, ebb_float(g, 0.1));
+    return normal;
+}
+
+/* The variance at 1, given the first `count` of the points 0, 2 and 5. */
+static ebb_status variance_after(ebb_context *ctx, ebb_gp_model *model, int64_t count,
+                                 double *found) {
+    static const double points[] = {0, 2, 5}, at = 1;
+    ebb_array *x = NULL, *y = NULL, *one = NULL, *mean = NULL, *variance = NULL;
+    ebb_status status =
+        ebb_array_new(ctx, ebb_type_make(EBB_F64, 2, (int64_t[]){count, 1}), points, &x);
+    if (!status && !(status = ebb_array_new(ctx, ebb_type_make(EBB_F64, 1, &count), points, &y)) &&
+        !(status = ebb_array_new(ctx, ebb_type_make(EBB_F64, 2, (int64_t[]){1, 1}), &at, &one)) &&
+        !(status = ebb_gp_model_predict(model, x, y, one, &mean, &variance)))
+        *found = element(variance, 0);
+    ebb_array *made[] = {x, y, one, mean, variance};
+    for (size_t i = 0; i < 5; i++)
+        ebb_array_release(made[i]);
+    return status;
+}
+
+static ebb_status use_a_model(ebb_context *ctx) {
+    ebb_array *length = NULL;
+    ebb_gp_model *model = NULL;
+    double found[4] = {0};
+    ebb_status status =
+        ebb_array_new(ctx, ebb_type_make(EBB_F64, 1, (int64_t[]){1}), &(double){1}, &length);
+    status = status ? status : ebb_gp_model_new(ctx, noisy_prior, length, &model);
+    for (int call = 0; call < 4 && !status; call++) {
+        *(double *)ebb_array_data(length) = call < 3 ? 1 : 2;
+        status = variance_after(ctx, model, call < 2 ? 1 : 2, &found[call]);
+        assert_true(status || ebb_gp_model_factorisations(model) == (call < 3 ? 1 : 2));
+    }
+    if (!status) {
+        assert_close(found[1], 1 - exp(-1) / 1.1, 1e-14);
+        assert_close(found[2], 1 - 2 * exp(-1) / (1.1 + exp(-2)), 1e-14);
+        assert_close(found[3], 1 - 2 * exp(-0.25) / (1.1 + exp(-0.5)), 1e-14);
+    }
+    ebb_gp_model_free(model);
+    ebb_array_release(length);
+    return status;
+}
+
+static void a_model_keeps_its_factor_until_its_prior_changes(void **state) {
+    assert_ok(use_a_model(*state));
+    survive_every_fault(*state, use_a_model);
+}
+
+static ebb_val even_volume(ebb_graph *g, int64_t rows) {
+    ebb_val column = ebb_exp(g, ebb_neg(g, ebb_iota(g, EBB_F64, rows)));
+    return ebb_linop_logdet(g, ebb_linop_toeplitz(g, column), NULL);
+}
+
+static ebb_status find_even_volume(ebb_context *ctx) {
+    double found = 0;
+    ebb_status status = evaluate(ctx, even_volume, 300, &found);
+    if (!status)
+        assert_close(found, 299 * log1p(-exp(-2)), 1e-12);
+    return status;
+}
+
+static void a_toeplitz_determinant_has_its_closed_form(void **state) {
+    assert_ok(find_even_volume(*state));
+    survive_every_fault(*state, find_even_volume);
+}
+
 static void tracing_survives_every_fault(void **state) {
     survive_every_fault(*state, trace_operators);
 }
@@ -190,6 +260,8 @@ int main(void) {
         context_test(jitter_is_reported_or_the_pivot_named),
         context_test(an_exact_process_too_large_is_refused_beforehand),
         context_test(the_sparse_gradient_streams_with_the_same_bits_on_any_threads),
+        context_test(a_model_keeps_its_factor_until_its_prior_changes),
+        context_test(a_toeplitz_determinant_has_its_closed_form),
         context_test(tracing_survives_every_fault),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -78,13 +78,15 @@ def test_several_tasks_along_a_series(kit):
     assert_as_if_dense(model, [[3.0], [40.0]])
 
 
-def test_second_derivatives_of_a_multitask_model(kit):
+@pytest.mark.parametrize("has_tasks", [True, False])
+def test_second_derivatives(kit, has_tasks):
     def curvature(model):
         parameters = list(model.parameters())
         slopes = gp.grad(model.loss(), parameters, create_graph=True)
         return gp.grad(sum((slope**2).sum() for slope in slopes), parameters)
 
     model = multitask(kit, RNG.normal(size=(8, 2)), kernels.RBFKernel())
+    model = model if has_tasks else evenly_spaced(kit, 256)
     structured = curvature(model)
     model.normal = densely(model.normal)
     for found, wanted in zip(structured, curvature(model)):
@@ -121,16 +123,64 @@ def test_interpolation_from_a_grid(kit, count, dimensions, size):
     assert_as_if_dense(model, RNG.uniform(0, 1.2, (3, dimensions)))
 
 
+def over_lines(kit, count):
+    x = RNG.uniform(size=(count, 3))
+    line = kernels.GridInterpolationKernel(kernels.RBFKernel(), 12, grid_bounds=[(0, 1)])
+    plane = kernels.GridInterpolationKernel(matern(1.5, 1.0), 6, 2, active_dims=[0, 2])
+    kernel = kernels.AdditiveStructureKernel(kernels.ScaleKernel(line), 3) + plane
+    return kit.Exact(x, np.sin(3 * x).sum(1), kernel)
+
+
+def test_a_sum_of_interpolations(kit):
+    assert_as_if_dense(over_lines(kit, 150), RNG.uniform(size=(3, 3)))
+
+
+def evenly_spaced(kit, count, batch=()):
+    x, smooth = np.arange(count) / 8, kernels.RBFKernel(batch_shape=batch)
+    kernel = kernels.ScaleKernel(smooth * kernels.PeriodicKernel()) + kernels.RQKernel()
+    return kit.Exact(x, np.sin(x), kernel)
+
+
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_evenly_spaced_points(kit, batch):
+    model = evenly_spaced(kit, 301, batch)
+    x = model.train_inputs[0]
+    assert_allclose(model.kernel(x).numpy(), model.kernel(x, x + 0).numpy(), atol=1e-12)
+    assert_as_if_dense(model, [3.3, 40.0])
+
+
+def test_a_long_even_series_predicts_as_a_dense_one(kit):
+    model, found = evenly_spaced(kit, 4100).float().eval(), []
+    for kind in (model.normal, densely(model.normal)):
+        model.normal = kind
+        with gp.no_grad():
+            f = model(np.array([3.3, 520.0], "float32"))
+            found.append([f.mean.numpy(), f.variance.numpy()])
+    assert_allclose(*found, atol=1e-4)
+
+
+def test_several_tasks_at_evenly_spaced_points(kit):
+    model = multitask(kit, np.arange(260.0)[:, None] / 4, kernels.RBFKernel(), 2)
+    assert_as_if_dense(model, [[3.1], [70.0]])
+
+
 def test_points_outside_a_fixed_grid_are_refused():
     kernel = kernels.GridInterpolationKernel(kernels.RBFKernel(), 10, grid_bounds=[(0, 1)])
     with pytest.raises(RuntimeError, match="outside the grid"):
         kernel([0.5, 2.0])
 
 
+def on_line(kit, x):
+    return kit.Exact(x, x, kernels.GridKernel(kernels.ScaleKernel(kernels.RBFKernel()), [x]))
+
+
 LARGE = {
     "series": lambda kit: kit.Exact(np.arange(20_000.0), np.zeros(20_000), SERIES["3/2"]()),
     "tasks": lambda kit: multitask(kit, RNG.normal(size=(200, 2)), kernels.RBFKernel(), 20),
     "grid": lambda kit: on_grid(kit, 100, 100),
+    "even": lambda kit: evenly_spaced(kit, 6000),
+    "line": lambda kit: on_line(kit, np.linspace(0.1, 70, 6000, dtype="float32")),
+    "sum of interpolations": lambda kit: over_lines(kit, 20_000),
     "interpolation": lambda kit: interpolated(kit, 20_000, 1, 50),
 }
 

@@ -231,3 +231,22 @@ def test_a_program_that_may_warn_is_compiled_once():
     for rows in (B, 2 * B):
         assert_allclose(eb.value_and_grad(volume)(rows)[0], volume(rows))
     assert cache_for(volume).compilations == 1
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-6])
+def test_toeplitz_solves_are_as_accurate_as_scipys(noise):
+    column = np.exp(-((np.arange(700) / 20) ** 2)) + noise * (np.arange(700) == 0)
+    matrix, operator = scipy.linalg.toeplitz(column), linop.ToeplitzLinearOperator(column)
+    b = np.random.default_rng(0).normal(size=(700, 2))
+    found = np.asarray(operator.solve(b))
+    np.testing.assert_allclose(matrix @ found, b, atol=1e-12 / noise)
+    np.testing.assert_allclose(operator @ b, matrix @ b, atol=1e-12)
+    np.testing.assert_allclose(operator.logdet(), np.linalg.slogdet(matrix)[1], 1e-8)
+
+
+def test_a_toeplitz_matrix_gets_jitter_or_is_refused():
+    with pytest.warns(linop.NumericalWarning, match="1.0e-08"):
+        found = linop.ToeplitzLinearOperator(np.ones(300)).solve(np.ones(300))
+    np.testing.assert_allclose(found, 1 / 300, 1e-3)
+    with pytest.raises(linop.NotPSDError, match="pivot 1"):
+        linop.ToeplitzLinearOperator(np.arange(1.0, 301)).logdet()

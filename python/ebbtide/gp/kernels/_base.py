@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 import ebbtide.numpy as jnp
+from ebbtide import linop
 from ebbtide._core import is_traced
 from ebbtide._tensors.along_axes import sizes_of
 from ebbtide._tensors.creation import identities
@@ -18,16 +19,27 @@ from ebbtide._tensors.modes import get_default_dtype
 from ebbtide._tensors.tensor import Size, Tensor, apply, as_tensor, defer
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
-from ebbtide.gp._checks import as_points, is_inherited, refuse_unknown, require_finite
+from ebbtide.gp._checks import (
+    as_points,
+    is_evenly_spaced,
+    is_inherited,
+    refuse_unknown,
+    require_finite,
+)
 from ebbtide.gp.constraints import Positive
 from ebbtide.gp.kernels import _tracing
 from ebbtide.gp.module import Constrained, Module, ModuleList, as_batch_shape
+
+
+def _from_first_row(row: linop.LinearOperator) -> linop.LinearOperator:
+    return linop.ToeplitzLinearOperator(row.to_dense()[..., 0, :])
 
 
 class Kernel(Module):
     """A subclass defines `forward(x1, x2, diag=False, **params)`."""
 
     has_lengthscale = False
+    _is_of_lags = False  # Whether to use that a covariance depends only on the distance.
     is_stationary = False
     lengthscale = Constrained()
     ard_num_dims: int | None = None
@@ -144,6 +156,8 @@ class Kernel(Module):
             matrix = as_matrix(
                 defer(lambda *parts: jnp.stack([a.to_dense() for a in parts], -3), *lines)
             )
+        elif x1 is x2 and self._is_of_lags and is_evenly_spaced(x1):
+            matrix = self._by_lags(x1, params)
         else:
             matrix = self._matrix(x1, x2, params)
         return matrix.diagonal() if diag else matrix
@@ -158,6 +172,10 @@ class Kernel(Module):
         if is_inherited(self, "forward"):
             return self._matrix(x1, x2, params)
         return _tracing.of_users_kernel(self, x1, x2, False, params)
+
+    def _by_lags(self, x: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        """Of points that are evenly spaced along a line."""
+        return defer(_from_first_row, self._matrix(x[:1], x, params))
 
     def _along_each(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> list[LazyMatrix]:
         firsts = x1.split(1, -1)

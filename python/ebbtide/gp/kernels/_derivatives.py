@@ -31,6 +31,7 @@ def _with_slopes(function: Callable[[Array], Array], x: Array, orders: int) -> A
 
 class _WithDerivatives(StructuredKernel):
     _orders = 1
+    _is_of_lags = False
 
     def _formula(self) -> tuple[Callable[..., Array], Tensor]:
         """The covariance of the values, as a function of (x1, x2, diag) and of this parameter."""

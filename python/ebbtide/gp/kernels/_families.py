@@ -37,6 +37,8 @@ class _OfDistance(Kernel):
 class RBFKernel(_OfDistance):
     """exp(-r^2 / 2), for the distance r in length scales."""
 
+    _is_of_lags = True
+
 
 class MaternKernel(_OfDistance):
     """On one dimension, an exact model with these takes linear time."""
@@ -55,7 +57,7 @@ class MaternKernel(_OfDistance):
 class RQKernel(Kernel):
     """The rational quadratic `(1 + r**2 / (2 alpha)) ** -alpha`, with r in length scales."""
 
-    has_lengthscale = is_stationary = True
+    has_lengthscale = is_stationary = _is_of_lags = True
     alpha = Constrained()
 
     def __init__(self, alpha_constraint: Any = None, **kwargs: Any) -> None:
@@ -69,7 +71,7 @@ class RQKernel(Kernel):
 class PeriodicKernel(Kernel):
     """`exp(-2 sum(sin(pi (x - y) / period_length)**2 / lengthscale))`."""
 
-    has_lengthscale = is_stationary = True
+    has_lengthscale = is_stationary = _is_of_lags = True
     period_length = Constrained()
 
     def __init__(
@@ -124,7 +126,7 @@ class PolynomialKernel(Kernel):
 class ConstantKernel(Kernel):
     """The same learnt covariance for every pair of points."""
 
-    is_stationary = True
+    is_stationary = _is_of_lags = True
     constant = Constrained()
 
     def __init__(
@@ -145,7 +147,7 @@ class ConstantKernel(Kernel):
 class CosineKernel(Kernel):
     """cos(pi r / period_length): as in GPyTorch, that length is half of the period."""
 
-    is_stationary = True
+    is_stationary = _is_of_lags = True
     period_length = Constrained()
 
     def __init__(
@@ -161,7 +163,7 @@ class CosineKernel(Kernel):
 class SpectralMixtureKernel(Kernel):
     """In each dimension, the spectrum is a mixture of normals; the dimensions multiply."""
 
-    is_stationary = True
+    is_stationary = _is_of_lags = True
     mixture_weights, mixture_means, mixture_scales = Constrained(), Constrained(), Constrained()
 
     def __init__(
@@ -215,7 +217,7 @@ class SpectralMixtureKernel(Kernel):
 class PiecewisePolynomialKernel(Kernel):
     """0 beyond one length scale, with 2q derivatives (Rasmussen and Williams, equation 4.21)."""
 
-    has_lengthscale = is_stationary = True
+    has_lengthscale = is_stationary = _is_of_lags = True
 
     def __init__(self, q: int = 2, **kwargs: Any) -> None:
         if q not in (0, 1, 2, 3):

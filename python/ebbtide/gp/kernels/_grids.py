@@ -13,17 +13,25 @@ from ebbtide._tensors.matrix import LazyMatrix
 from ebbtide._tensors.tensor import Tensor, as_tensor, defer
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
-from ebbtide.gp.kernels._base import Kernel, StructuredKernel
+from ebbtide.gp._checks import is_evenly_spaced, is_inherited
+from ebbtide.gp.kernels._base import Kernel, StructuredKernel, _Composite
 from ebbtide.gp.utils.grid import create_data_from_grid, create_grid
 
 # A grid that follows the data reaches this many steps beyond it.
 _MARGIN = 2.01
 
 
+def _serves_by_lags(kernel: Kernel) -> bool:
+    """Matérn kernels have a quicker way."""
+    is_suited = kernel._is_of_lags or isinstance(kernel, _Composite)
+    return is_suited and is_inherited(kernel, "forward")
+
+
 class GridKernel(StructuredKernel):
     """The product, over the dimensions, of `base_kernel` along each alone.
 
-    On the points of `create_data_from_grid(grid)`, that is a Kronecker product.
+    On the points of `create_data_from_grid(grid)`, that is a Kronecker product; on one evenly
+    spaced line, it is a Toeplitz matrix.
     """
 
     is_stationary = True
@@ -64,6 +72,9 @@ class GridKernel(StructuredKernel):
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         if x1 is x2 and self.grid and self._is_grid(x1):
+            kernels = self.base_kernel, *self.base_kernel.sub_kernels()
+            if is_evenly_spaced(x1, 2) and all(map(_serves_by_lags, kernels)):
+                return self.base_kernel._by_lags(x1, params)
             factors = self._on_lines([line.to(x1.dtype) for line in self.grid], params)
             return defer(linop.KroneckerProductLinearOperator, *factors[::-1])
         return functools.reduce(operator.mul, self.base_kernel._along_each(x1, x2, params))
