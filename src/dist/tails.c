@@ -60,6 +60,8 @@ ebb_val ebb_dist_tail(ebb_graph *g, const ebb_dist *d, ebb_val x, ebb_val upper,
         after = ebb_ge(g, x, ebb_dist_of_support(g, d, support->high, x));
     p = ebb_where(g, before, ebb_where(g, upper, all, none), p);
     p = ebb_where(g, after, ebb_where(g, upper, none, all), p);
+    if (support->high) /* Their formulas select, and so may lose a NaN. */
+        p = ebb_where(g, ebb_isnan(g, x), ebb_float(g, NAN), p);
     return ebb_dist_over_batch(g, d, p);
 }
 

@@ -51,7 +51,8 @@ def add_last_axes(x: Any, count: int) -> Any:
 
 
 def sum_rightmost(x: Any, dim: int) -> Any:
-    """The sum over the last `dim` axes."""
+    """The sum over the last `dim` axes, or over all if it has fewer."""
+    dim = min(dim, len(shape_of(x)))
     return jnp.sum(x, tuple(range(-dim, 0))) if dim else x
 
 

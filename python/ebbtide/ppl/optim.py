@@ -40,24 +40,22 @@ def _value_and_gradient(fn: Objective, params: PyTree, forward: bool) -> tuple[A
 
 
 class _NumPyroOptim:
+    """`optim_fn` gives three functions, as those of `example_libraries.optimizers` do."""
+
     update_with_value = False  # Whether `update` needs the loss.
 
-    def _start(self, params: PyTree) -> PyTree:
-        raise NotImplementedError
-
-    def _step(self, count: Any, params: PyTree, gradient: PyTree, kept: PyTree, value: Any) -> Any:
-        raise NotImplementedError
+    def __init__(self, optim_fn: Callable[..., Any], *args: Any, **kwargs: Any) -> None:
+        self.init_fn, self.update_fn, self.get_params_fn = optim_fn(*args, **kwargs)
 
     def init(self, params: PyTree) -> State:
-        params = tree_map(jnp.asarray, params)
-        return jnp.asarray(0, int), (params, self._start(params))
+        return jnp.asarray(0, int), self.init_fn(tree_map(jnp.asarray, params))
 
     def update(self, g: PyTree, state: State, value: Any = None) -> State:
-        count, (params, kept) = state
-        return count + 1, self._step(count, params, g, kept, value)
+        loss = {"value": value} if self.update_with_value else {}
+        return state[0] + 1, self.update_fn(state[0], g, state[1], **loss)
 
     def get_params(self, state: State) -> PyTree:
-        return state[1][0]
+        return self.get_params_fn(state[1])
 
     def eval_and_update(
         self, fn: Objective, state: State, forward_mode_differentiation: bool = False
@@ -83,7 +81,26 @@ class _NumPyroOptim:
         return (jnp.where(sound, loss, jnp.nan), extra), state
 
 
-class _Chain(_NumPyroOptim):
+class _BuiltIn(_NumPyroOptim):
+    """Its three functions are methods, so that it can be pickled."""
+
+    def _start(self, params: PyTree) -> PyTree:
+        return ()
+
+    def _step(self, count: Any, params: PyTree, gradient: PyTree, kept: PyTree, value: Any) -> Any:
+        raise NotImplementedError(f"{type(self).__name__} takes no step from a gradient alone")
+
+    def init_fn(self, params: PyTree) -> Any:
+        return params, self._start(params)
+
+    def update_fn(self, count: Any, gradient: PyTree, own: Any, value: Any = None) -> Any:
+        return self._step(count, own[0], gradient, own[1], value)
+
+    def get_params_fn(self, own: Any) -> PyTree:
+        return own[0]
+
+
+class _Chain(_BuiltIn):
     """Update rules, each with its settings, that pass a direction from one to the next."""
 
     def __init__(self, step_size: Any, *rules: tuple[str, dict[str, Any]]) -> None:
@@ -171,15 +188,12 @@ class RMSPropMomentum(_Chain):
         super().__init__(step_size, scaling, ("momentum", {"b1": momentum}))
 
 
-class Minimize(_NumPyroOptim):
+class Minimize(_BuiltIn):
     """One step is a whole run of `scipy.optimize.minimize`. It suits losses that draw nothing, as
     with `AutoDelta` and `AutoLaplaceApproximation`."""
 
     def __init__(self, method: str = "BFGS", **kwargs: Any) -> None:
         self._options = {"method": method, **kwargs}
-
-    def _start(self, params: PyTree) -> PyTree:
-        return ()
 
     def eval_and_update(
         self, fn: Objective, state: State, forward_mode_differentiation: bool = False
@@ -193,7 +207,7 @@ class Minimize(_NumPyroOptim):
     eval_and_stable_update = eval_and_update  # Its line search takes no step that is not finite.
 
 
-class _FromOptax(_NumPyroOptim):
+class _FromOptax(_BuiltIn):
     update_with_value = True
 
     def __init__(self, transformation: Any) -> None:
@@ -210,29 +224,11 @@ class _FromOptax(_NumPyroOptim):
         return tree_map(lambda x, change: (x + change).astype(x.dtype), params, updates), kept
 
 
-class _FromTriple(_NumPyroOptim):
-    """The state is whatever the triple's functions make of it."""
-
-    def __init__(
-        self, init: Callable[..., Any], update: Callable[..., Any], read: Callable[..., Any]
-    ) -> None:
-        self._init, self._update, self._read = init, update, read
-
-    def init(self, params: PyTree) -> State:
-        return jnp.asarray(0, int), self._init(tree_map(jnp.asarray, params))
-
-    def update(self, g: PyTree, state: State, value: Any = None) -> State:
-        return state[0] + 1, self._update(state[0], g, state[1])
-
-    def get_params(self, state: State) -> PyTree:
-        return self._read(state[1])
-
-
 def _for_svi(optimiser: Any) -> _NumPyroOptim:
     if isinstance(optimiser, _NumPyroOptim):
         return optimiser
     if hasattr(optimiser, "params_fn"):  # From `example_libraries.optimizers`.
-        return _FromTriple(*optimiser)
+        return _NumPyroOptim(lambda: optimiser)
     return optax_to_numpyro(optimiser)
 
 

@@ -391,3 +391,12 @@ def test_a_guide_follows_each_members_support_through_its_own_subsample(guide, i
     guide = guide(model, create_plates=lambda: ppl.plate("rows", 5, subsample_size=2))
     params = fit(model, guide, ppl.optim.Adam(0.02), 2000).params
     np.testing.assert_allclose(guide.median(params)["z"], centres + 1, atol=0.15)
+
+
+def test_an_optimiser_is_made_from_three_functions_as_in_numpyro():
+    class Halving(ppl.optim._NumPyroOptim):
+        def __init__(self):
+            super().__init__(optimizers.sgd, 0.5)
+
+    model = lambda: ppl.sample("y", dist.Normal(ppl.param("m", 0.0)), obs=1.0)
+    assert fit(model, lambda: None, Halving(), 2).params["m"] == 0.75

@@ -201,3 +201,12 @@ def test_numbers_that_are_parameters_are_leaves():
 def test_mixing_and_cutting_keep_the_density_at_an_end(d, u, exact):
     assert free_log_prob(prior(d), u) == pytest.approx(exact, rel=1e-4)
     assert free_log_prob(prior(d.expand([3])), [u] * 3) == pytest.approx(3 * exact, rel=1e-4)
+
+
+def test_a_users_map_may_give_one_number_for_its_jacobian():
+    class Mirror(maps.Transform):
+        __call__ = _inverse = lambda self, x: -x
+        log_abs_det_jacobian = lambda self, x, y, intermediates=None: 0.0
+
+    mirrored = Transformed(dist.Normal(np.ones(2)).to_event(1), Mirror())
+    assert mirrored.log_prob(-np.ones(2)) == pytest.approx(-np.log(2 * np.pi))

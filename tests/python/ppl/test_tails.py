@@ -218,3 +218,16 @@ def test_invalid_shapes_of_scipy_give_nan():
     laws = scipy.stats
     found = laws.beta.pdf(0.5, -1.1, -1.1), laws.gamma.cdf(-1, -2), laws.norm.cdf(0, 0, -1)
     assert np.isnan([*found, laws.binom.pmf(0, 3, 1.5), laws.t.logpdf(0, -0.5)]).all()
+
+
+@pytest.mark.parametrize(
+    "d",
+    [
+        dist.Bernoulli(0.3),
+        dist.Binomial(7, 1.0),
+        dist.Categorical(np.ones(2) / 2),
+        dist.VonMises(0, 1),
+    ],
+)
+def test_the_tails_at_nan_are_nan(d):
+    assert np.isnan([d.cdf(np.nan), d.sf(np.nan), d.log_cdf(np.nan), d.log_sf(np.nan)]).all()
