@@ -2,6 +2,7 @@
 #ifndef EBB_COMPILE_SUPPORT_H
 #define EBB_COMPILE_SUPPORT_H
 
+#include "compile/lir.h"
 #include "graph/prim.h"
 
 /* The parameters of every compiled function. */
@@ -28,6 +29,10 @@ typedef struct ebb_worker {
     ebb_stack_chunk *chunks, *spare_chunks;
     ebb_context *ctx;
     ebb_status (*spread)(struct ebb_worker *self, const ebb_tasks *tasks, void *slots);
+    union {
+        double f64[LIR_MAX_LANES];
+        float f32[LIR_MAX_LANES];
+    } lanes; /* A vector on its way to a helper and back. */
 } ebb_worker;
 
 /* Drops every stack cell; the second also gives their memory back. */

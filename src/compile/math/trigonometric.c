@@ -1,31 +1,44 @@
 /* Trigonometric functions and their inverses. */
+#include <stddef.h>
+
 #include "compile/math/emitter.h"
 #include "compile/math/polynomials.h"
+#include "compile/support.h"
 
-/* y, with the C library's function of x in the lanes that are `rare`. A loop over the lanes keeps
- * this to one call site. */
+static double from_library(int64_t function, double x) {
+    return function == EBB_OP_SIN ? sin(x) : function == EBB_OP_COS ? cos(x) : tan(x);
+}
+
+static int64_t redo_doubles(int64_t worker, int64_t function, int64_t lanes) {
+    double *x = ((ebb_worker *)worker)->lanes.f64;
+    for (int64_t lane = 0; lane < lanes; lane++)
+        x[lane] = from_library(function, x[lane]);
+    return 0;
+}
+
+static int64_t redo_floats(int64_t worker, int64_t function, int64_t lanes) {
+    float *x = ((ebb_worker *)worker)->lanes.f32;
+    for (int64_t lane = 0; lane < lanes; lane++)
+        x[lane] = (float)from_library(function, x[lane]);
+    return 0;
+}
+
+/* y, with the C library's function of x in the lanes that are `rare`. They go through memory to
+ * one call, since this code is compiled for every use and hardly ever runs. */
 static lir_ref patch_lanes(emitter e, ebb_opcode function, lir_ref x, lir_ref rare, lir_ref y) {
     lir_builder *b = e.b;
+    ebb_dtype type = e.format->real;
     int lanes = ebb_lir_lanes(b, x);
-    lir_ref result = ebb_lir_var(b, e.format->real, lanes);
+    lir_address room = {.base = ebb_lir_param(b, EBB_PARAM_WORKER),
+                        .offset = offsetof(ebb_worker, lanes)};
+    lir_ref result = ebb_lir_var(b, type, lanes);
     ebb_lir_set(b, result, y);
-    ebb_lir_if(b, lanes > 1 ? ebb_lir_unary(b, LIR_ANY, rare) : rare);
-    lir_ref counter = ebb_lir_var(b, e.format->integer, 1);
-    ebb_lir_set(b, counter, ebb_lir_int(b, e.format->integer, 0));
-    ebb_lir_loop(b);
-    lir_ref lane = ebb_lir_get(b, counter);
-    ebb_lir_break_if(b, with_integer(e, LIR_EQ, lane, lanes));
-    lir_ref here = binary(e, LIR_EQ, ebb_lir_lane_ids(b, e.format->integer, lanes), lane);
-    lir_ref picked = keep_if(e, here, x, 0);
-    for (int left = lanes; left > 1; left /= 2) {
-        lir_ref first = ebb_lir_half(b, picked, 0);
-        picked = binary(e, LIR_OR, first, ebb_lir_half(b, picked, 1));
-    }
-    lir_ref exact = ebb_lir_libm(b, function, picked, 0);
-    lir_ref wanted = binary(e, LIR_AND, here, rare);
-    ebb_lir_set(b, result, ebb_lir_select(b, wanted, exact, ebb_lir_get(b, result)));
-    ebb_lir_set(b, counter, with_integer(e, LIR_ADD, lane, 1));
-    ebb_lir_end(b);
+    ebb_lir_if(b, ebb_lir_unary(b, LIR_ANY, rare));
+    ebb_lir_store(b, room, x);
+    lir_ref which = ebb_lir_int(b, EBB_I64, function), count = ebb_lir_int(b, EBB_I64, lanes);
+    ebb_lir_call(b, type == EBB_F32 ? redo_floats : redo_doubles, room.base, which, count);
+    lir_ref exact = ebb_lir_load(b, type, lanes, room, 0);
+    ebb_lir_set(b, result, ebb_lir_select(b, rare, exact, ebb_lir_get(b, result)));
     ebb_lir_end(b);
     return ebb_lir_get(b, result);
 }

@@ -7,6 +7,7 @@
 #include <mpfr.h>
 
 #include "backend/executable.h"
+#include "compile/support.h"
 #include "compile/vector_math.h"
 #include "support/testing.h"
 
@@ -48,9 +49,10 @@ static kernel compile(ebb_context *ctx, const function *f, ebb_dtype type, int l
     lir_builder *b = ebb_lir_new(ctx);
     lir_ref operands[2];
     for (int i = 0; i < 2; i++)
-        operands[i] = ebb_lir_load(b, type, lanes, (lir_address){.base = ebb_lir_param(b, i)}, 0);
+        operands[i] =
+            ebb_lir_load(b, type, lanes, (lir_address){.base = ebb_lir_param(b, 1 + i)}, 0);
     lir_ref y = ebb_vector_math(b, f->op, operands[0], f->binary ? operands[1] : 0);
-    ebb_lir_store(b, (lir_address){.base = ebb_lir_param(b, 2)}, y);
+    ebb_lir_store(b, (lir_address){.base = ebb_lir_param(b, 3)}, y);
 
     ebb_arena arena = {.ctx = ctx, .kind = EBB_MEM_SCRATCH};
     lir_function *code;
@@ -71,13 +73,14 @@ static void discard(kernel k) {
 
 static void run(kernel k, const double *x, const double *y, double *out) {
     float narrow[3][LANES];
-    int64_t params[LIR_NPARAMS] = {(int64_t)x, (int64_t)y, (int64_t)out};
+    ebb_worker worker;
+    int64_t params[LIR_NPARAMS] = {(int64_t)&worker, (int64_t)x, (int64_t)y, (int64_t)out};
     for (int i = 0; k.type == EBB_F32 && i < k.lanes; i++) {
         narrow[0][i] = (float)x[i];
         narrow[1][i] = (float)y[i];
     }
     for (int i = 0; k.type == EBB_F32 && i < 3; i++)
-        params[i] = (int64_t)narrow[i];
+        params[1 + i] = (int64_t)narrow[i];
     assert_int_equal(ebb_executable_call(k.code, 0, params, k.frame), 0);
     for (int i = 0; k.type == EBB_F32 && i < k.lanes; i++)
         out[i] = narrow[2][i];
