@@ -17,16 +17,36 @@ static void evaluate(ebb_graph *g, const explicit_step *self, ebb_val t, const e
         ebb_ode_increments(g, self->plan, self->step, t, y, k);
 }
 
+/* The latest stage comes in last, by one multiply-add, as each stage waits for the one before. That
+ * rounds twice, which neither float32 nor the stage that is also the step's result can afford. */
+static ebb_val stage_state(ebb_graph *g, const explicit_step *self, const ebb_stage *stage,
+                           size_t array) {
+    const ebb_tableau *m = self->plan->tableau;
+    ebb_val y = self->step->y[array];
+    int latest = stage->number - 1;
+    bool rounds_once = (m->fsal && stage->number == m->stages - 1) || ebb_dtype_of(g, y) != EBB_F64;
+    if (rounds_once || !ebb_is_none(stage->index) || ebb_is_none(self->scale) ||
+        m->a[stage->number][latest] == 0)
+        return ebb_add(g, y,
+                       ebb_times_scalar(g, ebb_stage_sum(g, stage, m->a, array), self->scale));
+    const double *weights = m->a[stage->number];
+    const ebb_val *k = stage->k + array;
+    if (latest > 0) {
+        ebb_val earlier = ebb_weighted_sum(g, weights, latest, k, stage->narrays);
+        y = ebb_add(g, y, ebb_times_scalar(g, earlier, self->scale));
+    }
+    ebb_val weight = ebb_scale(g, self->scale, weights[latest]);
+    return ebb_add(g, y, ebb_times_scalar(g, k[latest * stage->narrays], weight));
+}
+
 static void explicit_stage(ebb_graph *g, const ebb_stage *stage, ebb_val *k, ebb_val *passed,
                            const void *data) {
     (void)passed;
     const explicit_step *self = data;
     const ebb_tableau *m = self->plan->tableau;
     ebb_val *y = ebb_ode_list(g, self->plan, stage->narrays);
-    for (size_t i = 0; i < stage->narrays; i++) {
-        ebb_val sum = ebb_stage_sum(g, stage, m->a, i);
-        y[i] = ebb_add(g, self->step->y[i], ebb_times_scalar(g, sum, self->scale));
-    }
+    for (size_t i = 0; i < stage->narrays; i++)
+        y[i] = stage_state(g, self, stage, i);
     evaluate(g, self, ebb_stage_time(g, stage, m->c, self->step), y, k);
 }
 

@@ -9,8 +9,10 @@
 #include "diffeq/outcome.h"
 #include "diffeq/step_sizes.h"
 #include "ebbtide/numeric.h"
+#include "rewrite/cost.h"
 
-/* Past this many nodes in all stages together, compiling costs more than a loop over them does. */
+/* Past this many nodes in all stages together, compiling costs more than a loop over them does.
+ * A costly function counts as many: its code is long, and beside it the loop hardly shows. */
 enum { MOST_UNROLLED_NODES = 1500, MOST_UNROLLED_STIFF_NODES = 400 };
 
 enum { DEFAULT_MAX_STEPS = 4096 };
@@ -142,9 +144,11 @@ static bool method_suits(ebb_graph *g, const ebb_ode_plan *plan) {
 
 /* Counts the nodes of a body, and notes any whose derivative is not elementwise. */
 static size_t survey(const ebb_body *body, bool *has_products) {
-    size_t count = body->nnodes;
+    size_t count = 0;
     for (uint32_t i = 0; i < body->nnodes; i++) {
         const ebb_node *node = &body->nodes[i];
+        int weight = ebb_op_weight(node->prim->op);
+        count += weight > 1 ? (size_t)weight : 1;
         *has_products |= node->prim->op == EBB_OP_MATMUL ||
                          (node->prim->op == EBB_OP_OTHER && node->type.rank > 1 && !node->nbodies);
         for (uint32_t j = 0; j < node->nbodies; j++)
