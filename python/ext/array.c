@@ -90,14 +90,21 @@ PyObject *ebb_py_wrap_part(ebb_array *whole, ebb_type type, size_t offset) {
     return status ? ebb_py_raise(status) : ebb_py_wrap(part);
 }
 
-PyObject *ebb_py_wrap_value(ebb_py_trace *trace, ebb_val value) {
+PyObject *ebb_py_wrap_value_at(ebb_py_trace *trace, ebb_val value, ebb_py_site site) {
     ebb_type type = ebb_type_of(trace->g, value);
     if (!ebb_py_graph_sound(trace->g))
         return NULL;
     ebb_py_array *self = new_traced(ebb_py.array_type, trace, value, type);
     if (self)
-        self->site = ebb_py_user_site();
+        self->site = (ebb_py_site){Py_XNewRef(site.code), site.offset};
     return (PyObject *)self;
+}
+
+PyObject *ebb_py_wrap_value(ebb_py_trace *trace, ebb_val value) {
+    ebb_py_site site = ebb_py_user_site();
+    PyObject *array = ebb_py_wrap_value_at(trace, value, site);
+    Py_XDECREF(site.code);
+    return array;
 }
 
 PyObject *ebb_py_retype(PyObject *array, PyTypeObject *type) {

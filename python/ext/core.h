@@ -74,6 +74,7 @@ static inline bool ebb_py_is_key(PyObject *object) {
 }
 
 PyObject *ebb_py_wrap_value(ebb_py_trace *trace, ebb_val value);
+PyObject *ebb_py_wrap_value_at(ebb_py_trace *trace, ebb_val value, ebb_py_site site);
 PyObject *ebb_py_wrap_unsited(ebb_array *array); /* For arrays that the user never sees. */
 PyObject *ebb_py_retype(PyObject *array, PyTypeObject *type);
 PyObject *ebb_py_as_array(PyObject *object);

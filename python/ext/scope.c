@@ -55,8 +55,7 @@ static PyObject *run_now(ebb_py_scope *scope, const ebb_val *values, size_t coun
     return results;
 }
 
-static PyObject *wrap_result(ebb_py_trace *trace, ebb_val value) {
-    PyObject *array = ebb_py_wrap_value(trace, value);
+static PyObject *settled_if_asked(const ebb_py_trace *trace, PyObject *array) {
     return array && trace->evaluates ? ebb_py_settle(array) : array;
 }
 
@@ -69,7 +68,7 @@ PyObject *ebb_py_end(ebb_py_scope *scope, ebb_val result) {
         return nothing ? Py_NewRef(Py_None) : NULL;
     }
     if (scope->trace)
-        return wrap_result(scope->trace, result);
+        return settled_if_asked(scope->trace, ebb_py_wrap_value(scope->trace, result));
     const ebb_py_spelled_call *call = ebb_graph_read_elements(scope->g) ? NULL : scope->call;
     ebb_closure *f = NULL;
     ebb_status status = ebb_graph_close(scope->g, &result, 1, &f);
@@ -80,15 +79,19 @@ PyObject *ebb_py_end(ebb_py_scope *scope, ebb_val result) {
 }
 
 static PyObject *wrap_values(ebb_py_trace *trace, const ebb_val *values, size_t count) {
+    ebb_py_site site = ebb_py_user_site();
     PyObject *tuple = PyTuple_New((Py_ssize_t)count);
     for (size_t i = 0; tuple && i < count; i++) {
         PyObject *item =
-            ebb_is_none(values[i]) ? Py_NewRef(Py_None) : wrap_result(trace, values[i]);
+            ebb_is_none(values[i])
+                ? Py_NewRef(Py_None)
+                : settled_if_asked(trace, ebb_py_wrap_value_at(trace, values[i], site));
         if (item)
             PyTuple_SetItem(tuple, (Py_ssize_t)i, item);
         else
             Py_CLEAR(tuple);
     }
+    Py_XDECREF(site.code);
     return tuple;
 }
 

@@ -151,6 +151,10 @@ def trace(
     return trace_flat(function, in_tree, examples, known=known, root=root, named=named)
 
 
+def _untraced(leaves: list[Any]) -> list[tuple[int, Any]]:
+    return [(place, leaf) for place, leaf in enumerate(leaves) if not is_traced(leaf)]
+
+
 def staged(owner: Any, build: Callable[[], T]) -> T:
     """Calls `build` under a trace: the open one, or else a new one that is then run.
 
@@ -162,14 +166,13 @@ def staged(owner: Any, build: Callable[[], T]) -> T:
     graph = Trace("a function" if owner is None else function_name(owner), False, True)
     try:
         leaves, tree = flatten(build())
-        places = [place for place, leaf in enumerate(leaves) if is_traced(leaf)]
-        graph.set_outputs([leaves[place] for place in places])
-        for place in places:
-            leaves[place] = None
+        graph.set_outputs(filter(is_traced, leaves))
+        passed = [] if all(map(is_traced, leaves)) else _untraced(leaves)
+        del leaves
         closure = graph.close()
     finally:
         graph.abandon()
-    cache = None if closure.is_one_off else cache_for(owner)
-    for place, result in zip(places, closure((), cache)):
-        leaves[place] = result
-    return tree.unflatten(leaves)
+    results = list(closure((), None if closure.is_one_off else cache_for(owner)))
+    for place, leaf in passed:
+        results.insert(place, leaf)
+    return tree.unflatten(results)

@@ -88,6 +88,7 @@ def _has_own_init(cls: type) -> bool:
 class _ModuleMeta(abc.ABCMeta):
     _dynamic_fields: tuple[str, ...]
     _static_fields: tuple[str, ...]
+    _field_names: frozenset[str]
     _converters: dict[str, Callable[[Any], Any]]
     _abstract_vars: frozenset[str]
     _has_own_init: bool
@@ -104,6 +105,8 @@ class _ModuleMeta(abc.ABCMeta):
         **kwargs: Any,
     ) -> "_ModuleMeta":
         cls = super().__new__(mcs, name, bases, namespace, **kwargs)
+        if getattr(cls.__subclasshook__, "__func__", None):
+            _heed_virtual_subclasses()
         annotations = _own_annotations(cls)
         declared = {key for key, annotation in annotations.items() if _is_abstract(annotation)}
         if declared:
@@ -115,6 +118,7 @@ class _ModuleMeta(abc.ABCMeta):
         fields = [f for f in declared_fields if not _is_computed(cls, f.name)]
         cls._dynamic_fields = tuple(f.name for f in fields if not f.metadata.get("static"))
         cls._static_fields = tuple(f.name for f in fields if f.metadata.get("static"))
+        cls._field_names = frozenset(f.name for f in fields)
         cls._converters = {
             f.name: f.metadata["converter"] for f in fields if "converter" in f.metadata
         }
@@ -141,7 +145,7 @@ class _ModuleMeta(abc.ABCMeta):
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
         if cls._abstract_vars:
             raise TypeError(f"{cls.__name__} is abstract: it lacks {sorted(cls._abstract_vars)}")
-        self: Any = object.__new__(typing.cast(type, cls))
+        self: Any = object.__new__(cls)  # type: ignore[arg-type]
         values = self.__dict__
         if cls._only_assigns:  # Then each assignment need not pass through __setattr__.
             assigned = SimpleNamespace()
@@ -153,16 +157,31 @@ class _ModuleMeta(abc.ABCMeta):
                 self.__init__(*args, **kwargs)
             finally:
                 _initialising.discard(id(self))
-        for name in cls._dynamic_fields + cls._static_fields:
-            if name not in values:
-                if not hasattr(self, name):
-                    raise TypeError(f"{cls.__name__}.__init__ did not set the field `{name}`")
-                values[name] = getattr(self, name)
-        for name, converter in cls._converters.items():
-            values[name] = converter(values[name])
+        if not cls._field_names <= values.keys():
+            cls._take_defaults(self)
+        if cls._converters:
+            values.update({name: f(values[name]) for name, f in cls._converters.items()})
         for check in cls._checks:
             check(self)
         return self
+
+    def _take_defaults(cls, module: object) -> None:
+        for name in cls._dynamic_fields + cls._static_fields:
+            if name not in vars(module):
+                if not hasattr(module, name):
+                    raise TypeError(f"{cls.__name__}.__init__ did not set the field `{name}`")
+                vars(module)[name] = getattr(module, name)
+
+    # ABCMeta's test is slow, and differs only once some class has a hook or a virtual subclass.
+    __instancecheck__ = type.__instancecheck__
+
+    def register(cls, subclass: type[T]) -> type[T]:
+        _heed_virtual_subclasses()
+        return super().register(subclass)
+
+
+def _heed_virtual_subclasses() -> None:
+    _ModuleMeta.__instancecheck__ = abc.ABCMeta.__instancecheck__  # type: ignore[method-assign,assignment]
 
 
 class Module(metaclass=_ModuleMeta):

@@ -304,3 +304,18 @@ def test_static_arrays_pick_the_trace_and_properties_are_no_leaves():
         picker = Picker(np.array(places))
         assert pick(picker, jnp.arange(3)).tolist() == [2 * place for place in places]
     assert ebbtide.tree.leaves(picker) == []
+
+
+def test_virtual_subclasses_are_instances():
+    class Registry(eqx.Module):
+        pass
+
+    class Sized(eqx.Module):
+        @classmethod
+        def __subclasshook__(cls, other):
+            return hasattr(other, "__len__")
+
+    assert isinstance([], Sized)
+    assert not isinstance(1.5, Registry)
+    assert Registry.register(float) is float
+    assert isinstance(1.5, Registry)
