@@ -2,7 +2,8 @@
 
 #include <string.h>
 
-enum { FIRST_CHUNK_BYTES = 960, LARGEST_CHUNK_BYTES = 1 << 20 };
+/* The largest, with its headers, is one huge page. */
+enum { FIRST_CHUNK_BYTES = 960, LARGEST_CHUNK_BYTES = (2 << 20) - 256 };
 
 struct ebb_arena_chunk {
     ebb_arena_chunk *previous;

@@ -100,6 +100,22 @@ void ebb_guard_spare_blocks_at_forks(void) {
     pthread_atfork(before_fork, after_fork, after_fork);
 }
 
+/* Rather than unmap pages only to have others cleared. The rest of the block stays spare. */
+static void *cut_from_larger(ebb_context *ctx, size_t bytes) {
+    spare_block *best = NULL;
+    for (spare_block *block = blocks; block < blocks + nblocks; block++)
+        if (block->ctx == ctx && block->bytes > bytes && (!best || block->bytes < best->bytes))
+            best = block;
+    if (!best)
+        return NULL;
+    void *start = best->start;
+    best->start = (char *)start + bytes;
+    best->bytes -= bytes;
+    total_bytes -= bytes;
+    ebb_refund(ctx, EBB_MEM_SPARE, bytes);
+    return start;
+}
+
 void *ebb_take_block(ebb_context *ctx, size_t bytes, bool *is_zero) {
     bytes = mapped_size(bytes);
     void *start = NULL;
@@ -107,6 +123,8 @@ void *ebb_take_block(ebb_context *ctx, size_t bytes, bool *is_zero) {
     for (size_t i = nblocks; !start && i--;)
         if (blocks[i].bytes == bytes && blocks[i].ctx == ctx)
             start = remove_block(i).start;
+    if (!start && total_bytes > MOST_BYTES_BESIDE_NEW)
+        start = cut_from_larger(ctx, bytes);
     while (!start && total_bytes > MOST_BYTES_BESIDE_NEW)
         unmap_block(0);
     pthread_mutex_unlock(&mutex);
