@@ -104,7 +104,7 @@ ebb_val *ebb_closure_operands(ebb_graph *g, const ebb_closure *f, const ebb_val 
     return ebb_graph_failed(g) ? NULL : values;
 }
 
-ebb_eqn ebb_equation_of(const ebb_node *node, const ebb_val *in, ebb_type *result_types) {
+inline ebb_eqn ebb_equation_of(const ebb_node *node, const ebb_val *in, ebb_type *result_types) {
     for (uint32_t i = 0; i < node->nresults; i++)
         result_types[i] = node[1 + i].type;
     return (ebb_eqn){.prim = node->prim,
@@ -119,6 +119,19 @@ ebb_eqn ebb_equation_of(const ebb_node *node, const ebb_val *in, ebb_type *resul
                      .payload = node->payload};
 }
 
+static inline bool fill_equation(ebb_graph *g, const ebb_body *body, const ebb_node *node,
+                                 const ebb_val *values, ebb_val *in, ebb_type *types, ebb_eqn *e) {
+    for (uint32_t i = 0; i < node->nin; i++) {
+        in[i] = values[node->in[i]];
+        types[i] = body->nodes[node->in[i]].type;
+    }
+    *e = ebb_equation_of(node, in, types + node->nin);
+    e->in_types = types;
+    if (node->site)
+        ebb_graph_set_site(g, node->site);
+    return !g->family->status;
+}
+
 bool ebb_node_equation(ebb_graph *g, const ebb_body *body, uint32_t index, const ebb_val *values,
                        ebb_eqn *e) {
     const ebb_node *node = &body->nodes[index];
@@ -126,18 +139,15 @@ bool ebb_node_equation(ebb_graph *g, const ebb_body *body, uint32_t index, const
     bool is_sound = !g->family->status && g != g->family->stand_in;
     size_t bytes = node->nin * sizeof(ebb_val) + type_bytes;
     ebb_val *in = is_sound ? ebb_graph_take(g, bytes) : ebb_graph_alloc(g, 1, bytes);
-    if (!in)
-        return false;
-    ebb_type *in_types = (ebb_type *)(in + node->nin);
-    for (uint32_t i = 0; i < node->nin; i++) {
-        in[i] = values[node->in[i]];
-        in_types[i] = body->nodes[node->in[i]].type;
-    }
-    *e = ebb_equation_of(node, in, in_types + node->nin);
-    e->in_types = in_types;
-    if (node->site)
-        ebb_graph_set_site(g, node->site);
-    return !g->family->status;
+    return in && fill_equation(g, body, node, values, in, (ebb_type *)(in + node->nin), e);
+}
+
+bool ebb_node_equation_in(ebb_graph *g, const ebb_body *body, uint32_t index, const ebb_val *values,
+                          ebb_eqn_room *room, ebb_eqn *e) {
+    const ebb_node *node = &body->nodes[index];
+    if (node->nin > EBB_FEW_OPERANDS || node->nresults > EBB_FEW_OPERANDS || !g->block)
+        return ebb_node_equation(g, body, index, values, e);
+    return fill_equation(g, body, node, values, room->in, room->types, e);
 }
 
 void ebb_apply_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, ebb_val *in,
@@ -155,21 +165,11 @@ void ebb_apply_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, eb
 }
 
 void ebb_inline_node(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
-    enum { FEW = 8 };
-    if (ebb_copy_unfolded(g, body, index, values))
-        return;
-    const ebb_node *node = &body->nodes[index];
-    ebb_val in[FEW];
-    ebb_type result_types[FEW];
+    ebb_eqn_room room;
     ebb_eqn e;
-    if (node->nin <= FEW && node->nresults <= FEW && !node->site) {
-        for (uint32_t i = 0; i < node->nin; i++)
-            in[i] = values[node->in[i]];
-        e = ebb_equation_of(node, in, result_types);
-    } else if (!ebb_node_equation(g, body, index, values, &e)) {
-        return;
-    }
-    ebb_emit(g, &e, values + ebb_first_result(body, index));
+    if (!ebb_copy_unfolded(g, body, index, values) &&
+        ebb_node_equation_in(g, body, index, values, &room, &e))
+        ebb_emit(g, &e, values + ebb_first_result(body, index));
 }
 
 void ebb_inline(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, ebb_val *outputs) {

@@ -111,6 +111,16 @@ void ebb_inline(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, ebb_v
 bool ebb_node_equation(ebb_graph *g, const ebb_body *body, uint32_t index, const ebb_val *values,
                        ebb_eqn *e);
 
+/* The same, with the arrays of a node of the usual size in `room`. */
+enum { EBB_FEW_OPERANDS = 4 };
+typedef struct {
+    ebb_val in[EBB_FEW_OPERANDS];
+    ebb_type types[2 * EBB_FEW_OPERANDS];
+} ebb_eqn_room;
+
+bool ebb_node_equation_in(ebb_graph *g, const ebb_body *body, uint32_t index, const ebb_val *values,
+                          ebb_eqn_room *room, ebb_eqn *e);
+
 /* As ebb_inline_node, but only where it is quick to tell that the copy cannot fold. False
  * otherwise, with nothing emitted. */
 bool ebb_copy_unfolded(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values);

@@ -47,26 +47,26 @@ static inline uint64_t pack_node(char **room, const ebb_graph *g, const ebb_node
     uint32_t nin = node->nin, nparams = is_input ? 0 : node->nparams;
     const ebb_prim *prim = is_input ? &ebb_prim_input : node->prim;
     int64_t *params = (int64_t *)*room, *shape = params + nparams;
-    uint64_t hash = ebb_mix_type((uintptr_t)prim + index, node->type);
+    uint64_t hash = (uintptr_t)prim + ((uint64_t)(2 * node->type.dtype + node->type.weak) << 48);
     *copy = *node;
     for (uint32_t i = 0; i < nparams; i++)
         hash = ebb_mix(hash, (uint64_t)(params[i] = node->params[i]));
-    if (nin && g->nodes[node->in[0]].type.shape == node->type.shape) {
+    if (node->type.rank && nin && g->nodes[node->in[0]].type.shape == node->type.shape) {
         copy->type.shape = packed[place[node->in[0]]].type.shape;
     } else if (node->type.rank) {
         copy->type.shape = shape;
         for (int axis = 0; axis < node->type.rank; axis++)
-            *shape++ = node->type.shape[axis];
+            hash = ebb_mix(hash, (uint64_t)(*shape++ = node->type.shape[axis]));
     }
     uint32_t *in = (uint32_t *)shape;
     for (uint32_t i = 0; i < nin; i++)
-        hash = ebb_mix(hash, in[i] = place[node->in[i]]);
+        hash = 0x3c6ef35f * hash + (in[i] = place[node->in[i]]);
     copy->prim = prim;
     copy->in = in;
     copy->params = params;
     copy->nparams = nparams;
     *room = (char *)(shape + (nin + 1) / 2);
-    return hash;
+    return ebb_mix(hash, (uint64_t)index << 32);
 }
 
 typedef struct {

@@ -219,7 +219,18 @@ static uint32_t add_plain(ebb_graph *g, const ebb_prim *prim, const ebb_type *ty
     return add_inline(g, &node, NULL, true);
 }
 
-/* The commonest of those, with the loops unrolled. */
+/* The commonest of those, with their loops unrolled. */
+static uint32_t add_literal(ebb_graph *g, ebb_dtype dtype, bool weak, int64_t bits) {
+    ebb_node node = {.prim = &ebb_prim_literal, .type = {.dtype = dtype, .weak = weak}};
+    node.params = &bits;
+    node.nparams = 1;
+    return add_inline(g, &node, NULL, true);
+}
+
+static uint32_t add_unary(ebb_graph *g, const ebb_prim *prim, const ebb_type *type, uint32_t x) {
+    return add_inline(g, &(ebb_node){.prim = prim, .type = *type, .in = &x, .nin = 1}, NULL, true);
+}
+
 static uint32_t add_binary(ebb_graph *g, const ebb_prim *prim, const ebb_type *type, uint32_t x,
                            uint32_t y) {
     ebb_node node = {.prim = prim, .type = *type, .in = (uint32_t[]){x, y}, .nin = 2};
@@ -262,7 +273,7 @@ static uint32_t capture(ebb_graph *g, ebb_val x) {
     if (node->prim == &ebb_prim_captured_array)
         return capture_array(g, ebb_captured_array(node));
     if (node->prim == &ebb_prim_literal || node->prim == &ebb_prim_iota)
-        return add_node(g, node, NULL, true);
+        return add_plain(g, node->prim, &node->type, NULL, 0, node->params, node->nparams);
     if (node->prim == &ebb_prim_broadcast &&
         origin.owner->nodes[node->in[0]].prim == &ebb_prim_literal) {
         uint32_t literal = add_node(g, &origin.owner->nodes[node->in[0]], NULL, true);
@@ -367,7 +378,7 @@ void ebb_emit(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
 ebb_val ebb_emit_one(ebb_graph *g, const ebb_prim *prim, ebb_type type, const ebb_val *in,
                      size_t nin, const int64_t *params, size_t nparams) {
     if (prim == &ebb_prim_literal)
-        return value_or_poison(g, add_plain(g, prim, &type, NULL, 0, params, 1));
+        return value_or_poison(g, add_literal(g, type.dtype, type.weak, *params));
     if (nin == 2 && ebb_op_is_elementwise(prim->op) && is_local(g, &in[0]) && is_local(g, &in[1]) &&
         !is_empty(type) && ebb_never_folds(prim, g->nodes, in[0].node, in[1].node))
         return value_or_poison(g, add_binary(g, prim, &type, in[0].node, in[1].node));
@@ -387,30 +398,35 @@ ebb_val ebb_repeat_scalar(ebb_graph *g, ebb_val x, ebb_type like) {
         return ebb_poison();
     like.dtype = g->nodes[in].type.dtype;
     like.weak = g->nodes[in].type.weak;
-    return value_or_poison(g, add_plain(g, &ebb_prim_broadcast, &like, &in, 1, NULL, 0));
+    return value_or_poison(g, add_unary(g, &ebb_prim_broadcast, &like, in));
 }
 
 bool ebb_copy_unfolded(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
     const ebb_node *node = &body->nodes[index];
     const ebb_prim *prim = node->prim;
-    uint32_t in[3] = {0}, nin = node->nin, copy = 0;
-    if (nin > 3 || node->site)
+    uint32_t copy = 0;
+    if (node->site)
         return false;
-    for (uint32_t i = 0; i < nin; i++) {
-        if (!is_local(g, &values[node->in[i]]))
+    if (prim == &ebb_prim_literal) {
+        copy = add_literal(g, node->type.dtype, node->type.weak, *node->params);
+    } else if (ebb_op_is_elementwise(prim->op) || (prim == &ebb_prim_broadcast && !node->nparams)) {
+        const ebb_val *x = &values[node->in[0]], *y = &values[node->in[node->nin > 1]];
+        if (!is_local(g, x) || !is_local(g, y) ||
+            (prim != &ebb_prim_broadcast && !ebb_never_folds(prim, g->nodes, x->node, y->node)))
             return false;
-        in[i] = values[node->in[i]].node;
-    }
-    if (ebb_op_is_elementwise(prim->op)) {
-        if (!ebb_never_folds(prim, g->nodes, in[0], in[nin > 1]) || (nin == 3 && in[1] == in[2]))
+        const ebb_val *z = &values[node->in[node->nin - 1]];
+        if (node->nin == 2)
+            copy = add_binary(g, prim, &node->type, x->node, y->node);
+        else if (node->nin == 1)
+            copy = add_unary(g, prim, &node->type, x->node);
+        else if (is_local(g, z) && z->node != y->node)
+            copy = add_plain(g, prim, &node->type, (uint32_t[]){x->node, y->node, z->node}, 3, NULL,
+                             0);
+        else
             return false;
-    } else if (prim != &ebb_prim_literal && (prim != &ebb_prim_broadcast || node->nparams)) {
+    } else {
         return false;
     }
-    if (nin == 2)
-        copy = add_binary(g, prim, &node->type, in[0], in[1]);
-    else
-        copy = add_plain(g, prim, &node->type, in, nin, node->params, node->nparams);
     values[index] = value_or_poison(g, copy);
     return true;
 }

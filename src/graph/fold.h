@@ -26,8 +26,8 @@ static inline bool ebb_is_ordinary_number(const ebb_node *nodes, const ebb_node 
 
 /* `first` and `second` index the first two operands in `nodes`; with one operand, both do. It does
  * not see that the two sides of a selection are the same. */
-static inline bool ebb_never_folds(const ebb_prim *prim, const ebb_node *nodes, uint32_t first,
-                                   uint32_t second) {
+static inline __attribute__((always_inline)) bool
+ebb_never_folds(const ebb_prim *prim, const ebb_node *nodes, uint32_t first, uint32_t second) {
     const ebb_node *x = &nodes[first], *y = &nodes[second];
     ebb_opcode op = prim->op;
     bool is_plain = !ebb_may_be_uniform(x);

@@ -87,13 +87,15 @@ ebb_val ebb_literal(ebb_graph *g, ebb_type like, ebb_number number) {
         return ebb_graph_fail(g, EBB_ERR_TYPE, "unknown element type %d", (int)type.dtype);
     if (type.dtype == EBB_STACK && number.integer)
         return ebb_graph_fail(g, EBB_ERR_TYPE, "a number cannot be a stack");
-    if (!type.weak)
+    if (!type.weak && type.dtype != EBB_F64 && type.dtype != EBB_I64)
         number = ebb_number_fit(type.dtype, number);
     return ebb_emit_one(g, &ebb_prim_literal, type, NULL, 0, &number.integer, 1);
 }
 
 static ebb_val float_literal(ebb_graph *g, ebb_type like, double value) {
-    return ebb_literal(g, like, ebb_number_convert((ebb_number){.real = value}, EBB_F64, like));
+    ebb_number number = {.real = value};
+    return ebb_literal(g, like,
+                       like.dtype == EBB_F64 ? number : ebb_number_convert(number, EBB_F64, like));
 }
 
 ebb_val ebb_float(ebb_graph *g, double value) {
@@ -116,7 +118,9 @@ ebb_val ebb_float_as(ebb_graph *g, ebb_dtype dtype, double value) {
 
 ebb_val ebb_int_as(ebb_graph *g, ebb_dtype dtype, int64_t value) {
     ebb_type type = ebb_scalar_type(dtype);
-    return ebb_literal(g, type, ebb_number_convert((ebb_number){.integer = value}, EBB_I64, type));
+    ebb_number number = {.integer = value};
+    return ebb_literal(g, type,
+                       dtype == EBB_I64 ? number : ebb_number_convert(number, EBB_I64, type));
 }
 
 ebb_val ebb_number_like(ebb_graph *g, ebb_val x, double value) {

@@ -49,6 +49,9 @@ ebb_val ebb_tan_add(ebb_graph *g, ebb_val a, ebb_val b) {
     if (type.dtype == EBB_STACK)
         return ebb_stack_add(g, a, b);
     ebb_val sum = EBB_NONE;
+    if (ebb_op_is_elementwise(ebb_origin_of(g, a).node->prim->op) &&
+        ebb_op_is_elementwise(ebb_origin_of(g, b).node->prim->op))
+        return ebb_add(g, a, b);
     if (ebb_same_type(type, ebb_type_of(g, b)) && ebb_is_none(sum = add_sparse(g, a, b)))
         sum = add_sparse(g, b, a);
     return ebb_is_none(sum) ? ebb_add(g, a, b) : sum;

@@ -119,7 +119,9 @@ bool ebb_uniform_value(ebb_graph *g, ebb_val x, double *value) {
     ebb_number number;
     if (!ebb_uniform_number(g, x, &number))
         return false;
-    *value = ebb_number_convert(number, ebb_dtype_of(g, x), ebb_scalar_type(EBB_F64)).real;
+    ebb_dtype dtype = ebb_dtype_of(g, x);
+    *value = dtype == EBB_F64 ? number.real
+                              : ebb_number_convert(number, dtype, ebb_scalar_type(EBB_F64)).real;
     return true;
 }
 

@@ -40,6 +40,7 @@ static body_copier *const copiers[NPASSES] = {
 typedef struct {
     pass_kind kind;
     bool may_vectorise; /* False inside a map, whose lanes are taken. */
+    bool looks_first; /* Only a few small control nodes could change, so a copy may be needless. */
     bool changed_loops, changed_nodes;
 } pass;
 
@@ -125,13 +126,14 @@ static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, e
     ebb_turning turning = p->kind == LENGTHEN_ROWS ? ebb_begin_turning(g, body) : (ebb_turning){0};
     for (uint32_t index = 0; index < body->nnodes && !ebb_graph_failed(g); index++) {
         const ebb_node *node = &body->nodes[index];
+        ebb_eqn_room room;
         ebb_eqn e;
         if (index < body->ninputs)
             values[index] = inputs[index];
         bool stays = p->kind != LENGTHEN_ROWS && !ebb_has_rewrite(body, node);
         if (index < body->ninputs || node->prim->op == EBB_OP_RESULT ||
             (stays && ebb_copy_unfolded(g, body, index, values)) ||
-            !ebb_node_equation(g, body, index, values, &e))
+            !ebb_node_equation_in(g, body, index, values, &room, &e))
             continue;
         ebb_val *out = values + ebb_first_result(body, index);
         if (p->kind == EXPAND && needs_only_first(&e, used + index + 1)) {
@@ -153,6 +155,36 @@ static void rewrite(ebb_graph *g, const ebb_body *body, const ebb_val *inputs, e
         outputs[i] = ebb_graph_failed(g) ? ebb_poison() : values[body->outputs[i]];
 }
 
+/* Makes what tidying would see of an operand: a literal or a broadcast, or else anything. */
+static void sketch_operand(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
+    const ebb_node *node = &body->nodes[index];
+    if (node->prim != &ebb_prim_broadcast && node->prim != &ebb_prim_literal) {
+        values[index] = ebb_input(g, node->type);
+        return;
+    }
+    if (node->nin)
+        sketch_operand(g, body, node->in[0], values);
+    ebb_inline_node(g, body, index, values);
+}
+
+/* Tries the pass on the control nodes alone, to see if it would change them. */
+static bool changes_control(ebb_graph *outer, const ebb_body *body, pass p) {
+    ebb_graph *g = ebb_nest(outer);
+    ebb_val *values = ebb_graph_alloc(g, body->nnodes, sizeof *values);
+    const bool *used = find_used(g, body);
+    for (uint32_t index = body->ninputs; index < body->nnodes && used; index++) {
+        const ebb_node *node = &body->nodes[index];
+        ebb_eqn e;
+        for (uint32_t i = 0; node->nbodies && i < node->nin; i++)
+            sketch_operand(g, body, node->in[i], values);
+        if (node->nbodies && node->prim->op != EBB_OP_OTHER &&
+            ebb_node_equation(g, body, index, values, &e))
+            rewrite_control(g, e, used + index + 1, values + index + 1, &p);
+    }
+    ebb_graph_abandon(g);
+    return p.changed_loops || p.changed_nodes;
+}
+
 /* Replaces *body, unless the pass fails or finds nothing to change. */
 static ebb_status run_pass(ebb_body **body, pass *p) {
     const ebb_body *old = *body;
@@ -161,6 +193,10 @@ static ebb_status run_pass(ebb_body **body, pass *p) {
     if (status || (status = ebb_graph_open(old->ctx, "simplify", &g)))
         return status;
     ebb_graph_set_x64(g, old->x64);
+    if (p->looks_first && !changes_control(g, old, *p) && !ebb_graph_failed(g)) {
+        ebb_graph_abandon(g);
+        return EBB_OK;
+    }
     ebb_val *inputs = ebb_graph_alloc(g, (size_t)old->ninputs + old->noutputs, sizeof *inputs);
     ebb_val *outputs = inputs ? inputs + old->ninputs : NULL;
     for (uint32_t i = 0; inputs && i < old->ninputs; i++)
@@ -189,6 +225,7 @@ static ebb_status run_pass(ebb_body **body, pass *p) {
 
 typedef struct {
     uint32_t expandable, control, scans;
+    size_t nested; /* Nodes of the control nodes' own bodies. */
 } census;
 
 static census count_nodes(const ebb_body *body) {
@@ -197,6 +234,8 @@ static census count_nodes(const ebb_body *body) {
         const ebb_node *node = &body->nodes[index];
         counts.expandable += expands_itself(node) || ebb_has_rewrite(body, node);
         counts.control += node->nbodies > 0;
+        for (uint32_t i = 0; i < node->nbodies; i++)
+            counts.nested += node->bodies[i]->nnodes;
         counts.scans += node->prim->op == EBB_OP_SCAN;
     }
     return counts;
@@ -207,11 +246,14 @@ static ebb_status expand_and_tidy(ebb_body **body, bool may_vectorise) {
     if (!counts.expandable && !counts.control)
         return EBB_OK;
     pass p = {.kind = EXPAND, .may_vectorise = may_vectorise};
+    p.looks_first =
+        !counts.expandable && (*body)->depth == 2 && 3 * counts.nested < (*body)->nnodes;
     ebb_status status = run_pass(body, &p);
     /* Tidying one loop may have left results of an earlier one unused. */
     if (!status && p.changed_loops && count_nodes(*body).control > 1)
         status = run_pass(body, &(pass){.kind = TIDY});
-    if (status || !may_vectorise || !count_nodes(*body).scans)
+    if (status || !may_vectorise ||
+        !(p.changed_loops || p.changed_nodes ? count_nodes(*body) : counts).scans)
         return status;
     p = (pass){.kind = VECTORISE};
     status = run_pass(body, &p);

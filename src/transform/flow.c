@@ -67,6 +67,8 @@ bool ebb_flow_forward(ebb_graph *g, ebb_flow *flow, ebb_flow_kind kind) {
     bool *marks = flow->marks;
     for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
         const ebb_node *node = &body->nodes[i];
+        if (marks[i] && !node->prim->tuple)
+            continue;
         bool reached = false;
         for (uint32_t k = 0; k < node->nin; k++)
             reached |= marks[node->in[k]];
@@ -217,9 +219,10 @@ static bool is_needed_whole(const ebb_eqn *e, const bool *used, const ebb_flow *
 }
 
 void ebb_copy_node(ebb_graph *g, const ebb_flow *live, uint32_t index, ebb_val *values) {
+    ebb_eqn_room room;
     ebb_eqn e;
     if (ebb_copy_unfolded(g, live->body, index, values) ||
-        !ebb_node_equation(g, live->body, index, values, &e))
+        !ebb_node_equation_in(g, live->body, index, values, &room, &e))
         return;
     ebb_val *out = values + ebb_first_result(live->body, index);
     if (live->drops_barriers && e.prim == &ebb_prim_checkpoint)

@@ -277,8 +277,9 @@ static void copy_nodes(const copier *c) {
         bool is_kept = !c->gaps->linear->marks[i] || (!is_product && !c->gaps->needs_mask[i]);
         if (is_kept && ebb_copy_unfolded(c->g, body, i, c->values))
             continue;
+        ebb_eqn_room room;
         ebb_eqn e;
-        if (!ebb_node_equation(c->g, body, i, c->values, &e))
+        if (!ebb_node_equation_in(c->g, body, i, c->values, &room, &e))
             return;
         if (!ebb_is_control(e.prim))
             copy_operation(c, i, &e);

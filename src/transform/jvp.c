@@ -65,8 +65,9 @@ static void differentiate_nodes(ebb_graph *g, const ebb_flow *active, ebb_val *v
             ebb_inline_node(g, body, i, values);
             continue;
         }
+        ebb_eqn_room room;
         ebb_eqn e;
-        if (!ebb_node_equation(g, body, i, values, &e))
+        if (!ebb_node_equation_in(g, body, i, values, &room, &e))
             return;
         ebb_val few[4];
         ebb_val *d = e.nin <= 4 ? few : EBB_NEW(g, ebb_val, e.nin);

@@ -184,8 +184,9 @@ static void pull_node(ebb_graph *g, const ebb_tape *tape, uint32_t index, ebb_va
     const ebb_val *ct = cotangents + ebb_first_result(body, index);
     ebb_val few[4] = {0};
     ebb_val *cin = node->nin <= 4 ? few : EBB_NEW(g, ebb_val, node->nin);
+    ebb_eqn_room room;
     ebb_eqn e;
-    if (!cin || !ebb_node_equation(g, body, index, tape->values, &e))
+    if (!cin || !ebb_node_equation_in(g, body, index, tape->values, &room, &e))
         return;
     if (ebb_is_control(e.prim))
         apply_pullback(g, tape, index, &e, cotangents, cin);

@@ -94,7 +94,6 @@ static uint32_t assign_stages(const ebb_body *body, const body_plan *all) {
             if (may_overwrite && operand->overwritten)
                 stage = later(stage, operand->reads_done);
         }
-        plan->widest = (uint8_t)ebb_dtype_bytes(node->type.dtype);
         plan->flat = true;
         plan->first_read_stage = UINT32_MAX;
         if (fused || plan->role == ROLE_DEFERRED)
@@ -256,7 +255,9 @@ bool ebb_plan_body(ebb_arena *arena, const ebb_body *body, plan_options options,
         return false;
     plan->step_start = plan->order + room;
     plan->first_dying = plan->step_start + room;
-    ebb_choose_roles(body, plan->nodes, options.vectorises);
+    /* Small arrays need no stages, and nothing is freed when they die. */
+    if (!ebb_choose_roles(body, plan->nodes, options.vectorises))
+        return make_steps(arena, body, plan, 2, options.bundles);
     uint32_t last_stage = assign_stages(body, plan);
     sink_into_readers(body, plan->nodes);
     if (!make_steps(arena, body, plan, 2 * last_stage + 2, options.bundles))

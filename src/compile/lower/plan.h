@@ -80,8 +80,8 @@ static inline ebb_type ebb_loop_type(const ebb_body *body, const body_plan *plan
                                                             : node->type;
 }
 
-/* Decides each node's role. The first half of ebb_plan_body. */
-void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises);
+/* Decides each node's role. The first half of ebb_plan_body. Returns whether any is not small. */
+bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises);
 
 /* The longer of what a concatenation has before and after its longest part. */
 int64_t ebb_border_of(const ebb_body *body, const ebb_node *node);

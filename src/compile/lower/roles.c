@@ -313,14 +313,16 @@ static void pass_destination_back(const ebb_body *body, node_plan *plans, uint32
         plans[source].output = plans[index].output;
 }
 
-void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
-    bool has_math = false;
+bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
+    bool has_math = false, has_large = false;
     for (uint32_t index = 0; index < body->nnodes; index++) {
         const ebb_node *node = &body->nodes[index];
         node_plan *plan = &plans[index];
         plan->size = node->prim->tuple ? 0 : ebb_type_size(node->type);
         plan->footprint = plan->size;
         plan->small = plan->size <= EBB_SMALL_SIZE;
+        has_large |= !plan->small;
+        plan->widest = ebb_element_of(node->type.dtype)->bytes;
         plan->flat = true;
         plan->scrambled = !vectorises;
         has_math |= !plan->small && ebb_op_is_math(node->prim->op);
@@ -342,4 +344,5 @@ void ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
         if (plans[index].output)
             pass_destination_back(body, plans, index);
     }
+    return has_large;
 }

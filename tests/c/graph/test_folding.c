@@ -1,7 +1,7 @@
 /* What folds on emit, what must not, and promotion. */
 #include <math.h>
 
-#include "graph/prims.h"
+#include "graph/fold.h"
 #include "support/testing.h"
 
 typedef struct {
@@ -122,11 +122,52 @@ static void sums_of_indexed_cotangents_stay_sparse(void **state) {
     assert_same(ebb_tan_add(g, term, x), in_place);
 }
 
+static size_t operand_count(ebb_opcode op) {
+    bool is_binary = (op >= EBB_OP_ADD && op <= EBB_OP_LE && op != EBB_OP_NOT) || op >= EBB_OP_POW;
+    return op == EBB_OP_SELECT ? 3 : 1 + is_binary;
+}
+
+static void assert_quick_test_is_safe(ebb_graph *g, const ebb_val *values, size_t count) {
+    ebb_type type = ebb_type_of(g, values[0]);
+    for (ebb_opcode op = EBB_OP_CONVERT; op <= EBB_OP_FMOD; op++)
+        for (size_t pair = 0; pair < count * count; pair++) {
+            ebb_val in[] = {values[pair % count], values[pair / count], ebb_input(g, type)}, out;
+            ebb_eqn e = {.prim = ebb_prim_for(op),
+                         .in = in,
+                         .nin = operand_count(op),
+                         .types = &type,
+                         .nout = 1};
+            if (ebb_never_folds(e.prim, ebb_graph_so_far(g).nodes, in[0].node, in[e.nin > 1].node))
+                assert_false(e.prim->fold(g, &e, &out));
+        }
+}
+
+static void the_quick_test_misses_no_fold(void **state) {
+    ebb_graph *g = ((fixture *)*state)->g;
+    const ebb_dtype dtypes[] = {EBB_F64, EBB_F32, EBB_I32};
+    const double numbers[] = {0, -0.0, 1, -1, 2, 0.5, 3, 1 + 1e-12, 1e-60, INFINITY};
+    for (size_t kind = 0; kind < 2 * COUNT(dtypes); kind++) {
+        ebb_type type = ebb_type_make(dtypes[kind / 2], kind % 2 ? 2 : 0, two_by_three);
+        type.weak = type.dtype == EBB_F32;
+        ebb_val values[6 + COUNT(numbers)] = {ebb_input(g, type), ebb_input(g, type)};
+        values[2] = ebb_neg(g, values[0]);
+        values[3] = ebb_abs(g, values[0]);
+        values[4] = ebb_stop_gradient(g, values[0]);
+        values[5] = ebb_conform(g, ebb_input(g, ebb_scalar_type(type.dtype)), type);
+        for (size_t i = 0; i < COUNT(numbers); i++)
+            values[6 + i] = ebb_full(g, type, numbers[i]);
+        assert_quick_test_is_safe(g, values, COUNT(values));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
-        graph_test(false_float_identities_are_not_used),    graph_test(true_identities_are_used),
-        graph_test(literals_fold_as_programs_compute),      graph_test(promotion_follows_jax),
+        graph_test(false_float_identities_are_not_used),
+        graph_test(true_identities_are_used),
+        graph_test(literals_fold_as_programs_compute),
+        graph_test(promotion_follows_jax),
         graph_test(sums_of_indexed_cotangents_stay_sparse),
+        graph_test(the_quick_test_misses_no_fold),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
