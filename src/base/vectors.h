@@ -5,10 +5,10 @@
 
 #include <stdint.h>
 
-/* Has a static function compiled for AVX2 too, where the loader can choose between versions. */
+/* Has a static function compiled for AVX2 and AVX-512 too, where the loader can choose. */
 #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
     !defined(__SANITIZE_THREAD__)
-#define EBB_WIDE __attribute__((target_clones("avx2", "default")))
+#define EBB_WIDE __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define EBB_WIDE
 #endif
@@ -27,21 +27,21 @@ typedef double ebb_quad __attribute__((vector_size(32), aligned(8), may_alias));
     ((__typeof__(a)){EBB_PICK(a, b, i), EBB_PICK(a, b, j), EBB_PICK(a, b, k), EBB_PICK(a, b, l)})
 #endif
 
+/* Here and below, the compiler makes vectors of any width from the innermost loop. */
 EBB_INLINE double ebb_dot_doubles(const double *x, const double *y, int64_t n) {
     int64_t i = 0;
     double rest = 0;
     if (n >= 4) {
-        ebb_quad a = {0}, b = {0}, c = {0}, d = {0};
-        const ebb_quad *p = (const ebb_quad *)x, *q = (const ebb_quad *)y;
-        for (; i + 16 <= n; i += 16, p += 4, q += 4) {
-            a += p[0] * q[0];
-            b += p[1] * q[1];
-            c += p[2] * q[2];
-            d += p[3] * q[3];
-        }
+        double sums[16] = {0};
+        for (; i + 16 <= n; i += 16)
+#pragma GCC unroll 16
+            for (int k = 0; k < 16; k++)
+                sums[k] += x[i + k] * y[i + k];
+        const ebb_quad *part = (const ebb_quad *)sums;
+        ebb_quad a = part[0];
         for (; i + 4 <= n; i += 4)
-            a += *p++ * *q++;
-        a = (a + b) + (c + d);
+            a += *(const ebb_quad *)(x + i) * *(const ebb_quad *)(y + i);
+        a = (a + part[1]) + (part[2] + part[3]);
         rest = (a[0] + a[2]) + (a[1] + a[3]);
     }
     for (; i < n; i++)
@@ -50,11 +50,17 @@ EBB_INLINE double ebb_dot_doubles(const double *x, const double *y, int64_t n) {
 }
 
 /* y += factor x */
-EBB_INLINE void ebb_add_doubles(double *y, double factor, const double *x, int64_t n) {
+EBB_INLINE void ebb_add_doubles(double *restrict y, double factor, const double *restrict x,
+                                int64_t n) {
     int64_t i = 0;
-#pragma GCC unroll 2
-    for (; i + 4 <= n; i += 4)
+    for (; i + 8 <= n; i += 8)
+#pragma GCC unroll 8
+        for (int k = 0; k < 8; k++)
+            y[i + k] += factor * x[i + k];
+    if (i + 4 <= n) {
         *(ebb_quad *)(y + i) += factor * *(const ebb_quad *)(x + i);
+        i += 4;
+    }
     for (; i < n; i++)
         y[i] += factor * x[i];
 }
