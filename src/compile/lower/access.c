@@ -216,7 +216,7 @@ void ebb_store_packed(lowering *lw, place to, const lir_ref *scalars, int64_t co
         ebb_store_scalars(lw, to, scalars, count);
         return;
     }
-    int lanes = to.dtype == EBB_F64 ? 4 : 8;
+    int lanes = ebb_vector_bytes() / (int)ebb_dtype_bytes(to.dtype);
     for (int64_t done = 0; done < count; done += lanes) {
         while (lanes > count - done)
             lanes /= 2;
