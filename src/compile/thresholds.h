@@ -39,11 +39,10 @@ enum {
 
     /* Loops. */
     SHORTEST_VECTOR_BYTES =
-        32,          /* A row this long is worth a vector, even if registers are wider. */
-    LIGHT_WORK = 48, /* A light loop interleaves four vectors, to hide latency. */
-    LONG_LOOP = 256, /* So does a long one. The rest take two, to compile sooner. */
-    LONGEST_LOOPS =
-        16384, /* Heavy ones repay the code for up to eight, with AVX-512's registers. */
+        32,                   /* A row this long is worth a vector, even if registers are wider. */
+    LIGHT_WORK = 48,          /* A light loop interleaves four vectors, to hide latency. */
+    LONG_LOOP = 256,          /* So does a long one. The rest take two, to compile sooner. */
+    LONGEST_LOOPS = 65536,    /* Heavy ones repay eight, with AVX-512. */
     MOST_SUM_REGISTERS = 8,   /* More would be spilled, which only a heavy loop has time for. */
     ENORMOUS_WORK = 20000,    /* Its code is too long for any cache, so it is not repeated. */
     EBB_MOST_PIECES = 8,      /* Rows of so few vectors are written out, with no loop. */

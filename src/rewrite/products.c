@@ -69,9 +69,12 @@ static ebb_val call_library(ebb_graph *g, const ebb_eqn *e) {
     return ebb_emit_one(g, &library_product, e->types[0], stored, 2, transposed, 2);
 }
 
-static bool repays_packing(int64_t rows, int64_t depth, int64_t columns) {
-    if (ebb_vector_bits() == 512 && rows >= WIDE_SIDE && depth >= WIDE_SIDE && columns >= WIDE_SIDE)
-        return true;
+/* Packing also transposes, and sooner than a copy does. */
+static bool repays_packing(ebb_graph *g, int64_t rows, ebb_val y) {
+    int64_t depth = ebb_dim(g, y, -2), columns = ebb_dim(g, y, -1);
+    int64_t bytes = depth * columns * (int64_t)ebb_dtype_bytes(ebb_dtype_of(g, y));
+    if (ebb_vector_bits() == 512 && bytes <= MOST_TILED_BYTES && !is_transposed_matrix(g, y))
+        return false;
     return rows > THIN && columns > THIN &&
            (double)rows * (double)(depth * columns) > MOST_TILED_WORK;
 }
@@ -79,7 +82,7 @@ static bool repays_packing(int64_t rows, int64_t depth, int64_t columns) {
 bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     ebb_val x = e->in[0], y = e->in[1];
     ebb_type result = e->types[0];
-    int64_t rows = ebb_dim(g, x, -2), depth = ebb_dim(g, x, -1), columns = ebb_dim(g, y, -1);
+    int64_t rows = ebb_dim(g, x, -2), columns = ebb_dim(g, y, -1);
     if (columns == 1) {
         *out = times_vector(g, x, y, -1, result);
     } else if (rows == 1) {
@@ -92,7 +95,7 @@ bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
         /* Tiles read their right factor along its rows, so the smaller one is copied instead. */
         ebb_val turned = ebb_matrix_transpose(g, x);
         *out = ebb_matrix_transpose(g, ebb_matmul(g, ebb_operand(g, y, 0), turned));
-    } else if (ebb_is_float(result.dtype) && repays_packing(rows, depth, columns)) {
+    } else if (ebb_is_float(result.dtype) && repays_packing(g, rows, y)) {
         *out = call_library(g, e);
     } else {
         return false;

@@ -18,12 +18,13 @@ enum {
     GATHER_STEPS = 3,           /* An index is loaded, clamped and followed. */
 
     /* Single operations. */
-    LONGEST_F32_SUM = 4096,   /* A longer one loses digits, and is accumulated in f64. */
-    LARGEST_ROOT_POWER = 4,   /* Below it, a root and products round as well as pow. */
-    LEAST_SKIPPED_WORK = 32,  /* So much on one side of a selection repays a branch. */
-    MOST_TILED_WORK = 300000, /* A larger product repays packing its operands, */
-    THIN = 12,                /* unless a side is so short that each is read once or twice. */
-    WIDE_SIDE = 32, /* Sides this long fill a kernel that has wider vectors than generated code. */
+    LONGEST_F32_SUM = 4096,     /* A longer one loses digits, and is accumulated in f64. */
+    LARGEST_ROOT_POWER = 4,     /* Below it, a root and products round as well as pow. */
+    LEAST_SKIPPED_WORK = 32,    /* So much on one side of a selection repays a branch. */
+    MOST_TILED_WORK = 300000,   /* A larger product repays packing its operands, */
+    THIN = 12,                  /* unless a side is so short that each is read once or twice. */
+    MOST_TILED_BYTES = 1 << 18, /* AVX-512's tiles keep up while the right factor is cached. */
+    WIDE_SIDE = 32,             /* A transposed factor with more columns costs too much to copy. */
 
     /* Shortcuts. */
     DEEPEST_EXPONENTIAL = 3,   /* Bounds the search of a product for exponentials, */

@@ -116,7 +116,7 @@ enum {
     X86_INTEGER(X, DIV, NONE, 0xF7, GPR, READS_FULL, RDX_RAX | DIGIT(6))                           \
     X86_INTEGER(X, IDIV, NONE, 0xF7, GPR, READS_FULL, RDX_RAX | DIGIT(7))                          \
     X86_SHIFT(X, SHL, SHLX, 66, 4) X86_SHIFT(X, SHR, SHRX, F2, 5) X86_SHIFT(X, SAR, SARX, F3, 7)   \
-    X(RORX, F2, 0F3A, 0xF0, GPR, 0, VEX | SIZED | IMM8) /* Valgrind misreads it on a constant. */     \
+    X(RORX, F2, 0F3A, 0xF0, GPR, 0, VEX | SIZED | IMM8) /* Valgrind misreads it on constants. */   \
     X86_INTEGER(X, CMP, NONE, 0x3B, FLAGS, READS_FULL, 0)                                          \
     X86_INTEGER(X, CMP_IMM, NONE, 0x81, FLAGS, READS_FULL, DIGIT(7) | IMM32 | SHORT_IMM)           \
     X86_INTEGER(X, TEST, NONE, 0x85, FLAGS, READS_FULL, 0)                                         \
