@@ -61,7 +61,7 @@ def _tobytes(self: Array, order: Any = "C") -> bytes:
     return np.asarray(self).tobytes(order)
 
 
-def restore_array(version: int, data: np.ndarray, weak: bool, cls: type[Array]) -> Array:
+def restore_array(version: int, data: np.ndarray, weak: bool, cls: type[Array] = Array) -> Array:
     """Pickles name this function. The element type is kept, whatever the x64 setting is now."""
     if version > PICKLE_VERSION:
         raise pickle.UnpicklingError(f"this array was saved in the newer format {version}")
@@ -70,7 +70,8 @@ def restore_array(version: int, data: np.ndarray, weak: bool, cls: type[Array]) 
 
 def _reduce(self: Array) -> tuple[Any, ...]:
     plain = _core.concrete(_core.retype(self, Array))
-    return restore_array, (PICKLE_VERSION, np.asarray(plain), plain.weak_type, type(self))
+    subclass = () if type(self) is Array else (type(self),)  # Array may be going by JAX's name.
+    return restore_array, (PICKLE_VERSION, np.asarray(plain), plain.weak_type, *subclass)
 
 
 def _setstate(self: Array, state: dict[str, Array]) -> None:

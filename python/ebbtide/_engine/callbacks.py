@@ -42,8 +42,20 @@ def pure_callback(
     vectorized: bool = False,
     **kwargs: Any,
 ) -> PyTree:
-    """Calls a Python function without side effects. Under `vmap` it is called for each member."""
-    return call_back(callback, result_shape_dtypes, args, kwargs, effect=False)
+    """Calls a Python function without side effects. Under `vmap` it is called for each member.
+
+    These `vmap_method`s call it once, with the batch on a new first axis. What is not batched is
+    left as it is by "legacy_vectorized", gains an axis of one with "expand_dims", and is repeated
+    by "broadcast_all".
+    """
+    method = vmap_method or ("legacy_vectorized" if vectorized else "sequential")
+    if method in ("sequential", "sequential_unrolled"):
+        return call_back(callback, result_shape_dtypes, args, kwargs, effect=False)
+    if method not in ("legacy_vectorized", "expand_dims", "broadcast_all"):
+        raise ValueError(f"pure_callback knows no vmap_method {method!r}")
+    from ebbtide._transforms.custom_batching import call_back_in_batches  # It builds on this.
+
+    return call_back_in_batches(callback, result_shape_dtypes, args, kwargs, method)
 
 
 def io_callback(

@@ -85,21 +85,21 @@ class Config:
         self._values: dict[str, Any] = values
         self._chosen: set[str] = set()
 
-    def update(self, name: str, value: Any) -> None:
+    def update(self, name: str, val: Any) -> None:
         self.read(name)
         self._chosen.add(name)
         if name in _SWITCHES:
-            _core.set_switch(_SWITCHES[name], _position(name, value))
+            _core.set_switch(_SWITCHES[name], _position(name, val))
         elif name in _CHECKS:
-            self._set_check(name, _truth(name, value))
+            self._set_check(name, _truth(name, val))
         elif name in _FIXED:
-            wanted = _truth(name, value) if isinstance(self._values[name], bool) else value
+            wanted = _truth(name, val) if isinstance(self._values[name], bool) else val
             if wanted not in _FIXED[name]:
                 raise NotImplementedError(f"Ebbtide supports only {name}={self._values[name]!r}")
         else:
             if name in _PLATFORMS:
-                require_cpu(value)
-            self._values[name] = value
+                require_cpu(val)
+            self._values[name] = val
 
     def _set_check(self, name: str, on: bool) -> None:
         if on != self._values[name]:

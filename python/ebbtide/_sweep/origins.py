@@ -6,6 +6,8 @@ import sys
 import sysconfig
 from pathlib import Path
 
+from ebbtide._core import Array
+
 
 def is_users_file(file: str) -> bool:
     path = Path(file)
@@ -47,7 +49,7 @@ class Origins:
         return self._known[module]
 
     def is_users_class(self, kind: type) -> bool:
-        if not is_written_in_python(kind):
+        if kind is Array or not is_written_in_python(kind):  # Array may go by JAX's name.
             return False
         if kind.__module__ == "builtins":  # So is a class that `exec` made in a nameless module.
             return not hasattr(builtins, kind.__name__)

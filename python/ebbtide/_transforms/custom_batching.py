@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ebbtide._core import Array, is_tracing
+from ebbtide._engine.array_types import ShapeDtypeStruct
+from ebbtide._engine.callbacks import call_back
 from ebbtide._engine.pytree import broadcast_prefix, flatten, tree_map
 from ebbtide._engine.tracing import flatten_arrays, function_name, trace_flat
 from ebbtide._ext import arrays
@@ -80,6 +82,26 @@ def sequential_vmap(fun: Callable[..., Any]) -> custom_vmap:
         return results, tree_map(lambda _: True, results)
 
     return wrapped
+
+
+def call_back_in_batches(
+    function: Callable[..., Any], types: Any, args: Any, kwargs: Any, method: str
+) -> Any:
+    """`pure_callback`, for a function that takes a whole batch at once."""
+    types = tree_map(lambda x: ShapeDtypeStruct(x.shape, x.dtype), types)  # Holds no traced value.
+    call = custom_vmap(lambda given: call_back(function, types, *given, effect=False))
+
+    @call.def_vmap
+    def rule(size: int, in_batched: Any, given: Any) -> tuple[Any, Any]:
+        leaves, tree = flatten(given)
+        if method != "legacy_vectorized":
+            length = size if method == "broadcast_all" else 1
+            leaves = _all_batched(length, leaves, flatten(in_batched)[0])
+        stacked = tree_map(lambda x: ShapeDtypeStruct((size, *x.shape), x.dtype), types)
+        positional, keywords = tree.unflatten(leaves)
+        return call_back_in_batches(function, stacked, positional, keywords, method), True
+
+    return call((args, kwargs))
 
 
 def _all_batched(size: int, values: Sequence[Array], batched: Sequence[bool]) -> list[Array]:

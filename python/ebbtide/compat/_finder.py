@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterator, Sequence
 from types import MappingProxyType, ModuleType
 from typing import Any
 
+from ebbtide._core import Array
 from ebbtide._engine import config as _config
 from ebbtide.compat import _jax
 from ebbtide.compat._unavailable import library_is_declaring, unavailable
@@ -284,8 +285,10 @@ class Finder:
     def create_module(self, spec: importlib.machinery.ModuleSpec) -> ModuleType | None:
         if "." not in spec.name:
             _config.read_environment(as_jax=spec.name not in _TORCH_FAMILY)
-        if spec.name == "jax" and importlib.util.find_spec("ml_dtypes"):
-            importlib.import_module("ml_dtypes")  # As JAX does, which teaches NumPy "bfloat16".
+        if spec.name == "jax":
+            Array.__module__ = "jax"  # Libraries that serve many kinds of array tell them by this.
+            if importlib.util.find_spec("ml_dtypes"):
+                importlib.import_module("ml_dtypes")  # As JAX does: it teaches NumPy "bfloat16".
         return stand_in(spec.name) or StandIn(spec.name, ModuleType(spec.name), None)
 
     def exec_module(self, module: ModuleType) -> None:

@@ -378,7 +378,8 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax.extend.linear_util": _LINEAR_UTIL,
     "jax.extend.source_info_util": {"register_exclusion": _hidden_paths.append},
     "jax.dlpack": {"from_dlpack": ebbtide.numpy.from_dlpack},
-    "jax.ffi": unavailable("jax.ffi", "ffi_call ffi_lowering pycapsule register_ffi_target"),
+    "jax.ffi": unavailable("jax.ffi", "ffi_call ffi_lowering")
+    | declarable("jax.ffi", "pycapsule register_ffi_target"),
     "jax.interpreters": {},
     "jax.interpreters.ad": _AD,
     "jax.interpreters.batching": _BATCHING,

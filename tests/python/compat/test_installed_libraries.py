@@ -22,7 +22,7 @@ def read(x, index):
     return x[index], x.at[index].set(9), jax.numpy.take(x, index)
 """
 SCRIPT = """
-import jax, jax.numpy as jnp, library, numpy as np, pytest
+import jax, jax.numpy as jnp, library, numpy as np, pickle, pytest
 from jax.experimental import multihost_utils
 
 assert library.Newer is None and not library.has_newer
@@ -39,6 +39,9 @@ np.testing.assert_equal(
 for fault in (lambda: library.read(x, 3), lambda: x[index]):
     with pytest.raises(IndexError):
         fault()
+
+assert type(x).__module__ == "jax" and b"jax" not in pickle.dumps(x)
+jax.config.update(name="jax_enable_x64", val=False)
 
 (shard,) = x.addressable_shards
 assert (jax.make_array_from_callback((3,), x.sharding, x.__getitem__) == shard.data).all()

@@ -108,6 +108,30 @@ def test_callbacks_run_in_order_and_their_exceptions_arrive_whole():
     assert seen == [0, 1, 2, 3]
 
 
+@pytest.mark.parametrize(
+    ("method", "calls"),
+    [
+        ("sequential", [((), ())] * 6),
+        ("expand_dims", [((2, 1), (1, 3))]),
+        ("broadcast_all", [((2, 3), (2, 3))]),
+    ],
+)
+def test_a_callback_can_take_the_whole_batch(method, calls):
+    seen = []
+
+    def hypot(x, y):
+        seen.append((x.shape, y.shape))
+        return np.hypot(x, y)
+
+    def f(x, y):
+        return ebbtide.pure_callback(hypot, x, x, y=y, vmap_method=method)
+
+    x, y = np.arange(2.0), np.arange(3.0)
+    table = ebbtide.vmap(ebbtide.vmap(f, (None, 0)), (0, None))(x, y)
+    np.testing.assert_array_equal(table, np.hypot(x[:, None], y))
+    assert seen == calls
+
+
 def test_pure_callbacks():
     def f(x):
         return ebbtide.pure_callback(lambda v: {"y": np.cumsum(v)}, {"y": x}, x)["y"]
