@@ -25,6 +25,7 @@ class Race:
     ours: float
     theirs: float
     target: float | None
+    unit: str | None = None  # Of a cost other than time.
 
     @property
     def ratio(self) -> float:

@@ -19,6 +19,7 @@ SECTIONS = (
     "c",
     "solvers",
     "large",
+    "processes",
     "bari",
     "stan",
     "chains",
@@ -51,10 +52,8 @@ def measure(section: str, args: argparse.Namespace) -> Any:
         import scaling
 
         return scaling.growth()
-    if section == "hosted":
-        import against_hosted
-
-        races = against_hosted.races(args.peers)
+    if section in ("hosted", "processes"):
+        races = __import__(f"against_{section}").races(args.peers)
     elif section in NEED_REFERENCE:
         races = __import__(NEED_REFERENCE[section]).races(args.reference, args.peers)
     else:

@@ -94,13 +94,11 @@ static ebb_status solve_by_rows(ebb_context *ctx, ebb_matrix a, ebb_matrix x, bo
 
 static ebb_status solve_few_columns(ebb_context *ctx, ebb_matrix a, ebb_matrix b, bool upper,
                                     bool unit) {
-    enum { LINE = 64 }; /* Each column begins on a line of the cache. */
-    int64_t step = (b.rows + LEAF - 1) / LEAF * LEAF;
-    char *columns = ebb_alloc(ctx, EBB_MEM_SCRATCH,
-                              (size_t)(step * b.columns) * ebb_dtype_bytes(b.dtype) + LINE);
+    void *columns =
+        ebb_calloc(ctx, EBB_MEM_SCRATCH, (size_t)(b.rows * b.columns), ebb_dtype_bytes(b.dtype));
     if (!columns)
         return EBB_ERR_NOMEM;
-    ebb_matrix x = {columns + -(uintptr_t)columns % LINE, b.dtype, b.rows, b.columns, 1, step};
+    ebb_matrix x = ebb_matrix_flip(ebb_matrix_of(columns, b.dtype, b.columns, b.rows));
     FOR_TYPE_OF(b, copy)(x, b);
     ebb_status status = solve_by_rows(ctx, a, x, upper, unit);
     FOR_TYPE_OF(b, copy)(b, x);
