@@ -2,9 +2,10 @@
 #include <unistd.h>
 
 #include "base/context.h"
+#include "ebbtide/transform.h"
 #include "linop/structure.h"
 
-enum { DEFAULT_TRIES = 3 };
+enum { DEFAULT_TRIES = 3, FEWEST_REMADE_ROWS = 400 };
 
 ebb_jitter ebb_jitter_policy(ebb_graph *g, const ebb_jitter *jitter, ebb_dtype dtype) {
     ebb_jitter policy = jitter ? *jitter : (ebb_jitter){.tries = DEFAULT_TRIES};
@@ -36,6 +37,24 @@ static double memory_available(const ebb_context *ctx) {
     return limit > 0 && (limit < physical || physical <= 0) ? limit : physical;
 }
 
+static bool is_of_kernels(const ebb_linop *a) {
+    if (a->kind == EBB_LINOP_SUM || a->kind == EBB_LINOP_ELEMENTWISE)
+        return is_of_kernels(a->a) && is_of_kernels(a->b);
+    return a->kind == EBB_LINOP_SCALED ? is_of_kernels(a->a) : a->kind == EBB_LINOP_KERNEL;
+}
+
+/* Reverse mode makes a kernel's entries again, which costs less than storing each of their steps.
+ */
+static ebb_val dense_and_forgotten(ebb_graph *g, const ebb_linop *a) {
+    if (!ebb_linop_ends_in_diagonal(a) || !is_of_kernels(a->a) ||
+        ebb_linop_rows(a) < FEWEST_REMADE_ROWS)
+        return ebb_linop_to_dense(g, a);
+    ebb_graph *h = ebb_nest(g);
+    ebb_val matrix = ebb_linop_to_dense(h, a->a);
+    ebb_checkpoint(g, ebb_nest_close(h, &matrix, 1), NULL, &matrix);
+    return ebb_linop_to_dense(g, ebb_linop_sum(g, ebb_linop_dense(g, matrix), a->b));
+}
+
 /* The matrix and its factor are alive together. */
 static ebb_val dense_to_factor(ebb_graph *g, const ebb_linop *a) {
     double needed = 2 * (double)ebb_type_bytes(a->type);
@@ -46,7 +65,7 @@ static ebb_val dense_to_factor(ebb_graph *g, const ebb_linop *a) {
             "an exact factorisation of a matrix of type %s needs at least %.3g GB, and %.3g GB are "
             "available. Use fewer points, a sparse variational model, or an iterative solve",
             ebb_type_text(a->type).text, needed * 1e-9, available * 1e-9);
-    return ebb_linop_to_dense(g, a);
+    return dense_and_forgotten(g, a);
 }
 
 static ebb_factored factor_matrix(ebb_graph *g, ebb_val a, ebb_jitter *jitter) {

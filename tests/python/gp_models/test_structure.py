@@ -164,6 +164,15 @@ def test_several_tasks_at_evenly_spaced_points(kit):
     assert_as_if_dense(model, [[3.1], [70.0]])
 
 
+def test_a_dense_gradient_holds_three_matrices(kit):
+    x = RNG.normal(size=(600, 3))
+    kernel = kernels.ScaleKernel(matern(2.5, 1.0, ard_num_dims=3)) + kernels.RQKernel()
+    model = kit.Exact(x, np.sin(x[:, 0]), kernel)
+    with ebbtide.memory.limit(ebbtide.memory.live_bytes() + 4 * 8 * 600**2):
+        model.loss().backward()
+    assert_as_if_dense(model, x[:2] + 0.1)
+
+
 def test_points_outside_a_fixed_grid_are_refused():
     kernel = kernels.GridInterpolationKernel(kernels.RBFKernel(), 10, grid_bounds=[(0, 1)])
     with pytest.raises(RuntimeError, match="outside the grid"):
