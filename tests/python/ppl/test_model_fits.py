@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
+import ebbtide
 from ebbtide import memory, ppl, random
 from ebbtide import numpy as jnp
 from ebbtide.ppl import distributions as dist
@@ -197,3 +198,40 @@ def test_unconstrained_draws_are_mapped_in_batches():
     assert (
         util.initialize_model(random.key(0), model, validate_grad=False).param_info.z_grad is None
     )
+
+
+@pytest.mark.parametrize("keep_sites", [None, ["both"]])
+@pytest.mark.parametrize("wrap", [lambda f: f, ebbtide.jit])
+def test_a_deterministic_site_may_be_a_pytree(keep_sites, wrap):
+    def model():
+        x = ppl.sample("x", dist.Normal())
+        ppl.deterministic("both", {"same": x, "more": [2 * x, x * jnp.ones(3)]})
+
+    def run(key):
+        mcmc = MCMC(NUTS(model), 100, 200, progress_bar=False, keep_sites=keep_sites)
+        mcmc.run(key)
+        return mcmc.get_samples()
+
+    found = wrap(run)(random.key(0))
+    assert list(found) == (keep_sites or ["both", "x"])
+    np.testing.assert_array_equal(found["both"]["more"][0], 2 * found["both"]["same"])
+    assert found["both"]["more"][1].shape == (200, 3)
+
+
+def test_a_guide_reshapes_a_model_without_changing_its_posterior():
+    def model():
+        rate = ppl.sample("rate", dist.Gamma(5.0, 5.0))
+        with ppl.plate("rows", 2):
+            ppl.sample("x", dist.Uniform(0, rate))
+
+    guide = autoguide.AutoMultivariateNormal(model)
+    svi = SVI(model, guide, ppl.optim.Adam(0.01), Trace_ELBO())
+    neutra = reparam.NeuTraReparam(guide, svi.run(random.key(0), 1000, progress_bar=False).params)
+    mcmc = MCMC(NUTS(neutra.reparam(model)), 300, 4000, progress_bar=False)
+    mcmc.run(random.key(0))
+    found = mcmc.get_samples()
+    np.testing.assert_allclose(
+        [found["rate"].var(), *found["x"].mean(0)], [0.2, 0.5, 0.5], rtol=0.1
+    )
+    again = neutra.transform_sample(found["auto_shared_latent"])
+    np.testing.assert_allclose(again["x"], found["x"], rtol=1e-4)

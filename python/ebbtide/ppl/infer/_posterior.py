@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, NoReturn, Self
 
 import numpy as np
@@ -36,7 +36,7 @@ from ebbtide.ppl.infer._latents import (
     unchecked_log_prob,
 )
 from ebbtide.ppl.infer.initialization import init_to_feasible, init_to_uniform
-from ebbtide.tree_util import PyTreeDef
+from ebbtide.tree_util import PyTreeDef, keystr, tree_flatten_with_path
 
 _KINDS = by_name(SiteKind)
 
@@ -52,6 +52,25 @@ class Site(NamedTuple):
     high: int = 0
     free_shape: Shape = ()
     enumerate: bool = False
+    leaf_of: tuple[str, PyTreeDef] | None = None  # A deterministic site whose value is a pytree.
+
+    @property
+    def name_in_model(self) -> str:
+        return self.leaf_of[0] if self.leaf_of else self.name
+
+
+def as_in_model(sites: Iterable[Site], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The values of some of the sites, with each pytree made whole again."""
+    parts: dict[str, list[Site]] = {}
+    for site in sites:
+        if site.name in values:
+            parts.setdefault(site.name_in_model, []).append(site)
+    return {
+        name: own[0].leaf_of[1].unflatten([values[s.name] for s in own])
+        if own[0].leaf_of
+        else values[name]
+        for name, own in sorted(parts.items())
+    }
 
 
 def _bound(site: Message, end: str, extreme: Callable[[Any], Any]) -> int:
@@ -118,11 +137,17 @@ class _Layout:
             if site["type"] == "sample":
                 self.add_sample(site, unknowns.inputs.get(name))
             elif site["type"] == "deterministic":
-                try:
-                    value = as_array(site["value"])
-                except TypeError as error:
-                    raise TypeError(f"site '{name}' must be an array: {error}") from None
-                self.add_value(name, "deterministic", value)
+                self.add_deterministic(name, site["value"])
+
+    def add_deterministic(self, name: str, whole: PyTree) -> None:
+        leaves, tree = tree_flatten_with_path(whole)
+        for path, leaf in leaves:
+            try:
+                value = as_array(leaf)
+            except TypeError as error:
+                raise TypeError(f"site '{name}' must hold arrays: {error}") from None
+            leaf_of = (name, tree) if path else None
+            self.add_value(name + keystr(path), "deterministic", value, leaf_of=leaf_of)
 
     def add_potential(
         self, graph: Trace, potential: Model, tree: PyTreeDef, like: list[Any]

@@ -12,7 +12,7 @@ from ebbtide._ext import ppl_mcmc
 from ebbtide._ext.enums import Field
 from ebbtide.ppl.infer._health import Health, health_of
 from ebbtide.ppl.infer._kernel import Kernel
-from ebbtide.ppl.infer._posterior import Posterior
+from ebbtide.ppl.infer._posterior import Posterior, as_in_model
 
 
 class Selection:
@@ -25,24 +25,23 @@ class Selection:
         keep_sites: Collection[str] | None,
         extra_fields: Iterable[str],
     ) -> None:
-        self.sites = {
-            s.name: place for place, s in enumerate(posterior.sites) if s.kind != "observed"
-        }
+        known = {site.name_in_model for site in posterior.sites if site.kind != "observed"}
+        kept = set(known)
         self.extras: dict[str, tuple[str, str | None]] = {}  # The reading, and a site within it.
-        known = self.sites.keys()
         for name in (*kernel.default_fields[1:], *extra_fields):
             if name in kernel._readings:
                 self.extras[name] = name, None
             elif name.startswith("~z."):
                 _require_site(name[3:], known)
-                self.sites = {site: place for site, place in self.sites.items() if site != name[3:]}
+                kept.discard(name[3:])
             else:
                 self.extras[name] = _site_reading(kernel, posterior, name)
         self.extras.pop("z", None)
         if keep_sites is not None:
             for name in keep_sites:
                 _require_site(name, known)
-            self.sites = {name: place for name, place in self.sites.items() if name in keep_sites}
+            kept.intersection_update(keep_sites)
+        self.sites = {s.name: i for i, s in enumerate(posterior.sites) if s.name_in_model in kept}
         readings = (kernel._readings[reading] for reading, _ in self.extras.values())
         self.fields = sorted({field for reading in readings for field in reading.fields})
 
@@ -110,8 +109,8 @@ class Results:
         rows = slice(receipt.first_draw, receipt.first_draw + ppl_mcmc.ndraws(run))
         sites = selection.sites
         self.sites = {name: _column(run, sites[name], False, rows) for name in sites}
-        self.samples: PyTree = dict(sorted(self.sites.items()))
-        self.deterministic = {site.name for site in posterior.sites if site.kind == "deterministic"}
+        self.samples: PyTree = as_in_model(posterior.sites, self.sites)
+        self.deterministic = {s.name_in_model for s in posterior.sites if s.kind == "deterministic"}
         self._columns = {field: _column(run, field, True, rows) for field in selection.fields}
         self.health = health_of(ppl_mcmc.check(run), [site.name for site in posterior.sites])
         self._last = [ppl_mcmc.get_field(run, field) for field in sorted(vars(Field).values())]

@@ -17,6 +17,7 @@ from ebbtide.ppl.infer._blueprint import Arguments, Blueprint
 from ebbtide.ppl.infer._health import warn_if_troubled
 from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel
+from ebbtide.ppl.infer._posterior import as_in_model
 from ebbtide.ppl.infer._results import Draws, Results
 from ebbtide.ppl.infer._settings import RunSettings
 from ebbtide.ppl.infer._together import Threads
@@ -38,7 +39,8 @@ def _sample_types(mcmc: RunSettings, blueprint: Blueprint) -> PyTree:
     types = {site.name: ShapeDtypeStruct(site.shape, site.dtype) for site in sites}
     if density.tree is not None:
         return density.tree.unflatten(list(types.values()))
-    return {n: types[n] for n in types if mcmc.keep_sites is None or n in mcmc.keep_sites}
+    whole = as_in_model(sites, types)
+    return {n: x for n, x in whole.items() if mcmc.keep_sites is None or n in mcmc.keep_sites}
 
 
 def run_traced(

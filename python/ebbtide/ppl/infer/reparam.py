@@ -4,13 +4,16 @@ Each takes (name, distribution, observation). It gives a new distribution and ob
 and the value of a site that has become deterministic.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ebbtide import numpy as jnp
 from ebbtide._core import as_array, try_concrete
+from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import rule
-from ebbtide.ppl._stack import state
+from ebbtide.ppl._stack import Message, state
+from ebbtide.ppl._steps import at_steps
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._degenerate import ImproperUniform
 from ebbtide.ppl.distributions._distribution import (
@@ -18,6 +21,7 @@ from ebbtide.ppl.distributions._distribution import (
     ExpandedDistribution,
     Independent,
     MaskedDistribution,
+    density,
 )
 from ebbtide.ppl.distributions._family import Family
 from ebbtide.ppl.distributions._transformed import TransformedDistribution
@@ -43,6 +47,8 @@ from ebbtide.ppl.distributions.transforms import (
     biject_to,
 )
 from ebbtide.ppl.distributions.util import safe_normalize
+from ebbtide.ppl.infer._latents import transform_of
+from ebbtide.ppl.infer.autoguide import AutoContinuous
 from ebbtide.ppl.primitives import factor, param, plate, sample
 
 __all__ = [
@@ -51,6 +57,7 @@ __all__ = [
     "ExplicitReparam",
     "HaarReparam",
     "LocScaleReparam",
+    "NeuTraReparam",
     "ProjectedNormalReparam",
     "Reparam",
     "TransformReparam",
@@ -222,3 +229,48 @@ class CircularReparam(Reparam):
         value = rule("wrapped_angle", sample(f"{name}_unwrapped", flat, obs=obs))
         factor(f"{name}_factor", fn.log_prob(value))
         return None, value
+
+
+class NeuTraReparam(Reparam):
+    """Samples all of a fitted guide's sites by one vector, `prefix + "_shared_latent"`, under which
+    the guide is a standard normal. Wrap the model with the method `reparam`."""
+
+    def __init__(self, guide: AutoContinuous, params: Mapping[str, Any]) -> None:
+        if not isinstance(guide, AutoContinuous):
+            raise TypeError(f"NeuTraReparam needs an AutoContinuous, not {type(guide).__name__}")
+        self.guide, self.params, self.transform = guide, params, guide.get_transform(params)
+
+    def reparam(self, fn: Callable[..., Any] | None = None) -> Any:
+        """The rewritten model; or without one, a decorator."""
+        if fn is None:
+            return self.reparam
+
+        def rewritten(*args: Any, **kwargs: Any) -> Any:
+            prefix = self.guide.prefix
+            shared = sample(f"{prefix}_shared_latent", self.guide.get_base_dist().mask(False))
+            joined = self.transform(shared)
+            factor(f"_{prefix}_log_det", self.transform.log_abs_det_jacobian(shared, joined))
+            config = functools.partial(_as_factor, self.guide._unpack_latent(joined))
+            return handlers.reparam(fn, config)(*args, **kwargs)
+
+        return rewritten
+
+    def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
+        raise TypeError(f"site '{name}' cannot be rewritten alone: use NeuTraReparam's `reparam`")
+
+    def transform_sample(self, latent: Any) -> dict[str, Any]:
+        """The sites' values for draws of the shared vector."""
+        free = self.guide._unpack_latent(self.transform(latent))
+        return self.guide._report(self.params, free, jnp.ndim(latent) - 1)
+
+
+def _as_factor(free: Mapping[str, Any], site: Message) -> Callable[..., Rewritten] | None:
+    """Makes a site that has an unconstrained value deterministic, and its density a factor."""
+
+    def rewrite(name: str, fn: Distribution, obs: Any) -> Rewritten:
+        x, onto = at_steps(free[name], site.get("steps", [])), transform_of(site)
+        value = onto(x)
+        factor(f"_{name}_log_prob", density(fn, value, False) + onto.log_abs_det_jacobian(x, value))
+        return None, value
+
+    return rewrite if site["name"] in free else None
