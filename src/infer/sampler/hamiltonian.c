@@ -1,46 +1,10 @@
-/* The ends of a trajectory, the dynamics of dense blocks, and plain HMC. */
+/* The ends of a trajectory, and plain HMC. */
 #include <string.h>
 
 #include "base/context.h"
-#include "base/vectors.h"
 #include "infer/sampler/leapfrog.h"
 
 enum { MAX_HMC_STEPS = 1 << 20 };
-
-/* A block's elements are copied side by side, so that its rows meet them as vectors. */
-EBB_WIDE static void block_forces(const walker *w, phase_point *point) {
-    double *force = w->worker->velocity;
-    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
-         block++) {
-        const double *factor = w->chain->factors + block->offset;
-        int64_t n = block->size;
-        memset(force, 0, (size_t)n * sizeof *force);
-        for (int64_t i = n; i--;) /* The last rows are still in the cache, from the drift. */
-            ebb_add_doubles(force, point->gradient[block->members[i]], factor + i * n, i + 1);
-        for (int64_t i = 0; i < n; i++)
-            point->force[block->members[i]] -= force[i];
-    }
-}
-
-EBB_WIDE static void block_drifts(const walker *w, phase_point *point, double step) {
-    double *momentum = w->worker->velocity;
-    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
-         block++) {
-        const double *row = w->chain->factors + block->offset;
-        for (int64_t i = 0; i < block->size; i++)
-            momentum[i] = point->momentum[block->members[i]];
-        for (int64_t i = 0; i < block->size; i++, row += block->size)
-            point->position[block->members[i]] += step * ebb_dot_doubles(row, momentum, i + 1);
-    }
-}
-
-void ebb_add_block_drifts(const walker *w, phase_point *point, double step) {
-    block_drifts(w, point, step);
-}
-
-void ebb_add_block_forces(const walker *w, phase_point *point) {
-    block_forces(w, point);
-}
 
 void ebb_start_trajectory(walker *w, phase_point *point) {
     for (int64_t i = 0, npairs = w->run->npairs; i < npairs; i++) {

@@ -6,7 +6,7 @@
 #include "base/vectors.h"
 #include "infer/sampler/sampler.h"
 
-/* hamiltonian.c */
+/* dense.c */
 void ebb_add_block_drifts(const walker *w, phase_point *point, double step);
 void ebb_add_block_forces(const walker *w, phase_point *point);
 
@@ -52,7 +52,7 @@ EBB_INLINE void kick(const walker *w, phase_point *point, double time, int64_t n
     pair *force = (pair *)point->force, *momentum = (pair *)point->momentum, squares = {0, 0};
     bool diagonal = !w->run->nblocks && !w->chain->warmup->naxes;
     if (!diagonal) {
-        pair *plain = (pair *)w->worker->velocity;
+        pair *plain = (pair *)w->worker->spare;
         for (int64_t i = 0; i < npairs; i++)
             force[i] = plain[i] = -scale[i] * gradient[i];
         add_stretches(w->chain, plain, 1, NULL, force, npairs);

@@ -254,7 +254,7 @@ void ebb_estimate_directions(walker *w, int64_t ndraws) {
     p.values = carve(&next, n);
     p.work = carve(&next, 3 * n);
     ebb_clear_directions(run, w->chain);
-    gather_points(run, w->chain, &p, w->worker->velocity);
+    gather_points(run, w->chain, &p, w->worker->spare);
     if (p.basis && !w->status)
         w->status = enter_span(run, &p);
     if (!w->status && solve(w, &p))

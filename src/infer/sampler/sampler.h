@@ -96,7 +96,7 @@ typedef struct {
     ebb_runner **members; /* For each site; NULL where its elements move one at a time. */
     void **results;       /* For each kept site. */
     phase_point *points;
-    double *velocity, *scratch;
+    double *spare, *scratch; /* The former is two vectors, for within a leapfrog step. */
 } worker;
 
 typedef struct {

@@ -102,7 +102,7 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
     w->results = unshared(run, run->nsite_columns, sizeof *w->results);
     w->trajectory = unshared(run, ebb_trajectory_bytes(), 1);
     w->points = unshared(run, (size_t)run->npoints, sizeof *w->points);
-    double *next = unshared(run, (size_t)((4 * run->npoints + 1) * width + scratch), sizeof *next);
+    double *next = unshared(run, (size_t)((4 * run->npoints + 2) * width + scratch), sizeof *next);
     if (!w->members || !w->results || !w->trajectory || !w->points || !next)
         return EBB_ERR_NOMEM;
     for (phase_point *point = w->points; point < w->points + run->npoints; point++) {
@@ -112,7 +112,7 @@ static ebb_status make_workspace(ebb_mcmc *run, worker *w) {
         point->gradient = carve(&next, width);
         point->force = carve(&next, width);
     }
-    w->velocity = carve(&next, width);
+    w->spare = carve(&next, 2 * width);
     w->scratch = next;
     return EBB_OK;
 }
