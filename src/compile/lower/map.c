@@ -175,6 +175,9 @@ void ebb_lower_map(frame *f, uint32_t index) {
     m.lanes = choose_lanes(&m, &cost);
     double work =
         cost.work - cost.wide_work + cost.wide_work / ebb_vector_gain(cost.has_f64 ? 8 : 4);
+    /* Wider vectors do not bring the rows into the cache any sooner. */
+    for (uint32_t i = 0; i < node->params[EBB_MAP_NXS]; i++)
+        work += (double)ebb_type_bytes(m.body->nodes[i].type) / sizeof(double);
     m.split = ebb_split_work(lw, ebb_ceil_div(m.length, m.lanes), (double)m.length * work,
                              most_tasks(&m, &cost));
     m.split.brief &= !cost.has_while;

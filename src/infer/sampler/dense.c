@@ -7,7 +7,8 @@
 enum { ROWS = 4 };
 
 /* out = L' x, from the last row up: those rows are still in the cache, from the drift. */
-EBB_WIDE static void times_transpose(const double *factor, int64_t n, const double *x, double *out) {
+EBB_WIDE static void times_transpose(const double *factor, int64_t n, const double *x,
+                                     double *out) {
     memset(out, 0, (size_t)n * sizeof *out);
     for (int64_t i = n - 1; i >= n - n % ROWS; i--)
         ebb_add_doubles(out, x[i], factor + i * n, i + 1);
@@ -30,10 +31,11 @@ EBB_WIDE static void times_factor(const double *factor, int64_t n, const double 
     for (int64_t top = 0; top + ROWS <= n; top += ROWS) {
         const double *rows = factor + top * n;
         ebb_quad sums[ROWS] = {0};
-        for (int64_t j = 0; j < top; j += 4)
+        for (int64_t j = 0; j < top; j += 4) {
 #pragma GCC unroll 4
             for (int k = 0; k < ROWS; k++)
                 sums[k] += *(const ebb_quad *)(rows + k * n + j) * *(const ebb_quad *)(x + j);
+        }
 #pragma GCC unroll 4
         for (int k = 0; k < ROWS; k++)
             out[top + k] = (sums[k][0] + sums[k][2]) + (sums[k][1] + sums[k][3]) +
@@ -45,9 +47,11 @@ EBB_WIDE static void times_factor(const double *factor, int64_t n, const double 
 
 typedef void triangular_product(const double *factor, int64_t n, const double *x, double *out);
 
-static void add_products(const walker *w, triangular_product *product, const double *x, double times, double *out) {
+static void add_products(const walker *w, triangular_product *product, const double *x,
+                         double times, double *out) {
     double *given = w->worker->spare, *result = given + w->run->dimension;
-    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks; block++) {
+    for (const mass_block *block = w->run->blocks; block < w->run->blocks + w->run->nblocks;
+         block++) {
         for (int64_t i = 0; i < block->size; i++)
             given[i] = x[block->members[i]];
         product(w->chain->factors + block->offset, block->size, given, result);

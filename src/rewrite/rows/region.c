@@ -13,8 +13,9 @@ static bool is_scatter(const ebb_node *node) {
     return node->prim->op == EBB_OP_SCATTER;
 }
 
+/* With what is made of it, such an array overflows the second cache. */
 static bool is_large(ebb_type type) {
-    return ebb_type_bytes(type) >= UNCACHED_BYTES;
+    return ebb_type_bytes(type) >= UNCACHED_BYTES / 2;
 }
 
 bool ebb_has_many_rows(const ebb_body *body) {
