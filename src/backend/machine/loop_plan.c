@@ -63,10 +63,15 @@ static void survey_loop(survey *s, const allocator *a) {
         }
         open_ifs += (node->op == MIR_IF) - (node->op == MIR_END_IF);
         s->calls |= node->op == MIR_CALL && !open_ifs;
+        unsigned from_outside = 0;
+#pragma GCC unroll 4
         for (int k = 0; k < MIR_OPERANDS; k++) {
             mir_ref ref = node->in[k];
-            if (ref && (ref < start || mir_is_constant(&nodes[ref])))
-                count_use(s, nodes, ref, use_weight(a->target, node, k, open_ifs));
+            from_outside |= ((unsigned)(ref - 1 < start - 1) | mir_is_constant(&nodes[ref])) << k;
+        }
+        for (; from_outside; from_outside &= from_outside - 1) {
+            int k = __builtin_ctz(from_outside);
+            count_use(s, nodes, node->in[k], use_weight(a->target, node, k, open_ifs));
         }
     }
     s->complete &= here >= end;
@@ -77,36 +82,41 @@ typedef struct {
     int count;
 } choice;
 
-static int take_heaviest(survey *s, const mir_node *nodes, int kind) {
-    int best = -1;
-    for (int i = 0; i < s->count; i++) {
-        const mir_node *value = &nodes[s->candidates[i].value];
-        if (value->kind == kind && value->op != MIR_VARIABLE &&
-            s->candidates[i].weight > (best < 0 ? 0 : s->candidates[best].weight))
-            best = i;
+/* Of equal weights, the first. */
+static mir_ref take_heaviest(candidate *invariants, int count) {
+    uint64_t best = 0;
+    for (int i = 0; i < count; i++) {
+        uint64_t ranked =
+            (uint64_t)invariants[i].weight * (MAX_CANDIDATES + 1) + (unsigned)(MAX_CANDIDATES - i);
+        best = ranked > best ? ranked : best;
     }
-    if (best >= 0)
-        s->candidates[best].weight = 0;
-    return best;
+    candidate *heaviest = &invariants[MAX_CANDIDATES - best % (MAX_CANDIDATES + 1)];
+    heaviest->weight = 0;
+    return heaviest->value;
 }
 
 /* Returns whether everything that the loop uses has a register. */
-static bool choose(const allocator *a, survey *s, int kind, int room, int max_variables,
+static bool choose(const allocator *a, const survey *s, int kind, int room, int max_variables,
                    choice *chosen) {
-    int wanted = 0;
+    candidate invariants[MAX_CANDIDATES];
+    int wanted = 0, ninvariants = 0;
     for (int i = 0; i < s->count; i++) {
         const mir_node *value = &a->nodes[s->candidates[i].value];
         if (value->kind != kind)
             continue;
         wanted++;
-        if (value->op == MIR_VARIABLE && chosen->count < max_variables)
+        if (value->op != MIR_VARIABLE)
+            invariants[ninvariants++] = s->candidates[i];
+        else if (chosen->count < max_variables)
             chosen->values[chosen->count++] = s->candidates[i].value;
     }
     bool fits = s->complete && wanted <= room;
     if (!fits && !s->calls)
         room--; /* For loading the others. */
-    for (int i; chosen->count < room && (i = take_heaviest(s, a->nodes, kind)) >= 0;)
-        chosen->values[chosen->count++] = s->candidates[i].value;
+    bool takes_all = chosen->count + ninvariants <= room;
+    for (int i = 0; i < ninvariants && chosen->count < room; i++)
+        chosen->values[chosen->count++] =
+            takes_all ? invariants[i].value : take_heaviest(invariants, ninvariants);
     for (int variables = 1; variables >= 0 && fits; variables--)
         FOR_EACH_REGISTER(reg, a->now.used & a->target->registers[kind]) {
             const mir_node *value = &a->nodes[a->now.value[reg]];
