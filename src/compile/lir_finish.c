@@ -32,9 +32,11 @@ static void revive_sets(lir_entry *entries, lir_ref var, lir_ref passed, lir_ref
 }
 
 /* Counts uses from the effects backwards. Operands come first, so one sweep does it, with few
- * branches to guess. Entry 0 takes the counts of operands that are none. */
+ * branches to guess. Operands that are none count in places that take turns, so as not to wait. */
 static void count_uses(lir_builder *b, lir_ref *pending) {
     lir_entry *entries = b->entries;
+    enum { NUNWANTED = 8 };
+    uint32_t unwanted[NUNWANTED] = {0};
     entries[0].uses = 1;
     for (lir_ref ref = (lir_ref)b->nentries; --ref;) {
         lir_entry *entry = &entries[ref];
@@ -43,9 +45,10 @@ static void count_uses(lir_builder *b, lir_ref *pending) {
         entry->uses |= is_root(op);
         uint32_t is_live = entry->uses != 0;
         bool revives = (op == LIR_GET) & is_live & !entries[entry->ins.a].uses;
-        entries[entry->ins.a].uses += is_live;
-        entries[entry->ins.b].uses += is_live;
-        entries[entry->ins.c].uses += is_live;
+        uint32_t *none = &unwanted[ref % NUNWANTED];
+        *(entry->ins.a ? &entries[entry->ins.a].uses : none) += is_live;
+        *(entry->ins.b ? &entries[entry->ins.b].uses : none) += is_live;
+        *(entry->ins.c ? &entries[entry->ins.c].uses : none) += is_live;
         if (revives)
             revive_sets(entries, entry->ins.a, ref, pending);
     }
@@ -96,10 +99,10 @@ static void fuse_products(lir_builder *b, lir_ref *sums) {
 /* Lists a constant when it is first met. Its `link` is 0 until then. */
 static inline uint32_t list_constant(lir_entry *entries, lir_ref x, lir_ref *constants,
                                      uint32_t count) {
-    uint32_t is_new = (entries[x].ins.op == LIR_CONST) & !entries[x].link;
-    constants[count] = x;
-    entries[x].link |= count & -is_new;
-    return count + is_new;
+    if (entries[x].ins.op != LIR_CONST || entries[x].link)
+        return count;
+    constants[entries[x].link = count] = x;
+    return count + 1;
 }
 
 /* Gives each instruction its place in `link`. That of a constant is 0 again afterwards. */

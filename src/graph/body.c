@@ -104,19 +104,29 @@ ebb_val *ebb_closure_operands(ebb_graph *g, const ebb_closure *f, const ebb_val 
     return ebb_graph_failed(g) ? NULL : values;
 }
 
-inline ebb_eqn ebb_equation_of(const ebb_node *node, const ebb_val *in, ebb_type *result_types) {
+/* Field by field: a struct that was built aside would be copied by loads that wait for its stores.
+ */
+static inline void describe(ebb_eqn *e, const ebb_node *node, const ebb_val *in,
+                            ebb_type *result_types) {
     for (uint32_t i = 0; i < node->nresults; i++)
         result_types[i] = node[1 + i].type;
-    return (ebb_eqn){.prim = node->prim,
-                     .in = in,
-                     .nin = node->nin,
-                     .types = node->prim->tuple ? result_types : &node->type,
-                     .nout = node->prim->tuple ? node->nresults : 1,
-                     .params = node->params,
-                     .nparams = node->nparams,
-                     .bodies = node->bodies,
-                     .nbodies = node->nbodies,
-                     .payload = node->payload};
+    e->prim = node->prim;
+    e->in = in;
+    e->nin = node->nin;
+    e->types = node->prim->tuple ? result_types : &node->type;
+    e->nout = node->prim->tuple ? node->nresults : 1;
+    e->params = node->params;
+    e->nparams = node->nparams;
+    e->bodies = node->bodies;
+    e->nbodies = node->nbodies;
+    e->payload = node->payload;
+    e->out = NULL;
+}
+
+ebb_eqn ebb_equation_of(const ebb_node *node, const ebb_val *in, ebb_type *result_types) {
+    ebb_eqn e = {0};
+    describe(&e, node, in, result_types);
+    return e;
 }
 
 static inline bool fill_equation(ebb_graph *g, const ebb_body *body, const ebb_node *node,
@@ -125,7 +135,7 @@ static inline bool fill_equation(ebb_graph *g, const ebb_body *body, const ebb_n
         in[i] = values[node->in[i]];
         types[i] = body->nodes[node->in[i]].type;
     }
-    *e = ebb_equation_of(node, in, types + node->nin);
+    describe(e, node, in, types + node->nin);
     e->in_types = types;
     if (node->site)
         ebb_graph_set_site(g, node->site);

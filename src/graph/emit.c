@@ -137,7 +137,9 @@ INLINED void place(ebb_graph *g, uint32_t index, const ebb_node *node) {
         in[i] = node->in[i];
     ebb_node *kept = &g->nodes[index];
     kept->prim = node->prim;
-    kept->type = node->type;
+    kept->type.dtype = node->type.dtype;
+    kept->type.rank = node->type.rank;
+    kept->type.weak = node->type.weak;
     kept->type.shape = keep_shape(g, node);
     kept->in = in;
     kept->params = params;
@@ -209,11 +211,16 @@ static uint32_t add_node(ebb_graph *g, const ebb_node *node, const ebb_type *res
     return add_inline(g, node, results, merge);
 }
 
+/* A copy by fields, since one wide load would wait for the stores that made the type. */
+INLINED ebb_type by_fields(const ebb_type *type) {
+    return (ebb_type){type->dtype, type->rank, type->weak, type->shape};
+}
+
 /* Plain nodes, which most are, have one result, and no bodies, payload or effect. */
 static uint32_t add_plain(ebb_graph *g, const ebb_prim *prim, const ebb_type *type,
                           const uint32_t *in, uint32_t nin, const int64_t *params,
                           uint32_t nparams) {
-    ebb_node node = {.prim = prim, .type = *type, .in = in, .params = params};
+    ebb_node node = {.prim = prim, .type = by_fields(type), .in = in, .params = params};
     node.nin = nin;
     node.nparams = nparams;
     return add_inline(g, &node, NULL, true);
@@ -228,12 +235,13 @@ static uint32_t add_literal(ebb_graph *g, ebb_dtype dtype, bool weak, int64_t bi
 }
 
 static uint32_t add_unary(ebb_graph *g, const ebb_prim *prim, const ebb_type *type, uint32_t x) {
-    return add_inline(g, &(ebb_node){.prim = prim, .type = *type, .in = &x, .nin = 1}, NULL, true);
+    return add_inline(g, &(ebb_node){.prim = prim, .type = by_fields(type), .in = &x, .nin = 1},
+                      NULL, true);
 }
 
 static uint32_t add_binary(ebb_graph *g, const ebb_prim *prim, const ebb_type *type, uint32_t x,
                            uint32_t y) {
-    ebb_node node = {.prim = prim, .type = *type, .in = (uint32_t[]){x, y}, .nin = 2};
+    ebb_node node = {.prim = prim, .type = by_fields(type), .in = (uint32_t[]){x, y}, .nin = 2};
     return add_inline(g, &node, NULL, true);
 }
 
@@ -401,6 +409,27 @@ ebb_val ebb_repeat_scalar(ebb_graph *g, ebb_val x, ebb_type like) {
     return value_or_poison(g, add_unary(g, &ebb_prim_broadcast, &like, in));
 }
 
+/* A view or reduction that did not fold will not now, if its operands are made as they were. */
+static bool is_same_view(const ebb_graph *g, const ebb_body *body, const ebb_node *node,
+                         const ebb_val *values, uint32_t *in) {
+    ebb_opcode op = node->prim->op;
+    if (node->nin > EBB_FEW_OPERANDS ||
+        ((op < EBB_OP_BROADCAST || op > EBB_OP_SLICE) && op != EBB_OP_REDUCE))
+        return false;
+    for (uint32_t i = 0; i < node->nin; i++) {
+        const ebb_val *x = &values[node->in[i]];
+        if (!is_local(g, x))
+            return false;
+        const ebb_prim *now = g->nodes[in[i] = x->node].prim,
+                       *before = body->nodes[node->in[i]].prim;
+        bool shows_nothing = i == 0 && ebb_op_is_elementwise(now->op);
+        if (!shows_nothing && (now != before || now->op == EBB_OP_CONCAT ||
+                               now->op == EBB_OP_UPDATE || now->op == EBB_OP_BROADCAST))
+            return false;
+    }
+    return true;
+}
+
 bool ebb_copy_unfolded(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
     const ebb_node *node = &body->nodes[index];
     const ebb_prim *prim = node->prim;
@@ -425,7 +454,10 @@ bool ebb_copy_unfolded(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_v
         else
             return false;
     } else {
-        return false;
+        uint32_t in[EBB_FEW_OPERANDS];
+        if (!is_same_view(g, body, node, values, in))
+            return false;
+        copy = add_plain(g, prim, &node->type, in, node->nin, node->params, node->nparams);
     }
     values[index] = value_or_poison(g, copy);
     return true;

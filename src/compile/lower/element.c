@@ -20,11 +20,17 @@ coord ebb_flatten(lowering *lw, const position *at, ebb_type type) {
     if (at->is_flat)
         return at->flat;
     coord flat = {0};
-    int64_t stride = ebb_type_size(type);
-    for (int axis = 0; axis < type.rank; axis++) {
-        stride /= type.shape[axis];
-        flat = ebb_coord_add(lw, flat, at->axis[axis], stride);
+    int64_t strides[EBB_MAX_RANK], stride = 1;
+    for (int axis = type.rank; axis--; stride *= type.shape[axis]) {
+        strides[axis] = stride;
+        flat.offset += at->axis[axis].offset * stride;
+        flat.step += at->axis[axis].step * stride;
     }
+    for (int axis = 0; axis < type.rank; axis++)
+        if (at->axis[axis].base)
+            flat.base = ebb_coord_add(lw, (coord){.base = flat.base},
+                                      (coord){.base = at->axis[axis].base}, strides[axis])
+                            .base;
     return flat;
 }
 

@@ -62,11 +62,39 @@ static void scalar_elementwise(frame *f, const ebb_node *node, int size, lir_ref
     }
 }
 
+static bool is_fixed_slice(const frame *f, const ebb_node *node) {
+    bool is_fixed = f->plan.nodes[node->in[0]].small;
+    for (uint32_t i = 1; i < node->nin; i++)
+        is_fixed &= f->body->nodes[node->in[i]].prim->op == EBB_OP_LITERAL;
+    return is_fixed;
+}
+
+/* As ebb_compute_element would, for the indexing that scalar code is full of. */
+static void copy_window(frame *f, const ebb_node *node, int size, lir_ref *scalars) {
+    ebb_type whole = f->body->nodes[node->in[0]].type;
+    int64_t places[EBB_SMALL_SIZE] = {0}, stride = 1, count = 1;
+    for (int axis = whole.rank; size && axis--; stride *= whole.shape[axis]) {
+        int64_t length = node->type.shape[axis], step = node->params[axis];
+        int64_t start =
+            ebb_window_start(f, node->in[axis + 1], whole.shape[axis], length, step).offset;
+        for (int64_t i = length; i--;)
+            for (int64_t inner = 0; inner < count; inner++)
+                places[i * count + inner] = places[inner] + (start + i * step) * stride;
+        count *= length;
+    }
+    for (int i = 0; i < size; i++)
+        scalars[i] = f->nodes[node->in[0]].value.scalars[places[i]];
+}
+
 void ebb_lower_small(frame *f, uint32_t index) {
     lowering *lw = f->lw;
     const ebb_node *node = &f->body->nodes[index];
     ebb_opcode op = node->prim->op;
     int size = (int)f->plan.nodes[index].size;
+    if (op == EBB_OP_RESHAPE) {
+        f->nodes[index].value.scalars = ebb_operand_value(f, index, 0)->scalars;
+        return;
+    }
     lir_ref *scalars = ebb_lowering_alloc(lw, (size_t)size, sizeof *scalars);
     f->nodes[index].value.scalars = scalars;
     if (ebb_op_is_elementwise(op) && runs_packed(f, node, size)) {
@@ -79,6 +107,8 @@ void ebb_lower_small(frame *f, uint32_t index) {
     } else if (op == EBB_OP_LITERAL || op == EBB_OP_TABLE) {
         for (int i = 0; i < size; i++)
             scalars[i] = op == EBB_OP_TABLE ? table_entry(lw->b, node, i) : literal(lw->b, node);
+    } else if (op == EBB_OP_SLICE && is_fixed_slice(f, node)) {
+        copy_window(f, node, size, scalars);
     } else {
         reading outer = ebb_begin_reading(lw);
         for (int i = 0; i < size; i++) {
