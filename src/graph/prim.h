@@ -61,8 +61,7 @@ struct ebb_prim {
     const char *name;
     ebb_opcode op;
     bool tuple; /* Its node has no value; a RESULT node for each result follows it directly. */
-    bool
-        may_give_one; /* For floats, its kernel is quicker if the node has only the first result. */
+    bool may_give_one; /* Its kernel is quicker if the node has only the first result. */
     bool effect;  /* Never dropped, merged or reordered; so too is any node whose body has one. */
     bool guarded; /* The kernel runs only where operand 0, a boolean scalar, is true. */
     bool payload_is_for_rules; /* The payload cannot change the value, so keys leave it out. */

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "graph/literal.h"
+#include "linalg/batches.h"
 #include "linalg/factor_kernels.h"
 #include "linalg/lapack.h"
 #include "linalg/matrices.h"
@@ -41,16 +42,8 @@ static bool cholesky_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     return ebb_expand_if_small(g, e, ebb_dim(g, e->in[0], -1), factor_in_scalars, out);
 }
 
-static ebb_status cholesky_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
-    ebb_status status = EBB_OK;
-    for (int64_t i = 0, failed = 0; i < ebb_member_count(kernel) && !status; i++)
-        status = ebb_kernel_cholesky(ctx, ebb_member(kernel, buffers, 1, i),
-                                     ebb_member(kernel, buffers, 0, i), 0, &failed);
-    return status;
-}
-
 EBB_PRIM(cholesky_prim, .name = "cholesky", .core_rank = 2, .jvp = cholesky_jvp,
-         .batch = ebb_batch_elementwise, .expand = cholesky_expand, .run = cholesky_run,
+         .batch = ebb_batch_elementwise, .expand = cholesky_expand, .run = ebb_cholesky_run,
          .run_unsplit = ebb_complex_cholesky_run);
 
 ebb_val ebb_cholesky(ebb_graph *g, ebb_val a) {

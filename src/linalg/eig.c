@@ -35,8 +35,9 @@ static bool eig_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     return false;
 }
 
-EBB_PRIM(eig_prim, .name = "eig", .tuple = true, .core_rank = 2, .jvp = eig_jvp,
-         .batch = ebb_batch_elementwise, .expand = eig_expand, .run_unsplit = ebb_eig_run);
+EBB_PRIM(eig_prim, .name = "eig", .tuple = true, .may_give_one = true, .core_rank = 2,
+         .jvp = eig_jvp, .batch = ebb_batch_elementwise, .expand = eig_expand,
+         .run_unsplit = ebb_eig_run);
 
 ebb_val ebb_eig(ebb_graph *g, ebb_val a, ebb_val *vectors) {
     a = ebb_as_squares(g, "eig", a);

@@ -2,21 +2,45 @@
 #include "ebbtide/numeric.h"
 #include "linalg/matrices.h"
 
-/* The diagonal Pade approximant of odd `degree`: (even - odd)^-1 (even + odd). */
-static ebb_val pade(ebb_graph *g, ebb_val a, int degree) {
-    ebb_val square = ebb_matmul(g, a, a), power = ebb_identity_like(g, a);
-    ebb_val sums[2] = {EBB_NONE, EBB_NONE};
+enum { SMALLEST_BRANCHED = 24 }; /* From this side on, a product costs more than a branch. */
+
+/* The even and odd parts of the numerator of the diagonal Pade approximant of odd `degree`. Powers
+ * past the sixth come from one product with it, as in Horner's rule. */
+static void pade_parts(ebb_graph *g, ebb_val a, int degree, ebb_val *parts) {
+    ebb_val powers[4] = {ebb_identity_like(g, a), ebb_matmul(g, a, a)};
+    powers[2] = ebb_matmul(g, powers[1], powers[1]);
+    powers[3] = ebb_matmul(g, powers[2], powers[1]);
+    ebb_val sums[2][2] = {0};
     double coefficient = 1;
     for (int k = 0; k <= degree; k++) {
-        if (k && k % 2 == 0)
-            power = k == 2 ? square : ebb_matmul(g, power, square);
-        ebb_val term = ebb_scale(g, power, coefficient);
-        sums[k % 2] = k < 2 ? term : ebb_add(g, sums[k % 2], term);
+        int is_high = k >= 8;
+        ebb_val term = ebb_scale(g, powers[k / 2 - 3 * is_high], coefficient);
+        sums[k % 2][is_high] = ebb_tan_add(g, sums[k % 2][is_high], term);
         coefficient *= (double)(degree - k) / ((k + 1) * (2 * degree - k));
     }
-    ebb_val even = sums[0], odd = ebb_matmul(g, a, sums[1]);
-    ebb_val denominator = ebb_sub(g, even, odd);
-    return ebb_solve(g, denominator, ebb_add(g, even, odd));
+    for (int i = 0; i < 2; i++)
+        parts[i] =
+            degree < 8 ? sums[i][0] : ebb_add(g, sums[i][0], ebb_matmul(g, powers[3], sums[i][1]));
+    parts[1] = ebb_matmul(g, a, parts[1]);
+}
+
+/* In f64, degree 7 is exact to rounding up to a norm of 0.95. */
+static ebb_val pade(ebb_graph *g, ebb_val a, ebb_val norm, bool single) {
+    ebb_val parts[2];
+    if (single || ebb_dim(g, a, -1) < SMALLEST_BRANCHED) {
+        pade_parts(g, a, single ? 7 : 13, parts);
+    } else {
+        ebb_closure *degrees[2];
+        for (int i = 0; i < 2; i++) {
+            ebb_graph *branch = ebb_nest(g);
+            pade_parts(branch, a, i ? 13 : 7, parts);
+            degrees[i] = ebb_nest_close(branch, parts, 2);
+        }
+        ebb_switch(g, ebb_any(g, ebb_gt(g, norm, ebb_number_like(g, norm, 0.95))), degrees, 2, NULL,
+                   parts);
+    }
+    ebb_val denominator = ebb_sub(g, parts[0], parts[1]);
+    return ebb_solve(g, denominator, ebb_add(g, parts[0], parts[1]));
 }
 
 /* Squares each matrix as many times as its own count says. */
@@ -47,6 +71,6 @@ ebb_val ebb_expm(ebb_graph *g, ebb_val a) {
     halvings = ebb_where(g, is_finite, ebb_maximum(g, halvings, zero), zero);
     halvings = ebb_expand_dims(g, ebb_expand_dims(g, halvings, -1), -1);
     ebb_val scaled = ebb_mul(g, a, ebb_exp2(g, ebb_neg(g, halvings)));
-    ebb_val root = pade(g, scaled, single ? 7 : 13);
+    ebb_val root = pade(g, scaled, norm, single);
     return square_repeatedly(g, root, ebb_convert(g, halvings, EBB_I32));
 }

@@ -87,6 +87,8 @@ static bool load(const member *x, size_t operand, number *to, region part) {
 
 /* After a failure, NaN. Columns of `from` are `step` apart. */
 static void store(const member *x, size_t result, const number *from, int64_t step, region part) {
+    if (result >= x->kernel->nout)
+        return;
     ebb_matrix a = matrix_of(x, x->kernel->nin + result);
     for (int64_t i = 0; i < a.rows; i++) {
         for (int64_t j = 0; j < a.columns; j++) {
@@ -176,18 +178,23 @@ static void qr(member *x) {
     store(x, 0, x->a, x->m, WHOLE);
 }
 
+/* LAPACK's letter for the vectors that are wanted. */
+static const char *job(const member *x, const char *vectors) {
+    return x->kernel->nout > 1 ? vectors : "N";
+}
+
 static void eigh(member *x) {
     if (!(x->info = !load(x, 0, x->a, LOWER)))
-        CALL(x, EBB_ZHEEVD, "V", "L", &x->n, x->a, &x->n, x->b, x->work, &x->nwork, x->reals,
-             &x->nreals, x->integers, &x->nintegers, &x->info);
+        CALL(x, EBB_ZHEEVD, job(x, "V"), "L", &x->n, x->a, &x->n, x->b, x->work, &x->nwork,
+             x->reals, &x->nreals, x->integers, &x->nintegers, &x->info);
     store_real_values(x, (double *)x->b);
     store(x, 1, x->a, x->n, WHOLE);
 }
 
 static void svd(member *x) {
     if (!(x->info = !load(x, 0, x->a, WHOLE)))
-        CALL(x, EBB_ZGESDD, "S", &x->m, &x->n, x->a, &x->m, x->reals, x->b, &x->m, x->c, &x->n,
-             x->work, &x->nwork, x->reals + x->n, x->integers, &x->info);
+        CALL(x, EBB_ZGESDD, job(x, "S"), &x->m, &x->n, x->a, &x->m, x->reals, x->b, &x->m, x->c,
+             &x->n, x->work, &x->nwork, x->reals + x->n, x->integers, &x->info);
     store_real_values(x, x->reals);
     store(x, 1, x->b, x->m, WHOLE);
     store(x, 2, x->c, x->n, WHOLE);
@@ -200,12 +207,12 @@ static void real_eig(member *x) {
     double *a = x->reals, *vectors = a + n * n, *re = vectors + n * n, *im = re + n;
     for (int64_t i = 0; i < n * n; i++)
         a[i] = creal(x->a[i]);
-    CALL(x, EBB_DGEEV, "N", "V", &x->n, a, &x->n, re, im, a, &x->n, vectors, &x->n, x->work,
+    CALL(x, EBB_DGEEV, "N", job(x, "V"), &x->n, a, &x->n, re, im, a, &x->n, vectors, &x->n, x->work,
          &x->nwork, &x->info);
     for (int64_t j = 0; j < n && !x->info; j++) {
         const double *column = vectors + (im[j] < 0 ? j - 1 : j) * n;
         x->b[j] = re[j] + im[j] * I;
-        for (int64_t i = 0; i < n; i++)
+        for (int64_t i = 0; i < n && x->kernel->nout > 1; i++)
             x->c[j * n + i] = column[i] + (im[j] > 0   ? column[n + i]
                                            : im[j] < 0 ? -column[n + i]
                                                        : 0) *
@@ -218,8 +225,8 @@ static void eig(member *x) {
     if (!x->info && ebb_is_float(x->kernel->types[0].dtype))
         real_eig(x);
     else if (!x->info)
-        CALL(x, EBB_ZGEEV, "N", "V", &x->n, x->a, &x->n, x->b, x->a, &x->n, x->c, &x->n, x->work,
-             &x->nwork, x->reals, &x->info);
+        CALL(x, EBB_ZGEEV, "N", job(x, "V"), &x->n, x->a, &x->n, x->b, x->a, &x->n, x->c, &x->n,
+             x->work, &x->nwork, x->reals, &x->info);
     store(x, 0, x->b, 1, WHOLE);
     store(x, 1, x->c, x->n, WHOLE);
 }

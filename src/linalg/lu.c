@@ -1,9 +1,7 @@
 /* LU factors with partial pivoting, and determinants. */
-#include <string.h>
 
-#include "base/context.h"
 #include "ebbtide/statistics.h"
-#include "linalg/factor_kernels.h"
+#include "linalg/batches.h"
 #include "linalg/lapack.h"
 #include "linalg/matrices.h"
 
@@ -124,21 +122,8 @@ void ebb_order_from_pivots(int32_t *order, const int32_t *pivots, int64_t n) {
     }
 }
 
-static ebb_status lu_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
-    ebb_status status =
-        ebb_copy_polling(ctx, buffers[1], buffers[0], ebb_type_bytes(kernel->types[0]));
-    for (int64_t i = 0; i < ebb_member_count(kernel) && !status; i++) {
-        ebb_matrix pivots = ebb_member(kernel, buffers, 2, i);
-        status = ebb_kernel_lu(ctx, ebb_member(kernel, buffers, 1, i), pivots.data);
-        if (status)
-            return status;
-        ebb_order_from_pivots(ebb_member(kernel, buffers, 3, i).data, pivots.data, pivots.columns);
-    }
-    return status;
-}
-
 EBB_PRIM(lu_prim, .name = "lu_factor", .core_rank = 2, .tuple = true, .jvp = lu_jvp,
-         .batch = ebb_batch_elementwise, .expand = lu_expand, .run = lu_run,
+         .batch = ebb_batch_elementwise, .expand = lu_expand, .run = ebb_lu_run,
          .run_unsplit = ebb_complex_lu_run);
 
 ebb_lu_factors ebb_lu_factor(ebb_graph *g, ebb_val a) {

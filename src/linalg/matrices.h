@@ -32,6 +32,10 @@ ebb_val ebb_emit_solver(ebb_graph *g, const ebb_prim *solver, ebb_val b, const e
 bool ebb_solver_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, int64_t size,
                       ebb_val *out);
 
+static inline bool ebb_starts_at_bottom(unsigned flags) {
+    return !(flags & EBB_UPPER) != !(flags & EBB_TRANSPOSED);
+}
+
 /* Gives a and b their common float type. */
 void ebb_match_system(ebb_graph *g, const char *operation, ebb_val *a, ebb_val *b);
 

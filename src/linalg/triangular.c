@@ -1,8 +1,6 @@
 /* Triangular solves. The node is (b, a), and its param is the flags. */
-#include <string.h>
 
-#include "base/context.h"
-#include "linalg/factor_kernels.h"
+#include "linalg/batches.h"
 #include "linalg/lapack.h"
 #include "linalg/matrices.h"
 
@@ -25,10 +23,6 @@ static void solve_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, e
     cin[0] = ebb_solve_triangular(g, e->in[1], ct[0], (unsigned)e->params[0] ^ EBB_TRANSPOSED);
 }
 
-static bool starts_at_bottom(unsigned flags) {
-    return !(flags & EBB_UPPER) != !(flags & EBB_TRANSPOSED);
-}
-
 static void substitute(ebb_graph *g, const ebb_eqn *e, const ebb_val *in, ebb_val *out) {
     unsigned flags = (unsigned)e->params[0];
     ebb_val b = in[0], a = in[1], rows[EBB_SMALL_MATRIX];
@@ -36,9 +30,9 @@ static void substitute(ebb_graph *g, const ebb_eqn *e, const ebb_val *in, ebb_va
     ebb_type type = ebb_type_of(g, b);
     b = ebb_dim(g, b, 1) == 1 ? ebb_ravel(g, b) : b;
     for (int64_t step = 0; step < n; step++) {
-        int64_t i = starts_at_bottom(flags) ? n - 1 - step : step;
+        int64_t i = ebb_starts_at_bottom(flags) ? n - 1 - step : step;
         ebb_val row = ebb_at(g, b, i);
-        for (int64_t k = starts_at_bottom(flags) ? i + 1 : 0, stop = k + step; k < stop; k++) {
+        for (int64_t k = ebb_starts_at_bottom(flags) ? i + 1 : 0, stop = k + step; k < stop; k++) {
             ebb_val factor = flags & EBB_TRANSPOSED ? ebb_matrix_entry(g, a, k, i)
                                                     : ebb_matrix_entry(g, a, i, k);
             row = ebb_sub(g, row, ebb_mul(g, factor, rows[k]));
@@ -52,22 +46,10 @@ static bool solve_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     return ebb_expand_if_small(g, e, ebb_dim(g, e->in[1], -1), substitute, out);
 }
 
-static ebb_status solve_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
-    unsigned flags = (unsigned)kernel->params[0];
-    ebb_status status =
-        ebb_copy_polling(ctx, buffers[2], buffers[0], ebb_type_bytes(kernel->types[0]));
-    for (int64_t i = 0; i < ebb_member_count(kernel) && !status; i++) {
-        ebb_matrix a = ebb_member(kernel, buffers, 1, i);
-        status = ebb_kernel_solve_triangular(ctx, flags & EBB_TRANSPOSED ? ebb_matrix_flip(a) : a,
-                                             ebb_member(kernel, buffers, 2, i),
-                                             starts_at_bottom(flags), flags & EBB_UNIT_DIAGONAL);
-    }
-    return status;
-}
-
 EBB_PRIM(solve_prim, .name = "solve_triangular", .jvp = solve_jvp, .core_rank = 2,
          .traits = EBB_KEEPS_COLUMNS_APART, .transpose = solve_transpose, .batch = ebb_solver_batch,
-         .expand = solve_expand, .run = solve_run, .run_unsplit = ebb_complex_triangular_run);
+         .expand = solve_expand, .run = ebb_triangular_run,
+         .run_unsplit = ebb_complex_triangular_run);
 
 ebb_val ebb_solve_triangular(ebb_graph *g, ebb_val a, ebb_val b, unsigned flags) {
     if (flags > (EBB_UPPER | EBB_TRANSPOSED | EBB_UNIT_DIAGONAL))

@@ -135,16 +135,12 @@ ebb_val ebb_pad(ebb_graph *g, ebb_val x, int axis, int64_t before, int64_t after
     return ebb_concatenate(g, parts, count, axis);
 }
 
-ebb_val ebb_extend(ebb_graph *g, ebb_val x, int axis, int64_t before, int64_t after,
-                   ebb_padding how) {
-    if ((axis = ebb_axis_of(g, x, axis)) < 0 || !widths_are_counts(g, before, after) ||
-        before + after == 0)
-        return x;
-    int64_t size = ebb_dim(g, x, axis), total = before + size + after;
-    if (size == 0)
-        return ebb_graph_fail(g, EBB_ERR_VALUE, "axis %d has no elements to pad with", axis);
-    ebb_val i = ebb_iota(g, ebb_position_dtype(total), total);
-    i = ebb_sub(g, i, ebb_int(g, before));
+/* What `count` places from `first` on hold, outside an axis that is extended. */
+static ebb_val border(ebb_graph *g, ebb_val x, int axis, int64_t first, int64_t count,
+                      ebb_padding how) {
+    int64_t size = ebb_dim(g, x, axis);
+    ebb_val i =
+        ebb_add(g, ebb_iota(g, ebb_position_dtype(2 * size + count), count), ebb_int(g, first));
     if (how == EBB_PAD_EDGE || size == 1)
         return ebb_take(g, x, ebb_maximum(g, i, ebb_int(g, 0)), axis, EBB_BOUNDS_CLIP);
     if (how == EBB_PAD_WRAP)
@@ -153,6 +149,24 @@ ebb_val ebb_extend(ebb_graph *g, ebb_val x, int axis, int64_t before, int64_t af
     i = ebb_mod(g, i, ebb_int(g, period));
     ebb_val mirrored = ebb_sub(g, ebb_int(g, period - repeats_edge), i);
     return ebb_take(g, x, ebb_minimum(g, i, mirrored), axis, EBB_BOUNDS_CLIP);
+}
+
+ebb_val ebb_extend(ebb_graph *g, ebb_val x, int axis, int64_t before, int64_t after,
+                   ebb_padding how) {
+    if ((axis = ebb_axis_of(g, x, axis)) < 0 || !widths_are_counts(g, before, after) ||
+        before + after == 0)
+        return x;
+    int64_t size = ebb_dim(g, x, axis);
+    if (size == 0)
+        return ebb_graph_fail(g, EBB_ERR_VALUE, "axis %d has no elements to pad with", axis);
+    ebb_val parts[3];
+    size_t count = 0;
+    if (before)
+        parts[count++] = border(g, x, axis, -before, before, how);
+    parts[count++] = x;
+    if (after)
+        parts[count++] = border(g, x, axis, size, after, how);
+    return ebb_concatenate(g, parts, count, axis);
 }
 
 static bool has_matrices(ebb_graph *g, const char *operation, ebb_val x) {

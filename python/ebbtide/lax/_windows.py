@@ -1,5 +1,6 @@
 """Sliding windows in the terms of `jax.lax`: reductions, and convolutions that reverse nothing."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -114,11 +115,18 @@ def reduce_window(
         every = tuple(slice(None, None, stride) for stride in strides)
         first = jnp.full(spans, init_value, x.dtype)[every]
 
-        def fold(tap: Any, total: Array) -> Any:
-            starts = [i * gap for i, gap in zip(jnp.unravel_index(tap, widths), spacings)]
+        def fold(place: Any, total: Array) -> Any:
+            starts = [i * gap for i, gap in zip(place, spacings)]
             return computation(total, dynamic_slice(padded, starts, spans)[every])
 
-        return as_array(fori_loop(0, math.prod(widths), fold, first)) if first.size else first
+        def fold_tap(tap: Array, total: Array) -> Any:
+            return fold(jnp.unravel_index(tap, widths), total)
+
+        if first.size and math.prod(widths) > 32:
+            return as_array(fori_loop(0, math.prod(widths), fold_tap, first))
+        for place in itertools.product(*map(range, widths)) if first.size else ():
+            first = as_array(fold(place, first))  # So few are one fused loop.
+        return first
 
     return staged(computation, build)
 

@@ -273,6 +273,19 @@ static void split_node(ebb_graph *g, const ebb_eqn *e, parts *in, parts *out) {
         split_narrow(g, e, in, out);
 }
 
+/* Whether only the first result of a tuple is read. */
+static bool gives_only_first(const ebb_body *body, uint32_t index) {
+    uint32_t second = index + 2, others = body->nodes[index].nresults - 1;
+    for (uint32_t i = 0; i < body->noutputs; i++)
+        if (body->outputs[i] - second < others)
+            return false;
+    for (const ebb_node *node = body->nodes + second; node < body->nodes + body->nnodes; node++)
+        for (uint32_t i = 0; i < node->nin; i++)
+            if (node->in[i] - second < others)
+                return false;
+    return true;
+}
+
 static void split_body(ebb_graph *g, const ebb_body *body, const parts *inputs, parts *outputs) {
     parts *values = EBB_NEW(g, parts, body->nnodes);
     const ebb_val *unused = EBB_NEW(g, ebb_val, body->nnodes);
@@ -288,6 +301,8 @@ static void split_body(ebb_graph *g, const ebb_body *body, const parts *inputs, 
             break;
         for (uint32_t i = 0; i < node->nin; i++)
             in[i] = values[node->in[i]];
+        if (node->prim->may_give_one && needs_splitting(&e) && gives_only_first(body, index))
+            e.nout = 1;
         split_node(g, &e, in, values + ebb_first_result(body, index));
     }
     for (uint32_t i = 0; i < body->noutputs && !ebb_graph_failed(g); i++)

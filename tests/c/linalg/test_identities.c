@@ -4,10 +4,10 @@
 #include "linalg/matrices.h"
 #include "support/testing.h"
 
-/* Two matrices with no pattern, whose rows need pivoting. */
+/* Five matrices with no pattern, whose rows need pivoting. */
 static ebb_val matrices(ebb_graph *g, int64_t rows, int64_t columns) {
-    ebb_val numbers = ebb_square(g, ebb_shift(g, ebb_iota(g, EBB_F64, 2 * rows * columns), 1));
-    return ebb_reshape(g, ebb_sin(g, numbers), 3, (int64_t[]){2, rows, columns});
+    ebb_val numbers = ebb_square(g, ebb_shift(g, ebb_iota(g, EBB_F64, 5 * rows * columns), 1));
+    return ebb_reshape(g, ebb_sin(g, numbers), 3, (int64_t[]){5, rows, columns});
 }
 
 static ebb_val scale_columns(ebb_graph *g, ebb_val a, ebb_val factors) {

@@ -1,11 +1,15 @@
 """Kernels that change their method with the size, on each side of each change."""
 
+import functools
+import itertools
+
 import numpy as np
 import pytest
-from scipy import signal
+from scipy import linalg, signal
 
 import ebbtide
 import ebbtide.numpy as jnp
+import ebbtide.scipy.linalg
 from ebbtide import lax
 
 RNG = np.random.default_rng(0)
@@ -137,6 +141,41 @@ def test_qr_and_svd(shape, rank):
         np.testing.assert_allclose(ours, np.linalg.svd(a, compute_uv=False), atol=1e-11)
     gram = a.swapaxes(1, 2) @ a
     np.testing.assert_allclose(jnp.linalg.eigvalsh(gram), values[:, ::-1] ** 2, atol=1e-8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("members", "n"), [(3, 7), (4, 7), (9, 12), (403, 40), (21, 41)])
+def test_batches_of_factorisations(members, n, dtype):
+    a, b = RNG.normal(size=(members, n, n)).astype(dtype), RNG.normal(size=(members, n, 3))
+    close = functools.partial(np.testing.assert_allclose, rtol=0, atol=3e3 * np.finfo(dtype).eps)
+    a[1, :, 2] = 0
+    order, lower, upper = map(np.asarray, ebbtide.scipy.linalg.lu(a))
+    close(order @ lower @ upper, a)
+    assert abs(lower).max() == 1
+
+    definite = a @ a.swapaxes(1, 2) / n + np.eye(n, dtype=dtype)
+    wanted = np.linalg.cholesky(definite)
+    definite[2, 4, 4] = -1
+    factors = np.array(jnp.linalg.cholesky(definite))
+    assert np.isnan(factors[2, 4:, 4]).all()
+    close(np.delete(factors, 2, 0), np.delete(wanted, 2, 0))
+
+    for trans, is_lower, unit in itertools.product((0, 1), repeat=3):
+        triangles = wanted if is_lower else wanted.swapaxes(1, 2)
+        unread = np.where(triangles == 0, np.nan, triangles)
+        how = {"trans": trans, "lower": bool(is_lower), "unit_diagonal": bool(unit)}
+        x = ebbtide.scipy.linalg.solve_triangular(unread, b.astype(dtype), **how)
+        close(
+            x[-2:], [linalg.solve_triangular(*pair, **how) for pair in zip(triangles[-2:], b[-2:])]
+        )
+
+
+@pytest.mark.parametrize("norm", [0.9, 1, 40])
+def test_exponentials_of_either_degree(norm):
+    a, towards = RNG.normal(size=(2, 30, 30))
+    a *= norm / np.linalg.norm(a, 1)
+    got = ebbtide.jvp(ebbtide.scipy.linalg.expm, (a,), (towards,))
+    np.testing.assert_allclose(got, linalg.expm_frechet(a, towards), rtol=1e-12, atol=1e-12)
 
 
 def test_members_of_a_scan_that_share_a_matrix():
