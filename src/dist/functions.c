@@ -10,7 +10,9 @@
 #include "ebbtide/numeric.h"
 #include "ebbtide/special.h"
 #include "ebbtide/statistics.h"
-#include "rewrite/shortcuts.h"
+#include "rewrite/levels.h"
+#include "rewrite/logarithms.h"
+#include "rewrite/producers.h"
 #include "special/composed.h"
 #include "special/large.h"
 

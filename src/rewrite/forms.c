@@ -5,8 +5,8 @@
 
 #include "base/types.h"
 #include "graph/elementwise.h"
+#include "rewrite/logarithms.h"
 #include "rewrite/products.h"
-#include "rewrite/shortcuts.h"
 #include "rewrite/thresholds.h"
 
 static bool is_unusual_reduction(const int64_t *params, ebb_type operand, ebb_type result) {

@@ -27,6 +27,7 @@ enum {
     WIDE_SIDE = 32,             /* A transposed factor with more columns costs too much to copy. */
 
     /* Shortcuts. */
+    MOST_OPERANDS = 4,         /* Of an elementwise primitive that they look through. */
     DEEPEST_EXPONENTIAL = 3,   /* Bounds the search of a product for exponentials, */
     MOST_PART_VISITS = 200,    /* and that of an expression for the part of it. */
     FEWEST_LEVELS = 16,        /* Of counts. Fewer would cost the same, and compile again. */

@@ -4,7 +4,7 @@
 
 #include "base/context.h"
 #include "rewrite/cost.h"
-#include "rewrite/shortcuts.h"
+#include "rewrite/levels.h"
 #include "rewrite/split.h"
 
 /* The body that remains, and an array for each of its captures. */

@@ -6,7 +6,7 @@
 #include "ebbtide/arrange.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/statistics.h"
-#include "rewrite/shortcuts.h"
+#include "rewrite/columns.h"
 #include "special/composed.h"
 #include "special/elementwise.h"
 

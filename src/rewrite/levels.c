@@ -1,87 +1,11 @@
-#include "rewrite/shortcuts.h"
+#include "rewrite/levels.h"
 
 #include <math.h>
-#include <string.h>
 
 #include "graph/literal.h"
 #include "graph/prims.h"
 #include "rewrite/cost.h"
-
-enum { MOST_OPERANDS = 4 };
-
-bool ebb_made_by(ebb_graph *g, ebb_val x, ebb_opcode op) {
-    const ebb_node *node = ebb_producer(g, x);
-    return node && node->prim->op == op;
-}
-
-ebb_val ebb_argument_of(ebb_graph *g, const char *primitive, ebb_val x) {
-    const ebb_node *node = ebb_producer(g, x);
-    return node && strcmp(node->prim->name, primitive) == 0 ? ebb_operand(g, x, 0) : EBB_NONE;
-}
-
-/* factor * exp(exponent). Either may be no value, for 1 and for 0. */
-typedef struct {
-    ebb_val factor, exponent;
-} exponential;
-
-static exponential as_exponential(ebb_graph *g, ebb_val x, int depth) {
-    if (ebb_made_by(g, x, EBB_OP_EXP))
-        return (exponential){EBB_NONE, ebb_operand(g, x, 0)};
-    bool divides = ebb_made_by(g, x, EBB_OP_DIV);
-    if (depth == 0 || !(divides || ebb_made_by(g, x, EBB_OP_MUL)))
-        return (exponential){x, EBB_NONE};
-    exponential a = as_exponential(g, ebb_operand(g, x, 0), depth - 1);
-    exponential b = as_exponential(g, ebb_operand(g, x, 1), depth - 1);
-    if (ebb_is_none(a.exponent) && ebb_is_none(b.exponent))
-        return (exponential){x, EBB_NONE};
-    a.exponent = ebb_tan_add(g, a.exponent, divides ? ebb_tan_neg(g, b.exponent) : b.exponent);
-    if (!ebb_is_none(b.factor)) {
-        a.factor = ebb_is_none(a.factor) ? ebb_number_like(g, x, 1) : a.factor;
-        a.factor = divides ? ebb_div(g, a.factor, b.factor) : ebb_mul(g, a.factor, b.factor);
-    }
-    return a;
-}
-
-ebb_val ebb_short_log(ebb_graph *g, ebb_val x) {
-    exponential e = as_exponential(g, x, DEEPEST_EXPONENTIAL);
-    return ebb_tan_add(g, ebb_is_none(e.factor) ? EBB_NONE : ebb_log(g, e.factor), e.exponent);
-}
-
-static ebb_val last_axis_part(ebb_graph *g, ebb_val x, int64_t k, int *budget);
-
-static ebb_val part_of_broadcast(ebb_graph *g, ebb_val x, int64_t k, ebb_type part, int *budget) {
-    ebb_val source = ebb_operand(g, x, 0);
-    int axes[EBB_MAX_RANK], rank = ebb_rank(g, source);
-    const ebb_node *node = ebb_producer(g, x);
-    if (!node)
-        return ebb_poison();
-    for (int axis = 0; axis < rank; axis++)
-        axes[axis] = (int)node->params[axis];
-    if (rank && axes[rank - 1] == part.rank - 1 && ebb_dim(g, source, -1) > 1)
-        source = last_axis_part(g, source, k, budget);
-    return ebb_broadcast_in_dim(g, source, part.rank, part.shape, axes);
-}
-
-/* x[..., k : k + 1], by the same operations on that part of their operands. `budget` bounds the
- * walk, which visits a shared operand once for each path to it. */
-static ebb_val last_axis_part(ebb_graph *g, ebb_val x, int64_t k, int *budget) {
-    ebb_val part = ebb_slice_axis(g, x, -1, k, k + 1), in[MOST_OPERANDS];
-    if (ebb_made_by(g, x, EBB_OP_BROADCAST))
-        return part_of_broadcast(g, x, k, ebb_type_of(g, part), budget);
-    const ebb_node *node = ebb_producer(g, x);
-    if (!node || node->nparams || --*budget < 0 || !ebb_has_trait(node->prim, EBB_ELEMENTWISE) ||
-        node->nin > MOST_OPERANDS)
-        return part;
-    const ebb_prim *prim = node->prim;
-    size_t count = node->nin;
-    for (size_t i = 0; i < count; i++)
-        in[i] = last_axis_part(g, ebb_operand(g, x, i), k, budget);
-    return ebb_emit_one(g, prim, ebb_type_of(g, part), in, count, NULL, 0);
-}
-
-ebb_val ebb_last_axis_part(ebb_graph *g, ebb_val x, int64_t k) {
-    return last_axis_part(g, x, k, &(int){MOST_PART_VISITS});
-}
+#include "rewrite/producers.h"
 
 /* Their number is a power of two, so that most data of one shape share a program. */
 ebb_val ebb_count_levels(ebb_graph *g, ebb_val x) {
