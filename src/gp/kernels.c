@@ -78,8 +78,14 @@ static ebb_val root_of(ebb_graph *g, ebb_val squared) {
     return ebb_where(g, is_zero, zero, ebb_sqrt(g, squared));
 }
 
+ebb_val ebb_gp_scaled_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired,
+                               ebb_val lengthscale) {
+    return are_points(g, &x1, &x2) ? root_of(g, squared_distance(g, x1, x2, paired, lengthscale))
+                                   : ebb_poison();
+}
+
 ebb_val ebb_gp_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired) {
-    return root_of(g, ebb_gp_squared_distance(g, x1, x2, paired));
+    return ebb_gp_scaled_distance(g, x1, x2, paired, EBB_NONE);
 }
 
 /* The periodic kernel is the RBF kernel of points wrapped onto circles. Their angles may be many

@@ -58,3 +58,15 @@ ebb_val ebb_gp_expected_probit(ebb_graph *g, ebb_val y, ebb_val mean, ebb_val va
     ebb_val terms = ebb_mul(g, weights, ebb_log_ndtr(g, points));
     return ebb_reduce(g, terms, EBB_COMBINE_ADD, (int[]){0}, 1);
 }
+
+ebb_val ebb_gp_expected_robust(ebb_graph *g, ebb_val y, ebb_val mean, ebb_val variance,
+                               ebb_val noise, double gamma) {
+    double power = gamma - 1;
+    ebb_val spread = ebb_add(g, noise, ebb_scale(g, variance, power));
+    ebb_val height = ebb_scale(g, ebb_shift(g, ebb_log(g, noise), EBB_GP_LOG_2PI), -power / 2);
+    ebb_val misfit = ebb_div(g, ebb_scale(g, ebb_square(g, ebb_sub(g, y, mean)), power), spread);
+    ebb_val loss = ebb_add(g, ebb_log(g, ebb_div(g, spread, noise)), misfit);
+    ebb_val normaliser = ebb_scale(g, ebb_shift(g, height, -log(gamma) / 2), power / gamma);
+    ebb_val expected = ebb_sub(g, height, ebb_scale(g, loss, 0.5));
+    return ebb_scale(g, ebb_exp(g, ebb_add(g, expected, normaliser)), gamma / power);
+}

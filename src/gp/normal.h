@@ -16,6 +16,26 @@ ebb_gp_normal ebb_gp_marginal(ebb_graph *g, ebb_gp_normal normal, ebb_selection 
 /* How many states a kernel of this family needs on one dimension; 0 if no number is enough. */
 int ebb_gp_states_of(ebb_gp_family family);
 
+/* In length scales, which may be "no value". */
+ebb_val ebb_gp_scaled_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired,
+                               ebb_val lengthscale);
+
+/* 0 beyond one length scale, with 2 q derivatives. */
+ebb_val ebb_gp_piecewise_polynomial(ebb_graph *g, int q, ebb_val x1, ebb_val x2, bool paired,
+                                    ebb_val lengthscale);
+
+/* Between normal inputs. A point is its means, and then the logs of its variances. */
+ebb_val ebb_gp_symmetrised_divergence(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired,
+                                      ebb_val lengthscale);
+
+/* For k terms in d dimensions, `weights` is (..., k), and the others are (..., k, 1, d). */
+ebb_val ebb_gp_spectral_mixture(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, ebb_val weights,
+                                ebb_val means, ebb_val scales);
+
+/* As ebb_gp_expected_gaussian, with the gamma divergence in place of the log (Knoblauch 2019). */
+ebb_val ebb_gp_expected_robust(ebb_graph *g, ebb_val y, ebb_val mean, ebb_val variance,
+                               ebb_val noise, double gamma);
+
 /* y less the mean, as a column. */
 ebb_val ebb_gp_residual(ebb_graph *g, ebb_val y, ebb_val mean);
 

@@ -38,7 +38,7 @@ MOVED = {
     "gp._matrix": "_tensors.matrix",
     "gp._modes": "_tensors.modes",
     "gp._storage": "_tensors.storage",
-    "gp._tensor": "_tensors.tensor",
+    "gp._tensor": "_tensors.tensor _tensors.calls _tensors.backward _tensors.descriptions",
     "gp._tensor_methods": "_tensors.methods",
     "lax._control": "_transforms.control",
     "numpy._complex": "numpy.fft",
@@ -72,8 +72,13 @@ class _Finder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        home = MOVED[module.__name__.partition(".")[2]]
-        sys.modules[module.__name__] = importlib.import_module(f"ebbtide.{home}")
+        homes = MOVED[module.__name__.partition(".")[2]].split()
+        if len(homes) == 1:
+            sys.modules[module.__name__] = importlib.import_module(f"ebbtide.{homes[0]}")
+            return
+        for home in homes:
+            members = vars(importlib.import_module(f"ebbtide.{home}"))
+            vars(module).update({name: x for name, x in members.items() if name[:2] != "__"})
 
 
 sys.meta_path.append(_Finder())

@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Self
 
 import ebbtide.numpy as jnp
 from ebbtide._ext import dist
+from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import drawn
+from ebbtide._tensors.descriptions import Size
 from ebbtide._tensors.modes import get_default_dtype, no_grad
-from ebbtide._tensors.tensor import Size, Tensor, apply, as_tensor
+from ebbtide._tensors.tensor import Tensor, as_tensor
 
 _DEFAULTS = {"loc": 0, "scale": 1, "rate": 1, "total_count": 1, "low": 0, "high": 1}
 

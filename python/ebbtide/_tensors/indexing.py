@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from ebbtide._core import Array, is_tracing, try_concrete
-from ebbtide._tensors.tensor import Tensor, apply, as_tensor
+from ebbtide._tensors.calls import apply
+from ebbtide._tensors.tensor import Tensor, as_tensor
 
 _WHOLE = slice(None)
 

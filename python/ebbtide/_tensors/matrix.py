@@ -6,11 +6,12 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
+from ebbtide._tensors.calls import array_type, defer, defer_as
 from ebbtide._tensors.creation import identities, randn
 from ebbtide._tensors.deferred import MatrixType, Node
-from ebbtide._tensors.descriptions import wanted_dtype
+from ebbtide._tensors.descriptions import Size, wanted_dtype
 from ebbtide._tensors.modes import no_grad
-from ebbtide._tensors.tensor import Deferred, Size, Tensor, array_type, as_tensor, defer, defer_as
+from ebbtide._tensors.tensor import Deferred, Tensor, as_tensor
 
 
 def matrix_type(batches: Sequence[tuple[int, ...]], of: Sequence[Deferred], *sizes: int) -> Any:

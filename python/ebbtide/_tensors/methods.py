@@ -8,20 +8,15 @@ import numpy as np
 
 import ebbtide.numpy as jnp
 from ebbtide._core import is_operand, is_tracing
-from ebbtide._tensors import along_axes, elementwise, indexing
+from ebbtide._tensors import along_axes, backward, elementwise, indexing
 from ebbtide._tensors.along_axes import VIEWS, sizes_of
+from ebbtide._tensors.calls import apply, apply_elementwise, converted, defer
 from ebbtide._tensors.creation import full, rand, randn
-from ebbtide._tensors.descriptions import dtype_named
+from ebbtide._tensors.descriptions import dtype_named, wanted_dtype
 from ebbtide._tensors.elementwise import Function
 from ebbtide._tensors.modes import taking_generator
-from ebbtide._tensors.tensor import (
-    Deferred,
-    Tensor,
-    apply,
-    apply_elementwise,
-    as_tensor,
-    legacy_tensor,
-)
+from ebbtide._tensors.sharing import View, ViewCell, viewed_buffer
+from ebbtide._tensors.tensor import Deferred, Tensor, as_tensor, legacy_tensor
 
 _SPELLINGS = {"axis": "dim", "keepdims": "keepdim"}
 _TAKE_SIZES = ("view", "reshape", "expand", "broadcast_to", "permute", "squeeze")
@@ -71,6 +66,26 @@ def _fixed(argument: Any) -> Any:
     if isinstance(argument, (tuple, list)):
         return tuple(map(operator.index, argument))
     return operator.index(argument)
+
+
+def _view(self: Tensor, function: View) -> Tensor:
+    base = self._shared()
+    part = viewed_buffer(base, function)
+    view: Tensor = apply(function, self) if part is None else as_tensor(part)
+    view._cell = ViewCell(view._own, base, function, base.node if part is None else None)
+    return view
+
+
+def _copy(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
+    shape, value = tuple(self.shape), as_tensor(src, self.dtype)
+    return self._assign(value if value.shape == shape else apply(jnp.broadcast_to, value, shape))
+
+
+def _to(self: Tensor, *targets: Any, non_blocking: bool = False, **named: Any) -> Tensor:
+    dtype = wanted_dtype(*targets, **named)
+    if dtype is None or dtype == self.dtype:
+        return self
+    return converted(self, dtype)
 
 
 def _view_method(name: str) -> Function:
@@ -321,47 +336,55 @@ def _members() -> dict[str, Any]:
         members[name] = lambda self, *size, value=value, **options: _new_full(
             self, sizes_of(size), value, **options
         )
-    return members | {
-        "__getitem__": indexing.get_item,
-        "__setitem__": indexing.set_item,
-        "__neg__": members["neg"],
-        "__abs__": members["abs"],
-        "__invert__": members["bitwise_not"],
-        "__contains__": lambda self, element: bool((self == element).any()),
-        "repeat": _with_sizes(jnp.tile),
-        "contiguous": lambda self: self if _is_contiguous(self) else self.clone(),
-        "is_contiguous": _is_contiguous,
-        "flatten": lambda self, *args, **options: (
-            self if self.ndim == 1 else members["flatten"](self, *args, **options)
-        ),
-        "new_full": _new_full,
-        "new_tensor": lambda self, data, **options: _new(
-            self, lambda dtype: as_tensor(as_tensor(data, dtype).array), **options
-        ),
-        "new": lambda self, *data: legacy_tensor(data, self.dtype),
-        "normal_": taking_generator(
-            lambda self, mean=0, std=1: self.copy_(mean + std * randn(self.shape, self.dtype))
-        ),
-        "uniform_": taking_generator(
-            lambda self, a=0, b=1: self.copy_(a + (b - a) * rand(self.shape, self.dtype))
-        ),
-        "bernoulli_": taking_generator(lambda self, p=0.5: self.copy_(rand(self.shape) < p)),
-        "element_size": lambda self: self.dtype.itemsize,
-        "grad_fn": property(lambda self: None if self.is_leaf else self._node.function),
-        "T": property(members["t"]),
-        "mT": property(lambda self: self.transpose(-1, -2)),
-        "nelement": Deferred.numel,
-        "view_as": lambda self, other: self.view(other.shape),
-        "reshape_as": lambda self, other: self.view(other.shape),
-        "expand_as": lambda self, other: self.expand(other.shape),
-        "type": lambda self, dtype: self.to(dtype=dtype_named(dtype)),
-        "type_as": lambda self, other: self.to(other),
-        "zero_": lambda self: self.copy_(0),
-        "cuda": lambda self, *device: self.to("cuda"),
-        **dict.fromkeys(("cpu", "pin_memory", "to_dense", "__pos__"), lambda self: self),
-    }
+    return (
+        members
+        | backward.MEMBERS
+        | {
+            **dict.fromkeys(("copy_", "fill_"), _copy),
+            "_view": _view,
+            "to": _to,
+            "__getitem__": indexing.get_item,
+            "__setitem__": indexing.set_item,
+            "__neg__": members["neg"],
+            "__abs__": members["abs"],
+            "__invert__": members["bitwise_not"],
+            "__contains__": lambda self, element: bool((self == element).any()),
+            "repeat": _with_sizes(jnp.tile),
+            "contiguous": lambda self: self if _is_contiguous(self) else self.clone(),
+            "is_contiguous": _is_contiguous,
+            "flatten": lambda self, *args, **options: (
+                self if self.ndim == 1 else members["flatten"](self, *args, **options)
+            ),
+            "new_full": _new_full,
+            "new_tensor": lambda self, data, **options: _new(
+                self, lambda dtype: as_tensor(as_tensor(data, dtype).array), **options
+            ),
+            "new": lambda self, *data: legacy_tensor(data, self.dtype),
+            "normal_": taking_generator(
+                lambda self, mean=0, std=1: self.copy_(mean + std * randn(self.shape, self.dtype))
+            ),
+            "uniform_": taking_generator(
+                lambda self, a=0, b=1: self.copy_(a + (b - a) * rand(self.shape, self.dtype))
+            ),
+            "bernoulli_": taking_generator(lambda self, p=0.5: self.copy_(rand(self.shape) < p)),
+            "element_size": lambda self: self.dtype.itemsize,
+            "grad_fn": property(lambda self: None if self.is_leaf else self._node.function),
+            "T": property(members["t"]),
+            "mT": property(lambda self: self.transpose(-1, -2)),
+            "nelement": Deferred.numel,
+            "view_as": lambda self, other: self.view(other.shape),
+            "reshape_as": lambda self, other: self.view(other.shape),
+            "expand_as": lambda self, other: self.expand(other.shape),
+            "type": lambda self, dtype: self.to(dtype=dtype_named(dtype)),
+            "type_as": lambda self, other: self.to(other),
+            "zero_": lambda self: self.copy_(0),
+            "cuda": lambda self, *device: self.to("cuda"),
+            **dict.fromkeys(("cpu", "pin_memory", "to_dense", "__pos__"), lambda self: self),
+        }
+    )
 
 
 def attach() -> None:
+    Deferred.__defer__ = staticmethod(defer)
     for name, member in _members().items():
         setattr(Tensor, name, member)

@@ -1,10 +1,13 @@
 """Gaussian processes, with the interface of GPyTorch."""
 
 from ebbtide._engine.pickle_paths import publish as _publish
+from ebbtide._tensors.backward import grad
+from ebbtide._tensors.calls import apply
+from ebbtide._tensors.descriptions import Size
 from ebbtide._tensors.matrix import LazyMatrix
 from ebbtide._tensors.modes import get_default_dtype, manual_seed, no_grad, set_default_dtype
 from ebbtide._tensors.storage import load, save
-from ebbtide._tensors.tensor import Parameter, Size, Tensor, apply, as_tensor, grad
+from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
 from ebbtide.gp import (
     constraints,
     distributions,

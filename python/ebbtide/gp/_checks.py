@@ -8,7 +8,8 @@ import numpy as np
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array, is_traced, is_tracing
-from ebbtide._tensors.tensor import Tensor, array_type, as_tensor, defer, defer_as
+from ebbtide._tensors.calls import array_type, defer, defer_as
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 
 _LONG = 256

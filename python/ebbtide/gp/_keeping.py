@@ -16,10 +16,11 @@ from ebbtide._engine import trace_store
 from ebbtide._engine.tracing import staged, trace_flat
 from ebbtide._ext.gp import same_arrays, same_closure
 from ebbtide._ext.records import in_order
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.deferred import Node, Spelling, part_of, replayed, spelling_of, type_of
 from ebbtide._tensors.matrix import LazyMatrix
 from ebbtide._tensors.modes import is_grad_enabled, under_current_settings, wide_types
-from ebbtide._tensors.tensor import Deferred, Tensor, defer
+from ebbtide._tensors.tensor import Deferred, Tensor
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp.settings import jitter_settings
 from ebbtide.tree_util import tree_map

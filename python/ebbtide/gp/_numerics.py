@@ -13,6 +13,8 @@ _FAMILIES = {name.lower().replace("_", ""): number for name, number in vars(GpFa
 _FAMILIES["rq"] = _FAMILIES.pop("rationalquadratic")
 
 distance, quadrature = gp.distance, gp.quadrature
+piecewise_polynomial, spectral_mixture = gp.piecewise_polynomial, gp.spectral_mixture
+symmetrised_divergence, expected_robust = gp.symmetrised_divergence, gp.expected_robust
 expected_gaussian, expected_probit = gp.expected_gaussian, gp.expected_probit
 
 

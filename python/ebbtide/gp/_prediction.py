@@ -5,9 +5,10 @@ from typing import Any
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
 from ebbtide._engine.array_types import ShapeDtypeStruct
+from ebbtide._tensors.calls import defer_as
 from ebbtide._tensors.deferred import MatrixType
 from ebbtide._tensors.matrix import LazyMatrix
-from ebbtide._tensors.tensor import Tensor, defer_as
+from ebbtide._tensors.tensor import Tensor
 from ebbtide.gp import _numerics as numerics
 
 

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import Array
+from ebbtide._tensors.calls import array_type, defer_as
 from ebbtide._tensors.deferred import MatrixType
 from ebbtide._tensors.matrix import LazyMatrix
-from ebbtide._tensors.tensor import Tensor, array_type, as_tensor, defer_as
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._keeping import Keeper
 from ebbtide.gp._prediction import predict

@@ -8,15 +8,9 @@ import numpy as np
 
 import ebbtide
 import ebbtide.numpy as jnp
+from ebbtide._tensors.calls import apply, apply_elementwise, array_type, defer_as
 from ebbtide._tensors.modes import get_default_dtype
-from ebbtide._tensors.tensor import (
-    Tensor,
-    apply,
-    apply_elementwise,
-    array_type,
-    as_tensor,
-    defer_as,
-)
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp.module import Module
 
 __all__ = ["ConstraintError", "GreaterThan", "Interval", "LessThan", "Positive"]

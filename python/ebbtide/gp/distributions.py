@@ -8,12 +8,14 @@ import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import Array
 from ebbtide._tensors import distributions as base_distributions
+from ebbtide._tensors.calls import array_type, defer, defer_as
 from ebbtide._tensors.creation import randn
 from ebbtide._tensors.deferred import values_of
+from ebbtide._tensors.descriptions import Size
 from ebbtide._tensors.distributions import Normal
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.modes import no_grad
-from ebbtide._tensors.tensor import Size, Tensor, array_type, as_tensor, defer, defer_as
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp import settings

@@ -4,8 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import ebbtide
+from ebbtide._tensors.calls import apply
 from ebbtide._tensors.matrix import as_matrix
-from ebbtide._tensors.tensor import Tensor, apply
+from ebbtide._tensors.tensor import Tensor
 
 __all__ = [
     "add_diagonal",

@@ -5,8 +5,10 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
+from ebbtide._tensors.calls import array_type, defer, defer_as
 from ebbtide._tensors.creation import full, identities, randn
-from ebbtide._tensors.tensor import Parameter, Tensor, array_type, as_tensor, defer, defer_as
+from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
+from ebbtide.gp._checks import refuse_unknown
 from ebbtide.gp.module import Constrained, Module, ModuleList, as_batch_shape
 
 __all__ = [
@@ -40,7 +42,8 @@ class Mean(Module):
 class ZeroMean(Mean):
     """Zero at every point."""
 
-    def __init__(self, batch_shape: Any = ()) -> None:
+    def __init__(self, batch_shape: Any = (), **ignored: Any) -> None:
+        refuse_unknown(self, ignored)
         self.batch_shape = as_batch_shape(batch_shape)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -59,7 +62,9 @@ class ConstantMean(Mean):
         constant_constraint: Any = None,
         batch_shape: Any = (),
         prior: Any = None,
+        **ignored: Any,
     ) -> None:
+        refuse_unknown(self, ignored)
         self.batch_shape = as_batch_shape(batch_shape)
         self._add_hyperparameter("constant", self.batch_shape, constant_constraint, None)
         if constant_prior or prior:

@@ -1,12 +1,12 @@
 """Training objectives: the marginal likelihood, and bounds on it. Each is for one observation."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
+from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import identities
 from ebbtide._tensors.distributions import kl_of_normals
-from ebbtide._tensors.tensor import Tensor, apply
+from ebbtide._tensors.tensor import Tensor
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp import likelihoods
 from ebbtide.gp._checks import as_targets, is_inherited
@@ -189,13 +189,10 @@ class GammaRobustVariationalELBO(_ApproximateMarginalLogLikelihood):
     def _log_likelihood_term(
         self, output: MultivariateNormal, target: Any, **kwargs: Any
     ) -> Tensor:
-        power, noise = self.gamma - 1, self.likelihood._variances(output.event_shape, **kwargs)
-        misses = as_targets(target, output.event_shape) - output.mean
-        spread = noise + power * output.variance
-        height = -power * (2 * math.pi * noise).log() / 2
-        expected = height - ((spread / noise).log() + power * misses**2 / spread) / 2
-        terms = (expected + (height - math.log(self.gamma) / 2) * power / self.gamma).exp()
-        return terms.flatten(-len(output.event_shape)).sum(-1) * self.gamma / power
+        noise = self.likelihood._variances(output.event_shape, **kwargs)
+        y = as_targets(target, output.event_shape)
+        terms = apply(numerics.expected_robust, y, output.mean, output.variance, noise, self.gamma)
+        return terms.flatten(-len(output.event_shape)).sum(-1)
 
 
 class DeepApproximateMLL(MarginalLogLikelihood):

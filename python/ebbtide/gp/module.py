@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from ebbtide._core import Array
 from ebbtide._tensors.creation import full
 from ebbtide._tensors.deferred import Node
-from ebbtide._tensors.descriptions import dtype_named
-from ebbtide._tensors.tensor import Parameter, Size, Tensor, as_tensor, wanted_dtype
+from ebbtide._tensors.descriptions import Size, dtype_named, wanted_dtype
+from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
 
 __all__ = ["Module", "ModuleList"]
 

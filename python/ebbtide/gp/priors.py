@@ -5,9 +5,10 @@ from typing import Any, ClassVar, Self
 
 from ebbtide._ext import dist
 from ebbtide._tensors import distributions as _families
+from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import rand, randn
 from ebbtide._tensors.modes import get_default_dtype
-from ebbtide._tensors.tensor import Tensor, apply, as_tensor
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp.distributions import MultivariateNormal, covariance_from
 from ebbtide.gp.module import Module
 

@@ -32,22 +32,20 @@ def warn_of_jitter(jitter: float) -> None:
 
 
 def _assembled(layout: Any, arrays: Sequence[Array]) -> Any:
-    """A layout is the fields of `Parts`, with layouts for children and some places for arrays."""
-    kind, shape, dtype, a, b, x, y, flag, functions, z = layout
-    made = object.__new__(LinearOperator._classes.get(kind, LinearOperator))
-    a = _assembled(a, arrays) if type(a) is tuple else a
-    b = _assembled(b, arrays) if type(b) is tuple else b
-    x = arrays[x] if type(x) is int else x
-    y = arrays[y] if type(y) is int else y
-    z = arrays[z] if type(z) is int else z
-    made._parts = Parts(kind, shape, dtype, a, b, x, y, flag, functions, z)
-    return made
+    """A layout is a dict of `Parts`, with layouts for children and some places for arrays."""
+    if type(layout) is not dict:
+        return layout
+    layout["a"], layout["b"] = _assembled(layout["a"], arrays), _assembled(layout["b"], arrays)
+    for name in "xyz":
+        if type(layout[name]) is int:
+            layout[name] = arrays[layout[name]]
+    return LinearOperator._classes.get(layout["kind"], LinearOperator)._holding(Parts(**layout))
 
 
 def received(result: Any) -> tuple[Array, "LinearOperator"]:
     """The value and the operator in a binding's result."""
     arrays, layout = result
-    return arrays[0], _assembled(layout, arrays) if type(layout) is tuple else layout
+    return arrays[0], _assembled(layout, arrays)
 
 
 def value_of(result: Any) -> Array:
@@ -319,10 +317,12 @@ class LinearOperator:
 
 def _register(cls: type[LinearOperator]) -> None:
     def flatten(op: LinearOperator) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-        return (*op._parts[3:7], op._parts.z), op._parts[:3] + op._parts[7:9]
+        kind, shape, dtype, a, b, x, y, flag, functions, z = op._parts
+        return (a, b, x, y, z), (kind, shape, dtype, flag, functions)
 
     def unflatten(rest: tuple[Any, ...], children: Any) -> LinearOperator:
-        return cls._holding(Parts._make((*rest[:3], *children[:4], *rest[3:], children[4])))
+        (kind, shape, dtype, flag, functions), (a, b, x, y, z) = rest, children
+        return cls._holding(Parts(kind, shape, dtype, a, b, x, y, flag, functions, z))
 
     register_pytree_node(cls, flatten, unflatten)
 

@@ -1,4 +1,4 @@
-"""What an operator is made of, as C lays it out."""
+"""What an operator is made of."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ import numpy as np
 
 
 class Parts(NamedTuple):
-    """The fields of the C struct `ebb_linop`."""
+    """The fields of the C struct `ebb_linop`, which the extension reads by name."""
 
     kind: int
     shape: tuple[int, ...]

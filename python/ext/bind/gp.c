@@ -30,6 +30,19 @@ EBB_PY_OP(distance, "x1:v x2:v diag:b squared:b",
 EBB_PY_OP(expected_gaussian, "y:v mean:v variance:v noise:v",
           ebb_gp_expected_gaussian(g, a[0].val, a[1].val, a[2].val, a[3].val))
 
+EBB_PY_OP(piecewise_polynomial, "q:i x1:v x2:v diag:b lengthscale:v",
+          ebb_gp_piecewise_polynomial(g, (int)a[0].integer, a[1].val, a[2].val, a[3].flag,
+                                      a[4].val))
+
+EBB_PY_OP(symmetrised_divergence, "x1:v x2:v diag:b lengthscale:v",
+          ebb_gp_symmetrised_divergence(g, a[0].val, a[1].val, a[2].flag, a[3].val))
+
+EBB_PY_OP(spectral_mixture, "x1:v x2:v diag:b weights:v means:v scales:v",
+          ebb_gp_spectral_mixture(g, a[0].val, a[1].val, a[2].flag, a[3].val, a[4].val, a[5].val))
+
+EBB_PY_OP(expected_robust, "y:v mean:v variance:v noise:v gamma:d",
+          ebb_gp_expected_robust(g, a[0].val, a[1].val, a[2].val, a[3].val, a[4].real))
+
 EBB_PY_OP(expected_probit, "y:v mean:v variance:v",
           ebb_gp_expected_probit(g, a[0].val, a[1].val, a[2].val))
 

@@ -3,7 +3,6 @@
 #include "core.h"
 #include "gp/normal.h"
 
-enum { KIND, SHAPE, DTYPE, FIRST, SECOND, X, Y, FLAG, FUNCTION, Z, NPARTS };
 enum { DEEPEST = 500 };
 
 _Thread_local ebb_jitter ebb_py_jitter = {.tries = 3};
@@ -45,15 +44,23 @@ ebb_val ebb_py_covariance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, voi
     return result;
 }
 
+/* Borrowed: `parts` holds it, and is never changed. None if there is no such field. */
+static PyObject *field(PyObject *parts, const char *name) {
+    PyObject *found = PyObject_GetAttrString(parts, name);
+    if (!found)
+        ebb_py_dismiss(PyExc_AttributeError);
+    Py_XDECREF(found);
+    return found ? found : Py_None;
+}
+
 static bool read_type(ebb_graph *g, PyObject *parts, ebb_type *type) {
-    PyObject *shape = PyTuple_GetItem(parts, SHAPE);
+    PyObject *shape = field(parts, "shape");
     Py_ssize_t rank = PyTuple_Size(shape);
     int64_t *lengths = rank >= 2 ? ebb_graph_alloc(g, (size_t)rank, sizeof *lengths) : NULL;
     for (Py_ssize_t axis = 0; lengths && axis < rank; axis++)
         lengths[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
     *type = ebb_type_make(EBB_F64, (int)rank, lengths);
-    return lengths && !PyErr_Occurred() &&
-           ebb_py_parse_dtype(PyTuple_GetItem(parts, DTYPE), &type->dtype);
+    return lengths && !PyErr_Occurred() && ebb_py_parse_dtype(field(parts, "dtype"), &type->dtype);
 }
 
 /* A pair of Python functions; or the number of a family that takes only a length scale. */
@@ -83,21 +90,21 @@ static const ebb_linop *read_operator(ebb_py_operator_call *c, PyObject *object,
     if (!a)
         return NULL;
     PyObject *parts = PyObject_GetAttrString(object, "_parts");
-    if (!parts || PyTuple_Size(parts) != NPARTS || !read_type(g, parts, &a->type)) {
+    if (!parts || !PyTuple_Check(parts) || !read_type(g, parts, &a->type)) {
         ebb_py_dismiss(PyExc_Exception);
         Py_XDECREF(parts);
         ebb_graph_fail(g, EBB_ERR_TYPE, "a LinearOperator is needed; see to_linear_operator");
         return NULL;
     }
-    a->kind = (ebb_linop_kind)PyLong_AsLong(PyTuple_GetItem(parts, KIND));
-    a->a = read_operator(c, PyTuple_GetItem(parts, FIRST), depth + 1);
-    a->b = read_operator(c, PyTuple_GetItem(parts, SECOND), depth + 1);
-    a->x = ebb_py_operand(c, PyTuple_GetItem(parts, X));
-    a->y = ebb_py_operand(c, PyTuple_GetItem(parts, Y));
-    a->flag = PyTuple_GetItem(parts, FLAG) == Py_True;
-    a->z = ebb_py_operand(c, PyTuple_GetItem(parts, Z));
+    a->kind = (ebb_linop_kind)PyLong_AsLong(field(parts, "kind"));
+    a->a = read_operator(c, field(parts, "a"), depth + 1);
+    a->b = read_operator(c, field(parts, "b"), depth + 1);
+    a->x = ebb_py_operand(c, field(parts, "x"));
+    a->y = ebb_py_operand(c, field(parts, "y"));
+    a->flag = field(parts, "flag") == Py_True;
+    a->z = ebb_py_operand(c, field(parts, "z"));
     if (a->kind == EBB_LINOP_KERNEL)
-        read_kernel(g, PyTuple_GetItem(parts, FUNCTION), a);
+        read_kernel(g, field(parts, "functions"), a);
     a->origin = object;
     Py_DECREF(parts); /* The object holds it, and is never changed. */
     return ebb_graph_failed(g) ? NULL : a;
@@ -138,8 +145,9 @@ static PyObject *layout_of(const ebb_linop *a, results *r) {
     PyObject *x = second ? place_of(r, a->x) : NULL, *y = x ? place_of(r, a->y) : NULL;
     PyObject *z = y ? place_of(r, a->z) : NULL, *shape = z ? ebb_py_shape(a->type) : NULL;
     PyObject *dtype = shape ? ebb_py_dtype(a->type.dtype) : NULL;
-    return Py_BuildValue("(iNNNNNNONN)", (int)a->kind, shape, dtype, first, second, x, y,
-                         a->flag ? Py_True : Py_False, dtype ? function_of(a) : NULL, z);
+    return Py_BuildValue("{sisNsNsNsNsNsNsNsOsN}", "kind", (int)a->kind, "shape", shape, "dtype",
+                         dtype, "a", first, "b", second, "x", x, "y", y, "z", z, "flag",
+                         a->flag ? Py_True : Py_False, "functions", dtype ? function_of(a) : NULL);
 }
 
 static ebb_status run_warning(EBB_PY_UNUSED ebb_context *ctx,

@@ -4,19 +4,20 @@ import copy
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
-from ebbtide._core import is_traced
+from ebbtide._core import Array, is_traced
 from ebbtide._tensors.along_axes import sizes_of
+from ebbtide._tensors.calls import apply, defer, defer_as
 from ebbtide._tensors.creation import identities
-from ebbtide._tensors.descriptions import Device
-from ebbtide._tensors.matrix import LazyMatrix, as_matrix
+from ebbtide._tensors.descriptions import Device, Size
+from ebbtide._tensors.matrix import LazyMatrix, as_matrix, matrix_type
 from ebbtide._tensors.modes import get_default_dtype
-from ebbtide._tensors.tensor import Size, Tensor, apply, as_tensor, defer
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import (
@@ -184,13 +185,40 @@ class Kernel(Module):
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         """Of points that have only their active dimensions."""
-        return _tracing.pairwise(self, x1, x2, params)
+        return _tracing.of_users_kernel(self, x1, x2, False, params)
 
     def __add__(self, other: "Kernel") -> "AdditiveKernel":
         return AdditiveKernel(*_terms(self, AdditiveKernel), *_terms(other, AdditiveKernel))
 
     def __mul__(self, other: "Kernel") -> "ProductKernel":
         return ProductKernel(*_terms(self, ProductKernel), *_terms(other, ProductKernel))
+
+
+def _operator(formula: Callable[..., Array], x1: Array, x2: Array, *parameters: Array) -> Any:
+    return linop.KernelLinearOperator(x1, x2, lambda *args: formula(*args, *parameters))
+
+
+class FormulaKernel(Kernel):
+    """One whose entries each come from their own two points, by a function of arrays."""
+
+    # The attributes that follow (x1, x2, diag), each with how many of its axes are not batch axes.
+    _operands: ClassVar[dict[str, int]]
+    _formula: Callable[..., Array]
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        if params.get("last_dim_is_batch"):
+            raise NotImplementedError("last_dim_is_batch is taken by a call, and not by forward")
+        return apply(self._formula, x1, x2, diag, *(getattr(self, name) for name in self._operands))
+
+    def _as_operator(self) -> Callable[..., linop.LinearOperator]:
+        return functools.partial(_operator, self._formula)
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        operands = [x1, x2, *[as_tensor(getattr(self, name)) for name in self._operands]]
+        shapes = [x._own.type.shape for x in operands]
+        batches = [shape[:-own] for shape, own in zip(shapes, (2, 2, *self._operands.values()))]
+        like = matrix_type(batches, operands, shapes[0][-2], shapes[1][-2])
+        return defer_as(like, self._as_operator(), *operands)
 
 
 class StructuredKernel(Kernel):

@@ -2,14 +2,14 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
-from ebbtide._tensors.tensor import Tensor, defer
-from ebbtide.gp import _numerics as numerics
+from ebbtide._tensors.tensor import Tensor
 from ebbtide.gp.kernels._base import StructuredKernel
 from ebbtide.gp.kernels._families import MaternKernel, PolynomialKernel, RBFKernel
 
@@ -32,13 +32,12 @@ def _with_slopes(function: Callable[[Array], Array], x: Array, orders: int) -> A
 class _WithDerivatives(StructuredKernel):
     _orders = 1
     _is_of_lags = False
-
-    def _formula(self) -> tuple[Callable[..., Array], Tensor]:
-        """The covariance of the values, as a function of (x1, x2, diag) and of this parameter."""
-        raise NotImplementedError
+    _operands: ClassVar[dict[str, int]]  # These two are those of the kernel of the values.
+    _formula: Callable[..., Array]
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
-        (formula, parameter), orders = self._formula(), self._orders
+        formula, orders = self._formula, self._orders
+        (parameter,) = (getattr(self, name) for name in self._operands)
 
         def covariance(diag: bool, x1: Array, x2: Array, parameter: Array) -> Array:
             def from_first(a: Array) -> Array:
@@ -59,9 +58,6 @@ class _WithDerivatives(StructuredKernel):
 class RBFKernelGrad(_WithDerivatives, RBFKernel):
     """For each point, the value and then its derivative in each dimension."""
 
-    def _formula(self) -> tuple[Callable[..., Array], Tensor]:
-        return functools.partial(numerics.kernel, "rbf"), self.lengthscale
-
 
 class RBFKernelGradGrad(RBFKernelGrad):
     """The same, and then the second derivative in each dimension."""
@@ -77,18 +73,6 @@ class Matern52KernelGrad(_WithDerivatives, MaternKernel):
             raise ValueError(f"this kernel has nu=2.5, not {nu}")
         super().__init__(nu, **kwargs)
 
-    def _formula(self) -> tuple[Callable[..., Array], Tensor]:
-        return functools.partial(numerics.kernel, "matern52"), self.lengthscale
-
 
 class PolynomialKernelGrad(_WithDerivatives, PolynomialKernel):
     """The polynomial kernel, with first derivatives."""
-
-    def _formula(self) -> tuple[Callable[..., Array], Tensor]:
-        power = self.power
-
-        def formula(x1: Array, x2: Array, diag: bool, offset: Array) -> Array:
-            products = numerics.kernel("linear", x1, x2, diag)
-            return (products + (offset if diag else offset[..., None])) ** power
-
-        return formula, self.offset

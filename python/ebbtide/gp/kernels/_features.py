@@ -9,13 +9,13 @@ from typing import Any
 import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import is_tracing
+from ebbtide._tensors.calls import apply, defer
 from ebbtide._tensors.creation import rand, randn
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
-from ebbtide._tensors.tensor import Tensor, apply, as_tensor, defer
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp.constraints import Interval
 from ebbtide.gp.kernels._base import Kernel, StructuredKernel
-from ebbtide.gp.kernels._tracing import of_users_kernel
 from ebbtide.gp.module import Constrained
 from ebbtide.gp.utils.interactions import interaction_terms
 
@@ -159,7 +159,7 @@ class CylindricalKernel(Kernel):
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         if not is_tracing() and any((x.detach().norm(dim=-1) > 1).any() for x in (x1, x2)):
             raise RuntimeError("a cylindrical kernel needs points within the unit ball")
-        return of_users_kernel(self, x1, x2, False, params)  # Its radial kernel may be one.
+        return super()._matrix(x1, x2, params)
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         r1, r2 = (x.where(x != 0, self.eps).norm(dim=-1, keepdim=True) for x in (x1, x2))
@@ -184,9 +184,6 @@ class NewtonGirardAdditiveKernel(Kernel):
         self.max_degree = min(max_degree or num_dims, num_dims)
         self._add_positive("outputscale", (self.max_degree,), None, None)
         self.outputscale = 1 / self.max_degree
-
-    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
-        return of_users_kernel(self, x1, x2, False, params)  # Its base kernel may be one.
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         lines = self.base_kernel(x1, x2, diag=diag, last_dim_is_batch=True, **params)

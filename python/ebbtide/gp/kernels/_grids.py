@@ -9,8 +9,9 @@ import numpy as np
 
 from ebbtide import linop
 from ebbtide._core import Array, is_tracing, try_concrete
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.matrix import LazyMatrix
-from ebbtide._tensors.tensor import Tensor, as_tensor, defer
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import is_evenly_spaced, is_inherited

@@ -5,8 +5,9 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
-from ebbtide._tensors.tensor import Parameter, Tensor, defer
+from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.gp._checks import as_points, require_finite
 from ebbtide.gp.kernels._base import Kernel, StructuredKernel
 from ebbtide.gp.likelihoods import MultitaskGaussianLikelihood

@@ -3,23 +3,25 @@
 import functools
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import Array
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.creation import randn
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
-from ebbtide._tensors.tensor import Parameter, Tensor, apply, defer
+from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.gp._checks import require_tasks
-from ebbtide.gp.kernels._base import Kernel, StructuredKernel
+from ebbtide.gp.kernels._base import FormulaKernel, Kernel, StructuredKernel
 from ebbtide.gp.module import Constrained, ModuleList
 
 
-class IndexKernel(Kernel):
+class IndexKernel(FormulaKernel):
     """Between tasks, named by integers: a low-rank matrix plus a diagonal."""
 
     var = Constrained()
+    _operands: ClassVar[dict[str, int]] = {"_between_tasks": 2}
 
     def __init__(
         self,
@@ -50,13 +52,15 @@ class IndexKernel(Kernel):
             require_tasks(x, self.raw_var.shape[-1])
         return super()._matrix(x1, x2, params)
 
-    def forward(self, i1: Tensor, i2: Tensor, diag: bool = False, **params: Any) -> Tensor:
-        def looked_up(matrix: Array, i1: Array, i2: Array) -> Array:
-            tasks = jnp.arange(matrix.shape[-1])
-            left, right = ((i == tasks).astype(matrix.dtype) for i in (i1, i2))
-            return ((left @ matrix) * right).sum(-1) if diag else left @ matrix @ right.mT
+    @property
+    def _between_tasks(self) -> Tensor:
+        return self._eval_covar_matrix()
 
-        return apply(looked_up, self._eval_covar_matrix(), i1, i2)
+    @staticmethod
+    def _formula(i1: Array, i2: Array, diag: bool, matrix: Array) -> Array:
+        tasks = jnp.arange(matrix.shape[-1])
+        left, right = ((i == tasks).astype(matrix.dtype) for i in (i1, i2))
+        return ((left @ matrix) * right).sum(-1) if diag else left @ matrix @ right.mT
 
 
 class MultitaskKernel(StructuredKernel):

@@ -1,6 +1,5 @@
-"""Kernels whose `forward` is traced on just those points that are needed."""
+"""Users' kernels, of which only the blocks that are needed are computed, where that is right."""
 
-from collections.abc import Callable
 from typing import Any
 
 import ebbtide
@@ -8,29 +7,15 @@ from ebbtide import linop
 from ebbtide._core import Array, Closure, is_tracing
 from ebbtide._engine.tracing import trace_flat
 from ebbtide._ext.linop import pairwise_block
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.deferred import replay
-from ebbtide._tensors.matrix import LazyMatrix, as_matrix
+from ebbtide._tensors.matrix import as_matrix
 from ebbtide._tensors.modes import wide_types
-from ebbtide._tensors.tensor import Tensor, as_tensor, defer
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp.module import frozen
 
 # A user's kernel with up to this many entries is simply given all its points.
 _FEW_ENTRIES = 512 * 512
-
-
-def _operator(rebuild: Callable[..., Any], x1: Array, x2: Array, *arrays: Array) -> Any:
-    kernel, params = rebuild(*arrays)
-
-    def covariance(x1: Array, x2: Array, diag: bool) -> Array:
-        return as_tensor(kernel.forward(as_tensor(x1), as_tensor(x2), diag=diag, **params)).array
-
-    return linop.KernelLinearOperator(x1, x2, covariance)
-
-
-def pairwise(kernel: Any, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
-    """For a kernel of ours, whose entries each depend on their own two points alone."""
-    tensors, rebuild = frozen((kernel, params))
-    return defer(_operator, rebuild, x1, x2, *tensors)
 
 
 def _in_blocks(matrix: Closure, *args: Array) -> Any:

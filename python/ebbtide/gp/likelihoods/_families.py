@@ -5,9 +5,10 @@ from typing import Any
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
+from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import randn
 from ebbtide._tensors.distributions import Bernoulli, Beta, Categorical, Laplace, Poisson, StudentT
-from ebbtide._tensors.tensor import Parameter, Tensor, apply
+from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import as_targets, is_inherited

@@ -6,12 +6,13 @@ from typing import Any
 import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import Array
+from ebbtide._tensors.calls import apply, defer
 from ebbtide._tensors.creation import identities, randn
 from ebbtide._tensors.descriptions import Size
 from ebbtide._tensors.distributions import Normal
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.modes import is_grad_enabled
-from ebbtide._tensors.tensor import Parameter, Tensor, apply, as_tensor, defer
+from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import (

@@ -3,8 +3,9 @@
 from typing import Any
 
 from ebbtide import linop
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.matrix import LazyMatrix
-from ebbtide._tensors.tensor import Tensor, as_tensor, defer
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp.constraints import GreaterThan
 from ebbtide.gp.module import Constrained, Module
 

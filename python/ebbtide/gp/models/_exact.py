@@ -4,7 +4,8 @@ import copy
 from typing import Any, Self
 
 import ebbtide.numpy as jnp
-from ebbtide._tensors.tensor import Tensor, as_tensor, defer
+from ebbtide._tensors.calls import defer
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp import settings

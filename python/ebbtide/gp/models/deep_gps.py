@@ -4,8 +4,9 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.creation import randn
-from ebbtide._tensors.tensor import Tensor, defer
+from ebbtide._tensors.tensor import Tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
 from ebbtide.gp._checks import as_points, require_finite

@@ -3,9 +3,10 @@
 from typing import Any
 
 import ebbtide
+from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import randn
 from ebbtide._tensors.distributions import Normal
-from ebbtide._tensors.tensor import Parameter, Tensor, apply
+from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.gp.mlls import KLGaussianAddedLossTerm
 from ebbtide.gp.models._approximate import ApproximateGP
 from ebbtide.gp.module import Module

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 import ebbtide.numpy as jnp
-from ebbtide._tensors.tensor import Tensor, apply, as_tensor
+from ebbtide._tensors.calls import apply
+from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp._checks import as_points
 from ebbtide.gp.module import Module
 

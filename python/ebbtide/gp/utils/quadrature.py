@@ -3,7 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ebbtide._tensors.tensor import Tensor, apply
+from ebbtide._tensors.calls import apply
+from ebbtide._tensors.tensor import Tensor
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp import settings
 from ebbtide.gp.module import Module

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.creation import full, identities, randn
+from ebbtide._tensors.descriptions import Size
 from ebbtide._tensors.modes import no_grad
-from ebbtide._tensors.tensor import Parameter, Size, Tensor, defer
+from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp.distributions import MultivariateNormal
 from ebbtide.gp.module import Module, as_batch_shape

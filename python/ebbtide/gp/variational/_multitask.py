@@ -4,9 +4,10 @@ from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
+from ebbtide._tensors.calls import apply, defer
 from ebbtide._tensors.creation import identities, randn
 from ebbtide._tensors.matrix import as_matrix
-from ebbtide._tensors.tensor import Parameter, Tensor, apply, as_tensor, defer
+from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
 from ebbtide.gp._checks import require_tasks

@@ -4,7 +4,8 @@ from typing import Any
 
 from ebbtide import linop
 from ebbtide._core import Array, is_tracing
-from ebbtide._tensors.tensor import Parameter, Tensor, defer
+from ebbtide._tensors.calls import defer
+from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp import settings

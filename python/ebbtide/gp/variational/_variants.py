@@ -6,9 +6,10 @@ from typing import Any
 import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import Array, is_tracing
+from ebbtide._tensors.calls import apply, defer
 from ebbtide._tensors.matrix import as_matrix
 from ebbtide._tensors.modes import get_default_dtype
-from ebbtide._tensors.tensor import Tensor, apply, defer
+from ebbtide._tensors.tensor import Tensor
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import as_points, joined_points
 from ebbtide.gp.distributions import MultivariateNormal, kl_divergence
