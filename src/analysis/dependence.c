@@ -3,12 +3,15 @@
 #include "analysis/dependence.h"
 
 #include "analysis/sets.h"
+#include "analysis/unrolling.h"
 #include "base/context.h"
 #include "ebbtide/function.h"
 #include "transform/carriers.h"
 
 /* A larger constant is not computed just to be read. */
 enum { LARGEST_COMPUTED = 1 << 24 };
+
+enum { MOST_ROUNDS = 8 };
 
 struct ebb_dependence {
     ebb_sets sets;
@@ -130,14 +133,17 @@ static void compute_constants(frame *f) {
 
 static void walk(frame *f, ebb_set_array *outputs);
 
-/* Joins to the node's results those of one of its bodies, whose operands start at `first`. */
-static void enter(frame *f, uint32_t index, const ebb_body *body, uint32_t first) {
+/* Joins to the node's results those of a body, whose operands start at `first`. In a loop, the
+ * first `ncarry` of them are those results so far. Returns whether any result grew. */
+static bool enter(frame *f, uint32_t index, const ebb_body *body, uint32_t first, uint32_t ncarry) {
     ebb_sets *s = &f->d->sets;
     ebb_set_array *outputs = scratch(s->g, body->noutputs, sizeof *outputs);
     frame inner = {0};
+    bool grew = false;
     if (outputs && open_frame(&inner, f->d, body)) {
         for (uint32_t k = 0; k < body->ninputs; k++) {
-            inner.facts[k] = f->facts[f->body->nodes[index].in[first + k]];
+            inner.facts[k] =
+                f->facts[k < ncarry ? index + 1 + k : f->body->nodes[index].in[first + k]];
             if (inner.facts[k].value)
                 ebb_array_retain(inner.facts[k].value);
             inner.uses[k].is_borrowed = true;
@@ -146,13 +152,16 @@ static void enter(frame *f, uint32_t index, const ebb_body *body, uint32_t first
     }
     for (uint32_t k = 0; outputs && k < body->noutputs; k++) {
         ebb_set_array *result = &f->facts[index + 1 + k].sets, before = *result;
-        *result =
-            ebb_joined_sets(s, before, outputs[k], ebb_type_size(ebb_body_output_type(body, k)));
+        int64_t size = ebb_type_size(ebb_body_output_type(body, k));
+        *result = ebb_joined_sets(s, before, outputs[k], size);
+        for (int64_t i = 0; ncarry && !grew && i < size; i++)
+            grew = ebb_set_at(before, i) != ebb_set_at(*result, i);
         ebb_free(before.at);
         ebb_free(outputs[k].at);
     }
     close_frame(&inner);
     ebb_free(outputs);
+    return grew;
 }
 
 static bool has_sources(const frame *f, uint32_t node) {
@@ -164,26 +173,78 @@ static bool has_sources(const frame *f, uint32_t node) {
     return false;
 }
 
+static void set_results(frame *f, uint32_t index, ebb_set set) {
+    for (uint32_t k = 0; k < f->body->nodes[index].nresults; k++) {
+        ebb_free(f->facts[index + 1 + k].sets.at);
+        f->facts[index + 1 + k].sets = (ebb_set_array){.same = set};
+    }
+}
+
+/* The carries' sets grow until a round adds nothing. False if that does not come soon, or if the
+ * number of rounds has sources of its own. */
+static bool follow_while(frame *f, uint32_t index) {
+    const ebb_node *node = &f->body->nodes[index];
+    for (uint32_t k = 0; k < node->nresults; k++)
+        f->facts[index + 1 + k].sets = ebb_joined_sets(
+            &f->d->sets, f->facts[node->in[k]].sets, (ebb_set_array){.same = EBB_SET_ZERO},
+            ebb_type_size(f->body->nodes[node->in[k]].type));
+    for (int round = 0; round < MOST_ROUNDS && !has_sources(f, index + 1); round++)
+        if (!enter(f, index, node->bodies[0], 0, node->nresults))
+            return true;
+    set_results(f, index, EBB_SET_ZERO);
+    return false;
+}
+
+/* A map whose members share no sources is simpler than that. */
+static bool follow_rows(frame *f, uint32_t index) {
+    const ebb_node *node = &f->body->nodes[index];
+    bool is_apart = node->prim->op == EBB_OP_MAP && node->params[EBB_MAP_NSUMS] == 0, any = false;
+    for (uint32_t k = is_apart ? (uint32_t)node->params[EBB_MAP_NXS] : 0; k < node->nin; k++)
+        any = any || has_sources(f, node->in[k]);
+    ebb_closure *unrolled = any ? ebb_unrolled(f->d->sets.g, f->body, index) : NULL;
+    bool is_plain = unrolled && !unrolled->ncaptures;
+    if (is_plain) {
+        set_results(f, index, EBB_SET_ZERO);
+        enter(f, index, unrolled->body, 0, 0);
+    }
+    ebb_closure_release(unrolled);
+    return is_plain;
+}
+
+/* Whether nothing but this node has any more use for the sets of its first operand. */
+static bool may_take_first(const frame *f, uint32_t index) {
+    const ebb_node *node = &f->body->nodes[index];
+    bool may =
+        node->nin && f->uses[node->in[0]].last_use == index && !f->uses[node->in[0]].is_borrowed;
+    for (uint32_t k = 1; may && k < node->nin; k++)
+        may = node->in[k] != node->in[0];
+    return may;
+}
+
 static void visit(frame *f, uint32_t index) {
     const ebb_node *node = &f->body->nodes[index];
-    bool switches = node->prim->op == EBB_OP_SWITCH;
+    ebb_opcode op = node->prim->op;
+    bool switches = op == EBB_OP_SWITCH;
     for (uint32_t k = 0; ebb_node_has_effect(node) && k < node->nin; k++)
         f->d->reaches_an_effect |= has_sources(f, node->in[k]);
     if (switches || ebb_has_trait(node->prim, EBB_CALLS_ITS_BODY)) {
-        ebb_set choice = switches && has_sources(f, node->in[0])
-                             ? ebb_set_at(f->facts[node->in[0]].sets, 0)
-                             : EBB_SET_ZERO;
-        for (uint32_t k = 0; k < node->nresults; k++)
-            f->facts[index + 1 + k].sets.same = choice;
+        bool is_chosen = switches && has_sources(f, node->in[0]);
+        set_results(f, index, is_chosen ? ebb_set_at(f->facts[node->in[0]].sets, 0) : EBB_SET_ZERO);
         for (uint32_t b = 0, first = switches; b < node->nbodies;
              first += node->bodies[b++]->ninputs)
-            enter(f, index, node->bodies[b], first);
+            enter(f, index, node->bodies[b], first, 0);
         return;
     }
+    if (op == EBB_OP_WHILE ? follow_while(f, index)
+                           : (op == EBB_OP_SCAN || op == EBB_OP_MAP) && follow_rows(f, index))
+        return;
     uint32_t first = ebb_first_result(f->body, index);
+    bool takes = may_take_first(f, index);
     for (uint32_t k = first; k < first + (node->prim->tuple ? node->nresults : 1); k++)
         f->facts[k].sets =
-            ebb_sets_of_node(&f->d->sets, f->body, node, f->facts, f->body->nodes[k].type);
+            ebb_sets_of_node(&f->d->sets, f->body, node, f->facts, f->body->nodes[k].type, takes);
+    if (takes && f->facts[node->in[0]].sets.at == f->facts[index].sets.at)
+        f->facts[node->in[0]].sets.at = NULL;
 }
 
 static void walk(frame *f, ebb_set_array *outputs) {
@@ -226,18 +287,38 @@ static ebb_array *value_of(ebb_graph *g, ebb_capture capture, bool reads_zeros) 
     return array;
 }
 
-static void describe_inputs(frame *top, const ebb_closure *f, uint32_t input) {
-    ebb_sets *s = &top->d->sets;
+static void describe_inputs(frame *top, const ebb_closure *f);
+
+/* A matrix that is made of unknown numbers may still have known zeros. */
+static void find_zeros(ebb_dependence *d, ebb_val matrix, ebb_set_array *sets) {
+    const ebb_closure *making = ebb_making_of(d->sets.g, matrix);
+    frame inner = {0};
+    if (making && open_frame(&inner, d, making->body)) {
+        describe_inputs(&inner, making);
+        walk(&inner, sets);
+    }
+    close_frame(&inner);
+}
+
+static void describe_inputs(frame *top, const ebb_closure *f) {
+    ebb_graph *g = top->d->sets.g;
     size_t nargs = ebb_closure_ninputs(f);
     for (uint32_t i = 0; i < f->body->ninputs; i++) {
-        top->facts[i].sets.same = EBB_SET_CONSTANT;
-        if (i >= nargs && !ebb_graph_failed(s->g))
-            top->facts[i].value = value_of(s->g, f->captures[i - nargs], top->d->reads_zeros);
+        ebb_node_facts *facts = &top->facts[i];
+        facts->sets.same = EBB_SET_CONSTANT;
+        if (i < nargs || ebb_graph_failed(g))
+            continue;
+        facts->value = value_of(g, f->captures[i - nargs], top->d->reads_zeros);
+        if (!facts->value && top->d->reads_zeros && f->body->nodes[i].type.rank >= 2)
+            find_zeros(top->d, f->captures[i - nargs].value, &facts->sets);
     }
+}
+
+static ebb_set_array every_source(ebb_sets *s) {
     ebb_set *sources = ebb_new_set_array(s, s->nsources);
     for (int32_t i = 0; sources && i < s->nsources; i++)
         sources[i] = i;
-    top->facts[input].sets = (ebb_set_array){sources, EBB_SET_ALL};
+    return (ebb_set_array){sources, EBB_SET_ALL};
 }
 
 ebb_dependence *ebb_find_dependence(ebb_graph *g, const ebb_closure *f,
@@ -251,7 +332,9 @@ ebb_dependence *ebb_find_dependence(ebb_graph *g, const ebb_closure *f,
         open_frame(&top, d, f->body)) {
         d->reads_zeros = query.reads_zeros;
         d->noutputs = f->body->noutputs;
-        describe_inputs(&top, f, query.input);
+        d->sets.overflow = query.is_local ? EBB_SET_CONSTANT : EBB_SET_ALL;
+        describe_inputs(&top, f);
+        top.facts[query.input].sets = every_source(&d->sets);
         walk(&top, d->outputs);
     }
     close_frame(&top);

@@ -7,8 +7,9 @@
 
 typedef struct {
     uint32_t input;   /* The argument whose elements are the sources. */
-    int64_t limit;    /* An element with more sources than this is taken to have them all. */
     bool reads_zeros; /* Whether to use the zeros in constant arrays. Indices are always read. */
+    int64_t limit;    /* An element with more sources than this is taken to have them all. */
+    bool is_local;    /* It is taken to have none instead, which leaves the local dependence. */
 } ebb_dependence_query;
 
 typedef struct ebb_dependence ebb_dependence;

@@ -15,6 +15,7 @@ typedef struct {
     const ebb_node_facts *facts;
     ebb_type type; /* Of the result, as is the size. */
     int64_t size;
+    bool takes_first;
 } rule;
 
 static ebb_set_array operand(const rule *r, uint32_t k) {
@@ -181,15 +182,28 @@ static cursor window_in(const rule *r, cursor c, ebb_type part, uint32_t first,
     return c;
 }
 
+/* The first operand, joined over the axes whose indices are not known. */
+static ebb_set_array open_indexed(const rule *r, cursor *places) {
+    *places = cursor_over(operand_type(r, 0));
+    return unknown_from(r, 1) ? collapse(r, 0, unknown_from(r, 1), places) : operand(r, 0);
+}
+
+static void close_indexed(const rule *r, ebb_set_array from) {
+    if (unknown_from(r, 1))
+        ebb_free(from.at);
+}
+
 static ebb_set_array of_slice(const rule *r) {
     cursor places;
-    ebb_set_array from = collapse(r, 0, unknown_from(r, 1), &places);
+    ebb_set_array from = open_indexed(r, &places);
     ebb_set_array out = read_at(r, from, window_in(r, places, r->type, 1, r->node->params));
-    ebb_free(from.at);
+    close_indexed(r, from);
     return mix_in_from(r, out, 1);
 }
 
 static ebb_set_array copy_of_first(const rule *r) {
+    if (r->takes_first && operand(r, 0).at)
+        return operand(r, 0);
     ebb_set_array out = blank(r, r->size);
     for (int64_t i = 0; out.at && i < r->size; i++)
         out.at[i] = ebb_set_at(operand(r, 0), i);
@@ -226,7 +240,7 @@ static ebb_set_array of_concat(const rule *r) {
 
 static ebb_set_array of_gather(const rule *r) {
     cursor places;
-    ebb_set_array from = collapse(r, 0, unknown_from(r, 1), &places), out = blank(r, r->size);
+    ebb_set_array from = open_indexed(r, &places), out = blank(r, r->size);
     int64_t nrows = ebb_type_size(operand_type(r, 1)), width = r->size / nrows;
     for (int64_t row = 0; out.at && row < nrows; row++) {
         int64_t start = 0;
@@ -242,8 +256,18 @@ static ebb_set_array of_gather(const rule *r) {
             out.at[row * width + i] = set == EBB_SET_ZERO ? set : ebb_union_of(r->s, set, choice);
         }
     }
-    ebb_free(from.at);
+    close_indexed(r, from);
     return out;
+}
+
+/* -1 if the update falls outside. */
+static int64_t row_of_update(const rule *r, int64_t u) {
+    int64_t row = 0;
+    for (uint32_t k = 2; k < r->node->nin && row >= 0; k++) {
+        int64_t index = known_integer(r, k, u), length = r->type.shape[k - 2];
+        row = index < 0 || index >= length ? -1 : row * length + index;
+    }
+    return row;
 }
 
 /* The updates to each row are chained, from the last, so that each element needs one union. */
@@ -251,16 +275,19 @@ static ebb_set_array of_scatter(const rule *r) {
     cursor places = cursor_over(r->type);
     int64_t nupdates = ebb_type_size(operand_type(r, 2)), width = places.strides[r->node->nin - 3];
     int64_t nrows = r->size / width;
+    if (nupdates == 1) {
+        ebb_set_array out = copy_of_first(r);
+        places.offset = row_of_update(r, 0) * width;
+        write_at(r, places.offset < 0 ? NULL : out.at, places, 1,
+                 r->node->params[0] == EBB_COMBINE_SET);
+        return out;
+    }
     int32_t *last = ebb_new_set_array(r->s, nrows + nupdates);
     ebb_set_array out = last ? copy_of_first(r) : uniform(EBB_SET_ALL);
     for (int64_t row = 0; out.at && row < nrows; row++)
         last[row] = -1;
     for (int64_t u = 0; out.at && u < nupdates; u++) {
-        int64_t row = 0;
-        for (uint32_t k = 2; k < r->node->nin && row >= 0; k++) {
-            int64_t index = known_integer(r, k, u), length = places.shape[k - 2];
-            row = index < 0 || index >= length ? -1 : row * length + index;
-        }
+        int64_t row = row_of_update(r, u);
         if (row >= 0) {
             last[nrows + u] = last[row];
             last[row] = (int32_t)u;
@@ -408,7 +435,8 @@ static ebb_set_array of_node(const rule *r) {
     case EBB_OP_UPDATE:
     case EBB_OP_SCATTER:
         if (unknown_from(r, 2))
-            return mix_in_from(r, mix_in(r, copy_of_first(r), 1, 0), 2);
+            return mix_in_from(r, mix_in(r, with(r, uniform(EBB_SET_ZERO), operand(r, 0)), 1, 0),
+                               2);
         return node->prim->op == EBB_OP_UPDATE ? of_update(r) : of_scatter(r);
     case EBB_OP_REDUCE: return collapse(r, 0, (uint64_t)node->params[1], &(cursor){0});
     case EBB_OP_MATMUL: return of_matmul(r);
@@ -418,8 +446,8 @@ static ebb_set_array of_node(const rule *r) {
 }
 
 ebb_set_array ebb_sets_of_node(ebb_sets *s, const ebb_body *body, const ebb_node *node,
-                               const ebb_node_facts *facts, ebb_type result) {
-    rule r = {s, body, node, facts, result, ebb_type_size(result)};
+                               const ebb_node_facts *facts, ebb_type result, bool takes) {
+    rule r = {s, body, node, facts, result, ebb_type_size(result), takes};
     bool may_vary = node->nin == 0;
     for (uint32_t k = 0; k < node->nin; k++)
         may_vary |= operand(&r, k).at || operand(&r, k).same != EBB_SET_CONSTANT;

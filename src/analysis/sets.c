@@ -66,6 +66,8 @@ void ebb_union_add(ebb_sets *s, ebb_set set) {
 }
 
 ebb_set ebb_union_end(ebb_sets *s) {
+    if (s->count > s->limit)
+        return s->overflow;
     if (s->largest < 0 || s->count == ebb_set_size(s, s->largest))
         return s->largest;
     if (s->used > LARGEST_POOL)

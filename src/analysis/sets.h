@@ -11,7 +11,8 @@ enum { EBB_SET_ZERO = -3, EBB_SET_CONSTANT = -2, EBB_SET_ALL = -1 };
 typedef struct {
     ebb_graph *g; /* Records errors, after which every set is meaningless but valid. */
     int32_t nsources, limit;
-    int32_t *pool; /* Every source in order; then each set as its size and its sources. */
+    ebb_set overflow; /* What a union past the limit gives. */
+    int32_t *pool;    /* Every source in order; then each set as its size and its sources. */
     size_t used, capacity;
     uint32_t *seen, stamp; /* Of the union that is being gathered, as are the rest. */
     int32_t count;
@@ -52,9 +53,10 @@ typedef struct {
     ebb_array *value; /* If it is a constant that some rule reads. */
 } ebb_node_facts;
 
-/* The sets of result `result` of a node, from the facts of every earlier one. Gives `at`. */
+/* The sets of result `result` of a node, from the facts of every earlier one. Gives `at`, which
+ * may be that of its first operand if it `takes` that. */
 ebb_set_array ebb_sets_of_node(ebb_sets *s, const ebb_body *body, const ebb_node *node,
-                               const ebb_node_facts *facts, ebb_type result);
+                               const ebb_node_facts *facts, ebb_type result, bool takes);
 
 /* Room for an array of sets; NULL if it is too large to follow by element, or after an error. */
 ebb_set *ebb_new_set_array(ebb_sets *s, int64_t size);

@@ -117,7 +117,7 @@ void ebb_ode_find_structure(ebb_graph *outer, ebb_ode_plan *plan) {
     ebb_val rates = ebb_ode_flat_rates(g, implicit, &(ebb_ode_step){0}, t, y);
     ebb_val both = ebb_sub(g, ebb_ode_times_mass(g, plan, y), rates);
     plan->structure =
-        ebb_structure_of(outer, ebb_nest_close(g, &both, 1), plan->options->linear_solver);
+        ebb_structure_for_steps(outer, ebb_nest_close(g, &both, 1), plan->options->linear_solver);
 }
 
 ebb_val ebb_finite_slopes(ebb_graph *g, ebb_val slopes) {

@@ -20,7 +20,7 @@ static ebb_structure structure_of_root(ebb_graph *outer, const ebb_eqn *e,
                            EBB_NONE,
                            EBB_NONE,
                            EBB_NONE};
-        if (s.kind == EBB_STRUCTURE_SPARSE) {
+        if (ebb_has_factors(&s)) {
             s.plan = e->in[e->nin - 3];
             s.colours = e->in[e->nin - 2];
             s.long_rows = e->in[e->nin - 1];
@@ -79,7 +79,7 @@ ebb_val ebb_as_structured_root(ebb_graph *g, const ebb_closure *residual, ebb_va
     if (!operands || !in)
         return z;
     ebb_copy_values(in, operands, count);
-    if (s && s->kind == EBB_STRUCTURE_SPARSE) {
+    if (s && ebb_has_factors(s)) {
         ebb_copy_values(in + count, (ebb_val[]){s->plan, s->colours, s->long_rows}, 3);
         count += 3;
     }

@@ -90,7 +90,7 @@ static ebb_val jacobian_of(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val
     const ebb_structure *s = structure_of(p);
     if (s->kind) {
         *value = value_of(g, p, y);
-        return s->kind == EBB_STRUCTURE_FREE || is_fit(p)
+        return s->kind != EBB_STRUCTURE_SPARSE || is_fit(p)
                    ? y
                    : ebb_factorise_compressed(g, s,
                                               ebb_compress(g, s, ebb_linearised(g, p->f, &y)));
@@ -112,10 +112,10 @@ static ebb_val solve_linear(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_va
     const ebb_structure *s = structure_of(p);
     if (s->kind && is_fit(p))
         return ebb_fit_step(g, (const ebb_analysed_problem *)p, matrix, b, EBB_NONE);
+    if (s->kind == EBB_STRUCTURE_SPARSE)
+        return ebb_solve_structured(g, s, matrix, NULL, b);
     if (s->kind)
-        return ebb_solve_structured(
-            g, s, matrix, s->kind == EBB_STRUCTURE_FREE ? ebb_linearised(g, p->f, &matrix) : NULL,
-            b);
+        return ebb_solve_map(g, s, ebb_linearised(g, p->f, &matrix), b);
     bool is_wide = ebb_dim(g, matrix, 0) < ebb_dim(g, matrix, 1);
     bool takes_svd = is_wide && p->linear_solver == EBB_LINEAR_AUTO;
     return ebb_solve_dense(g, takes_svd ? EBB_LINEAR_SVD : p->linear_solver, p->cutoff, matrix, b);

@@ -11,6 +11,9 @@
  * take gigabytes, so a system that is not sparse is solved by iteration. */
 enum { LEAST_ANALYSED = 48, LARGEST_DENSE = 8000 };
 
+/* From here on, dense factors cost more than GMRES does even where it fails. */
+enum { LEAST_ITERATED = 1000 };
+
 /* The most elements in sparse factors or in the products that give a matrix: 1 GiB. */
 enum { MOST_ELEMENTS = 1 << 27 };
 
@@ -40,21 +43,23 @@ ebb_closure *ebb_linearised(ebb_graph *outer, const ebb_closure *f, const ebb_va
 }
 
 /* It is the derivative that is analysed, so custom rules and stop_gradient count as they should. */
-static ebb_dependence *dependence_of(ebb_graph *outer, const ebb_closure *f, int64_t n) {
+static ebb_dependence *dependence_of(ebb_graph *outer, const ebb_closure *f, int64_t n,
+                                     bool is_local) {
     ebb_val *args = ebb_graph_alloc(outer, ebb_closure_ninputs(f), sizeof *args);
     ebb_graph *g = ebb_nest(outer);
     ebb_val direction = ebb_input(g, ebb_closure_input_type(f, 0));
     for (size_t i = 0; args && i < ebb_closure_ninputs(f); i++)
         args[i] = ebb_input(g, ebb_closure_input_type(f, i));
     ebb_val change = derivative_along(g, f, args, direction);
-    ebb_dependence_query query = {.limit = 32 + (int64_t)(8 * sqrt((double)n)),
-                                  .reads_zeros = true};
+    ebb_dependence_query query = {
+        .limit = 32 + (int64_t)(8 * sqrt((double)n)), .reads_zeros = true, .is_local = is_local};
     return ebb_find_dependence(outer, ebb_nest_close(g, &change, 1), query);
 }
 
 /* It has no items if there would be more than `most`. */
-static ebb_pattern pattern_of(ebb_workspace *w, const ebb_closure *f, int32_t n, int64_t most) {
-    ebb_dependence *d = dependence_of(w->g, f, n);
+static ebb_pattern pattern_of(ebb_workspace *w, const ebb_closure *f, int32_t n, int64_t most,
+                              bool is_local) {
+    ebb_dependence *d = dependence_of(w->g, f, n, is_local);
     int32_t *starts = ebb_integers(w, n + 1, 0);
     int64_t count = 0;
     for (int32_t i = 0; starts && i < n && count <= most; i++) {
@@ -82,14 +87,24 @@ static ebb_val constant_of(ebb_graph *g, const int32_t *items, int64_t count) {
     return value;
 }
 
+/* Whether there is more than a diagonal, and no row is empty. */
+static bool is_coupled(ebb_pattern p) {
+    for (int32_t i = 0; i < p.n; i++)
+        if (ebb_row_length(p, i) == 0)
+            return false;
+    return p.starts[p.n] > p.n;
+}
+
 static ebb_structure sparse_structure(ebb_workspace *w, const ebb_closure *f, int32_t n,
-                                      int64_t most_entries) {
-    ebb_pattern p = pattern_of(w, f, n, most_entries);
+                                      int64_t most_entries, bool is_local) {
+    ebb_pattern p = pattern_of(w, f, n, most_entries, is_local);
+    if (is_local && !(p.items && is_coupled(p)))
+        return (ebb_structure){0};
     ebb_colouring c = p.items ? ebb_colour(w, p, MOST_ELEMENTS) : (ebb_colouring){0};
     ebb_array *plan = c.places ? ebb_plan_lu(w, p, c.places, MOST_ELEMENTS) : NULL;
     if (!plan)
         return (ebb_structure){0};
-    ebb_structure s = {.kind = EBB_STRUCTURE_SPARSE,
+    ebb_structure s = {.kind = is_local ? EBB_STRUCTURE_LOCAL : EBB_STRUCTURE_SPARSE,
                        .nfactors = ebb_lu_length(ebb_array_data(plan)),
                        .ncolours = c.ncolours};
     s.plan = ebb_constant(w->g, plan);
@@ -99,18 +114,25 @@ static ebb_structure sparse_structure(ebb_workspace *w, const ebb_closure *f, in
     return s;
 }
 
-ebb_structure ebb_structure_within(ebb_graph *g, const ebb_closure *f, int64_t most_entries) {
+static ebb_structure analysed(ebb_graph *g, const ebb_closure *f, int64_t most_entries,
+                              bool is_local) {
     int64_t n = ebb_type_size(ebb_closure_input_type(f, 0));
     if (ebb_graph_failed(g) || n > MOST_ELEMENTS / 8)
         return (ebb_structure){0};
     ebb_workspace w = {g, {.ctx = ebb_graph_context(g), .kind = EBB_MEM_SCRATCH}};
     ebb_structure s = sparse_structure(
-        &w, f, (int32_t)n, most_entries < MOST_ELEMENTS / 4 ? most_entries : MOST_ELEMENTS / 4);
+        &w, f, (int32_t)n, most_entries < MOST_ELEMENTS / 4 ? most_entries : MOST_ELEMENTS / 4,
+        is_local);
     ebb_arena_free(&w.arena);
     return s;
 }
 
-ebb_structure ebb_structure_of(ebb_graph *g, const ebb_closure *f, ebb_linear_solver choice) {
+ebb_structure ebb_structure_within(ebb_graph *g, const ebb_closure *f, int64_t most_entries) {
+    return analysed(g, f, most_entries, false);
+}
+
+static ebb_structure chosen(ebb_graph *g, const ebb_closure *f, ebb_linear_solver choice,
+                            int64_t least_iterated) {
     int64_t n = ebb_type_size(ebb_closure_input_type(f, 0));
     if ((unsigned)choice > EBB_LINEAR_SVD)
         ebb_graph_fail(g, EBB_ERR_VALUE, "there is no linear solver %d", (int)choice);
@@ -124,7 +146,18 @@ ebb_structure ebb_structure_of(ebb_graph *g, const ebb_closure *f, ebb_linear_so
                        "sparse factors of this Jacobian, of %" PRId64
                        " rows, would take more than 1 GiB; use GMRES",
                        n);
+    if (!s.kind && choice == EBB_LINEAR_AUTO && n >= least_iterated && n <= MOST_ELEMENTS)
+        s = analysed(g, f, n * n / 4, true);
     if (!s.kind && (choice == EBB_LINEAR_GMRES || n > LARGEST_DENSE))
         s.kind = EBB_STRUCTURE_FREE;
     return s;
+}
+
+ebb_structure ebb_structure_of(ebb_graph *g, const ebb_closure *f, ebb_linear_solver choice) {
+    return chosen(g, f, choice, LARGEST_DENSE + 1);
+}
+
+ebb_structure ebb_structure_for_steps(ebb_graph *g, const ebb_closure *f,
+                                      ebb_linear_solver choice) {
+    return chosen(g, f, choice, LEAST_ITERATED);
 }

@@ -7,14 +7,24 @@
 #include "linalg/krylov.h"
 #include "sparse/lu.h"
 
-enum { GMRES_RESTART = 40, GMRES_CYCLES = 25 };
+/* Each product costs as much as the whole basis, which a preconditioner lets be short. */
+enum { GMRES_PRODUCTS = 1000, PLAIN_RESTART = 40, PRECONDITIONED_RESTART = 10 };
 
 static ebb_closure *transposed_map(ebb_graph *g, const ebb_closure *map) {
     ebb_val origin = ebb_zeros(g, ebb_closure_input_type(map, 0)), unused = EBB_NONE;
     return ebb_vjp(g, map, &origin, NULL, &unused);
 }
 
-/* The map's products with the rows of a boolean matrix. */
+/* What a pattern leaves out is mixed into its entries, but mostly cancels if the columns have signs
+ * with no pattern. A preconditioner is thus for the matrix with its columns so turned. */
+static ebb_val with_signs(ebb_graph *g, ebb_val x) {
+    ebb_val places = ebb_square(g, ebb_iota(g, EBB_F64, ebb_dim(g, x, -1)));
+    ebb_val turns = ebb_scale(g, places, 0.6180339887498949);
+    ebb_val flips = ebb_lt(g, ebb_sub(g, turns, ebb_floor(g, turns)), ebb_float(g, 0.5));
+    return ebb_where(g, flips, ebb_neg(g, x), x);
+}
+
+/* The map's products with the rows of a matrix. */
 static ebb_val products_with(ebb_graph *g, const ebb_closure *map, ebb_val seeds) {
     ebb_val products = ebb_poison();
     seeds = ebb_convert(g, seeds, ebb_closure_input_type(map, 0).dtype);
@@ -26,12 +36,18 @@ ebb_val ebb_compress(ebb_graph *g, const ebb_structure *s, const ebb_closure *ma
     if (s->kind == EBB_STRUCTURE_FREE)
         return ebb_float_as(g, EBB_F64, 0);
     ebb_val each = ebb_expand_dims(g, ebb_iota(g, EBB_I32, s->ncolours), 1), parts[2];
-    parts[0] = products_with(g, map, ebb_eq(g, each, s->colours));
+    bool is_turned = s->kind == EBB_STRUCTURE_LOCAL;
+    ebb_val seeds = ebb_eq(g, each, s->colours);
+    if (is_turned)
+        seeds = with_signs(g, ebb_convert(g, seeds, EBB_F64));
+    parts[0] = products_with(g, map, seeds);
     if (ebb_size(g, s->long_rows) == 0)
         return parts[0];
     ebb_val rows = ebb_iota(g, EBB_I32, ebb_size(g, s->colours));
-    ebb_val seeds = ebb_eq(g, ebb_expand_dims(g, s->long_rows, 1), rows);
+    seeds = ebb_eq(g, ebb_expand_dims(g, s->long_rows, 1), rows);
     parts[1] = products_with(g, transposed_map(g, map), seeds);
+    if (is_turned)
+        parts[1] = with_signs(g, parts[1]);
     return ebb_concatenate(g, parts, 2, 0);
 }
 
@@ -86,18 +102,33 @@ static ebb_val squared_norm(ebb_graph *g, ebb_val x) {
     return ebb_sum(g, ebb_square(g, ebb_convert(g, x, EBB_F64)));
 }
 
-static ebb_val iterate(ebb_graph *g, const ebb_closure *map, ebb_val b) {
+static ebb_val substituted(ebb_graph *g, const ebb_eqn *e, ebb_val b) {
+    bool is_turned = e->params[KIND] == EBB_STRUCTURE_LOCAL, is_transposed = e->params[TRANSPOSED];
+    ebb_val in[] = {ebb_convert(g, b, EBB_F64), e->in[FACTORS], e->in[PLAN]};
+    if (is_turned && is_transposed)
+        in[B] = with_signs(g, in[B]);
+    ebb_val x =
+        ebb_emit_one(g, &substitute_prim, ebb_type_of(g, in[B]), in, CAPTURES, e->params, NPARAMS);
+    return ebb_convert_like(g, is_turned && !is_transposed ? with_signs(g, x) : x, e->types[0]);
+}
+
+static ebb_val iterate(ebb_graph *g, const ebb_eqn *e) {
+    const ebb_closure *map = map_of(g, e);
+    ebb_val b = e->in[B];
     ebb_type type = ebb_type_of(g, b);
     double rtol = type.dtype == EBB_F64 ? 1e-10 : 1e-5;
     ebb_graph *inner = ebb_nest(g);
-    ebb_val same = ebb_input(inner, type), image = ebb_poison();
+    ebb_val rough = ebb_input(inner, type), image = ebb_poison();
+    if (e->params[KIND] == EBB_STRUCTURE_LOCAL)
+        rough = substituted(inner, e, rough);
     ebb_krylov_problem p = {
-        .product = map, .preconditioner = ebb_nest_close(inner, &same, 1), .b = b};
+        .product = map, .preconditioner = ebb_nest_close(inner, &rough, 1), .b = b};
     p.guess = ebb_zeros(g, type);
     p.rtol = ebb_number_like(g, b, rtol);
     p.atol = ebb_number_like(g, b, 0);
-    p.max_steps = ebb_int(g, GMRES_CYCLES);
-    ebb_val x = ebb_gmres(g, &p, GMRES_RESTART);
+    int restart = e->params[KIND] == EBB_STRUCTURE_LOCAL ? PRECONDITIONED_RESTART : PLAIN_RESTART;
+    p.max_steps = ebb_int(g, GMRES_PRODUCTS / restart);
+    ebb_val x = ebb_gmres(g, &p, restart);
     ebb_apply(g, map, &x, &image);
     ebb_val allowed = ebb_scale(g, squared_norm(g, b), 100 * rtol * rtol);
     ebb_val converged = ebb_le(g, squared_norm(g, ebb_sub(g, image, b)), allowed);
@@ -105,14 +136,7 @@ static ebb_val iterate(ebb_graph *g, const ebb_closure *map, ebb_val b) {
 }
 
 static bool solve_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
-    if (e->params[KIND] == EBB_STRUCTURE_FREE) {
-        *out = iterate(g, map_of(g, e), e->in[B]);
-        return true;
-    }
-    ebb_val in[] = {ebb_convert(g, e->in[B], EBB_F64), e->in[FACTORS], e->in[PLAN]};
-    ebb_val x =
-        ebb_emit_one(g, &substitute_prim, ebb_type_of(g, in[B]), in, CAPTURES, e->params, NPARAMS);
-    *out = ebb_convert_like(g, x, e->types[0]);
+    *out = e->params[KIND] == EBB_STRUCTURE_SPARSE ? substituted(g, e, e->in[B]) : iterate(g, e);
     return true;
 }
 

@@ -9,15 +9,20 @@
 typedef enum {
     EBB_STRUCTURE_DENSE, /* These are left to the caller. */
     EBB_STRUCTURE_SPARSE,
-    EBB_STRUCTURE_FREE /* Of matrices: it is solved by GMRES. */
+    EBB_STRUCTURE_FREE, /* Of matrices: it is solved by GMRES. */
+    EBB_STRUCTURE_LOCAL /* Likewise, with sparse factors of its local part for a preconditioner. */
 } ebb_structure_kind;
 
 /* How to solve systems of one pattern. */
 typedef struct {
     ebb_structure_kind kind;
-    int64_t nfactors, ncolours; /* These and the constants below are for sparse ones. */
+    int64_t nfactors, ncolours; /* These and the constants below are for those with factors. */
     ebb_val plan, colours, long_rows;
 } ebb_structure;
+
+static inline bool ebb_has_factors(const ebb_structure *s) {
+    return s->kind == EBB_STRUCTURE_SPARSE || s->kind == EBB_STRUCTURE_LOCAL;
+}
 
 static inline bool ebb_is_dense_solver(ebb_linear_solver choice) {
     return choice == EBB_LINEAR_DENSE || (choice >= EBB_LINEAR_QR && choice <= EBB_LINEAR_SVD);
@@ -28,6 +33,9 @@ bool ebb_seeks_structure(int64_t size, ebb_linear_solver choice);
 
 /* For the Jacobian of f's one result in its first argument, whatever its arguments are. */
 ebb_structure ebb_structure_of(ebb_graph *g, const ebb_closure *f, ebb_linear_solver choice);
+
+/* Likewise, for a caller that can recover from a solve that fails, and so may iterate sooner. */
+ebb_structure ebb_structure_for_steps(ebb_graph *g, const ebb_closure *f, ebb_linear_solver choice);
 
 /* Likewise, if the Jacobian has at most so many entries; and otherwise dense. */
 ebb_structure ebb_structure_within(ebb_graph *g, const ebb_closure *f, int64_t most_entries);

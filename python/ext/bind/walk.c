@@ -110,7 +110,8 @@ EBB_PY_OP_BLOCK(dependence, "f:f") {
         return ebb_graph_fail(g, EBB_ERR_VALUE, "the function needs an argument and a result");
     int64_t shape[] = {ebb_type_size(ebb_closure_output_type(a[0].f, 0)),
                        ebb_type_size(ebb_closure_input_type(a[0].f, 0))};
-    ebb_dependence *d = ebb_find_dependence(g, a[0].f, (ebb_dependence_query){0, shape[1], true});
+    ebb_dependence *d = ebb_find_dependence(
+        g, a[0].f, (ebb_dependence_query){.limit = shape[1], .reads_zeros = true});
     bool *table = ebb_graph_alloc(g, (size_t)shape[0], (size_t)shape[1]);
     for (int64_t i = 0; table && i < shape[0]; i++) {
         ebb_sources sources = ebb_sources_of(d, 0, i);

@@ -6,7 +6,7 @@ import scipy.integrate
 
 import ebbtide
 import ebbtide.numpy as jnp
-from ebbtide import diffeq
+from ebbtide import diffeq, lax
 from ebbtide.nonlinear import lineax, optimistix
 
 rng = np.random.default_rng(0)
@@ -191,3 +191,72 @@ def test_a_singular_sparse_system_is_refused():
             optimistix.Newton(1e-8, 1e-8),
             START,
         )
+
+
+def second_difference(y, i):
+    return y[i - 1] - 2 * y[i] + y[(i + 1) % len(y)]
+
+
+def relaxed(y):
+    """y itself, by an iteration of unknown length."""
+    is_far = lambda z: jnp.max(abs(z - y)) > 1e-13
+    return lax.while_loop(is_far, lambda z: y + 1e-3 * jnp.sin(z - y), 0 * y)
+
+
+LOOPS = {
+    "map": lambda y: lax.map(lambda i: second_difference(y, i), jnp.arange(len(y))),
+    "cells": lambda y: lax.fori_loop(
+        0, len(y), lambda i, rates: rates.at[i].set(second_difference(y, i)), jnp.zeros(len(y))
+    ),
+    "carry": lambda y: sum(
+        lax.scan(lambda last, x: (x, last - x), y[0 if back else -1], y, reverse=back)[1]
+        for back in (False, True)
+    ),
+    "shifts": lambda y: lax.fori_loop(0, 2, lambda k, d: d + jnp.roll(y, 2 * k - 1) - y, 0 * y),
+    "while": lambda y: spread(jnp, relaxed(y)),
+}
+
+
+@pytest.mark.parametrize("name", LOOPS)
+def test_a_loop_in_the_field_does_not_hide_its_pattern(name):
+    n = 4000  # A dense Jacobian takes 128 MB.
+    start, term = np.cos(np.pi * np.arange(n) / 20), diffeq.ODETerm(lambda t, y, _: LOOPS[name](y))
+    with ebbtide.memory.limit(ebbtide.memory.live_bytes() + (100 << 20)):
+        got = diffeq.diffeqsolve(term, diffeq.Rodas5P(diffeq.SparseLU()), 0, 2, 1, start).ys[0]
+    np.testing.assert_allclose(got, start * np.exp(4 * np.cos(np.pi / 20) - 4), atol=1e-9)
+
+
+def test_a_matrix_made_of_parameters_keeps_its_zeros():
+    n = 1500
+
+    @ebbtide.jit
+    def end(k, start):
+        matrix = k * (jnp.eye(n, k=1) + jnp.eye(n, k=-1)) - jnp.diag(2 * k * jnp.ones(n))
+        term = diffeq.ODETerm(lambda t, y, _: matrix @ y)
+        return diffeq.diffeqsolve(term, diffeq.Rodas5P(), 0, 2, 1, start).ys[0]
+
+    start = np.sin(np.pi * np.arange(1, n + 1) / 19)
+    assert end.lower(1.0, start).memory_analysis().temp_size_in_bytes < 1.5 * 8 * n * n
+    np.testing.assert_allclose(
+        end(1.0, start), start * np.exp(4 * np.cos(np.pi / 19) - 4), atol=1e-9
+    )
+
+
+@pytest.mark.parametrize("solver", [diffeq.Rodas5P(), diffeq.BDF()], ids=["Rodas5P", "BDF"])
+def test_a_stencil_with_a_mean_field(solver):
+    """The field keeps a wave's shape, and its squared height a solves a' = 2 a (r - k a / 2)."""
+    n = 8200
+    wave = np.cos(2 * np.pi * np.arange(n) / n)
+    rate = 1 + 1e6 * (2 * np.cos(2 * np.pi / n) - 2)
+
+    def height(k):
+        term = diffeq.ODETerm(lambda t, y, k: 1e6 * spread(jnp, y) + y * (1 - k * jnp.mean(y * y)))
+        steps = diffeq.PIDController(1e-5, 1e-5)
+        return diffeq.diffeqsolve(term, solver, 0, 1, None, wave, k, stepsize_controller=steps).ys[
+            0, 0
+        ]
+
+    growth = np.expm1(2 * rate) / (2 * rate)
+    value, slope = map(float, ebbtide.value_and_grad(height)(3.0))
+    assert value == pytest.approx(np.exp(rate) / np.sqrt(1 + 3 * growth), rel=1e-4)
+    assert slope == pytest.approx(-value * growth / (2 + 6 * growth), rel=1e-4)
