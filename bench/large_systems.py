@@ -2,6 +2,8 @@
 
 import ctypes
 import functools
+import math
+import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from ebbtide import diffeq
 
 WANTED_ERROR, END_TIME = 1e-4, 10.0
 TOLERANCES = 10.0 ** -np.arange(3, 10, 0.25)
+FIRST_TRIED, SLOW_SECONDS = 10, 1.0
 SPECIES, REACTIONS = 500, 2000
 LIBRARIES = "-lsundials_cvode -lsundials_nvecserial -lsundials_sunlinsolklu"
 
@@ -116,9 +119,23 @@ def by_us(system: System, method: Any, tolerance: float) -> Callable[[], Any]:
     return lambda: our_end(system, method, tolerance, system.parameters)
 
 
-def loosest(make: Callable[[float], Callable[[], Any]], exact: Any) -> Callable[[], Any]:
-    solves = (make(float(tolerance)) for tolerance in TOLERANCES)
-    return next(s for s in solves if np.max(np.abs(np.asarray(s()) / exact - 1)) <= WANTED_ERROR)
+def seconds_at_loosest(make: Callable[[float], Callable[[], Any]], exact: Any) -> float:
+    """The time at a tolerance that meets the error, where the next looser one does not.
+
+    Errors go about as the tolerance, which guides the search. Slow solves are timed only in it.
+    """
+    seconds: dict[int, float] = {}
+    fails, meets, place = -1, len(TOLERANCES), FIRST_TRIED
+    while meets - fails > 1:
+        solve, start = make(float(TOLERANCES[place])), time.perf_counter()
+        error = np.max(np.abs(np.asarray(solve()) / exact - 1))
+        excess = np.nan_to_num(error / WANTED_ERROR, nan=10)
+        seconds[place] = time.perf_counter() - start
+        fails, meets = (place, meets) if excess > 1 else (fails, place)
+        place = min(max(place + math.ceil(4 * math.log10(excess)), fails + 1), meets - 1)
+    if seconds[meets] > SLOW_SECONDS:
+        return seconds[meets]
+    return best_seconds(make(float(TOLERANCES[meets])))
 
 
 def seconds_of(*solves: Callable[[], Any]) -> list[float]:
@@ -126,10 +143,10 @@ def seconds_of(*solves: Callable[[], Any]) -> list[float]:
 
 
 def races_on(c: ctypes.CDLL, name: str, system: System) -> Iterator[Race]:
-    exact = np.asarray(by_us(system, diffeq.Rodas5P(), 1e-9)())
+    exact = np.asarray(by_us(system, diffeq.Rodas5P(), 1e-8)())
     makers = [functools.partial(by_us, system, m) for m in (diffeq.Rodas5P(), diffeq.BDF())]
     makers.append(functools.partial(by_cvode, c, system))
-    *ours, theirs = seconds_of(*(loosest(make, exact) for make in makers))
+    *ours, theirs = (seconds_at_loosest(make, exact) for make in makers)
     yield Race(f"{name}, to an error of 1e-4", "CVODE", min(ours), theirs, 1.5)
 
 

@@ -33,6 +33,9 @@ enum {
     NMEMO = SQUARES + 3
 };
 
+/* From this size, derivatives use the factors that the state does, and not exact ones. */
+enum { LEAST_SIZE_TO_REUSE = 48 };
+
 enum { MOST_ITERATIONS = 4, OLDEST_SLOPES = 40 };
 static const double MOST_DRIFT = 0.3;        /* Of c, before the factors are made again; */
 static const double MOST_SLOPES_RATIO = 30;  /* and before J is. */
@@ -165,16 +168,20 @@ static void refresh_factors(ebb_graph *g, bdf *b) {
 
 enum { GO, CORRECTION, SIZE, NEWTON_RATE, ITERATIONS, CONVERGED, NNEWTON };
 
+/* Factors for another c overshoot in stiff modes alone, so the change is scaled half way. */
+static ebb_val change_for(ebb_graph *g, const bdf *b, ebb_val residual) {
+    ebb_val change = ebb_solve_with_factors(g, b->plan, b->memo, b->map, residual);
+    if (b->map)
+        return change;
+    ebb_val mean = ebb_scale(g, ebb_add(g, ebb_stop_gradient(g, b->c), b->memo[FACTORED_C]), 0.5);
+    return ebb_times_scalar(g, change, ebb_div(g, b->memo[FACTORED_C], mean));
+}
+
 /* Until the rate has been measured with these factors, only a negligible change ends the iteration.
- * Factors for another c overshoot in stiff modes alone, so the change is scaled half way. */
+ */
 static void improve(ebb_graph *g, const void *context, ebb_val *now) {
     const bdf *b = context;
-    ebb_val change =
-        ebb_solve_with_factors(g, b->plan, b->memo, b->map, residual_at(g, b, now[CORRECTION]));
-    if (!b->map) {
-        ebb_val mean = ebb_scale(g, ebb_add(g, b->c, b->memo[FACTORED_C]), 0.5);
-        change = ebb_times_scalar(g, change, ebb_div(g, b->memo[FACTORED_C], mean));
-    }
+    ebb_val change = change_for(g, b, residual_at(g, b, now[CORRECTION]));
     ebb_val size = ebb_weighted_rms(g, change, b->weights), ratio = ebb_div(g, size, now[SIZE]);
     ebb_val measured = ebb_maximum(g, ebb_scale(g, now[NEWTON_RATE], 0.3), ratio);
     ebb_val rate = ebb_where(g, exceeds(g, now[ITERATIONS], 0), measured, now[NEWTON_RATE]);
@@ -190,6 +197,10 @@ static void improve(ebb_graph *g, const void *context, ebb_val *now) {
     ebb_val is_hopeful = ebb_and(g, ebb_lt(g, ratio, ebb_f64(g, 2)),
                                  ebb_lt(g, now[ITERATIONS], ebb_f64(g, MOST_ITERATIONS)));
     now[GO] = ebb_and(g, is_hopeful, ebb_not(g, now[CONVERGED]));
+}
+
+static bool reuses_factors(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step) {
+    return plan->probed && ebb_size(g, step->state[0]) >= LEAST_SIZE_TO_REUSE;
 }
 
 /* Gives the correction, and sets the memo and whether the step diverged. */
@@ -218,9 +229,14 @@ static ebb_val correct(ebb_graph *outer, bdf *b, ebb_ode_step *step) {
     if (plan->final)
         return found[NMEMO];
     g = ebb_nest(outer);
-    ebb_val residual = residual_at(g, b, ebb_input(g, ebb_type_of(g, b->y)));
-    return ebb_as_structured_root(outer, ebb_nest_close(g, &residual, 1), found[NMEMO],
-                                  &plan->structure);
+    ebb_val value = residual_at(g, b, ebb_input(g, ebb_type_of(g, b->y)));
+    const ebb_closure *residual = ebb_nest_close(g, &value, 1);
+    if (b->map || !reuses_factors(outer, plan, step))
+        return ebb_as_structured_root(outer, residual, found[NMEMO], &plan->structure);
+    ebb_copy_values(b->memo, found, NMEMO);
+    g = ebb_nest(outer);
+    value = change_for(g, b, ebb_input(g, ebb_type_of(g, b->y)));
+    return ebb_as_correction(outer, residual, ebb_nest_close(g, &value, 1), found[NMEMO]);
 }
 
 /* The error at an order is how far that order's prediction missed, over the steps that it spans. */
@@ -317,6 +333,10 @@ ebb_val ebb_bdf_pace(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step,
         ebb_where(g, step->diverged, number_if(g, was_old, 0, ebb_f64(g, log(0.25))), shrinkage);
     ebb_val growth = ebb_where(g, accepted, choose_order(g, step, square), shrinkage);
     memo[FAILURES] = number_if(g, accepted, 0, ebb_shift(g, memo[FAILURES], 1));
-    memo[SLOPES_AGE] = number_if(g, step->diverged, INFINITY, ebb_shift(g, memo[SLOPES_AGE], 1));
+    ebb_val is_spent = step->diverged;
+    /* A state whose errors are far below its derivative's would not notice stale factors. */
+    if (reuses_factors(g, plan, step))
+        is_spent = ebb_or(g, is_spent, ebb_gt(g, square, ebb_scale(g, memo[SQUARES + 1], 100)));
+    memo[SLOPES_AGE] = number_if(g, is_spent, INFINITY, ebb_shift(g, memo[SLOPES_AGE], 1));
     return ebb_where(g, ebb_isnan(g, square), square, ebb_ode_square_for(g, plan, growth));
 }

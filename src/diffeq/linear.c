@@ -21,6 +21,10 @@ enum { LARGEST_UNROLLED = 3 };
 
 enum { LARGEST_ON_LANES = 4 };
 
+/* With so many unknowns for each node of the field, compiling every stage takes less time than it
+ * saves: their sums then share passes over memory. */
+enum { LEAST_UNROLLED_SIZE = 100 };
+
 /* An inverse, or a sparse factor, has a scalar in place of the permutation. */
 enum { FACTOR, PERMUTATION };
 
@@ -118,6 +122,9 @@ void ebb_ode_find_structure(ebb_graph *outer, ebb_ode_plan *plan) {
     ebb_val both = ebb_sub(g, ebb_ode_times_mass(g, plan, y), rates);
     plan->structure =
         ebb_structure_for_steps(outer, ebb_nest_close(g, &both, 1), plan->options->linear_solver);
+    if (plan->structure.kind == EBB_STRUCTURE_SPARSE && plan->scheme->step == ebb_rosenbrock_step &&
+        ebb_type_size(vector) >= LEAST_UNROLLED_SIZE * (int64_t)plan->problem->field->body->nnodes)
+        plan->looped = false;
 }
 
 ebb_val ebb_finite_slopes(ebb_graph *g, ebb_val slopes) {

@@ -1,4 +1,4 @@
-/* Two primitives that cost nothing until they are differentiated. */
+/* Primitives that cost nothing until they are differentiated. */
 #include "ebbtide/linalg.h"
 #include "ebbtide/transform.h"
 #include "optim/state_arrays.h"
@@ -99,6 +99,58 @@ ebb_val ebb_as_structured_root(ebb_graph *g, const ebb_closure *residual, ebb_va
 
 ebb_val ebb_as_root(ebb_graph *g, const ebb_closure *residual, ebb_val z) {
     return ebb_as_structured_root(g, residual, z, NULL);
+}
+
+/* correction(z, the residual's captures..., the inverse's captures...) is z. Its bodies are the
+ * residual F and a rough inverse of dF/dz. */
+enum { CHORD_ITERATIONS = 3 };
+
+static void correction_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    size_t count = e->bodies[0]->ninputs;
+    ebb_val *args = ebb_graph_alloc(g, e->nin + count + 1, sizeof *args);
+    if (!args)
+        return;
+    ebb_val *tangents = args + count, *inputs = tangents + count, value = EBB_NONE,
+            change = EBB_NONE;
+    args[0] = e->out[0];
+    ebb_copy_values(args + 1, e->in + 1, count - 1);
+    ebb_copy_values(tangents + 1, d + 1, count - 1);
+    ebb_copy_values(inputs + 1, e->in + count, e->nin - count);
+    ebb_closure *residual = ebb_closure_of_body(g, e->bodies[0]);
+    ebb_jvp(g, residual, args, tangents, &value, &change);
+    const ebb_closure *slope = ebb_is_none(change) ? NULL : ebb_linearised(g, residual, args);
+    for (int i = 0; slope && i < CHORD_ITERATIONS; i++) {
+        if (i)
+            ebb_apply(g, slope, dout, &value);
+        inputs[0] = i ? ebb_add(g, change, value) : change;
+        ebb_inline(g, e->bodies[1], inputs, &value);
+        dout[0] = i ? ebb_sub(g, dout[0], value) : ebb_neg(g, value);
+    }
+}
+
+EBB_PRIM(correction_primitive, .name = "correction", .jvp = correction_jvp, .expand = root_expand);
+
+ebb_val ebb_as_correction(ebb_graph *g, const ebb_closure *residual, const ebb_closure *inverse,
+                          ebb_val z) {
+    if (!residual || !inverse)
+        return z;
+    size_t count = 1 + residual->ncaptures + inverse->ncaptures;
+    ebb_val *in = ebb_graph_alloc(g, count, sizeof *in);
+    if (!in)
+        return z;
+    in[0] = z;
+    ebb_capture_values(g, residual, in + 1);
+    ebb_capture_values(g, inverse, in + 1 + residual->ncaptures);
+    ebb_type type = ebb_type_of(g, z);
+    ebb_eqn e = {.prim = &correction_primitive,
+                 .in = in,
+                 .nin = count,
+                 .types = &type,
+                 .nout = 1,
+                 .bodies = (ebb_body *[]){residual->body, inverse->body},
+                 .nbodies = 2};
+    ebb_emit(g, &e, &z);
+    return z;
 }
 
 /* gate(operands...) is its body, whose first result says whether tangents may enter. */

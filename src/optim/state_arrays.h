@@ -73,4 +73,9 @@ ebb_val ebb_as_root(ebb_graph *g, const ebb_closure *residual, ebb_val z);
 ebb_val ebb_as_structured_root(ebb_graph *g, const ebb_closure *residual, ebb_val z,
                                const ebb_structure *structure);
 
+/* Likewise, for a z whose tangents need only be roughly right, as those of a small correction to a
+ * good prediction do. They take a few iterations with a rough `inverse` of the Jacobian. */
+ebb_val ebb_as_correction(ebb_graph *g, const ebb_closure *residual, const ebb_closure *inverse,
+                          ebb_val z);
+
 #endif

@@ -1,4 +1,5 @@
-/* The vector of factors holds how far they can be trusted, the factors proper, and the entries. */
+/* The vector of factors holds how far they can be trusted, the factors proper, and the entries,
+ * which a sound band leaves unset. */
 #include "sparse/lu.h"
 
 #include <string.h>
@@ -22,16 +23,17 @@ ebb_status ebb_lu_factorise(ebb_context *ctx, const ebb_lu_plan *plan, const dou
                   *slots = ebb_plan_list(plan, plan->slots);
     double *proper = factors + 1, *entries = proper + plan->size;
     bool is_finite = true, doubtful = false;
-    memset(proper, 0, (size_t)plan->size * sizeof *proper);
-    for (int32_t k = 0; k < plan->nentries; k++) {
-        double value = proper[slots[k]] = entries[k] = source[places[k]];
-        is_finite &= isfinite(value) != 0;
-    }
     ebb_status status = EBB_OK;
-    if (is_finite && plan->half_width)
-        ebb_band_factorise(plan, proper, &doubtful);
-    else if (is_finite)
+    if (plan->half_width)
+        ebb_band_factorise(plan, source, proper, &doubtful);
+    for (int32_t k = 0; (doubtful || !plan->half_width) && k < plan->nentries; k++)
+        is_finite &= isfinite(entries[k] = source[places[k]]) != 0;
+    if (is_finite && !plan->half_width) {
+        memset(proper, 0, (size_t)plan->size * sizeof *proper);
+        for (int32_t k = 0; k < plan->nentries; k++)
+            proper[slots[k]] = entries[k];
         status = ebb_fronts_factorise(ctx, plan, proper, &doubtful);
+    }
     factors[0] = !is_finite ? NOT_FINITE : doubtful ? DOUBTFUL : SOUND;
     return status;
 }

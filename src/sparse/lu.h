@@ -20,7 +20,8 @@ typedef struct {
     /* Where its lists start. */
     int32_t row_order, column_order; /* The matrix's row and column for each pivot. */
     int32_t starts, columns;         /* The pattern. */
-    int32_t places, slots;           /* Where each entry is read from, and where it goes. */
+    int32_t places;                  /* Where each entry is read from. */
+    int32_t slots; /* Where it goes in a front. Or for each slot of a band, its place, or -1. */
     int32_t fronts, below, in_parent;
 } ebb_lu_plan;
 
@@ -83,8 +84,9 @@ static inline double ebb_flushed(double multiplier) {
     return fabs(multiplier) < 1e-150 ? 0 : multiplier;
 }
 
-/* These start with the entries in their slots. */
-void ebb_band_factorise(const ebb_lu_plan *plan, double *factors, bool *doubtful);
+/* The second starts with the entries in their slots. */
+void ebb_band_factorise(const ebb_lu_plan *plan, const double *source, double *factors,
+                        bool *doubtful);
 ebb_status ebb_fronts_factorise(ebb_context *ctx, const ebb_lu_plan *plan, double *factors,
                                 bool *doubtful);
 

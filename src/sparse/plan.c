@@ -205,13 +205,19 @@ static int32_t slot_of(const layout *l, int32_t row, int32_t column) {
 ebb_array *ebb_plan_lu(ebb_workspace *w, ebb_pattern p, const int32_t *places, int64_t most) {
     layout l = {.head = {.n = p.n, .nentries = p.starts[p.n]}};
     const int32_t *match = ebb_match_rows(w, p);
-    int32_t *row_order = ebb_integers(w, p.n, 0), *slots = ebb_integers(w, l.head.nentries, 0);
-    if (!slots || !lay_out(w, ebb_pattern_graph(w, p, match), &l, most))
+    int32_t *row_order = ebb_integers(w, p.n, 0);
+    if (!row_order || !lay_out(w, ebb_pattern_graph(w, p, match), &l, most))
+        return NULL;
+    int32_t nslots = l.head.half_width ? l.head.size : l.head.nentries;
+    int32_t *slots = ebb_integers(w, nslots, -1);
+    if (!slots)
         return NULL;
     for (int32_t i = 0; i < p.n; i++) {
         row_order[l.t.pivot_of[match[i]]] = i;
-        EBB_FOR_ENTRIES(k, p, i)
-            slots[k] = slot_of(&l, l.t.pivot_of[match[i]], l.t.pivot_of[p.items[k]]);
+        EBB_FOR_ENTRIES(k, p, i) {
+            int32_t slot = slot_of(&l, l.t.pivot_of[match[i]], l.t.pivot_of[p.items[k]]);
+            slots[l.head.half_width ? slot : k] = l.head.half_width ? places[k] : slot;
+        }
     }
     ebb_lu_plan *head = &l.head;
     const struct {
@@ -224,7 +230,7 @@ ebb_array *ebb_plan_lu(ebb_workspace *w, ebb_pattern p, const int32_t *places, i
         {&head->starts, p.starts, p.n + 1},
         {&head->columns, p.items, head->nentries},
         {&head->places, places, head->nentries},
-        {&head->slots, slots, head->nentries},
+        {&head->slots, slots, nslots},
         {&head->fronts, l.fronts, head->nfronts * (int64_t)(sizeof *l.fronts / sizeof p.n)},
         {&head->below, l.below, l.nbelow},
         {&head->in_parent, l.in_parent, l.nbelow}};

@@ -112,21 +112,25 @@ static ebb_val substituted(ebb_graph *g, const ebb_eqn *e, ebb_val b) {
     return ebb_convert_like(g, is_turned && !is_transposed ? with_signs(g, x) : x, e->types[0]);
 }
 
+/* The preconditioner is on the left, so that the residual is about the error. Otherwise the stiff
+ * modes of b, which hardly count in x, would set the tolerance. */
 static ebb_val iterate(ebb_graph *g, const ebb_eqn *e) {
-    const ebb_closure *map = map_of(g, e);
-    ebb_val b = e->in[B];
+    bool is_local = e->params[KIND] == EBB_STRUCTURE_LOCAL;
+    ebb_val b = is_local ? substituted(g, e, e->in[B]) : e->in[B];
     ebb_type type = ebb_type_of(g, b);
     double rtol = type.dtype == EBB_F64 ? 1e-10 : 1e-5;
     ebb_graph *inner = ebb_nest(g);
-    ebb_val rough = ebb_input(inner, type), image = ebb_poison();
-    if (e->params[KIND] == EBB_STRUCTURE_LOCAL)
-        rough = substituted(inner, e, rough);
+    ebb_val image = map_at(inner, e, ebb_input(inner, e->bodies[0]->nodes[0].type), e->in);
+    image = is_local ? substituted(inner, e, image) : image;
+    const ebb_closure *map = ebb_nest_close(inner, &image, 1);
+    inner = ebb_nest(g);
+    ebb_val same = ebb_input(inner, type);
     ebb_krylov_problem p = {
-        .product = map, .preconditioner = ebb_nest_close(inner, &rough, 1), .b = b};
+        .product = map, .preconditioner = ebb_nest_close(inner, &same, 1), .b = b};
     p.guess = ebb_zeros(g, type);
     p.rtol = ebb_number_like(g, b, rtol);
     p.atol = ebb_number_like(g, b, 0);
-    int restart = e->params[KIND] == EBB_STRUCTURE_LOCAL ? PRECONDITIONED_RESTART : PLAIN_RESTART;
+    int restart = is_local ? PRECONDITIONED_RESTART : PLAIN_RESTART;
     p.max_steps = ebb_int(g, GMRES_PRODUCTS / restart);
     ebb_val x = ebb_gmres(g, &p, restart);
     ebb_apply(g, map, &x, &image);

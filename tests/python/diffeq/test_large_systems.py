@@ -252,11 +252,22 @@ def test_a_stencil_with_a_mean_field(solver):
     def height(k):
         term = diffeq.ODETerm(lambda t, y, k: 1e6 * spread(jnp, y) + y * (1 - k * jnp.mean(y * y)))
         steps = diffeq.PIDController(1e-5, 1e-5)
-        return diffeq.diffeqsolve(term, solver, 0, 1, None, wave, k, stepsize_controller=steps).ys[
-            0, 0
-        ]
+        found = diffeq.diffeqsolve(term, solver, 0, 1, None, wave, k, stepsize_controller=steps)
+        return found.ys[0, 0]
 
     growth = np.expm1(2 * rate) / (2 * rate)
     value, slope = map(float, ebbtide.value_and_grad(height)(3.0))
     assert value == pytest.approx(np.exp(rate) / np.sqrt(1 + 3 * growth), rel=1e-4)
     assert slope == pytest.approx(-value * growth / (2 + 6 * growth), rel=1e-4)
+
+
+def test_bdf_follows_a_derivative_at_rest_whose_stiffness_fades():
+    def field(t, y, a):
+        return 1e6 * jnp.exp(-4 * t) * (a * jnp.sin(t) - y) + a * jnp.cos(t)
+
+    def end(a):
+        term, steps = diffeq.ODETerm(field), diffeq.PIDController(1e-8, 1e-8)
+        arguments = term, diffeq.BDF(), 0, 5, None, jnp.zeros(N), a
+        return diffeq.diffeqsolve(*arguments, stepsize_controller=steps).ys.sum()
+
+    np.testing.assert_allclose(ebbtide.grad(end)(jnp.zeros(N)), np.sin(5), rtol=1e-5)
