@@ -5,7 +5,7 @@
 #include "base/context.h"
 #include "base/error.h"
 
-enum { STEP_KERNEL = LIR_OP_COUNT, STEP_COPY, STEP_RETURN };
+enum { STEP_KERNEL = LIR_OP_COUNT, STEP_COPY, STEP_WIDEN, STEP_CUT, STEP_RETURN };
 
 typedef union __attribute__((may_alias)) {
     int64_t i64;
@@ -39,6 +39,8 @@ static void specialise(interpreter_step *step, const lir_ins *ins, const interpr
         step->aux = ins->b != 0;
         break;
     case LIR_ANY: step->imm = a->lanes; break;
+    case LIR_LOAD: step->op = ins->aux ? STEP_WIDEN : LIR_LOAD; break;
+    case LIR_STORE: step->op = ins->aux ? STEP_CUT : LIR_STORE; break;
     case LIR_GATHER:
     case LIR_SCATTER: step->index_bytes = b->element_bytes; break;
     case LIR_SET:
@@ -157,6 +159,25 @@ static void move_lanes(const interpreter_step *step, word *frame) {
     }
 }
 
+static void move_narrow(const interpreter_step *step, word *frame) {
+    uint8_t *bytes = address(step, &frame[step->a], frame[step->b].i64, step->aux);
+    uint16_t *pairs = (void *)bytes;
+    char *words = (char *)&frame[step->op == STEP_WIDEN ? step->out : step->c];
+    for (size_t lane = 0; lane < step->lanes; lane++, words += 4) {
+        uint32_t x = 0;
+        if (step->op == STEP_WIDEN) {
+            x = step->aux == 1 ? bytes[lane] : pairs[lane];
+            memcpy(words, &x, 4);
+            continue;
+        }
+        memcpy(&x, words, 4);
+        if (step->aux == 1)
+            bytes[lane] = (uint8_t)x;
+        else
+            pairs[lane] = (uint16_t)x;
+    }
+}
+
 static void shuffle(const interpreter_step *step, char *out, const char *a, const char *b) {
     size_t bytes = step->element_bytes;
     for (int i = 0, lanes = step->lanes; i < lanes; i++) {
@@ -204,6 +225,8 @@ int64_t ebb_interpret(const interpreter_step *steps, const int64_t params[LIR_NP
         case LIR_STORE:
             copy(address(step, a, b->i64, step->element_bytes), &frame[step->c], bytes);
             break;
+        case STEP_WIDEN:
+        case STEP_CUT: move_narrow(step, frame); break;
         case LIR_GATHER:
         case LIR_SCATTER: move_lanes(step, frame); break;
         case LIR_BREAK_IF: step = a->flag ? &steps[steps[step->imm].imm] : step; break;

@@ -20,4 +20,10 @@ static inline int lir_element_bytes(int type) {
     return type == EBB_I64 || type == EBB_F64 ? 8 : 4;
 }
 
+/* Of an element in memory. */
+static inline int lir_stored_bytes(const lir_ins *access) {
+    bool narrow = access->aux && (access->op == LIR_LOAD || access->op == LIR_STORE);
+    return narrow ? access->aux : lir_element_bytes(access->type);
+}
+
 #endif

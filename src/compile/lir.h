@@ -68,7 +68,8 @@ typedef enum {
     LIR_ANY, /* One bool from the lanes of a. */
 
     /* The address is a + b * element bytes + imm, where a and b are i64 with one lane, and b may be
-     * none. Lanes are adjacent and need only element alignment. A bool is a byte, 0 or 1. */
+     * none. Lanes are adjacent and need only element alignment. A bool is a byte, 0 or 1.
+     * If aux is 1 or 2, memory holds only so many low bytes of each u32, and lanes are not 2. */
     LIR_LOAD,
     LIR_STORE, /* c: the value, whose type and lanes the instruction repeats. */
 

@@ -463,12 +463,12 @@ static lir_ins access_at(lir_builder *b, lir_op plain, lir_op indexed, ebb_dtype
     }
     if (!spread && ebb_lir_known_int(b, at.index, &part)) {
         at.index = 0;
-        at.offset += part * (int64_t)ebb_dtype_bytes(type);
+        at.offset += part * (at.narrow_bytes ? at.narrow_bytes : (int64_t)ebb_dtype_bytes(type));
     }
     return (lir_ins){.op = (uint8_t)(spread ? indexed : plain),
                      .type = (uint8_t)type,
                      .lanes = (uint8_t)lanes,
-                     .aux = spread && at.index_in_bytes,
+                     .aux = (uint8_t)(spread ? at.index_in_bytes : at.narrow_bytes),
                      .a = at.base,
                      .b = at.index,
                      .imm = at.offset};

@@ -69,6 +69,7 @@ typedef struct {
     lir_ref base, index;
     int64_t offset;
     bool index_in_bytes; /* Only with several lanes. */
+    int narrow_bytes;    /* 1 or 2 for a u32 that is stored in so many; only with one index. */
 } lir_address;
 
 /* Marks a point after which some memory is only read. A load that names the epoch may be merged

@@ -35,8 +35,9 @@ typedef struct {
     uint32_t ninputs;
 } ebb_lanes;
 
-/* The functions are allocated in `arena`. `constants` is added to, even on failure. */
-ebb_status ebb_lower(const ebb_body *body, ebb_lanes lanes, ebb_arena *arena,
+/* `given` is the body before simplifying, whose types the caller's memory has. The functions are
+ * allocated in `arena`. `constants` is added to, even on failure. */
+ebb_status ebb_lower(const ebb_body *body, const ebb_body *given, ebb_lanes lanes, ebb_arena *arena,
                      ebb_constants *constants, ebb_lowered *out);
 
 #endif

@@ -4,11 +4,6 @@
 
 #include "compile/lir_builder.h"
 
-/* Whether the function has inline code. Any other goes to the C library, lane by lane. */
-static inline bool ebb_has_vector_math(ebb_opcode op) {
-    return ebb_op_is_math(op) && op != EBB_OP_ACOSH && op != EBB_OP_ERFC && op != EBB_OP_FMOD;
-}
-
 /* A function in EBB_MATH_FUNCTIONS of f32 or f64 operands with any number of lanes; `y` is 0 for
  * those of one argument. A lane's result depends neither on the others nor on their number. The
  * code needs a worker as its first parameter. */

@@ -5,7 +5,8 @@
 
 #include "graph/graph.h"
 
-/* The type that describes the same memory to a back end. */
+/* The type that describes the same memory to a back end: pairs for complex numbers, and for narrow
+ * ones their bits as u32, which lowering widens and cuts as it loads and stores them. */
 ebb_type ebb_memory_type(ebb_graph *g, ebb_type type);
 
 /* Inputs and outputs have the memory types of the body's. */

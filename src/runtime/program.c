@@ -55,8 +55,9 @@ static ebb_status build(ebb_program *program, ebb_body *body, ebb_compile_option
         end_stage(&timer, "simplify", ebb_simplify(body, options.check_nans, &simple));
     if (!status) {
         start_stage(&timer, body->ctx, runs_once);
-        status = end_stage(&timer, "lower",
-                           ebb_lower(simple, options.lanes, &arena, &program->constants, &lowered));
+        status = end_stage(
+            &timer, "lower",
+            ebb_lower(simple, body, options.lanes, &arena, &program->constants, &lowered));
     }
     if (!status && !(status = ebb_poll(body->ctx))) {
         program->cost = ebb_body_cost(simple);

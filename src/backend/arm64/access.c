@@ -80,13 +80,12 @@ static const mir_ref *stored_parts(selector *s, lir_ref x, mir_ref *room) {
 static void move_adjacent(selector *s, lir_ref x, mir_address at, uint64_t offset,
                           const mir_ref *stored, mir_ref *loaded) {
     const lir_ins *ins = &s->code[x];
-    int total = lir_element_bytes(ins->type) * ins->lanes,
-        size = total < PART_BYTES ? total : PART_BYTES;
+    int total = lir_stored_bytes(ins) * ins->lanes, size = total < PART_BYTES ? total : PART_BYTES;
     int op = (stored ? ARM64_STR : ARM64_LDR) + !in_general_register(ins);
     at = encodable(s, at, offset, size, total);
     for (int i = 0; i < total / size; i++) {
         mir_ref move = access_at(s, op, size, stored ? stored[i] : 0, at, size * i);
-        s->nodes[move].movable = !stored && s->values[x].uses == 1;
+        s->nodes[move].movable = !stored && !ins->aux && s->values[x].uses == 1;
         if (loaded)
             loaded[i] = move;
     }
@@ -123,9 +122,14 @@ void ebb_arm64_select_access(selector *s, lir_ref x) {
     bool store = ins->op == LIR_STORE || ins->op == LIR_SCATTER;
     bool indexed = ins->op == LIR_GATHER || ins->op == LIR_SCATTER;
     bool mask = ins->type == EBB_BOOL && ins->lanes > 1;
-    mir_ref bytes[LIR_MAX_LANES / PART_BYTES] = {0};
+    bool narrow = !indexed && ins->aux && ins->lanes > 1;
+    mir_ref bytes[MAX_PARTS] = {0};
     const mir_ref *stored = store ? stored_parts(s, ins->c, bytes) : NULL;
-    mir_ref *loaded = store ? NULL : mask ? bytes : result_parts(s, x, FORM_BIT);
+    mir_ref *loaded = store ? NULL : mask || narrow ? bytes : result_parts(s, x, FORM_BIT);
+    if (store && narrow) {
+        ebb_arm64_resize(s, stored, 4, ins->aux, ins->lanes, bytes);
+        stored = bytes;
+    }
     uint64_t offset = 0;
     mir_address at = ebb_mir_address(s, ins, indexed ? 0 : ins->b, &offset);
     if (indexed && ins->aux)
@@ -145,4 +149,6 @@ void ebb_arm64_select_access(selector *s, lir_ref x) {
     }
     if (mask && !store)
         define_mask(s, x, bytes);
+    if (narrow && !store)
+        ebb_arm64_zero_extend(s, bytes, ins->aux, ins->lanes, parts_of(s, x));
 }

@@ -26,6 +26,11 @@ void ebb_arm64_resize(selector *s, const mir_ref *in, int from, int to, int lane
     memcpy(out, parts, (size_t)part_count(to, lanes) * sizeof *parts);
 }
 
+void ebb_arm64_zero_extend(selector *s, const mir_ref *in, int from, int lanes, mir_ref *out) {
+    for (; from < 4; from *= 2, in = out)
+        widen(s, ARM64_USHLL_V, in, from, lanes, out);
+}
+
 static mir_ref in_vector(selector *s, lir_ref x, int width) {
     mir_ref part = *operand_parts(s, x, width);
     return s->nodes[part].kind == VECTOR ? part : unary(s, ARM64_FMOV_IN, width, part);

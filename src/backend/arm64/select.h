@@ -67,6 +67,8 @@ mir_ref ebb_arm64_shuffle(selector *s, lir_shuffle how, int width, int size, mir
 
 /* From lanes of one width to another, sign-extended or cut. `out` may be `in`. */
 void ebb_arm64_resize(selector *s, const mir_ref *in, int from, int to, int lanes, mir_ref *out);
+void ebb_arm64_zero_extend(selector *s, const mir_ref *in, int from, int lanes,
+                           mir_ref *out); /* To 4 bytes. */
 
 /* access.c */
 mir_selection ebb_arm64_select_access;

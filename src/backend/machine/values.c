@@ -94,7 +94,7 @@ static mir_ref variable_term(const selector *s, lir_ref x, int scale, uint64_t *
 
 mir_address ebb_mir_address(const selector *s, const lir_ins *ins, lir_ref index,
                             uint64_t *offset) {
-    mir_address at = {.scale = lir_element_bytes(ins->type)};
+    mir_address at = {.scale = lir_stored_bytes(ins)};
     *offset = (uint64_t)ins->imm;
     at.base = variable_term(s, ins->a, 1, offset);
     if (s->code[index].op == LIR_CONST)

@@ -55,6 +55,37 @@ static void store_bools(selector *s, lir_ref x, mir_address at) {
                        moved(at, count * i));
 }
 
+static mir_ref load_narrow(selector *s, const lir_ins *ins, int size, mir_address at) {
+    static const uint16_t ops[2][2] = {{X86_MOVZX, X86_MOVZX_WORD}, {X86_VPMOVZXBD, X86_VPMOVZXWD}};
+    return ebb_x86_memory(s, ops[ins->lanes > 1][ins->aux - 1], size, 0, 0, at);
+}
+
+static void store_narrow(selector *s, const lir_ins *ins, int size, mir_ref part, mir_address at) {
+    static const uint16_t ops[2][2] = {{X86_MOV_STORE_BYTE, X86_MOV_STORE_WORD},
+                                       {X86_VPMOVDB_STORE, X86_VPMOVDW_STORE}};
+    static const uint8_t low_bytes[2][16] = {{0, 4, 8, 12}, {0, 1, 4, 5, 8, 9, 12, 13}};
+    if (ins->lanes == 1 || has_avx512(s)) {
+        ebb_x86_memory(s, ops[ins->lanes > 1][ins->aux - 1], size, part, 0, at);
+        return;
+    }
+    mir_ref picks = ebb_mir_table(s, low_bytes[ins->aux - 1], 16);
+    for (int i = 0; i < size / 16; i++) {
+        mir_ref low = ebb_x86_binary(s, X86_VPSHUFB, 16, ebb_x86_piece(s, part, 16, i), picks);
+        ebb_x86_memory(s, vector_move(4 * ins->aux, true), 16, low, 0, moved(at, 4 * ins->aux * i));
+    }
+}
+
+static void move_narrow(selector *s, lir_ref x, mir_address at, bool store) {
+    const lir_ins *ins = &s->code[x];
+    int size = ins->lanes == 1 ? 4 : vector_size(s, 4, ins->lanes);
+    for (int i = 0; i < count_parts(s, 4, ins->lanes); i++, at.offset += size / 4 * ins->aux) {
+        if (store)
+            store_narrow(s, ins, size, parts_of(s, ins->c)[i], at);
+        else
+            parts_of(s, x)[i] = load_narrow(s, ins, size, at);
+    }
+}
+
 static void move_adjacent(selector *s, lir_ref x, mir_address at, bool store) {
     const lir_ins *ins = &s->code[x];
     if (ins->type == EBB_BOOL) {
@@ -128,7 +159,6 @@ static void scatter(selector *s, const lir_ins *ins, mir_address at) {
     int size = s->target->vector_bytes, in_group = bytes == 1 ? size / 4 : 16 / width;
     const mir_ref *in = operand_parts(s, ins->c, width);
     mir_ref group = 0;
-    s->barrier = s->function->length; /* The stores might overwrite the indices. */
     for (int lane = 0; lane < ins->lanes; lane++) {
         if (lane % in_group == 0) {
             group = in[lane * width / size];
@@ -156,12 +186,14 @@ void ebb_x86_select_access(selector *s, lir_ref x) {
         if (made_width(s, ins->b) == 4)
             at.index = ebb_x86_unary(s, X86_MOVSXD, 8, at.index);
     }
-    if (!indexed || ins->lanes == 1)
+    if (store) /* One of several stores might overwrite what a later one would load again. */
+        s->barrier = s->function->length;
+    if (!indexed && ins->aux)
+        move_narrow(s, x, at, store);
+    else if (!indexed || ins->lanes == 1)
         move_adjacent(s, x, at, store);
     else if (store)
         scatter(s, ins, at);
     else
         gather(s, x, at);
-    if (store)
-        s->barrier = s->function->length - 1;
 }

@@ -23,6 +23,8 @@ static uint8_t *put32(uint8_t *at, int32_t value) {
 
 static uint8_t *put_prefixes(uint8_t *at, const x86_description *d, int size, int rex, int vvvv) {
     if (!(d->traits & VEX)) {
+        if (d->prefix == PREFIX_66)
+            *at++ = 0x66;
         if (rex || d->traits & BYTE_REGISTER)
             *at++ = (uint8_t)(REX | rex);
         if (d->map == MAP_0F)

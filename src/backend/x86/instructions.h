@@ -102,6 +102,7 @@ enum {
     X86_INTEGER(X, MOV_STORE, NONE, 0x89, NOTHING, 0, 0)                                           \
     X(MOV_STORE_BYTE, NONE, NONE, 0x88, NOTHING, 0, BYTE_REGISTER)                                 \
     X(MOVZX, NONE, 0F, 0xB6, GPR, 1, BYTE_REGISTER)                                                \
+    X(MOV_STORE_WORD, 66, NONE, 0x89, NOTHING, 0, 0) X(MOVZX_WORD, NONE, 0F, 0xB7, GPR, 2, 0)      \
     X(MOVSXD, NONE, NONE, 0x63, GPR, 4, W1)                                                        \
     X(MOV_LANE, NONE, NONE, 0x8B, GPR, 8, W1 | FROM_SLOT)                                          \
     X(MOVSXD_LANE, NONE, NONE, 0x63, GPR, 4, W1 | FROM_SLOT)                                       \
@@ -192,6 +193,7 @@ enum {
     X(VEXTRACTF128, 66, 0F3A, 0x19, XMM, 0, VEX | INTO_RM | IMM8)                                  \
                                                                                                    \
     X(VPMOVZXBD, 66, 0F38, 0x31, FULL, 0, VEX) X(VPMOVZXBQ, 66, 0F38, 0x32, FULL, 0, VEX)          \
+    X(VPMOVZXWD, 66, 0F38, 0x33, FULL, READS_HALF, VEX)                                            \
     X(VPMOVSXDQ, 66, 0F38, 0x25, FULL, READS_HALF, VEX)                                            \
     X(VPMOVZXDQ, 66, 0F38, 0x35, FULL, READS_HALF, VEX)                                            \
     X(VCVTPS2PD, NONE, 0F, 0x5A, FULL, READS_HALF, VEX)                                            \
@@ -215,7 +217,7 @@ enum {
     X86_PACKED(X, VBLENDVPS, 0F3A, 0x4A, IMM8) X86_PACKED(X, VBLENDVPD, 0F3A, 0x4B, IMM8)          \
     X(VANDNPS, NONE, 0F, 0x55, FULL, READS_FULL, VEX) X(VMOVMSKPS, NONE, 0F, 0x50, GPR, 0, VEX)    \
     X86_PACKED(X, VPACKSSDW, 0F, 0x6B, 0) X86_PACKED(X, VPACKSSWB, 0F, 0x63, 0)                    \
-    X86_PACKED(X, VPBLENDD, 0F3A, 0x02, IMM8)                                                      \
+    X86_PACKED(X, VPBLENDD, 0F3A, 0x02, IMM8) X86_PACKED(X, VPSHUFB, 0F38, 0x00, 0)                \
     X86_PACKED(X, VPMULUDQ, 0F, 0xF4, COMMUTES)
 
 #define X86_AVX512_INSTRUCTIONS(X)                                                                 \
@@ -246,6 +248,8 @@ enum {
               EVEX | BROADCASTS | TIED | IMM8)                                                     \
     X86_PACKED(X, VPERMT2D, 0F38, 0x7E, EVEX | TIED)                                               \
     X(VPMOVQD, F3, 0F38, 0x35, HALF, 0, EVEX | INTO_RM)                                            \
+    X(VPMOVDB_STORE, F3, 0F38, 0x31, NOTHING, 0, EVEX)                                             \
+    X(VPMOVDW_STORE, F3, 0F38, 0x33, NOTHING, READS_HALF, EVEX)                                    \
     X(VINSERTF32X8, 66, 0F3A, 0x1A, FULL, 32, EVEX | IMM8)                                         \
     X(VEXTRACTF32X8, 66, 0F3A, 0x1B, HALF, 0, EVEX | INTO_RM | IMM8)                               \
                                                                                                    \

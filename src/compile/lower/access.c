@@ -65,12 +65,16 @@ static bool varies(const lowering *lw, lir_ref x) {
     return ebb_lir_lanes(lw->b, x) > 1;
 }
 
+static int64_t stored_bytes(ebb_dtype dtype, int narrow_bytes) {
+    return narrow_bytes ? narrow_bytes : (int64_t)ebb_dtype_bytes(dtype);
+}
+
 place ebb_advance(lowering *lw, place at, coord offset) {
     if (varies(lw, offset.base)) {
         at.lane_offsets = sum_of(lw, at.lane_offsets, offset.base);
         offset.base = 0;
     }
-    int64_t stride = (int64_t)ebb_dtype_bytes(at.dtype) * (at.interleaved ? lw->members : 1);
+    int64_t stride = stored_bytes(at.dtype, at.narrow_bytes) * (at.interleaved ? lw->members : 1);
     coord address = ebb_coord_add(lw, (coord){.base = at.base}, offset, stride);
     at.base = ebb_coord_value(lw, address);
     return at;
@@ -78,9 +82,12 @@ place ebb_advance(lowering *lw, place at, coord offset) {
 
 /* The address of the first lane, or of every lane if they are not evenly spaced. */
 static lir_address address_of(lowering *lw, place in, coord at) {
-    int64_t bytes = (int64_t)ebb_dtype_bytes(in.dtype), spacing = in.interleaved ? lw->members : 1;
-    lir_address address = {
-        .base = in.base, .index = at.base, .offset = at.offset * spacing * bytes};
+    int64_t bytes = stored_bytes(in.dtype, in.narrow_bytes),
+            spacing = in.interleaved ? lw->members : 1;
+    lir_address address = {.base = in.base,
+                           .index = at.base,
+                           .offset = at.offset * spacing * bytes,
+                           .narrow_bytes = in.narrow_bytes};
     if (in.lane_offsets && at.base && !varies(lw, at.base)) {
         address.base = sum_of(lw, in.base, scaled(lw, at.base, spacing * bytes));
         address.index = 0;
@@ -96,8 +103,12 @@ static lir_address address_of(lowering *lw, place in, coord at) {
 }
 
 static lir_address further(lir_address address, ebb_dtype dtype, int64_t elements) {
-    address.offset += elements * (int64_t)ebb_dtype_bytes(dtype);
+    address.offset += elements * stored_bytes(dtype, address.narrow_bytes);
     return address;
+}
+
+static bool is_whole(lir_address at, int64_t step, int count, int lanes) {
+    return count == lanes && step == 1 && (!at.narrow_bytes || lanes > 2);
 }
 
 static bool can_shuffle(ebb_dtype dtype, int count, int lanes, int64_t step) {
@@ -126,16 +137,16 @@ static lir_ref load_lanes(lowering *lw, ebb_dtype dtype, lir_address from, int64
     lir_builder *b = lw->b;
     if (count == 1)
         return ebb_lir_splat(b, ebb_lir_load(b, dtype, 1, from, epoch), lanes);
-    if (count == lanes && step == 1)
+    if (is_whole(from, step, count, lanes))
         return ebb_lir_load(b, dtype, lanes, from, epoch);
-    if (epoch && can_shuffle(dtype, count, lanes, step)) {
+    if (epoch && !from.narrow_bytes && can_shuffle(dtype, count, lanes, step)) {
         /* With the gaps, which nothing is writing. The two overlap, to end at the last element. */
         lir_address rest = further(from, dtype, (lanes - 1) * step / 2);
         lir_ref first = load_lanes(lw, dtype, from, step / 2, lanes, lanes, epoch);
         lir_ref second = load_lanes(lw, dtype, rest, step / 2, lanes, lanes, epoch);
         return ebb_lir_shuffle(b, LIR_EVENS_THEN_ODDS, first, second);
     }
-    if (is_spread(dtype, count, lanes))
+    if (!from.narrow_bytes && is_spread(dtype, count, lanes))
         return ebb_lir_load(b, dtype, lanes, spread(lw, dtype, from, step, lanes), epoch);
     int half = lanes / 2;
     lir_ref first = load_lanes(lw, dtype, from, step, count < half ? count : half, half, epoch);
@@ -148,11 +159,11 @@ static lir_ref load_lanes(lowering *lw, ebb_dtype dtype, lir_address from, int64
 static void store_lanes(lowering *lw, lir_address to, int64_t step, int count, lir_ref x) {
     lir_builder *b = lw->b;
     int lanes = ebb_lir_lanes(b, x), half = lanes / 2;
-    if (lanes == 1 || (count == lanes && step == 1)) {
+    if (lanes == 1 || is_whole(to, step, count, lanes)) {
         ebb_lir_store(b, to, x);
         return;
     }
-    if (is_spread(ebb_lir_type(b, x), count, lanes)) {
+    if (!to.narrow_bytes && is_spread(ebb_lir_type(b, x), count, lanes)) {
         ebb_lir_store(b, spread(lw, ebb_lir_type(b, x), to, step, lanes), x);
         return;
     }
@@ -162,9 +173,29 @@ static void store_lanes(lowering *lw, lir_address to, int64_t step, int count, l
                     ebb_lir_half(b, x, 1));
 }
 
+static lir_address of_lane(lowering *lw, lir_address all, int lane) {
+    all.index = ebb_lir_lane(lw->b, all.index, lane);
+    return all;
+}
+
+/* Back ends do not gather or scatter narrow elements. */
+static lir_ref gather_narrow(lowering *lw, lir_address from, int lanes, lir_ref epoch) {
+    lir_ref scalars[LIR_MAX_LANES];
+    for (int lane = 0; lane < lanes; lane++)
+        scalars[lane] = ebb_lir_load(lw->b, EBB_U32, 1, of_lane(lw, from, lane), epoch);
+    return ebb_lir_pack(lw->b, scalars, lanes, lanes);
+}
+
+static void scatter_narrow(lowering *lw, lir_address to, lir_ref x) {
+    for (int lane = 0; lane < ebb_lir_lanes(lw->b, to.index); lane++)
+        ebb_lir_store(lw->b, of_lane(lw, to, lane), ebb_lir_lane(lw->b, x, lane));
+}
+
 lir_ref ebb_load(lowering *lw, place from, coord at, lir_ref epoch) {
     lir_address address = address_of(lw, from, at);
     int lanes = from.interleaved ? lw->members : ebb_lir_lanes(lw->b, address.index);
+    if (lanes > 1 && from.narrow_bytes)
+        return gather_narrow(lw, address, lanes, epoch);
     if (lanes > 1 || !at.step)
         return ebb_lir_load(lw->b, from.dtype, lanes, address, epoch);
     return load_lanes(lw, from.dtype, address, at.step, lw->reads.count, lw->reads.lanes, epoch);
@@ -174,7 +205,9 @@ void ebb_store(lowering *lw, place to, coord at, lir_ref x) {
     if (lw->mask && to.buffer && to.buffer->mask_depth < lw->mask_depth)
         x = ebb_lir_select(lw->b, lw->mask, x, ebb_load(lw, to, at, 0));
     lir_address address = address_of(lw, to, at);
-    if (at.step)
+    if (to.narrow_bytes && varies(lw, address.index))
+        scatter_narrow(lw, address, x);
+    else if (at.step)
         store_lanes(lw, address, at.step, lw->reads.count,
                     ebb_lir_splat(lw->b, x, lw->reads.lanes));
     else

@@ -142,10 +142,12 @@ value *ebb_lower_body(lowering *lw, const ebb_body *body, const value *inputs,
     return outputs;
 }
 
-static place argument_place(lowering *lw, uint32_t number, ebb_dtype dtype) {
+static place argument_place(lowering *lw, uint32_t number, ebb_dtype dtype, ebb_dtype given) {
     lir_address entry = {.base = ebb_lir_param(lw->b, EBB_PARAM_SLOTS),
                          .offset = 8 * (int64_t)number};
-    return (place){.base = ebb_lir_load(lw->b, EBB_I64, 1, entry, lw->reads.epoch), .dtype = dtype};
+    return (place){.base = ebb_lir_load(lw->b, EBB_I64, 1, entry, lw->reads.epoch),
+                   .narrow_bytes = ebb_is_narrow(given) ? (uint8_t)ebb_dtype_bytes(given) : 0,
+                   .dtype = dtype};
 }
 
 static bool has_while(const ebb_body *body) {
@@ -155,7 +157,8 @@ static bool has_while(const ebb_body *body) {
     return false;
 }
 
-static bool lower_entry(lowering *lw, const ebb_body *body, ebb_lanes lanes) {
+static bool lower_entry(lowering *lw, const ebb_body *body, const ebb_body *given,
+                        ebb_lanes lanes) {
     if (setjmp(lw->give_up))
         return false;
     lw->main_pool.base = ebb_lir_param(lw->b, EBB_PARAM_SCRATCH);
@@ -164,7 +167,7 @@ static bool lower_entry(lowering *lw, const ebb_body *body, ebb_lanes lanes) {
     value *inputs = ebb_lowering_alloc(lw, body->ninputs, sizeof *inputs);
     for (uint32_t i = 0; i < body->ninputs; i++) {
         ebb_type type = body->nodes[i].type;
-        inputs[i].at = argument_place(lw, i, type.dtype);
+        inputs[i].at = argument_place(lw, i, type.dtype, given->nodes[i].type.dtype);
         inputs[i].at.interleaved = i < lanes.ninputs;
         if (ebb_is_small(type))
             inputs[i].scalars = ebb_load_scalars(lw, inputs[i].at, ebb_type_size(type));
@@ -172,7 +175,8 @@ static bool lower_entry(lowering *lw, const ebb_body *body, ebb_lanes lanes) {
     slot *slots = ebb_lowering_alloc(lw, body->noutputs, sizeof *slots);
     for (uint32_t i = 0; i < body->noutputs; i++) {
         ebb_type type = ebb_body_output_type(body, i);
-        place result = argument_place(lw, body->ninputs + i, type.dtype);
+        place result =
+            argument_place(lw, body->ninputs + i, type.dtype, ebb_body_output_type(given, i).dtype);
         result.interleaved = lanes.count;
         slots[i] = (slot){.type = type, .at = ebb_as_destination(lw, result)};
     }
@@ -180,7 +184,7 @@ static bool lower_entry(lowering *lw, const ebb_body *body, ebb_lanes lanes) {
     return true;
 }
 
-ebb_status ebb_lower(const ebb_body *body, ebb_lanes lanes, ebb_arena *arena,
+ebb_status ebb_lower(const ebb_body *body, const ebb_body *given, ebb_lanes lanes, ebb_arena *arena,
                      ebb_constants *constants, ebb_lowered *out) {
     lowering lw = {.ctx = body->ctx,
                    .arena = arena,
@@ -189,7 +193,7 @@ ebb_status ebb_lower(const ebb_body *body, ebb_lanes lanes, ebb_arena *arena,
     lw.cold_body = has_while(body) ? body : NULL;
     lw.b = ebb_lir_new(body->ctx);
     ebb_status status = EBB_ERR_NOMEM;
-    if (lw.b && (lower_entry(&lw, body, lanes) || ebb_lir_status(lw.b)))
+    if (lw.b && (lower_entry(&lw, body, given, lanes) || ebb_lir_status(lw.b)))
         status = ebb_lir_finish(lw.b, arena, &out->functions, &out->nfunctions);
     out->scratch_bytes = lw.main_pool.peak;
     out->task_scratch_bytes = lw.task_scratch_bytes;

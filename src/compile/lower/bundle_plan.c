@@ -42,7 +42,7 @@ static bool is_costly(const ebb_node *node, const node_plan *plan) {
     ebb_opcode op = node->prim->op;
     if (op == EBB_OP_DIV || op == EBB_OP_SQRT)
         return plan->small && plan->size && ebb_is_float(node->type.dtype);
-    return ebb_has_vector_math(op) && plan->size && plan->size < EBB_FEWEST_PACKED;
+    return ebb_op_is_math(op) && plan->size && plan->size < EBB_FEWEST_PACKED;
 }
 
 static bool can_move(const ebb_node *node, const node_plan *plan) {

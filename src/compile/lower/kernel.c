@@ -59,9 +59,9 @@ static void emit_call(const kernel_call *call) {
         const value *operand = &f->nodes[call->node->in[i]].value;
         ebb_type type = call->kernel->types[i];
         call->places[i] = ebb_lend(operand).at;
-        if (operand->scalars) {
+        if (operand->scalars || operand->at.narrow_bytes) {
             call->places[i] = ebb_new_place(f->lw, type.dtype, ebb_type_size(type));
-            ebb_store_scalars(f->lw, call->places[i], operand->scalars, ebb_type_size(type));
+            ebb_copy(f->lw, call->places[i], *operand, ebb_type_size(type), EBB_COMBINE_SET);
         }
     }
     call_with_places(call);

@@ -45,6 +45,7 @@ typedef struct {
     lir_ref base;
     lir_ref lane_offsets; /* If each lane's array lies apart: how many elements from `base`. */
     bool interleaved;     /* Element i of lane l is at i * lanes + l. */
+    uint8_t narrow_bytes; /* Of each u32, if an argument or result holds only 1 or 2. */
     ebb_dtype dtype;
     buffer *buffer; /* NULL if it is only to be read. */
 } place;

@@ -115,7 +115,8 @@ place ebb_place_for(frame *f, uint32_t index) {
     if (plan->output && !plan->small) {
         const destination *wanted = &f->destinations[plan->output - 1];
         const buffer *space = wanted->at.buffer;
-        if (space && !space->readers && space->holds == wanted->holds) {
+        if (space && !space->readers && space->holds == wanted->holds &&
+            (!wanted->at.narrow_bytes || plan->role == ROLE_FUSED)) {
             ebb_add_reader(wanted->at);
             return wanted->at;
         }

@@ -6,7 +6,6 @@
 #include "base/memory.h"
 #include "base/vectors.h"
 #include "rewrite/split_types.h"
-#include "rewrite/thresholds.h"
 #include "rewrite/types/parts.h"
 
 enum { RUN = 64 }; /* Compilers make vectors of a loop whose length is fixed. */
@@ -39,22 +38,7 @@ EBB_WIDE static void pack(char *narrow, const uint32_t *words, size_t bytes, int
     pack_some(narrow, words, bytes, count);
 }
 
-static ebb_status widen_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
-    widen(buffers[1], buffers[0], (size_t)kernel->params[0], ebb_type_size(kernel->types[1]));
-    return ebb_poll(ctx);
-}
-
-static ebb_status pack_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
-    pack(buffers[1], buffers[0], (size_t)kernel->params[0], ebb_type_size(kernel->types[0]));
-    return ebb_poll(ctx);
-}
-
-/* These exist only between splitting and lowering. Their first param is an element's bytes. */
-static const ebb_prim widen_prim = {.name = "widen", .run = widen_run};
-static const ebb_prim pack_prim = {.name = "pack", .run = pack_run};
-
-/* As a kernel that is called with pairs or words sees it. */
-static ebb_type word_type(ebb_graph *g, ebb_type type) {
+ebb_type ebb_memory_type(ebb_graph *g, ebb_type type) {
     if (!ebb_is_complex(type.dtype))
         return ebb_is_narrow(type.dtype) ? ebb_type_make(EBB_U32, type.rank, type.shape)
                                          : part_type(type);
@@ -70,24 +54,14 @@ static bool is_packed(ebb_type type) {
     return ebb_is_narrow(type.dtype) && ebb_type_size(type);
 }
 
-/* Narrow elements are bytes that only `widen` and `pack` touch. They are said to be too many for
- * registers, so that lowering hands those kernels the caller's own memory. */
-ebb_type ebb_memory_type(ebb_graph *g, ebb_type type) {
-    if (!is_packed(type))
-        return word_type(g, type);
-    int64_t bytes = (int64_t)ebb_type_bytes(type);
-    return ebb_stacked_type(g, ebb_scalar_type(EBB_BOOL),
-                            bytes > EBB_SMALL_SIZE ? bytes : EBB_SMALL_SIZE + 1);
-}
-
-static parts from_words(ebb_graph *g, ebb_val words, ebb_dtype dtype) {
+parts ebb_from_words(ebb_graph *g, ebb_val words, ebb_dtype dtype) {
     if (!ebb_is_complex(dtype))
         return (parts){.re = ebb_is_narrow(dtype) ? ebb_narrow_from_bits(g, words, dtype) : words};
     ebb_val re = ebb_part_of_pairs(g, words, 0);
     return (parts){re, ebb_part_of_pairs(g, words, 1)};
 }
 
-static ebb_val to_words(ebb_graph *g, parts x, ebb_dtype dtype) {
+ebb_val ebb_to_words(ebb_graph *g, parts x, ebb_dtype dtype) {
     if (ebb_is_complex(dtype))
         return ebb_joined_pairs(g, x);
     return ebb_is_narrow(dtype) ? ebb_narrow_bits(g, x.re, dtype) : x.re;
@@ -111,27 +85,13 @@ ebb_val ebb_joined_pairs(ebb_graph *g, parts z) {
     return ebb_stack(g, (ebb_val[]){z.re, z.im}, 2, -1);
 }
 
-parts ebb_load_parts(ebb_graph *g, ebb_val memory, ebb_type type) {
-    int64_t bytes = (int64_t)ebb_dtype_bytes(type.dtype);
-    if (is_packed(type))
-        memory = ebb_emit_one(g, &widen_prim, word_type(g, type), &memory, 1, &bytes, 1);
-    return from_words(g, memory, type.dtype);
-}
-
-ebb_val ebb_store_parts(ebb_graph *g, parts x, ebb_type type, int64_t serial) {
-    ebb_val words = to_words(g, x, type.dtype);
-    int64_t params[] = {(int64_t)ebb_dtype_bytes(type.dtype), serial};
-    return is_packed(type)
-               ? ebb_emit_one(g, &pack_prim, ebb_memory_type(g, type), &words, 1, params, 2)
-               : words;
-}
-
 parts ebb_split_table(ebb_graph *g, ebb_type type, const void *data) {
     int64_t size = ebb_type_size(type);
     uint32_t *words = is_packed(type) ? ebb_graph_alloc(g, (size_t)size, sizeof *words) : NULL;
     if (words)
         widen(words, data, ebb_dtype_bytes(type.dtype), size);
-    return from_words(g, ebb_table(g, word_type(g, type), words ? words : data), type.dtype);
+    return ebb_from_words(g, ebb_table(g, ebb_memory_type(g, type), words ? words : data),
+                          type.dtype);
 }
 
 /* The params of a call: the primitive, the element types of its operands and results, its own. */
@@ -192,11 +152,11 @@ void ebb_call_unsplit(ebb_graph *g, const ebb_eqn *e, const parts *in, parts *ou
         return;
     memcpy(params, (const void *)&e->prim, sizeof(const ebb_prim *));
     for (size_t i = 0; i < e->nin; i++) {
-        words[i] = to_words(g, in[i], e->in_types[i].dtype);
+        words[i] = ebb_to_words(g, in[i], e->in_types[i].dtype);
         params[1 + i] = e->in_types[i].dtype;
     }
     for (size_t i = 0; i < e->nout; i++) {
-        types[i] = word_type(g, e->types[i]);
+        types[i] = ebb_memory_type(g, e->types[i]);
         params[1 + e->nin + i] = e->types[i].dtype;
     }
     for (size_t i = 0; i < e->nparams; i++)
@@ -211,5 +171,5 @@ void ebb_call_unsplit(ebb_graph *g, const ebb_eqn *e, const parts *in, parts *ou
                     .payload = e->payload};
     ebb_emit(g, &call, words + e->nin);
     for (size_t i = 0; i < e->nout; i++)
-        out[i] = from_words(g, words[e->nin + i], e->types[i].dtype);
+        out[i] = ebb_from_words(g, words[e->nin + i], e->types[i].dtype);
 }

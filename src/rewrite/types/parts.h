@@ -47,9 +47,9 @@ ebb_val ebb_narrow_operation(ebb_graph *g, ebb_opcode op, ebb_dtype dtype, const
 
 /* ---- memory.c ---- */
 
-/* Between a value of `type` and its memory type. `serial` keeps equal results apart. */
-parts ebb_load_parts(ebb_graph *g, ebb_val memory, ebb_type type);
-ebb_val ebb_store_parts(ebb_graph *g, parts x, ebb_type type, int64_t serial);
+/* Between a value of `dtype` and its memory type. */
+parts ebb_from_words(ebb_graph *g, ebb_val words, ebb_dtype dtype);
+ebb_val ebb_to_words(ebb_graph *g, parts x, ebb_dtype dtype);
 
 parts ebb_split_table(ebb_graph *g, ebb_type type, const void *data);
 

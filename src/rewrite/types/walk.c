@@ -314,8 +314,8 @@ void ebb_inline_split(ebb_graph *g, const ebb_body *body, const ebb_val *inputs,
     if (!out)
         return;
     for (uint32_t i = 0; i < body->ninputs; i++)
-        in[i] = ebb_load_parts(g, inputs[i], body->nodes[i].type);
+        in[i] = ebb_from_words(g, inputs[i], body->nodes[i].type.dtype);
     split_body(g, body, in, out);
     for (uint32_t i = 0; i < body->noutputs; i++)
-        outputs[i] = ebb_store_parts(g, out[i], ebb_body_output_type(body, i), i);
+        outputs[i] = ebb_to_words(g, out[i], ebb_body_output_type(body, i).dtype);
 }

@@ -222,7 +222,8 @@ static void access_memory(generator *g, ebb_dtype type, int lanes) {
     }
     lir_op op = (lir_op)((indexed ? LIR_GATHER : LIR_LOAD) + store);
     lir_ref x = list(&g->l, op, type, lanes, g->base, index, value);
-    list_with(&g->l, x, in_bytes, some_offset(g, type));
+    int narrow_bytes = !indexed && type == EBB_U32 && lanes != 2 ? below(g, 3) : 0;
+    list_with(&g->l, x, in_bytes + narrow_bytes, some_offset(g, type));
     if (!store)
         keep(g, x);
 }

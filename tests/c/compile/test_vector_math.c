@@ -6,7 +6,7 @@
 
 #include <mpfr.h>
 
-#include "backend/executable.h"
+#include "backend/listing.h"
 #include "compile/support.h"
 #include "compile/vector_math.h"
 #include "support/testing.h"
@@ -192,5 +192,5 @@ int main(int argc, char **argv) {
     if (report)
         samples = strtol(argv[1], NULL, 10);
     const struct CMUnitTest tests[] = {context_test(errors_are_within_two_ulp)};
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return run_on_each_target(tests, COUNT(tests));
 }

@@ -6,7 +6,7 @@ import pytest
 import ebbtide
 import ebbtide.numpy as jnp
 
-TYPES = ["bool", "int32", "int64", "float32", "float64"]
+TYPES = ["bool", "uint8", "int16", "float16", "int32", "int64", "float32", "float64"]
 LENGTHS = [16, 61, 64, 1003]
 
 
@@ -33,6 +33,28 @@ def test_interleaved_writes(dtype, length, count):
     columns = [*numbers(dtype, count - 1, length), np.ones(length, dtype)]
     stacked = ebbtide.jit(lambda *xs: jnp.stack([*xs, jnp.ones(length, dtype)], -1))(*columns[:-1])
     np.testing.assert_array_equal(stacked, np.stack(columns, -1))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16"])
+@pytest.mark.parametrize("rows", [3, 100])
+def test_narrow_arguments_and_results_reach_every_kind_of_reader(dtype, rows):
+    x, picks = numbers(dtype, rows, 19), np.random.default_rng(1).integers(rows, size=70)
+
+    def plain(x, xp):
+        changed = xp.concatenate([x[:1] * 3, x[1:]])
+        return x, x.T, x[picks, picks % 19], xp.sort(x), x @ x.T, xp.cumsum(x, 0, dtype), changed
+
+    def loops(x):
+        doubled = ebbtide.lax.map(
+            lambda row: ebbtide.lax.fori_loop(0, 2, lambda _, r: r + r, row), x
+        )
+        return doubled, x.at[picks].add(x[0])
+
+    added = x.copy()
+    np.add.at(added, picks, x[0])
+    results = ebbtide.jit(lambda x: plain(x, jnp) + loops(x))(x)
+    for got, wanted in zip(results, (*plain(x, np), 4 * x, added), strict=True):
+        np.testing.assert_array_equal(got, wanted, strict=True)
 
 
 @pytest.mark.parametrize("divisor", [3, 7, 10, 86_400, 2**31 + 1, 2**50 - 1, 2**62 + 1])
