@@ -183,7 +183,6 @@ def _scoped(name: str, default: Any = True) -> Callable[..., Any]:
 enable_x64 = _scoped("jax_enable_x64")
 disable_x64 = _scoped("jax_enable_x64", False)
 check_tracer_leaks = checking_leaks = _scoped("jax_check_tracer_leaks")
-disable_jit = _scoped("jax_disable_jit")
 debug_nans = _scoped("jax_debug_nans")
 checking_indices = _scoped("jax_check_indices")
 default_device = _scoped("jax_default_device")
@@ -195,6 +194,11 @@ transfer_guard = _scoped("jax_transfer_guard")
 log_compiles = _scoped("jax_log_compiles")
 numpy_dtype_promotion = _scoped("jax_numpy_dtype_promotion")
 numpy_rank_promotion = _scoped("jax_numpy_rank_promotion")
+
+
+def disable_jit(disable: bool = True) -> Any:
+    """A context within which `jit` calls its function as it is, and control flow is Python's."""
+    return _scoped("jax_disable_jit")(disable)
 
 
 def set_num_threads(count: int | None) -> None:

@@ -78,3 +78,30 @@ def test_products_of_sparse_matrices_stay_sparse():
     assert_allclose((a @ a) @ x, matrix @ (matrix @ x), atol=1e-13)
     assert_allclose((a * (a + a)) @ x, 2 * matrix.multiply(matrix) @ x, atol=1e-13)
     assert_allclose(sparse.bcoo_extract(MAKERS[1](A), A + 1).todense(), A + (A != 0))
+
+
+@pytest.mark.parametrize("kind", [sparse.BCOO, sparse.BCSR, sparse.COO, sparse.CSR])
+def test_gradients_list_the_same_places(kind):
+    dense, v = np.array([[0, 2.0, 0], [3, 0, 4]]), np.array([1.0, -1, 2])
+
+    def loss(v, parts):
+        return (sparse.csr_matvec(parts["a"], v) ** 2).sum(), 7
+
+    gradient = jit(sparse.grad(loss, (1, 0), has_aux=True))
+    (by_parts, by_v), aux = gradient(v, {"a": kind.fromdense(dense)})
+    assert type(by_parts["a"]) is kind and aux == 7
+    np.testing.assert_allclose(by_parts["a"].todense(), 2 * np.outer(dense @ v, v) * (dense != 0))
+    np.testing.assert_allclose(by_v, 2 * dense.T @ dense @ v)
+
+
+@pytest.mark.parametrize("imaginary", [0, 1j])
+def test_the_largest_eigenvalues(imaginary):
+    real, other = np.random.default_rng(0).normal(size=(2, 80, 80))
+    matrix = real + imaginary * other
+    matrix = matrix + matrix.conj().T
+    values, vectors, steps = sparse.linalg.lobpcg_standard(
+        sparse.BCOO.fromdense(matrix), matrix[:, :3], m=400
+    )
+    assert 0 < steps < 400
+    np.testing.assert_allclose(values, np.linalg.eigvalsh(matrix)[:-4:-1], rtol=1e-12)
+    np.testing.assert_allclose(matrix @ vectors, vectors * values, atol=1e-10)

@@ -5,6 +5,8 @@ from ebbtide.experimental.sparse import linalg
 from ebbtide.experimental.sparse._arrays import (
     BCOO,
     BCSR,
+    COO,
+    CSR,
     JAXSparse,
     bcoo_concatenate,
     bcoo_dot_general,
@@ -14,15 +16,19 @@ from ebbtide.experimental.sparse._arrays import (
     bcoo_reduce_sum,
     bcoo_reshape,
     bcoo_transpose,
+    csr_matvec,
     empty,
     eye,
     sparsify,
     todense,
 )
+from ebbtide.experimental.sparse._gradients import grad, value_and_grad
 
 __all__ = [
     "BCOO",
     "BCSR",
+    "COO",
+    "CSR",
     "JAXSparse",
     "bcoo_concatenate",
     "bcoo_dot_general",
@@ -39,15 +45,27 @@ __all__ = [
     "bcsr_dot_general",
     "bcsr_fromdense",
     "bcsr_todense",
+    "coo_fromdense",
+    "coo_matmat",
+    "coo_matvec",
+    "coo_todense",
+    "csr_fromdense",
+    "csr_matmat",
+    "csr_matvec",
+    "csr_todense",
     "empty",
     "eye",
+    "grad",
     "linalg",
     "sparsify",
     "todense",
+    "value_and_grad",
 ]
 
 bcoo_fromdense, bcsr_fromdense = BCOO.fromdense, BCSR.fromdense
-bcoo_todense = bcsr_todense = todense
+coo_fromdense, csr_fromdense = COO.fromdense, CSR.fromdense
+bcoo_todense = bcsr_todense = coo_todense = csr_todense = todense
+coo_matvec = coo_matmat = csr_matmat = csr_matvec
 bcoo_sort_indices, bcoo_sum_duplicates = BCOO.sort_indices, BCOO.sum_duplicates
 bcsr_dot_general = bcoo_dot_general
 

@@ -27,7 +27,7 @@ def _groups(indices: Array) -> Array:
 
 
 class JAXSparse:
-    """What BCOO and BCSR share. Products and sums cost in proportion to the listed elements."""
+    """What the layouts share. Products and sums cost in proportion to the listed elements."""
 
     __array_ufunc__ = None
     n_batch = n_dense = 0
@@ -294,6 +294,34 @@ class BCSR(JAXSparse):
         return BCOO((self.data, jnp.stack([rows, self.indices], 1)), shape=self.shape)
 
 
+class CSR(BCSR):
+    """JAX's older class for the same layout."""
+
+
+class COO(JAXSparse):
+    """A matrix in which `data[k]` lies at `(row[k], col[k])`."""
+
+    def __init__(
+        self,
+        args: tuple[Any, Any, Any],
+        *,
+        shape: Sequence[int],
+        rows_sorted: bool = False,
+        cols_sorted: bool = False,
+    ) -> None:
+        self.data, self.row, self.col = map(as_array, args)
+        self.shape = tuple(map(int, shape))
+
+    @classmethod
+    def fromdense(cls, mat: Any, **options: Any) -> "COO":
+        listed = BCOO.fromdense(mat, **options)
+        row, col = listed.indices.T
+        return cls((listed.data, row, col), shape=listed.shape)
+
+    def to_bcoo(self) -> BCOO:
+        return BCOO((self.data, jnp.stack([self.row, self.col], 1)), shape=self.shape)
+
+
 def _register(kind: type[JAXSparse], *fields: str) -> None:
     def rebuild(shape: tuple[int, ...], leaves: Sequence[Any]) -> JAXSparse:
         array = object.__new__(kind)
@@ -305,6 +333,8 @@ def _register(kind: type[JAXSparse], *fields: str) -> None:
 
 _register(BCOO, "data", "indices")
 _register(BCSR, "data", "indices", "indptr")
+_register(CSR, "data", "indices", "indptr")
+_register(COO, "data", "row", "col")
 
 
 def _merged(parts: Sequence[BCOO], shape: Sequence[int]) -> BCOO:
@@ -414,6 +444,11 @@ def bcoo_dot_general(
         return terms.sum(0)
     total = jnp.zeros((*(coo.shape[a] for a in free), *rest), terms.dtype)
     return total.at[tuple(coo.indices[:, a] for a in free)].add(terms, mode="drop")
+
+
+def csr_matvec(mat: JAXSparse, v: Any, transpose: bool = False) -> Any:
+    """The product of a sparse matrix, or of its transpose, and a dense array."""
+    return (mat.T if transpose else mat) @ v
 
 
 def _in_format(array: BCOO, sparse_format: str) -> JAXSparse:
