@@ -5,12 +5,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from types import FunctionType, MethodType
+from types import FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from ebbtide import _core
 from ebbtide._core import Array
 from ebbtide._engine.devices import require_cpu
+from ebbtide._engine.library_rules import is_installed, is_ours
 from ebbtide._engine.pytree import PyTreeDef
 from ebbtide._engine.statics import parts_of
 from ebbtide._engine.trace_store import Entry, TraceStore
@@ -52,6 +53,13 @@ def _complete_statics(
     )
 
 
+def _copy_of(f: Any) -> FunctionType:
+    copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
+    copy.__kwdefaults__, copy.__module__ = f.__kwdefaults__, f.__module__
+    copy.__qualname__, copy.__doc__ = f.__qualname__, f.__doc__
+    return copy
+
+
 class Decorator:
     """A callable that may have taken its function's name, and is pickled accordingly."""
 
@@ -72,10 +80,8 @@ class Decorator:
     @functools.cached_property
     def _undecorated(self) -> FunctionType:
         """The function under a name that pickle can look up. cloudpickle takes its code instead."""
-        f: Any = self._function
-        copy = FunctionType(f.__code__, f.__globals__, f.__name__, f.__defaults__, f.__closure__)
-        copy.__kwdefaults__, copy.__module__ = f.__kwdefaults__, f.__module__
-        copy.__qualname__ = f"{f.__qualname__}._undecorated"
+        copy = _copy_of(self._function)
+        copy.__qualname__ += "._undecorated"
         return copy
 
 
@@ -260,7 +266,25 @@ def jit(
     positions, names = _as_tuple(static_argnums), _as_tuple(static_argnames)
     if fun is None:
         return functools.partial(Jitted, positions=positions, names=names)
-    return Jitted(fun, positions, names)
+    if not _is_librarys_local(fun, sys._getframe(1)):
+        return Jitted(fun, positions, names)
+    # Libraries write `jit(step)(state)` in a loop, and count on one trace. The copy saves a cycle.
+    kept: dict[Any, Jitted] = vars(fun).setdefault("_jitted", {})
+    if (positions, names) not in kept:
+        kept[positions, names] = Jitted(_copy_of(fun), positions, names)
+    return kept[positions, names]
+
+
+def _is_librarys_local(fun: Any, caller: FrameType) -> bool:
+    """Whether an installed library's function is jitting a plain one that it has itself defined."""
+    return (
+        type(fun) is FunctionType
+        and is_installed(caller.f_code.co_filename)
+        and not is_ours(caller)
+        and bool(caller.f_code.co_flags & inspect.CO_OPTIMIZED)
+        and any(constant is fun.__code__ for constant in caller.f_code.co_consts)
+        and vars(fun).keys() <= {"_jitted"}
+    )
 
 
 @contextlib.contextmanager

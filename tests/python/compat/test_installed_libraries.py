@@ -18,11 +18,19 @@ has_newer = hasattr(jax.stages, "Newer")
 def annotated(x: jax.absent.Kind | None):
     return jax.numpy.absent
 
+def iterate(f, x):
+    def step(x):
+        return f(x)
+
+    for _ in range(4):
+        x = jax.jit(step)(x)
+    return x
+
 def read(x, index):
     return x[index], x.at[index].set(9), jax.numpy.take(x, index)
 """
 SCRIPT = """
-import jax, jax.numpy as jnp, library, numpy as np, pickle, pytest
+import gc, jax, jax.numpy as jnp, library, numpy as np, pickle, pytest, weakref
 from jax.experimental import multihost_utils
 
 assert library.Newer is None and not library.has_newer
@@ -42,6 +50,14 @@ for fault in (lambda: library.read(x, 3), lambda: x[index]):
 
 assert type(x).__module__ == "jax" and b"jax" not in pickle.dumps(x)
 jax.config.update(name="jax_enable_x64", val=False)
+
+traces = []
+noted = lambda x: traces.append(1) or x + len(traces)
+assert [library.iterate(noted, 0.0) for _ in range(2)] == [4, 8]
+gc.disable()
+alive = weakref.ref(noted)
+del noted
+assert alive() is None
 
 (shard,) = x.addressable_shards
 assert (jax.make_array_from_callback((3,), x.sharding, x.__getitem__) == shard.data).all()
