@@ -68,14 +68,17 @@ typedef enum ebb_ode_method {
     EBB_ODE_SIL3     /* Implicit-explicit, like KENCARP3. */
 } ebb_ode_method;
 
-/* An explicit Runge-Kutta method of the caller's own, with Hermite's cubic for its interpolant. */
+/* A Runge-Kutta method of the caller's own, with Hermite's polynomial for its interpolant. */
 typedef struct ebb_ode_tableau {
     size_t size;
-    int stages;         /* From 2 to 14. */
-    const double *a;    /* The rows below the diagonal, one after another. Their sums are c. */
+    int stages;         /* From 2 to 14; or with a diagonal, from 1 to 12. */
+    const double *a;    /* The rows below the diagonal, one after another. Whole rows sum to c. */
     const double *b;    /* The weights of the result. */
     const double *e;    /* The weights of its error. NULL if there is no estimate. */
     double error_order; /* With `e`: the power of the step size that the estimate goes as. */
+    const double *diagonal; /* NULL if the method is explicit. */
+    /* Beside a diagonal: an explicit tableau of as many stages, for the problem's nonstiff part. */
+    const struct ebb_ode_tableau *nonstiff;
 } ebb_ode_tableau;
 
 #define EBB_ODE_SAMPLES 5
@@ -200,6 +203,8 @@ typedef struct ebb_ode_options {
     ebb_linear_solver linear_solver, rest_solver; /* For the stiff methods, and for IMPLICIT. */
     double cutoff, rest_cutoff;
     const ebb_ode_chooser *chooser; /* In place of a controller, dt0 and step_to. */
+    ebb_val
+        made_jump; /* If true, the field has jumped since `solver_state`, which starts afresh. */
 } ebb_ode_options;
 
 typedef enum ebb_ode_result {

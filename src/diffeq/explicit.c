@@ -1,6 +1,4 @@
 /* The explicit Runge-Kutta step. With a control, its stages are increments and not rates. */
-#include <math.h>
-
 #include "diffeq/stages.h"
 
 typedef struct {
@@ -69,33 +67,4 @@ void ebb_explicit_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *ste
                 ebb_times_scalar(g, ebb_weighted_sum(g, m->e, m->stages, k + i, n), self.scale);
     }
     ebb_copy_values(step->state1, k + (m->stages - 1) * n, plan->nstate);
-}
-
-const ebb_tableau *ebb_ode_adopt_tableau(ebb_graph *g, const ebb_ode_tableau *given) {
-    if (!given || !given->a || !given->b || given->stages < 2 || given->stages > EBB_MAX_STAGES) {
-        ebb_graph_fail(g, EBB_ERR_VALUE, "a tableau needs a, b and from 2 to %d stages",
-                       EBB_MAX_STAGES);
-        return NULL;
-    }
-    ebb_tableau *m = ebb_graph_alloc(g, 1, sizeof *m);
-    if (!m)
-        return NULL;
-    *m = (ebb_tableau){.stages = given->stages, .fsal = true};
-    const double *entry = given->a;
-    double total = 0;
-    for (int i = 0; i < m->stages; i++) {
-        for (int j = 0; j < i; j++) {
-            m->a[i][j] = *entry++;
-            m->c[i] += m->a[i][j];
-        }
-        m->b[i] = given->b[i];
-        m->e[i] = given->e ? given->e[i] : 0;
-        total += m->b[i];
-    }
-    for (int j = 0; j < m->stages; j++)
-        m->fsal &= m->a[m->stages - 1][j] == m->b[j];
-    if (fabs(total - 1) < 1e-5)
-        return m;
-    ebb_graph_fail(g, EBB_ERR_VALUE, "the weights of a tableau must sum to 1, not %g", total);
-    return NULL;
 }

@@ -102,7 +102,7 @@ static void factorise_dense(ebb_graph *g, const ebb_ode_plan *plan, ebb_val matr
 
 bool ebb_ode_seeks_structure(ebb_graph *g, const ebb_ode_problem *problem,
                              const ebb_ode_options *options) {
-    const ebb_ode_scheme *scheme = ebb_ode_scheme_of(options->method);
+    const ebb_ode_scheme *scheme = ebb_ode_scheme_of(options);
     int64_t size = 0;
     for (size_t i = 0; i < problem->ny; i++)
         size += ebb_size(g, problem->y0[i]) << ebb_is_complex(ebb_dtype_of(g, problem->y0[i]));

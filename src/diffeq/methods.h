@@ -18,8 +18,8 @@ typedef struct {
     ebb_stage_row a[EBB_MAX_STAGES];
     /* ESDIRK: k_i is first guessed as sum link_ij k_j. Rosenbrock: the matrix C. */
     const ebb_stage_row *link;
-    const ebb_stage_row *explicit_a;       /* ESDIRK: `a` for a term that is taken explicitly. */
-    const double *explicit_b, *explicit_e; /* NULL: the same as b and e. */
+    const ebb_stage_row *explicit_a; /* ESDIRK: `a` for a term that is taken explicitly. */
+    const double *explicit_b, *explicit_c, *explicit_e; /* NULL: the same as b, c and e. */
     const double *shares; /* If the diagonal varies: each stage's, as a share of gamma. */
     ebb_stage_row d;      /* Rosenbrock: the weights of df/dt. */
     /* A fraction s into the step, k_i has weight sum dense_ij s^(j + 1). With a degree of 0, the

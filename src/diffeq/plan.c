@@ -268,7 +268,7 @@ bool ebb_ode_prepare(ebb_graph *g, const ebb_ode_problem *problem, const ebb_ode
         plan->rtol = options->controller ? options->controller->rtol : options->chooser->rtol;
         plan->atol = options->controller ? options->controller->atol : options->chooser->atol;
     }
-    plan->scheme = ebb_ode_scheme_of(options->method);
+    plan->scheme = ebb_ode_scheme_of(options);
     if (!plan->scheme)
         return refuse(g, "there is no such method");
     plan->tableau = plan->scheme->tableau ? plan->scheme->tableau : &ebb_euler;

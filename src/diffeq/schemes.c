@@ -215,7 +215,11 @@ static const ebb_ode_scheme schemes[] = {
                      .pace = ebb_bdf_pace},
 };
 
-const ebb_ode_scheme *ebb_ode_scheme_of(ebb_ode_method method) {
+const ebb_ode_scheme *ebb_ode_scheme_of(const ebb_ode_options *options) {
+    static const ebb_ode_scheme implicit = {"this tableau", ebb_esdirk_step, .stiff = true};
+    ebb_ode_method method = options->method;
+    if (method == EBB_ODE_TABLEAU && options->tableau && options->tableau->diagonal)
+        return &implicit;
     return (size_t)method < sizeof schemes / sizeof *schemes ? &schemes[method] : NULL;
 }
 

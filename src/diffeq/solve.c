@@ -34,9 +34,12 @@ static void resume_solver(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *state
     ebb_val *fresh = ebb_ode_list(g, plan, plan->nstate);
     ebb_copy_values(fresh, state, plan->nstate);
     restore(g, "solver", o->solver_state, o->nsolver_state, state, plan->nstate);
-    for (size_t i = 0; o->solver_state && plan->probed && !plan->scheme->pace && i < plan->nstate;
-         i++)
-        state[i] = ebb_ode_probed_state(g, state[i], fresh[i]);
+    for (size_t i = 0; o->solver_state && i < plan->nstate; i++) {
+        if (plan->probed && !plan->scheme->pace)
+            state[i] = ebb_ode_probed_state(g, state[i], fresh[i]);
+        if (!ebb_is_none(o->made_jump))
+            state[i] = ebb_where(g, o->made_jump, fresh[i], state[i]);
+    }
 }
 
 static ebb_val unfinished(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *carry) {

@@ -34,7 +34,8 @@ struct ebb_ode_scheme {
                     ebb_val accepted);
 };
 
-const ebb_ode_scheme *ebb_ode_scheme_of(ebb_ode_method method); /* NULL if there is none. */
+const ebb_ode_scheme *
+ebb_ode_scheme_of(const ebb_ode_options *options); /* NULL if there is none. */
 
 /* The method's state at step->t and step->y, and how many values it has. */
 size_t ebb_ode_first_state(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,

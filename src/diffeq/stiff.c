@@ -256,7 +256,8 @@ static void esdirk_stage(ebb_graph *g, const ebb_stage *stage, ebb_val *k, ebb_v
                                       &self->plan->structure);
     }
     if (self->nonstiff)
-        k[1] = increment_of(g, self->nonstiff, self->step, t,
+        k[1] = increment_of(g, self->nonstiff, self->step,
+                            m->explicit_c ? ebb_stage_time(g, stage, m->explicit_c, self->step) : t,
                             ebb_add(g, base, times_diagonal(g, self, k[0])));
     passed[PASSED_DIVERGED] =
         ebb_or(g, passed[PASSED_DIVERGED], ebb_not(g, newton[NEWTON_CONVERGED]));

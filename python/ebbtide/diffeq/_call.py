@@ -141,12 +141,13 @@ class Call:
         meter: AbstractProgressMeter,
         solver_state: PyTree,
         controller_state: PyTree,
+        made_jump: Any = None,
     ) -> Solution:
         # Any other solver's state is the field at y0, which is safer worked out again.
         remembers = self.custom or getattr(self.inner, "_remembers", False)
         resumed = flatten(solver_state)[0] if remembers and solver_state is not None else None
         display = None if isinstance(meter, NoProgressMeter) else Display(meter)
-        build = lambda: self._build(adjoint, display, resumed, controller_state)
+        build = lambda: self._build(adjoint, display, resumed, controller_state, made_jump)
         return self._solution(iter(staged(_owner(self.terms), build)))
 
     def _build(
@@ -155,6 +156,7 @@ class Call:
         display: Display | None,
         solver_state: list[Any] | None,
         controller_state: PyTree,
+        made_jump: Any,
     ) -> tuple[Array, ...]:
         state = [_state_type(leaf, self.time_dtype) for leaf in self.leaves]
         time = ShapeDtypeStruct((), self.time_dtype)
@@ -187,6 +189,7 @@ class Call:
             origin=site and f"{site[0]}:{site[1]}",
             solver_state=solver_state,
             controller_state=controller_state,
+            made_jump=made_jump,
         )
         with_states = self.saveat.solver_state or self.saveat.controller_state
         results = diffeq.solve({"problem": problem, "options": options}, with_states, self.runs_now)

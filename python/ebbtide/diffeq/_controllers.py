@@ -10,7 +10,7 @@ from ebbtide import lax
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.tracing import flatten_arrays, trace_flat
 from ebbtide._ext import diffeq
-from ebbtide.module import Module
+from ebbtide.module import Module, field
 from ebbtide.nonlinear._arguments import optional_array
 from ebbtide.nonlinear._norms import rms_norm
 from ebbtide.nonlinear._results import RESULTS
@@ -124,7 +124,7 @@ def _clipped(controller: AbstractStepSizeController, start: Any, end: Any) -> An
 
 
 def has_own_methods(controller: object) -> bool:
-    """Whether it, or one that it wraps, is written in Python."""
+    """Whether it, or one that it wraps, is traced from Python."""
     kind, base = type(controller), AbstractStepSizeController
     if not issubclass(kind, base):
         return False
@@ -134,7 +134,9 @@ def has_own_methods(controller: object) -> bool:
         or kind.wrap is not base.wrap
     ):
         return True
-    return isinstance(controller, ClipStepSizeController) and has_own_methods(controller.controller)
+    return isinstance(controller, ClipStepSizeController) and (
+        controller.store_rejected_steps is not None or has_own_methods(controller.controller)
+    )
 
 
 class AbstractAdaptiveStepSizeController(AbstractStepSizeController):
@@ -287,11 +289,16 @@ class PredictiveController(_StepLimits):
 
 
 class ClipStepSizeController(AbstractAdaptiveStepSizeController):
-    """An adaptive `controller` whose steps also end on each of `step_ts` and `jump_ts`."""
+    """An adaptive `controller` whose steps also end on each of `step_ts` and `jump_ts`.
+
+    With `store_rejected_steps`, they also end where each rejected step did, of which so many may be
+    waiting. An SDE's steps then keep every value of its Brownian path that was looked at.
+    """
 
     controller: Any
     step_ts: Any
     jump_ts: Any
+    store_rejected_steps: int | None = field(static=True, default=None)
 
     def __init__(
         self,
@@ -302,16 +309,29 @@ class ClipStepSizeController(AbstractAdaptiveStepSizeController):
     ) -> None:
         if not isinstance(controller, AbstractAdaptiveStepSizeController):
             raise ValueError(f"only an adaptive controller can be clipped, not {controller!r}")
-        if store_rejected_steps is not None:
-            raise NotImplementedError("Ebbtide does not have store_rejected_steps")
-        self.controller = controller
+        if store_rejected_steps is not None and store_rejected_steps < 1:
+            raise ValueError(f"store_rejected_steps must be positive, not {store_rejected_steps}")
+        self.controller, self.store_rejected_steps = controller, store_rejected_steps
         self.step_ts, self.jump_ts = optional_array(step_ts), optional_array(jump_ts)
 
     def _first(self, start: Start) -> tuple[Any, PyTree]:
-        return self.controller.init(*start)
+        end, state = self.controller.init(*start)
+        if self.store_rejected_steps is None:
+            return end, state
+        return end, (state, xp.full(self.store_rejected_steps, xp.inf, xp.result_type(end, 1.0)))
 
     def _judge(self, step: Attempt) -> Verdict:
-        return self.controller.adapt_step_size(*step)
+        if self.store_rejected_steps is None:
+            return self.controller.adapt_step_size(*step)
+        state, waiting = step.state  # The nearest comes first.
+        keep, start, end, jumped, state, result = self.controller.adapt_step_size(*step[:-1], state)
+        is_waiting, is_full = step.t1 >= waiting[0], waiting[-1] < xp.inf
+        reached, added = xp.append(waiting[1:], xp.inf), xp.append(step.t1, waiting[:-1])
+        changed = xp.where(keep, reached, lax.stop_gradient(added)).astype(waiting.dtype)
+        waiting = xp.where(keep == is_waiting, changed, waiting)
+        overflows = is_full & ~xp.logical_or(keep, is_waiting)
+        result = RESULTS.where(overflows, RESULTS.max_steps_rejected, result)
+        return keep, start, xp.minimum(end, waiting[0]), jumped, (state, waiting), result
 
     @property
     def rtol(self) -> Any:

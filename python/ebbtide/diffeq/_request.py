@@ -24,7 +24,9 @@ from ebbtide.diffeq._solvers import (
     AbstractSRK,
     AbstractStratonovichSolver,
     SemiImplicitEuler,
+    own_tableau,
 )
+from ebbtide.diffeq._tableau import MultiButcherTableau
 from ebbtide.diffeq._terms import (
     AbstractTerm,
     MassMatrixTerm,
@@ -73,9 +75,10 @@ class Request:
         if isinstance(terms, tuple) and len(terms) == 2 and solver._strong_order:
             terms = MultiTerm(*terms)
         fields, others = sort_terms(terms)
-        if isinstance(solver, AbstractImplicitExplicit) and len(_parts(terms)) == 2 and not others:
-            nonstiff, stiff = (self._field(sort_terms(term)[0]) for term in _parts(terms))
-            return {"field": stiff, "nonstiff": nonstiff}
+        parts = list(_parts(terms))
+        if (place := _implicit_place(solver, len(parts))) is not None and not others:
+            stiff = self._field(sort_terms(parts.pop(place))[0])
+            return {"field": stiff, "nonstiff": self._field(sort_terms(MultiTerm(*parts))[0])}
         field = self._field(fields) if fields else None
         if not others:
             return {"field": field}
@@ -154,6 +157,17 @@ class Request:
 
 def _parts(terms: AbstractTerm) -> tuple[AbstractTerm, ...]:
     return tuple(terms.terms) if isinstance(terms, MultiTerm) else (terms,)
+
+
+def _implicit_place(solver: AbstractSolver, count: int) -> int | None:
+    """Which of so many terms the solver takes implicitly, if it takes the others explicitly."""
+    tableau = own_tableau(solver)
+    if not isinstance(tableau, MultiButcherTableau):
+        is_split = isinstance(solver, AbstractImplicitExplicit) and count == 2 and not tableau
+        return 1 if is_split else None
+    if count != len(tableau.tableaus):
+        raise ValueError(f"{len(tableau.tableaus)} tableaus need a MultiTerm of as many terms")
+    return next((i for i, own in enumerate(tableau.tableaus) if own.implicit and count > 1), None)
 
 
 def _increments_and_areas(terms: list[AbstractTerm], start: Any, end: Any) -> PyTree:

@@ -68,7 +68,7 @@ def diffeqsolve(
         _require_kind("event", event, Event)
     stepping = Stepping(solver, stepsize_controller, dt0, max_steps, throw)
     call = Call(terms, stepping, t0, t1, y0, args, saveat, event)
-    return call.solve(adjoint, progress_meter, solver_state, controller_state)
+    return call.solve(adjoint, progress_meter, solver_state, controller_state, made_jump)
 
 
 def take_one_step(

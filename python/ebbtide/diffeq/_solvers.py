@@ -7,7 +7,12 @@ from ebbtide._engine.array_types import PyTree
 from ebbtide._ext.enums import NonlinearMethod, OdeMethod
 from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea
 from ebbtide.diffeq._paths import StepInterpolation
-from ebbtide.diffeq._tableau import ButcherTableau
+from ebbtide.diffeq._tableau import (
+    BuiltInTableau,
+    ButcherTableau,
+    CalculateJacobian,
+    MultiButcherTableau,
+)
 from ebbtide.diffeq._terms import AbstractTerm, MultiTerm, brownian_paths
 from ebbtide.module import Module, field
 from ebbtide.nonlinear.optimistix import AbstractRootFinder, max_norm
@@ -91,15 +96,18 @@ class AbstractStratonovichSolver(AbstractSolver):
 
 
 class AbstractRungeKutta(AbstractAdaptiveSolver):
-    """Every `scan_kind` gives the same steps, differentiable in any mode."""
+    """A subclass may give its own `tableau`, and its `order`.
+
+    Every `scan_kind` gives the same steps, differentiable in any mode.
+    """
 
     scan_kind: str | None = None
+    tableau: ClassVar[Any] = BuiltInTableau()
+    calculate_jacobian: ClassVar[CalculateJacobian] = CalculateJacobian.second_stage
 
 
 class AbstractERK(AbstractRungeKutta):
-    """Explicit Runge-Kutta. A subclass may give its own `tableau`, and its `order`."""
-
-    tableau: ClassVar[ButcherTableau | None] = None
+    """Explicit Runge-Kutta."""
 
 
 class AbstractImplicitSolver(AbstractAdaptiveSolver):
@@ -109,8 +117,16 @@ class AbstractImplicitSolver(AbstractAdaptiveSolver):
     root_find_max_steps: int = 10
 
 
-class AbstractESDIRK(AbstractRungeKutta, AbstractImplicitSolver):
-    """Diagonally implicit Runge-Kutta, with an explicit first stage."""
+class AbstractDIRK(AbstractRungeKutta, AbstractImplicitSolver):
+    """Diagonally implicit Runge-Kutta."""
+
+
+class AbstractSDIRK(AbstractDIRK):
+    """Likewise, with one number all along the diagonal."""
+
+
+class AbstractESDIRK(AbstractDIRK):
+    """Likewise, but for an explicit first stage."""
 
 
 class Tsit5(AbstractERK):
@@ -396,6 +412,11 @@ class HalfSolver(AbstractAdaptiveSolver, AbstractWrappedSolver):
 
 def is_custom(solver: Any) -> bool:
     return isinstance(solver, AbstractSolver) and type(solver).step is not AbstractSolver.step
+
+
+def own_tableau(solver: Any) -> ButcherTableau | MultiButcherTableau | None:
+    tableau = next((vars(b)["tableau"] for b in type(solver).__mro__ if "tableau" in vars(b)), None)
+    return tableau if isinstance(tableau, ButcherTableau | MultiButcherTableau) else None
 
 
 def unhalved(solver: Any) -> Any:

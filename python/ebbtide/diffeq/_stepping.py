@@ -15,13 +15,14 @@ from ebbtide.diffeq._controllers import (
 )
 from ebbtide.diffeq._request import Request
 from ebbtide.diffeq._solvers import (
-    AbstractERK,
     AbstractImplicitSolver,
     AbstractSolver,
     AbstractSRK,
     VeryChord,
+    own_tableau,
     unhalved,
 )
+from ebbtide.diffeq._tableau import CalculateJacobian
 from ebbtide.nonlinear._arguments import optional_array, positive_kappa, step_limit
 from ebbtide.nonlinear._linear_solvers import linear_method
 from ebbtide.nonlinear.optimistix import Chord, Newton
@@ -50,12 +51,13 @@ def jump_times(controller: Any) -> Any:
     return _unclipped(controller)[2]
 
 
-def _stage_solver(solver: AbstractImplicitSolver) -> dict[str, Any]:
+def _stage_solver(solver: Any) -> dict[str, Any]:
     finder = solver.root_finder
+    is_eager = getattr(solver, "calculate_jacobian", None) == CalculateJacobian.every_stage
     for kind, iteration in _ITERATIONS.items():
         if isinstance(finder, kind):
             return {
-                "iteration": iteration,
+                "iteration": max(iteration, OdeIteration.CHORD) if is_eager else iteration,
                 "newton_iterations": solver.root_find_max_steps,
                 "newton_rtol": finder.rtol,
                 "newton_atol": finder.atol,
@@ -83,7 +85,7 @@ class Stepping:
         if not isinstance(solver, AbstractSolver):
             raise TypeError(f"the solver must be an instance such as Tsit5(), not {solver!r}")
         inner = unhalved(solver)
-        tableau = inner.tableau if isinstance(inner, AbstractERK) and not custom else None
+        tableau = None if custom else own_tableau(inner)
         method = OdeMethod.CUSTOM if custom else OdeMethod.TABLEAU if tableau else inner._method
         if method is None:
             raise TypeError(f"{type(inner).__name__} must define step, or a tableau")
@@ -97,7 +99,11 @@ class Stepping:
         }
         owner = getattr(inner, "root_finder", inner)
         options["linear_solver"], options["cutoff"] = linear_method(owner)
-        if isinstance(inner, AbstractImplicitSolver) and not custom:
+        if (
+            tableau.implicit
+            if tableau
+            else isinstance(inner, AbstractImplicitSolver) and not custom
+        ):
             options |= _stage_solver(inner)
         if has_own_methods(self.stepsize_controller):
             return options

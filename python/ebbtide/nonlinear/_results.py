@@ -16,8 +16,8 @@ _MESSAGES = {
     "nonfinite": "The state or the function became NaN.",
     "nonlinear_divergence": "A nonlinear solve did not converge.",
     "nonlinear_max_steps_reached": "A nonlinear solve reached its maximum number of steps.",
+    "max_steps_rejected": "More rejected steps were waiting than store_rejected_steps.",
     # Scripts compare with these too, though no built-in solver ends so.
-    "max_steps_rejected": "Too many steps were rejected.",
     "singular": "A linear system was singular.",
     "internal_error": "The solver failed.",
 }

@@ -17,9 +17,10 @@ EBB_PY_LAYOUT(problem_fields, FIELD(field), LIST(y0, ny), FIELD(t0), FIELD(t1), 
               FIELD(mass));
 #undef EBB_PY_STRUCT
 
+static const ebb_py_layout tableau_fields;
 #define EBB_PY_STRUCT ebb_ode_tableau
 EBB_PY_LAYOUT(tableau_fields, FIELD(stages), UNCOUNTED(a), UNCOUNTED(b), UNCOUNTED(e),
-              FIELD(error_order));
+              UNCOUNTED(diagonal), NESTED(nonstiff, tableau_fields), FIELD(error_order));
 #undef EBB_PY_STRUCT
 
 #define EBB_PY_STRUCT ebb_ode_stepper
@@ -56,7 +57,8 @@ EBB_PY_LAYOUT(option_fields, FIELD(method), NESTED(stepper, stepper_fields),
               FIELD(newton_iterations), FIELD(iteration), FIELD(linear_solver), FIELD(nfirst),
               LIST(solver_state, nsolver_state), LIST(controller_state, ncontroller_state),
               FIELD(adjoint), FIELD(newton_kappa), FIELD(rest_solver), FIELD(cutoff),
-              FIELD(rest_cutoff), FIELD(tape_bytes), NESTED(backward, option_fields));
+              FIELD(rest_cutoff), FIELD(tape_bytes), FIELD(made_jump),
+              NESTED(backward, option_fields));
 #undef EBB_PY_STRUCT
 
 #define EBB_PY_STRUCT request
@@ -190,6 +192,25 @@ EBB_PY_OP_MANY(judge_step, "controller:o times:V arrays:V") {
     if (out && ebb_py_expect(call, "times", a[1].n, 4) &&
         ebb_py_read_fields(call, &controller_fields, a[0].object, &controller))
         ebb_ode_judge_by_hand(g, &controller, a[1].vals, a[2].vals, a[2].n / 3, out);
+}
+
+/* The doubles of a built-in method, or of its explicit part: the rows of a with their diagonal,
+ * then b and e. Empty if it has no such part. */
+EBB_PY_FUNCTION(coefficients, "method:i explicit:b -> bytes") {
+    const ebb_ode_scheme *scheme = ebb_ode_scheme_of(&(ebb_ode_options){.method = a[0].integer});
+    const ebb_tableau *m = scheme ? scheme->tableau : NULL;
+    bool is_part = a[1].flag;
+    int n = m && (!is_part || m->explicit_a) ? m->stages : 0;
+    double all[(EBB_MAX_STAGES + 2) * EBB_MAX_STAGES];
+    for (int j = 0; j < n; j++) {
+        for (int i = 0; i < n; i++)
+            all[i * n + j] = (is_part ? m->explicit_a : m->a)[i][j];
+        if (j && !is_part)
+            all[j * n + j] = m->gamma * (m->shares ? m->shares[j] : 1);
+        all[n * n + j] = (is_part && m->explicit_b ? m->explicit_b : m->b)[j];
+        all[n * n + n + j] = (is_part && m->explicit_e ? m->explicit_e : m->e)[j];
+    }
+    return PyBytes_FromStringAndSize((char *)all, (Py_ssize_t)sizeof *all * (n + 2) * n);
 }
 
 EBB_PY_OP(dense_evaluate, "ts:v accepted:v dense:v t:v left:b derivative:b",

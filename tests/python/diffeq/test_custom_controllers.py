@@ -95,3 +95,16 @@ def test_an_event_cuts_a_chosen_step():
     dose = diffeq.Event(lambda t, y, args, **_: t - 0.3, reset=lambda t, y, args: y + 1)
     end = solve(relayed(diffeq.StepTo)(xp.linspace(0, 1, 5)), diffeq.Dopri8(), dt0=None, event=dose)
     assert end.ys[0] == pytest.approx(math.exp(-1) + math.exp(-0.7))
+
+
+def test_rejected_steps_are_revisited():
+    def solve(room):
+        steps = diffeq.ClipStepSizeController(diffeq.PIDController(1e-9, 1e-9), None, None, room)
+        term, saveat = diffeq.ODETerm(lambda t, y, _: -y), diffeq.SaveAt(steps=True)
+        options = {"stepsize_controller": steps, "saveat": saveat, "throw": False}
+        return diffeq.diffeqsolve(term, diffeq.Tsit5(), 0, 5, 4.0, 1.0, **options)
+
+    found = solve(10)
+    assert found.result == diffeq.RESULTS.successful
+    assert {4.0, 0.8} <= set(found.ts.tolist())  # A failed step is cut to a fifth.
+    assert solve(1).result == diffeq.RESULTS.max_steps_rejected

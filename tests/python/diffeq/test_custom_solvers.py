@@ -184,3 +184,46 @@ def test_a_coarse_interpolant_still_meets_the_tolerance():
     options = {"saveat": dfx.SaveAt(ts=ts), "stepsize_controller": dfx.PIDController(0, 1e-5)}
     found = diffeqsolve(term, Chords(), 0, 5, 0.1, 0.0, **options)
     np.testing.assert_allclose(found.ys, np.sin(ts), atol=2e-5)
+
+
+GAMMA = 1 - 0.5**0.5
+IMPLICIT = {  # With what a step multiplies y by if h times the rate is z.
+    "midpoint": (dfx.ButcherTableau([], [1], None, (), [0.5], c1=0.5), lambda z: (2 + z) / (2 - z)),
+    "Alexander": (
+        dfx.ButcherTableau([1], [1 - GAMMA, GAMMA], None, ([1 - GAMMA],), 2 * [GAMMA], c1=GAMMA),
+        lambda z: (1 + (1 - 2 * GAMMA) * z) / (1 - GAMMA * z) ** 2,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", IMPLICIT)
+def test_an_implicit_tableau_has_its_stability_function(name):
+    class Own(dfx.AbstractSDIRK):
+        tableau = IMPLICIT[name][0]
+
+    solver = Own(root_finder=dfx.VeryChord(1e-10, 1e-10))
+    end = lambda rate: diffeqsolve(DECAY, solver, 0, 1, 0.5, 1.0, rate).ys[0]
+    exact = lambda rate: IMPLICIT[name][1](-rate / 2) ** 2
+    np.testing.assert_allclose(end(30.0), exact(30), rtol=1e-9)
+    np.testing.assert_allclose(ebbtide.grad(end)(30.0), exact(30 + 1e-20j).imag * 1e20, rtol=1e-8)
+
+
+@pytest.mark.parametrize("twin", [dfx.KenCarp4, dfx.Sil3])
+def test_two_tableaus_take_the_steps_of_their_built_in_twin(twin):
+    class Reversed(dfx.AbstractDIRK):
+        tableau = dfx.MultiButcherTableau(*twin.tableau.tableaus[::-1])
+
+    terms, finder = (ODETerm(lambda t, y, _: xp.sin(t * y)), DECAY), dfx.VeryChord(1e-10, 1e-10)
+    ends = [
+        diffeqsolve(dfx.MultiTerm(*parts), kind(root_finder=finder), 0, 1, 0.25, 1.0, 9.0).ys
+        for kind, parts in [(twin, terms), (Reversed, terms[::-1])]
+    ]
+    np.testing.assert_allclose(*ends, rtol=1e-9)
+
+
+def test_after_a_jump_a_resumed_solver_starts_afresh():
+    solver, saveat = dfx.ReversibleHeun(), SaveAt(t1=True, solver_state=True)
+    first = diffeqsolve(DECAY, solver, 0, 1, 0.5, 1.0, 1.0, saveat=saveat)
+    rest = lambda **given: diffeqsolve(DECAY, solver, 1, 2, 0.5, first.ys[0], 2.0, **given).ys[0]
+    assert rest(solver_state=first.solver_state, made_jump=True) == rest()
+    assert rest(solver_state=first.solver_state, made_jump=False) != rest()
