@@ -8,11 +8,7 @@
 
 enum { POINT_INPUTS = 2, ALIGNMENT = 64, MANY_CHAINS = 32 };
 
-/* Work is counted as in rewrite/cost.h, by the time that scalar code takes for it. */
-#define SAMPLER_WORK 400.0        /* Of a leapfrog step besides its gradient, */
-#define SAMPLER_ELEMENT_WORK 30.0 /* and for each element. */
-#define OVERLAP 0.8      /* That work takes less where several chains hide each other's latency. */
-#define VECTOR_GAIN 8.0  /* What one chain's program gains on long arrays, which lanes give up. */
+#define OVERLAP 0.8      /* The sampler's work takes less where chains hide each other's latency. */
 #define LANE_LOSS 1.3    /* All lanes take this much longer than scalar code does for one, */
 #define INDEXED_LOSS 3.0 /* and more on arrays where each has indices of its own. */
 #define LEAST_GAIN 1.2
@@ -45,13 +41,14 @@ bool ebb_lanes_pay(const ebb_mcmc *run, const ebb_closure *gradient) {
     if (count < MOST_LANES || o->kernel != EBB_MCMC_NUTS || run->nchoices || run->ctx->check_nans ||
         gradient->body->has_split_types || cost.has_kernel || cost.has_callback)
         return false;
-    double own = SAMPLER_WORK + SAMPLER_ELEMENT_WORK * (double)run->dimension;
-    double alone = own + cost.work - cost.array_work * (1 - 1 / VECTOR_GAIN);
-    double arrays = o->num_fits > 1 && has_indices(gradient) ? INDEXED_LOSS - 1 : 0;
-    double shared = own * OVERLAP + LANE_LOSS * (cost.work + arrays * cost.array_work) / MOST_LANES;
+    double work = cost.work;
+    if (o->num_fits > 1 && has_indices(gradient))
+        work += (INDEXED_LOSS - 1) * cost.array_work;
+    double gain =
+        leapfrog_work(run) / (OVERLAP * sampler_work(run) + LANE_LOSS * work / MOST_LANES);
     if (count < MANY_CHAINS)
-        return cost.work > LEAST_WORK_FOR_FEW && alone / shared > LEAST_GAIN_FOR_FEW;
-    return alone / shared > LEAST_GAIN;
+        return cost.work > LEAST_WORK_FOR_FEW && gain > LEAST_GAIN_FOR_FEW;
+    return gain > LEAST_GAIN;
 }
 
 int ebb_lanes_for_chains(int64_t count) {

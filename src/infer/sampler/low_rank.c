@@ -11,15 +11,10 @@
 
 enum { FEWEST_REMEMBERED = 128, MOST_WITHOUT_A_BASIS = 256 };
 
-/* Work, in the units of a gradient's: of a leapfrog step in a tree, alone and for each element; of
- * an element of a direction in such a step; and of a multiplication in an estimate. */
-#define LEAPFROG_WORK 1000.0
-#define ELEMENT_WORK 40.0
-#define DIRECTION_WORK 15.0
-#define ESTIMATE_WORK 4.0
-
 /* For an automatic mass. */
-#define ESTIMATES_SHARE 0.5
+#define DECOMPOSING_WORK 30.0 /* Of an estimate, for each element of the dimension's cube. */
+#define DIRECTION_WORK 4.0    /* In a leapfrog step, for each element and a few more. */
+#define ESTIMATES_SHARE 0.25
 #define LEAST_GAIN 1.2 /* In speed, that its directions must promise. */
 #define LEAST_PAYING_RATIO 1.5
 #define HARMLESS_MISFIT 1.25
@@ -171,11 +166,6 @@ static bool solve(walker *w, problem *p) {
     return decompose(w, p) && p->values[0] > 0;
 }
 
-static double leapfrog_work(const ebb_mcmc *run, int64_t naxes) {
-    return run->gradient_cost.work + LEAPFROG_WORK +
-           (double)run->dimension * (ELEMENT_WORK + DIRECTION_WORK * (double)naxes);
-}
-
 /* Estimates take a share of the time that leapfrog steps have, and each leaves some for the last.
  */
 bool ebb_affords_directions(const ebb_mcmc *run, markov_chain *chain, int64_t ndraws,
@@ -183,8 +173,8 @@ bool ebb_affords_directions(const ebb_mcmc *run, markov_chain *chain, int64_t nd
     if (!has_automatic_mass(run))
         return true;
     double n = (double)run->dimension;
-    double work = ESTIMATE_WORK * n * n * (2 * (double)run->remembered + 20 * n);
-    double price = work / ESTIMATES_SHARE / leapfrog_work(run, 0);
+    double work = n * n * ((double)run->remembered + DECOMPOSING_WORK * n);
+    double price = work / ESTIMATES_SHARE / leapfrog_work(run);
     if (ndraws < 2 * run->dimension || chain->automatic->credit < (is_last ? 1 : 2) * price)
         return false;
     chain->automatic->credit -= price;
@@ -202,7 +192,8 @@ static int64_t count_that_pays(const ebb_mcmc *run, const problem *p) {
     double least = INFINITY;
     for (int64_t count = 0; count <= run->rank && p->misfit < MOST_MISFIT; count++) {
         double spread = low > high ? 1 : fmax(1, p->values[high]) / fmin(1, p->values[low]);
-        double work = sqrt(spread) * leapfrog_work(run, count) / (count ? 1 : LEAST_GAIN);
+        double step = leapfrog_work(run) + DIRECTION_WORK * (double)(count * (run->dimension + 5));
+        double work = sqrt(spread) * step / (count ? 1 : LEAST_GAIN);
         if (work < least) {
             least = work;
             best = count;

@@ -202,6 +202,16 @@ void ebb_learn_mass_from_draws(ebb_mcmc *run);
 ebb_status ebb_read_options(const ebb_mcmc_options *options, ebb_mcmc_options *given);
 ebb_status ebb_settle_options(ebb_mcmc *run);
 
+/* Work is counted as in rewrite/cost.h, by the time that scalar code takes for it. These are a
+ * leapfrog step's besides its gradient, and the whole, where long arrays run on vectors. */
+static inline double sampler_work(const ebb_mcmc *run) {
+    return 400 + 30 * (double)run->dimension;
+}
+
+static inline double leapfrog_work(const ebb_mcmc *run) {
+    return sampler_work(run) + run->gradient_cost.work - run->gradient_cost.array_work * 7 / 8;
+}
+
 /* Any other failure of the model only rejects its point. */
 static inline bool ends_run(ebb_status status) {
     return status == EBB_ERR_NOMEM || status == EBB_ERR_CANCELLED || status == EBB_ERR_CALLBACK;

@@ -10,6 +10,7 @@ from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.tracing import function_name
 from ebbtide._ext.enums import DiscreteUpdate, Field
 from ebbtide.ppl import handlers
+from ebbtide.ppl.infer import hmc
 from ebbtide.ppl.infer._kernel import Kernel, MCMCKernel, Reading, Start
 from ebbtide.ppl.infer._latents import Call, Initialised, Model, is_latent
 from ebbtide.ppl.infer._posterior import Posterior
@@ -46,6 +47,18 @@ def _of_inner(reading: Reading) -> Reading:
     )
 
 
+def _around(readings: Mapping[str, Reading]) -> dict[str, Reading]:
+    inner = {name: _of_inner(reading) for name, reading in readings.items()}
+    return {
+        **inner,
+        **{f"hmc_state.{name}": reading for name, reading in inner.items()},
+        "z": Reading((Field.POSITION, Field.CHOICES), _all_latents),
+    }
+
+
+_READINGS, _LOW_RANK_READINGS = _around(hmc._READINGS), _around(hmc._LOW_RANK_READINGS)
+
+
 class DiscreteHMCGibbs(BuiltInKernel):
     """Draws each discrete element from its conditional, or with `random_walk` proposes a value
     uniformly. With `modified`, the present value is never proposed (Liu, 1996)."""
@@ -69,12 +82,7 @@ class DiscreteHMCGibbs(BuiltInKernel):
 
     @property
     def _readings(self) -> Mapping[str, Reading]:
-        inner = {name: _of_inner(reading) for name, reading in self.inner_kernel._readings.items()}
-        return {
-            **inner,
-            **{f"hmc_state.{name}": reading for name, reading in inner.items()},
-            "z": Reading((Field.POSITION, Field.CHOICES), _all_latents),
-        }
+        return _LOW_RANK_READINGS if self.inner_kernel._rank else _READINGS
 
     def _options(self, posterior: Posterior) -> dict[str, Any]:
         return {**self.inner_kernel._options(posterior), "discrete": self._update}
