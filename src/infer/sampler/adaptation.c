@@ -17,9 +17,14 @@ static bool adapts_mass(const ebb_mcmc *run) {
            run->options.num_warmup >= MIN_STEPS_FOR_MASS;
 }
 
+static bool is_automatic(const walker *w) {
+    return has_automatic_mass(w->run) && !w->chain->automatic->has_jumps;
+}
+
 /* Gradients give the scales from a handful of draws, but dense blocks still need many. */
-static bool adapts_continually(const ebb_mcmc *run) {
-    return run->options.mass_adaptation >= EBB_MASS_FROM_GRADIENTS && !run->nblocks;
+static bool adapts_continually(const walker *w) {
+    return is_automatic(w) ||
+           (w->run->options.mass_adaptation == EBB_MASS_FROM_GRADIENTS && !w->run->nblocks);
 }
 
 /* Stan's windows double, between an opening and a closing stretch. This is the step count at which
@@ -109,8 +114,9 @@ static void guess_mass(walker *w) {
 
 void ebb_begin_warmup(walker *w) {
     if (has_automatic_mass(w->run))
-        w->chain->automatic->lowest_potential = w->chain->state->potential;
-    if (adapts_mass(w->run) && adapts_continually(w->run)) {
+        *w->chain->automatic = (automatic_state){.lowest_potential = w->chain->state->potential,
+                                                 .has_jumps = ebb_finds_jump(w)};
+    if (adapts_mass(w->run) && adapts_continually(w)) {
         if (has_unit_mass(w->run, w->chain))
             guess_mass(w);
         take_draw(w->run, w->chain);
@@ -121,7 +127,7 @@ void ebb_begin_warmup(walker *w) {
 /* What was learnt before a shortcut is of another place. */
 static void begin_again(walker *w) {
     w->took_shortcut = false;
-    if (adapts_mass(w->run) && adapts_continually(w->run)) {
+    if (adapts_mass(w->run) && adapts_continually(w)) {
         guess_mass(w);
         ebb_clear_window(w->run, w->chain);
         ebb_shift_windows(w->run, w->chain);
@@ -151,7 +157,7 @@ static void retreat(walker *w) {
  * so that it drives no chain up a funnel or a heavy tail. */
 double ebb_momentum_spread(const walker *w) {
     const chain_state *state = w->chain->state;
-    if (state->step >= w->run->options.num_warmup / HOT_PARTS || !has_automatic_mass(w->run))
+    if (state->step >= w->run->options.num_warmup / HOT_PARTS || !is_automatic(w))
         return 1;
     double n = (double)w->run->dimension;
     if (state->potential > w->chain->automatic->lowest_potential + n / 2 + HOT_HEIGHT)
@@ -160,7 +166,7 @@ double ebb_momentum_spread(const walker *w) {
 }
 
 void ebb_adapt_sampler(walker *w) {
-    if (has_automatic_mass(w->run)) {
+    if (is_automatic(w)) {
         automatic_state *own = w->chain->automatic;
         own->credit += (double)w->chain->state->num_steps;
         own->lowest_potential = fmin(own->lowest_potential, w->chain->state->potential);
@@ -172,5 +178,5 @@ void ebb_adapt_sampler(walker *w) {
     else
         ebb_tune_step_size(w);
     if (adapts_mass(w->run))
-        (adapts_continually(w->run) ? adapt_continually : adapt_in_windows)(w);
+        (adapts_continually(w) ? adapt_continually : adapt_in_windows)(w);
 }

@@ -34,6 +34,7 @@ typedef struct {
 typedef struct {
     double credit; /* Leapfrog steps that no estimate of directions has been set against. */
     double lowest_potential;
+    int64_t has_jumps; /* Then the chain learns its mass from draws. */
 } automatic_state;
 
 /* Of the steps after warm-up. No checkpoint holds it. */
@@ -289,6 +290,9 @@ ebb_status ebb_lane_group_evaluate(lane_group *group, const walker *walkers,
 void ebb_begin_warmup(walker *w);
 void ebb_adapt_sampler(walker *w);
 double ebb_momentum_spread(const walker *w); /* Its standard deviation in the next step. */
+
+/* jumps.c: near the chain's point. */
+bool ebb_finds_jump(walker *w);
 
 /* step_size.c */
 void ebb_restart_step_size(walker *w);

@@ -256,3 +256,19 @@ def test_default_warmup_leaves_the_valley_of_an_exploding_recurrence():
     starts = np.c_[np.linspace(-2, 2, 6), np.full(6, 1.5)]
     mcmc = fit(NUTS(model), draws=100, num_chains=6, init_params={"both": starts})
     assert np.abs(mcmc.get_samples()["both"]).max() < 0.7
+
+
+def test_the_default_learns_from_draws_where_the_density_jumps():
+    y = np.random.default_rng(0).normal(size=60) + 2 * (np.arange(60) >= 40)
+
+    def model():
+        change, levels = (
+            ppl.sample("change", dist.Uniform(0, 60)),
+            ppl.sample("levels", dist.Normal(0, 3).expand([2])),
+        )
+        ppl.sample("y", dist.Normal(jnp.where(np.arange(60) < change, *levels)), obs=y)
+
+    mcmc = fit(NUTS(model, max_tree_depth=6), 300, 100, num_chains=4)
+    # Gradients would give the change the scale of its prior, which is above 1.
+    assert np.median(inverse_mass(mcmc)[:, 0]) < 0.1
+    assert np.median(mcmc.get_samples()["change"]) == pytest.approx(40, abs=2)
