@@ -148,6 +148,15 @@ class Dirichlet(Distribution):
         return super().batch_shape[-1:]
 
 
+class LKJCholesky(Distribution):
+    """Over the Cholesky factors of correlation matrices. It gives only densities."""
+
+    _family, _arguments = "lkj_cholesky", ("concentration",)
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._ask(dist.log_prob, (*self.batch_shape, *value.shape[-2:]), value)
+
+
 def _family(name: str, *arguments: str) -> Any:
     row = name[0].lower() + re.sub("[A-Z]", r"_\g<0>", name[1:]).lower()
     fields = {"_family": row, "_arguments": arguments, "__module__": __name__}
@@ -176,6 +185,37 @@ Normal = _family("Normal", "loc", "scale")
 Poisson = _family("Poisson", "rate")
 StudentT = _family("StudentT", "df", "loc", "scale")
 Uniform = _family("Uniform", "low", "high")
+
+
+class Independent:
+    """Takes the last batch axes of another distribution as one event."""
+
+    def __init__(self, base_distribution: Any, reinterpreted_batch_ndims: int) -> None:
+        self.base_dist, self.reinterpreted_batch_ndims = (
+            base_distribution,
+            reinterpreted_batch_ndims,
+        )
+        shape = base_distribution.batch_shape
+        kept = len(shape) - reinterpreted_batch_ndims
+        self.batch_shape, self.event_shape = (
+            shape[:kept],
+            shape[kept:] + base_distribution.event_shape,
+        )
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in ("mean", "variance", "stddev", "sample", "rsample"):
+            raise AttributeError(f"Independent has no attribute {name!r} in Ebbtide")
+        return getattr(self.base_dist, name)
+
+    def _summed(self, terms: Tensor) -> Tensor:
+        count = self.reinterpreted_batch_ndims
+        return terms.flatten(-count).sum(-1) if count else terms
+
+    def log_prob(self, value: Any) -> Tensor:
+        return self._summed(self.base_dist.log_prob(value))
+
+    def entropy(self) -> Tensor:
+        return self._summed(self.base_dist.entropy())
 
 
 def kl_of_normals(p: Any, q: Any) -> Tensor:

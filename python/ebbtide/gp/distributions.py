@@ -55,7 +55,7 @@ class MultivariateNormal:
     """A normal distribution over vectors, whose covariance may be a lazy operator."""
 
     _event_rank, _interleaved = 1, True
-    has_rsample = islazy = True
+    has_rsample = True
 
     # For a sparse model's output, what its bound needs to work through the rows in blocks.
     _sparse: Any = None
@@ -284,10 +284,11 @@ class MultitaskMultivariateNormal(MultivariateNormal):
         """Members of the batch, points and tasks. One point or one task gives a plain normal."""
         *batch, points, tasks = self._subscripts(index)
         picked = self._shaped(as_tensor(range(self.event_shape.numel())))[points, tasks]
-        mean, covariance = self._marginal(batch, picked.reshape(-1))
         if picked.ndim < 2:
-            return MultivariateNormal(mean, covariance)
-        return MultitaskMultivariateNormal(mean.unflatten(-1, picked.shape), covariance)
+            return MultivariateNormal(*self._marginal(batch, picked.reshape(-1)))
+        rows = (picked if self._interleaved else picked.mT).reshape(-1)
+        mean, covariance = self._mean[(*batch, points, tasks)], self._marginal(batch, rows)[1]
+        return MultitaskMultivariateNormal(mean, covariance, interleaved=self._interleaved)
 
     @classmethod
     def from_batch_mvn(cls, batch_mvn: MultivariateNormal, task_dim: int = -1) -> Self:

@@ -3,12 +3,14 @@
 import copy
 from typing import Any, ClassVar, Self
 
+import ebbtide.numpy as jnp
 from ebbtide._ext import dist
 from ebbtide._tensors import distributions as _families
 from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import rand, randn
 from ebbtide._tensors.modes import get_default_dtype
 from ebbtide._tensors.tensor import Tensor, as_tensor
+from ebbtide.errors import ShapeError
 from ebbtide.gp.distributions import MultivariateNormal, covariance_from
 from ebbtide.gp.module import Module
 
@@ -17,6 +19,9 @@ __all__ = [
     "HalfCauchyPrior",
     "HalfNormalPrior",
     "HorseshoePrior",
+    "LKJCholeskyFactorPrior",
+    "LKJCovariancePrior",
+    "LKJPrior",
     "LogNormalPrior",
     "MultivariateNormalPrior",
     "NormalPrior",
@@ -135,6 +140,43 @@ class MultivariateNormalPrior(_OfFamily):
 
     def _distribution(self) -> MultivariateNormal:
         return MultivariateNormal(self.loc, covariance_from(None, None, self.scale_tril))
+
+
+class LKJCholeskyFactorPrior(Prior):
+    """Over the Cholesky factor of an n by n correlation matrix (Lewandowski and others, 2009)."""
+
+    def __init__(self, n: int, eta: Any, validate_args: Any = None, transform: Any = None) -> None:
+        _families.LKJCholesky(eta)._validate()
+        self.n = n
+        self._hold(transform, eta=eta)
+
+    def _of_factor(self, lower: Tensor) -> Tensor:
+        if lower.shape[-2:] != (self.n, self.n):
+            raise ShapeError(f"this prior is over {self.n} rows, not shape {tuple(lower.shape)}")
+        return _families.LKJCholesky(self.eta).log_prob(lower)
+
+    def log_prob(self, x: Any) -> Tensor:
+        return self._of_factor(self.transform(x))
+
+
+class LKJPrior(LKJCholeskyFactorPrior):
+    """Over a correlation matrix. As in GPyTorch, its density is that of the matrix's factor."""
+
+    def log_prob(self, x: Any) -> Tensor:
+        return self._of_factor(apply(jnp.linalg.cholesky, self.transform(x)))
+
+
+class LKJCovariancePrior(LKJPrior):
+    """That on a covariance's correlations, plus `sd_prior` on its standard deviations."""
+
+    def __init__(self, n: int, eta: Any, sd_prior: Prior, validate_args: Any = None) -> None:
+        super().__init__(n, eta)
+        self.sd_prior = sd_prior
+
+    def log_prob(self, x: Any) -> Tensor:
+        spreads = x.diagonal(0, -2, -1).sqrt()
+        correlations = x / (spreads[..., None] * spreads[..., None, :])
+        return super().log_prob(correlations) + self.sd_prior.log_prob(spreads)
 
 
 class SmoothedBoxPrior(Prior):

@@ -258,7 +258,7 @@ def test_points_and_tasks_of_a_normal_can_be_picked(interleaved):
     covariance = np.outer(np.arange(6), np.arange(6)) + np.eye(6)
     normal = gp.distributions.MultitaskMultivariateNormal(mean, covariance, interleaved=interleaved)
     for index in [(..., 1), (2,), (slice(1, None),), ([0, 2], slice(None))]:
-        picked = rows[index].ravel()
+        picked = rows[index].ravel("C" if interleaved else "F")
         assert_allclose(normal[index].mean, mean[index])
         assert_allclose(normal[index].covariance_matrix, covariance[np.ix_(picked, picked)])
 
@@ -275,3 +275,16 @@ def test_a_kernel_may_be_summed_or_multiplied_over_dimensions():
     lines = [base(column).numpy() for column in x.T]
     assert_allclose(gp.kernels.AdditiveStructureKernel(base, 3)(x).numpy(), np.sum(lines, 0))
     assert_allclose(gp.kernels.ProductStructureKernel(base, 3)(x).numpy(), np.prod(lines, 0))
+
+
+def test_a_spectral_mixture_starts_at_the_frequencies_in_the_data():
+    x, kernel = np.arange(200) / 10, gp.kernels.SpectralMixtureKernel(2)
+    kernel.initialize_from_data_empspect(x, np.sin(np.pi * x) + np.cos(4 * np.pi * x))
+    assert_allclose(kernel.mixture_means.detach().numpy().ravel(), [0.5, 2])
+
+
+def test_an_lkj_prior_on_two_tasks_is_a_beta_density_of_their_correlation():
+    prior = gp.priors.LKJCovariancePrior(2, 3.0, gp.priors.SmoothedBoxPrior(0.1, 5))
+    found = prior.log_prob(gp.as_tensor([[4.0, 1.2], [1.2, 1]]))
+    of_spreads = prior.sd_prior.log_prob(gp.as_tensor([2.0, 1])).item()
+    assert found.item() == pytest.approx(np.log(15 / 16 * (1 - 0.6**2) ** 2) + of_spreads)

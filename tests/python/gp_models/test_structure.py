@@ -135,6 +135,20 @@ def test_a_sum_of_interpolations(kit):
     assert_as_if_dense(over_lines(kit, 150), RNG.uniform(size=(3, 3)))
 
 
+@pytest.mark.parametrize("per_axis", [None, 2])
+def test_one_moving_grid_may_serve_several_dimensions(kit, per_axis):
+    x, new = RNG.uniform(size=(200, 2)) + np.array([0, 2]), np.array([[-0.2, 2.5], [0.5, 3.3]])
+    base = kernels.RBFKernel(ard_num_dims=per_axis)
+    base.lengthscale = [0.5, 0.9][: per_axis or 1]
+    found = []
+    for line in (kernels.GridInterpolationKernel(base, 60, 1), base):
+        model = kit.Exact(x, np.sin(3 * x).sum(1), kernels.AdditiveStructureKernel(line, 2))
+        model.loss().backward()
+        f = model.eval()(new)
+        found.append([f.mean.detach(), f.variance.detach()])
+    assert_allclose(*found, atol=2e-3)
+
+
 def evenly_spaced(kit, count, batch=()):
     x, smooth = np.arange(count) / 8, kernels.RBFKernel(batch_shape=batch)
     kernel = kernels.ScaleKernel(smooth * kernels.PeriodicKernel()) + kernels.RQKernel()

@@ -17,6 +17,7 @@ from ebbtide._tensors.distributions import (
     Gumbel,
     HalfCauchy,
     HalfNormal,
+    Independent,
     InverseGamma,
     Kumaraswamy,
     Laplace,
@@ -78,37 +79,6 @@ class MultivariateNormal(_normals.MultivariateNormal):
         super().__init__(
             loc, _normals.covariance_from(covariance_matrix, precision_matrix, scale_tril)
         )
-
-
-class Independent:
-    """Takes the last batch axes of another distribution as one event."""
-
-    def __init__(self, base_distribution: Any, reinterpreted_batch_ndims: int) -> None:
-        self.base_dist, self.reinterpreted_batch_ndims = (
-            base_distribution,
-            reinterpreted_batch_ndims,
-        )
-        shape = base_distribution.batch_shape
-        kept = len(shape) - reinterpreted_batch_ndims
-        self.batch_shape, self.event_shape = (
-            shape[:kept],
-            shape[kept:] + base_distribution.event_shape,
-        )
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in ("mean", "variance", "stddev", "sample", "rsample"):
-            raise AttributeError(f"Independent has no attribute {name!r} in Ebbtide")
-        return getattr(self.base_dist, name)
-
-    def _summed(self, terms: Tensor) -> Tensor:
-        count = self.reinterpreted_batch_ndims
-        return terms.flatten(-count).sum(-1) if count else terms
-
-    def log_prob(self, value: Any) -> Tensor:
-        return self._summed(self.base_dist.log_prob(value))
-
-    def entropy(self) -> Tensor:
-        return self._summed(self.base_dist.entropy())
 
 
 def kl_divergence(p: Any, q: Any) -> Tensor:

@@ -4,6 +4,8 @@ import math
 from functools import partial
 from typing import Any, ClassVar
 
+import numpy as np
+
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
 from ebbtide._tensors.creation import rand, randn
@@ -207,6 +209,18 @@ class SpectralMixtureKernel(FormulaKernel):
         self.mixture_scales = 1 / (randn(shape) * (x[-1] - x[0])).abs()
         self.mixture_means = rand(shape) / (2 * least)
         self.mixture_weights = as_tensor(train_y).std() / self.num_mixtures
+
+    def initialize_from_data_empspect(self, train_x: Any, train_y: Any) -> None:
+        """Gives each term an equal share of the power of evenly spaced observations."""
+        x, y = self._active(as_points(train_x)).detach(), as_tensor(train_y).detach()
+        powers = abs(np.fft.rfft(y.numpy().reshape(-1, y.shape[-1]))) ** 2
+        shares = np.cumsum(powers.sum(0)) / powers.sum()
+        edges = np.searchsorted(shares, np.linspace(0.01, 0.99, 2 * self.num_mixtures + 1))
+        spans = (x.amax(-2) - x.amin(-2))[..., None, None, :] * x.shape[-2] / (x.shape[-2] - 1)
+        cycles, widths = np.maximum(edges[1::2], 0.01), np.maximum(np.diff(edges[::2]) / 2, 0.1)
+        self.mixture_means = as_tensor(cycles)[:, None, None] / spans
+        self.mixture_scales = as_tensor(widths)[:, None, None] / spans
+        self.mixture_weights = y.var() / self.num_mixtures
 
     _formula = staticmethod(numerics.spectral_mixture)
 

@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -107,6 +108,7 @@ class GridInterpolationKernel(GridKernel):
     """
 
     grid_sizes: list[int] | None = None  # As in the release's pickles, which use no grid.
+    widenings = 0  # Of all grids. A prior is made again if a grid that it used has since moved.
 
     def __init__(
         self,
@@ -130,6 +132,9 @@ class GridInterpolationKernel(GridKernel):
             slack = 2 * (end - start) / sizes
             if (low >= start + slack).all() and (high <= end - slack).all():
                 return self.grid_bounds
+            margin = _MARGIN * (end - start) / sizes
+            low, high = np.minimum(low, start + margin), np.maximum(high, end - margin)
+            GridInterpolationKernel.widenings += 1
         margin = _MARGIN * np.where(high > low, high - low, 1) / (sizes - 2 * _MARGIN)
         return tuple(zip((low - margin).tolist(), (high + margin).tolist()))
 
@@ -155,11 +160,30 @@ class GridInterpolationKernel(GridKernel):
                 )
         return lines
 
-    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
-        if self.grid_sizes is None:
-            return super()._matrix(x1, x2, params)
+    def _from_grid(self, x1: Tensor, x2: Tensor, on_lines: Callable[[list[Tensor]], Any]) -> Any:
         lines = self._lines_around(x1, x2)
         origin, step = np.transpose([(line[0], line[1] - line[0]) for line in lines])
         # The kernel is stationary, so the lines may start at 0, where they round least.
-        factors = self._on_lines([as_tensor(line - line[0], x1.dtype) for line in lines], params)
+        factors = on_lines([as_tensor(line - line[0], x1.dtype) for line in lines])
         return defer(_interpolated, x1, x2, origin, step, *factors)
+
+    def _along(
+        self, axis: int, x1: Tensor, x2: Tensor, count: int, params: dict[str, Any]
+    ) -> LazyMatrix:
+        if (
+            self.grid_sizes is None
+            or self.num_dims not in (None, 1)
+            or not is_inherited(self, "forward")
+        ):
+            return super()._along(axis, x1, x2, count, params)
+
+        def on_line(lines: list[Tensor]) -> list[LazyMatrix]:
+            x = lines[0].unsqueeze(-1)
+            return [self.base_kernel._along(axis, x, x, count, params)]
+
+        return self._from_grid(x1, x2, on_line)
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        if self.grid_sizes is None:
+            return super()._matrix(x1, x2, params)
+        return self._from_grid(x1, x2, functools.partial(self._on_lines, params=params))

@@ -9,7 +9,7 @@ from ebbtide._core import Array
 from ebbtide._tensors.calls import apply, defer
 from ebbtide._tensors.creation import identities, randn
 from ebbtide._tensors.descriptions import Size
-from ebbtide._tensors.distributions import Normal
+from ebbtide._tensors.distributions import Independent, Normal
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.modes import is_grad_enabled
 from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
@@ -346,6 +346,10 @@ class MultitaskGaussianLikelihood(_GaussianLikelihoodBase):
     def _variances(self, shape: tuple[int, ...], *params: Any, **kwargs: Any) -> Tensor:
         variances = super()._variances(shape, *params, **kwargs)
         return variances if self._has_own_noise else variances.unflatten(-1, shape[-2:])
+
+    def forward(self, function_samples: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """A point's tasks are one event."""
+        return Independent(super().forward(function_samples, *args, **kwargs), 1)
 
     def _eval_covar_matrix(self) -> Tensor:
         shared = self.noise if self.has_global_noise else 0.0

@@ -13,6 +13,7 @@ from ebbtide.gp._checks import as_points, as_targets, joined_points, require_fin
 from ebbtide.gp._keeping import Keeper, keeper_of
 from ebbtide.gp._prediction import predict
 from ebbtide.gp.distributions import MultivariateNormal
+from ebbtide.gp.kernels import GridInterpolationKernel
 from ebbtide.gp.likelihoods import (
     FixedNoiseGaussianLikelihood,
     MultitaskGaussianLikelihood,
@@ -110,7 +111,11 @@ class ExactGP(GP):
         if known is None or self.train_targets is None or settings.prior_mode.on():
             return self._prior(*inputs, **kwargs)
         pairs = zip(known, inputs, strict=True)
-        joint = self._prior(*(joined_points("training inputs", *pair) for pair in pairs), **kwargs)
+        joined = [joined_points("training inputs", *pair) for pair in pairs]
+        widenings = GridInterpolationKernel.widenings
+        joint = self._prior(*joined, **kwargs)
+        if widenings != GridInterpolationKernel.widenings:
+            joint = self._prior(*joined, **kwargs)
         if not joint._interleaved:
             raise NotImplementedError(
                 "an ExactGP predicts only from an interleaved multitask prior"
