@@ -31,13 +31,15 @@ ebb_val ebb_tree_descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val plac
     return later;
 }
 
-void ebb_tree_plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val tolerance, ebb_val *root) {
+void ebb_tree_plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val place, ebb_val tolerance,
+                    ebb_val *root) {
     root[TREE_KEY] = key;
     root[TREE_START] = ebb_f64(g, 0);
     root[TREE_WIDTH] = ebb_f64(g, 1);
     root[TREE_W] = ebb_zeros(g, ebb_type_of(g, rise));
     root[TREE_RISE] = rise;
-    root[TREE_GO] = ebb_gt(g, root[TREE_WIDTH], tolerance);
+    ebb_val is_past_start = ebb_gt(g, place, root[TREE_START]); /* All is 0 there. */
+    root[TREE_GO] = ebb_and(g, is_past_start, ebb_gt(g, root[TREE_WIDTH], tolerance));
 }
 
 static void halve(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance, ebb_val *node) {
@@ -86,7 +88,7 @@ ebb_val ebb_brownian_tree(ebb_graph *g, ebb_val key, ebb_type type, ebb_val t0, 
     ebb_val finest = ebb_tree_finest_width(g, tolerance, span);
     ebb_val keys = ebb_random_split(g, key, 2), root[TREE_COUNT], node[TREE_COUNT];
     ebb_val rise = ebb_random_normal(g, ebb_at(g, keys, 1), type);
-    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, finest, root);
+    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, place, finest, root);
 
     ebb_graph *body = ebb_nest(g);
     ebb_inputs_like(body, root, TREE_COUNT, node);
@@ -169,7 +171,7 @@ static tree_point point_with_area(ebb_graph *g, ebb_val key, ebb_type type, ebb_
                                   ebb_val place) {
     ebb_val keys = ebb_random_split(g, key, 3), root[AREA_TREE_COUNT], node[AREA_TREE_COUNT];
     ebb_val rise = ebb_tree_wide_normal(g, keys, 1, type);
-    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, finest, root);
+    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, place, finest, root);
     root[TREE_BULGE] = ebb_scale(g, ebb_tree_wide_normal(g, keys, 2, type), sqrt(1. / 12));
     root[TREE_INTEGRAL] = root[TREE_W];
     ebb_graph *body = ebb_nest(g);

@@ -8,7 +8,8 @@
 /* The interval of the unit line that holds the time, with W at its start and W's rise across it. */
 enum { TREE_GO, TREE_KEY, TREE_START, TREE_WIDTH, TREE_W, TREE_RISE, TREE_COUNT };
 
-void ebb_tree_plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val tolerance, ebb_val *root);
+void ebb_tree_plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val place, ebb_val tolerance,
+                    ebb_val *root);
 
 /* Moves into the half that holds `place`, given the rise across the first. True for the second. */
 ebb_val ebb_tree_descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val place,

@@ -141,7 +141,7 @@ static void halve(ebb_graph *g, const void *context, ebb_val *node) {
 static point find(ebb_graph *g, ebb_val key, const search *s) {
     ebb_val keys = ebb_random_split(g, key, 1 + NPARTS), node[SKEW_TREE_COUNT];
     ebb_val rise = ebb_tree_wide_normal(g, keys, 1, s->type);
-    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, s->finest, node);
+    ebb_tree_plant(g, ebb_at(g, keys, 0), rise, s->place, s->finest, node);
     node[TREE_AREA] = ebb_scale(g, ebb_tree_wide_normal(g, keys, 2, s->type), sqrt(1. / 12));
     node[TREE_SKEW] = ebb_scale(g, ebb_tree_wide_normal(g, keys, 3, s->type), sqrt(1. / 720));
     node[TREE_INTEGRAL] = node[TREE_MOMENT] = node[TREE_W];

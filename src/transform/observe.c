@@ -1,6 +1,5 @@
 #include "transform/observe.h"
 
-#include "ebbtide/contract.h"
 #include "graph/state.h"
 
 /* Up to this many results, a pullback is applied to each of them. */

@@ -99,11 +99,8 @@ class Stepping:
         }
         owner = getattr(inner, "root_finder", inner)
         options["linear_solver"], options["cutoff"] = linear_method(owner)
-        if (
-            tableau.implicit
-            if tableau
-            else isinstance(inner, AbstractImplicitSolver) and not custom
-        ):
+        is_implicit = tableau.implicit if tableau else isinstance(inner, AbstractImplicitSolver)
+        if is_implicit and not custom:
             options |= _stage_solver(inner)
         if has_own_methods(self.stepsize_controller):
             return options
