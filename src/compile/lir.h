@@ -98,18 +98,20 @@ typedef enum {
 typedef enum { LIR_NEAREST, LIR_DOWN, LIR_UP, LIR_TOWARDS_ZERO } lir_rounding;
 typedef enum { LIR_NEGATE_PRODUCT = 1, LIR_NEGATE_ADDEND = 2 } lir_fma_signs;
 
-/* Every other lane of a and then of b, or one half of a0, b0, a1, b1 and so on. */
+/* Every other lane of a and then of b; one half of a0, b0, a1, b1 and so on; or a alone. */
 typedef enum {
     LIR_EVENS,
     LIR_ODDS,
     LIR_EVENS_THEN_ODDS,
     LIR_ZIP_FIRST,
-    LIR_ZIP_SECOND
+    LIR_ZIP_SECOND,
+    LIR_REVERSED
 } lir_shuffle;
 
 /* Where lane i of a shuffle comes from, among those of a followed by those of b. */
 #define LIR_SHUFFLED(how, lanes, i)                                                                \
-    ((how) >= LIR_ZIP_FIRST                                                                        \
+    ((how) == LIR_REVERSED ? (lanes)-1 - (i)                                                       \
+     : (how) >= LIR_ZIP_FIRST                                                                      \
          ? (i) % 2 * (lanes) + ((i) + ((how)-LIR_ZIP_FIRST) * (lanes)) / 2                         \
          : 2 * (i) + ((how) == LIR_EVENS_THEN_ODDS ? 2 * (i) >= (lanes) : (how)))
 

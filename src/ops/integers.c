@@ -25,21 +25,33 @@ ebb_val ebb_gcd(ebb_graph *g, ebb_val x, ebb_val y) {
     return ebb_abs(g, state[LARGER]);
 }
 
+/* For a whole n whose power is a normal number. */
+static ebb_val power_of_two(ebb_graph *g, ebb_val n) {
+    ebb_dtype real = ebb_dtype_of(g, n), word = real == EBB_F32 ? EBB_I32 : EBB_I64;
+    ebb_val biased = ebb_convert(g, ebb_shift(g, n, real == EBB_F32 ? 127 : 1023), word);
+    return ebb_bitcast(g, ebb_shift_left(g, biased, ebb_int_as(g, word, real == EBB_F32 ? 23 : 52)),
+                       real);
+}
+
 /* In thirds, so that no factor overflows where the result does not. */
 ebb_val ebb_ldexp(ebb_graph *g, ebb_val x, ebb_val exponent) {
     x = ebb_to_float(g, x);
     double most = ebb_dtype_of(g, x) == EBB_F32 ? 300 : 2400;
     ebb_val rest = ebb_convert_like(g, exponent, ebb_type_of(g, x)), least = ebb_float(g, -most);
     rest = ebb_clip(g, rest, least, ebb_float(g, most));
-    ebb_val third = ebb_trunc(g, ebb_scale(g, rest, 1.0 / 3)), factor = ebb_exp2(g, third);
-    x = ebb_mul(g, x, ebb_exp2(g, ebb_sub(g, rest, ebb_scale(g, third, 2))));
+    ebb_val third = ebb_trunc(g, ebb_scale(g, rest, 1.0 / 3)),
+            factor = power_of_two(g, ebb_stop_gradient(g, third));
+    rest = ebb_sub(g, rest, ebb_scale(g, third, 2));
+    x = ebb_mul(
+        g, x, ebb_is_float(ebb_dtype_of(g, exponent)) ? ebb_exp2(g, rest) : power_of_two(g, rest));
     return ebb_mul(g, ebb_mul(g, x, factor), factor);
 }
 
 ebb_val ebb_binary_exponent(ebb_graph *g, ebb_val x) {
     ebb_val size = ebb_abs(g, ebb_stop_gradient(g, ebb_to_float(g, x)));
     ebb_val nearest = ebb_rint(g, ebb_log2(g, size));
-    ebb_val is_past = ebb_ge(g, ebb_ldexp(g, size, ebb_neg(g, nearest)), ebb_int(g, 1));
+    ebb_val is_past =
+        ebb_ge(g, ebb_ldexp(g, size, ebb_convert(g, ebb_neg(g, nearest), EBB_I32)), ebb_int(g, 1));
     ebb_val exponent = ebb_add(g, nearest, is_past), exists = ebb_isfinite(g, nearest);
     return ebb_convert(g, ebb_where(g, exists, exponent, ebb_int(g, 0)), EBB_I32);
 }

@@ -142,11 +142,12 @@ static ebb_val log_to_base(ebb_graph *g, ebb_val x, double base) {
     if (ebb_is_complex(ebb_dtype_of(g, x)))
         return estimate;
     ebb_val whole = ebb_rint(g, estimate);
+    ebb_val zero = ebb_float(g, 0), gap = ebb_sub(g, whole, estimate);
     ebb_val is_power = ebb_eq(g, ebb_pow(g, ebb_float(g, base), whole), x);
-    ebb_val exact = ebb_and(g, is_power, ebb_isfinite(g, whole));
-    ebb_val zero = ebb_float(g, 0);
-    ebb_val wanted = ebb_where(g, exact, whole, zero), found = ebb_where(g, exact, estimate, zero);
-    return ebb_add(g, estimate, ebb_stop_gradient(g, ebb_sub(g, wanted, found)));
+    ebb_val correction = ebb_where(g, is_power, gap, zero);
+    /* Few vectors have a lane so close, and the others skip the power. */
+    ebb_val is_close = ebb_lt(g, ebb_abs(g, gap), ebb_float(g, 1e-4));
+    return ebb_add(g, estimate, ebb_stop_gradient(g, ebb_where(g, is_close, correction, zero)));
 }
 
 ebb_val ebb_log2(ebb_graph *g, ebb_val x) {

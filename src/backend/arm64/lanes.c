@@ -63,7 +63,11 @@ mir_ref ebb_arm64_shuffle(selector *s, lir_shuffle how, int width, int size, mir
                                    [LIR_ZIP_FIRST] = ARM64_ZIP1_V,
                                    [LIR_ZIP_SECOND] = ARM64_ZIP2_V};
     (void)size;
-    return binary(s, ops[how], width, x, y);
+    if (how != LIR_REVERSED)
+        return binary(s, ops[how], width, x, y);
+    if (width == 4)
+        x = unary(s, ARM64_REV64_V, 4, x);
+    return binary(s, ARM64_ZIP1_V, 8, by_immediate(s, ARM64_DUP_V, 8, x, 1), x);
 }
 
 /* Lane by lane: going through f64 would round twice. */

@@ -179,7 +179,9 @@ void ebb_mir_select_shuffle(selector *s, lir_ref x) {
     for (int i = 0; i < count; i++) {
         int how = ins->aux;
         mir_ref first = *a, second = *b;
-        if (how >= LIR_ZIP_FIRST) {
+        if (how == LIR_REVERSED) {
+            first = second = a[count - 1 - i];
+        } else if (how >= LIR_ZIP_FIRST) {
             int place = i + (how - LIR_ZIP_FIRST) * count;
             how = LIR_ZIP_FIRST + place % 2;
             first = a[place / 2];

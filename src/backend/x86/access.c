@@ -1,5 +1,5 @@
 /* Loads and stores. None touches a byte beyond its lanes. Gathers are made of scalar loads, which
- * beat the instruction on AMD processors and on Intel ones with current microcode. */
+ * match the instruction on AMD processors and on Intel ones with current microcode. */
 #include "backend/x86/select.h"
 
 enum { MAX_OFFSET = 1 << 30 }; /* It leaves room for the lanes' own. */

@@ -40,12 +40,25 @@ static mir_ref bit_of(selector *s, const lir_ins *ins) {
     return ebb_x86_binary(s, logic[ins->op - LIR_AND], 4, a, *ebb_mir_form(s, ins->b, FORM_BIT));
 }
 
+static bool asks_for_nan(const selector *s, lir_ref x, int width) {
+    const lir_ins *ins = &s->code[x];
+    return ins->op == LIR_NE && ins->a == ins->b && x > s->lir_loop &&
+           s->code[ins->a].type == (width == 8 ? EBB_F64 : EBB_F32);
+}
+
 static mir_ref logic_part(selector *s, const lir_ins *ins, int width, int i) {
     static const uint16_t logic[2][4] = {{X86_VANDPS, X86_VORPS, X86_VXORPS, X86_VANDNPS},
                                          {X86_KANDW, X86_KORW, X86_KXORW, X86_KANDNW}};
     int size = vector_size(s, width, ins->lanes);
     if (ins->op == LIR_NOT)
         return ebb_x86_invert(s, size, ebb_mir_form(s, ins->a, width)[i]);
+    if (ins->op == LIR_OR && asks_for_nan(s, ins->a, width) && asks_for_nan(s, ins->b, width)) {
+        enum { UNORDERED = 3 };
+        lir_ref x = s->code[ins->a].a, y = s->code[ins->b].a;
+        return with_imm(
+            s, ebb_x86_compare(s, LIR_NE, &s->code[x], parts_of(s, x)[i], parts_of(s, y)[i]),
+            UNORDERED);
+    }
     lir_ref first = 0, second = 0;
     int op = logic[has_avx512(s)][ebb_mir_and_not(s, ins, &first, &second) ? 3 : ins->op - LIR_AND];
     mir_ref a = ebb_mir_form(s, first, width)[i];

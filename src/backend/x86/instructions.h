@@ -250,6 +250,7 @@ enum {
     X(VPMOVQD, F3, 0F38, 0x35, HALF, 0, EVEX | INTO_RM)                                            \
     X(VPMOVDB_STORE, F3, 0F38, 0x31, NOTHING, 0, EVEX)                                             \
     X(VPMOVDW_STORE, F3, 0F38, 0x33, NOTHING, READS_HALF, EVEX)                                    \
+    X86_TWINS(X, VPBROADCASTD_IN, VPBROADCASTQ_IN, 66, 0F38, 0x7C, FULL, 0, EVEX)                  \
     X(VINSERTF32X8, 66, 0F3A, 0x1A, FULL, 32, EVEX | IMM8)                                         \
     X(VEXTRACTF32X8, 66, 0F3A, 0x1B, HALF, 0, EVEX | INTO_RM | IMM8)                               \
                                                                                                    \

@@ -3,6 +3,7 @@
 
 /* Shuffle controls, named by the lanes that come first. */
 enum { LANE_1 = 0x55, LANES_2_3 = 0xEE, LANES_0_2 = 0x88, LANES_0_2_1_3 = 0xD8 };
+enum { LANES_1_0_3_2 = 0xB1, LANES_3_2_1_0 = 0x1B };
 
 static mir_ref load_part_of(selector *s, mir_address at, int op, int bytes, int offset) {
     at.offset += offset;
@@ -48,9 +49,9 @@ void ebb_x86_widen(selector *s, int op, const mir_ref *in, int lanes, mir_ref *o
             FOUR_WORDS(how, words, 12)                                                             \
     }
 #define SHUFFLE(how) [how] = {WORDS(how, 1), WORDS(how, 2)}
-static const int32_t shuffled_words[][2][16] = {SHUFFLE(LIR_EVENS), SHUFFLE(LIR_ODDS),
-                                                SHUFFLE(LIR_EVENS_THEN_ODDS),
-                                                SHUFFLE(LIR_ZIP_FIRST), SHUFFLE(LIR_ZIP_SECOND)};
+static const int32_t shuffled_words[][2][16] = {
+    SHUFFLE(LIR_EVENS),     SHUFFLE(LIR_ODDS),       SHUFFLE(LIR_EVENS_THEN_ODDS),
+    SHUFFLE(LIR_ZIP_FIRST), SHUFFLE(LIR_ZIP_SECOND), SHUFFLE(LIR_REVERSED)};
 
 /* The instructions for 32 bytes work within each half, so the middle quarters change places. */
 mir_ref ebb_x86_shuffle(selector *s, lir_shuffle how, int width, int size, mir_ref x, mir_ref y) {
@@ -61,6 +62,10 @@ mir_ref ebb_x86_shuffle(selector *s, lir_shuffle how, int width, int size, mir_r
     if (size == 64)
         return ebb_x86_node(s, X86_VPERMT2D, 64, x, ebb_mir_table(s, shuffled_words[how][wide], 64),
                             y);
+    if (how == LIR_REVERSED)
+        return by_immediate(s, X86_VPERMQ, 32,
+                            wide ? x : by_immediate(s, X86_VPSHUFD, 32, x, LANES_1_0_3_2),
+                            LANES_3_2_1_0);
     if (how < LIR_ZIP_FIRST) {
         mir_ref mixed = with_imm(s, ebb_x86_binary(s, X86_VSHUFPS, 32, x, y), picks[how][wide]);
         return by_immediate(s, X86_VPERMQ, 32, mixed, LANES_0_2_1_3);
@@ -116,6 +121,9 @@ static void select_splat(selector *s, lir_ref x) {
         ebb_mir_fill(s, x, all);
     } else if (!mask && ebb_mir_loaded_from(s, *parts_of(s, ins->a), &at)) {
         ebb_mir_fill(s, x, ebb_x86_memory(s, op, size, 0, 0, at));
+    } else if (has_avx512(s) && in_general_register(&s->code[ins->a])) {
+        op = X86_VPBROADCASTD_IN + (width == 8);
+        ebb_mir_fill(s, x, ebb_x86_unary(s, op, size, *parts_of(s, ins->a)));
     } else {
         ebb_mir_fill(s, x, ebb_x86_unary(s, op, size, first_part(s, ins->a, width)));
     }

@@ -111,9 +111,8 @@ static bool is_whole(lir_address at, int64_t step, int count, int lanes) {
     return count == lanes && step == 1 && (!at.narrow_bytes || lanes > 2);
 }
 
-static bool can_shuffle(ebb_dtype dtype, int count, int lanes, int64_t step) {
-    return dtype != EBB_BOOL && count == lanes && (size_t)lanes * ebb_dtype_bytes(dtype) >= 32 &&
-           (step == 2 || step == 4);
+static bool can_shuffle(ebb_dtype dtype, int count, int lanes) {
+    return dtype != EBB_BOOL && count == lanes && (size_t)lanes * ebb_dtype_bytes(dtype) >= 32;
 }
 
 static bool is_spread(ebb_dtype dtype, int count, int lanes) {
@@ -139,7 +138,11 @@ static lir_ref load_lanes(lowering *lw, ebb_dtype dtype, lir_address from, int64
         return ebb_lir_splat(b, ebb_lir_load(b, dtype, 1, from, epoch), lanes);
     if (is_whole(from, step, count, lanes))
         return ebb_lir_load(b, dtype, lanes, from, epoch);
-    if (epoch && !from.narrow_bytes && can_shuffle(dtype, count, lanes, step)) {
+    if (step == -1 && can_shuffle(dtype, count, lanes)) {
+        lir_ref x = load_lanes(lw, dtype, further(from, dtype, 1 - lanes), 1, lanes, lanes, epoch);
+        return ebb_lir_shuffle(b, LIR_REVERSED, x, x);
+    }
+    if ((step == 2 || step == 4) && epoch && can_shuffle(dtype, count, lanes)) {
         /* With the gaps, which nothing is writing. The two overlap, to end at the last element. */
         lir_address rest = further(from, dtype, (lanes - 1) * step / 2);
         lir_ref first = load_lanes(lw, dtype, from, step / 2, lanes, lanes, epoch);
@@ -216,7 +219,8 @@ void ebb_store(lowering *lw, place to, coord at, lir_ref x) {
 
 void ebb_store_columns(lowering *lw, place to, coord at, lir_ref *columns, int count) {
     int lanes = lw->reads.lanes, spacing = 1;
-    if (at.step == count && can_shuffle(to.dtype, lw->reads.count, lanes, count)) {
+    if (at.step == count && (count == 2 || count == 4) &&
+        can_shuffle(to.dtype, lw->reads.count, lanes)) {
         lir_ref before[MOST_INTERLEAVED_PARTS];
         for (int zipped = 1; zipped < count; zipped *= 2) {
             for (int i = 0; i < count; i++)

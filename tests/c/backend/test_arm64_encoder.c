@@ -56,7 +56,7 @@ static const struct {
     [ARM64_FCVTN_V] = {"fcvtn Ud.2s, Vn", 8}, [ARM64_FCVTN2_V] = {"fcvtn2 Ud.4s, Vn", 8},
     [ARM64_FCVTL_V] = {"fcvtl Ld, Hn", 4}, [ARM64_FCVTL2_V] = {"fcvtl2 Ld, Vn", 4},
     [ARM64_SSHLL_V] = {"sshll Ld, Hn, %", 1 | 2 | 4}, [ARM64_SSHLL2_V] = {"sshll2 Ld, Vn, %", 1 | 2 | 4},
-    [ARM64_USHLL_V] = {"ushll Ld, Hn, %", 4}, [ARM64_USHLL2_V] = {"ushll2 Ld, Vn, %", 4},
+    [ARM64_USHLL_V] = {"ushll Ld, Hn, %", 1 | 2 | 4}, [ARM64_USHLL2_V] = {"ushll2 Ld, Vn, %", 1 | 2 | 4},
     PACKED(ADD, add, ANY), PACKED(SUB, sub, ANY), PACKED_UNARY(NEG, neg, ANY),
     PACKED_UNARY(ABS, abs, ANY), PACKED(CMEQ, cmeq, ANY), PACKED(CMGT, cmgt, ANY),
     PACKED(CMGE, cmge, ANY), PACKED(CMHI, cmhi, ANY), PACKED(CMHS, cmhs, ANY),

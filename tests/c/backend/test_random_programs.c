@@ -99,7 +99,10 @@ static void log_value(generator *g, lir_ref x) {
 static lir_ref comparison(generator *g, int lanes) {
     ebb_dtype type = some_number_type(g);
     lir_ref a = some_value(g, type, lanes), b = some_value(g, type, lanes);
-    return list_like(&g->l, (lir_op)(LIR_EQ + below(g, 4)), a, b);
+    if (below(g, 8))
+        return list_like(&g->l, (lir_op)(LIR_EQ + below(g, 4)), a, b);
+    a = list_like(&g->l, LIR_NE, a, a); /* Two tests for NaN may become one. */
+    return list_like(&g->l, LIR_OR, a, list_like(&g->l, LIR_NE, b, b));
 }
 
 static lir_ref some_condition(generator *g, int lanes) {
@@ -202,7 +205,7 @@ static lir_ref rearrangement(generator *g, ebb_dtype type, int lanes) {
     lir_ref a = some_value(g, type, lanes);
     if (type != EBB_BOOL && lanes * lir_element_bytes(type) >= 32 && below(g, 3) == 0) {
         lir_ref shuffled = list_like(&g->l, LIR_SHUFFLE, a, some_value(g, type, lanes));
-        return list_with(&g->l, shuffled, below(g, LIR_ZIP_SECOND + 1), 0);
+        return list_with(&g->l, shuffled, below(g, LIR_REVERSED + 1), 0);
     }
     if (lanes == LIR_MAX_LANES || (kind < 5 && lanes > 1))
         return list_with(&g->l, list(&g->l, LIR_HALF, type, lanes / 2, a, 0, 0), below(g, 2), 0);

@@ -19,7 +19,8 @@ def numbers(dtype, *shape):
 @pytest.mark.parametrize("length", LENGTHS)
 def test_strided_reads(dtype, length):
     def slices(x):
-        return [x[start::step] for step in (2, 3, 4, 8) for start in (0, step - 1)] + [x[::-2]]
+        forwards = [x[start::step] for step in (2, 3, 4, 8) for start in (0, step - 1)]
+        return [*forwards, x[::-1], x[::-2]]
 
     x = numbers(dtype, 4 * length)
     for got, wanted in zip(ebbtide.jit(slices)(x), slices(x), strict=True):
