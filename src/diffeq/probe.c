@@ -32,6 +32,11 @@ static void release(void *payload) {
     ebb_free(self);
 }
 
+/* A large matrix has entries of one kind, and weighing them would cost as much as several steps. */
+static bool is_layer(ebb_graph *g, ebb_val parameter) {
+    return ebb_rank(g, parameter) >= 2 && ebb_size(g, parameter) > 256;
+}
+
 static void weigh_parameters(ebb_graph *g, const probed_solve *self, const ebb_val *args,
                              ebb_val *sizes) {
     size_t n = self->ny;
@@ -47,15 +52,16 @@ static void weigh_parameters(ebb_graph *g, const probed_solve *self, const ebb_v
     for (size_t i = 0; i < self->body->ninputs; i++)
         if (self->operands[i].in_field) {
             point[self->operands[i].in_field] = args[i];
-            own[self->operands[i].in_field] = sizes[i];
-            moves |= !ebb_is_none(sizes[i]);
+            bool is_weighed = !ebb_is_none(sizes[i]) && !is_layer(g, args[i]);
+            own[self->operands[i].in_field] = is_weighed ? sizes[i] : EBB_NONE;
+            moves |= is_weighed;
         }
     for (size_t i = 0; i < self->field->ninputs; i++)
         moves &= !ebb_is_none(point[i]);
     if (moves)
         ebb_weigh_changes(g, self->field, point, own);
     for (size_t i = 0; i < self->body->ninputs; i++)
-        if (self->operands[i].in_field)
+        if (self->operands[i].in_field && !is_layer(g, args[i]))
             sizes[i] = own[self->operands[i].in_field];
 }
 
