@@ -39,7 +39,7 @@ def summary(ours: dict[str, Any], theirs: dict[str, Any], rival: str) -> dict[st
     }
 
 
-def compare(peers: Path, cases: Sequence[str] = ("*",)) -> list[dict[str, Any]]:
+def compare(peers: Path, cases: Sequence[str]) -> list[dict[str, Any]]:
     rows, python = [], str(peers / "current/bin/python")
     for cores in CORES:
         ours = measure("ebbtide", sys.executable, cores, cases)

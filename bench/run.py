@@ -43,7 +43,7 @@ def measure(section: str, args: argparse.Namespace) -> Any:
     if section == "wide":
         import against_wide
 
-        return against_wide.compare(args.peers)
+        return against_wide.compare(args.peers, args.cases)
     if section == "breakdown":
         import within
 
@@ -101,6 +101,7 @@ def main() -> None:
         "--section", choices=SECTIONS, help="default: each, in a process of its own"
     )
     parser.add_argument("--only", nargs="+", help="measure only these workloads again")
+    parser.add_argument("--cases", nargs="+", default=["*"], help="patterns, for the wide suite")
     args = parser.parse_args()
     if args.section:
         run_section(args.section, args)
