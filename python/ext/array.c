@@ -109,6 +109,8 @@ PyObject *ebb_py_wrap_value(ebb_py_trace *trace, ebb_val value) {
 
 PyObject *ebb_py_retype(PyObject *array, PyTypeObject *type) {
     ebb_py_array *from = (ebb_py_array *)array;
+    if (!ebb_py_put_in_order(from))
+        return NULL;
     ebb_py_array *self = from->array ? new_concrete(type, ebb_array_retain(from->array))
                                      : new_traced(type, from->trace, from->value, from->type);
     if (self) {
@@ -183,7 +185,7 @@ static PyObject *array_row(PyObject *object, PyObject *position) {
     Py_ssize_t index = PyLong_AsSsize_t(position);
     if (index < 0 || self->type.rank == 0 || index >= self->type.shape[0])
         return PyErr_Occurred() ? NULL : PyErr_Format(PyExc_IndexError, "no row %zd", index);
-    if (self->array && !ebb_py_is_tracing()) {
+    if (self->array && !self->order && !ebb_py_is_tracing()) {
         ebb_type type = ebb_row_type(self->type);
         return ebb_py_wrap_part(self->array, type, index * ebb_type_bytes(type));
     }

@@ -108,6 +108,12 @@ static ebb_array *earlier_copy(ebb_py_trace *root, const PyObject *source, ebb_a
 }
 
 bool ebb_py_array_value(ebb_py_scope *scope, ebb_py_array *array, ebb_val *out) {
+    if (array->order == EBB_PY_TRANSPOSED && !scope->trace) {
+        *out = ebb_py_read_transposed(scope->g, array);
+        return true;
+    }
+    if (!ebb_py_put_in_order(array))
+        return false;
     ebb_py_trace *lifter = scope->trace ? scope->trace->lifter : NULL;
     if (lifter && (array->array || ebb_graph_sees(lifter->previous->g, array->value)))
         return ebb_py_lift(lifter, array, out);
@@ -149,7 +155,7 @@ static bool stack_if_uniform(PyObject *sequence, ebb_array **out) {
     const ebb_py_array *first = ebb_py_array_cast(item_of(sequence, 0));
     for (Py_ssize_t i = 0; i < count; i++) {
         const ebb_py_array *row = ebb_py_array_cast(item_of(sequence, i));
-        if (!row || !row->array || !ebb_same_type(row->type, first->type))
+        if (!row || !row->array || row->order || !ebb_same_type(row->type, first->type))
             return true;
     }
     int64_t shape[EBB_MAX_RANK + 1] = {count};

@@ -78,6 +78,10 @@ PyObject *ebb_py_wrap_value_at(ebb_py_trace *trace, ebb_val value, ebb_py_site s
 PyObject *ebb_py_wrap_unsited(ebb_array *array); /* For arrays that the user never sees. */
 PyObject *ebb_py_retype(PyObject *array, PyTypeObject *type);
 PyObject *ebb_py_as_array(PyObject *object);
+bool ebb_py_only_transposes(const ebb_body *body);
+PyObject *ebb_py_wrap_transposed(ebb_array *matrix, ebb_type type); /* Retains it. */
+ebb_val ebb_py_read_transposed(ebb_graph *g, ebb_py_array *self);
+
 void ebb_py_unlink(ebb_py_array *self);
 
 void ebb_py_make_concrete(ebb_py_array *self, ebb_array *array); /* Retains it. */

@@ -28,6 +28,8 @@ static bool try_evaluate(ebb_py_array *self, ebb_array **out) {
     *out = NULL;
     if (!self->array && !self->trace->g && !ebb_py_recover_constant(self))
         return false;
+    if (!ebb_py_put_in_order(self))
+        return false;
     if (self->array) {
         *out = ebb_array_retain(self->array);
         return true;
@@ -197,6 +199,8 @@ static int array_get_buffer(PyObject *object, Py_buffer *view, int flags) {
         PyErr_SetString(PyExc_BufferError, refusal);
         return -1;
     }
+    if (!ebb_py_put_in_order(self))
+        return -1;
     ebb_type type = self->type;
     bool shaped = flags & PyBUF_ND;
     *view = (Py_buffer){

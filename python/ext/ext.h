@@ -40,19 +40,30 @@ typedef struct {
 
 enum { EBB_PY_INLINE_RANK = 3 };
 
-/* Read `array` and `type` freely; the rest is private. */
+/* How an Array's elements lie in its `array`; see transposed.c. */
+typedef enum { EBB_PY_IN_ORDER, EBB_PY_TRANSPOSED, EBB_PY_TRANSPOSED_AND_READ } ebb_py_order;
+
+/* Read `type` freely, and `array` after ebb_py_put_in_order; the rest is private. */
 typedef struct ebb_py_array {
     PyObject_HEAD
     ebb_array *array; /* NULL if it is traced. */
     ebb_type type;    /* Stays valid after its trace has closed. */
     ebb_py_trace *trace;
     ebb_val value;
+    ebb_py_order order;
     bool is_wanted; /* Its graph has been told to keep it. */
     ebb_py_site site;
     struct ebb_py_array *next, **link; /* Among its trace's values, or the concrete arrays. */
     PyObject *weak_references;
     int64_t inline_shape[EBB_PY_INLINE_RANK];
 } ebb_py_array;
+
+bool ebb_py_copy_transposed(ebb_py_array *self);
+
+/* False with an exception. It may release the GIL. */
+static inline bool ebb_py_put_in_order(ebb_py_array *self) {
+    return !self->order || ebb_py_copy_transposed(self);
+}
 
 /* The object as an Array, or NULL, with no exception. Typed PRNG keys, a subclass, give NULL. */
 ebb_py_array *ebb_py_array_cast(PyObject *object);

@@ -4,10 +4,12 @@
 #include <string.h>
 
 #include "base/profile.h"
+#include "base/views.h"
 #include "runtime/call.h"
 #include "runtime/ready.h"
 
 enum { NSHORTCUTS = 512, MOST_AXES = 6, DEEPEST = 3 };
+enum { COMPUTED = -1, TRANSPOSED = -2 };
 
 typedef enum { ARRAY, INTEGER, REAL, SINGLETON, SLICE, TUPLE, LIST } word_tag;
 
@@ -18,7 +20,7 @@ typedef struct {
     uint8_t inputs[EBB_PY_SHORTCUT_ARRAYS]; /* Among the call's arrays. */
     ebb_type type;
     int64_t shape[MOST_AXES];
-    int64_t part_offset; /* In bytes, if the result is a part of input 0; otherwise -1. */
+    int64_t part_offset; /* In bytes, if the result is a part of input 0; or one of the above. */
     ebb_ticket ticket;
 } shortcut;
 
@@ -38,7 +40,7 @@ static bool spell_array(ebb_py_spelled_call *call, const ebb_py_array *x) {
     unsigned first = 0;
     while (first < call->narrays && call->arrays[first] != x->array)
         first++;
-    if (!x->array || first == EBB_PY_SHORTCUT_ARRAYS)
+    if (!x->array || x->order || first == EBB_PY_SHORTCUT_ARRAYS)
         return false;
     if (first == call->narrays)
         call->arrays[call->narrays++] = x->array;
@@ -151,6 +153,16 @@ static bool run_program(const shortcut *known, const ebb_program *program,
     return !status || PyErr_Occurred();
 }
 
+static PyObject *share(ebb_array *operand, ebb_type type, int64_t offset) {
+    return offset == TRANSPOSED ? ebb_py_wrap_transposed(operand, type)
+                                : ebb_py_wrap_part(operand, type, offset);
+}
+
+/* An array may have the type of one that was transposed, and yet borrow its memory. */
+static bool can_share(const ebb_array *operand, int64_t offset) {
+    return offset != TRANSPOSED || !ebb_array_is_wrapped(ebb_array_holder(operand));
+}
+
 bool ebb_py_take_shortcut(ebb_py_spelled_call *call, const void *operation, PyObject *const *args,
                           size_t nargs, uint32_t operands, PyObject **out) {
     if (!spell_call(call, operation, args, nargs, operands))
@@ -158,11 +170,13 @@ bool ebb_py_take_shortcut(ebb_py_spelled_call *call, const void *operation, PyOb
     const shortcut *known = places_for(call);
     if (!serves(known, call) && !serves(++known, call))
         return false;
-    if (known->part_offset >= 0) {
+    if (known->part_offset != COMPUTED) {
+        if (!can_share(call->arrays[known->inputs[0]], known->part_offset))
+            return false;
         int64_t shape[MOST_AXES];
         ebb_type type = known->type;
         type.shape = memcpy(shape, known->shape, sizeof shape);
-        *out = ebb_py_wrap_part(call->arrays[known->inputs[0]], type, known->part_offset);
+        *out = share(call->arrays[known->inputs[0]], type, known->part_offset);
         return true;
     }
     ebb_program *program = ebb_redeem(ebb_py.ctx, &known->ticket);
@@ -188,7 +202,7 @@ static void note_shortcut(const ebb_py_spelled_call *call, const ebb_closure *f,
         while (call->arrays[made.inputs[i]] != f->captures[i].array)
             if (++made.inputs[i] == call->narrays)
                 return;
-    if (offset < 0 && !ebb_ticket_for(f->body, &made.ticket))
+    if (offset == COMPUTED && !ebb_ticket_for(f->body, &made.ticket))
         return;
     for (int axis = 0; axis < made.type.rank; axis++)
         made.shape[axis] = made.type.shape[axis];
@@ -221,7 +235,9 @@ static int64_t slice_offset(const ebb_body *body, const ebb_node *node) {
 static int64_t part_offset(const ebb_body *body) {
     int64_t total = 0;
     if (body->ninputs != 1 || body->has_effects)
-        return -1;
+        return COMPUTED;
+    if (ebb_py_only_transposes(body))
+        return TRANSPOSED;
     for (const ebb_node *node = &body->nodes[body->outputs[0]]; node != body->nodes;
          node = &body->nodes[node->in[0]]) {
         ebb_opcode op = node->prim->op;
@@ -232,17 +248,20 @@ static int64_t part_offset(const ebb_body *body) {
                          : op == EBB_OP_RESHAPE || only_adds_axes ? 0
                                                                   : -1;
         if (offset < 0)
-            return -1;
+            return COMPUTED;
         total += offset;
     }
     return total;
 }
 
 PyObject *ebb_py_run_eager(const ebb_closure *f, const ebb_py_spelled_call *call) {
-    int64_t offset = f->ncaptures == 1 && !ebb_profiling(ebb_py.ctx) ? part_offset(f->body) : -1;
+    int64_t offset =
+        f->ncaptures == 1 && !ebb_profiling(ebb_py.ctx) ? part_offset(f->body) : COMPUTED;
     PyObject *result = NULL;
-    if (offset >= 0) {
-        result = ebb_py_wrap_part(f->captures[0].array, ebb_closure_output_type(f, 0), offset);
+    if (offset != COMPUTED && !can_share(f->captures[0].array, offset))
+        offset = COMPUTED;
+    if (offset != COMPUTED) {
+        result = share(f->captures[0].array, ebb_closure_output_type(f, 0), offset);
     } else {
         PyObject *results = ebb_py_run(f, NULL, NULL);
         result = results ? Py_NewRef(PyTuple_GetItem(results, 0)) : NULL;

@@ -116,7 +116,8 @@ static bool is_forgiven(PyObject *index) {
 /* Array.__getitem__. A loop over the rows of a concrete array need not build a graph for each. */
 static PyObject *subscript(PyObject *self, PyObject *index) {
     const ebb_py_array *x = ebb_py_array_cast(self);
-    if (x && x->array && x->type.rank > 0 && PyLong_CheckExact(index) && !ebb_py_is_tracing()) {
+    if (x && x->array && !x->order && x->type.rank > 0 && PyLong_CheckExact(index) &&
+        !ebb_py_is_tracing()) {
         Py_ssize_t row = PyNumber_AsSsize_t(index, NULL), rows = x->type.shape[0];
         if (row >= -rows && row < rows) {
             ebb_type type = ebb_row_type(x->type);
