@@ -89,5 +89,8 @@ def behind_kept_values(order: list[Node]) -> set[Slot]:
 def put_off_gradients(order: list[Node], targets: Sequence[Node], weights: Any) -> list[Node]:
     """Gradients that are computed only if they are read."""
     types = [node.type for node in (order[-1], *targets)]
-    together = deferred(*_pullback(order, targets, weights), types)
+    pullback, operands = _pullback(order, targets, weights)
+    # The parameters' slots will hold these, so to name those here would make a cycle.
+    together = deferred(pullback, [Node(x.value) if x.slot else x for x in operands], types)
+    together.keeper = next(node.keeper for node in order if node.keeper)
     return [part_of(together, i + 1) for i in range(len(targets))]

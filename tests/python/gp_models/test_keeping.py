@@ -1,6 +1,7 @@
 """A fitted model keeps its factorisation, and never a stale one."""
 
 import copy
+import gc
 import pickle
 
 import numpy as np
@@ -139,3 +140,22 @@ def test_a_variational_model_sees_its_changes(kit):
         parameter.data += 0.1
         found, f = moments(model), model.train()(NEW)
         assert_allclose(found, [f.mean.detach(), f.variance.detach()], atol=1e-9)
+
+
+def test_rounds_of_new_models_leave_nothing_behind(kit):
+    def one_round(count):
+        model = kit.Exact(X[:count], Y[:count], kernels.ScaleKernel(kernels.RQKernel()))
+        kit.train(model.loss, 3, gp.optim.Adam(model.parameters()))
+        for points in range(1, 12):
+            model.eval()(gp.as_tensor(X[:points]).requires_grad_()).variance.sum().backward()
+
+    gc.collect()
+    gc.disable()
+    try:
+        one_round(10)
+        start = ebbtide.memory.live_bytes()
+        for count in range(11, 14):
+            one_round(count)
+        assert ebbtide.memory.live_bytes() == start
+    finally:
+        gc.enable()

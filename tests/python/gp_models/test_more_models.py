@@ -288,3 +288,12 @@ def test_an_lkj_prior_on_two_tasks_is_a_beta_density_of_their_correlation():
     found = prior.log_prob(gp.as_tensor([[4.0, 1.2], [1.2, 1]]))
     of_spreads = prior.sd_prior.log_prob(gp.as_tensor([2.0, 1])).item()
     assert found.item() == pytest.approx(np.log(15 / 16 * (1 - 0.6**2) ** 2) + of_spreads)
+
+
+def test_a_likelihood_keeps_the_quadrature_that_was_set_when_it_was_made():
+    with gp.settings.num_gauss_hermite_locs(1):
+        likelihood = gp.likelihoods.LaplaceLikelihood()
+    f, y = gp.distributions.MultivariateNormal([0.5], [[4.0]]), gp.as_tensor([1.0])
+    assert likelihood.expected_log_prob(y, f).item() == pytest.approx(
+        likelihood(f.mean).log_prob(y).item()
+    )

@@ -1,7 +1,7 @@
 """The base classes of likelihoods, which take expectations by sampling or by quadrature."""
 
 import math
-from typing import Any
+from typing import Any, Self
 
 from ebbtide._tensors.distributions import Normal
 from ebbtide._tensors.tensor import Tensor, as_tensor
@@ -49,6 +49,13 @@ class Likelihood(Module):
 
 class _OneDimensionalLikelihood(Likelihood):
     """Each observation depends on one value, so expectations are taken by quadrature."""
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        """The setting of when it is made holds, whatever a subclass's `__init__` calls."""
+        self = super().__new__(cls)
+        if settings.num_gauss_hermite_locs.value() != settings.num_gauss_hermite_locs.default:
+            self.quadrature = GaussHermiteQuadrature1D()
+        return self
 
     @property
     def quadrature(self) -> GaussHermiteQuadrature1D:
