@@ -18,8 +18,10 @@ class MatrixFreeGMRES(Module):
 def linear_method(owner: Any) -> tuple[int, float]:
     """The ebb_linear_solver that a solver's `linear_solver` names, and its cutoff."""
     solver = getattr(owner, "linear_solver", None)
+    if solver is None:
+        return LinearSolver.AUTO, 0.0
     if isinstance(solver, SparseLU | MatrixFreeGMRES):
         return LinearSolver.SPARSE if isinstance(solver, SparseLU) else LinearSolver.GMRES, 0.0
-    if not isinstance(solver, DirectSolver | None):
+    if not isinstance(solver, DirectSolver):
         raise TypeError(f"a linear solver must be an instance such as LU(), not {solver!r}")
     return dense_method(solver)
