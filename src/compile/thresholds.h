@@ -39,18 +39,20 @@ enum {
 
     /* Loops. */
     SHORTEST_VECTOR_BYTES =
-        32,                   /* A row this long is worth a vector, even if registers are wider. */
-    LIGHT_WORK = 48,          /* A light loop interleaves four vectors, to hide latency. */
-    LONG_LOOP = 256,          /* So does a long one. The rest take two, to compile sooner. */
-    LONGEST_LOOPS = 65536,    /* Heavy ones repay eight, with AVX-512. */
-    MOST_SUM_REGISTERS = 8,   /* More would be spilled, which only a heavy loop has time for. */
-    ENORMOUS_WORK = 20000,    /* Its code is too long for any cache, so it is not repeated. */
-    EBB_MOST_PIECES = 8,      /* Rows of so few vectors are written out, with no loop. */
-    MOST_UNROLLED = 4,        /* So are innermost loops this short, */
-    MOST_UNROLLED_WORK = 200, /* while their code stays small. */
-    MOST_ROUNDS = 4,          /* Of finding which carries differ by lane; then all are taken to. */
-    POLLED_WORK = 20000000,   /* A few milliseconds, after which a nest can be stopped. */
-    UNPOLLED_WORK = 1000000,  /* The same for a scan, whose steps wait for each other. */
+        32,                    /* A row this long is worth a vector, even if registers are wider. */
+    LIGHT_WORK = 48,           /* A light loop interleaves four vectors, to hide latency. */
+    LONG_LOOP = 256,           /* So does a long one. The rest take two, to compile sooner. */
+    LONGEST_LOOPS = 65536,     /* Heavy ones repay eight, with AVX-512. */
+    LANES_FOR_ONE_WASTED = 32, /* Where the last vector overlaps the one before. */
+    LEAST_MASKED_WORK = 150,   /* Sums then need masks, which would show in a lighter loop. */
+    MOST_SUM_REGISTERS = 8,    /* More would be spilled, which only a heavy loop has time for. */
+    ENORMOUS_WORK = 20000,     /* Its code is too long for any cache, so it is not repeated. */
+    EBB_MOST_PIECES = 8,       /* Rows of so few vectors are written out, with no loop. */
+    MOST_UNROLLED = 4,         /* So are innermost loops this short, */
+    MOST_UNROLLED_WORK = 200,  /* while their code stays small. */
+    MOST_ROUNDS = 4,           /* Of finding which carries differ by lane; then all are taken to. */
+    POLLED_WORK = 20000000,    /* A few milliseconds, after which a nest can be stopped. */
+    UNPOLLED_WORK = 1000000,   /* The same for a scan, whose steps wait for each other. */
 
     /* Transposes. Down a long column of rows that are multiples of so many bytes, the lines fall in
      * a few sets of the cache, and are gone before the next column wants them. */

@@ -63,6 +63,15 @@ static lir_ref without_padding(lowering *lw, ebb_combine how, lir_ref x) {
     return first_lanes(lw->b, ebb_lir_splat(lw->b, x, lw->reads.lanes), lw->reads.count, neutral);
 }
 
+static lir_ref without_repeats(const loop_nest *nest, ebb_combine how, lir_ref x) {
+    lir_builder *b = nest->lw->b;
+    ebb_dtype type = ebb_lir_type(b, x), index = ebb_dtype_bytes(type) == 8 ? EBB_I64 : EBB_I32;
+    lir_ref lane = ebb_lir_lane_ids(b, index, nest->lanes);
+    lir_ref is_repeat =
+        ebb_lir_binary(b, LIR_LT, lane, ebb_lir_convert(b, index, nest->repeated_lanes));
+    return ebb_lir_select(b, is_repeat, ebb_neutral(nest->lw, how, type), x);
+}
+
 /* Hands what the loops from `m->run` on have folded to the result. */
 static void deliver(fused_loop *loop, const member *m, const position *at, lir_ref x) {
     lowering *lw = loop->nest.lw;
@@ -160,7 +169,9 @@ static void accumulate(fused_loop *loop, const member *m, const position *at) {
         deliver(loop, m, at, x);
         return;
     }
-    if (sums_across_lanes(loop, m))
+    if (loop->nest.overlaps)
+        x = without_repeats(&loop->nest, m->how, x);
+    else if (sums_across_lanes(loop, m))
         x = without_padding(lw, m->how, x);
     lir_ref sum = m->sums[m->by_piece ? loop->nest.piece : 0][loop->nest.in_tail];
     ebb_lir_set(lw->b, sum, ebb_combined(lw, m->how, ebb_lir_get(lw->b, sum), x));
@@ -221,12 +232,15 @@ static void add_member(fused_loop *loop, member *m, uint32_t index) {
         const node_plan *operand = &f->plan.nodes[node->in[0]];
         m->how = (ebb_combine)node->params[0];
         nest->nsums++;
+        nest->may_overlap &= node->params[1] >> (nest->type.rank - 1) & 1 &&
+                             nest->type.shape[nest->type.rank - 1] > 1;
         nest->flat &= plan->size == 1 && (operand->flat || operand->role == ROLE_FUSED);
     } else {
         nest->flat &= plan->flat;
         m->overwrites = plan->stored && can_overwrite_destination(f, index);
     }
     if (m->overwrites) {
+        nest->may_overlap = false;
         m->to = f->destinations[plan->output - 1].at;
         ebb_add_reader(m->to);
     } else if (plan->stored) {
@@ -269,6 +283,7 @@ void ebb_lower_fused(frame *f, const uint32_t *indices, uint32_t count) {
     fused_loop loop = {.nest = {.lw = f->lw,
                                 .type = ebb_loop_type(f->body, &f->plan, indices[0]),
                                 .flat = true,
+                                .may_overlap = true,
                                 .most_tasks = INT64_MAX,
                                 .visit = visit,
                                 .enter = enter,

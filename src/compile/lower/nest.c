@@ -115,6 +115,15 @@ static int choose_vector_level(const loop_nest *nest, int native) {
     return last;
 }
 
+/* A tail doubles a loop's code. In its place, the last vector can end where the row does. */
+static bool is_better_overlapped(const loop_nest *nest, int native) {
+    int64_t length = nest->length[nest->vector_level], left = length % nest->lanes;
+    int64_t wasted = nest->lanes - ebb_ceil_div(left, native) * native;
+    return nest->may_overlap && left && length > nest->lanes && !nest->margin && !nest->npieces &&
+           nest->vector_level == nest->nlevels - 1 && wasted * LANES_FOR_ONE_WASTED <= length &&
+           (!nest->nsums || nest->work >= LEAST_MASKED_WORK);
+}
+
 static void choose_lanes(loop_nest *nest, int bytes) {
     int native = ebb_vector_bytes() / bytes;
     int64_t length = nest->length[nest->vector_level];
@@ -135,7 +144,9 @@ static void choose_lanes(loop_nest *nest, int bytes) {
     if (short_rows || nest->work > ENORMOUS_WORK)
         vectors = 1;
     nest->lanes = native * vectors;
-    if (length % nest->lanes || nest->margin) /* Sums take the margins as a tail. */
+    nest->overlaps = is_better_overlapped(nest, native);
+    if (!nest->overlaps &&
+        (length % nest->lanes || nest->margin)) /* Sums take the margins as a tail. */
         nest->tail_lanes = ebb_lanes_for(length % nest->lanes);
 }
 
@@ -183,6 +194,7 @@ void ebb_shape_nest(loop_nest *nest) {
         nest->npieces = (int)nest->length[last];
     int64_t most = nest->first_vector ? 1 : nest->most_tasks;
     int64_t trips = nest->length[0] / (nest->vector_level == 0 ? nest->lanes : 1);
+    trips += nest->overlaps && nest->vector_level == 0;
     nest->split = ebb_split_work(nest->lw, trips, shared_work(nest),
                                  most && most < MAX_NEST_TASKS ? most : MAX_NEST_TASKS);
 }
@@ -210,15 +222,23 @@ static double work_from(const loop_nest *nest, int level) {
 static void emit_loop(loop_nest *nest, int level, position *at, int lanes, bool vectorised) {
     lowering *lw = nest->lw;
     lir_ref zero = ebb_index_constant(lw, 0);
-    lir_ref end = ebb_index_constant(lw, nest->length[level] / lanes * lanes);
+    bool overlaps = vectorised && nest->overlaps;
+    int64_t length = nest->length[level],
+            last = overlaps ? length - lanes : (length / lanes - 1) * lanes;
+    lir_ref end = ebb_index_constant(lw, (length / lanes + overlaps) * lanes);
     counted_loop loop =
         level ? ebb_begin_counting(lw, zero, end, lanes) : ebb_begin_share(lw, &nest->split, lanes);
     ebb_poll_if_long(lw, work_from(nest, level));
-    coord index = ebb_coord_of(lw, loop.index);
+    lir_ref start = loop.index;
+    if (overlaps) {
+        start = ebb_lir_binary(lw->b, LIR_MIN, start, ebb_index_constant(lw, last));
+        nest->repeated_lanes = ebb_lir_binary(lw->b, LIR_SUB, loop.index, start);
+    }
+    coord index = ebb_coord_of(lw, start);
     if (vectorised) {
         index = ebb_coord_add(lw, index, (coord){.offset = nest->margin, .step = 1}, 1);
         lw->reads.counter = index.base;
-        lw->reads.last_count = (nest->length[level] / lanes - 1) * lanes;
+        lw->reads.last_count = last;
     }
     emit_trip(nest, level, at, index);
     ebb_end_counting(lw, loop);
@@ -242,7 +262,7 @@ static void emit_leftovers(loop_nest *nest, int level, position *at, int64_t lef
 
 static void emit_vector_loop(loop_nest *nest, int level, position *at) {
     lowering *lw = nest->lw;
-    int64_t length = nest->length[level], left = length % nest->lanes;
+    int64_t length = nest->length[level], left = nest->overlaps ? 0 : length % nest->lanes;
     if (length >= nest->lanes) {
         lw->reads.lanes = lw->reads.count = nest->lanes;
         emit_loop(nest, level, at, nest->lanes, true);

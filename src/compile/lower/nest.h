@@ -42,6 +42,7 @@ typedef struct loop_nest {
     ebb_type type;
     bool flat;          /* One loop over row-major numbers will do. */
     bool in_strips;     /* The vector loop goes outside the one over rows. Not for reductions. */
+    bool may_overlap;   /* Visiting a position twice does no harm, if sums heed `repeated_lanes`. */
     int first_vector;   /* Earlier axes must be taken one element at a time, and in order. */
     int widest;         /* Element bytes. */
     float work;         /* For each element. */
@@ -56,12 +57,14 @@ typedef struct loop_nest {
     int nlevels, vector_level, lanes, tail_lanes;
     int axis[EBB_MAX_RANK];
     int64_t length[EBB_MAX_RANK]; /* Less the margins. */
-    int npieces; /* If the last level is not a loop: its trips, one after the other. Else 0. */
+    int npieces;   /* If the last level is not a loop: its trips, one after the other. Else 0. */
+    bool overlaps; /* The last vector overlaps the one before, and there is no tail. */
     task_split split;
 
     /* While it is emitted. */
     int piece;
     bool in_tail;
+    lir_ref repeated_lanes; /* With `overlaps`: how many first lanes the trip before has visited. */
 } loop_nest;
 
 /* Where a piece starts along the last level. Also makes its width the one being read. */
