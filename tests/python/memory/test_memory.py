@@ -92,6 +92,8 @@ def test_every_allocation_may_fail(persist):
                 assert work() == pytest.approx(right, rel=1e-12)
             except MemoryError:
                 pass
+            except NotImplementedError as error:  # The default back end interprets instead.
+                assert ebbtide.get_backend() == "native" and "no executable memory" in str(error)
             finally:
                 fired = inject_fault(0, False)
             if not fired:
