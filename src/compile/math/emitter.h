@@ -94,10 +94,24 @@ static inline lir_ref clamp(emitter e, lir_ref x, double low, double high) {
     return binary(e, LIR_MIN, number(e, high), raised);
 }
 
-static inline lir_ref horner(emitter e, const ebb_coefficients *p, lir_ref x) {
-    lir_ref sum = number(e, p->terms[p->count - 1]);
-    for (int i = p->count - 2; i >= 0; i--)
+/* Terms `first`, `first + step` and so on. */
+static inline lir_ref chain(emitter e, const ebb_coefficients *p, int first, int step, lir_ref x) {
+    int i = p->count - 1 - (p->count - 1 - first) % step;
+    lir_ref sum = number(e, p->terms[i]);
+    while ((i -= step) >= first)
         sum = add_product(e, number(e, p->terms[i]), sum, x);
+    return sum;
+}
+
+/* A long polynomial's higher terms make two chains, which overlap. The lower ones set the error. */
+static inline lir_ref horner(emitter e, const ebb_coefficients *p, lir_ref x) {
+    if (p->count < 10)
+        return chain(e, p, 0, 1, x);
+    int low = p->count / 2 - 4;
+    lir_ref square = binary(e, LIR_MUL, x, x), even = chain(e, p, low, 2, square);
+    lir_ref sum = add_product(e, even, chain(e, p, low + 1, 2, square), x);
+    while (low--)
+        sum = add_product(e, number(e, p->terms[low]), sum, x);
     return sum;
 }
 
