@@ -69,7 +69,8 @@ def scalar_races() -> Iterator[Race]:
         ),
     }
     for work, case in cases.items():
-        yield Race(work, "C, `gcc -O3`", *seconds_for_a_step(*case, 20_000), WITHIN_TEN_PERCENT)
+        target = 1 if case[1] is c.density_steps else WITHIN_TEN_PERCENT
+        yield Race(work, "C, `gcc -O3`", *seconds_for_a_step(*case, 20_000), target)
 
 
 def vector_races(rows: int = 10_000) -> Iterator[Race]:
@@ -109,7 +110,7 @@ def endpoints_race(paths: int = 10_016) -> Race:
     assert ours().dtype == np.float32
     np.testing.assert_allclose([ours().var(), theirs().var()], 1 / 1.99, rtol=0.04)
     ours_seconds, their_seconds = race_seconds(ours, theirs)
-    return Race("`sde.endpoints`", "Hand-vectorised C", ours_seconds, their_seconds, 1 / 1.3)
+    return Race("`sde.endpoints`", "Hand-vectorised C", ours_seconds, their_seconds, 1)
 
 
 def races() -> list[Race]:

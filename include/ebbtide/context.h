@@ -52,8 +52,8 @@ EBB_API const char *ebb_last_error(void);
 typedef struct ebb_context ebb_context;
 
 /* Gives: *out; free it after everything that was made in it.
- * Fails: EBB_ERR_NOMEM, or EBB_ERR_VALUE for a bad EBBTIDE_BACKEND, EBBTIDE_NUM_THREADS or
- *        EBBTIDE_MEMORY_LIMIT. */
+ * Fails: EBB_ERR_NOMEM, or EBB_ERR_VALUE for a bad EBBTIDE_BACKEND, EBBTIDE_NUM_THREADS,
+ *        EBBTIDE_VECTOR_BITS or EBBTIDE_MEMORY_LIMIT. */
 EBB_API EBB_MUST_USE ebb_status ebb_context_new(ebb_context **out);
 
 /* Accepts NULL. If anything made in the context is still alive, fails with EBB_ERR_VALUE, names

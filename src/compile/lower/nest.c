@@ -127,11 +127,12 @@ static bool is_better_overlapped(const loop_nest *nest, int native) {
 static void choose_lanes(loop_nest *nest, int bytes) {
     int native = ebb_vector_bytes() / bytes;
     int64_t length = nest->length[nest->vector_level];
-    int vectors =
-        nest->in_strips ? 64 / ebb_vector_bytes() : 1; /* A strip writes whole cache lines. */
+    /* A strip writes whole cache lines. */
+    int vectors = nest->in_strips ? 64 / ebb_vector_bytes() : 1;
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
-    if (vectors == 4 && nest->work > LIGHT_WORK && length >= LONGEST_LOOPS && native * bytes == 64)
+    if (vectors == 4 && nest->work > LIGHT_WORK && length >= LONGEST_LOOPS &&
+        ebb_vector_bytes() == 64)
         vectors = LIR_MAX_LANES / native;
     while (vectors > 1 && nest->work <= LIGHT_WORK && vectors * nest->nsums > MOST_SUM_REGISTERS)
         vectors /= 2;
