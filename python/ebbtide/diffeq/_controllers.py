@@ -125,9 +125,10 @@ def _clipped(controller: AbstractStepSizeController, start: Any, end: Any) -> An
 
 def has_own_methods(controller: object) -> bool:
     """Whether it, or one that it wraps, is traced from Python."""
-    kind, base = type(controller), AbstractStepSizeController
-    if not issubclass(kind, base):
+    base = AbstractStepSizeController
+    if not isinstance(controller, base):
         return False
+    kind = type(controller)
     if (
         kind.init is not base.init
         or kind.adapt_step_size is not base.adapt_step_size
