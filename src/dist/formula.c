@@ -5,6 +5,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "rewrite/producers.h"
+
 typedef struct {
     ebb_scope *scope;
     const char *at;
@@ -18,18 +20,34 @@ typedef struct {
 
 enum { PREFIX_STRENGTH = 6 };
 
+static bool is_number(ebb_graph *g, ebb_val x, double number) {
+    double value;
+    return ebb_uniform_value(g, x, &value) && value == number && ebb_rank(g, x) == 0;
+}
+
+/* A scale is often the root of a variance, and a density then needs no root. Where the variance is
+ * negative, the logarithm of the scale still makes the density NaN. */
 static ebb_val power(ebb_graph *g, ebb_val x, ebb_val y) {
-    double exponent;
-    return ebb_uniform_value(g, y, &exponent) && exponent == 2 && ebb_rank(g, y) == 0
-               ? ebb_square(g, x)
-               : ebb_pow(g, x, y);
+    if (!is_number(g, y, 2))
+        return ebb_pow(g, x, y);
+    ebb_val variance =
+        ebb_made_by(g, x, EBB_OP_DIV) ? ebb_radicand_of(g, ebb_operand(g, x, 1)) : EBB_NONE;
+    if (ebb_is_none(variance))
+        return ebb_square(g, x);
+    ebb_val deviation = ebb_operand(g, x, 0);
+    return ebb_mul(g, deviation, ebb_div(g, deviation, variance));
+}
+
+static ebb_val greater(ebb_graph *g, ebb_val x, ebb_val y) {
+    ebb_val radicand = is_number(g, y, 0) ? ebb_radicand_of(g, x) : EBB_NONE;
+    return ebb_gt(g, ebb_is_none(radicand) ? x : radicand, y);
 }
 
 /* Longer symbols come before their prefixes. */
 static const infix operators[] = {
     {"*", 5, ebb_mul}, {"-", 4, ebb_sub}, {"+", 4, ebb_add}, {"/", 5, ebb_div}, {"^", 7, power},
     {"<=", 3, ebb_le}, {">=", 3, ebb_ge}, {"==", 3, ebb_eq}, {"!=", 3, ebb_ne}, {"<", 3, ebb_lt},
-    {">", 3, ebb_gt},  {"&", 2, ebb_and}, {"|", 1, ebb_or},
+    {">", 3, greater}, {"&", 2, ebb_and}, {"|", 1, ebb_or},
 };
 
 bool ebb_word_is(ebb_word word, const char *text) {

@@ -28,6 +28,9 @@ static exponential as_exponential(ebb_graph *g, ebb_val x, int depth) {
 }
 
 ebb_val ebb_short_log(ebb_graph *g, ebb_val x) {
+    ebb_val radicand = ebb_radicand_of(g, x);
+    if (!ebb_is_none(radicand))
+        return ebb_scale(g, ebb_log(g, radicand), 0.5);
     exponential e = as_exponential(g, x, DEEPEST_EXPONENTIAL);
     return ebb_tan_add(g, ebb_is_none(e.factor) ? EBB_NONE : ebb_log(g, e.factor), e.exponent);
 }

@@ -1,4 +1,4 @@
-/* Logarithms that cancel exponentials. */
+/* Logarithms that cancel exponentials and roots. */
 #ifndef EBB_REWRITE_LOGARITHMS_H
 #define EBB_REWRITE_LOGARITHMS_H
 

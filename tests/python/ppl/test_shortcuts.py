@@ -44,6 +44,10 @@ CASES = {
         lambda a: dist.Poisson(-SIZES * jnp.exp(a * X) / -a).log_prob(COUNTS),
         lambda a: stats.poisson.logpmf(COUNTS, SIZES * np.exp(a * X) / a),
     ),
+    "variances": (
+        lambda a: dist.Normal(a, jnp.sqrt(a + SIZES)).log_prob(X),
+        lambda a: stats.norm.logpdf(X, a, np.sqrt(a + SIZES)),
+    ),
     "gamma": (
         lambda a: dist.Gamma(a, a / jnp.exp(a * X)).log_prob(SIZES),
         lambda a: stats.gamma.logpdf(SIZES, a, 0, np.exp(a * X) / a),
@@ -84,6 +88,11 @@ def test_values_and_slopes(name, a):
     for differentiate in (ebbtide.grad, ebbtide.jacfwd):
         found = differentiate(lambda a: ours(a).sum())(a)
         np.testing.assert_allclose(found, slope, rtol=1e-6, atol=1e-5)
+
+
+def test_a_negative_variance_gives_no_density():
+    density = lambda v: dist.Normal(0, jnp.sqrt(v), validate_args=False).log_prob(np.ones(2))
+    assert np.isnan(ebbtide.jit(density)(np.array([-1.0, 0.0]))).all()
 
 
 def test_a_flat_density_passes_nan_on():
