@@ -61,6 +61,16 @@ static int counting_axis_of_arithmetic(const ebb_body *body, const ebb_node *nod
     return changes || *first < INT32_MIN || *first + length > INT32_MAX ? -1 : axis;
 }
 
+/* An index is wrapped where it is negative, which a count from 0 or more never is. */
+static int counting_axis_of_wrapped(const ebb_body *body, const ebb_node *node, int64_t *first) {
+    const ebb_node *test = &body->nodes[node->in[0]];
+    if (test->prim->op != EBB_OP_LT || test->in[0] != node->in[2])
+        return -1;
+    const ebb_node *bound = ebb_body_literal(body, test->in[1]);
+    int axis = bound && !bound->params[0] ? ebb_counting_axis(body, node->in[2], first) : -1;
+    return axis >= 0 && *first >= 0 ? axis : -1;
+}
+
 int ebb_counting_axis(const ebb_body *body, uint32_t index, int64_t *first) {
     const ebb_node *node = &body->nodes[index];
     ebb_opcode op = node->prim->op;
@@ -72,6 +82,8 @@ int ebb_counting_axis(const ebb_body *body, uint32_t index, int64_t *first) {
     }
     if (op == EBB_OP_ADD || op == EBB_OP_MIN || op == EBB_OP_MAX)
         return counting_axis_of_arithmetic(body, node, first);
+    if (op == EBB_OP_SELECT)
+        return counting_axis_of_wrapped(body, node, first);
     if (op != EBB_OP_CONVERT && op != EBB_OP_BROADCAST && op != EBB_OP_RESHAPE)
         return -1;
     int axis = ebb_counting_axis(body, node->in[0], first);

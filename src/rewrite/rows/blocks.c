@@ -55,8 +55,14 @@ static ebb_val cut_node(block *b, const ebb_node *node, int cut) {
         return ebb_poison();
     for (uint32_t i = 0; i < node->nin; i++)
         operands[i] = block_of(b, node->in[i], ebb_cut_of_operand(b->r, node, i, cut));
+    uint32_t counter = cut == 0 ? ebb_row_counter(b->r->body, node) : 0;
+    if (counter) {
+        ebb_type counted = ebb_type_of(b->g, operands[counter]);
+        operands[counter] =
+            ebb_convert_like(b->g, ebb_positions(b->g, counted.rank, counted.shape, 0), counted);
+    }
     extent part = ebb_extent(node->type);
-    int axis = ebb_cut_of_result(node, cut);
+    int axis = ebb_cut_of_result(b->r->body, node, cut);
     if (axis != UNCUT)
         part.of[axis] = part.of[axis] / b->r->length * b->rows;
     ebb_type type = node->type;
@@ -87,7 +93,7 @@ static ebb_val joined(ebb_graph *g, const region *r, uint32_t index, ebb_val blo
     const ebb_node *node = &r->body->nodes[index];
     if (is_summed(r, index))
         return ebb_tan_add(g, blocks, rest);
-    int axis = ebb_cut_of_result(node, r->nodes[index].cut);
+    int axis = ebb_cut_of_result(r->body, node, r->nodes[index].cut);
     size_t count = ebb_is_none(rest) ? 1 : 2;
     ebb_val parts[] = {blocks, rest};
     if (axis == UNCUT)

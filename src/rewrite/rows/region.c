@@ -41,9 +41,21 @@ static extent loop_of(const ebb_body *body, const ebb_node *node) {
     return loop;
 }
 
-int ebb_cut_of_result(const ebb_node *node, int cut) {
+uint32_t ebb_row_counter(const ebb_body *body, const ebb_node *node) {
+    uint32_t i = 1 + is_scatter(node);
+    if ((node->prim->op != EBB_OP_GATHER && !is_scatter(node)) || node->nin <= i)
+        return 0;
+    int64_t first = 0;
+    bool counts = ebb_counting_axis(body, node->in[i], &first) == 0 && first == 0 &&
+                  body->nodes[node->in[i]].type.shape[0] == body->nodes[node->in[0]].type.shape[0];
+    return counts ? i : 0;
+}
+
+int ebb_cut_of_result(const ebb_body *body, const ebb_node *node, int cut) {
+    if (is_scatter(node))
+        return cut == 0 && ebb_row_counter(body, node) ? 0 : UNCUT;
     if (node->prim->op != EBB_OP_REDUCE)
-        return cut < node->type.rank && !is_scatter(node) ? cut : UNCUT;
+        return cut < node->type.rank ? cut : UNCUT;
     axis_set folded = (axis_set)node->params[1];
     return has_axis(folded, cut) ? UNCUT
                                  : cut - __builtin_popcountll(folded & (only_axis(cut) - 1));
@@ -93,6 +105,8 @@ int ebb_cut_of_operand(const region *r, const ebb_node *node, uint32_t i, int cu
     ebb_type from = body->nodes[node->in[i]].type;
     if (is_product(node))
         return cut_of_factor(node->type.rank, i % 2, cut);
+    if (cut == 0 && ebb_row_counter(body, node))
+        return 0;
     switch (node->prim->op) {
     case EBB_OP_REDUCE: return cut;
     case EBB_OP_BROADCAST: return cut_of_broadcast(node, from, cut);
@@ -155,11 +169,11 @@ static bool fits(const region *r, const ebb_node *node, int cut) {
         const row_facts *known = &r->nodes[node->in[i]];
         int axis = ebb_cut_of_operand(r, node, i, cut);
         if (axis == UNCUTTABLE || !ebb_type_size(operand->type) ||
-            (known->standing == INSIDE && axis != ebb_cut_of_result(operand, known->cut)))
+            (known->standing == INSIDE && axis != ebb_cut_of_result(r->body, operand, known->cut)))
             return false;
     }
     /* Terms that are not added wait in a stack. */
-    return ebb_cut_of_result(node, cut) != UNCUT || ebb_adds_blocks(node) ||
+    return ebb_cut_of_result(r->body, node, cut) != UNCUT || ebb_adds_blocks(node) ||
            ebb_type_size(node->type) <= SHORT_FOLD;
 }
 
@@ -201,7 +215,7 @@ static void spread(const search *s) {
         bool starts = f.standing == BEFORE && index >= s->seed && is_large_work(body, node);
         int cut = starts || f.standing == INSIDE ? find_cut(s, node, starts) : UNCUTTABLE;
         if (cut >= 0)
-            f.standing = ebb_cut_of_result(node, cut) == UNCUT ? FOLDED : INSIDE;
+            f.standing = ebb_cut_of_result(body, node, cut) == UNCUT ? FOLDED : INSIDE;
         else if (f.standing != BEFORE)
             f.standing = AFTER;
         f.cut = (int8_t)cut;
@@ -312,9 +326,9 @@ static summary summarise(const search *s) {
                             is_huge_expansion(&s->facts[index], HUGE_SIZE);
         bool is_large_result = f->leaves && is_large(node->type);
         sum.gives_large |= is_large_result;
-        sum.turns_large |=
-            is_large_result && (f->standing == FOLDED ||
-                                pieces_of_block(node->type, ebb_cut_of_result(node, f->cut)) > 1);
+        sum.turns_large |= is_large_result &&
+                           (f->standing == FOLDED ||
+                            pieces_of_block(node->type, ebb_cut_of_result(body, node, f->cut)) > 1);
     }
     return sum;
 }

@@ -41,8 +41,12 @@ static inline int64_t pieces_of_block(ebb_type type, int axis) {
 }
 
 /* The axis of the result, or of operand i, that is axis `cut` of the node's loop. */
-int ebb_cut_of_result(const ebb_node *node, int cut);
+int ebb_cut_of_result(const ebb_body *body, const ebb_node *node, int cut);
 int ebb_cut_of_operand(const region *r, const ebb_node *node, uint32_t i, int cut);
+
+/* Which operand numbers the rows, if the node gathers from or scatters to each row in turn, as in
+ * x[arange(n), labels]. Otherwise 0. */
+uint32_t ebb_row_counter(const ebb_body *body, const ebb_node *node);
 
 /* Whether a node from before the region is better made in blocks, along this axis, than sliced. */
 bool ebb_is_made_in_blocks(const region *r, const ebb_node *node, int axis);

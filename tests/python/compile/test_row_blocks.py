@@ -12,6 +12,10 @@ def softmax(m, a, axis=-1):
     return weights / weights.sum(axis, keepdims=True)
 
 
+def labels(x):
+    return np.arange(len(x)) ** 2 % 37
+
+
 def scratch_bytes(function, *args):
     return ebbtide.jit(function).lower(*args).compile().memory_analysis().temp_size_in_bytes
 
@@ -45,6 +49,11 @@ CHAINS = {
     "down the rows": lambda m, x, w: softmax(m, x).cumsum(0) / 99 * softmax(m, x)[::-1],
     "split rows": lambda m, x, w: softmax(m, (x @ w).reshape(len(x), 2, 20)).sum((0, 2)),
     "merged rows": lambda m, x, w: m.tanh(softmax(m, x).reshape(len(x), 4, 10) @ w[:10]).sum(1),
+    "one of each row": lambda m, x, w: m.log(softmax(m, x @ w))[m.arange(len(x)), labels(x)],
+    "two of each row": lambda m, x, w: m.take_along_axis(
+        softmax(m, x), np.stack([labels(x), labels(x)[::-1]], 1), 1
+    ),
+    "rows out of step": lambda m, x, w: softmax(m, x)[m.arange(len(x)) - 1, labels(x)],
     "counted": lambda m, x, w: softmax(m, x * m.arange(len(x))[:, None] / len(x)),
 }
 
