@@ -9,7 +9,7 @@ enum {
     COPY_WORK = 4,         /* and of copying one. */
 
     /* Which arrays are stored. */
-    MAX_DEFERRED_DEPTH = 40,    /* Bounds the recursion that computes an element. */
+    MAX_DEFERRED_DEPTH = 120,   /* Bounds the recursion that computes an element. */
     FEWEST_REREADS = 4,         /* These repay a contiguous copy of a strided view. */
     MAX_UNROLLED_TREE = 256,    /* Bounds the code of a short reduction at each reader. */
     MAX_GENERATED_TREE = 6,     /* So few operations on an index cost less than a load, */
