@@ -1,6 +1,7 @@
 """Resampling arrays, with the interface of `jax.image`."""
 
 import enum
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -65,7 +66,12 @@ def scale_and_translate(
         total = weights.sum(0)
         is_inside = (sources >= 0) & (sources <= size) & (abs(total) > 1e-4)
         weights = jnp.where(is_inside, weights / total, 0).astype(x.real.dtype)
-        x = jnp.moveaxis(jnp.moveaxis(x, axis, -1) @ weights, -1, axis)
+        before, after = x.shape[:axis], x.shape[axis:][1:]
+        if math.prod(after) < 8:  # Too few columns to fill a vector.
+            x = jnp.moveaxis(jnp.moveaxis(x, axis, -1) @ weights, -1, axis)
+        else:
+            x = weights.T @ x.reshape(*before, size, math.prod(after))
+            x = x.reshape(*before, shape[axis], *after)
     return x
 
 

@@ -70,6 +70,18 @@ static double poisson_draw(const double *in) {
     }
 }
 
+/* The mass at k over that at the mode. A few steps of its recurrence cost less than logarithms. */
+static double relative_mass(double k, double mode, double n, double p) {
+    enum { MOST_STEPS = 40 };
+    if (fabs(k - mode) > MOST_STEPS)
+        return exp(ebb_scalar_log_binomial(k, n - k, p) -
+                   ebb_scalar_log_binomial(mode, n - mode, p));
+    double lesser = k < mode ? k : mode, odds = p / (1 - p), rise = 1;
+    for (int step = 0; step < (int)fabs(k - mode); step++)
+        rise *= (n - lesser - step) * odds / (lesser + step + 1);
+    return k < mode ? 1 / rise : rise;
+}
+
 /* The same two methods, for p <= 1/2. */
 static double rarer_outcomes(stream *s, double n, double p) {
     if (n * p < 10) {
@@ -90,8 +102,7 @@ static double rarer_outcomes(stream *s, double n, double p) {
         if (k < 0 || k > n)
             continue;
         if ((edge >= 0.07 && v <= surely) ||
-            log(v * scale / (a / (edge * edge) + b)) <=
-                ebb_scalar_log_binomial(k, n - k, p) - ebb_scalar_log_binomial(mode, n - mode, p))
+            v * scale / (a / (edge * edge) + b) <= relative_mass(k, mode, n, p))
             return k;
     }
 }
