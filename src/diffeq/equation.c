@@ -73,6 +73,33 @@ void ebb_ode_increments(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_st
     }
 }
 
+/* The area between path and chord is about 2/3 of the increment times the bend at the middle, and
+ * it moves y by the bracket of the two. */
+void ebb_ode_add_bend(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+    size_t n = plan->ny, ndx = ebb_closure_noutputs(plan->problem->control);
+    ebb_val *bend = ebb_ode_list(g, plan, ndx + 6 * n), *along = bend + ndx, *aside = along + n;
+    ebb_val *ahead = aside + n, *beside = ahead + n, *aside_ahead = beside + n;
+    ebb_val *along_beside = aside_ahead + n;
+    const ebb_val *half =
+        ebb_ode_control(g, plan, step->t, ebb_add(g, step->t, ebb_scale(g, step->h, 0.5)));
+    for (size_t i = 0; i < ndx; i++)
+        bend[i] = ebb_conform(g, ebb_sub(g, half[i], ebb_scale(g, step->dx[i], 0.5)),
+                              ebb_type_of(g, half[i]));
+    ebb_ode_increments(g, plan, step, step->t, step->y, along);
+    ebb_ode_product(g, plan, step, step->t, step->y, bend, aside);
+    for (size_t i = 0; i < n; i++) {
+        ahead[i] = ebb_add(g, step->y[i], along[i]);
+        beside[i] = ebb_add(g, step->y[i], aside[i]);
+    }
+    ebb_ode_product(g, plan, step, step->t_end, ahead, bend, aside_ahead);
+    ebb_ode_increments(g, plan, step, step->t, beside, along_beside);
+    for (size_t i = 0; i < n; i++) {
+        ebb_val turn = ebb_sub(g, aside_ahead[i], aside[i]);
+        turn = ebb_sub(g, turn, ebb_sub(g, along_beside[i], along[i]));
+        step->error[i] = ebb_ode_worse(g, step->error[i], ebb_scale(g, turn, 2.0 / 3));
+    }
+}
+
 ebb_val ebb_ode_flat_rates(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                            ebb_val t, ebb_val y) {
     ebb_val *arrays = ebb_ode_list(g, plan, 2 * plan->ny), *rates = arrays + plan->ny;

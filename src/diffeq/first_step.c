@@ -33,9 +33,7 @@ static void rates_after(ebb_graph *g, const probe *p, ebb_val size, const ebb_va
     ebb_ode_rates(g, p->plan, p->start, ebb_add(g, p->start->t, h), y, after);
 }
 
-ebb_val ebb_ode_first_step(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *start) {
-    if (plan->problem->control)
-        return ebb_f64(g, 0.01);
+static ebb_val estimate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *start) {
     size_t n = plan->ny;
     probe p = {plan, start, ebb_ode_list(g, plan, 3 * n)};
     ebb_val *rates = p.scales + n, *changes = rates + n;
@@ -61,4 +59,14 @@ ebb_val ebb_ode_first_step(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
     guess = ebb_minimum(g, guess, ebb_scale(g, trial, 100));
     /* The trial may have left the field's domain, or the norms overflowed. */
     return ebb_where(g, ebb_gt(g, guess, ebb_f64(g, 0)), guess, cautious);
+}
+
+ebb_val ebb_ode_first_step(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *start) {
+    if (plan->problem->control)
+        return ebb_f64(g, 0.01);
+    ebb_graph *in = plan->final ? g : ebb_nest(g);
+    ebb_val size = estimate(in, plan, start);
+    if (in != g)
+        ebb_close_frozen(g, in, &size, 1, &size);
+    return size;
 }

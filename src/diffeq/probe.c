@@ -183,7 +183,8 @@ ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan,
     }
     const ebb_closure *field = plan->problem->field;
     self->body = ebb_body_retain(f->body);
-    self->field = field && has_sure_pullback(field->body) ? ebb_body_retain(field->body) : NULL;
+    bool is_measured = field && has_sure_pullback(field->body) && !ebb_calls_back(field->body);
+    self->field = is_measured ? ebb_body_retain(field->body) : NULL;
     self->ny = n;
     for (size_t i = 0; i < f->ncaptures; i++)
         self->operands[nargs + i] = describe(g, plan, &f->captures[i]);

@@ -105,6 +105,8 @@ static void take_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step
                    !plan->problem->stochastic;
     step->misfit = checked ? ebb_ode_list(g, plan, plan->ny) : NULL;
     (o->halved ? ebb_halved_step : plan->scheme->step)(g, plan, step);
+    if (plan->problem->control && !plan->problem->stochastic && o->controller && !o->halved)
+        ebb_ode_add_bend(g, plan, step);
     if (checked && !checks_itself)
         ebb_ode_misfit(g, plan, step, step->misfit);
     for (size_t i = 0; checked && i < plan->ny; i++)

@@ -82,6 +82,9 @@ void ebb_ode_increments(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_st
 const ebb_ode_plan *ebb_ode_with_field(ebb_graph *g, const ebb_ode_plan *plan,
                                        const ebb_closure *field);
 
+/* Adds to the step's error what it misses by taking a smooth control for its chord. */
+void ebb_ode_add_bend(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step);
+
 /* The field at time t, with all of y and all of its rates in one vector; and that as a closure. */
 ebb_val ebb_ode_flat_rates(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                            ebb_val t, ebb_val y);

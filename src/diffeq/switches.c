@@ -29,6 +29,7 @@ static kind kind_of(const ebb_node *node, const kind *kinds) {
     case EBB_OP_DIV:
     case EBB_OP_FMOD: return kinds[node->in[1]] == FIXED ? TIMED : OTHER;
     case EBB_OP_CONVERT:
+    case EBB_OP_STOP_GRADIENT:
     case EBB_OP_ADD:
     case EBB_OP_SUB:
     case EBB_OP_BROADCAST:
@@ -71,7 +72,7 @@ static void add_gaps(ebb_graph *g, const ebb_node *node, const ebb_val *values, 
 
 const ebb_closure *ebb_ode_gaps(ebb_graph *outer, const ebb_ode_plan *plan) {
     const ebb_closure *field = plan->problem->field;
-    if (!field || plan->problem->stochastic || plan->options->method == EBB_ODE_CUSTOM)
+    if (!field || plan->options->method == EBB_ODE_CUSTOM)
         return NULL;
     const ebb_body *body = field->body;
     kind *kinds = ebb_graph_alloc(outer, body->nnodes, sizeof *kinds);
@@ -89,7 +90,9 @@ const ebb_closure *ebb_ode_gaps(ebb_graph *outer, const ebb_ode_plan *plan) {
     ebb_graph *g = ebb_nest(outer);
     values[0] = ebb_input(g, body->nodes[0].type);
     for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
-        if (kinds[i] != OTHER && body->nodes[i].prim->op != EBB_OP_RESULT)
+        if (kinds[i] == TIMED && body->nodes[i].prim->op == EBB_OP_STOP_GRADIENT)
+            values[i] = values[body->nodes[i].in[0]]; /* As in a search, which has a slope too. */
+        else if (kinds[i] != OTHER && body->nodes[i].prim->op != EBB_OP_RESULT)
             ebb_inline_node(g, body, i, values);
         if (kinds[i] == TIMED && switches(body, &body->nodes[i]))
             add_gaps(g, &body->nodes[i], values, &found);

@@ -17,7 +17,7 @@ typedef struct {
     ebb_ode_adjoint adjoint;
     double rate, t1, dt0; /* With a dt0 of 0, steps are adaptive. */
     int64_t max_steps;
-    bool with_everything, with_gradient, halved, predictive, split, chosen;
+    bool with_everything, with_gradient, halved, predictive, split, chosen, delayed, implicit;
     size_t controller_size; /* 0: the whole. */
 } decay;
 
@@ -67,10 +67,25 @@ static const ebb_ode_tableau trapezoid = {.size = sizeof trapezoid,
                                           .a = (const double[]){1},
                                           .b = (const double[]){0.5, 0.5}};
 
+static const ebb_ode_tableau midpoint = {.size = sizeof midpoint,
+                                         .stages = 1,
+                                         .b = (const double[]){1},
+                                         .diagonal = (const double[]){0.5}};
+
+/* Nothing happens until t = 1/2. */
+static ebb_closure *delayed_decay(ebb_graph *g, ebb_val rate) {
+    ebb_graph *in = ebb_nest(g);
+    ebb_type scalar = ebb_type_make(EBB_F64, 0, NULL);
+    ebb_val waits = ebb_lt(in, ebb_input(in, scalar), ebb_float(in, 0.5));
+    ebb_val value = ebb_mul(in, ebb_neg(in, rate), ebb_input(in, scalar));
+    value = ebb_where(in, waits, ebb_float(in, 0), value);
+    return ebb_nest_close(in, &value, 1);
+}
+
 static ebb_val solve_decay(ebb_graph *g, const decay *d, ebb_val rate) {
     ebb_val one = ebb_float(g, 1), tolerance = ebb_float(g, 1e-9);
     ebb_ode_problem problem = {.size = sizeof problem, .y0 = &one, .ny = 1, .t0 = ebb_float(g, 0)};
-    problem.field = line_in_y(g, ebb_neg(g, rate), 0);
+    problem.field = d->delayed ? delayed_decay(g, rate) : line_in_y(g, ebb_neg(g, rate), 0);
     problem.nonstiff = d->split ? problem.field : NULL; /* Which doubles the rate. */
     problem.t1 = ebb_float(g, d->t1);
     if (d->method >= EBB_ODE_SEA && d->method <= EBB_ODE_SLOW_RK)
@@ -80,7 +95,7 @@ static ebb_val solve_decay(ebb_graph *g, const decay *d, ebb_val rate) {
     controller.size = d->controller_size ? d->controller_size : sizeof controller;
     ebb_ode_options options = {.size = sizeof options,
                                .method = d->method,
-                               .tableau = &trapezoid,
+                               .tableau = d->implicit ? &midpoint : &trapezoid,
                                .halved = d->halved,
                                .adjoint = d->adjoint,
                                .max_steps = d->max_steps,
@@ -252,7 +267,18 @@ static ebb_status differentiate_split_and_chosen(ebb_context *ctx) {
     return status;
 }
 
+static ebb_status differentiate_past_a_switch(ebb_context *ctx) {
+    double slope = 0;
+    decay d = {.method = EBB_ODE_TABLEAU, .rate = 0.1, .t1 = 1, .with_gradient = true};
+    d.delayed = d.implicit = d.halved = true;
+    ebb_status status = run(ctx, d, &slope);
+    if (status == EBB_OK)
+        assert_close(slope, -0.5 * exp(-0.05), 1e-6);
+    return status;
+}
+
 static void every_allocation_may_fail(void **state) {
+    survive_every_fault(*state, differentiate_past_a_switch);
     survive_every_fault(*state, solve_with_everything);
     survive_every_fault(*state, solve_backwards);
     survive_every_fault(*state, solve_with_own_tableau);

@@ -4,6 +4,8 @@
 #include "ebbtide/arrange.h"
 #include "ebbtide/diffeq.h"
 #include "ebbtide/function.h"
+#include "ebbtide/nonlinear.h"
+#include "graph/iterate.h"
 #include "sparse/lu.h"
 #include "support/testing.h"
 
@@ -159,7 +161,48 @@ static ebb_status solve_heat_with_mass(ebb_context *ctx) {
     return solve_heat(ctx, EBB_LINEAR_AUTO, true, &(double){0});
 }
 
+static void halve_the_gap(ebb_graph *g, const void *target, ebb_val *state) {
+    ebb_val gap = ebb_sub(g, *(const ebb_val *)target, state[1]);
+    state[0] = ebb_any(g, ebb_gt(g, ebb_abs(g, gap), ebb_float(g, 1e-12)));
+    state[1] = ebb_add(g, state[1], ebb_scale(g, gap, 0.5));
+}
+
+/* The y whose running sums are all 1, by way of a scan and a while loop. */
+static ebb_status fit_through_loops(ebb_context *ctx) {
+    ebb_graph *g = NULL;
+    ebb_status status = ebb_graph_open(ctx, "fit", &g);
+    if (status)
+        return status;
+    ebb_type scalar = ebb_type_make(EBB_F64, 0, NULL),
+             vector = ebb_type_make(EBB_F64, 1, (int64_t[]){4});
+    ebb_graph *in = ebb_nest(g);
+    ebb_val y = ebb_input(in, vector), state[2] = {ebb_bool(in, true), ebb_full(in, vector, 9)},
+            sums[2];
+    ebb_iterate(in, halve_the_gap, &y, state, 2);
+    ebb_graph *step = ebb_nest(in);
+    sums[0] = ebb_input(step, scalar);
+    sums[0] = sums[1] = ebb_add(step, sums[0], ebb_input(step, scalar));
+    state[0] = ebb_float_as(in, EBB_F64, -1);
+    ebb_scan(in, ebb_nest_close(step, sums, 2), state, 1, 4, false, sums);
+    ebb_nonlinear_problem p = {.size = sizeof p,
+                               .goal = EBB_GOAL_LEAST_SQUARES,
+                               .method = EBB_NONLINEAR_GAUSS_NEWTON,
+                               .f = ebb_nest_close(in, &sums[1], 1),
+                               .y0 = ebb_zeros(g, vector),
+                               .linear_solver = EBB_LINEAR_SPARSE};
+    p.rtol = p.atol = ebb_float(g, 1e-8);
+    y = ebb_nonlinear_solve(g, &p).y;
+    ebb_closure *f = NULL;
+    ebb_array *result = NULL;
+    if (!(status = ebb_graph_close(g, &y, 1, &f)) && !(status = ebb_run(f, NULL, NULL, &result)))
+        assert_close(element(result, 0) + 2 * element(result, 1), 1, 1e-9);
+    ebb_array_release(result);
+    ebb_closure_release(f);
+    return status;
+}
+
 static void every_allocation_may_fail(void **state) {
+    survive_every_fault(*state, fit_through_loops);
     survive_every_fault(*state, solve_with_poor_pivots);
     survive_every_fault(*state, solve_with_dissection);
     survive_every_fault(*state, solve_sparse_heat);

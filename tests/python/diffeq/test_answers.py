@@ -130,3 +130,10 @@ def test_an_iterative_solve_says_whether_it_converged(method):
     x, status = method(np.diag([1.0, 2, 0]), np.ones(3))
     assert status == -1
     assert np.isnan(x).all()
+
+
+@pytest.mark.parametrize("name", ["cg", "gmres", "bicgstab"])
+def test_a_small_cotangent_does_not_meet_atol_unsolved(name):
+    solve = lambda b: getattr(iterative, name)(np.diag([1.0, 2, 3]), b, atol=1e-6)[0]
+    found = ebbtide.grad(lambda b: 1e-12 * solve(b).sum())(np.ones(3))
+    np.testing.assert_allclose(found, 1e-12 / np.arange(1, 4))

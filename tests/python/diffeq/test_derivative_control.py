@@ -239,3 +239,9 @@ def test_backsolve_fails_where_the_solution_is_unstable_backwards():
     assert np.isnan(ebbtide.grad(area)(3.0, throw=False))
     often = diffeq.SaveAt(ts=np.arange(11.0))
     assert ebbtide.grad(area)(3.0, saveat=often) == pytest.approx(1 / 9, rel=1e-5)
+
+
+def test_a_part_of_the_state_that_no_parameter_moves_needs_no_derivative():
+    field = lambda t, y, a: (ebbtide.pure_callback(np.cos, y[0], y[0]), a * xp.cos(7 * t))
+    found = ebbtide.grad(lambda a: solve(field, (0.0, 0.0), a).ys[1][0])(0.0)
+    assert found == pytest.approx(np.sin(70) / 7, rel=1e-5)

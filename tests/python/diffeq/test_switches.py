@@ -14,6 +14,7 @@ PULSES = {
     "tent": lambda t: xp.maximum(0, 10 - 100 * abs(t - 50.1)),
     "daily": lambda t: 2.5 * ((t - 3) % 26.1 < 0.1),
     "table": lambda t: xp.zeros(101).at[37].set(1)[t.astype(int)],
+    "search": lambda t: xp.array([0, 10, 0])[xp.searchsorted(xp.array([50.1, 50.2]), t)],
     "doses": lambda t: xp.sum((t > np.arange(5, 100, 10)) & (t < np.arange(5.1, 100, 10))),
 }
 
@@ -55,3 +56,12 @@ def test_a_long_step_does_not_damp_growth(solver):
     for start in 0, 1e5:
         found = solve(grows, 1e6, start, solver, y0=1e-3, dt0=1e5)
         assert found.ys[0] == pytest.approx(1, rel=1e-4)
+
+
+def test_a_controlled_equation_sweeps_out_the_area_of_its_path():
+    circle = lambda t: xp.array([xp.cos(t), xp.sin(t)])
+    field = lambda t, y, _: xp.array([[1, 0], [0, y[0]]])
+    term = diffeq.ControlTerm(field, lambda start, end: circle(end) - circle(start))
+    steps, start, turn = diffeq.PIDController(1e-8, 1e-8), xp.array([1.0, 0]), 2 * np.pi
+    found = diffeq.diffeqsolve(term, SOLVERS[0], 0, turn, None, start, stepsize_controller=steps)
+    np.testing.assert_allclose(found.ys[0], [1, np.pi], rtol=1e-5)

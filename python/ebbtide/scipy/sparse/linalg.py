@@ -95,7 +95,9 @@ def _solve(
         def solve(near: Operator, guess: Array, product: Operator, y: Array) -> Array:
             closures = [trace_flat(f, None, [y])[0] for f in (product, near)]
             steps = 10 * y.size if maxiter is None else maxiter
-            return method(*closures, y, guess, tol, atol, steps, maxiter is None, *options)
+            # atol is meant for b, and a small tangent or cotangent would meet it unsolved.
+            share = jnp.minimum(jnp.linalg.norm(y) / jnp.maximum(jnp.linalg.norm(flat), 1), 1)
+            return method(*closures, y, guess, tol, atol * share, steps, maxiter is None, *options)
 
         product, near = flattened(functions[0], "A(x)"), flattened(functions[1], "M(x)")
         is_symmetric = method is ops.cg
