@@ -25,7 +25,8 @@ const ebb_family ebb_discrete_families[] = {
         "probs:unit_interval",
         "boolean",
         .by_logits = "bernoulli_logits",
-        .log_prob = "p = clamp(probs); where(x == 0, log1p(-p), log(p))",
+        .log_prob = "p = clamp(probs); if(is_hard(x), where(x == 0, log1p(-p), log(p)),"
+                    "                     weigh(1 - x, log1p(-p)) + weigh(x, log(p)))",
         .sample = "uniform() < probs",
         .mean = "probs",
         .variance = "probs * (1 - probs)",
@@ -39,7 +40,8 @@ const ebb_family ebb_discrete_families[] = {
         "boolean",
         .base = "bernoulli_probs",
         .setup = "probs = expit(logits);",
-        .log_prob = "-softplus((1 - 2 * x) * logits)",
+        .log_prob =
+            "if(is_hard(x), -softplus((1 - 2 * x) * logits), binomial_kernel(x, 1, logits))",
         .variance = "probs * expit(-logits)",
         .tail = "expit(-side * logits)",
         .log_tail = "log_expit(-side * logits)",
@@ -72,10 +74,9 @@ const ebb_family ebb_discrete_families[] = {
         {"0", "total_count"},
         .base = "binomial_probs",
         .setup = "probs = expit(logits);",
-        .log_prob = "against = where(logits < 0, x, x - total_count); if(is_small(total_count),"
-                    "where(against == 0, 0, against * logits)"
-                    " - total_count * softplus(where(logits < 0, logits, -logits)) + " LOG_CHOOSE
-                    "," LARGE_BINOMIAL("expit(-logits)", "log(probs)", "log1m(probs)") ")",
+        .log_prob =
+            "if(is_small(total_count), binomial_kernel(x, total_count, logits) + " LOG_CHOOSE
+            "," LARGE_BINOMIAL("expit(-logits)", "log(probs)", "log1m(probs)") ")",
         .variance = "total_count * probs * expit(-logits)",
         .tail = "exp(beta_log_tail(x + 1, total_count - x, logits, !upper))",
     },

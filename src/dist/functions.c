@@ -195,6 +195,28 @@ static bool is_known_at_most(ebb_graph *g, ebb_val x, double bound) {
     }
 }
 
+#define ALL_BINARY(type)                                                                           \
+    for (int64_t i = 0; i < size; i++)                                                             \
+    holds &= (((const type *)ebb_array_data(array))[i] == 0) |                                     \
+             (((const type *)ebb_array_data(array))[i] == 1)
+
+/* A literal: whether x is known to hold no soft label, such as the grey of a pixel. */
+static ebb_val is_hard(ebb_graph *g, ebb_val x) {
+    x = source_of(g, x);
+    ebb_dtype dtype = ebb_dtype_of(g, x);
+    const ebb_array *array = ebb_constant_array(g, x);
+    int64_t size = array ? ebb_size(g, x) : 0;
+    double value;
+    int holds = array && (dtype == EBB_F32 || dtype == EBB_F64);
+    if (ebb_uniform_value(g, x, &value))
+        holds = value == 0 || value == 1;
+    else if (dtype == EBB_F32)
+        ALL_BINARY(float);
+    else if (dtype == EBB_F64)
+        ALL_BINARY(double);
+    return ebb_int_as(g, EBB_BOOL, holds || dtype == EBB_BOOL || ebb_is_integer(dtype));
+}
+
 /* A literal: whether counts or shapes are known to be so small that terms of size x log(x) may
  * cancel. A sampler bears an error of 0.003, and so keeps the cheaper formulas for longer. */
 static ebb_val is_small(ebb_scope *s, const ebb_val *a) {
@@ -510,6 +532,7 @@ static const ebb_formula_function functions[] = {
     EBB_UNARY("is_probability", is_probability),
     EBB_UNARY("is_known", is_known),
     EBB_UNARY("is_exponential", is_exponential),
+    EBB_UNARY("is_hard", is_hard),
     EBB_UNARY("wide", wide),
     EBB_UNARY("constant", ebb_stop_gradient),
     EBB_BINARY("over", over),

@@ -20,6 +20,9 @@ static const ebb_rule rules[] = {
      "L = transpose(reversed(cholesky(reversed(precision))));" INVERSE_FACTOR("L")},
     {"covariance_of_factor", "L", "matmul(L, transpose(L))"},
     {"precision_of_factor", "L", "M = " INVERSE_FACTOR("L") "; matmul(transpose(M), M)"},
+    {"car_precision", "correlation precision adjacent",
+     "(diagonal_matrix(sum(adjacent)) - column(column(correlation)) * adjacent)"
+     " * column(column(precision))"},
     {"low_rank_covariance", "factor d", "matmul(factor, transpose(factor)) + diagonal_matrix(d)"},
 
     /* Components lie along the last axis. */
@@ -226,6 +229,15 @@ static const ebb_rule rules[] = {
     {"mean_score_term", "costs log_probs",
      "n = length(costs);"
      "sum(constant(costs - column(sum(costs)) / n) * (log_probs - constant(log_probs))) / (n - 1)"},
+    /* Of a generalised Pareto, from the rising logarithms of the weights above a cutoff. It is the
+     * estimate of Zhang and Stephens (2009) on a grid of m, drawn towards 0.5 by ten more weights.
+     */
+    {"pareto_shape", "logs cutoff quartile m",
+     "top = wide(last(logs)); x = exp(logs - top) - exp(cutoff - top); n = length(x);"
+     "q = exp(quartile - top) - exp(cutoff - top);"
+     "theta = 1 / last(x) + (1 - sqrt(m / (range(m) + 0.5))) / (3 * q);"
+     "k = sum(log1p(-column(theta) * x)) / n; weights = softmax(n * (log(-theta / k) - k));"
+     "(sum(log1p(-sum(weights * theta) * x)) + 5) / (n + 10)"},
     {"renyi_bound", "alpha bounds",
      "(logsumexp((1 - alpha) * bounds) - log(length(bounds))) / (1 - alpha)"},
 };

@@ -29,6 +29,9 @@ static const ebb_rule terms[] = {
     {"split_term", "j k gap log_p log_q",
      "n = j + k; count_term(j, -gap, log(n) + log_p) + count_term(k, gap, log(n) + log_q)"
      " - poisson_peak(n)"},
+    {"binomial_kernel", "k n logits",
+     "against = where(logits < 0, k, k - n);"
+     "where(against == 0, 0, against * logits) - n * softplus(where(logits < 0, logits, -logits))"},
     {"waiting_term", "r k gap p q", "split_term(r, k, gap, log(p), log(q)) - log1p(k / r)"},
     /* What proportions that add up to s lack of 1, with rounding left out but not its slope. */
     {"excess", "s", "s - where(abs(s - 1) < 0.0001, constant(s), 1)"},

@@ -400,3 +400,29 @@ def test_an_optimiser_is_made_from_three_functions_as_in_numpyro():
 
     model = lambda: ppl.sample("y", dist.Normal(ppl.param("m", 0.0)), obs=1.0)
     assert fit(model, lambda: None, Halving(), 2).params["m"] == 0.75
+
+
+@pytest.mark.parametrize(
+    "guide", [autoguide.AutoDelta, autoguide.AutoNormal, autoguide.AutoDiagonalNormal]
+)
+def test_predicting_at_later_times_leaves_a_fitted_time_where_it_is(guide):
+    def model(times, y=None):
+        ppl.sample(
+            "y",
+            dist.Normal(ppl.sample("onset", dist.Uniform(times.min(), times.max())), 0.1),
+            obs=y,
+        )
+
+    guide, times = guide(model), xp.arange(10.0)
+    svi = SVI(model, guide, ppl.optim.Adam(0.02), infer.Trace_ELBO())
+    params = svi.run(KEY, 1000, times, 3.0, progress_bar=False).params
+    predict = infer.Predictive(model, guide=guide, params=params, num_samples=200)
+    assert predict(KEY, times + 100)["y"].mean() == pytest.approx(3, abs=0.1)
+
+
+@pytest.mark.parametrize("rate", [1.25, 2.0, 5.0])
+def test_the_tail_of_importance_weights_has_its_known_shape(rate):
+    model = lambda: ppl.sample("x", dist.Exponential())
+    guide = lambda: ppl.sample("x", dist.Exponential(ppl.param("rate")))
+    found = infer.psis_diagnostic(KEY, {"rate": rate}, model, guide, num_particles=200_000)
+    assert found == pytest.approx(1 - 1 / rate, abs=0.1)

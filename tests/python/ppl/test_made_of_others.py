@@ -210,3 +210,18 @@ def test_a_users_map_may_give_one_number_for_its_jacobian():
 
     mirrored = Transformed(dist.Normal(np.ones(2)).to_event(1), Mirror())
     assert mirrored.log_prob(-np.ones(2)) == pytest.approx(-np.log(2 * np.pi))
+
+
+def test_ordered_categories_can_weigh_a_mixture():
+    mixture = dist.MixtureSameFamily(
+        dist.OrderedLogistic(0.3, np.zeros(1)), dist.Normal(np.arange(2.0))
+    )
+    exact = special.expit([-0.3, 0.3]) @ stats.norm.pdf(0.2, [0, 1])
+    assert mixture.log_prob(0.2) == pytest.approx(np.log(exact))
+    np.testing.assert_allclose(mixture.component_cdf(0.2), stats.norm.cdf(0.2, [0, 1]), rtol=1e-6)
+
+
+def test_a_conditional_autoregression_is_the_normal_of_its_precision():
+    car, x = dist.CAR(0.0, 0.5, 2.0, np.eye(3, k=1) + np.eye(3, k=-1)), np.arange(3.0)
+    exact = stats.multivariate_normal(cov=np.linalg.inv(np.asarray(car.precision_matrix)))
+    assert car.log_prob(x) == pytest.approx(exact.logpdf(x))

@@ -272,3 +272,19 @@ def test_censoring():
     )
     slope = (log_prob(2.0001) - log_prob(1.9999)).sum() / 2e-4
     np.testing.assert_allclose(ebbtide.grad(lambda s: log_prob(s).sum())(2.0), slope, rtol=1e-6)
+
+
+@pytest.mark.parametrize("parameter", [{"probs": 0.3}, {"logits": special.logit(0.3)}])
+def test_an_unchecked_bernoulli_scores_soft_labels(parameter):
+    labels, log_prob = (
+        np.array([0, 0.4, 1]),
+        dist.Bernoulli(**parameter, validate_args=False).log_prob,
+    )
+    for found in (
+        log_prob(labels),
+        ebbtide.jit(log_prob)(labels),
+        ebbtide.jit(lambda: log_prob(labels))(),
+    ):
+        np.testing.assert_allclose(
+            found, labels * np.log(0.3) + (1 - labels) * np.log(0.7), rtol=1e-6
+        )

@@ -12,22 +12,25 @@ from ebbtide.ppl.infer._latents import Call, Model
 __all__ = ["config_enumerate", "config_kl", "infer_discrete"]
 
 
+def _enumeration_mark(default: str, site: Message) -> dict[str, Any]:
+    if site["is_observed"] or not site["fn"].has_enumerate_support:
+        return {}
+    return {"enumerate": site["infer"].get("enumerate", default)}
+
+
 def config_enumerate(fn: Model | None = None, default: str = "parallel") -> Any:
     """Marks every latent site of finite support for enumeration. It is also a decorator."""
+    return handlers.infer_config(fn, functools.partial(_enumeration_mark, default))
 
-    def marks(site: Message) -> dict[str, Any]:
-        if site["is_observed"] or not site["fn"].has_enumerate_support:
-            return {}
-        return {"enumerate": site["infer"].get("enumerate", default)}
 
-    return handlers.infer_config(fn, marks)
+def _divergence_mark(sites: Collection[str] | None, site: Message) -> dict[str, Any]:
+    is_meant = sites is None or site["name"] in sites
+    return {"kl": site["infer"].get("kl", "analytic")} if is_meant else {}
 
 
 def config_kl(fn: Model | None = None, sites: Collection[str] | None = None) -> Any:
     """Marks `sites`, by default all, for the closed form of their divergence."""
-    is_meant = lambda site: sites is None or site["name"] in sites
-    marks = lambda site: {"kl": site["infer"].get("kl", "analytic")} if is_meant(site) else {}
-    return handlers.infer_config(fn, marks)
+    return handlers.infer_config(fn, functools.partial(_divergence_mark, sites))
 
 
 def infer_discrete(

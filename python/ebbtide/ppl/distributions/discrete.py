@@ -183,7 +183,7 @@ def Categorical(
     return CategoricalLogits(logits, validate_args=validate_args)
 
 
-class OrderedLogistic(Family, row="ordered_logistic"):
+class OrderedLogistic(CategoricalProbs, row="ordered_logistic"):
     """How many of the rising cut points lie below the predictor plus logistic noise."""
 
     predictor: Any
@@ -197,9 +197,7 @@ class OrderedLogistic(Family, row="ordered_logistic"):
     def _support_now(self) -> Any:
         return constraints.integer_interval(0, self.cutpoints.shape[-1])
 
-    @property
-    def probs(self) -> Any:
-        return rule("ordered_probs", self.predictor, self.cutpoints)
+    probs = property(lambda self: rule("ordered_probs", self.predictor, self.cutpoints))
 
 
 class DiscreteUniform(Family, row="discrete_uniform"):
@@ -257,6 +255,8 @@ class GammaPoisson(Family, row="gamma_poisson"):
 
 class NegativeBinomial2(Family, row="negative_binomial2"):
     """Counts with the given mean, and variance `mean + mean**2 / concentration`."""
+
+    rate = property(lambda self: self.concentration / vars(self)["mean"])
 
     def __init__(self, mean: Any, concentration: Any, *, validate_args: bool | None = None) -> None:
         self._bind(validate_args, mean, concentration)

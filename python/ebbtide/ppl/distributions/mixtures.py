@@ -83,6 +83,9 @@ class _Mixture(Derived):
         """The log of each component's weight times its density."""
         return self._log_weights() + self._log_probs(value)
 
+    def component_cdf(self, samples: Any) -> Any:
+        return jnp.exp(self._log_tails(samples, False))
+
     def _mixed(self, logs: Any) -> Any:
         if isinstance(self.mixing_distribution, CategoricalProbs):
             return rule("mixture_log_prob_by_weights", self.mixing_distribution.probs, logs)

@@ -271,6 +271,10 @@ class CAR(Family, row="car"):
             validate_args, loc, correlation, conditional_precision, matrix, event_shape=event_shape
         )
 
+    @property
+    def precision_matrix(self) -> Any:
+        return rule("car_precision", *self._values()[1:])
+
 
 class LowRankMultivariateNormal(Family, row="low_rank_multivariate_normal"):
     """Its covariance, cov_factor @ cov_factor.T + diag(cov_diag), is formed only on request."""

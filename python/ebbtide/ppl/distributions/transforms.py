@@ -333,7 +333,7 @@ class CholeskyTransform(_Listed):
     _name, domain, codomain = "cholesky", constraints.positive_definite, constraints.lower_cholesky
 
 
-class CorrMatrixCholeskyTransform(_Listed):
+class CorrMatrixCholeskyTransform(CholeskyTransform):
     """From a correlation matrix to its lower Cholesky factor."""
 
     _name = "corr_matrix_cholesky"

@@ -18,6 +18,7 @@ from ebbtide.ppl.infer.elbo import (
 )
 from ebbtide.ppl.infer.hmc import HMC, NUTS
 from ebbtide.ppl.infer.hmc_gibbs import DiscreteHMCGibbs, HMCGibbs
+from ebbtide.ppl.infer.importance import psis_diagnostic
 from ebbtide.ppl.infer.initialization import (
     init_to_feasible,
     init_to_mean,
@@ -30,6 +31,7 @@ from ebbtide.ppl.infer.mcmc import MCMC
 from ebbtide.ppl.infer.mixed_hmc import MixedHMC
 from ebbtide.ppl.infer.sa import SA
 from ebbtide.ppl.infer.svi import SVI
+from ebbtide.ppl.infer.util import initialize_model
 
 __all__ = [
     "ELBO",
@@ -64,7 +66,9 @@ __all__ = [
     "init_to_sample",
     "init_to_uniform",
     "init_to_value",
+    "initialize_model",
     "log_likelihood",
+    "psis_diagnostic",
     "reparam",
     "util",
 ]

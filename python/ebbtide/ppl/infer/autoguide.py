@@ -47,7 +47,7 @@ from ebbtide.ppl.infer._latents import (
 )
 from ebbtide.ppl.infer.initialization import init_to_median, init_to_uniform
 from ebbtide.ppl.infer.util import find_valid_initial_params, potential_energy, refuse_start
-from ebbtide.ppl.primitives import param, plate, prng_key, sample
+from ebbtide.ppl.primitives import get_mask, param, plate, prng_key, sample
 from ebbtide.ppl.util import soft_vmap
 
 __all__ = [
@@ -189,8 +189,11 @@ class AutoGuide:
         if self._latents is None:
             with _without_given_values():
                 self._setup_prototype(*args, **kwargs)
-        plates = self._plates(Call(self.model, args, kwargs))
-        call = _on_members(Call(self.model, args, kwargs), _members(plates))
+        call = Call(self.model, args, kwargs)
+        plates = self._plates(call)
+        if self._call is not None and self._supports_move and not plates and get_mask() is False:
+            call = self._call  # To predict for new data must not move what was fitted.
+        call = _on_members(call, _members(plates))
         return self._sample_sites(call, functools.cache(lambda: self._start(call)), plates)
 
     def _sample_sites(self, call: Call, start: Start, plates: Mapping[str, plate]) -> Values:
@@ -481,23 +484,27 @@ class AutoContinuous(AutoGuide):
 
     @property
     def _init_latent(self) -> Any:
-        """The joined start. Outside a call of the guide, params are given, and it is not used."""
+        """The unconstrained start, joined."""
         if self._starts_at is None:
-            return jnp.zeros(self.latent_dim)
+            raise AttributeError("_init_latent is known only inside _get_posterior")
         return jnp.concatenate([self._starts_at()[name].ravel() for name in self._sites])
 
     def _get_posterior(self) -> Distribution:
         raise NotImplementedError(f"{type(self).__name__} must define `_get_posterior`")
 
-    def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
+    def _posterior_from(self, start: Start) -> Distribution:
         started = copy.copy(self)  # The guide itself keeps nothing of a trace.
         started._starts_at = start
-        name, fn = f"_{self.prefix}_latent", started._get_posterior()
+        return started._get_posterior()
+
+    def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
+        name, fn = f"_{self.prefix}_latent", self._posterior_from(start)
         return self._unpack_latent(sample(name, fn, infer={"is_auxiliary": True})), {}
 
     def get_posterior(self, params: Params) -> Distribution:
         """Over the joined unconstrained values."""
-        return handlers.substitute(self._get_posterior, params)()
+        unused = lambda: self._unpack_latent(jnp.zeros(self.latent_dim))
+        return handlers.substitute(self._posterior_from, params)(unused)
 
     def get_base_dist(self) -> Distribution:
         return Normal(jnp.zeros(self.latent_dim), 1.0).to_event(1)
