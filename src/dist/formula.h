@@ -2,8 +2,8 @@
  *
  * A formula is any number of definitions, `name = expression;`, and then an expression. Operators
  * are C's + - * / < <= > >= == != & | and !, with & and | binding loosest, and ^ for a power. The
- * functions are those of functions.c and draws.c, and the formulas of terms.c. Reading one emits
- * its operations from left to right, so every compiler builds the same graph.
+ * functions are those of functions.c, origins.c and draws.c, and the formulas of terms.c. Reading
+ * one emits its operations from left to right, so every compiler builds the same graph.
  *
  * A definition is read when its name is first used, and sees only the names before it. `if(c, a,
  * b)` is `where`, but reads only one side if c is a literal. So what is not needed costs nothing.
@@ -67,8 +67,9 @@ typedef struct {
 
 const ebb_rule *ebb_term_named(ebb_word name); /* NULL if there is none. */
 
-/* Among all functions; and among those that draw. NULL if there is none. */
+/* Among all functions, those of origins.c, and those that draw. NULL if there is none. */
 const ebb_formula_function *ebb_formula_function_named(ebb_word name);
+const ebb_formula_function *ebb_formula_by_origin_named(ebb_word name);
 const ebb_formula_function *ebb_formula_draw_named(ebb_word name);
 
 /* What a probability is the expit of, or no value. */
