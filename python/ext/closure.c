@@ -198,7 +198,8 @@ static PyObject *types_tuple(const ebb_closure *f, size_t count,
                              ebb_type (*type_at)(const ebb_closure *, size_t)) {
     PyObject *tuple = PyTuple_New((Py_ssize_t)count);
     for (size_t i = 0; tuple && i < count; i++) {
-        PyObject *type = ebb_py_type_object(type_at(f, i));
+        ebb_type held = type_at(f, i);
+        PyObject *type = held.dtype == EBB_STACK ? Py_NewRef(Py_None) : ebb_py_type_object(held);
         if (type)
             PyTuple_SetItem(tuple, (Py_ssize_t)i, type);
         else

@@ -97,3 +97,8 @@ def test_known_arrays_still_give_shapes_and_masks():
     mask, count = jnp.array([True, False, True]), jnp.array(2)
     closed = jax.make_jaxpr(lambda x: x[mask] + jnp.arange(count) + x[: count + 0])(jnp.ones(3))
     assert core.jaxpr_as_fun(closed)(jnp.ones(3))[0].tolist() == [2, 3]
+
+
+def test_the_gradient_of_a_while_loop_prints_with_its_stacks():
+    power = lambda a: lax.while_loop(lambda x: x < 100, lambda x: jnp.sin(x) + x * a, a)
+    assert ":stack" in str(jax.make_jaxpr(jax.grad(power))(3.0))
