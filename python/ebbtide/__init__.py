@@ -8,7 +8,6 @@ from ebbtide._core import Array
 from ebbtide._engine import array_methods as _array_methods  # noqa: F401
 from ebbtide._engine.array_types import ShapeDtypeStruct
 from ebbtide._engine.caches import clear_caches
-from ebbtide._engine.callbacks import pure_callback
 from ebbtide._engine.config import (
     check_tracer_leaks,
     checking_indices,
@@ -45,6 +44,7 @@ from ebbtide._engine.jit import ensure_compile_time_eval, jit, named_call, named
 from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._sweep import SweepFailure, SweepResults, sweep
 from ebbtide._transforms.batching import vmap
+from ebbtide._transforms.callbacks import pure_callback
 from ebbtide._transforms.custom import custom_gradient, custom_jvp, custom_vjp
 from ebbtide._transforms.derivatives import float0, grad, hessian, jacfwd, jacrev, value_and_grad
 from ebbtide._transforms.implicit import closure_convert

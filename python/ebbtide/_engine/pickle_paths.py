@@ -12,7 +12,7 @@ from types import FunctionType, ModuleType
 MOVED = {
     "_array": "_engine.array_methods",
     "_caches": "_engine.caches",
-    "_callbacks": "_engine.callbacks",
+    "_callbacks": "_transforms.callbacks",
     "_config": "_engine.config",
     "_devices": "_engine.devices",
     "_gp_numerics": "gp._numerics",

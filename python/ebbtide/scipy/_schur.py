@@ -8,8 +8,8 @@ import numpy as np
 
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
-from ebbtide._engine.callbacks import pure_callback
 from ebbtide._ext import linalg
+from ebbtide._transforms.callbacks import pure_callback
 from ebbtide._transforms.control import stop_gradient
 from ebbtide._transforms.custom import custom_jvp
 from ebbtide._transforms.implicit import custom_linear_solve

@@ -6,8 +6,8 @@ import numpy as np
 
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
-from ebbtide._engine.callbacks import pure_callback
 from ebbtide._engine.pickle_paths import publish as _publish
+from ebbtide._transforms.callbacks import pure_callback
 from ebbtide._transforms.control import stop_gradient, while_loop
 from ebbtide._transforms.implicit import custom_linear_solve
 from ebbtide.errors import ShapeError

@@ -9,9 +9,9 @@ from ebbtide import numpy as jnp
 from ebbtide import random
 from ebbtide._core import Array, as_array, is_tracing
 from ebbtide._engine.array_types import PyTree
-from ebbtide._engine.callbacks import pure_callback
 from ebbtide._ext import ppl_mcmc
 from ebbtide._ext.enums import MassAdaptation
+from ebbtide._transforms.callbacks import pure_callback
 from ebbtide.ppl.infer._blueprint import Blueprint
 from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._kernel import Kernel, MCMCKernel, Start

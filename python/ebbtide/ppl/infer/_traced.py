@@ -9,8 +9,8 @@ import numpy as np
 
 from ebbtide._core import Array, as_array, try_concrete
 from ebbtide._engine.array_types import PyTree, ShapeDtypeStruct
-from ebbtide._engine.callbacks import pure_callback
 from ebbtide._engine.tracing import flatten, is_traced
+from ebbtide._transforms.callbacks import pure_callback
 from ebbtide._transforms.custom_batching import custom_vmap
 from ebbtide.ppl._arrays import Shape
 from ebbtide.ppl.infer._blueprint import Arguments, Blueprint
