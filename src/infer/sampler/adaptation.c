@@ -137,11 +137,11 @@ static void begin_again(walker *w) {
     ebb_restart_step_size(w);
 }
 
-/* Where a recurrence explodes, a chain finds a valley too narrow to follow. Halfway
- * to the origin may be far better. */
+/* Where a recurrence explodes, a chain finds a valley too narrow to follow. Halfway to the origin
+ * may be far better. */
 static void retreat(walker *w) {
     phase_point *point = w->worker->points;
-    for (int64_t i = 0; i < w->run->dimension; i++)
+    for (int64_t i = 0; i < 2 * w->run->npairs; i++)
         point->position[i] = w->chain->position[i] / 2;
     point->energy = point->potential = ebb_walker_potential(w, point->position, point->gradient);
     double fall = w->chain->state->potential - point->potential;

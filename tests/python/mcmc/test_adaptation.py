@@ -272,3 +272,14 @@ def test_the_default_learns_from_draws_where_the_density_jumps():
     # Gradients would give the change the scale of its prior, which is above 1.
     assert np.median(inverse_mass(mcmc)[:, 0]) < 0.1
     assert np.median(mcmc.get_samples()["change"]) == pytest.approx(40, abs=2)
+
+
+@pytest.mark.parametrize("way", ["auto", "low_rank"])
+def test_a_gradient_of_nan_spoils_only_its_own_trajectory(way):
+    def model():
+        x = ppl.sample("x", dist.MultivariateNormal(np.zeros(3), COVARIANCE))
+        ppl.factor("edge", 1e-9 * jnp.sqrt(60**2 - x[2] ** 2))
+
+    mcmc = fit(NUTS(model, mass_adaptation=way), num_chains=4)
+    assert mcmc.num_failures > 100 and mcmc.last_state.mean_accept_prob.min() > 0.5
+    assert mcmc.get_samples()["x"][:, 0].std() == pytest.approx(2, rel=0.1)
