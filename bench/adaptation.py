@@ -1,4 +1,4 @@
-"""Each way to adapt the mass, on posteriordb's models: python adaptation.py REFERENCE [SEEDS]
+"""Ways to adapt the mass, on posteriordb's models: python adaptation.py REFERENCE [WAY...]
 
 It counts gradients, so the figures do not depend on the machine's speed.
 """
@@ -18,8 +18,7 @@ from ebbtide import ppl
 from ebbtide.ppl.diagnostics import effective_sample_size
 from ebbtide.ppl.infer import MCMC, NUTS
 
-ADAPTATIONS = ("auto", "draws", "gradients", "low_rank")
-WARMUP, DRAWS = 1000, 2000
+SEEDS, WARMUP, DRAWS = 40, 1000, 2000
 
 
 class Outcome(NamedTuple):
@@ -43,38 +42,39 @@ def outcome(kernel: NUTS, seed: int, data: dict[str, Any], moments: dict[str, An
     return Outcome(1000 * size / gradients, int(fields["diverging"].sum()), agrees)
 
 
-def cell(outcomes: list[Outcome]) -> str:
+def cells(outcomes: list[Outcome]) -> str:
     good = [each for each in outcomes if each.agrees]
     efficiency = statistics.median([each.efficiency for each in good] or [0])
     divergences = sum(each.divergences for each in good)
-    return f"{efficiency:.3g}; {divergences}; {len(outcomes) - len(good)}"
+    return f"{efficiency:.3g} | {divergences} | {len(outcomes) - len(good)}"
 
 
-def print_row(title: str, model: Any, options: Any, data: Any, moments: Any, seeds: int) -> None:
-    kernels = (NUTS(model, **options, mass_adaptation=way) for way in ADAPTATIONS)
-    cells = (cell([outcome(k, seed, data, moments) for seed in range(seeds)]) for k in kernels)
-    print(f"| {title} |", " | ".join(cells), "|", flush=True)
+def print_row(
+    title: str, model: Any, options: Any, data: Any, moments: Any, ways: list[str]
+) -> None:
+    kernels = (NUTS(model, **options, mass_adaptation=way) for way in ways)
+    parts = (cells([outcome(k, seed, data, moments) for seed in range(SEEDS)]) for k in kernels)
+    print(f"| {title} |", " | ".join(parts), "|", flush=True)
 
 
 def normals(scales: Any) -> None:
     ppl.sample("x", ppl.distributions.Normal(0, scales))
 
 
-def main(reference: Path, seeds: int) -> None:
+def main(reference: Path, ways: list[str]) -> None:
     ebbtide.compat.install()
     sys.path.insert(0, str(reference))
     moments = json.loads((reference / "posterior_moments.json").read_text())
-    print("Effective draws for 1,000 gradients; divergences; chains that miss the reference")
-    print("| Posterior |", " | ".join(ADAPTATIONS), "|")
+    print("| Posterior |", *(f'`"{way}"`: effective | Divergent | Lost |' for way in ways))
     for name, (model, options) in importlib.import_module("posteriors").MODELS.items():
         dataset = name.split("-")[0]
         raw = json.loads((reference / "posteriordb" / f"{dataset}.json").read_text())
         data = {key: np.asarray(x) if isinstance(x, list) else x for key, x in raw.items()}
-        print_row(f"`{dataset}`", model, options, data, moments[name], seeds)
+        print_row(f"`{dataset}`", model, options, data, moments[name], ways)
     scales = np.logspace(-2, 2, 100)
     exact = {"x": {"mean": 0 * scales, "sd": scales}}
-    print_row("100 normals, of scales 0.01 to 100", normals, {}, {"scales": scales}, exact, seeds)
+    print_row("100 normals, of scales 0.01 to 100", normals, {}, {"scales": scales}, exact, ways)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]) if sys.argv[2:] else 40)
+    main(Path(sys.argv[1]), sys.argv[2:] or ["auto", "draws"])
