@@ -411,6 +411,17 @@ def _copied(x: Any, leaf: Callable[[Any], Any], copies: dict[int, Any]) -> Any:
     return x
 
 
+def contents(x: Any, within: tuple[Module, ...] = ()) -> Iterator[Any]:
+    """All that `frozen` would copy. A change to any of it puts another object in this list."""
+    if isinstance(x, Module) and not any(x is outer for outer in within):
+        yield from contents(vars(x), (*within, x))
+    elif type(x) in (dict, list, tuple):
+        for item in x.values() if type(x) is dict else x:
+            yield from contents(item, within)
+    else:
+        yield x._node if isinstance(x, Tensor) else x
+
+
 def frozen(held: Any) -> tuple[list[Tensor], Callable[..., Any]]:
     """The tensors within modules, and a function that rebuilds the modules around given arrays.
 

@@ -193,7 +193,7 @@ static bool spell_array(speller *s, PyObject *object) {
 static bool spell_sequence(speller *s, PyObject *items, bool is_list) {
     Py_ssize_t count = is_list ? PyList_Size(items) : PyTuple_Size(items);
     bool is_plain = PyTuple_CheckExact(items) || PyList_CheckExact(items);
-    bool ok = add(s, SEQUENCE, 2 * count + is_list) &&
+    bool ok = add(s, SEQUENCE, 4 * count + (is_list ? 2 : 0) + is_plain) &&
               (is_plain ||
                (is_ours((PyObject *)Py_TYPE(items)) && add_named(s, (PyObject *)Py_TYPE(items))));
     for (Py_ssize_t i = 0; ok && i < count; i++)

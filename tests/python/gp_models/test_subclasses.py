@@ -138,6 +138,19 @@ def test_a_kernel_may_use_a_parameter_from_outside(count):
     assert outside.grad.item() == count**2
 
 
+def test_a_large_kernel_may_make_its_weights_late():
+    class Late(kernels.Kernel):
+        weight = None
+
+        def forward(self, a, b, **_):
+            if self.weight is None:
+                self.weight = gp.as_tensor(np.random.default_rng().normal())
+            return self.weight * (a @ b.mT)
+
+    kernel = Late()
+    assert kernel(np.ones(600))[0, 0].item() == kernel(np.ones(600))[1, 2].item() == kernel.weight
+
+
 def test_a_call_of_ones_own_is_used_within_sums():
     class Doubled(kernels.RBFKernel):
         def __call__(self, *args, **kwargs):

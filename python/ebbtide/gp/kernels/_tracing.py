@@ -1,5 +1,6 @@
 """Users' kernels, of which only the blocks that are needed are computed, where that is right."""
 
+import operator
 from typing import Any
 
 import ebbtide
@@ -12,7 +13,7 @@ from ebbtide._tensors.deferred import replay
 from ebbtide._tensors.matrix import as_matrix
 from ebbtide._tensors.modes import wide_types
 from ebbtide._tensors.tensor import Tensor, as_tensor
-from ebbtide.gp.module import frozen
+from ebbtide.gp.module import contents, frozen
 
 # A user's kernel with up to this many entries is simply given all its points.
 _FEW_ENTRIES = 512 * 512
@@ -37,13 +38,19 @@ def _in_blocks(matrix: Closure, *args: Array) -> Any:
 
 
 def _traced(kernel: Any, x: Tensor, params: dict[str, Any]) -> Any:
-    """The matrix that `forward` gives for all the points, if that is a tensor and traces."""
+    """The matrix that `forward` gives for all the points, if it traces and gives a tensor.
+
+    It is traced on a copy, so it must change nothing, as one that makes its weights late does.
+    """
     tensors, rebuild = frozen((kernel, params))
 
     def forward(points: Array, *arrays: Array) -> Any:
         (copy, options), both = rebuild(*arrays), as_tensor(points)
+        before = list(contents((copy, both)))
         found = copy.forward(both, both, **options)
-        return found.array if isinstance(found, Tensor) else None
+        after = list(contents((copy, both)))
+        is_pure = len(before) == len(after) and all(map(operator.is_, before, after))
+        return found.array if is_pure and isinstance(found, Tensor) else None
 
     try:
         with replay, wide_types():

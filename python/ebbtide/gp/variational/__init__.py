@@ -19,6 +19,7 @@ from ebbtide.gp.variational._variants import (
     OrthogonallyDecoupledVariationalStrategy,
 )
 
+LargeBatchVariationalStrategy = VariationalStrategy  # It already streams its rows.
 MultitaskVariationalStrategy = IndependentMultitaskVariationalStrategy
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "GridInterpolationVariationalStrategy",
     "IndependentMultitaskVariationalStrategy",
     "LMCVariationalStrategy",
+    "LargeBatchVariationalStrategy",
     "MeanFieldVariationalDistribution",
     "MultitaskVariationalStrategy",
     "NaturalVariationalDistribution",
