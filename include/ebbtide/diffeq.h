@@ -30,6 +30,8 @@ typedef struct ebb_ode_problem {
      * diagonal. If it is singular, the equations must have index 1, and y0 is moved to meet them.
      */
     ebb_val mass;
+    /* Optional: (t) -> (x...), whose differences are the control. A step then reads it once. */
+    const ebb_closure *path;
 } ebb_ode_problem;
 
 /* New methods go at the end: the numbers are part of the interface. */

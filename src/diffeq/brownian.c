@@ -17,13 +17,20 @@ static ebb_val bridge(ebb_graph *g, ebb_val key, ebb_type type, ebb_val variance
     return ebb_times_scalar(g, draw, ebb_sqrt(g, variance));
 }
 
-ebb_val ebb_tree_descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val place,
-                         ebb_val tolerance, ebb_val *node) {
+/* A node's key is split in three, and part i is the key with i folded in. The middle part draws the
+ * bridge, and of the others only that of the half which is entered is made. */
+ebb_val ebb_tree_bridge_key(ebb_graph *g, const ebb_val *node) {
+    return ebb_random_fold_in(g, node[TREE_KEY], ebb_int_as(g, EBB_U32, 1));
+}
+
+ebb_val ebb_tree_descend(ebb_graph *g, ebb_val first, ebb_val place, ebb_val tolerance,
+                         ebb_val *node) {
     node[TREE_WIDTH] = ebb_scale(g, node[TREE_WIDTH], 0.5);
     ebb_val middle = ebb_add(g, node[TREE_START], node[TREE_WIDTH]);
     ebb_val later = ebb_gt(g, place, middle);
-    ebb_val later_key = ebb_at(g, keys, 0);
-    node[TREE_KEY] = ebb_where(g, later, later_key, ebb_at(g, keys, 2));
+    ebb_val first_part = ebb_int_as(g, EBB_U32, 0), last_part = ebb_int_as(g, EBB_U32, 2);
+    node[TREE_KEY] =
+        ebb_random_fold_in(g, node[TREE_KEY], ebb_where(g, later, first_part, last_part));
     node[TREE_START] = ebb_where(g, later, middle, node[TREE_START]);
     node[TREE_W] = ebb_where(g, later, ebb_add(g, node[TREE_W], first), node[TREE_W]);
     node[TREE_RISE] = ebb_where(g, later, ebb_sub(g, node[TREE_RISE], first), first);
@@ -43,11 +50,10 @@ void ebb_tree_plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val place, ebb_
 }
 
 static void halve(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance, ebb_val *node) {
-    ebb_val keys = ebb_random_split(g, node[TREE_KEY], 3);
     ebb_val variance = ebb_scale(g, node[TREE_WIDTH], 0.25);
-    ebb_val noise = bridge(g, ebb_at(g, keys, 1), type, variance);
+    ebb_val noise = bridge(g, ebb_tree_bridge_key(g, node), type, variance);
     ebb_val first = ebb_add(g, ebb_scale(g, node[TREE_RISE], 0.5), noise);
-    ebb_tree_descend(g, keys, first, place, tolerance, node);
+    ebb_tree_descend(g, first, place, tolerance, node);
 }
 
 static ebb_val fixed_time(ebb_graph *g, ebb_val t) {
@@ -122,8 +128,7 @@ static ebb_val integral_to(ebb_graph *g, const ebb_val *node, ebb_val width, ebb
 
 static void halve_with_area(ebb_graph *g, ebb_type type, ebb_val place, ebb_val tolerance,
                             ebb_val *node) {
-    ebb_val keys = ebb_random_split(g, node[TREE_KEY], 3);
-    ebb_val pair = ebb_random_split(g, ebb_at(g, keys, 1), 2);
+    ebb_val pair = ebb_random_split(g, ebb_tree_bridge_key(g, node), 2);
     ebb_val width = node[TREE_WIDTH], root = ebb_sqrt(g, width);
     ebb_val z = ebb_scale(g, ebb_mul(g, root, ebb_tree_wide_normal(g, pair, 0, type)), 0.25);
     ebb_val n =
@@ -136,7 +141,7 @@ static void halve_with_area(ebb_graph *g, ebb_type type, ebb_val place, ebb_val 
     ebb_val first_bulge = ebb_mul(g, quarter, ebb_add(g, shared, n));
     ebb_val second_bulge = ebb_mul(g, quarter, ebb_sub(g, shared, n));
     ebb_val integral = integral_to(g, node, ebb_scale(g, width, 0.5), first, first_bulge);
-    ebb_val later = ebb_tree_descend(g, keys, first, place, tolerance, node);
+    ebb_val later = ebb_tree_descend(g, first, place, tolerance, node);
     node[TREE_BULGE] = ebb_where(g, later, second_bulge, first_bulge);
     node[TREE_INTEGRAL] = ebb_where(g, later, integral, node[TREE_INTEGRAL]);
 }

@@ -11,9 +11,11 @@ enum { TREE_GO, TREE_KEY, TREE_START, TREE_WIDTH, TREE_W, TREE_RISE, TREE_COUNT 
 void ebb_tree_plant(ebb_graph *g, ebb_val key, ebb_val rise, ebb_val place, ebb_val tolerance,
                     ebb_val *root);
 
+ebb_val ebb_tree_bridge_key(ebb_graph *g, const ebb_val *node);
+
 /* Moves into the half that holds `place`, given the rise across the first. True for the second. */
-ebb_val ebb_tree_descend(ebb_graph *g, ebb_val keys, ebb_val first, ebb_val place,
-                         ebb_val tolerance, ebb_val *node);
+ebb_val ebb_tree_descend(ebb_graph *g, ebb_val first, ebb_val place, ebb_val tolerance,
+                         ebb_val *node);
 
 /* Where t lies between the ends, from 0 to 1. It may pass them by the rounding of an f32. */
 ebb_val ebb_tree_unit_place(ebb_graph *g, ebb_val t0, ebb_val t1, ebb_val t);

@@ -124,14 +124,13 @@ typedef struct {
 
 static void halve(ebb_graph *g, const void *context, ebb_val *node) {
     const search *s = context;
-    ebb_val keys = ebb_random_split(g, node[TREE_KEY], 3), zero = ebb_f64(g, 0);
+    ebb_val key = ebb_tree_bridge_key(g, node), zero = ebb_f64(g, 0);
     ebb_val width = node[TREE_WIDTH], half = ebb_scale(g, width, 0.5);
-    ebb_val key = ebb_at(g, keys, 1);
     piece first = first_part(g, key, s->type, width, piece_of(node), ebb_f64(g, 0.5));
     point origin = {zero, zero, zero, zero}, inner_middle = extend(g, origin, half, first);
     piece second = between(g, inner_middle, extend(g, origin, width, piece_of(node)));
     point middle = extend(g, start_of(node), half, first);
-    ebb_val later = ebb_tree_descend(g, keys, first.part[RISE], s->place, s->finest, node);
+    ebb_val later = ebb_tree_descend(g, first.part[RISE], s->place, s->finest, node);
     node[TREE_AREA] = ebb_where(g, later, second.part[AREA], first.part[AREA]);
     node[TREE_SKEW] = ebb_where(g, later, second.part[SKEW], first.part[SKEW]);
     node[TREE_INTEGRAL] = ebb_where(g, later, middle.integral, node[TREE_INTEGRAL]);

@@ -33,6 +33,36 @@ const ebb_val *ebb_ode_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s
     return dx;
 }
 
+static void read_path(ebb_graph *g, const ebb_closure *path, ebb_val t, ebb_val *x) {
+    t = ebb_convert(g, t, ebb_closure_input_type(path, 0).dtype);
+    ebb_apply(g, path, &t, x);
+}
+
+void ebb_ode_carry_path(ebb_graph *g, ebb_ode_plan *plan, ebb_val t) {
+    const ebb_ode_problem *p = plan->problem;
+    if (!p->path || !p->control || plan->scheme->levy || plan->options->nevents ||
+        plan->options->chooser)
+        return;
+    plan->path = plan->ncarry;
+    read_path(g, p->path, t, plan->carry + plan->path);
+    plan->ncarry += ebb_closure_noutputs(p->path);
+}
+
+void ebb_ode_take_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step,
+                          ebb_val *next) {
+    if (!plan->path) {
+        step->dx = ebb_ode_control(g, plan, step->t, step->t_end);
+        return;
+    }
+    size_t count = ebb_closure_noutputs(plan->problem->path);
+    ebb_val *dx = ebb_ode_list(g, plan, count), *x = next + plan->path;
+    ebb_copy_values(dx, x, count);
+    read_path(g, plan->problem->path, step->t_end, x);
+    for (size_t i = 0; i < count; i++)
+        dx[i] = ebb_sub(g, x[i], dx[i]);
+    step->dx = dx;
+}
+
 static void conform(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *arrays) {
     for (size_t i = 0; i < plan->ny; i++)
         arrays[i] = ebb_conform(g, arrays[i], ebb_type_of(g, plan->y0[i]));

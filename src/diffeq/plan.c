@@ -84,6 +84,7 @@ static bool closures_fit(ebb_graph *g, const ebb_ode_problem *p, const ebb_ode_o
                gives_state(g, p, "the vector field", p->nonstiff, 0) &&
                gives_state(g, p, "the control term", p->product, ndx) &&
                has_arity(g, "the control", p->control, 2, ndx) &&
+               has_arity(g, "the path", p->path, 1, ndx) &&
                has_arity(g, "the control with its area", p->control_with_area, 2, 2 * ndx) &&
                has_arity(g, "the progress function", o->progress, 1, 0) &&
                has_arity(g, "the norm", o->controller ? o->controller->norm : NULL, p->ny, 1);
@@ -177,7 +178,7 @@ static void choose_form(ebb_ode_plan *plan) {
 static bool allocate(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
     size_t capacity = 32 + (EBB_MAX_STAGES + 8) * plan->ny + 2 * o->nevents + custom_states(o) +
-                      ebb_ode_chooser_states(o) + 2 * ebb_closure_noutputs(plan->problem->control);
+                      ebb_ode_chooser_states(o) + 3 * ebb_closure_noutputs(plan->problem->control);
     for (size_t i = 0; i < o->nsaves; i++)
         capacity += 3 + ebb_ode_saved_arrays(plan, &o->saves[i]);
     plan->capacity = capacity;

@@ -84,6 +84,7 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     bool shows_stiffness = plan->stages_are_rates && plan->tableau->stages > 1;
     if (o->controller && shows_stiffness && plan->max_steps && !o->quietly)
         plan->stiff = ebb_ode_carry(plan, ebb_bool(g, false));
+    ebb_ode_carry_path(g, plan, start.t);
     ebb_ode_carry_events(g, plan);
     ebb_ode_carry_saves(g, plan);
     ebb_ode_carry_dense(g, plan);
@@ -207,7 +208,7 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     step.h = ebb_ode_along(g, plan, ds);
     step.t_end = ebb_ode_along(g, plan, end);
     ebb_ode_bound_times(g, plan, s, &step);
-    step.dx = ebb_ode_control(g, plan, step.t, step.t_end);
+    ebb_ode_take_control(g, plan, &step, next);
 
     const ebb_val *tried = attempt(g, plan, now, &step);
     ebb_ode_verdict verdict = {.accepted = tried[TRIED_ACCEPTED], .jumped = restart};
@@ -229,6 +230,8 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
         next[EBB_SLOT_Y + i] = if_accepted(g, accepted, outcome.y[i], step.y[i]);
     for (size_t i = 0; i < plan->nstate; i++)
         next[plan->state + i] = if_accepted(g, accepted, step.state1[i], step.state[i]);
+    for (size_t i = 0; plan->path && i < ebb_closure_noutputs(plan->problem->path); i++)
+        next[plan->path + i] = if_accepted(g, accepted, next[plan->path + i], now[plan->path + i]);
     ebb_copy_values(next + plan->memo, step.memo1, plan->nmemo);
     ebb_copy_values(next + plan->error, step.error, plan->error ? plan->ny : 0);
     if (!ebb_is_none(restart))

@@ -70,6 +70,13 @@ ebb_val ebb_ode_field_time(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
 /* The control's increments between two true times, then any Levy areas. NULL without a control. */
 const ebb_val *ebb_ode_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_val start, ebb_val end);
 
+/* Keeps the path's value at the start of the step, if that is always where the last one ended. */
+void ebb_ode_carry_path(ebb_graph *g, ebb_ode_plan *plan, ebb_val t);
+
+/* Sets step->dx, and the path's slots of `next` as if the step will be accepted. */
+void ebb_ode_take_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step,
+                          ebb_val *next);
+
 /* field(t, y), product(t, y, dx), and h field + product, each with the types of y. */
 void ebb_ode_rates(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step, ebb_val t,
                    const ebb_val *y, ebb_val *rates);

@@ -10,7 +10,12 @@ from ebbtide._engine.array_types import PyTree, ShapeDtypeStruct
 from ebbtide._engine.callbacks import call_back
 from ebbtide._engine.tracing import trace_flat
 from ebbtide.diffeq._adjoints import adjoint_rms_seminorm
-from ebbtide.diffeq._brownian import AbstractSpaceTimeLevyArea, UnsafeBrownianPath
+from ebbtide.diffeq._brownian import (
+    AbstractSpaceTimeLevyArea,
+    BrownianIncrement,
+    UnsafeBrownianPath,
+    VirtualBrownianTree,
+)
 from ebbtide.diffeq._controllers import (
     AbstractAdaptiveStepSizeController,
 )
@@ -29,6 +34,7 @@ from ebbtide.diffeq._solvers import (
 from ebbtide.diffeq._tableau import MultiButcherTableau
 from ebbtide.diffeq._terms import (
     AbstractTerm,
+    ControlTerm,
     MassMatrixTerm,
     MultiTerm,
     ODETerm,
@@ -116,6 +122,9 @@ class Request:
         if with_area:
             both = functools.partial(_increments_and_areas, terms)
             fields["control_with_area"] = trace(both, [self.time, self.time], "control")[0]
+        elif trees := _plain_trees(terms):
+            path = lambda t: [tree.evaluate(t) for tree in trees]
+            fields["path"] = trace(path, [self.time], "control")[0]
         return fields
 
     def norm(self, norm: Callable[[PyTree], Any]) -> dict[str, Any]:
@@ -168,6 +177,19 @@ def _implicit_place(solver: AbstractSolver, count: int) -> int | None:
     if count != len(tableau.tableaus):
         raise ValueError(f"{len(tableau.tableaus)} tableaus need a MultiTerm of as many terms")
     return next((i for i, own in enumerate(tableau.tableaus) if own.implicit and count > 1), None)
+
+
+def _plain_trees(terms: list[AbstractTerm]) -> list[VirtualBrownianTree]:
+    """The terms' controls, if each is a tree whose increments are plain differences."""
+    trees = [
+        term.control
+        for term in terms
+        if isinstance(term, ControlTerm)
+        and type(term).contr is ControlTerm.contr
+        and type(term.control) is VirtualBrownianTree
+        and term.control.levy_area is BrownianIncrement
+    ]
+    return trees if len(trees) == len(terms) else []
 
 
 def _increments_and_areas(terms: list[AbstractTerm], start: Any, end: Any) -> PyTree:

@@ -156,3 +156,14 @@ def test_a_complex_brownian_path_shares_its_variance_between_its_parts():
     path = dfx.VirtualBrownianTree(0, 4, 0.1, shape, ebbtide.random.key(0))
     w = np.asarray(path.evaluate(1.0, 3.0))
     np.testing.assert_allclose(np.cov(w.real, w.imag), np.eye(2), atol=0.04)
+
+
+@pytest.mark.parametrize("ends", [(0.2, 0.9), (0.9, 0.2)])
+def test_adaptive_steps_add_up_to_the_path(ends):
+    path = VirtualBrownianTree(0, 1, 1e-5, (), random.key(3))
+    term = ControlTerm(lambda t, y, _: xp.array([1, y[0]]), path)
+    steps, start = dfx.PIDController(1e-3, 1e-3), xp.zeros(2)
+    found = diffeqsolve(term, dfx.Heun(), *ends, None, start, stepsize_controller=steps)
+    rise = float(path.evaluate(*ends))
+    assert found.stats["num_rejected_steps"] > 0
+    np.testing.assert_allclose(found.ys[0], [rise, rise**2 / 2], atol=1e-12)
