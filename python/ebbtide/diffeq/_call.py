@@ -17,12 +17,12 @@ from ebbtide.diffeq._chooser import trace_chooser
 from ebbtide.diffeq._controllers import has_own_methods
 from ebbtide.diffeq._custom import trace_equation, trace_stepper
 from ebbtide.diffeq._events import Event
-from ebbtide.diffeq._paths import DenseInterpolation
+from ebbtide.diffeq._paths import DenseInterpolation, StepInterpolation
 from ebbtide.diffeq._progress import AbstractProgressMeter, Display, NoProgressMeter
 from ebbtide.diffeq._request import Request
 from ebbtide.diffeq._saveat import SaveAt, SubSaveAt
 from ebbtide.diffeq._solution import Solution
-from ebbtide.diffeq._solvers import SemiImplicitEuler, is_custom, unhalved
+from ebbtide.diffeq._solvers import SemiImplicitEuler, is_custom, own_tableau, unhalved
 from ebbtide.diffeq._stepping import Stepping, jump_times
 from ebbtide.nonlinear._arguments import with_arrays
 from ebbtide.nonlinear._linear_solvers import linear_method
@@ -200,14 +200,17 @@ class Call:
     def _equation(self, request: Request, options: dict[str, Any]) -> dict[str, Any]:
         """The problem's closures. Adds what the solver needs of them to `options`."""
         terms, inner = self.terms, self.inner
+        saves_between = any(ts is not None for ts in self.save_ts)
+        interpolates = self.saveat.dense or self.event is not None or saves_between
         if not self.custom:
+            is_own = type(inner).interpolation_cls is not StepInterpolation
+            if is_own and interpolates and not (self.by_hand or own_tableau(inner)):
+                raise NotImplementedError("a solver's own interpolation_cls needs its own step too")
             equation = request.equation(terms, inner, self.stepping.stepsize_controller)
             if isinstance(inner, SemiImplicitEuler):
                 options["nfirst"] = self.tree.children()[0].num_leaves
             return equation
         equation = trace_equation(request, terms, inner)
-        saves_between = any(ts is not None for ts in self.save_ts)
-        interpolates = self.saveat.dense or self.event is not None or saves_between
         dt0 = self.stepping.dt0
         options["stepper"], self.state_tree = trace_stepper(
             request, terms, inner, dt0, interpolates

@@ -13,6 +13,7 @@ from ebbtide.diffeq._saveat import SaveAt
 from ebbtide.diffeq._solution import Solution
 from ebbtide.diffeq._solvers import AbstractSolver, unhalved
 from ebbtide.diffeq._stepping import Stepping
+from ebbtide.nonlinear._arguments import refuse_own
 from ebbtide.nonlinear._results import RESULTS
 from ebbtide.tree_util import tree_map
 
@@ -63,6 +64,7 @@ def diffeqsolve(
         event = discrete_terminating_event
     _require_kind("saveat", saveat, SaveAt)
     _require_kind("adjoint", adjoint, AbstractAdjoint)
+    refuse_own(adjoint, "loop")
     _require_kind("progress_meter", progress_meter, AbstractProgressMeter)
     if event is not None:
         _require_kind("event", event, Event)

@@ -25,6 +25,7 @@ from ebbtide.diffeq._solvers import (
 from ebbtide.diffeq._tableau import CalculateJacobian
 from ebbtide.nonlinear._arguments import optional_array, positive_kappa, step_limit
 from ebbtide.nonlinear._linear_solvers import linear_method
+from ebbtide.nonlinear._solve import check_solver
 from ebbtide.nonlinear.optimistix import Chord, Newton
 
 _ADAPTIVE = PIDController, PredictiveController
@@ -51,11 +52,17 @@ def jump_times(controller: Any) -> Any:
     return _unclipped(controller)[2]
 
 
+def _has_own_order(kind: Any) -> bool:
+    base = AbstractSolver
+    return kind.order is not base.order or kind.error_order is not base.error_order
+
+
 def _stage_solver(solver: Any) -> dict[str, Any]:
     finder = solver.root_finder
     is_eager = getattr(solver, "calculate_jacobian", None) == CalculateJacobian.every_stage
     for kind, iteration in _ITERATIONS.items():
         if isinstance(finder, kind):
+            check_solver(finder)
             return {
                 "iteration": max(iteration, OdeIteration.CHORD) if is_eager else iteration,
                 "newton_iterations": solver.root_find_max_steps,
@@ -111,7 +118,7 @@ class Stepping:
         controller = options["controller"] = c._fields()
         controller.update(request.norm(c.norm), step_ts=step_ts, jump_ts=jump_ts)
         order_varies = custom or tableau or inner is not solver or isinstance(inner, AbstractSRK)
-        if c.error_order is None and order_varies:
+        if c.error_order is None and (order_varies or _has_own_order(type(solver))):
             controller["error_order"] = self._error_order(terms)
         return options
 

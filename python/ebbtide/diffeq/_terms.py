@@ -16,6 +16,7 @@ from ebbtide.nonlinear.lineax import AbstractLinearOperator, DiagonalLinearOpera
 from ebbtide.tree_util import tree_leaves, tree_map, tree_structure
 
 Field = Callable[[Any, PyTree, Any], PyTree]
+_STEP_METHODS = "contr", "prod", "vf_prod"
 
 
 def add_trees(trees: list[PyTree]) -> PyTree:
@@ -171,12 +172,16 @@ class MultiTerm(AbstractTerm):
         return add_trees([term.vf_prod(t, y, args, dx) for term, dx in zip(self.terms, control)])
 
 
+def _inherits(kind: type, base: type, *methods: str) -> bool:
+    return all(getattr(kind, name) is getattr(base, name) for name in methods)
+
+
 def sort_terms(terms: Any) -> tuple[list[Field], list[AbstractTerm]]:
     """The vector fields that multiply dt, and the terms with other controls."""
     kind = type(terms)
     if kind is ODETerm:
         return [terms.vector_field], []
-    if isinstance(terms, MultiTerm):
+    if isinstance(terms, MultiTerm) and _inherits(kind, MultiTerm, "vf", *_STEP_METHODS):
         parts = [sort_terms(term) for term in terms.terms]
         return [f for fields, _ in parts for f in fields], [t for _, rest in parts for t in rest]
     if not isinstance(terms, AbstractTerm):
@@ -184,8 +189,7 @@ def sort_terms(terms: Any) -> tuple[list[Field], list[AbstractTerm]]:
             f"the terms do not suit the solver: expected a term, not a {kind.__name__}. Wrap a "
             "vector field in ODETerm, and add terms with MultiTerm"
         )
-    methods = ("contr", "prod", "vf_prod")
-    if all(getattr(kind, name) is getattr(ODETerm, name) for name in methods):
+    if _inherits(kind, ODETerm, *_STEP_METHODS):
         return [terms.vf], []
     return [], [terms]
 

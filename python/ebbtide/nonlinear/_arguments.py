@@ -29,6 +29,12 @@ def step_limit(max_steps: int | None) -> int:
     return -1 if max_steps is None or max_steps > sys.maxsize else int(max_steps)
 
 
+def refuse_own(owner: object, *methods: str) -> None:
+    """For methods of the peer's class that a subclass may define, and that would never run here."""
+    if defined := [name for name in methods if hasattr(owner, name)]:
+        raise NotImplementedError(f"Ebbtide cannot run the {defined} of {type(owner).__name__}")
+
+
 def positive_kappa(root_finder: Any) -> float:
     if not root_finder.kappa > 0:
         raise ValueError(f"kappa must be positive, not {root_finder.kappa}")

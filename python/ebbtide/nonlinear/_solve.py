@@ -14,6 +14,7 @@ from ebbtide.flatten_util import ravel_pytree
 from ebbtide.module import Module
 from ebbtide.nonlinear._arguments import (
     positive_kappa,
+    refuse_own,
     require_structure,
     spread_over,
     step_limit,
@@ -61,6 +62,7 @@ class RecursiveCheckpointAdjoint(Module):
 
 
 def _derivatives(adjoint: object) -> dict[str, Any]:
+    refuse_own(adjoint, "apply")
     if isinstance(adjoint, RecursiveCheckpointAdjoint):
         return {"unrolled": True}
     if adjoint is None or isinstance(adjoint, ImplicitAdjoint):
@@ -90,11 +92,16 @@ def _without_aux(result: Any, has_aux: bool) -> PyTree:
     return result[0] if has_aux else result
 
 
+def check_solver(solver: Any) -> None:
+    refuse_own(solver, "init", "step", "terminate", "postprocess")
+    if solver.norm not in _NORMS:
+        raise ValueError("the solver's norm must be max_norm, rms_norm or two_norm")
+
+
 def _settings(solver: Any, options: dict[str, Any], y0: PyTree) -> dict[str, Any]:
     if getattr(solver, "_method", None) is None or isinstance(solver, type):
         raise TypeError(f"the solver must be an instance such as Newton(...), not {solver!r}")
-    if solver.norm not in _NORMS:
-        raise ValueError("the solver's norm must be max_norm, rms_norm or two_norm")
+    check_solver(solver)
     if unknown := sorted(options.keys() - {"lower", "upper", "jac", "autodiff_mode"}):
         raise ValueError(f"Ebbtide does not have the options {unknown}")
 

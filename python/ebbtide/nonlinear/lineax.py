@@ -12,6 +12,7 @@ from ebbtide._ext import nonlinear
 from ebbtide._ext.enums import LinearSolver
 from ebbtide.flatten_util import ravel_pytree
 from ebbtide.module import Module, error_if, field
+from ebbtide.nonlinear._arguments import refuse_own
 from ebbtide.nonlinear._results import RESULTS
 from ebbtide.tree_util import tree_map
 
@@ -111,6 +112,7 @@ class Solution(Module):
 
 def dense_method(solver: object) -> tuple[int, float]:
     """The ebb_linear_solver that a direct solver stands for, and its cutoff."""
+    refuse_own(solver, "init", "compute")
     if isinstance(solver, SVD) or getattr(solver, "well_posed", None) is False:
         rcond = getattr(solver, "rcond", None)
         return LinearSolver.SVD, 0.0 if rcond is None else max(float(rcond), sys.float_info.min)

@@ -227,3 +227,36 @@ def test_after_a_jump_a_resumed_solver_starts_afresh():
     rest = lambda **given: diffeqsolve(DECAY, solver, 1, 2, 0.5, first.ys[0], 2.0, **given).ys[0]
     assert rest(solver_state=first.solver_state, made_jump=True) == rest()
     assert rest(solver_state=first.solver_state, made_jump=False) != rest()
+
+
+def test_a_subclass_of_a_sum_or_of_a_solver_is_heeded():
+    class Doubled(dfx.MultiTerm):
+        def vf_prod(self, *args):
+            return 2 * super().vf_prod(*args)
+
+    class Timid(dfx.Tsit5):
+        def error_order(self, terms):
+            return 50
+
+    assert diffeqsolve(Doubled(DECAY), dfx.Euler(), 0, 1, 1, 1.0, 0.25).ys[0] == 0.5
+    options = {"stepsize_controller": PIDController(1e-6, 1e-6)}
+    usual, timid = (
+        diffeqsolve(DECAY, kind(), 0, 1, 1e-4, 1.0, 1.0, **options).stats["num_steps"]
+        for kind in (dfx.Tsit5, Timid)
+    )
+    assert timid > 2 * usual
+
+
+@pytest.mark.parametrize(
+    ("base", "member", "options"),
+    [
+        (dfx.DirectAdjoint, "loop", lambda own: {"solver": dfx.Tsit5(), "adjoint": own()}),
+        (dfx.VeryChord, "terminate", lambda own: {"solver": dfx.Kvaerno3(root_finder=own(1, 1))}),
+        (dfx.lineax.LU, "compute", lambda own: {"solver": dfx.Rodas5P(own())}),
+        (dfx.Tsit5, "interpolation_cls", lambda own: {"solver": own(), "saveat": SaveAt(ts=[0.3])}),
+    ],
+)
+def test_a_method_that_would_never_run_is_refused(base, member, options):
+    own = type(base)("Own", (base,), {member: lambda *args: None})
+    with pytest.raises(NotImplementedError, match=member):
+        diffeqsolve(DECAY, t0=0, t1=1, dt0=0.5, y0=1.0, args=1.0, **options(own))
