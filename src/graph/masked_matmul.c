@@ -91,16 +91,44 @@ static ebb_val cleared_for_vector(ebb_graph *g, ebb_val matrix, ebb_val vector_m
     return ebb_tan_where(g, flipped(g, vector_mask), matrix);
 }
 
-/* The plain product is right unless it holds NaN, and is much faster. */
+/* A branch needs what it captures in memory, so it transposes for itself. */
+static ebb_val within(ebb_graph *branch, ebb_graph *g, ebb_val x) {
+    const ebb_node *node = ebb_producer(g, x);
+    if (!node || node->prim->op != EBB_OP_TRANSPOSE)
+        return x;
+    int order[EBB_MAX_RANK];
+    for (int axis = 0; axis < node->type.rank; axis++)
+        order[axis] = (int)node->params[axis];
+    return ebb_transpose(branch, ebb_operand(g, x, 0), order);
+}
+
+static ebb_closure *product_branch(ebb_graph *g, const ebb_val *in, ebb_type type, bool by_terms) {
+    ebb_graph *branch = ebb_nest(g);
+    ebb_val own[NOPERANDS];
+    for (int k = 0; k < NOPERANDS; k++)
+        own[k] = within(branch, g, in[k]);
+    ebb_val product =
+        by_terms ? ebb_masked_terms_summed(branch, own) : ebb_matmul(branch, own[X], own[Y]);
+    product = ebb_convert_like(branch, product, type);
+    return ebb_nest_close(branch, &product, 1);
+}
+
+/* The plain product is much faster, and is right unless a masked zero meets infinity or NaN. That
+ * shows in the product, and in a factor without a mask, which may be smaller. */
 static ebb_val plain_unless_spoilt(ebb_graph *g, const ebb_val *in) {
-    ebb_val plain = ebb_matmul(g, in[X], in[Y]), result = EBB_NONE;
-    ebb_graph *kept = ebb_nest(g);
-    ebb_closure *keep = ebb_nest_close(kept, &plain, 1);
-    ebb_graph *redone = ebb_nest(g);
-    ebb_val exact =
-        ebb_convert_like(redone, ebb_masked_terms_summed(redone, in), ebb_type_of(g, plain));
-    ebb_closure *redo = ebb_nest_close(redone, &exact, 1);
-    ebb_switch(g, ebb_any(g, ebb_isnan(g, plain)), (ebb_closure *[]){keep, redo}, 2, NULL, &result);
+    ebb_val plain = ebb_matmul(g, in[X], in[Y]), spoilt = EBB_NONE, result = EBB_NONE;
+    for (int k = X; k <= Y; k++)
+        if (is_whole(g, in[X_MASK + k]) && ebb_size(g, in[k]) < ebb_size(g, plain))
+            spoilt = ebb_not(g, ebb_isfinite(g, in[k]));
+    ebb_closure *branches[2];
+    if (ebb_is_none(spoilt)) {
+        spoilt = ebb_isnan(g, plain);
+        branches[0] = ebb_nest_close(ebb_nest(g), &plain, 1);
+    } else {
+        branches[0] = product_branch(g, in, ebb_type_of(g, plain), false);
+    }
+    branches[1] = product_branch(g, in, ebb_type_of(g, plain), true);
+    ebb_switch(g, ebb_any(g, spoilt), branches, 2, NULL, &result);
     return result;
 }
 
