@@ -41,7 +41,7 @@ static inline int64_t between(int64_t x, int64_t low, int64_t high) {
 
 /* Packing b would cost more than the product, whose result would not fill the vectors either. */
 static bool is_a_few_long_dots(const tile *t) {
-    return t->c.rows <= FEW_DOTS && t->c.columns <= FEW_DOTS && t->a.column_step == 1 &&
+    return smaller(t->c.rows, t->c.columns) <= FEW_DOTS && t->a.column_step == 1 &&
            t->b.row_step == 1 && t->a.columns >= LONG_DOT && t->flags < EBB_GEMM_LOWER_C;
 }
 

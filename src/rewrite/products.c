@@ -58,13 +58,13 @@ static ebb_status run_library_product(ebb_context *ctx, const ebb_kernel *kernel
 /* Its operands are as they are stored, and its params say which to transpose. */
 static const ebb_prim library_product = {.name = "matmul", .run = run_library_product};
 
-static ebb_val call_library(ebb_graph *g, const ebb_eqn *e) {
+static ebb_val call_library(ebb_graph *g, const ebb_eqn *e, bool by_dots) {
     ebb_val stored[2];
     int64_t transposed[EBB_MATMUL_NPARAMS];
     ebb_prim_matmul.expand(g, e, stored); /* Loads the library. */
     for (int i = 0; i < 2; i++) {
-        transposed[i] = is_transposed_matrix(g, e->in[i]);
-        stored[i] = transposed[i] ? ebb_operand(g, e->in[i], 0) : e->in[i];
+        transposed[i] = is_transposed_matrix(g, e->in[i]) || (by_dots && i == 1);
+        stored[i] = transposed[i] ? ebb_matrix_transpose(g, e->in[i]) : e->in[i];
     }
     return ebb_emit_one(g, &library_product, e->types[0], stored, 2, transposed, 2);
 }
@@ -76,6 +76,15 @@ static bool repays_packing(ebb_graph *g, int64_t rows, ebb_val y) {
     if (ebb_vector_bits() == 512 && bytes <= MOST_TILED_BYTES && !is_transposed_matrix(g, y))
         return false;
     return rows > THIN && columns > THIN &&
+           (double)rows * (double)(depth * columns) > MOST_TILED_WORK;
+}
+
+/* A thin product leaves most of a tile's lanes empty, but its long sums fill them. */
+static bool is_long_dots(ebb_graph *g, ebb_val x, ebb_val y) {
+    int64_t rows = ebb_dim(g, x, -2), depth = ebb_dim(g, x, -1), columns = ebb_dim(g, y, -1);
+    int64_t thin = is_transposed_matrix(g, y) && rows < columns ? rows : columns;
+    return ebb_is_float(ebb_dtype_of(g, x)) && !is_transposed_matrix(g, x) && depth >= LONG_SUM &&
+           thin * (int64_t)ebb_dtype_bytes(ebb_dtype_of(g, x)) < ebb_vector_bits() / 8 &&
            (double)rows * (double)(depth * columns) > MOST_TILED_WORK;
 }
 
@@ -91,12 +100,14 @@ bool ebb_rewrite_product(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
                result.rank < EBB_MAX_RANK) {
         ebb_val left = ebb_expand_dims(g, x, -1);
         *out = summed(g, left, ebb_expand_dims(g, y, -3), -2, result);
+    } else if (is_long_dots(g, x, y)) {
+        *out = call_library(g, e, true);
     } else if (rows <= THIN && columns > WIDE_SIDE && is_transposed_matrix(g, y)) {
         /* Tiles read their right factor along its rows, so the smaller one is copied instead. */
         ebb_val turned = ebb_matrix_transpose(g, x);
         *out = ebb_matrix_transpose(g, ebb_matmul(g, ebb_operand(g, y, 0), turned));
     } else if (ebb_is_float(result.dtype) && repays_packing(g, rows, y)) {
-        *out = call_library(g, e);
+        *out = call_library(g, e, false);
     } else {
         return false;
     }

@@ -22,6 +22,7 @@ enum {
     LARGEST_ROOT_POWER = 4,     /* Below it, a root and products round as well as pow. */
     LEAST_SKIPPED_WORK = 32,    /* So much on one side of a selection repays a branch. */
     MOST_TILED_WORK = 300000,   /* A larger product repays packing its operands, */
+    LONG_SUM = 256,             /* So many terms repay adding up the lanes of a vector. */
     THIN = 12,                  /* unless a side is so short that each is read once or twice. */
     MOST_TILED_BYTES = 1 << 18, /* AVX-512's tiles keep up while the right factor is cached. */
     WIDE_SIDE = 32,             /* A transposed factor with more columns costs too much to copy. */

@@ -178,6 +178,16 @@ def test_exponentials_of_either_degree(norm):
     np.testing.assert_allclose(got, linalg.expm_frechet(a, towards), rtol=1e-12, atol=1e-12)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("rows", "columns"), [(3, 501), (501, 3), (7, 203), (203, 7)])
+def test_thin_products_with_long_sums(rows, columns, dtype):
+    x, y = RNG.integers(-3, 4, (2, rows, 301)), RNG.integers(-3, 4, (2, 301, columns))
+    a, b = x.astype(dtype), y.astype(dtype)
+    np.testing.assert_array_equal(ebbtide.jit(jnp.matmul)(a, b), x @ y)
+    by_rows = ebbtide.jit(lambda a, b: a @ b.T)
+    np.testing.assert_array_equal(by_rows(a[0], b[0].T.copy()), x[0] @ y[0])
+
+
 def test_members_of_a_scan_that_share_a_matrix():
     w, inputs = RNG.normal(size=(40, 40)) / 7, RNG.normal(size=(5, 6, 40))
 
