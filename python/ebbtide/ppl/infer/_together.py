@@ -74,7 +74,8 @@ class Threads:
 _Batch = dict[int, Job | None]
 
 
-def _batch_of(places: Iterator[int], start: Callable[[int], Job], most: int) -> _Batch:
+def _batch_of(places: Iterator[int], start: Callable[[int], Job], share: int) -> _Batch:
+    """A thread's `share` of the jobs splits into equal batches, so that threads end together."""
     jobs: _Batch = {}
     for place in places:
         try:
@@ -82,8 +83,8 @@ def _batch_of(places: Iterator[int], start: Callable[[int], Job], most: int) -> 
         except (Exception, SystemExit):
             jobs[place] = None
             continue
-        is_full = len(jobs) >= min(most, _MOST_CHAINS / job.mcmc.num_chains)
-        if is_full or not ppl_mcmc.shares_lanes(job.handle):
+        batches = -(-share * job.mcmc.num_chains // _MOST_CHAINS)
+        if len(jobs) * batches >= share or not ppl_mcmc.shares_lanes(job.handle):
             break
     return jobs
 
