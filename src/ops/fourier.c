@@ -1,4 +1,4 @@
-#include "ebbtide/fourier.h"
+#include "ops/fourier.h"
 
 #include <inttypes.h>
 
@@ -7,23 +7,30 @@
 #include "ops/axes.h"
 #include "ops/fourier_kernel.h"
 
+static ebb_val transformed(ebb_graph *g, const ebb_prim *prim, ebb_val z, bool inverse) {
+    return ebb_emit_one(g, prim, ebb_type_of(g, z), &z, 1, (int64_t[]){inverse}, 1);
+}
+
 static void fft_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
-    dout[0] = ebb_fft(g, d[0], e->params[0]);
+    dout[0] = transformed(g, e->prim, d[0], e->params[0]);
 }
 
 static void fft_transpose(ebb_graph *g, const ebb_eqn *e, const ebb_val *ct, ebb_val *cin) {
-    cin[0] = ebb_fft(g, ct[0], !e->params[0]);
+    cin[0] = transformed(g, e->prim, ct[0], !e->params[0]);
 }
 
 static bool fft_batch(ebb_graph *g, const ebb_eqn *e, const bool *batched, int64_t size,
                       ebb_val *out) {
     (void)batched, (void)size;
-    out[0] = ebb_fft(g, e->in[0], e->params[0]);
+    fft_jvp(g, e, e->in, out);
     return true;
 }
 
+/* Each runs along the first of its core axes. */
 EBB_PRIM(fft_prim, .name = "fft", .jvp = fft_jvp, .core_rank = 2, .transpose = fft_transpose,
          .batch = fft_batch, .run = ebb_fft_run);
+EBB_PRIM(columns_prim, .name = "fft_of_columns", .jvp = fft_jvp, .core_rank = 3,
+         .transpose = fft_transpose, .batch = fft_batch, .run = ebb_fft_run);
 
 static bool holds_pairs(ebb_graph *g, ebb_val z) {
     if (ebb_rank(g, z) < 2 || ebb_dim(g, z, -1) != 2 || ebb_dim(g, z, -2) == 0)
@@ -39,7 +46,18 @@ ebb_val ebb_fft(ebb_graph *g, ebb_val z, bool inverse) {
     z = ebb_to_float(g, z);
     if (!holds_pairs(g, z) || ebb_size(g, z) == 0)
         return z;
-    return ebb_emit_one(g, &fft_prim, ebb_type_of(g, z), &z, 1, (int64_t[]){inverse}, 1);
+    return transformed(g, &fft_prim, z, inverse);
+}
+
+ebb_val ebb_fft_along(ebb_graph *g, ebb_val pairs, int axis, bool inverse) {
+    ebb_dims shape = ebb_dims_of(g, pairs), columns = shape;
+    if (axis < 0 || axis >= shape.rank - 2 || ebb_size(g, pairs) == 0)
+        return ebb_moveaxis(g, ebb_fft(g, ebb_moveaxis(g, pairs, axis, -2), inverse), -2, axis);
+    columns.rank = axis + 3;
+    columns.dims[axis + 1] = -1;
+    columns.dims[axis + 2] = 2;
+    ebb_val z = ebb_reshape_to(g, ebb_to_float(g, pairs), &columns);
+    return ebb_reshape_to(g, transformed(g, &columns_prim, z, inverse), &shape);
 }
 
 static const ebb_prim rfft_prim, from_half_prim;

@@ -21,7 +21,8 @@ typedef struct {
     void *data;
     int64_t length; /* Of a row, in pairs of elements or else in real ones. */
     bool is_single, in_pairs;
-    double sign; /* Of the second of a pair. */
+    double sign;  /* Of the second of a pair. */
+    int64_t step; /* Between the numbers of a row: so many rows are interleaved. */
 } rows;
 
 typedef struct {
@@ -92,28 +93,52 @@ EBB_INLINE void store_quad(const rows *r, int64_t at, const ebb_quad *x) {
         *(ebb_quad *)((double *)r->data + at) = *x;
 }
 
-/* The first number of the row in each lane. Lanes past the last row repeat it. */
-EBB_INLINE void find_rows(const plan *p, const rows *r, int64_t row, int64_t *firsts) {
-    for (int64_t l = 0; l < 4; l++)
-        firsts[l] = (row + l < p->nrows ? row + l : p->nrows - 1) * r->length;
+/* Processors do not foresee a walk down columns. This asks for the line beside an element's. */
+EBB_INLINE void foresee(const rows *r, int64_t at) {
+    enum { LINE_BYTES = 64 };
+    if (r->step > 1)
+        __builtin_prefetch(
+            (void *)((uintptr_t)r->data + (uintptr_t)at * (r->is_single ? 4 : 8) + LINE_BYTES), 0,
+            2);
 }
 
-/* Four numbers of one row, or two of each of four, are moved at a time. */
+/* The first number of the row in each lane. Lanes past the last row repeat it. */
+EBB_INLINE void find_rows(const plan *p, const rows *r, int64_t row, int64_t *firsts) {
+    for (int64_t l = 0; l < 4; l++) {
+        int64_t own = row + l < p->nrows ? row + l : p->nrows - 1;
+        int64_t column = r->step > 1 ? own % r->step : 0;
+        firsts[l] = (own - column) * r->length + column;
+    }
+}
+
+/* A move takes four adjacent numbers, of one row or of one row each; or else two of each of four
+ * rows. These are a row's numbers in a move, and the elements from one move to the next. */
+typedef struct {
+    int64_t count, each, spacing;
+} moves;
+
+EBB_INLINE moves plan_moves(const plan *p, const rows *r, const int64_t *firsts) {
+    int64_t each = r->step > 1 ? 1 : p->passes.across ? 2 : 4;
+    bool fits = r->in_pairs && (each > 1 || (p->passes.across && firsts[3] == firsts[0] + 3));
+    return (moves){fits ? r->length / each : 0, each, 2 * each * r->step};
+}
+
 EBB_WIDE static void read_rows(const plan *p, ebb_fourier_work *w, int64_t row) {
     const rows r = p->from;
     ebb_parts to = w->row;
-    int64_t firsts[4], lanes = lanes_of(p), each = lanes == 1 ? 4 : 2;
-    int64_t moves = r.in_pairs ? r.length / each : 0;
+    int64_t firsts[4], lanes = lanes_of(p);
     find_rows(p, &r, row, firsts);
-    EBB_POLLED_FOR(v, lanes == 1 ? moves : 0, w->ctx, w->status) {
+    const moves m = plan_moves(p, &r, firsts);
+    EBB_POLLED_FOR(v, m.each == 2 ? 0 : m.count, w->ctx, w->status) {
         ebb_quad x[2];
-        load_quad(&r, 2 * firsts[0] + 8 * v, &x[0]);
-        load_quad(&r, 2 * firsts[0] + 8 * v + 4, &x[1]);
+        foresee(&r, 2 * firsts[0] + m.spacing * v);
+        load_quad(&r, 2 * firsts[0] + m.spacing * v, &x[0]);
+        load_quad(&r, 2 * firsts[0] + m.spacing * v + 4, &x[1]);
         put_four(to, 4 * v,
                  (ebb_four){EBB_SHUFFLE(x[0], x[1], 0, 2, 4, 6),
                             r.sign * EBB_SHUFFLE(x[0], x[1], 1, 3, 5, 7)});
     }
-    EBB_POLLED_FOR(v, lanes == 1 ? 0 : moves, w->ctx, w->status) {
+    EBB_POLLED_FOR(v, m.each == 2 ? m.count : 0, w->ctx, w->status) {
         ebb_quad x[4];
         ebb_four a, b;
 #pragma GCC unroll 4
@@ -123,9 +148,9 @@ EBB_WIDE static void read_rows(const plan *p, ebb_fourier_work *w, int64_t row) 
         put_four(to, 8 * v, (ebb_four){a.re, r.sign * a.im});
         put_four(to, 8 * v + 4, (ebb_four){b.re, r.sign * b.im});
     }
-    EBB_POLLED_FOR(i, r.length - each * moves, w->ctx, w->status) {
-        for (int64_t l = 0, k = each * moves + i; l < lanes; l++) {
-            int64_t at = (firsts[l] + k) << r.in_pairs;
+    EBB_POLLED_FOR(i, r.length - m.each * m.count, w->ctx, w->status) {
+        for (int64_t l = 0, k = m.each * m.count + i; l < lanes; l++) {
+            int64_t at = (firsts[l] + k * r.step) << r.in_pairs;
             to.re[k * lanes + l] = element_at(&r, at);
             to.im[k * lanes + l] = r.in_pairs ? r.sign * element_at(&r, at + 1) : 0;
         }
@@ -135,17 +160,18 @@ EBB_WIDE static void read_rows(const plan *p, ebb_fourier_work *w, int64_t row) 
 EBB_WIDE static void write_rows(const plan *p, ebb_fourier_work *w, int64_t row) {
     const rows r = p->to;
     ebb_parts from = w->row;
-    int64_t firsts[4], lanes = lanes_of(p), each = lanes == 1 ? 4 : 2;
-    int64_t moves = r.in_pairs ? r.length / each : 0;
+    int64_t firsts[4], lanes = lanes_of(p);
     find_rows(p, &r, row, firsts);
-    EBB_POLLED_FOR(v, lanes == 1 ? moves : 0, w->ctx, w->status) {
+    const moves m = plan_moves(p, &r, firsts);
+    EBB_POLLED_FOR(v, m.each == 2 ? 0 : m.count, w->ctx, w->status) {
         ebb_four z = four_at(from, 4 * v);
         z.im *= r.sign;
         ebb_quad x[] = {EBB_SHUFFLE(z.re, z.im, 0, 4, 1, 5), EBB_SHUFFLE(z.re, z.im, 2, 6, 3, 7)};
-        store_quad(&r, 2 * firsts[0] + 8 * v, &x[0]);
-        store_quad(&r, 2 * firsts[0] + 8 * v + 4, &x[1]);
+        foresee(&r, 2 * firsts[0] + m.spacing * v);
+        store_quad(&r, 2 * firsts[0] + m.spacing * v, &x[0]);
+        store_quad(&r, 2 * firsts[0] + m.spacing * v + 4, &x[1]);
     }
-    EBB_POLLED_FOR(v, lanes == 1 ? 0 : moves, w->ctx, w->status) {
+    EBB_POLLED_FOR(v, m.each == 2 ? m.count : 0, w->ctx, w->status) {
         ebb_four a = four_at(from, 8 * v), b = four_at(from, 8 * v + 4);
         ebb_quad x[4], parts[] = {a.re, r.sign * a.im, b.re, r.sign * b.im};
         transpose(parts, &x[0], &x[1], &x[2], &x[3]);
@@ -153,9 +179,9 @@ EBB_WIDE static void write_rows(const plan *p, ebb_fourier_work *w, int64_t row)
         for (int l = 0; l < 4; l++)
             store_quad(&r, 2 * firsts[l] + 4 * v, &x[l]);
     }
-    EBB_POLLED_FOR(i, r.length - each * moves, w->ctx, w->status) {
-        for (int64_t l = 0, k = each * moves + i; l < lanes; l++) {
-            int64_t at = (firsts[l] + k) << r.in_pairs;
+    EBB_POLLED_FOR(i, r.length - m.each * m.count, w->ctx, w->status) {
+        for (int64_t l = 0, k = m.each * m.count + i; l < lanes; l++) {
+            int64_t at = (firsts[l] + k * r.step) << r.in_pairs;
             set_element(&r, at, from.re[k * lanes + l]);
             if (r.in_pairs)
                 set_element(&r, at + 1, r.sign * from.im[k * lanes + l]);
@@ -304,8 +330,8 @@ static ebb_status run_plan(plan *p, bool halved) {
     int64_t n = p->length;
     bool direct = ebb_has_only_small_factors(n);
     int64_t padded = direct ? n : quick_length(2 * n - 1);
-    bool across =
-        direct && (n % 4 || n < SHORTEST_SPLIT || (n <= LONGEST_GROUPED && p->nrows >= 16));
+    bool across = direct && (n % 4 || n < SHORTEST_SPLIT || p->from.step >= 4 ||
+                             (n <= LONGEST_GROUPED && p->nrows >= 16));
     int64_t nroots = across ? n : padded / 4, nchirps = direct ? 0 : n,
             nhalves = halved ? n + 1 : 0;
     int64_t room = 2 * room_for(nroots) + room_for(nchirps) + room_for(direct ? 0 : padded) +
@@ -336,8 +362,10 @@ static ebb_status run_plan(plan *p, bool halved) {
 
 ebb_status ebb_fft_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
     ebb_type type = kernel->types[0];
-    int64_t n = type.shape[type.rank - 2];
-    rows from = {buffers[0], n, type.dtype == EBB_F32, true, kernel->params[0] ? -1 : 1};
+    int core_rank = kernel->prim->core_rank;
+    int64_t n = type.shape[type.rank - core_rank],
+            step = core_rank > 2 ? type.shape[type.rank - 2] : 1;
+    rows from = {buffers[0], n, type.dtype == EBB_F32, true, kernel->params[0] ? -1 : 1, step};
     plan p = {
         .ctx = ctx, .length = n, .from = from, .to = from, .nrows = ebb_type_size(type) / 2 / n};
     p.to.data = buffers[1];
@@ -349,8 +377,8 @@ ebb_status ebb_real_fft_run(ebb_context *ctx, const ebb_kernel *kernel, void *co
     ebb_type type = kernel->types[inverse];
     int64_t n = kernel->params[1];
     bool halved = n % 2 == 0, is_single = type.dtype == EBB_F32;
-    rows reals = {buffers[inverse], halved ? n / 2 : n, is_single, halved, inverse ? -1 : 1};
-    rows spectra = {buffers[!inverse], n / 2 + 1, is_single, true, reals.sign};
+    rows reals = {buffers[inverse], halved ? n / 2 : n, is_single, halved, inverse ? -1 : 1, 1};
+    rows spectra = {buffers[!inverse], n / 2 + 1, is_single, true, reals.sign, 1};
     plan p = {.ctx = ctx,
               .length = reals.length,
               .from = inverse ? spectra : reals,

@@ -3,7 +3,7 @@
 
 #include "graph/prim.h"
 
-/* Runs the fft primitive, in doubles. Its one param says whether it is the inverse. */
+/* Runs along the first core axis, in doubles. The one param says whether it is the inverse. */
 ebb_status ebb_fft_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers);
 
 /* The params are (inverse, n). Between n reals and n / 2 + 1 pairs; each way is the other's

@@ -7,7 +7,7 @@ from typing import Any
 
 from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays, ufuncs
-from ebbtide.numpy._arguments import Axes, axes_of, option
+from ebbtide.numpy._arguments import Axes, axes_of, axis_of, option
 
 __all__ = [
     "fft",
@@ -50,8 +50,9 @@ def _divisor(norm: str | None, n: int, inverse: bool) -> float:
 
 
 def _transformed(a: Any, n: int | None, axis: int, norm: str | None, inverse: bool) -> Array:
-    z = _fitted(a, axis, n)
-    return arrays.moveaxis(arrays.fft(z, inverse, _divisor(norm, z.shape[-1], inverse)), -1, axis)
+    z = as_array(a) if n is None else arrays.moveaxis(_fitted(a, axis, n), -1, axis)
+    axis = axis_of(axis, z.ndim)
+    return arrays.fft(z, inverse, _divisor(norm, z.shape[axis], inverse), axis)
 
 
 def fft(a: Any, n: int | None = None, axis: int = -1, norm: str | None = None) -> Array:

@@ -7,11 +7,11 @@
 
 #include "ebbtide/arrange.h"
 #include "ebbtide/contract.h"
-#include "ebbtide/fourier.h"
 #include "ebbtide/statistics.h"
 #include "graph/complex.h"
 #include "graph/elementwise.h"
 #include "ops/axes.h"
+#include "ops/fourier.h"
 #include "ops/integers.h"
 
 /* An integer too wide for an int stays out of range. */
@@ -187,8 +187,12 @@ static ebb_val pairs_of(ebb_graph *g, ebb_val z) {
     return ebb_as_pairs(g, ebb_to_inexact(g, z));
 }
 
-EBB_PY_OP(fft, "z:v inverse:b divisor:d",
-          spectrum(g, ebb_fft(g, pairs_of(g, a[0].val), a[1].flag), a[2].real))
+EBB_PY_OP(fft, "z:v inverse:b divisor:d axis:i",
+          spectrum(g,
+                   ebb_fft_along(g, pairs_of(g, a[0].val),
+                                 ebb_normalise_axis(g, small(&a[3]), ebb_rank(g, a[0].val)),
+                                 a[1].flag),
+                   a[2].real))
 EBB_PY_OP(rfft, "x:v divisor:d", spectrum(g, ebb_rfft(g, a[0].val), a[1].real))
 EBB_PY_OP(irfft, "half:v n:i", ebb_irfft(g, pairs_of(g, a[0].val), a[1].integer))
 

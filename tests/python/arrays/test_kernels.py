@@ -43,6 +43,15 @@ def test_fourier_transforms(n, rows):
     np.testing.assert_allclose(slope, 2 * x, atol=1e-13)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("shape", [(64, 2), (3, 64, 3), (2, 12, 5, 2), (37, 9), (3, 128, 7)])
+def test_fourier_transforms_along_each_axis(shape, dtype):
+    z = (RNG.normal(size=shape) + 1j * RNG.normal(size=shape)).astype(dtype)
+    for axis, name in itertools.product(range(z.ndim), ("fft", "ifft")):
+        got, wanted = (getattr(m.fft, name)(z, axis=axis) for m in (jnp, np))
+        np.testing.assert_allclose(got, wanted, atol=300 * np.finfo(dtype).eps)
+
+
 def test_nan_stays_in_its_row_of_a_transform():
     x = np.ones((5, 6))
     x[1, 2] = np.nan

@@ -276,6 +276,9 @@ CASES = {
     ),
     "irfft": same(lambda xp, x: xp.fft.irfft(x, 2 * x.shape[-1] - 2), any_float),
     "complex fft": same(lambda xp, x: xp.fft.fft(x).imag + x, any_float),
+    "fft_of_columns": same(
+        lambda xp, x: xp.fft.fft(xp.stack([x, 2 * x], -1), axis=0).real, any_float
+    ),
     "fft": same(lambda xp, x: xp.fft.rfft(x).real - xp.fft.rfft(x).imag, any_float),
     **{name: special(name, positive) for name in ("gammaln", "digamma")},
     **{name: special(name, any_float) for name in ("ndtr", "log_ndtr", "i0e", "i1e", "expit")},
