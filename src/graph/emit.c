@@ -413,8 +413,7 @@ ebb_val ebb_repeat_scalar(ebb_graph *g, ebb_val x, ebb_type like) {
 static bool is_same_view(const ebb_graph *g, const ebb_body *body, const ebb_node *node,
                          const ebb_val *values, uint32_t *in) {
     ebb_opcode op = node->prim->op;
-    if (node->nin > EBB_FEW_OPERANDS ||
-        ((op < EBB_OP_BROADCAST || op > EBB_OP_SLICE) && op != EBB_OP_REDUCE))
+    if (node->nin > EBB_FEW_OPERANDS || (!ebb_op_is_view(op) && op != EBB_OP_REDUCE))
         return false;
     for (uint32_t i = 0; i < node->nin; i++) {
         const ebb_val *x = &values[node->in[i]];

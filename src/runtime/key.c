@@ -47,9 +47,8 @@ static key_walk put_body(key_walk own, const ebb_body *body, const uint32_t *lif
         if (has_extras)
             put(walk, node->nparams | (uint64_t)node->nbodies << 32);
         put_indices(walk, node->in, node->nin);
-        int rank = ebb_op_is_elementwise(node->prim->op)
-                       ? 0
-                       : node->type.rank; /* Its operands have the shape. */
+        /* An elementwise node has the shape of its operands. */
+        int rank = ebb_op_is_elementwise(node->prim->op) ? 0 : node->type.rank;
         for (int axis = 0; axis < rank; axis++)
             put(walk, (uint64_t)node->type.shape[axis]);
         for (uint32_t i = 0; has_extras && i < node->nparams; i++)

@@ -35,7 +35,7 @@ static mir_ref bit_of(selector *s, const lir_ins *ins) {
     }
     mir_ref a = *ebb_mir_form(s, ins->a, FORM_BIT);
     if (ins->op == LIR_NOT)
-        return with_imm(s, ebb_x86_unary(s, X86_XOR_IMM, 4, a), 1);
+        return by_immediate(s, X86_XOR_IMM, 4, a, 1);
     static const uint16_t logic[] = {X86_AND, X86_OR, X86_XOR};
     return ebb_x86_binary(s, logic[ins->op - LIR_AND], 4, a, *ebb_mir_form(s, ins->b, FORM_BIT));
 }

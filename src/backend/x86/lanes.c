@@ -141,7 +141,7 @@ static void select_half(selector *s, lir_ref x) {
     } else if (bytes >= 16) {
         *out = ebb_x86_piece(s, *in, bytes, 1);
     } else {
-        *out = with_imm(s, ebb_x86_unary(s, X86_VPSHUFD, 16, *in), bytes == 8 ? LANES_2_3 : LANE_1);
+        *out = by_immediate(s, X86_VPSHUFD, 16, *in, bytes == 8 ? LANES_2_3 : LANE_1);
     }
     if (ins->type != EBB_BOOL && in_general_register(ins))
         *out = ebb_x86_unary(s, X86_VMOVD_OUT + (width == 8), 16, *out);

@@ -7,7 +7,7 @@
 typedef enum { SAME_INDEX, EACH_ONCE, MANY_TIMES, IN_MEMORY } demand;
 
 static bool is_view(ebb_opcode op) {
-    return op == EBB_OP_IOTA || (op >= EBB_OP_BROADCAST && op <= EBB_OP_SLICE);
+    return op == EBB_OP_IOTA || ebb_op_is_view(op);
 }
 
 static bool is_computed_by_element(ebb_opcode op) {

@@ -7,7 +7,7 @@ static int64_t size_of(const ebb_node *node) {
 }
 
 static bool is_view(ebb_opcode op) {
-    return op == EBB_OP_IOTA || (op >= EBB_OP_BROADCAST && op <= EBB_OP_SLICE);
+    return op == EBB_OP_IOTA || ebb_op_is_view(op);
 }
 
 bool ebb_shrinks_operand(const ebb_body *body, const ebb_node *node, uint32_t i) {

@@ -27,9 +27,8 @@ typedef struct {
 typedef struct {
     const ebb_body *body;
     row_facts *nodes;
-    int64_t
-        length;   /* Of the axis that is cut. One that is merged with later axes has a multiple. */
-    int64_t rows; /* In a block. */
+    int64_t length; /* Of the axis that is cut. One merged with later axes has a multiple. */
+    int64_t rows;   /* In a block. */
 } region;
 
 /* In how many stretches of memory a block along this axis lies. */
