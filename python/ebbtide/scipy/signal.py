@@ -62,6 +62,12 @@ def _direct(x: Array, y: Array, kept: list[slice]) -> Array:
     return staged(_direct, build)
 
 
+def _quick_length(least: int) -> int:
+    """A length from `least` on that has only small factors, most of them 2."""
+    unit = 1 << max((least - 1).bit_length() - 4, 0)
+    return next(unit * count for count in (1, 2, 4, 8, 9, 10, 12, 14, 16) if unit * count >= least)
+
+
 def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> Array:
     """The convolution of two arrays, by Fourier transforms."""
     x, y = _operands(in1, in2)
@@ -69,7 +75,7 @@ def fftconvolve(in1: Any, in2: Any, mode: str = "full", axes: Axes = None) -> Ar
     kept = dict(zip(chosen, _kept(x, y, mode, chosen)))
     if not chosen:
         return x * y
-    lengths = [1 << (x.shape[axis] + y.shape[axis] - 2).bit_length() for axis in chosen]
+    lengths = [_quick_length(x.shape[axis] + y.shape[axis] - 1) for axis in chosen]
     forward, back = (fftn, ifftn) if jnp.iscomplexobj(x) or jnp.iscomplexobj(y) else (rfftn, irfftn)
     full = back(forward(x, lengths, chosen) * forward(y, lengths, chosen), lengths, chosen)
     return full[tuple(kept.get(axis, slice(None)) for axis in range(x.ndim))]

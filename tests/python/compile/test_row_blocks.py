@@ -77,6 +77,40 @@ def test_sums_by_group(shape, dtype):
     np.testing.assert_array_equal(from_zero(x, groups), expected)
 
 
+# Of two arrays with three axes, one of those axes, and a square matrix for each length.
+STEPS = [
+    lambda m, a, b, axis, w: softmax(m, a, axis),
+    lambda m, a, b, axis, w: m.tanh(a - a.mean(axis, keepdims=True)),
+    lambda m, a, b, axis, w: m.sin(a) * m.cos(b),
+    lambda m, a, b, axis, w: a * a.max((axis, axis - 1), keepdims=True),
+    lambda m, a, b, axis, w: m.where(b.real > 0, a, b.sum(axis, keepdims=True) / 30),
+    lambda m, a, b, axis, w: m.moveaxis(m.moveaxis(a, axis, 2) @ w[a.shape[axis]], 2, axis),
+    lambda m, a, b, axis, w: m.roll(a, 3, axis) + m.flip(b, axis - 1),
+    lambda m, a, b, axis, w: m.cumsum(a, axis) / 30,
+    lambda m, a, b, axis, w: m.take(a, np.arange(a.shape[axis]) // 2, axis),
+    lambda m, a, b, axis, w: softmax(m, a.reshape(-1, a.shape[2])).reshape(a.shape),
+    lambda m, a, b, axis, w: softmax(m, a.reshape(len(a), -1), axis % 2).reshape(a.shape),
+    lambda m, a, b, axis, w: a + m.tanh(m.einsum("ijk,ijl->ikl", a, b) / 9).sum(1)[:, None],
+]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_chains(seed):
+    rng = np.random.default_rng(seed)
+    shape = [(53, 53, 53), (64, 64, 40), (600, 12, 20), (9, 300, 60), (1, 400, 400)][seed % 5]
+    w = {n: rng.normal(size=(n, n)) / n**0.5 for n in shape}
+    draws = [(rng.choice(STEPS), rng.integers(i + 1), int(rng.integers(3))) for i in range(5)]
+    summed = [(), (0,), (1, 2), (0, 1)][rng.integers(4)]
+
+    def build(m, x):
+        made = [x]
+        for step, other, axis in draws:
+            made.append(step(m, made[-1], made[other], axis, w))
+        return (made[-1] + made[2] / 2).mean(summed)
+
+    check_against_numpy(build, shape)
+
+
 def test_a_chain_stores_only_blocks():
     x, w = np.ones((40_000, 40)), np.ones((40, 40))
     slope = ebbtide.grad(lambda w, x: CHAINS["network"](jnp, x, w).sum())
