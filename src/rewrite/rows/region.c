@@ -280,7 +280,7 @@ typedef struct {
     int64_t row_bytes;
     bool saves_memory;
     int64_t fewest_rows; /* That repay reading a whole matrix for each block of a product. */
-    bool scatters;       /* A block of a large array lies in short pieces. */
+    bool is_spread;      /* A block of a large array lies in short pieces. */
     bool gives_large;    /* Such a result, */
     bool turns_large;    /* along another axis than its first. */
     bool stores_huge;    /* An operand, which other passes could have left unbuilt. */
@@ -297,7 +297,7 @@ static void note_source(const search *s, uint32_t index, int axis, summary *sum)
     }
     const node_facts *f = &s->facts[index];
     sum->stores_huge |= f->costly && !f->whole && f->size >= RECOMPUTED_SIZE;
-    sum->scatters |= is_large(node->type) && pieces_of_block(node->type, axis) > MOST_STREAMS;
+    sum->is_spread |= is_large(node->type) && pieces_of_block(node->type, axis) > MOST_STREAMS;
 }
 
 static summary summarise(const search *s) {
@@ -355,7 +355,7 @@ static int judge(search *s) {
         least = FEWEST_LONG_ROWS;
     s->r.rows = choose_rows(s->r.length, rows < least ? least : rows);
     bool copies = sum.turns_large || (sum.gives_large && s->r.length % s->r.rows);
-    bool uses_cache = 2 * rows + 1 >= sum.fewest_rows && !copies && !sum.scatters &&
+    bool uses_cache = 2 * rows + 1 >= sum.fewest_rows && !copies && !sum.is_spread &&
                       !ebb_has_short_rows(s->r.body);
     return s->r.length >= FEWEST_BLOCKS * s->r.rows && (sum.saves_memory || uses_cache) ? sum.nlarge
                                                                                         : 0;
