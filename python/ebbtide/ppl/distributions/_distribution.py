@@ -189,7 +189,7 @@ class Distribution(Structured):
 
     def sf(self, value: Any) -> Any:
         """The survival function: the probability of more than `value`."""
-        return 1 - self.cdf(value)
+        return jnp.exp(self.log_sf(value)) if self._overrides("log_sf") else 1 - self.cdf(value)
 
     def log_cdf(self, value: Any) -> Any:
         """The logarithm of `cdf`. That of a built-in family is right where `cdf` underflows."""
@@ -197,7 +197,7 @@ class Distribution(Structured):
 
     def log_sf(self, value: Any) -> Any:
         """The logarithm of `sf`, likewise."""
-        return jnp.log(self.sf(value))
+        return jnp.log(self.sf(value) if self._overrides("sf") else 1 - self.cdf(value))
 
     def icdf(self, q: Any) -> Any:
         raise self._lacks("icdf")
@@ -216,7 +216,21 @@ class Distribution(Structured):
 
     def _quantile(self, log_below: Any, log_above: Any) -> Any:
         """The value with these log probabilities on its two sides. The lesser is the more exact."""
-        return self.icdf(jnp.exp(log_below))
+        is_upper = log_above < log_below
+        if self._overrides("inverse_log_cdf"):
+            lower = self.inverse_log_cdf(log_below)
+        else:
+            lower = self.icdf(jnp.exp(log_below))
+        if self._overrides("inverse_log_sf") or self._overrides("isf"):
+            by_log = self._overrides("inverse_log_sf")
+            upper = self.inverse_log_sf(log_above) if by_log else self.isf(jnp.exp(log_above))
+            return jnp.where(is_upper, upper, lower)
+        # So near to 1, a probability has too few digits left to tell one value from another.
+        is_lost = (log_above < -30) & (log_above > -jnp.inf)
+        return lower if self._overrides("inverse_log_cdf") else jnp.where(is_lost, jnp.nan, lower)
+
+    def _overrides(self, method: str) -> bool:
+        return getattr(type(self), method) is not getattr(Distribution, method)
 
     def enumerate_support(self, expand: bool = True) -> Any:
         """Every value, along a new first axis."""
