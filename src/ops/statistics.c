@@ -2,6 +2,7 @@
 
 #include <math.h>
 
+#include "ebbtide/arrange.h"
 #include "graph/complex.h"
 #include "ops/axes.h"
 
@@ -113,6 +114,29 @@ ebb_val ebb_vector_norm(ebb_graph *g, ebb_val x, double p, const int *axes, size
     return ebb_pow(g, sum, ebb_float(g, 1 / p));
 }
 
+/* Rows that are computed gain more than stored ones, as that work then fills its vectors too. */
+static bool has_many_short_rows(ebb_graph *g, ebb_val x) {
+    enum { LONGEST_STORED = 8, LONGEST_COMPUTED = 12, FEWEST_ROWS = 1024 };
+    const ebb_node *node = ebb_producer(g, x);
+    bool is_computed = node && ebb_op_is_elementwise(node->prim->op);
+    int64_t length = ebb_dim(g, x, -1);
+    return length > 1 && length <= (is_computed ? LONGEST_COMPUTED : LONGEST_STORED) &&
+           ebb_size(g, x) >= FEWEST_ROWS * length && !ebb_is_complex(ebb_dtype_of(g, x));
+}
+
+/* Such rows are searched side by side, a column at a time. Nothing beats NaN. */
+static ebb_val extreme_by_columns(ebb_graph *g, ebb_val x, ebb_combine how) {
+    ebb_val best = ebb_slice_axis(g, x, -1, 0, 1), place = ebb_int_as(g, EBB_I32, 0);
+    for (int64_t k = 1; k < ebb_dim(g, x, -1); k++) {
+        ebb_val next = ebb_slice_axis(g, x, -1, k, k + 1);
+        ebb_val stays = how == EBB_COMBINE_MAX ? ebb_le(g, next, best) : ebb_le(g, best, next);
+        stays = ebb_or(g, stays, ebb_ne(g, best, best));
+        place = ebb_where(g, stays, place, ebb_int_as(g, EBB_I32, k));
+        best = ebb_where(g, stays, best, next);
+    }
+    return ebb_convert(g, ebb_squeeze(g, place, -1), ebb_default_int(g));
+}
+
 static ebb_val first_extreme(ebb_graph *g, ebb_val x, int axis, ebb_combine how) {
     if ((axis = ebb_axis_of(g, x, axis)) < 0)
         return x;
@@ -120,7 +144,10 @@ static ebb_val first_extreme(ebb_graph *g, ebb_val x, int axis, ebb_combine how)
     if (size == 0)
         return ebb_graph_fail(g, EBB_ERR_VALUE, "axis %d of shape %s is empty, so has no extreme",
                               axis, ebb_shape_text(ebb_type_of(g, x)).text);
+    bool by_columns = axis == ebb_rank(g, x) - 1 && has_many_short_rows(g, x);
     x = ebb_stop_gradient(g, x);
+    if (by_columns)
+        return extreme_by_columns(g, x, how);
     ebb_val extreme = ebb_expand_dims(g, ebb_reduce(g, x, how, &axis, 1), axis);
     ebb_val matches = ebb_eq(g, x, extreme);
     if (ebb_is_inexact(ebb_dtype_of(g, x)))

@@ -52,6 +52,16 @@ def test_fourier_transforms_along_each_axis(shape, dtype):
         np.testing.assert_allclose(got, wanted, atol=300 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int32", "uint8", "bool"])
+@pytest.mark.parametrize("length", [2, 8, 13])
+def test_extremes_of_many_short_rows(length, dtype):
+    x = RNG.integers(0, 4, (2, 700, length)).astype(dtype)
+    if x.dtype.kind == "f":
+        x[RNG.random(x.shape) < 0.1] = np.nan
+    np.testing.assert_array_equal(jnp.argmax(x, -1), x.argmax(-1))
+    np.testing.assert_array_equal(jnp.argmin(x, -1), x.argmin(-1))
+
+
 def test_nan_stays_in_its_row_of_a_transform():
     x = np.ones((5, 6))
     x[1, 2] = np.nan
