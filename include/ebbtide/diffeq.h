@@ -32,6 +32,8 @@ typedef struct ebb_ode_problem {
     ebb_val mass;
     /* Optional: (t) -> (x...), whose differences are the control. A step then reads it once. */
     const ebb_closure *path;
+    /* With `nonstiff`: the share of the product that is taken explicitly too. NULL: none. */
+    const ebb_closure *nonstiff_product;
 } ebb_ode_problem;
 
 /* New methods go at the end: the numbers are part of the interface. */
@@ -44,7 +46,8 @@ typedef enum ebb_ode_method {
     EBB_ODE_BOSH3,
     EBB_ODE_DOPRI5,
     EBB_ODE_DOPRI8,
-    EBB_ODE_IMPLICIT_EULER, /* From here to RODAS5P: for stiff problems without a control. */
+    EBB_ODE_IMPLICIT_EULER, /* From here to RODAS5P: for stiff problems. The last takes no control.
+                             */
     EBB_ODE_KVAERNO3,
     EBB_ODE_KVAERNO4,
     EBB_ODE_KVAERNO5,

@@ -208,7 +208,7 @@ static ebb_closure *stretch_back(ebb_graph *g, const adjoint *self) {
     ebb_ode_problem problem = *plan->problem;
     problem.field = augment(g, self, problem.field, 0);
     problem.product = augment(g, self, problem.product, self->nfield_parameters);
-    problem.nonstiff = NULL;
+    problem.nonstiff = problem.nonstiff_product = NULL;
     problem.y0 = state;
     problem.ny = n + ncarry;
     ebb_ode_options options = backward_options(g, plan);

@@ -151,6 +151,7 @@ static ebb_ode_problem real_problem(ebb_graph *g, const ebb_ode_plan *plan) {
     p.field = on_parts(g, plan, p.field, gives_state);
     p.nonstiff = on_parts(g, plan, p.nonstiff, gives_state);
     p.product = on_parts(g, plan, p.product, gives_state);
+    p.nonstiff_product = on_parts(g, plan, p.nonstiff_product, gives_state);
     if (!ebb_is_none(p.mass))
         p.mass = real_mass(g, plan, p.mass);
     return p;

@@ -104,7 +104,7 @@ void ebb_ode_increments(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_st
 }
 
 /* The area between path and chord is about 2/3 of the increment times the bend at the middle, and
- * it moves y by the bracket of the two. */
+ * it moves y by the bracket of the two. Within the step, y is off by the bend itself. */
 void ebb_ode_add_bend(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     size_t n = plan->ny, ndx = ebb_closure_noutputs(plan->problem->control);
     ebb_val *bend = ebb_ode_list(g, plan, ndx + 6 * n), *along = bend + ndx, *aside = along + n;
@@ -127,6 +127,8 @@ void ebb_ode_add_bend(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step
         ebb_val turn = ebb_sub(g, aside_ahead[i], aside[i]);
         turn = ebb_sub(g, turn, ebb_sub(g, along_beside[i], along[i]));
         step->error[i] = ebb_ode_worse(g, step->error[i], ebb_scale(g, turn, 2.0 / 3));
+        if (plan->interpolates)
+            step->error[i] = ebb_ode_worse(g, step->error[i], aside[i]);
     }
 }
 
@@ -156,4 +158,46 @@ const ebb_ode_plan *ebb_ode_with_field(ebb_graph *g, const ebb_ode_plan *plan,
     *changed = *plan;
     changed->problem = problem;
     return changed;
+}
+
+/* field + (added - removed) / h, where any of the three may be NULL. */
+static const ebb_closure *mean_field(ebb_graph *outer, const ebb_ode_plan *plan,
+                                     const ebb_ode_step *step, const ebb_closure *field,
+                                     const ebb_closure *added, const ebb_closure *removed) {
+    size_t n = plan->ny, ndx = ebb_closure_noutputs(plan->problem->control);
+    ebb_val *args = ebb_ode_list(outer, plan, 1 + 3 * n + ndx), *rates = args + 1 + n + ndx;
+    ebb_val *part = rates + n;
+    ebb_graph *g = ebb_nest(outer);
+    args[0] = ebb_input(g, ebb_scalar_type(plan->time_dtype));
+    ebb_inputs_like(g, plan->y0, n, args + 1);
+    ebb_copy_values(args + 1 + n, step->dx, ndx);
+    const ebb_closure *terms[3] = {field, added, removed};
+    for (int k = 0; k < 3; k++) {
+        if (terms[k])
+            ebb_apply(g, terms[k], args, part);
+        ebb_val weight = k ? ebb_div(g, ebb_f64(g, k == 1 ? 1 : -1), step->h) : EBB_NONE;
+        for (size_t i = 0; terms[k] && i < n; i++) {
+            ebb_val term = ebb_conform(g, part[i], ebb_type_of(g, plan->y0[i]));
+            rates[i] = ebb_tan_add(g, rates[i], ebb_times_scalar(g, term, weight));
+        }
+    }
+    return ebb_nest_close(g, rates, n);
+}
+
+const ebb_ode_plan *ebb_ode_over_step(ebb_graph *g, const ebb_ode_plan *plan,
+                                      const ebb_ode_step *step) {
+    const ebb_ode_problem *p = plan->problem;
+    ebb_ode_plan *steady = ebb_graph_alloc(g, 1, sizeof *steady);
+    ebb_ode_problem *problem = ebb_graph_alloc(g, 1, sizeof *problem);
+    if (!steady || !problem)
+        return plan;
+    *steady = *plan;
+    *problem = (ebb_ode_problem){.field = mean_field(g, plan, step, p->field, p->product, NULL)};
+    steady->problem = problem;
+    if (plan->stiff_field) {
+        steady->stiff_field =
+            mean_field(g, plan, step, plan->stiff_field, p->product, p->nonstiff_product);
+        problem->nonstiff = mean_field(g, plan, step, p->nonstiff, p->nonstiff_product, NULL);
+    }
+    return steady;
 }

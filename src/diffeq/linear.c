@@ -106,7 +106,8 @@ bool ebb_ode_seeks_structure(ebb_graph *g, const ebb_ode_problem *problem,
     int64_t size = 0;
     for (size_t i = 0; i < problem->ny; i++)
         size += ebb_size(g, problem->y0[i]) << ebb_is_complex(ebb_dtype_of(g, problem->y0[i]));
-    return scheme && scheme->stiff && ebb_seeks_structure(size, options->linear_solver);
+    return scheme && scheme->stiff && !problem->control &&
+           ebb_seeks_structure(size, options->linear_solver);
 }
 
 void ebb_ode_find_structure(ebb_graph *outer, ebb_ode_plan *plan) {

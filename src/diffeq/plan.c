@@ -83,6 +83,7 @@ static bool closures_fit(ebb_graph *g, const ebb_ode_problem *p, const ebb_ode_o
     bool fit = gives_state(g, p, "the vector field", p->field, 0) &&
                gives_state(g, p, "the vector field", p->nonstiff, 0) &&
                gives_state(g, p, "the control term", p->product, ndx) &&
+               gives_state(g, p, "the control term", p->nonstiff_product, ndx) &&
                has_arity(g, "the control", p->control, 2, ndx) &&
                has_arity(g, "the path", p->path, 1, ndx) &&
                has_arity(g, "the control with its area", p->control_with_area, 2, 2 * ndx) &&
@@ -120,7 +121,7 @@ static bool method_suits(ebb_graph *g, const ebb_ode_plan *plan) {
     const ebb_ode_problem *p = plan->problem;
     const ebb_ode_options *o = plan->options;
     const char *fault = NULL;
-    if (plan->scheme->stiff && p->control)
+    if (plan->scheme->stiff && p->control && plan->scheme->step != ebb_esdirk_step)
         fault = "solves only ordinary differential equations, with no control term";
     else if (o->method >= EBB_ODE_EULER_HEUN && o->method <= EBB_ODE_ITO_MILSTEIN && !p->control)
         fault = "is for equations with a diffusion term";

@@ -89,6 +89,10 @@ void ebb_ode_increments(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_st
 const ebb_ode_plan *ebb_ode_with_field(ebb_graph *g, const ebb_ode_plan *plan,
                                        const ebb_closure *field);
 
+/* The plan of an ODE that is the same over this step, with the control's mean rate. */
+const ebb_ode_plan *ebb_ode_over_step(ebb_graph *g, const ebb_ode_plan *plan,
+                                      const ebb_ode_step *step);
+
 /* Adds to the step's error what it misses by taking a smooth control for its chord. */
 void ebb_ode_add_bend(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step);
 

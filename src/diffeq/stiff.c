@@ -134,7 +134,8 @@ static void measure_misfit(ebb_graph *g, const stiff_step *self, ebb_ode_step *s
 size_t ebb_ode_first_memo(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *memo) {
     if (plan->scheme->step == ebb_bdf_step)
         return ebb_bdf_first_memo(g, plan, memo);
-    if (plan->scheme->step != ebb_esdirk_step || !plan->options->controller)
+    if (plan->scheme->step != ebb_esdirk_step || !plan->options->controller ||
+        plan->problem->control)
         return 0;
     ebb_val y = ebb_join_arrays(g, plan->y0, plan->ny);
     int64_t size = ebb_size(g, y);
@@ -304,7 +305,7 @@ static void fit_quartic(ebb_graph *g, const stiff_step *self, ebb_val *terms, eb
     keep_stages(g, plan, terms, step);
 }
 
-void ebb_esdirk_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+static void take_esdirk_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     const ebb_tableau *m = plan->tableau;
     stiff_step self = begin(g, plan, step);
     self.weights = ebb_ode_newton_weights(g, plan, step, m->gamma);
@@ -336,6 +337,16 @@ void ebb_esdirk_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step)
     ebb_val worn = ebb_or(g, slow, step->diverged);
     ebb_copy_values(step->memo1, self.factors, MEMO_COUNT);
     step->memo1[MEMO_H] = ebb_where(g, worn, ebb_f64(g, 0), self.factors[MEMO_H]);
+}
+
+/* With a control, the last step's slope is not this one's. */
+void ebb_esdirk_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
+    if (plan->problem->control) {
+        plan = ebb_ode_over_step(g, plan, step);
+        step->state = step->state1 = ebb_ode_list(g, plan, plan->ny);
+        ebb_ode_rates(g, plan, step, step->t, step->y, step->state1);
+    }
+    take_esdirk_step(g, plan, step);
 }
 
 /* ---- Rosenbrock ---- */

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any
 
+import ebbtide.numpy as xp
 from ebbtide._core import Closure, as_array
 from ebbtide._engine.array_types import PyTree, ShapeDtypeStruct
 from ebbtide._engine.callbacks import call_back
@@ -44,7 +45,7 @@ from ebbtide.diffeq._terms import (
 )
 from ebbtide.nonlinear._arguments import require_structure
 from ebbtide.nonlinear._norms import rms_norm
-from ebbtide.tree_util import PyTreeDef, tree_structure
+from ebbtide.tree_util import PyTreeDef, tree_map, tree_structure
 
 _DIRECTIONS = {None: 0, True: 1, False: -1}
 Traced = tuple[Closure, PyTreeDef]
@@ -82,19 +83,21 @@ class Request:
             terms = MultiTerm(*terms)
         fields, others = sort_terms(terms)
         parts = list(_parts(terms))
-        if (place := _implicit_place(solver, len(parts))) is not None and not others:
-            stiff = self._field(sort_terms(parts.pop(place))[0])
-            return {"field": stiff, "nonstiff": self._field(sort_terms(MultiTerm(*parts))[0])}
-        field = self._field(fields) if fields else None
-        if not others:
-            return {"field": field}
-        controlled = self._controlled(others, with_area=isinstance(solver, AbstractSRK))
-        return controlled | {
-            "field": field,
-            "stochastic": _is_stochastic(others, solver, controller),
-        }
+        explicit: list[AbstractTerm] = []
+        problem: dict[str, Any] = {}
+        if (place := _implicit_place(solver, len(parts))) is not None:
+            problem["field"] = self._field(sort_terms(parts.pop(place))[0])
+            nonstiff, explicit = sort_terms(MultiTerm(*parts))
+            problem["nonstiff"] = self._field(nonstiff)
+        elif fields:
+            problem["field"] = self._field(fields)
+        if others:
+            problem |= self._controlled(others, explicit, isinstance(solver, AbstractSRK))
+            problem["stochastic"] = _is_stochastic(others, solver, controller)
+        return problem
 
     def _field(self, fields: list[Callable[..., PyTree]]) -> Closure:
+        fields = fields or [lambda t, y, args: tree_map(xp.zeros_like, y)]
         total = lambda *point: add_trees([ODETerm(f).vf(*point) for f in fields])
         return self._giving_state("the vector field", fields[0] if len(fields) == 1 else total)
 
@@ -107,18 +110,26 @@ class Request:
         require_structure("the pair of vector fields", tree.children(), parts)
         return {"field": closure}
 
-    def _controlled(self, terms: list[AbstractTerm], with_area: bool) -> dict[str, Any]:
-        term, count = MultiTerm(*terms), len(self.state)
-        control, dx_tree = trace(term.contr, [self.time, self.time], "control")
+    def _controlled(
+        self, terms: list[AbstractTerm], explicit: list[AbstractTerm], with_area: bool
+    ) -> dict[str, Any]:
+        count, named = len(self.state), getattr(terms[0], "vector_field", "diffusion")
+        control, dx_tree = trace(MultiTerm(*terms).contr, [self.time, self.time], "control")
 
-        def product(t: Any, *leaves: Any) -> PyTree:
-            y, dx = self.tree.unflatten(leaves[:count]), dx_tree.unflatten(leaves[count:])
-            return term.vf_prod(t, y, self.args, dx)
+        def product_of(chosen: list[AbstractTerm]) -> Closure:
+            def product(t: Any, *leaves: Any) -> PyTree:
+                y, dx = self.tree.unflatten(leaves[:count]), dx_tree.unflatten(leaves[count:])
+                increments = dict(zip(map(id, terms), dx))
+                own = tuple(increments[id(term)] for term in chosen)
+                return MultiTerm(*chosen).vf_prod(t, y, self.args, own)
 
-        examples = [self.time, *self.state, *control.output_types]
-        closure, tree = trace(product, examples, getattr(terms[0], "vector_field", "diffusion"))
-        require_structure("the control term", tree, self.tree)
-        fields = {"control": control, "product": closure}
+            closure, tree = trace(product, [self.time, *self.state, *control.output_types], named)
+            require_structure("the control term", tree, self.tree)
+            return closure
+
+        fields = {"control": control, "product": product_of(terms)}
+        if explicit:
+            fields["nonstiff_product"] = product_of(explicit)
         if with_area:
             both = functools.partial(_increments_and_areas, terms)
             fields["control_with_area"] = trace(both, [self.time, self.time], "control")[0]

@@ -14,7 +14,7 @@ typedef struct {
 #define EBB_PY_STRUCT ebb_ode_problem
 EBB_PY_LAYOUT(problem_fields, FIELD(field), LIST(y0, ny), FIELD(t0), FIELD(t1), FIELD(control),
               FIELD(product), FIELD(stochastic), FIELD(control_with_area), FIELD(nonstiff),
-              FIELD(mass), FIELD(path));
+              FIELD(mass), FIELD(path), FIELD(nonstiff_product));
 #undef EBB_PY_STRUCT
 
 static const ebb_py_layout tableau_fields;

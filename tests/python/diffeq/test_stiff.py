@@ -219,3 +219,17 @@ def test_only_newton_takes_a_long_step_of_cubic_decay():
         assert step(finder).result == dfx.RESULTS.nonlinear_divergence
     with pytest.raises(TypeError, match="VeryChord, Chord or Newton"):
         step(optimistix.Bisection)
+
+
+@pytest.mark.parametrize("solver", [dfx.Kvaerno5(), dfx.KenCarp5()], ids=["whole", "split"])
+def test_a_stiff_equation_with_a_control(solver):
+    def end(k):
+        driven = lambda t, y, _: k * y[0] * xp.array([1, 0])
+        control = dfx.ControlTerm(driven, lambda start, end: xp.sin(end) - xp.sin(start))
+        follows = dfx.ODETerm(lambda t, y, _: xp.array([0, 1e9 * (1 - y[1])]))
+        terms, steps = dfx.MultiTerm(control, follows), dfx.PIDController(1e-8, 1e-8)
+        start = xp.array([1.0, 0])
+        return dfx.diffeqsolve(terms, solver, 0, 2, None, start, stepsize_controller=steps).ys[0]
+
+    np.testing.assert_allclose(end(1.0), [np.exp(np.sin(2)), 1], rtol=1e-6)
+    assert ebbtide.jacrev(end)(1.0)[0] == pytest.approx(np.sin(2) * np.exp(np.sin(2)), rel=1e-6)

@@ -65,3 +65,11 @@ def test_a_controlled_equation_sweeps_out_the_area_of_its_path():
     steps, start, turn = diffeq.PIDController(1e-8, 1e-8), xp.array([1.0, 0]), 2 * np.pi
     found = diffeq.diffeqsolve(term, SOLVERS[0], 0, turn, None, start, stepsize_controller=steps)
     np.testing.assert_allclose(found.ys[0], [1, np.pi], rtol=1e-5)
+
+
+def test_a_controlled_equation_is_saved_on_its_path_and_not_on_the_chords():
+    term = diffeq.ControlTerm(lambda t, y, _: y, lambda start, end: xp.sin(end) - xp.sin(start))
+    ts, steps = np.linspace(0, 5, 23), diffeq.PIDController(1e-6, 1e-6)
+    options = {"saveat": diffeq.SaveAt(ts=ts), "stepsize_controller": steps}
+    found = diffeq.diffeqsolve(term, SOLVERS[0], 0, 5, None, 1.0, **options)
+    np.testing.assert_allclose(found.ys, np.exp(np.sin(ts)), rtol=1e-5)
