@@ -66,13 +66,14 @@ EBB_INLINE void butterfly(int radix, const ebb_four *x, ebb_parts roots, int64_t
         y[3] = minus(difference, turned);
         return;
     }
+    int half = radix / 2; /* In a loop's condition, UBSan's check would displace the pragma. */
     y[0] = x[0];
 #pragma GCC unroll 3
-    for (int j = 1; j <= radix / 2; j++) {
+    for (int j = 1; j <= half; j++) {
         ebb_four even = plus(x[0], scaled(plus(x[1], x[radix - 1]), roots.re[j * gap]));
         ebb_four odd = scaled(minus(x[1], x[radix - 1]), roots.im[j * gap]);
 #pragma GCC unroll 3
-        for (int k = 2, power = j; k <= radix / 2; k++) {
+        for (int k = 2, power = j; k <= half; k++) {
             power += power + j < radix ? j : j - radix;
             even = plus(even, scaled(plus(x[k], x[radix - k]), roots.re[power * gap]));
             odd = plus(odd, scaled(minus(x[k], x[radix - k]), roots.im[power * gap]));
