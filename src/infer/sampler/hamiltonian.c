@@ -12,9 +12,12 @@ void ebb_start_trajectory(walker *w, phase_point *point) {
         ((pair *)point->gradient)[i] = ((const pair *)w->chain->gradient)[i];
     }
     point->potential = w->chain->state->potential;
-    point->momentum[2 * w->run->npairs - 1] = 0; /* A NaN along an axis spoils any padding too. */
     ebb_draw_normals(w->run->ziggurat, &w->chain->state->random, ebb_momentum_spread(w),
                      point->momentum, w->run->dimension);
+    if (w->run->dimension % 2) { /* A NaN along an axis may have spoilt the padding. */
+        double *last = point->momentum + w->run->dimension - 1;
+        *(pair *)last = (pair){*last, 0};
+    }
     kick(w, point, 0, w->run->npairs);
 }
 

@@ -6,6 +6,26 @@
 #include "base/vectors.h"
 #include "infer/sampler/sampler.h"
 
+/* Short loops cost as much again to count. So WITH_PAIRS runs `statement` with `npairs` as a
+ * constant where that is small, and FOR_PAIRS is then unrolled. */
+#define FOR_PAIRS(i, npairs) _Pragma("GCC unroll 6") for (int64_t i = 0; i < (npairs); i++)
+#define PAIRS_CASE(count, statement)                                                               \
+    {                                                                                              \
+        const int64_t npairs = (count);                                                            \
+        statement;                                                                                 \
+        break;                                                                                     \
+    }
+#define WITH_PAIRS(run, statement)                                                                 \
+    switch ((run)->npairs) {                                                                       \
+    case 1: PAIRS_CASE(1, statement)                                                               \
+    case 2: PAIRS_CASE(2, statement)                                                               \
+    case 3: PAIRS_CASE(3, statement)                                                               \
+    case 4: PAIRS_CASE(4, statement)                                                               \
+    case 5: PAIRS_CASE(5, statement)                                                               \
+    case 6: PAIRS_CASE(6, statement)                                                               \
+    default: PAIRS_CASE((run)->npairs, statement)                                                  \
+    }
+
 /* dense.c */
 void ebb_add_block_drifts(const walker *w, phase_point *point, double step);
 void ebb_add_block_forces(const walker *w, phase_point *point);
@@ -36,7 +56,7 @@ EBB_INLINE void drift(const walker *w, const phase_point *from, double step, pha
     const pair *scale = (const pair *)w->chain->scale, *force = (const pair *)from->force;
     const pair *position = (const pair *)from->position, *momentum = (const pair *)from->momentum;
     pair *new_position = (pair *)to->position, *new_momentum = (pair *)to->momentum;
-    for (int64_t i = 0; i < npairs; i++) {
+    FOR_PAIRS(i, npairs) {
         pair halfway = momentum[i] + step / 2 * force[i];
         new_momentum[i] = halfway;
         new_position[i] = position[i] + step * scale[i] * halfway;
@@ -50,8 +70,10 @@ EBB_INLINE void drift(const walker *w, const phase_point *from, double step, pha
 EBB_INLINE void kick(const walker *w, phase_point *point, double time, int64_t npairs) {
     const pair *scale = (const pair *)w->chain->scale, *gradient = (const pair *)point->gradient;
     pair *force = (pair *)point->force, *momentum = (pair *)point->momentum, squares = {0, 0};
-    bool diagonal = !w->run->nblocks && !w->chain->warmup->naxes;
-    if (!diagonal) {
+    if (!w->run->nblocks && !w->chain->warmup->naxes) {
+        FOR_PAIRS(i, npairs)
+            force[i] = -scale[i] * gradient[i];
+    } else {
         pair *plain = (pair *)w->worker->spare;
         for (int64_t i = 0; i < npairs; i++)
             force[i] = plain[i] = -scale[i] * gradient[i];
@@ -59,12 +81,8 @@ EBB_INLINE void kick(const walker *w, phase_point *point, double time, int64_t n
         if (w->run->nblocks)
             ebb_add_block_forces(w, point);
     }
-    for (int64_t i = 0; i < npairs; i++) {
-        pair pull = -scale[i] * gradient[i];
-        if (!diagonal)
-            pull = force[i];
-        force[i] = pull;
-        pair moved = momentum[i] + time * pull;
+    FOR_PAIRS(i, npairs) {
+        pair moved = momentum[i] + time * force[i];
         momentum[i] = moved;
         squares += moved * moved;
     }

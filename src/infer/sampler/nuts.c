@@ -16,7 +16,7 @@ typedef struct {
 struct trajectory {
     int64_t leaves, most_leaves;
     phase_point *newest;
-    double step;
+    double step, newest_weight;
     uint64_t reversals; /* A bit for each doubling. */
     double start_energy, accept_sum, worst_error;
     double reference_energy; /* Of a point with weight 1. */
@@ -36,7 +36,7 @@ EBB_INLINE double least_total(const pair *x, const pair *y) {
 
 EBB_INLINE bool points_turn(const pair *a, const pair *b, pair *out, int64_t npairs) {
     pair along_a = {0, 0}, along_b = {0, 0};
-    for (int64_t i = 0; i < npairs; i++) {
+    FOR_PAIRS(i, npairs) {
         pair sum = a[i] + b[i];
         along_a += sum * a[i];
         along_b += sum * b[i];
@@ -54,7 +54,7 @@ EBB_INLINE bool joined_turn(const subtree *a, const subtree *b, pair *sum, int64
     const pair *b_last = (const pair *)b->last->momentum;
     pair whole_start = {0, 0}, whole_end = {0, 0}, a_start = {0, 0}, a_end = {0, 0};
     pair b_start = {0, 0}, b_end = {0, 0};
-    for (int64_t i = 0; i < npairs; i++) {
+    FOR_PAIRS(i, npairs) {
         pair whole = a_sum[i] + sum[i];
         pair a_extended = a_sum[i] + b_first[i], b_extended = sum[i] + a_last[i];
         whole_start += whole * a_first[i];
@@ -134,12 +134,16 @@ EBB_INLINE void push(const walker *w, trajectory *t, subtree *place, const subtr
     drift(w, grown->last, t->step, t->newest, npairs);
 }
 
+EBB_INLINE void arrive(const walker *w, trajectory *t, int64_t npairs) {
+    kick(w, t->newest, t->step / 2, npairs);
+    t->newest_weight = weigh(w, t);
+}
+
 /* Takes in the newest point. Returns whether the trajectory goes on. */
 EBB_INLINE bool grow(const walker *w, trajectory *t, int64_t npairs) {
     phase_point *point = t->newest;
     int merges = __builtin_ctzll(~(uint64_t)++t->leaves);
-    kick(w, point, t->step / 2, npairs);
-    subtree grown = {point, point, point, (const pair *)point->momentum, weigh(w, t), 0};
+    subtree grown = {point, point, point, (const pair *)point->momentum, t->newest_weight, 0};
     if (t->diverged)
         return false;
     subtree *place = t->top + 1;
@@ -196,24 +200,29 @@ static void end_trajectory(walker *w, const trajectory *t) {
         ebb_take_shortcut(w, t->newest);
 }
 
+void ebb_nuts_arrive(walker *w) {
+    WITH_PAIRS(w->run, arrive(w, w->worker->trajectory, npairs));
+}
+
 phase_point *ebb_nuts_resume(walker *w) {
     trajectory *t = w->worker->trajectory;
     bool goes_on;
-    switch (w->run->npairs) { /* Short loops cost as much again to count. */
-    case 1: goes_on = grow(w, t, 1); break;
-    case 2: goes_on = grow(w, t, 2); break;
-    case 3: goes_on = grow(w, t, 3); break;
-    case 4: goes_on = grow(w, t, 4); break;
-    case 5: goes_on = grow(w, t, 5); break;
-    default: goes_on = grow(w, t, w->run->npairs);
-    }
+    WITH_PAIRS(w->run, goes_on = grow(w, t, npairs));
     if (goes_on)
         return t->newest;
     end_trajectory(w, t);
     return NULL;
 }
 
+EBB_INLINE void grow_alone(walker *w, trajectory *t, int64_t npairs) {
+    do {
+        t->newest->potential = ebb_walker_potential(w, t->newest->position, t->newest->gradient);
+        arrive(w, t, npairs);
+    } while (grow(w, t, npairs));
+}
+
 void ebb_nuts_step(walker *w) {
-    for (phase_point *point = ebb_nuts_begin(w); point; point = ebb_nuts_resume(w))
-        point->potential = ebb_walker_potential(w, point->position, point->gradient);
+    ebb_nuts_begin(w);
+    WITH_PAIRS(w->run, grow_alone(w, w->worker->trajectory, npairs));
+    end_trajectory(w, w->worker->trajectory);
 }

@@ -127,10 +127,14 @@ static ebb_status run_on_lanes(lane_group *group, leg *legs, size_t nlegs, int t
     int nlanes = ebb_lane_group_size(group), nbusy = 0;
     for (int lane = 0; lane < nlanes; lane++)
         nbusy += (points[lane] = take_chain(&c, lane)) != NULL;
-    while (nbusy && !c.status && !(c.status = ebb_lane_group_evaluate(group, c.walkers, points)))
+    while (nbusy && !c.status && !(c.status = ebb_lane_group_evaluate(group, c.walkers, points))) {
+        for (int lane = 0; lane < nlanes; lane++)
+            if (points[lane])
+                ebb_nuts_arrive(&c.walkers[lane]);
         for (int lane = 0; lane < nlanes && !c.status; lane++)
             if (points[lane])
                 nbusy -= !(points[lane] = next_point(&c, lane));
+    }
     if (c.status)
         legs->failed = true;
     return c.status;

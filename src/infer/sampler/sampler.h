@@ -269,11 +269,15 @@ void ebb_move_chain(walker *w, const phase_point *point);
 bool ebb_take_shortcut(walker *w, const phase_point *point); /* One that diverged; if it did. */
 void ebb_hmc_step(walker *w);
 
-/* nuts.c. The last two are as ebb_walker_begin_step and its partner. */
+/* nuts.c. Beginning and resuming are as ebb_walker_begin_step and its partner. */
 size_t ebb_trajectory_bytes(void);
 void ebb_nuts_step(walker *w);
 phase_point *ebb_nuts_begin(walker *w);
 phase_point *ebb_nuts_resume(walker *w);
+
+/* Ends the leapfrog step, between its gradient and resuming. Its long chain of arithmetic has no
+ * uncertain branch, so those of several chains overlap if they are taken in a row. */
+void ebb_nuts_arrive(walker *w);
 
 /* lanes.c. A group takes the gradients of `nlanes` chains at once, whose runs suit each other. */
 bool ebb_lanes_pay(const ebb_mcmc *run, const ebb_closure *gradient);
