@@ -6,7 +6,7 @@ enum { FEWEST_DRAWS = 3, SHORTEST_WINDOW = 10, EARLY_STEPS = 100 };
 enum { WINDOW_PARTS = 4, CLOSING_PARTS = 5 }; /* Of the steps so far; and of all warm-up. */
 
 /* For an automatic mass. Energies are in nats. */
-enum { HOT_PARTS = 4 };
+enum { HOT_PARTS = 4, SUSPECT_STEPS = 127 };
 #define EXTRA_ENERGY 6.0
 #define HOTTEST 3.0
 #define HOT_HEIGHT 8.0
@@ -165,7 +165,22 @@ double ebb_momentum_spread(const walker *w) {
     return sqrt(fmin(1 + 2 * EXTRA_ENERGY / n, HOTTEST));
 }
 
+/* No step is small enough for a jump, so one that the start missed shows itself in long trees. */
+static void look_again_for_jumps(walker *w) {
+    const chain_state *state = w->chain->state;
+    if (state->num_steps < SUSPECT_STEPS ||
+        state->accept_prob > w->run->options.target_accept_prob ||
+        state->step > w->run->options.num_warmup / 2 || !ebb_finds_jump(w))
+        return;
+    w->chain->automatic->has_jumps = true;
+    ebb_clear_directions(w->run, w->chain);
+    ebb_clear_window(w->run, w->chain);
+    ebb_restart_step_size(w);
+}
+
 void ebb_adapt_sampler(walker *w) {
+    if (is_automatic(w))
+        look_again_for_jumps(w);
     if (is_automatic(w)) {
         automatic_state *own = w->chain->automatic;
         own->credit += (double)w->chain->state->num_steps;

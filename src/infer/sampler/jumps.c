@@ -27,8 +27,11 @@ static double unexplained(station a, station b) {
 }
 
 static bool line_has_jump(walker *w) {
-    ebb_draw_normals(w->run->ziggurat, &w->chain->state->random, 1, w->worker->points->momentum,
-                     w->run->dimension);
+    double *direction = w->worker->points->momentum;
+    direction[2 * w->run->npairs - 1] = 0;
+    ebb_draw_normals(w->run->ziggurat, &w->chain->state->random, 1, direction, w->run->dimension);
+    for (int64_t i = 0; i < w->run->dimension; i++)
+        direction[i] *= w->chain->scale[i];
     station a = station_at(w, -0.5), b = station_at(w, 0.5);
     for (int halvings = 0; unexplained(a, b) > LEAST_JUMP + ROUNDING * fabs(a.potential);
          halvings++) {

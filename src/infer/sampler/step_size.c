@@ -48,7 +48,7 @@ static double cautious_target(const walker *w) {
     const chain_state *state = w->chain->state;
     double target = w->run->options.target_accept_prob;
     int64_t counted = state->step - w->run->options.num_warmup / 4;
-    if (counted < 0)
+    if (counted < 0 || (has_automatic_mass(w->run) && w->chain->automatic->has_jumps))
         return target;
     if (w->worst_error > UNSTABLE_ERROR && state->averaged_steps >= SETTLING_STEPS &&
         log(state->step_size) < state->log_step_average + USUAL_LOG_EXCESS)

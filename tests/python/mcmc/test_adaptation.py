@@ -274,6 +274,17 @@ def test_the_default_learns_from_draws_where_the_density_jumps():
     assert np.median(mcmc.get_samples()["change"]) == pytest.approx(40, abs=2)
 
 
+def test_a_jump_that_the_start_misses_does_not_collapse_the_step():
+    def model():
+        side = ppl.sample("side", dist.Normal())
+        ppl.sample("x", dist.Normal(jnp.where(side > 0, 4.0, 0.0)))
+
+    mcmc = MCMC(NUTS(model), 500, 1000, num_chains=24, progress_bar=False)
+    mcmc.run(random.key(0), extra_fields=["num_steps"])
+    assert np.median(mcmc.get_extra_fields(True)["num_steps"].mean(1)) < 150
+    assert mcmc.get_samples()["x"].mean() == pytest.approx(2, abs=0.4)
+
+
 @pytest.mark.parametrize("way", ["auto", "low_rank"])
 def test_a_gradient_of_nan_spoils_only_its_own_trajectory(way):
     def model():
