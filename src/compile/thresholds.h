@@ -63,6 +63,12 @@ enum {
     FEWEST_GATHERED = 8,        /* Fewer strided lanes are scalar loads, which may be shared. */
     MOST_INTERLEAVED_PARTS = 8, /* So many columns of a join are made in one loop. */
 
+    /* Short rows, which shuffles turn into columns. */
+    LONGEST_SHUFFLED_ROW = 8,   /* Two registers for each column are half of all that there are. */
+    FEWEST_SHUFFLED_ROWS = 256, /* Fewer would not repay the longer code, */
+    MOST_COLUMNS_WORK = 1000,   /* which this bounds. */
+    WORK_OF_SHUFFLING = 16,     /* One vector in, and one out. */
+
     /* Products. Twelve accumulators leave room for a row of one operand and an element of the
      * other. */
     TILE_ROWS = 6,

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "ebbtide/control.h"
+#include "graph/graph.h"
 #include "ops/axes.h"
 
 enum { UNROLLED_COEFFICIENTS = 64 };
@@ -53,8 +54,16 @@ ebb_val ebb_floor_divide(ebb_graph *g, ebb_val x, ebb_val y) {
     return ebb_rint(g, ebb_where(g, equals(g, y, 0), unbounded, quotient));
 }
 
+static bool is_literal_power_of_two(ebb_graph *g, ebb_val x) {
+    double value = 0;
+    int exponent = 0;
+    return ebb_uniform_value(g, x, &value) && value <= INT32_MAX && frexp(value, &exponent) == 0.5;
+}
+
 ebb_val ebb_mod(ebb_graph *g, ebb_val x, ebb_val y) {
     promote_to_numbers(g, &x, &y);
+    if (ebb_is_integer(ebb_dtype_of(g, y)) && is_literal_power_of_two(g, y))
+        return ebb_and(g, x, ebb_sub(g, y, ebb_int(g, 1)));
     if (!ebb_is_float(ebb_dtype_of(g, y))) /* An integer modulo 0 is 0. */
         y = ebb_add(g, y, equals(g, y, 0));
     ebb_val remainder = ebb_fmod(g, x, y);

@@ -46,10 +46,35 @@ static ebb_val power_from_root(ebb_graph *g, ebb_val x, double power) {
     return power < 0 ? ebb_div(g, ebb_number_like(g, x, 1), result) : result;
 }
 
+/* A scatter takes its terms one at a time, but vectors can make one index of its several. The terms
+ * are so many that it does no harm if reshaping costs the target a copy. */
+static bool has_many_places(const ebb_body *body, const ebb_node *node) {
+    int64_t terms = ebb_type_size(body->nodes[node->in[1]].type), size = ebb_type_size(node->type);
+    return node->nin > 3 && node->nin - 2 == node->type.rank && terms >= FEWEST_JOINED_PLACES &&
+           size > 0 && size <= INT32_MAX && size <= TARGET_FOR_EACH_PLACE * terms;
+}
+
+static ebb_val scatter_at_flat_places(ebb_graph *g, const ebb_eqn *e) {
+    ebb_type type = e->types[0];
+    ebb_val place = ebb_int_as(g, EBB_I32, 0), inside = ebb_bool(g, true);
+    for (int axis = 0; axis < type.rank; axis++) {
+        ebb_val index = e->in[2 + axis], length = ebb_int(g, type.shape[axis]);
+        inside = ebb_and(g, inside, ebb_le(g, ebb_int(g, 0), index));
+        inside = ebb_and(g, inside, ebb_lt(g, index, length));
+        place = ebb_mul(g, place, length);
+        place = ebb_add(g, place, ebb_convert(g, index, EBB_I32));
+    }
+    place = ebb_where(g, inside, place, ebb_int(g, -1));
+    ebb_val flat = ebb_reshape(g, e->in[0], 1, (int64_t[]){ebb_type_size(type)});
+    flat = ebb_scatter(g, flat, e->in[1], &place, 1, (ebb_combine)e->params[0]);
+    return ebb_reshape(g, flat, type.rank, type.shape);
+}
+
 bool ebb_has_rewrite(const ebb_body *body, const ebb_node *node) {
     switch (node->prim->op) {
     case EBB_OP_REDUCE:
         return is_unusual_reduction(node->params, body->nodes[node->in[0]].type, node->type);
+    case EBB_OP_SCATTER: return has_many_places(body, node);
     case EBB_OP_LOG: return body->nodes[node->in[0]].prim->op == EBB_OP_EXP;
     case EBB_OP_POW: return half_integer_power(body, node) != 0;
     default: return node->prim->op == EBB_OP_MATMUL;
@@ -58,12 +83,14 @@ bool ebb_has_rewrite(const ebb_body *body, const ebb_node *node) {
 
 bool ebb_rewrite_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, const ebb_eqn *e,
                       ebb_val *out) {
-    if (node->prim->op == EBB_OP_MATMUL)
-        return ebb_rewrite_product(g, e, out);
-    ebb_val result = node->prim->op == EBB_OP_REDUCE ? rewrite_reduction(g, e)
-                     : node->prim->op == EBB_OP_LOG
-                         ? ebb_short_log(g, e->in[0])
-                         : power_from_root(g, e->in[0], half_integer_power(body, node));
+    ebb_val result;
+    switch (node->prim->op) {
+    case EBB_OP_MATMUL: return ebb_rewrite_product(g, e, out);
+    case EBB_OP_REDUCE: result = rewrite_reduction(g, e); break;
+    case EBB_OP_SCATTER: result = scatter_at_flat_places(g, e); break;
+    case EBB_OP_LOG: result = ebb_short_log(g, e->in[0]); break;
+    default: result = power_from_root(g, e->in[0], half_integer_power(body, node));
+    }
     *out = ebb_convert_like(g, result, e->types[0]);
     return true;
 }

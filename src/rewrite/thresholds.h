@@ -27,6 +27,9 @@ enum {
     MOST_TILED_BYTES = 1 << 18, /* AVX-512's tiles keep up while the right factor is cached. */
     WIDE_SIDE = 32,             /* A transposed factor with more columns costs too much to copy. */
 
+    FEWEST_JOINED_PLACES = 1024, /* Of a scatter, to repay a loop that joins its indices, */
+    TARGET_FOR_EACH_PLACE = 8,   /* and a copy of its target. */
+
     /* Shortcuts. */
     MOST_OPERANDS = 4,         /* Of an elementwise primitive that they look through. */
     DEEPEST_EXPONENTIAL = 3,   /* Bounds the search of a product for exponentials, */

@@ -217,25 +217,6 @@ void ebb_store(lowering *lw, place to, coord at, lir_ref x) {
         ebb_lir_store(lw->b, address, to.interleaved ? ebb_lir_splat(lw->b, x, lw->members) : x);
 }
 
-void ebb_store_columns(lowering *lw, place to, coord at, lir_ref *columns, int count) {
-    int lanes = lw->reads.lanes, spacing = 1;
-    if (at.step == count && (count == 2 || count == 4) &&
-        can_shuffle(to.dtype, lw->reads.count, lanes)) {
-        lir_ref before[MOST_INTERLEAVED_PARTS];
-        for (int zipped = 1; zipped < count; zipped *= 2) {
-            for (int i = 0; i < count; i++)
-                before[i] = ebb_lir_splat(lw->b, columns[i], lanes);
-            for (int i = 0; i < count; i++)
-                columns[i] = ebb_lir_shuffle(lw->b, i % 2 ? LIR_ZIP_SECOND : LIR_ZIP_FIRST,
-                                             before[i / 2], before[(i + count) / 2]);
-        }
-        at.step = 1;
-        spacing = lanes;
-    }
-    for (int i = 0; i < count; i++, at.offset += spacing)
-        ebb_store(lw, to, at, columns[i]);
-}
-
 lir_ref *ebb_load_scalars(lowering *lw, place from, int64_t count) {
     lir_ref *scalars = ebb_lowering_alloc(lw, (size_t)count, sizeof *scalars);
     for (int64_t i = 0; i < count; i++)

@@ -33,8 +33,6 @@ place ebb_advance(lowering *lw, place at, coord offset);
 lir_ref ebb_load(lowering *lw, place from, coord at, lir_ref epoch);
 void ebb_store(lowering *lw, place to, coord at, lir_ref x);
 
-/* Stores column i at `at` + i, and may change `columns`. */
-void ebb_store_columns(lowering *lw, place to, coord at, lir_ref *columns, int count);
 lir_ref *ebb_load_scalars(lowering *lw, place from, int64_t count);
 void ebb_store_scalars(lowering *lw, place to, const lir_ref *scalars, int64_t count);
 

@@ -4,6 +4,7 @@
 
 #include "compile/lower/access.h"
 #include "compile/lower/element.h"
+#include "compile/lower/short_rows.h"
 
 void ebb_new_position(lowering *lw, position *at) {
     at->id = ++lw->npositions;
@@ -96,9 +97,12 @@ lir_ref ebb_element(frame *f, uint32_t index, const position *at) {
     if (f->plan.nodes[index].role == ROLE_DEFERRED) {
         x = ebb_compute_element(f, index, at);
     } else {
-        coord flat = ebb_flatten(f->lw, at, f->body->nodes[index].type);
-        x = state->value.scalars ? pick_scalar(f, index, flat)
-                                 : ebb_load(f->lw, state->value.at, flat, f->lw->reads.epoch);
+        ebb_type type = f->body->nodes[index].type;
+        coord flat = ebb_flatten(f->lw, at, type);
+        if (state->value.scalars)
+            x = pick_scalar(f, index, flat);
+        else if (flat.step < 2 || !(x = ebb_load_column(f->lw, state->value.at, type, at, flat)))
+            x = ebb_load(f->lw, state->value.at, flat, f->lw->reads.epoch);
     }
     state->memo_position = at->id;
     return state->memo = x;

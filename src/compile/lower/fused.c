@@ -1,6 +1,7 @@
 /* One loop nest for all the elementwise nodes and reductions of a step. */
 #include "compile/lower/access.h"
 #include "compile/lower/element.h"
+#include "compile/lower/short_rows.h"
 #include "compile/lower/steps.h"
 #include "compile/lower/writes.h"
 
@@ -8,6 +9,7 @@ typedef struct {
     uint32_t index;
     place to;
     bool overwrites; /* `to` holds an array that this loop reads. */
+    lir_ref columns[EBB_MOST_PIECES];
 
     /* Reductions. The innermost run of folded loops, from `run` on, accumulates in registers. */
     bool reduces;
@@ -177,9 +179,18 @@ static void accumulate(fused_loop *loop, const member *m, const position *at) {
     ebb_lir_set(lw->b, sum, ebb_combined(lw, m->how, ebb_lir_get(lw->b, sum), x));
 }
 
-static void store_member(fused_loop *loop, const member *m, const position *at) {
-    lowering *lw = loop->nest.lw;
-    ebb_store(lw, m->to, ebb_flatten(lw, at, loop->nest.type), loop->f->nodes[m->index].memo);
+static void store_member(fused_loop *loop, member *m, const position *at) {
+    const loop_nest *nest = &loop->nest;
+    coord where = ebb_flatten(nest->lw, at, nest->type);
+    lir_ref x = loop->f->nodes[m->index].memo;
+    if (!nest->by_columns) {
+        ebb_store(nest->lw, m->to, where, x);
+        return;
+    }
+    m->columns[nest->piece] = x;
+    where.offset -= nest->piece;
+    if (nest->piece == nest->npieces - 1)
+        ebb_store_columns(nest->lw, m->to, where, m->columns, nest->npieces);
 }
 
 static void visit(loop_nest *nest, const position *at) {

@@ -2,6 +2,7 @@
 #include "compile/lower/nest.h"
 #include "base/context.h"
 #include "compile/lower/access.h"
+#include "compile/lower/short_rows.h"
 
 counted_loop ebb_begin_counting(lowering *lw, lir_ref begin, lir_ref end, int64_t stride) {
     counted_loop loop = {.index = begin, .end = end, .stride = stride};
@@ -103,6 +104,16 @@ void ebb_end_tasks(lowering *lw, const task_split *split) {
     ebb_drop_reader(slots);
 }
 
+/* Shuffles repay the work that a vector along each row would leave undone. */
+static bool is_better_by_columns(const loop_nest *nest, int bytes) {
+    int last = nest->nlevels - 1;
+    int64_t length = nest->length[last], lanes = ebb_vector_bytes() / bytes;
+    return last && nest->lw->members == 1 && nest->axis[last - 1] >= nest->first_vector &&
+           ebb_shuffles_rows(length) && nest->length[last - 1] >= FEWEST_SHUFFLED_ROWS &&
+           (float)length * nest->work <= MOST_COLUMNS_WORK &&
+           nest->work * (float)(lanes - length) >= (float)(WORK_OF_SHUFFLING * length);
+}
+
 /* The innermost loop, whose elements are adjacent, unless it is too short to fill a vector. */
 static int choose_vector_level(const loop_nest *nest, int native) {
     int last = nest->nlevels - 1;
@@ -129,6 +140,8 @@ static void choose_lanes(loop_nest *nest, int bytes) {
     int64_t length = nest->length[nest->vector_level];
     /* A strip writes whole cache lines. */
     int vectors = nest->in_strips ? 64 / ebb_vector_bytes() : 1;
+    if (nest->by_columns)
+        vectors = 2;
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
     if (vectors == 4 && nest->work > LIGHT_WORK && length >= LONGEST_LOOPS &&
@@ -175,8 +188,11 @@ void ebb_shape_nest(loop_nest *nest) {
     }
     int bytes = nest->widest > 4 ? 8 : 4, native = SHORTEST_VECTOR_BYTES / bytes;
     nest->lanes = 1;
-    nest->vector_level = size > 1 ? choose_vector_level(nest, native) : -1;
     int last = nest->nlevels - 1;
+    nest->by_columns = is_better_by_columns(nest, bytes);
+    nest->vector_level = nest->by_columns ? last - 1
+                         : size > 1       ? choose_vector_level(nest, native)
+                                          : -1;
     if (nest->vector_level != last || nest->length[last] < 2 * nest->margin + native)
         nest->margin = 0;
     nest->length[last] -= 2 * nest->margin;
@@ -190,8 +206,9 @@ void ebb_shape_nest(loop_nest *nest) {
     }
     if (nest->vector_level >= 0)
         choose_lanes(nest, bytes);
-    if (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
-        (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK)
+    if (nest->by_columns ||
+        (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
+         (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK))
         nest->npieces = (int)nest->length[last];
     int64_t most = nest->first_vector ? 1 : nest->most_tasks;
     int64_t trips = nest->length[0] / (nest->vector_level == 0 ? nest->lanes : 1);

@@ -57,8 +57,9 @@ typedef struct loop_nest {
     int nlevels, vector_level, lanes, tail_lanes;
     int axis[EBB_MAX_RANK];
     int64_t length[EBB_MAX_RANK]; /* Less the margins. */
-    int npieces;   /* If the last level is not a loop: its trips, one after the other. Else 0. */
-    bool overlaps; /* The last vector overlaps the one before, and there is no tail. */
+    int npieces;     /* If the last level is not a loop: its trips, one after the other. Else 0. */
+    bool by_columns; /* Its pieces are columns, and the vectors run down them. */
+    bool overlaps;   /* The last vector overlaps the one before, and there is no tail. */
     task_split split;
 
     /* While it is emitted. */

@@ -3,6 +3,7 @@
 
 #include "compile/lower/access.h"
 #include "compile/lower/element.h"
+#include "compile/lower/short_rows.h"
 #include "compile/lower/writes.h"
 
 void ebb_put(lowering *lw, place to, coord at, lir_ref x, ebb_combine how) {
