@@ -213,10 +213,12 @@ ebb_status ebb_gemm(ebb_context *ctx, ebb_matrix c, ebb_matrix a, ebb_matrix b, 
             clear(c);
         return EBB_OK;
     }
-    bool threaded = work >= threaded_from;
+    /* A few rows take as long to read b as more would. */
+    bool is_flat = c.rows <= FEW_DOTS;
+    bool threaded = (is_flat ? work * FEW_DOTS / (double)c.rows : work) >= threaded_from;
     product p = {.ctx = ctx, .whole = {.c = c, .a = a, .b = b, .flags = flags}};
     p.kernel = tuned_kernel(c.dtype) ? tuned_kernel(c.dtype) : portable_kernel(c.dtype);
-    p.tile_columns = part_length(c.columns, TILE_COLUMNS, 64, false);
+    p.tile_columns = part_length(c.columns, TILE_COLUMNS, 64, threaded && is_flat);
     p.tiles_across = (c.columns + p.tile_columns - 1) / p.tile_columns;
     p.tile_rows = part_length(c.rows, TILE_ROWS, 12, threaded && p.tiles_across == 1);
     const ebb_blas *blas = NULL;

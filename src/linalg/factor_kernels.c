@@ -5,13 +5,17 @@
 
 #include "base/context.h"
 #include "base/threads.h"
+#include "base/vectors.h"
 
-enum { LEAF = 16, COLUMNS_IN_A_TASK = 128, LONG_SOLVE = 384 };
+enum { LEAF = 16, COLUMNS_IN_A_TASK = 128, LONG_SOLVE = 384, SHARED_ROWS = 256 };
 static const double threaded_from = 2e6; /* Multiplications. */
 
 static inline int64_t smaller(int64_t a, int64_t b) {
     return a < b ? a : b;
 }
+
+/* The compiler makes vectors of any width from such a loop. */
+#define ACROSS_LEAF(j) _Pragma("GCC unroll 16") for (int j = 0; j < LEAF; j++)
 
 #define ELEMENT float
 #define NAME(x) x##_f32
@@ -76,18 +80,22 @@ static ebb_status solve_system(triangular_system *s) {
     return ebb_parallel_for(s->ctx, ntasks, workers, solve_columns, s);
 }
 
-/* With few columns, the time goes in reading a, so its rows are read once and in order. Each column
- * of x is contiguous. */
-static ebb_status solve_by_rows(ebb_context *ctx, ebb_matrix a, ebb_matrix x, bool upper,
-                                bool unit) {
+/* With few columns, the time goes in reading a, so its rows are read once and in order, `height` at
+ * a time. Each column of x is contiguous. */
+static ebb_status solve_by_rows(ebb_context *ctx, ebb_matrix a, ebb_matrix x, int64_t height,
+                                bool upper, bool unit) {
     ebb_status status = EBB_OK;
-    for (int64_t done = 0; done < a.rows && !status; done += LEAF) {
-        int64_t count = smaller(LEAF, a.rows - done), first = upper ? a.rows - done - count : done;
+    for (int64_t done = 0; done < a.rows && !status; done += height) {
+        int64_t count = smaller(height, a.rows - done),
+                first = upper ? a.rows - done - count : done;
         int64_t solved = upper ? first + count : 0;
         ebb_matrix next = ebb_matrix_part(x, first, 0, count, x.columns);
         status = ebb_gemm(ctx, next, ebb_matrix_part(a, first, solved, count, done),
                           ebb_matrix_part(x, solved, 0, done, x.columns), SUBTRACT);
-        FOR_TYPE_OF(a, solve_leaf)(square_at(a, first, count), next, upper, unit);
+        if (height == LEAF)
+            FOR_TYPE_OF(a, solve_leaf)(square_at(a, first, count), next, upper, unit);
+        else if (!status)
+            status = solve_by_rows(ctx, square_at(a, first, count), next, LEAF, upper, unit);
     }
     return status;
 }
@@ -100,7 +108,8 @@ static ebb_status solve_few_columns(ebb_context *ctx, ebb_matrix a, ebb_matrix b
         return EBB_ERR_NOMEM;
     ebb_matrix x = ebb_matrix_flip(ebb_matrix_of(columns, b.dtype, b.columns, b.rows));
     FOR_TYPE_OF(b, copy)(x, b);
-    ebb_status status = solve_by_rows(ctx, a, x, upper, unit);
+    ebb_status status =
+        solve_by_rows(ctx, a, x, a.rows > 4 * SHARED_ROWS ? SHARED_ROWS : LEAF, upper, unit);
     FOR_TYPE_OF(b, copy)(b, x);
     ebb_free(columns);
     return status;

@@ -46,36 +46,44 @@ static void NAME(solve_vector)(ebb_matrix a, void *vector, bool upper, bool unit
     }
 }
 
-/* At most LEAF rows. Columns are copied out a few at a time, and solved side by side. */
-static void NAME(solve_leaf)(ebb_matrix a, ebb_matrix b, bool upper, bool unit) {
-    enum { VECTORS = 4 };
-    union {
-        VECTOR vectors[LEAF][VECTORS];
-        ELEMENT elements[LEAF][VECTORS * LANES];
-    } x;
+static inline void NAME(copy)(ebb_matrix to, ebb_matrix from) {
+    for (int64_t i = 0; i < to.rows; i++) {
+        if (to.columns == LEAF && to.column_step == 1 && from.column_step == 1)
+            memcpy(&AT(to, i, 0), &AT(from, i, 0), LEAF * sizeof(ELEMENT));
+        else
+            for (int64_t j = 0; j < to.columns; j++)
+                AT(to, i, j) = AT(from, i, j);
+    }
+}
+
+/* At most LEAF rows. Columns are copied out LEAF at a time, and solved side by side. */
+EBB_WIDE static void NAME(solve_leaf)(ebb_matrix a, ebb_matrix b, bool upper, bool unit) {
+    _Alignas(64) ELEMENT x[LEAF][LEAF];
     int64_t n = a.rows;
-    for (int64_t first = 0; first < b.columns; first += VECTORS * LANES) {
-        int64_t width = smaller(VECTORS * LANES, b.columns - first);
-        if (width < VECTORS * LANES)
-            memset(&x, 0, sizeof x);
-        for (int64_t i = 0; i < n; i++)
-            for (int64_t j = 0; j < width; j++)
-                x.elements[i][j] = AT(b, i, first + j);
+    for (int64_t first = 0; first < b.columns; first += LEAF) {
+        ebb_matrix part = ebb_matrix_part(b, 0, first, n, smaller(LEAF, b.columns - first));
+        ebb_matrix copied = {x, b.dtype, n, part.columns, LEAF, 1};
+        if (part.columns < LEAF)
+            memset(x, 0, sizeof x);
+        NAME(copy)(copied, part);
         for (int64_t step = 0; step < n; step++) {
             int64_t i = upper ? n - 1 - step : step;
-            VECTOR row[VECTORS];
-            memcpy(row, x.vectors[i], sizeof row);
-            for (int64_t k = upper ? i + 1 : 0, stop = k + step; k < stop; k++) {
+            ELEMENT row[LEAF], pivot = unit ? 1 : AT(a, i, i);
+            ACROSS_LEAF(j)
+                row[j] = x[i][j];
+            for (int64_t done = 0; done < step; done++) {
+                int64_t k = upper ? n - 1 - done : done;
                 ELEMENT factor = AT(a, i, k);
-                _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; v++) row[v] -=
-                    factor * x.vectors[k][v];
+                ACROSS_LEAF(j)
+                    row[j] -= factor * x[k][j];
             }
-            ELEMENT pivot = unit ? 1 : AT(a, i, i);
-            _Pragma("GCC unroll 4") for (int v = 0; v < VECTORS; v++) x.vectors[i][v] =
-                row[v] / pivot;
-            for (int64_t j = 0; j < width; j++)
-                AT(b, i, first + j) = x.elements[i][j];
+            if (!unit)
+                ACROSS_LEAF(j)
+                    row[j] /= pivot;
+            ACROSS_LEAF(j)
+                x[i][j] = row[j];
         }
+        NAME(copy)(part, copied);
     }
 }
 
@@ -94,30 +102,68 @@ static int64_t NAME(cholesky_leaf)(ebb_matrix a) {
     return failed;
 }
 
-/* Eliminates columns `first` to `stop` - 1, updating only those, but swapping whole rows. */
-static void NAME(lu_leaf)(ebb_matrix a, int64_t first, int64_t stop, int32_t *pivots) {
-    for (int64_t j = first; j < stop; j++) {
-        int64_t best = j;
-        for (int64_t i = j + 1; i < a.rows; i++)
-            if (fabs((double)AT(a, i, j)) > fabs((double)AT(a, best, j)))
-                best = i;
-        pivots[j] = (int32_t)best;
-        for (int64_t k = 0; best != j && k < a.columns; k++) {
-            ELEMENT moved = AT(a, j, k);
-            AT(a, j, k) = AT(a, best, k);
-            AT(a, best, k) = moved;
-        }
-        for (int64_t i = j + 1; AT(a, j, j) != 0 && i < a.rows; i++) {
-            AT(a, i, j) /= AT(a, j, j);
-            NAME(subtract)(&AT(a, i, j) + 1, AT(a, i, j), &AT(a, j, j) + 1, stop - j - 1);
-        }
+EBB_INLINE void NAME(swap)(ELEMENT *restrict x, ELEMENT *restrict y, int64_t n) {
+    ELEMENT moved[LEAF];
+    int64_t i = 0;
+    for (; i + LEAF <= n; i += LEAF) {
+        ACROSS_LEAF(j)
+            moved[j] = x[i + j];
+        ACROSS_LEAF(j)
+            x[i + j] = y[i + j];
+        ACROSS_LEAF(j)
+            y[i + j] = moved[j];
+    }
+    for (; i < n; i++) {
+        *moved = x[i];
+        x[i] = y[i];
+        y[i] = *moved;
     }
 }
 
-static void NAME(copy)(ebb_matrix to, ebb_matrix from) {
-    for (int64_t i = 0; i < to.rows; i++)
-        for (int64_t j = 0; j < to.columns; j++)
-            AT(to, i, j) = AT(from, i, j);
+/* Eliminates columns `first` to `stop` - 1 of a row-major matrix, updating only those, but swapping
+ * whole rows. One pass down the rows eliminates a column and finds the next one's pivot. */
+EBB_WIDE static void NAME(lu_leaf)(ebb_matrix a, int64_t first, int64_t stop, int32_t *pivots) {
+    int64_t best = -1;
+    for (int64_t j = first; j < stop; j++) {
+        if (best < 0) {
+            best = j;
+            for (int64_t i = j + 1; i < a.rows; i++)
+                if (fabs((double)AT(a, i, j)) > fabs((double)AT(a, best, j)))
+                    best = i;
+        }
+        pivots[j] = (int32_t)best;
+        if (best != j)
+            NAME(swap)(&AT(a, j, 0), &AT(a, best, 0), a.columns);
+        best = -1;
+        ELEMENT pivot = AT(a, j, j);
+        if (pivot == 0)
+            continue;
+        if (stop < LEAF || j + 1 == stop || !isfinite(pivot)) {
+            for (int64_t i = j + 1; i < a.rows; i++) {
+                AT(a, i, j) /= pivot;
+                NAME(subtract)(&AT(a, i, j) + 1, AT(a, i, j), &AT(a, j, j) + 1, stop - j - 1);
+            }
+            continue;
+        }
+        /* Rows are changed a whole leaf at a time, the multiplier's place included. */
+        int64_t place = j - (stop - LEAF);
+        ELEMENT kept[LEAF], taken[LEAF], largest = -1;
+        ACROSS_LEAF(k)
+            kept[k] = k != place;
+        ACROSS_LEAF(k)
+            taken[k] = k > place ? AT(a, j, stop - LEAF + k) : kept[k] - 1;
+        best = j + 1;
+        for (int64_t i = j + 1; i < a.rows; i++) {
+            ELEMENT *row = &AT(a, i, stop - LEAF), factor = row[place] / pivot;
+            ACROSS_LEAF(k)
+                row[k] = row[k] * kept[k] - factor * taken[k];
+            ELEMENT size = (ELEMENT)fabs((double)row[place + 1]);
+            if (size > largest) {
+                largest = size;
+                best = i;
+            }
+        }
+    }
 }
 
 static void NAME(add_to_diagonal)(ebb_matrix a, double value) {
