@@ -53,7 +53,7 @@ def workloads_table(results: dict[str, Any]) -> str:
 
 
 def race_row(race: Race) -> list[str]:
-    ratio = figures(race.ratio) + ("" if race.target is None else f" ({race.target:.2g})")
+    ratio = figures(race.ratio) + ("" if race.target is None else f" ({race.target:.3g})")
     costs = race.ours, race.theirs
     times = [f"{figures(cost)} {race.unit}" if race.unit else duration(cost) for cost in costs]
     return [race.work, race.rival, *times, marked(ratio, not race.short)]
