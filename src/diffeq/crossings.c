@@ -3,6 +3,7 @@
  * values to show that none is hidden. Most steps take one stride. */
 #include "diffeq/crossings.h"
 
+#include "diffeq/thresholds.h"
 #include "ebbtide/numeric.h"
 #include "graph/iterate.h"
 
@@ -32,9 +33,25 @@ ebb_val ebb_event_fires(ebb_graph *g, const ebb_ode_event *event, ebb_val before
     return ebb_and(g, under, ebb_gt(g, high, ebb_f64(g, 0)));
 }
 
+/* Over a jump of the field, the interpolant's slope mixes both sides. An event there is reached at
+ * the first side's rate, so y takes the derivatives of the step's first tangent. */
+static void move_as_before_jump(ebb_graph *g, const ebb_event_search *search, ebb_val t,
+                                ebb_val *y) {
+    const ebb_ode_step *step = search->step;
+    ebb_val *rates = ebb_ode_list(g, search->plan, search->plan->ny), dt = ebb_sub(g, t, step->t);
+    ebb_ode_rates(g, search->plan, step, step->t, step->y, rates);
+    for (size_t i = 0; i < search->plan->ny; i++) {
+        ebb_val line = ebb_add(g, step->y[i], ebb_times_scalar(g, rates[i], dt));
+        ebb_val change = ebb_sub(g, line, ebb_stop_gradient(g, line));
+        y[i] = ebb_where(g, search->jumps, ebb_add(g, ebb_stop_gradient(g, y[i]), change), y[i]);
+    }
+}
+
 static ebb_val *state_at(ebb_graph *g, const ebb_event_search *search, ebb_val s) {
     ebb_val *y = ebb_ode_list(g, search->plan, search->plan->ny);
     ebb_ode_interpolate(g, search->plan, search->step, ebb_ode_along(g, search->plan, s), y);
+    if (!ebb_is_none(search->jumps))
+        move_as_before_jump(g, search, ebb_ode_along(g, search->plan, s), y);
     return y;
 }
 
@@ -189,6 +206,7 @@ ebb_val ebb_find_crossing(ebb_graph *g, ebb_event_search *search, ebb_ode_outcom
     ebb_val happened = ebb_any_event(g, bracket[2]);
     ebb_graph *in = ebb_nest(g);
     bisect(in, search, bracket);
+    search->jumps = ebb_ode_field_jumps(in, plan, search->step);
     found[0] = bracket[2];
     found[1] = crossing_time(in, search, bracket[1], bracket[2]);
     ebb_copy_values(found + 2, state_at(in, search, found[1]), plan->ny);

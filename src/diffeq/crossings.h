@@ -30,6 +30,7 @@ typedef struct {
     const ebb_val *after;   /* Its condition where the step ends. */
     ebb_val *before;        /* And where it begins; afterwards, shortly before any crossing. */
     ebb_val stride;         /* How far apart to read them. It goes from each step to the next. */
+    ebb_val jumps;          /* No value at first; see ebb_ode_field_jumps. */
 } ebb_event_search;
 
 /* Moves the outcome back to the first crossing, and returns that event's number. If a condition

@@ -1,6 +1,7 @@
 /* Calling the user's closures from within a step. */
 #include "diffeq/step.h"
 
+#include "diffeq/probe.h"
 #include "ebbtide/numeric.h"
 
 void ebb_ode_call(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *f, ebb_val t,
@@ -126,9 +127,9 @@ void ebb_ode_add_bend(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step
     for (size_t i = 0; i < n; i++) {
         ebb_val turn = ebb_sub(g, aside_ahead[i], aside[i]);
         turn = ebb_sub(g, turn, ebb_sub(g, along_beside[i], along[i]));
-        step->error[i] = ebb_ode_worse(g, step->error[i], ebb_scale(g, turn, 2.0 / 3));
+        step->error[i] = ebb_ode_probed_worse(g, plan, step->error[i], ebb_scale(g, turn, 2.0 / 3));
         if (plan->interpolates)
-            step->error[i] = ebb_ode_worse(g, step->error[i], aside[i]);
+            step->error[i] = ebb_ode_probed_worse(g, plan, step->error[i], aside[i]);
     }
 }
 

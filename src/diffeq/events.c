@@ -162,7 +162,8 @@ ebb_val ebb_ode_handle_events(ebb_graph *g, const ebb_ode_plan *plan, const ebb_
         any_reset |= event->reset != NULL;
     }
     if (any_float) {
-        ebb_event_search search = {plan, step, watched, after, before, slots[EVENT_STRIDE]};
+        ebb_event_search search = {plan,    step, watched, after, before, slots[EVENT_STRIDE],
+                                   EBB_NONE};
         ebb_ode_outcome cut = *outcome;
         ebb_val crossed = ebb_find_crossing(g, &search, &cut);
         slots[EVENT_STRIDE] = search.stride;

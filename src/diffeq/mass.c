@@ -6,8 +6,28 @@
 
 #include "ebbtide/nonlinear.h"
 #include "ebbtide/numeric.h"
+#include "linalg/matrices.h"
 
 enum { MOST_START_ITERATIONS = 200 };
+
+/* The largest size along an axis, which is kept; or 1 where all are zero. */
+static ebb_val units_along(ebb_graph *g, ebb_val matrix, int axis) {
+    ebb_val sizes = ebb_abs(g, ebb_stop_gradient(g, matrix));
+    sizes = ebb_expand_dims(g, ebb_reduce(g, sizes, EBB_COMBINE_MAX, &axis, 1), axis);
+    ebb_val is_zero = ebb_eq(g, sizes, ebb_float(g, 0));
+    return ebb_where(g, is_zero, ebb_float(g, 1), sizes);
+}
+
+/* A G for which M G M = M. The rank is judged with the units of rows and columns taken out, so that
+ * picofarads beside henries do not pass for zero. */
+static ebb_val generalised_inverse(ebb_graph *g, ebb_val mass) {
+    ebb_val rows = units_along(g, mass, 1), scaled = ebb_div(g, mass, rows);
+    ebb_val columns = units_along(g, scaled, 0);
+    double cutoff = (double)ebb_dim(g, mass, 0) * ebb_epsilon_of(ebb_dtype_of(g, mass));
+    ebb_val inverse = ebb_pinv(g, ebb_div(g, scaled, columns), cutoff);
+    inverse = ebb_div(g, inverse, ebb_matrix_transpose(g, columns));
+    return ebb_div(g, inverse, ebb_matrix_transpose(g, rows));
+}
 
 bool ebb_ode_take_mass(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
@@ -32,7 +52,7 @@ bool ebb_ode_take_mass(ebb_graph *g, ebb_ode_plan *plan) {
             n, ebb_shape_text(type).text);
     plan->mass = ebb_convert(g, mass, state.dtype);
     if (ebb_rank(g, mass) == 2)
-        plan->mass_inverse = ebb_pinv(g, plan->mass, (double)n * ebb_epsilon_of(state.dtype));
+        plan->mass_inverse = generalised_inverse(g, plan->mass);
     return !ebb_graph_failed(g);
 }
 
@@ -55,14 +75,12 @@ ebb_val ebb_ode_rough_slope(ebb_graph *g, const ebb_ode_plan *plan, ebb_val rate
                    ebb_where(g, is_constraint(g, plan), ebb_float(g, INFINITY), plan->mass));
 }
 
-/* It is 0 if M y has not moved and f lies in the range of M. The two parts are at right angles. */
+/* It is 0 if M y has not moved and f lies in the range of M. The two parts cannot cancel. */
 static ebb_val inconsistency(ebb_graph *g, const ebb_ode_plan *plan, ebb_val moved, ebb_val rates) {
     if (ebb_rank(g, plan->mass) == 1)
         return ebb_where(g, is_constraint(g, plan), rates, moved);
     ebb_val within = ebb_ode_times_mass(g, plan, ebb_ode_rough_slope(g, plan, rates));
-    ebb_val unit = ebb_stop_gradient(
-        g, ebb_reduce(g, ebb_abs(g, plan->mass), EBB_COMBINE_MAX, (int[]){0, 1}, 2));
-    unit = ebb_shift(g, unit, ebb_smallest_normal(ebb_dtype_of(g, unit)));
+    ebb_val unit = ebb_ravel(g, units_along(g, plan->mass, 1));
     return ebb_add(g, ebb_sub(g, rates, within),
                    ebb_div(g, ebb_ode_times_mass(g, plan, moved), unit));
 }

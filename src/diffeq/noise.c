@@ -42,7 +42,10 @@ static void require_commuting(ebb_graph *g, const ebb_ode_plan *plan, const ebb_
 }
 
 void ebb_ode_check_noise(ebb_graph *g, const ebb_ode_plan *plan) {
-    if (plan->scheme->noise == EBB_NOISE_ANY || !plan->problem->control || !plan->ny)
+    /* Noise that is read at the step's end gives neither Ito's solution nor Stratonovich's. */
+    bool anticipates = plan->options->method == EBB_ODE_IMPLICIT_EULER && plan->problem->stochastic;
+    int needed = anticipates ? EBB_NOISE_ADDITIVE : (int)plan->scheme->noise;
+    if (needed == EBB_NOISE_ANY || !plan->problem->control || !plan->ny)
         return;
     size_t ndx = ebb_closure_noutputs(plan->problem->control);
     ebb_val *dx = ebb_ode_list(g, plan, ndx);
@@ -50,12 +53,12 @@ void ebb_ode_check_noise(ebb_graph *g, const ebb_ode_plan *plan) {
         dx[i] = ebb_zeros(g, ebb_closure_output_type(plan->problem->control, i));
     ebb_val y = ebb_join_arrays(g, plan->y0, plan->ny), w = ebb_join_arrays(g, dx, ndx);
     const ebb_closure *noise = flat_noise(g, plan, y, dx, w);
-    if (plan->scheme->noise == EBB_NOISE_ADDITIVE && reads_the_state(g, noise))
+    if (needed == EBB_NOISE_ADDITIVE && reads_the_state(g, noise))
         ebb_graph_fail(g, EBB_ERR_VALUE,
                        "%s needs additive noise, and this noise depends on the state. Use "
                        "GeneralShARK, SPaRK or SlowRK",
                        plan->scheme->name);
-    else if (plan->scheme->noise == EBB_NOISE_COMMUTING && ebb_size(g, w) > 1 &&
-             ebb_size(g, y) > 0 && reads_the_state(g, noise))
+    else if (needed == EBB_NOISE_COMMUTING && ebb_size(g, w) > 1 && ebb_size(g, y) > 0 &&
+             reads_the_state(g, noise))
         require_commuting(g, plan, noise, y);
 }

@@ -46,8 +46,9 @@ struct ebb_ode_plan {
     ebb_val *spare;
 
     ebb_val grid, stops, jumps; /* In s. The last two are sorted, with an infinity at each end. */
-    const ebb_closure *gaps;    /* See ebb_ode_gaps. */
-    ebb_val dt, slack;          /* The constant step, and how near to s1 counts as there. */
+    const ebb_closure *gaps; /* t -> values that are zero where the equation switches; or NULL. */
+    ebb_val steps_to_knots;  /* Whether those count that come from searches in tables. */
+    ebb_val dt, slack;       /* The constant step, and how near to s1 counts as there. */
     ebb_val least_dt;
 };
 

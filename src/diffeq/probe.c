@@ -137,19 +137,6 @@ static operand describe(ebb_graph *g, const ebb_ode_plan *plan, const ebb_captur
     return (operand){found, in_field};
 }
 
-/* A rule of the user's may serve forward mode alone, and an effect must not be repeated. */
-static bool has_sure_pullback(const ebb_body *body) {
-    for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
-        const ebb_node *node = &body->nodes[i];
-        if (ebb_is_custom(node->prim) || node->prim->effect)
-            return false;
-        for (uint32_t j = 0; j < node->nbodies; j++)
-            if (!has_sure_pullback(node->bodies[j]))
-                return false;
-    }
-    return true;
-}
-
 ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan,
                                    ebb_ode_outputs (*integrate)(ebb_graph *, ebb_ode_plan *)) {
     size_t n = plan->ny, nargs = 2 * n + 2;
@@ -183,7 +170,8 @@ ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan,
     }
     const ebb_closure *field = plan->problem->field;
     self->body = ebb_body_retain(f->body);
-    bool is_measured = field && has_sure_pullback(field->body) && !ebb_calls_back(field->body);
+    bool is_measured =
+        field && ebb_has_plain_derivatives(field->body) && !ebb_calls_back(field->body);
     self->field = is_measured ? ebb_body_retain(field->body) : NULL;
     self->ny = n;
     for (size_t i = 0; i < f->ncaptures; i++)
@@ -193,7 +181,7 @@ ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan,
                        .destroy = release,
                        .sees_zeros = true,
                        .moves_every_result = true};
-    ebb_call_with_rules(g, ebb_closure_of_body(g, f->body), operands, &rules, results);
+    ebb_call_with_rules(g, &(ebb_closure){.body = f->body}, operands, &rules, results);
     outputs.values = ebb_graph_failed(g) ? NULL : results;
     return outputs;
 }

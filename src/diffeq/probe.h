@@ -25,6 +25,9 @@ ebb_val ebb_ode_probed_square(ebb_graph *g, const ebb_ode_plan *plan, const ebb_
 void ebb_ode_probed_errors(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                            ebb_val *errors);
 
+/* ebb_ode_worse, in which the probe's errors are compared too, apart from the state's. */
+ebb_val ebb_ode_probed_worse(ebb_graph *g, const ebb_ode_plan *plan, ebb_val error, ebb_val other);
+
 /* A solver's state that was `given`, in which the probe starts as it would in a `fresh` one. */
 ebb_val ebb_ode_probed_state(ebb_graph *g, ebb_val given, ebb_val fresh);
 

@@ -9,18 +9,6 @@
  * state moves, and the value is the same with and without the derivative. */
 static const double SLACK = 8;
 
-static void emit_observer(ebb_graph *g, const ebb_val *args, size_t nargs, size_t nresults,
-                          ebb_rules rules, ebb_val *results) {
-    ebb_graph *in = ebb_nest(g);
-    for (size_t i = 0; i < nargs; i++) {
-        ebb_val input = ebb_input(in, ebb_type_of(g, args[i]));
-        if (i < nresults)
-            results[i] = input;
-    }
-    rules.sees_zeros = rules.moves_every_result = rules.observes = true;
-    ebb_call_with_rules(g, ebb_nest_close(in, results, nresults), args, &rules, results);
-}
-
 /* The body takes a verdict, the probe's error, start and end, and its captures; and gives the
  * verdict again. The call has the state's own three in place of the probe's. */
 typedef struct {
@@ -42,8 +30,9 @@ static void emit_watch(ebb_graph *g, watch given, const ebb_val *args, ebb_val *
         return;
     }
     *self = (watch){ebb_body_retain(given.body), given.nwatched};
-    emit_observer(g, args, given.body->ninputs, given.body->noutputs,
-                  (ebb_rules){.jvp = judge_probe, .payload = self, .destroy = release}, verdict);
+    ebb_emit_observer(g, args, given.body->ninputs, given.body->noutputs,
+                      (ebb_rules){.jvp = judge_probe, .payload = self, .destroy = release},
+                      verdict);
 }
 
 static void judge_probe(ebb_graph *g, const ebb_val *args, const ebb_val *tangents,
@@ -136,6 +125,32 @@ void ebb_ode_probed_errors(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
         errors[i] = ebb_where(g, ebb_eq(g, errors[i], step->error[i]), step->error[i], errors[i]);
 }
 
+static ebb_jvp_rule compare_probes;
+
+static ebb_val emit_worse(ebb_graph *g, ebb_val error, ebb_val other) {
+    ebb_val worse = ebb_ode_worse(g, error, other);
+    ebb_emit_observer(g, (ebb_val[]){worse, error, other}, 3, 1, (ebb_rules){.jvp = compare_probes},
+                      &worse);
+    return worse;
+}
+
+static void compare_probes(ebb_graph *g, const ebb_val *args, const ebb_val *tangents,
+                           ebb_val *results, ebb_val *result_tangents, void *payload) {
+    (void)payload;
+    results[0] = args[0];
+    result_tangents[0] = tangents[0];
+    if (!ebb_is_observing(g) || ebb_is_none(tangents[0]))
+        return;
+    ebb_type type = ebb_type_of(g, args[0]);
+    ebb_val error = ebb_tan_or_zeros(g, tangents[1], type);
+    ebb_val other = ebb_tan_or_zeros(g, tangents[2], type);
+    result_tangents[0] = (ebb_derivatives_to_come(g) ? emit_worse : ebb_ode_worse)(g, error, other);
+}
+
+ebb_val ebb_ode_probed_worse(ebb_graph *g, const ebb_ode_plan *plan, ebb_val error, ebb_val other) {
+    return (plan->probed ? emit_worse : ebb_ode_worse)(g, error, other);
+}
+
 static void start_probe(ebb_graph *g, const ebb_val *args, const ebb_val *tangents,
                         ebb_val *results, ebb_val *result_tangents, void *payload) {
     (void)payload;
@@ -146,6 +161,6 @@ static void start_probe(ebb_graph *g, const ebb_val *args, const ebb_val *tangen
 }
 
 ebb_val ebb_ode_probed_state(ebb_graph *g, ebb_val given, ebb_val fresh) {
-    emit_observer(g, (ebb_val[]){given, fresh}, 2, 1, (ebb_rules){.jvp = start_probe}, &given);
+    ebb_emit_observer(g, (ebb_val[]){given, fresh}, 2, 1, (ebb_rules){.jvp = start_probe}, &given);
     return given;
 }

@@ -9,6 +9,7 @@
 #include "diffeq/outcome.h"
 #include "diffeq/probe.h"
 #include "diffeq/step_sizes.h"
+#include "diffeq/thresholds.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/transform.h"
 #include "linalg/matrices.h"
@@ -111,7 +112,7 @@ static void take_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step
     if (checked && !checks_itself)
         ebb_ode_misfit(g, plan, step, step->misfit);
     for (size_t i = 0; checked && i < plan->ny; i++)
-        step->error[i] = ebb_ode_worse(g, step->error[i], step->misfit[i]);
+        step->error[i] = ebb_ode_probed_worse(g, plan, step->error[i], step->misfit[i]);
 }
 
 /* Takes the step and judges it. The step's lists are left pointing into the result. */
@@ -222,7 +223,8 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
         square = plan->scheme->pace(g, plan, &step, square, accepted);
     if (plan->options->controller)
         ebb_ode_adapt(g, plan, now, ds, square, accepted, step.diverged, next);
-    ebb_ode_outcome outcome = {.accepted = accepted, .s = end, .y = step.y1};
+    ebb_ode_outcome outcome = {.accepted = accepted, .s = end};
+    outcome.y = ebb_ode_across_thresholds(g, plan, &step);
     ebb_val was_reset = ebb_ode_handle_events(g, plan, &step, &outcome, next);
 
     next[EBB_SLOT_TIME] = if_accepted(g, accepted, outcome.s, s);
@@ -273,10 +275,17 @@ static void follow_ends(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *last) {
     ebb_graph *in = ebb_nest(g);
     ebb_val *moved = ebb_ode_list(g, plan, plan->ny);
     ebb_val h = ebb_ode_along(in, plan, ebb_sub(in, plan->s1, plan->s0));
-    ebb_ode_rates(in, plan, &(ebb_ode_step){0}, ebb_ode_along(in, plan, plan->s0), plan->y0, moved);
+    ebb_ode_step end = {.t = ebb_ode_along(in, plan, plan->s1)};
+    ebb_ode_rates(in, plan, &end, ebb_ode_along(in, plan, plan->s0), plan->y0, moved);
+    bool has_mass = !ebb_is_none(plan->mass);
+    if (has_mass)
+        ebb_split_arrays(in, ebb_ode_rough_slope(in, plan, ebb_join_arrays(in, moved, plan->ny)),
+                         plan->y0, plan->ny, moved);
     for (size_t i = 0; i < plan->ny; i++)
         moved[i] =
             ebb_add(in, plan->y0[i], ebb_times_scalar(in, ebb_finite_slopes(in, moved[i]), h));
+    if (has_mass)
+        ebb_ode_make_consistent(in, plan, &end, moved);
     ebb_close_when(g, is_empty, in, moved, plan->ny, last + EBB_SLOT_Y);
     last[EBB_SLOT_TIME] = ebb_where(g, is_empty, plan->s1, last[EBB_SLOT_TIME]);
 }

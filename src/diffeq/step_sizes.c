@@ -75,7 +75,7 @@ void ebb_ode_prepare_steps(ebb_graph *g, ebb_ode_plan *plan) {
     if (o->controller) {
         plan->stops = fenced(g, plan, o->controller->step_ts);
         plan->jumps = fenced(g, plan, o->controller->jump_ts);
-        plan->gaps = ebb_ode_gaps(g, plan);
+        ebb_ode_find_switches(g, plan);
     } else if (has_grid) {
         prepare_grid(g, plan);
     } else {

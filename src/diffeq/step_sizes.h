@@ -19,9 +19,8 @@ ebb_val ebb_ode_step_size(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val 
 
 /* ---- switches.c ---- */
 
-/* t -> (values that are zero where the field switches, the phases of those that recur). NULL if its
- * graph shows no such times. */
-const ebb_closure *ebb_ode_gaps(ebb_graph *outer, const ebb_ode_plan *plan);
+/* Sets plan->gaps, if the equation's graphs show times at which it switches. */
+void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan);
 
 /* The last such s up to `past`, and the next. Either may be infinite. */
 void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past, ebb_val *last,

@@ -6,6 +6,7 @@
 #include "diffeq/linear.h"
 #include "diffeq/mass.h"
 #include "diffeq/outcome.h"
+#include "diffeq/probe.h"
 #include "diffeq/stages.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/transform.h"
@@ -272,7 +273,8 @@ static void add_stiff_error(ebb_graph *g, const stiff_step *self, ebb_val rest,
                             ebb_ode_step *step) {
     const ebb_ode_plan *plan = self->plan;
     ebb_val offset = ebb_scale(g, ebb_sub(g, rest, solve(g, self, rest)), plan->tableau->gamma);
-    ebb_val error = ebb_ode_worse(g, ebb_join_arrays(g, step->error, plan->ny), offset);
+    ebb_val error =
+        ebb_ode_probed_worse(g, plan, ebb_join_arrays(g, step->error, plan->ny), offset);
     ebb_split_arrays(g, error, plan->y0, plan->ny, step->error);
 }
 

@@ -6,8 +6,9 @@
 #include "diffeq/step_sizes.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/transform.h"
+#include "transform/frame.h"
 
-/* More switches than this in one array, or in a solve, are data, which the controller follows. */
+/* More switches than this in one array, or periods in a solve, are left to the controller. */
 enum { MOST_SWITCHES = 512 };
 
 typedef enum { FIXED, TIMED, OTHER } kind; /* TIMED is piecewise linear in time alone. */
@@ -33,6 +34,9 @@ static kind kind_of(const ebb_node *node, const kind *kinds) {
     case EBB_OP_ADD:
     case EBB_OP_SUB:
     case EBB_OP_BROADCAST:
+    case EBB_OP_SLICE:
+    case EBB_OP_GATHER:
+    case EBB_OP_CONCAT:
     case EBB_OP_RESHAPE: return TIMED;
     default:
         return (op >= EBB_OP_NEG && op <= EBB_OP_RINT) || (op >= EBB_OP_MIN && op <= EBB_OP_SELECT)
@@ -50,57 +54,152 @@ static bool switches(const ebb_body *body, const ebb_node *node) {
             (op == EBB_OP_CONVERT && ebb_is_integer(node->type.dtype)));
 }
 
+/* The results of the closure of gaps. A phase counts the periods of a switch that recurs. A knot is
+ * a gap that reads a table, and a place is where it reads. The comparisons of a search include both
+ * neighbours of the time, so only its own few need be watched, however long the table is. */
+enum { GAPS, PHASES, KNOTS, PLACES, NFINDINGS };
+
 typedef struct {
-    ebb_val *gaps, *phases; /* A phase counts the periods of a switch that recurs. */
-    size_t ngaps, nphases;
+    ebb_list lists[NFINDINGS];
+    int64_t longest_table;
 } findings;
 
-static void add_gaps(ebb_graph *g, const ebb_node *node, const ebb_val *values, findings *found) {
+static void add_gaps(ebb_graph *g, const ebb_node *node, const ebb_val *values, ebb_list *gaps,
+                     ebb_list *phases) {
     ebb_val x = values[node->in[0]], other = node->nin > 1 ? values[node->in[1]] : EBB_NONE;
     ebb_opcode op = node->prim->op;
     if (op == EBB_OP_ABS || (node->nin > 1 && op != EBB_OP_FMOD)) {
-        found->gaps[found->ngaps++] = op == EBB_OP_ABS ? x : ebb_sub(g, x, other);
+        ebb_list_add(g, gaps, op == EBB_OP_ABS ? x : ebb_sub(g, x, other));
         return;
     }
     ebb_val period = op == EBB_OP_FMOD ? other : ebb_float(g, 1);
     x = op == EBB_OP_RINT ? ebb_shift(g, x, 0.5) : x;
-    ebb_val phase = found->phases[found->nphases++] = ebb_div(g, x, period);
+    ebb_val phase = ebb_div(g, x, period);
     ebb_val past = ebb_sub(g, x, ebb_mul(g, ebb_floor(g, phase), period));
-    found->gaps[found->ngaps++] = past;
-    found->gaps[found->ngaps++] = ebb_sub(g, past, period);
+    ebb_list_add(g, phases, phase);
+    ebb_list_add(g, gaps, past);
+    ebb_list_add(g, gaps, ebb_sub(g, past, period));
 }
 
-const ebb_closure *ebb_ode_gaps(ebb_graph *outer, const ebb_ode_plan *plan) {
-    const ebb_closure *field = plan->problem->field;
-    if (!field || plan->options->method == EBB_ODE_CUSTOM)
-        return NULL;
-    const ebb_body *body = field->body;
-    kind *kinds = ebb_graph_alloc(outer, body->nnodes, sizeof *kinds);
-    size_t count = 0, nargs = ebb_closure_ninputs(field);
-    for (uint32_t i = 0; kinds && i < body->nnodes; i++) {
-        kinds[i] = i == 0 ? TIMED : i < nargs ? OTHER : kind_of(&body->nodes[i], kinds);
-        count += i && kinds[i] == TIMED && switches(body, &body->nodes[i]);
+/* The kind of each node of f, whose input `time` is the time. NULL if none of them switches. */
+static const kind *kinds_in(ebb_graph *g, const ebb_closure *f, uint32_t time) {
+    kind *kinds = f ? EBB_NEW(g, kind, f->body->nnodes) : NULL;
+    size_t nargs = ebb_closure_ninputs(f);
+    bool found = false;
+    for (uint32_t i = 0; kinds && i < f->body->nnodes; i++) {
+        const ebb_node *node = &f->body->nodes[i];
+        kinds[i] = i == time ? TIMED : i < nargs ? OTHER : kind_of(node, kinds);
+        found |= i != time && kinds[i] == TIMED && switches(f->body, node);
     }
-    ebb_val *values =
-        count ? ebb_graph_alloc(outer, body->nnodes + 3 * count + 1, sizeof *values) : NULL;
-    if (!values)
-        return NULL;
-    findings found = {values + body->nnodes, values + body->nnodes + 2 * count, 0, 0};
-    ebb_capture_values(outer, field, values + nargs);
-    ebb_graph *g = ebb_nest(outer);
-    values[0] = ebb_input(g, body->nodes[0].type);
+    return found ? kinds : NULL;
+}
+
+static bool reads_table(const ebb_node *node, const kind *kinds) {
+    bool selects = node->prim->op == EBB_OP_GATHER || node->prim->op == EBB_OP_SLICE;
+    return selects && kinds[node->in[0]] == FIXED;
+}
+
+static uint32_t array_behind(const ebb_body *body, uint32_t index) {
+    for (;; index = body->nodes[index].in[0]) {
+        ebb_opcode op = body->nodes[index].prim->op;
+        if (op != EBB_OP_GATHER && op != EBB_OP_SLICE && op != EBB_OP_BROADCAST &&
+            op != EBB_OP_RESHAPE)
+            return index;
+    }
+}
+
+/* A search stops the derivatives of the time and of its table, but where it switches has both. */
+static const bool *find_lifted_stops(ebb_graph *g, const ebb_body *body, const kind *kinds) {
+    bool *is_lifted = EBB_NEW(g, bool, body->nnodes);
+    for (uint32_t i = body->ninputs; is_lifted && i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        ebb_opcode op = node->prim->op;
+        is_lifted[i] = kinds[i] == TIMED && op == EBB_OP_STOP_GRADIENT;
+        if (kinds[i] != TIMED || (op != EBB_OP_LT && op != EBB_OP_LE))
+            continue;
+        uint32_t a = array_behind(body, node->in[0]), b = array_behind(body, node->in[1]);
+        if (body->nodes[a].prim->op == EBB_OP_STOP_GRADIENT &&
+            body->nodes[b].prim->op == EBB_OP_STOP_GRADIENT)
+            is_lifted[a] = is_lifted[b] = true;
+    }
+    return is_lifted;
+}
+
+static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds, ebb_val t,
+                          findings *found) {
+    const ebb_body *body = f->body;
+    size_t nargs = ebb_closure_ninputs(f);
+    ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
+    const bool *is_lifted = find_lifted_stops(g, body, kinds);
+    bool *is_from_table = EBB_NEW(g, bool, body->nnodes);
+    if (ebb_graph_failed(g))
+        return;
+    ebb_capture_values(g, f, values + nargs);
+    for (size_t i = 0; i < nargs; i++)
+        if (kinds[i] == TIMED)
+            values[i] = ebb_convert_like(g, t, body->nodes[i].type);
     for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
-        if (kinds[i] == TIMED && body->nodes[i].prim->op == EBB_OP_STOP_GRADIENT)
-            values[i] = values[body->nodes[i].in[0]]; /* As in a search, which has a slope too. */
-        else if (kinds[i] != OTHER && body->nodes[i].prim->op != EBB_OP_RESULT)
+        const ebb_node *node = &body->nodes[i];
+        if (is_lifted[i])
+            values[i] = values[node->in[0]];
+        else if (kinds[i] != OTHER && node->prim->op != EBB_OP_RESULT)
             ebb_inline_node(g, body, i, values);
-        if (kinds[i] == TIMED && switches(body, &body->nodes[i]))
-            add_gaps(g, &body->nodes[i], values, &found);
+        if (kinds[i] != TIMED)
+            continue;
+        for (uint32_t k = 0; k < node->nin; k++)
+            is_from_table[i] |= is_from_table[node->in[k]];
+        if (reads_table(node, kinds)) {
+            int64_t length = body->nodes[node->in[0]].type.shape[0];
+            found->longest_table = length > found->longest_table ? length : found->longest_table;
+            ebb_list_add(g, &found->lists[PLACES], ebb_convert(g, values[node->in[1]], EBB_F64));
+            is_from_table[i] = true;
+        }
+        if (switches(body, node))
+            add_gaps(g, node, values, &found->lists[is_from_table[i] ? KNOTS : GAPS],
+                     &found->lists[PHASES]);
     }
-    found.phases[found.nphases++] = ebb_float_as(g, plan->time_dtype, 0);
-    ebb_val results[2] = {ebb_join_arrays(g, found.gaps, found.ngaps), EBB_NONE};
-    results[1] = ebb_join_arrays(g, found.phases, found.nphases);
-    return ebb_nest_close(g, results, 2);
+}
+
+/* Each knot takes a step, so they are stepped to only if that leaves half the steps to spare. */
+static ebb_val knots_fit(ebb_graph *g, const ebb_ode_plan *plan, const findings *found) {
+    double most = plan->max_steps ? (double)plan->max_steps / 2 : INFINITY;
+    bool recurs = found->lists[PHASES].count > 0;
+    if (!recurs && (double)found->longest_table <= most)
+        return ebb_bool(g, true);
+    ebb_val ends[2][NFINDINGS];
+    for (int i = 0; i < 2; i++) {
+        ebb_val t = ebb_stop_gradient(g, ebb_ode_along(g, plan, i ? plan->s1 : plan->s0));
+        t = ebb_convert(g, t, plan->time_dtype);
+        ebb_apply(g, plan->gaps, &t, ends[i]);
+    }
+    int measure = recurs ? PHASES : PLACES;
+    ebb_val passed = ebb_abs(g, ebb_sub(g, ends[1][measure], ends[0][measure]));
+    if (recurs)
+        passed = ebb_scale(g, ebb_shift(g, passed, 1), (double)found->longest_table);
+    return ebb_all(g, ebb_le(g, passed, ebb_f64(g, most)));
+}
+
+void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
+    const ebb_ode_problem *p = plan->problem;
+    if (plan->options->method == EBB_ODE_CUSTOM)
+        return;
+    const ebb_closure *sources[3] = {p->field, p->product, p->stochastic ? NULL : p->control};
+    const kind *kinds[3];
+    for (int i = 0; i < 3; i++)
+        kinds[i] = kinds_in(outer, sources[i], i == 2); /* A control's second time is the end. */
+    if (!kinds[0] && !kinds[1] && !kinds[2])
+        return;
+    findings found = {0};
+    ebb_graph *g = ebb_nest(outer);
+    ebb_val t = ebb_input(g, ebb_scalar_type(plan->time_dtype)), results[NFINDINGS];
+    for (int i = 0; i < 3; i++)
+        if (kinds[i])
+            find_switches(g, sources[i], kinds[i], t, &found);
+    for (int i = 0; i < NFINDINGS; i++)
+        results[i] = ebb_join_arrays(g, found.lists[i].items, found.lists[i].count);
+    plan->gaps = ebb_nest_close(g, results, NFINDINGS);
+    if (plan->gaps && found.lists[KNOTS].count)
+        plan->steps_to_knots = knots_fit(outer, plan, &found);
 }
 
 static ebb_val extreme(ebb_graph *g, ebb_val counts, ebb_val times, ebb_combine how) {
@@ -110,15 +209,26 @@ static ebb_val extreme(ebb_graph *g, ebb_val counts, ebb_val times, ebb_combine 
 
 void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past, ebb_val *last,
                            ebb_val *next) {
-    ebb_val t = ebb_convert(g, ebb_ode_along(g, plan, past), plan->time_dtype), values[2],
-            slopes[2];
+    ebb_val t = ebb_convert(g, ebb_ode_along(g, plan, past), plan->time_dtype);
     ebb_val onward = ebb_convert(g, ebb_ode_along(g, plan, ebb_f64(g, 1)), plan->time_dtype);
+    ebb_val values[NFINDINGS], slopes[NFINDINGS];
     t = ebb_stop_gradient(g, t);
     ebb_jvp(g, plan->gaps, &t, &onward, values, slopes);
     past = ebb_ode_along(g, plan, ebb_convert(g, t, EBB_F64));
-    ebb_val roots = ebb_sub(g, past, ebb_div(g, ebb_convert(g, values[0], EBB_F64), slopes[0]));
-    ebb_val periods = ebb_mul(g, ebb_abs(g, slopes[1]), ebb_sub(g, plan->s1, plan->s0));
+    ebb_val periods = ebb_mul(g, ebb_abs(g, slopes[PHASES]), ebb_sub(g, plan->s1, plan->s0));
     ebb_val are_few = ebb_not(g, ebb_any(g, ebb_gt(g, periods, ebb_f64(g, MOST_SWITCHES))));
-    *last = extreme(g, ebb_and(g, are_few, ebb_le(g, roots, past)), roots, EBB_COMBINE_MAX);
-    *next = extreme(g, ebb_and(g, are_few, ebb_gt(g, roots, past)), roots, EBB_COMBINE_MIN);
+    *last = ebb_f64(g, -INFINITY);
+    *next = ebb_f64(g, INFINITY);
+    for (int i = GAPS; i <= KNOTS; i += KNOTS - GAPS) {
+        if (ebb_size(g, values[i]) == 0)
+            continue;
+        ebb_val counts = i == GAPS ? are_few : plan->steps_to_knots;
+        ebb_val roots = ebb_sub(g, past, ebb_div(g, ebb_convert(g, values[i], EBB_F64), slopes[i]));
+        ebb_val behind = ebb_and(g, counts, ebb_le(g, roots, past));
+        ebb_val ahead = ebb_and(g, counts, ebb_gt(g, roots, past));
+        behind = extreme(g, behind, roots, EBB_COMBINE_MAX);
+        ahead = extreme(g, ahead, roots, EBB_COMBINE_MIN);
+        *last = ebb_where(g, ebb_gt(g, behind, *last), behind, *last);
+        *next = ebb_where(g, ebb_lt(g, ahead, *next), ahead, *next);
+    }
 }

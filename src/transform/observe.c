@@ -20,6 +20,30 @@ bool ebb_is_observing(const ebb_graph *g) {
     return g->family->observing;
 }
 
+void ebb_emit_observer(ebb_graph *g, const ebb_val *args, size_t nargs, size_t nresults,
+                       ebb_rules rules, ebb_val *results) {
+    ebb_graph *in = ebb_nest(g);
+    for (size_t i = 0; i < nargs; i++) {
+        ebb_val input = ebb_input(in, ebb_type_of(g, args[i]));
+        if (i < nresults)
+            results[i] = input;
+    }
+    rules.sees_zeros = rules.moves_every_result = rules.observes = true;
+    ebb_call_with_rules(g, ebb_nest_close(in, results, nresults), args, &rules, results);
+}
+
+bool ebb_has_plain_derivatives(const ebb_body *body) {
+    for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        if (ebb_is_custom(node->prim) || node->prim->effect)
+            return false;
+        for (uint32_t j = 0; j < node->nbodies; j++)
+            if (!ebb_has_plain_derivatives(node->bodies[j]))
+                return false;
+    }
+    return true;
+}
+
 bool ebb_calls_back(const ebb_body *body) {
     for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
         const ebb_node *node = &body->nodes[i];

@@ -16,6 +16,14 @@ bool ebb_is_observing(const ebb_graph *g);
 void ebb_observe_call(ebb_graph *g, const ebb_eqn *e, bool is_reverse, const ebb_val *d,
                       ebb_val *out, ebb_val *dout);
 
+/* Emits a call that gives back its first `nresults` operands, and whose rule observes. */
+void ebb_emit_observer(ebb_graph *g, const ebb_val *args, size_t nargs, size_t nresults,
+                       ebb_rules rules, ebb_val *results);
+
+/* Whether a body has no rule of the user's, which may serve one mode alone, and no effect, which
+ * must not be repeated. */
+bool ebb_has_plain_derivatives(const ebb_body *body);
+
 /* Whether a body, or one inside it, calls back to its user. */
 bool ebb_calls_back(const ebb_body *body);
 

@@ -179,3 +179,21 @@ def test_a_start_that_is_far_from_its_constraint(constraint, guess, root):
     start = np.array([1.0, guess])
     found = diffeq.diffeqsolve(term, diffeq.Rodas5P(), 0, 1, None, start, stepsize_controller=steps)
     np.testing.assert_allclose(found.ys[0], [np.exp(-1), root], rtol=1e-6)
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "mass", [[[1, 0], [0, 1e-18]], [[1, 0.5], [0, 1e-18]], [[1, 0], [1, 1e-18]]]
+)
+def test_the_rank_of_a_mass_does_not_depend_on_its_units(solver, mass):
+    mass, start = np.array(mass), np.array([1.0, 1e18 if mass[1][0] else 1])
+    term = diffeq.MassMatrixTerm(lambda t, y, args: -(mass @ y), mass)
+    np.testing.assert_allclose(solve(term, solver, 1, start).ys[0], start / np.e, rtol=1e-6)
+
+
+@BOTH
+def test_an_empty_interval_moves_along_the_constraints(solver):
+    field = lambda t, y, args: jnp.stack([-y[1], y[1] - 3 * y[0] - t])
+    term = diffeq.MassMatrixTerm(field, np.array([2.0, 0]))
+    slopes = ebbtide.jacrev(lambda t1: solve(term, solver, t1, np.array([1.0, 3])).ys[0])(0.0)
+    np.testing.assert_allclose(slopes, [-1.5, -3.5])

@@ -245,3 +245,30 @@ def test_a_part_of_the_state_that_no_parameter_moves_needs_no_derivative():
     field = lambda t, y, a: (ebbtide.pure_callback(np.cos, y[0], y[0]), a * xp.cos(7 * t))
     found = ebbtide.grad(lambda a: solve(field, (0.0, 0.0), a).ys[1][0])(0.0)
     assert found == pytest.approx(np.sin(70) / 7, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    "solver",
+    [diffeq.Rodas5P(), diffeq.Kvaerno3(), diffeq.Kvaerno5()],
+    ids=lambda solver: type(solver).__name__,
+)
+def test_derivatives_of_a_stiff_state_at_rest_are_saved_near_their_tolerance(solver):
+    times = np.linspace(0, 10, 41)
+    track = lambda t, y, a: -1e6 * (y - a * xp.cos(t)) - a * xp.sin(t)
+    options = {"rtol": 1e-6, "atol": 1e-6, "saveat": diffeq.SaveAt(ts=times)}
+    saved = lambda a: solve(track, a, a, solver, **options).ys
+    np.testing.assert_allclose(ebbtide.jacfwd(saved)(0.0), np.cos(times), atol=1e-3)
+    bends = ebbtide.jacfwd(ebbtide.jacfwd(lambda a: saved(a * a / 2)))(0.0)
+    np.testing.assert_allclose(bends, np.cos(times), atol=1e-3)
+
+
+def test_a_control_of_no_size_has_a_derivative_in_its_size():
+    def end(a):
+        wave = diffeq.ControlTerm(lambda t, y, _: 1.0, lambda s, t: a * (xp.sin(t) - xp.sin(s)))
+        terms = diffeq.MultiTerm(diffeq.ODETerm(lambda t, y, _: -y), wave)
+        steps = diffeq.PIDController(1e-7, 1e-7)
+        solver = diffeq.Tsit5()
+        return diffeq.diffeqsolve(terms, solver, 0, 2, None, 0.0, stepsize_controller=steps).ys[0]
+
+    wanted = (np.cos(2) + np.sin(2) - np.exp(-2)) / 2
+    assert ebbtide.grad(end)(0.0) == pytest.approx(wanted, rel=1e-3)

@@ -42,3 +42,12 @@ def test_noise_that_commutes_although_its_columns_are_coupled():
 def test_noise_that_does_not_commute(solver, coupling):
     with pytest.raises(ValueError, match="commutes"):
         end(solver, lambda t, y: jnp.diag(jnp.stack([1.0, coupling(t, y[0])])))
+
+
+@pytest.mark.filterwarnings("ignore:ImplicitEuler is not known")
+def test_implicit_euler_takes_only_additive_noise():
+    solver = diffeq.ImplicitEuler(root_finder=diffeq.VeryChord(1e-9, 1e-9))
+    got, w = end(solver, lambda t, y: 2 * jnp.eye(2))
+    np.testing.assert_allclose(got, START + 2 * w)
+    with pytest.raises(ValueError, match="additive"):
+        end(solver, lambda t, y: jnp.diag(y))

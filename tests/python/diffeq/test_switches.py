@@ -73,3 +73,52 @@ def test_a_controlled_equation_is_saved_on_its_path_and_not_on_the_chords():
     options = {"saveat": diffeq.SaveAt(ts=ts), "stepsize_controller": steps}
     found = diffeq.diffeqsolve(term, SOLVERS[0], 0, 5, None, 1.0, **options)
     np.testing.assert_allclose(found.ys, np.exp(np.sin(ts)), rtol=1e-5)
+
+
+DAYS, RAIN = np.arange(101.0), np.where(np.arange(101) == 60, 1.0, 0)
+TABLES = {
+    "interp": lambda t: xp.interp(t, DAYS, RAIN),
+    "periodic": lambda t: xp.interp(t, DAYS[:50], RAIN[25:75] / 2, period=50),
+    "search": lambda t: xp.asarray(RAIN)[xp.searchsorted(DAYS, t)],
+    "linear": lambda t: diffeq.LinearInterpolation(DAYS, RAIN).evaluate(t),
+    "cubic": lambda t: diffeq.CubicInterpolation(
+        DAYS, diffeq.backward_hermite_coefficients(DAYS, RAIN)
+    ).evaluate(t),
+    "part of a long one": lambda t: xp.interp(t, np.arange(9e3), np.pad(RAIN, (0, 8899))),
+}
+
+
+@pytest.mark.parametrize("x64", [True, False])
+@pytest.mark.parametrize("table", TABLES)
+def test_no_pulse_in_forcing_data_is_missed(table, x64):
+    field = lambda t, y, _: TABLES[table](t)
+    with ebbtide.enable_x64(x64):
+        assert solve(field, 100).ys[0] == pytest.approx(1, rel=1e-3)
+        assert solve(field, 0, solver=SOLVERS[1], start=100).ys[0] == pytest.approx(-1, rel=1e-3)
+
+
+@pytest.mark.parametrize("period", [None, 0.01])
+def test_knots_that_would_use_up_the_steps_are_left_to_the_controller(period):
+    knots = np.linspace(0, period or 1, 100 if period else 5000, endpoint=False)
+    dosed = lambda t, y, _: xp.interp(t, knots, 1 + 0 * knots, period=period) + (t > 0.5)
+    found = solve(dosed, 1)
+    assert found.ys[0] == pytest.approx(1.5)
+    assert found.stats["num_steps"] < 400
+
+
+@pytest.mark.parametrize("count", [3, 40])
+def test_derivatives_in_the_times_that_are_searched(count):
+    levels = xp.arange(count + 1.0) ** 2
+    staircase = lambda t, y, times: levels[xp.searchsorted(times, t)]
+    found = ebbtide.grad(lambda times: solve(staircase, 50, times).ys[0])(1.0 + xp.arange(count))
+    np.testing.assert_allclose(found, -np.diff(levels), rtol=1e-3)
+
+
+def test_no_pulse_in_a_control_or_in_its_field_is_missed():
+    path, steps = diffeq.LinearInterpolation(DAYS, RAIN), diffeq.PIDController(1e-5, 1e-6)
+    end = lambda term: diffeq.diffeqsolve(
+        term, SOLVERS[0], 0, 100, None, 0.0, stepsize_controller=steps
+    ).ys[0]
+    assert end(diffeq.ControlTerm(lambda t, y, _: t, path)) == pytest.approx(-1, rel=1e-3)
+    boxed = diffeq.ControlTerm(lambda t, y, _: PULSES["box"](t), lambda t0, t1: t1 - t0)
+    assert end(boxed) == pytest.approx(1, rel=1e-3)
