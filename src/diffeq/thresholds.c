@@ -7,7 +7,48 @@
 /* As shares of a step: how late the tangent may cross, and how near two crossings are to be one. */
 static const double LATEST_SHARE = 2, SAME_SHARE = 1e-3;
 
-/* Marks the comparisons of floats that read the state. NULL if there are none. */
+enum { RECTIFIER_DEPTH = 5 };
+
+static bool is_zero(const ebb_body *body, uint32_t index) {
+    const ebb_node *literal = ebb_body_literal(body, index);
+    return literal && literal->params[0] == 0;
+}
+
+/* Whether a node is plainly zero where node x is. It looks back through `depth` operations. */
+static bool vanishes_with(const ebb_body *body, uint32_t index, uint32_t x, int depth) {
+    if (index == x || is_zero(body, index))
+        return true;
+    const uint32_t *in = body->nodes[index].in;
+    switch (depth-- ? body->nodes[index].prim->op : EBB_OP_OTHER) {
+    case EBB_OP_NEG:
+    case EBB_OP_EXPM1: return vanishes_with(body, in[0], x, depth);
+    case EBB_OP_MUL:
+        return vanishes_with(body, in[0], x, depth) || vanishes_with(body, in[1], x, depth);
+    case EBB_OP_SELECT:
+        return vanishes_with(body, in[1], x, depth) && vanishes_with(body, in[2], x, depth);
+    default: return false;
+    }
+}
+
+/* Whether `user` selects by the sign of something, between sides that are both zero with it. */
+static bool is_rectifier(const ebb_body *body, uint32_t user) {
+    if (body->nodes[user].prim->op != EBB_OP_SELECT)
+        return false;
+    const uint32_t *compared = body->nodes[body->nodes[user].in[0]].in;
+    for (int k = 0; k < 2; k++)
+        if (is_zero(body, compared[k]))
+            return vanishes_with(body, user, compared[1 - k], RECTIFIER_DEPTH);
+    return false;
+}
+
+static bool compares_moving(const ebb_flow *moving, uint32_t index) {
+    const ebb_node *node = &moving->body->nodes[index];
+    return (node->prim->op == EBB_OP_LT || node->prim->op == EBB_OP_LE) &&
+           ebb_type_size(node->type) > 0 &&
+           (moving->marks[node->in[0]] || moving->marks[node->in[1]]);
+}
+
+/* Marks the comparisons that read the state and may make the field jump. NULL if there are none. */
 static const bool *find_thresholds(ebb_graph *g, const ebb_ode_plan *plan) {
     if (!plan->probed || plan->problem->control || !ebb_is_none(plan->mass) ||
         plan->options->method == EBB_ODE_CUSTOM || plan->problem->field->body->has_effects)
@@ -21,10 +62,9 @@ static const bool *find_thresholds(ebb_graph *g, const ebb_ode_plan *plan) {
         return NULL;
     for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
         const ebb_node *node = &body->nodes[i];
-        if (node->prim->op == EBB_OP_LT || node->prim->op == EBB_OP_LE)
-            is_threshold[i] = ebb_type_size(node->type) > 0 &&
-                              (moving->marks[node->in[0]] || moving->marks[node->in[1]]);
-        found |= is_threshold[i];
+        for (uint32_t k = 0; k < node->nin; k++)
+            if (compares_moving(moving, node->in[k]) && (k > 0 || !is_rectifier(body, i)))
+                found = is_threshold[node->in[k]] = true;
     }
     return found ? is_threshold : NULL;
 }

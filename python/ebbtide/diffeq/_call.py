@@ -233,10 +233,12 @@ class Call:
         dense = None
         if saveat.dense:
             dense = DenseInterpolation(next(results), accepted, _take(results, tree))
-        solver_state, controller_state = _until_none(results), _until_none(results)
-        if self.state_tree is not None and saveat.solver_state:
+        solver_state = controller_state = None
+        if saveat.solver_state or saveat.controller_state:
+            solver_state, controller_state = _until_none(results), _until_none(results)
+        if self.state_tree is not None and solver_state is not None:
             solver_state = self.state_tree.unflatten(solver_state)
-        if self.controller_tree is not None and saveat.controller_state:
+        if self.controller_tree is not None and controller_state is not None:
             controller_state = self.controller_tree.unflatten(controller_state)
         stats: dict[str, Any] = {
             "num_steps": steps,

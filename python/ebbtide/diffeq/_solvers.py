@@ -415,7 +415,7 @@ def is_custom(solver: Any) -> bool:
 
 
 def own_tableau(solver: Any) -> ButcherTableau | MultiButcherTableau | None:
-    if type(solver).__module__ == __name__:  # The built-in ones are in C.
+    if type(solver).__module__ == __package__:  # The built-in ones are in C.
         return None
     tableau = next((vars(b)["tableau"] for b in type(solver).__mro__ if "tableau" in vars(b)), None)
     return tableau if isinstance(tableau, ButcherTableau | MultiButcherTableau) else None

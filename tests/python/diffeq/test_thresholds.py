@@ -51,6 +51,8 @@ FIELDS = {
     "moving": (lambda t, y, _: xp.where(y < 1 - t, 1, 3), 2),
     "absorbing": (lambda t, y, _: xp.where(y < 1, 1, 0), 0),
     "kink": (lambda t, y, _: xp.where(y < 1, 1, y), np.exp(1.2)),
+    "rectifier": (lambda t, y, _: 1 + xp.where(y - 1 > 0, y - 1, 0), np.exp(1.2)),
+    "no rectifier": (lambda t, y, _: 1 + xp.where(y - 1 > 0, 2, 0 * (y - 1)), 3),
     "guard": (lambda t, y, _: 1 + 0 * xp.where(y > 1, xp.log(y - 1), 0), 1),
 }
 
