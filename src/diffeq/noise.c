@@ -41,10 +41,22 @@ static void require_commuting(ebb_graph *g, const ebb_ode_plan *plan, const ebb_
         NULL, 0);
 }
 
+/* Why the method converges to a wrong solution unless the noise is additive; or NULL. Euler's lacks
+ * the term in dW^2 - dt, whose mean is zero only while the steps are blind to the noise. */
+static const char *bias_of(const ebb_ode_plan *plan) {
+    const ebb_ode_options *o = plan->options;
+    if (!plan->problem->stochastic)
+        return NULL;
+    if (o->method == EBB_ODE_IMPLICIT_EULER)
+        return "ImplicitEuler gives neither Ito's solution nor Stratonovich's";
+    bool adapts = o->halved && (o->controller || o->chooser);
+    return o->method == EBB_ODE_EULER && adapts ? "Euler's method is biased with adaptive steps"
+                                                : NULL;
+}
+
 void ebb_ode_check_noise(ebb_graph *g, const ebb_ode_plan *plan) {
-    /* Noise that is read at the step's end gives neither Ito's solution nor Stratonovich's. */
-    bool anticipates = plan->options->method == EBB_ODE_IMPLICIT_EULER && plan->problem->stochastic;
-    int needed = anticipates ? EBB_NOISE_ADDITIVE : (int)plan->scheme->noise;
+    const char *bias = bias_of(plan);
+    int needed = bias ? EBB_NOISE_ADDITIVE : (int)plan->scheme->noise;
     if (needed == EBB_NOISE_ANY || !plan->problem->control || !plan->ny)
         return;
     size_t ndx = ebb_closure_noutputs(plan->problem->control);
@@ -53,7 +65,13 @@ void ebb_ode_check_noise(ebb_graph *g, const ebb_ode_plan *plan) {
         dx[i] = ebb_zeros(g, ebb_closure_output_type(plan->problem->control, i));
     ebb_val y = ebb_join_arrays(g, plan->y0, plan->ny), w = ebb_join_arrays(g, dx, ndx);
     const ebb_closure *noise = flat_noise(g, plan, y, dx, w);
-    if (needed == EBB_NOISE_ADDITIVE && reads_the_state(g, noise))
+    bool is_refused = needed == EBB_NOISE_ADDITIVE && reads_the_state(g, noise);
+    if (is_refused && bias)
+        ebb_graph_fail(g, EBB_ERR_VALUE,
+                       "%s unless the noise is additive, and this noise depends on the state. Use "
+                       "ItoMilstein or Heun, or Euler with constant steps",
+                       bias);
+    else if (is_refused)
         ebb_graph_fail(g, EBB_ERR_VALUE,
                        "%s needs additive noise, and this noise depends on the state. Use "
                        "GeneralShARK, SPaRK or SlowRK",

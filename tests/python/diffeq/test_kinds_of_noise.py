@@ -51,3 +51,14 @@ def test_implicit_euler_takes_only_additive_noise():
     np.testing.assert_allclose(got, START + 2 * w)
     with pytest.raises(ValueError, match="additive"):
         end(solver, lambda t, y: jnp.diag(y))
+
+
+def test_adaptive_euler_takes_only_additive_noise():
+    path = diffeq.VirtualBrownianTree(0, 1, 1e-5, (), ebbtide.random.key(0))
+    solver, steps = diffeq.HalfSolver(diffeq.Euler()), diffeq.PIDController(1e-3, 1e-3)
+    last = lambda noise: diffeq.diffeqsolve(
+        diffeq.ControlTerm(noise, path), solver, 0, 1, 0.01, 1.0, stepsize_controller=steps
+    ).ys[0]
+    assert last(lambda t, y, args: 2.0) == pytest.approx(1 + 2 * path.evaluate(0, 1))
+    with pytest.raises(ValueError, match="biased"):
+        last(lambda t, y, args: y)
