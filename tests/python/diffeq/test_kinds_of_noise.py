@@ -42,3 +42,23 @@ def test_noise_that_commutes_although_its_columns_are_coupled():
 def test_noise_that_does_not_commute(solver, coupling):
     with pytest.raises(ValueError, match="commutes"):
         end(solver, lambda t, y: jnp.diag(jnp.stack([1.0, coupling(t, y[0])])))
+
+
+@pytest.mark.filterwarnings("ignore:ImplicitEuler is not known")
+def test_implicit_euler_takes_only_additive_noise():
+    solver = diffeq.ImplicitEuler(root_finder=diffeq.VeryChord(1e-9, 1e-9))
+    got, w = end(solver, lambda t, y: 2 * jnp.eye(2))
+    np.testing.assert_allclose(got, START + 2 * w)
+    with pytest.raises(ValueError, match="additive"):
+        end(solver, lambda t, y: jnp.diag(y))
+
+
+def test_adaptive_euler_takes_only_additive_noise():
+    path = diffeq.VirtualBrownianTree(0, 1, 1e-5, (), ebbtide.random.key(0))
+    solver, steps = diffeq.HalfSolver(diffeq.Euler()), diffeq.PIDController(1e-3, 1e-3)
+    last = lambda noise: diffeq.diffeqsolve(
+        diffeq.ControlTerm(noise, path), solver, 0, 1, 0.01, 1.0, stepsize_controller=steps
+    ).ys[0]
+    assert last(lambda t, y, args: 2.0) == pytest.approx(1 + 2 * path.evaluate(0, 1))
+    with pytest.raises(ValueError, match="biased"):
+        last(lambda t, y, args: y)
