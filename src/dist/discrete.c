@@ -77,6 +77,8 @@ const ebb_family ebb_discrete_families[] = {
         .log_prob =
             "if(is_small(total_count), binomial_kernel(x, total_count, logits) + " LOG_CHOOSE
             "," LARGE_BINOMIAL("expit(-logits)", "log(probs)", "log1m(probs)") ")",
+        .sample = "rarer = binomial(total_count, expit(-abs(logits)));"
+                  "where(logits > 0, total_count - rarer, rarer)",
         .variance = "total_count * probs * expit(-logits)",
         .tail = "exp(beta_log_tail(x + 1, total_count - x, logits, !upper))",
     },

@@ -169,6 +169,22 @@ void ebb_dist_open_scope(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_
     }
 }
 
+static bool has_long_counts(ebb_graph *g, const ebb_dist *d) {
+    for (size_t i = 0; d->support->discrete && i < d->nparameters; i++)
+        if (ebb_is_long_count(g, d->parameters[i]))
+            return true;
+    return false;
+}
+
+ebb_dtype ebb_dist_open_exactly(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_val x) {
+    ebb_dist_open_scope(scope, g, d, x);
+    ebb_dtype dtype = scope->dtype;
+    if (dtype != EBB_F64 && has_long_counts(g, d))
+        ebb_dist_open_scope(scope, g, d,
+                            ebb_convert(g, ebb_is_none(x) ? ebb_int(g, 0) : x, EBB_F64));
+    return dtype;
+}
+
 ebb_val ebb_dist_apply(ebb_scope *scope, const ebb_dist *d, ebb_family_formula which) {
     for (const ebb_family *family = d->family; family; family = ebb_family_named(family->base)) {
         if (family->setup)
@@ -202,9 +218,11 @@ ebb_val ebb_dist_over_batch(ebb_graph *g, const ebb_dist *d, ebb_val x) {
 
 size_t ebb_dist_bounds(ebb_graph *g, const ebb_dist *d, ebb_val bounds[2]) {
     size_t count = 0;
+    bool is_wide = d->family->bounds[0] && has_long_counts(g, d);
+    ebb_val widening = is_wide ? ebb_float_as(g, EBB_F64, 0) : EBB_NONE;
     for (; count < 2 && d->family->bounds[count]; count++)
         bounds[count] = ebb_formula_of(g, d->family->bounds[count], d->family->parameters,
-                                       d->parameters, d->nparameters, EBB_NONE, EBB_NONE);
+                                       d->parameters, d->nparameters, widening, EBB_NONE);
     return count;
 }
 
@@ -233,9 +251,11 @@ static ebb_val density(ebb_graph *g, const ebb_dist *d, ebb_val x, bool is_for_i
                 ebb_shape_text(type).text, d->family->name, ebb_shape_text(d->type).text);
     ebb_scope scope;
     ebb_dist direct = with_known_logits(g, *d);
-    ebb_dist_open_scope(&scope, g, &direct, x);
+    ebb_dtype dtype = ebb_dist_open_exactly(&scope, g, &direct, x);
     scope.is_for_inference = is_for_inference;
     ebb_val log_prob = ebb_dist_apply(&scope, &direct, EBB_FORMULA_log_prob);
+    if (scope.dtype != dtype)
+        log_prob = ebb_convert(g, log_prob, dtype);
     if (d->support->event_rank == 0) { /* A flat density does not mention x. */
         ebb_val both[] = {log_prob, x};
         ebb_broadcast_all(g, d->family->name, both, 2);
@@ -265,7 +285,7 @@ ebb_val ebb_dist_sample(ebb_graph *g, const ebb_dist *d, ebb_val key) {
     if (!d)
         return ebb_no_distribution(g);
     ebb_scope scope;
-    ebb_dist_open_scope(&scope, g, d, EBB_NONE);
+    ebb_dist_open_exactly(&scope, g, d, EBB_NONE);
     scope.key = key;
     scope.draw = d->type;
     if (!ebb_family_has(d->family, EBB_FORMULA_sample))

@@ -101,6 +101,10 @@ bool ebb_family_is_delicate(const ebb_family *family);
 
 /* A formula of d is read in two steps, between which more names may be defined. */
 void ebb_dist_open_scope(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_val x);
+
+/* The same, but in float64 if a total needs that, since what is left of it may be small. Gives the
+ * type that results should have. */
+ebb_dtype ebb_dist_open_exactly(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_val x);
 ebb_val ebb_dist_apply(ebb_scope *scope, const ebb_dist *d, ebb_family_formula which);
 
 /* x, broadcast against the batch of d. */

@@ -75,6 +75,9 @@ const ebb_formula_function *ebb_formula_draw_named(ebb_word name);
 /* What a probability is the expit of, or no value. */
 ebb_val ebb_logits_of(ebb_graph *g, ebb_val p);
 
+/* Whether x is known to hold an integer that a float32 would round. */
+bool ebb_is_long_count(ebb_graph *g, ebb_val x);
+
 bool ebb_word_is(ebb_word word, const char *text);
 
 /* Takes the next "name" or "name:support" off a list that spaces divide. False at its end. */

@@ -155,6 +155,13 @@ static bool is_known_at_most(ebb_graph *g, ebb_val x, double bound) {
     }
 }
 
+bool ebb_is_long_count(ebb_graph *g, ebb_val x) {
+    x = source_of(g, x);
+    ebb_dtype dtype = ebb_dtype_of(g, x);
+    bool is_given = ebb_uniform_value(g, x, &(double){0}) || ebb_constant_array(g, x);
+    return (dtype == EBB_I32 || dtype == EBB_I64) && is_given && !is_known_at_most(g, x, 0x1p24);
+}
+
 #define ALL_BINARY(type)                                                                           \
     for (const type *y = ebb_array_data(array), *end = y + size; y < end; y++)                     \
     holds &= *y * (1 - *y) == 0

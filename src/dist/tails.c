@@ -12,9 +12,8 @@ static ebb_val truth(ebb_graph *g, bool value) {
 
 /* Opens the scope in the width that the family needs, and gives the type of the result. */
 static ebb_dtype open_wide_enough(ebb_scope *scope, ebb_graph *g, const ebb_dist *d, ebb_val x) {
-    ebb_dist_open_scope(scope, g, d, x);
-    ebb_dtype dtype = scope->dtype;
-    if (dtype != EBB_F64 && ebb_family_is_delicate(d->family))
+    ebb_dtype dtype = ebb_dist_open_exactly(scope, g, d, x);
+    if (scope->dtype != EBB_F64 && ebb_family_is_delicate(d->family))
         ebb_dist_open_scope(scope, g, d, ebb_convert(g, ebb_convert(g, x, dtype), EBB_F64));
     return dtype;
 }

@@ -231,3 +231,30 @@ def test_invalid_shapes_of_scipy_give_nan():
 )
 def test_the_tails_at_nan_are_nan(d):
     assert np.isnan([d.cdf(np.nan), d.sf(np.nan), d.log_cdf(np.nan), d.log_sf(np.nan)]).all()
+
+
+def test_few_failures_in_very_many_trials_are_counted_exactly_in_32_bits():
+    total, failures = 2 * 10**9 + 1, stats.binom(2 * 10**9 + 1, 1 / (1 + np.exp(20)))
+    with ebbtide.enable_x64(False):
+        d, few = dist.Binomial(total, logits=20.0), np.array([-1, 0, 3])
+        assert d.log_prob(total).dtype == np.float32
+        np.testing.assert_allclose(d.log_prob(total - few), failures.logpmf(few), rtol=1e-5)
+        np.testing.assert_allclose(d.sf(total - 3), failures.cdf(2), rtol=1e-5)
+        for n in (total, 10**7):
+            drawn = n - dist.Binomial(n, logits=np.log(n / 0.3)).sample(random.key(0), (4000,))
+            assert drawn.mean() == pytest.approx(0.3, abs=0.04)
+
+
+def test_a_negated_count_has_its_own_value_in_the_lower_tail():
+    d = dist.TransformedDistribution(dist.Poisson(2.0), dist.transforms.AffineTransform(0, -1))
+    np.testing.assert_allclose(d.cdf(np.array([-2, -1.5, 0])), stats.poisson(2).sf([1, 1, -1]))
+
+
+def test_a_time_of_zero_may_be_censored_but_not_observed():
+    def log_density(is_censored):
+        fn = dist.RightCensoredDistribution(dist.LogNormal(), is_censored)
+        return ppl.infer.util.log_density(lambda: ppl.sample("t", fn, obs=0.0), (), {}, {})[0]
+
+    assert log_density(True) == 0
+    with pytest.raises(ValueError, match="site 't'"):
+        log_density(False)

@@ -95,7 +95,11 @@ class TransformedDistribution(Derived):
     def _log_tail(self, value: Any, upper: bool) -> Any:
         whole = ComposeTransform(self.transforms)
         sign, x = whole.sign, whole.inv(value)
-        found = _by_sign(sign, lambda falls: log_tail(self.base_dist, x, upper != falls))
+        # A falling map makes "at most" into "at least", which for a count is more than one less.
+        points = x, jnp.ceil(x) - 1 if self.base_dist.is_discrete else x
+        found = _by_sign(
+            sign, lambda falls: log_tail(self.base_dist, points[falls], upper != falls)
+        )
         low = getattr(self.support, "lower_bound", -math.inf)
         high = getattr(self.support, "upper_bound", math.inf)
         before, after = (0.0, -math.inf) if upper else (-math.inf, 0.0)

@@ -49,6 +49,15 @@ class _OneSided(_Censored):
     def support(self) -> Any:
         return self.base_dist.support
 
+    def _value_conditions(self, value: Any, thorough: bool) -> list[Condition]:
+        """A bound may be an end that the support leaves out, such as a time of 0."""
+        found = super()._value_conditions(value, thorough)
+        end = constraints._ends(self.support)[not self._is_above] if found else None
+        if end is None:
+            return found
+        is_at_end = jnp.asarray(self.censored, bool) & (value == end)
+        return [c._replace(holds=c.holds | is_at_end) for c in found]
+
     def _log_prob(self, value: Any, checked: bool) -> Any:
         beyond = log_tail(self.base_dist, value, self._is_above)
         return jnp.where(self.censored, beyond, density(self.base_dist, value, checked))
@@ -102,6 +111,13 @@ class IntervalCensoredDistribution(_Censored):
         if _may_hold(left & right):
             near = jnp.where(left & right, rule("folded_log_prob", near, far), near)
         return jnp.where(left | right, near, inside)
+
+
+def is_censored(d: Distribution) -> bool:
+    """Whether it is, within any wrappers."""
+    while not isinstance(d, _Censored) and hasattr(d, "base_dist"):
+        d = d.base_dist
+    return isinstance(d, _Censored)
 
 
 def _may_hold(flags: Any) -> bool:
