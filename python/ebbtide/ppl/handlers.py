@@ -252,6 +252,7 @@ class scope(Messenger):
     def process_message(self, msg: Message) -> None:
         start = self.prefix + self.divider
         if msg.get("name") and msg["type"] not in self.hide_types:
+            msg.setdefault("unscoped_name", msg["name"])
             msg["name"] = start + msg["name"]
         if "plate" not in self.hide_types:
             msg["cond_indep_stack"] = [
@@ -328,7 +329,9 @@ class do(Messenger):
             return
         if self.data.get(msg["name"]) is None:
             return
+        # It goes through the inner handlers again, so it starts as it first did.
         natural = {**msg, "kwargs": dict(msg["kwargs"]), "cond_indep_stack": [], "intervened": self}
+        natural.update(name=natural.pop("unscoped_name", msg["name"]), scale=None)
         natural.pop("steps", None)
         apply_stack(natural)
         supply(msg, self.data[msg["name"]])

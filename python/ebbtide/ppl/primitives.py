@@ -86,8 +86,8 @@ def sample(
         raise TypeError(f"site '{name}' needs a Distribution, not {fn!r}")
     if obs is not None:
         obs = operand(obs)
-        if obs_mask is not None:
-            return _partly_observed(name, fn, obs, operand(obs_mask), rng_key, sample_shape, infer)
+    if obs_mask is not None:
+        return _partly_observed(name, fn, obs, operand(obs_mask), rng_key, sample_shape, infer)
     msg = {
         "type": "sample",
         "name": name,
@@ -124,7 +124,8 @@ def _partly_observed(
     unobserved = sample(
         f"{name}_unobserved", prior, None, key, shape, {**(infer or {}), "unused": seen}
     )
-    observed = sample(f"{name}_observed", fn.mask(seen), obs, key, shape, infer)
+    counted = fn if is_integrated and obs is None else fn.mask(seen)
+    observed = sample(f"{name}_observed", counted, obs, key, shape, infer)
     seen = jnp.reshape(seen, shape_of(seen) + (1,) * fn.event_dim)
     return deterministic(name, jnp.where(seen, observed, unobserved))
 
@@ -192,6 +193,8 @@ def module(name: str, nn: Any, input_shape: Shape | None = None) -> Callable[...
 
 def _pick_members(size: int, count: int, rng_key: Any) -> Any:
     if rng_key is None:
+        if any(handler.integrates_latents for handler in state.stack):
+            raise ValueError("a sampler needs every member of a plate: leave out subsample_size")
         raise ValueError("a subsampled plate needs a key: run the model under handlers.seed")
     return samplers.subsample(rng_key, (count,), default_int(), size)
 

@@ -256,3 +256,29 @@ def test_uncondition_outside_a_seed():
     with handlers.seed(rng_seed=1):
         assert abs(handlers.uncondition(model)()) < 6
     assert abs(handlers.uncondition(handlers.seed(model, 0))()) < 6
+
+
+def test_a_partly_observed_site_is_predicted_without_its_observations():
+    def model(y):
+        centre = ppl.sample("centre", dist.Normal())
+        ppl.sample(
+            "y", dist.Normal(centre, 0.01).expand([2]), obs=y, obs_mask=np.array([True, False])
+        )
+
+    draws = {"centre": np.array([5.0]), "y": np.zeros((1, 2)), "y_unobserved": np.ones((1, 2))}
+    found = Predictive(model, draws)(random.key(0), None)
+    np.testing.assert_allclose(found["y"], [[5, 1]], atol=0.1)
+
+
+def test_an_intervention_scopes_and_scales_its_site_once():
+    model = handlers.scope(handlers.scale(lambda: ppl.sample("x", dist.Normal()), 2.0), "a")
+    sites = handlers.trace(handlers.seed(handlers.do(model, {"a/x": 1.0}), 0)).get_trace()
+    assert {name: site["scale"] for name, site in sites.items()} == {"a/x": 2.0}
+
+
+def test_a_rewritten_site_keeps_its_mask():
+    prior = dist.Normal(0, 1).expand([2]).mask(np.array([True, False])).to_event(1)
+    config = {"x": reparam.LocScaleReparam(0)}
+    model = handlers.reparam(lambda: ppl.sample("x", prior), config)
+    found, _ = log_density(model, (), {}, {"x_decentered": np.array([0.0, 9.0])})
+    np.testing.assert_allclose(found, -np.log(2 * np.pi) / 2)

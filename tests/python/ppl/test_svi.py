@@ -210,3 +210,13 @@ def test_prediction_may_fix_a_site_outside_its_support():
         ppl.deterministic("least", jnp.minimum(ppl.sample("cap", dist.Normal(), obs=np.inf), 3.0))
 
     assert infer.Predictive(model, num_samples=2)(random.key(0))["least"].tolist() == [3, 3]
+
+
+def test_a_fit_that_ends_where_the_data_are_impossible_warns():
+    def model():
+        top = ppl.param("top", 5.0, constraint=constraints.positive)
+        ppl.sample("y", dist.Uniform(0, top), obs=3.0)
+
+    svi = SVI(model, lambda: None, optim.Adam(0.05), Trace_ELBO())
+    with pytest.warns(infer.ConvergenceWarning, match="5 of the last 5 losses"):
+        svi.run(random.key(0), 100, progress_bar=False)

@@ -75,13 +75,15 @@ class Reparam:
 
 
 def _unwrapped(fn: Distribution) -> tuple[Distribution, Callable[[Distribution], Distribution]]:
-    """The distribution inside any wrappers, and a function that gives another the same shapes."""
-    inner = fn
-    while isinstance(inner, ExpandedDistribution | Independent | MaskedDistribution):
-        inner = inner.base_dist
-    extra = fn.event_dim - inner.event_dim
-    batch_shape = fn.batch_shape + fn.event_shape[:extra]
-    return inner, lambda other: other.expand(batch_shape).to_event(extra)
+    """The distribution inside any wrappers, and a function that wraps another likewise."""
+    if not isinstance(fn, ExpandedDistribution | Independent | MaskedDistribution):
+        return fn, lambda other: other.expand(fn.batch_shape)
+    inner, rewrap = _unwrapped(fn.base_dist)
+    if isinstance(fn, MaskedDistribution):
+        return inner, lambda other: rewrap(other).mask(fn._mask)
+    if isinstance(fn, Independent):
+        return inner, lambda other: rewrap(other).to_event(fn.reinterpreted_batch_ndims)
+    return inner, lambda other: rewrap(other).expand(fn.batch_shape)
 
 
 def _require_latent(reparam: Reparam, name: str, obs: Any) -> None:

@@ -13,11 +13,13 @@ from ebbtide import numpy as jnp
 from ebbtide._core import is_tracing
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.tracing import cache_for, flatten, staged, trace
+from ebbtide._engine.warning import warn_user
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import shape_of
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition, refuse, refuse_known_faults
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.ppl.infer._health import ConvergenceWarning
 from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch
 from ebbtide.ppl.infer.autoguide import AutoGuide
 from ebbtide.ppl.infer.elbo import ELBO
@@ -236,7 +238,20 @@ class SVI:
             state, losses = lax.scan(lambda before, _: step(before), state, None, length=num_steps)
         else:
             state, losses = _run_in_stretches(step, state, num_steps, progress_bar)
+            _warn_if_not_finite(np.asarray(losses), stable_update)
         return SVIRunResult(self.get_params(state), state, losses)
+
+
+def _warn_if_not_finite(losses: np.ndarray, are_skipped: bool) -> None:
+    """A term that is ruled out has no gradient, so the params may drift and yet stay finite."""
+    last = ~np.isfinite(losses[-max(len(losses) // _PROGRESS_UPDATES, 1) :])
+    if last.all() if are_skipped else last.any():
+        warn_user(
+            f"These params may not be a fit: {last.sum()} of the last {len(last)} losses are not "
+            "finite. Constrain the params and the guide to what the model allows, or take smaller "
+            "steps.",
+            ConvergenceWarning,
+        )
 
 
 def _run_in_stretches(
