@@ -78,3 +78,35 @@ EBB_PY_FUNCTION(count_models_in_trace, "change:i -> None") {
     ebb_count_models_in_trace((int)a[0].integer);
     Py_RETURN_NONE;
 }
+
+static bool has_marked_index(const ebb_flow *flow) {
+    const ebb_body *body = flow->body;
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        const ebb_node *node = &body->nodes[i];
+        ebb_opcode op = node->prim->op;
+        bool reads = op == EBB_OP_SLICE || op == EBB_OP_GATHER;
+        bool writes = op == EBB_OP_UPDATE || op == EBB_OP_SCATTER;
+        for (uint32_t k = reads ? 1 : writes ? 2 : node->nin; k < node->nin; k++)
+            if (flow->marks[node->in[k]])
+                return true;
+        for (uint32_t b = 0; flow->inner && flow->inner[i] && b < node->nbodies; b++)
+            if (has_marked_index(&flow->inner[i][b]))
+                return true;
+    }
+    return false;
+}
+
+/* `captures` are the values of f's last inputs. Gives them, with None for each that no index in f
+ * depends on. */
+EBB_PY_OP_MANY(indexing_captures, "f:f captures:V") {
+    const ebb_body *body = a[0].f->body;
+    ebb_val *results = ebb_py_results(call, a[1].n);
+    for (size_t i = 0; results && i < a[1].n && a[1].n <= body->ninputs; i++) {
+        ebb_flow *flow = ebb_flow_new(g, body);
+        if (!flow)
+            return;
+        flow->marks[body->ninputs - a[1].n + i] = true;
+        if (ebb_flow_forward(g, flow, EBB_FLOW_VALUES) && has_marked_index(flow))
+            results[i] = a[1].vals[i];
+    }
+}

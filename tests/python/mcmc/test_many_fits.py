@@ -68,6 +68,84 @@ def test_bad_data_are_recorded_and_the_rest_goes_on():
     assert "site 'y': the observation" in table[1]["error"] and "IndexError" in table[2]["error"]
 
 
+@pytest.mark.parametrize(
+    "durations",
+    [lambda t: t[1] - t[0], lambda t: np.diff(t, axis=0)[0], lambda t: (t - t.min(0))[1]],
+)
+def test_numpy_s_arithmetic_in_a_model_keeps_the_digits_of_the_data(durations):
+    times = [1.7e9 + np.stack([0 * Y, Y + shift]) for shift in (3, 6)]
+    with ebbtide.enable_x64(False):
+        mcmc = sampler(lambda t: location(durations(t)))
+        table = infer.fit_many(mcmc, KEY, times, keep=mean_of, **QUIET)
+    np.testing.assert_allclose(table["result"], [(Y + s).sum() / 13 for s in (3, 6)], atol=0.06)
+
+
+def test_64_bit_data_share_a_trace_unless_those_that_differ_are_computed_with():
+    calls, x = [], np.linspace(1, 2, 12)
+
+    def model(x, w, y):
+        calls.append(None)
+        centre = ppl.sample("centre", dist.Normal())
+        ppl.sample("y", dist.Normal(np.log(x) + w[:, 0] * centre, 1), obs=y)
+
+    data = [(x, np.ones((12, 1)), Y + np.log(x) + i) for i in range(8)]
+    with ebbtide.enable_x64(False):
+        table = infer.fit_many(sampler(model), KEY, data, keep=mean_of, **QUIET)
+    assert len(calls) == 2
+    np.testing.assert_allclose(table["result"], [(Y + i).sum() / 13 for i in range(8)], atol=0.06)
+
+
+def binned(x):
+    effects = ppl.sample("effect", dist.Normal().expand([3]))
+    ppl.sample("y", dist.Normal(effects[xp.floor(x).astype(int)]), obs=np.ones(2))
+
+
+@pytest.mark.filterwarnings("ignore::ebbtide.ppl.infer.ConvergenceWarning")
+def test_an_index_that_is_made_of_floats_is_checked_for_each_data_set():
+    data = np.array([[0.5, 2.5], [0.5, 7.5]])
+    errors = infer.fit_many(sampler(binned), KEY, data, **QUIET)["error"]
+    assert errors[0] is None and "index 7 is out of bounds" in errors[1]
+
+    def fit(x):
+        mcmc = sampler(binned)
+        mcmc.run(KEY, x)
+        return mcmc.get_samples()
+
+    with pytest.raises(IndexError, match="index 7"):
+        ebbtide.vmap(fit)(data)
+
+
+@pytest.mark.filterwarnings("ignore::ebbtide.ppl.infer.ConvergenceWarning")
+def test_handlers_around_the_call_reach_every_thread_once():
+    mcmc = sampler(lambda: location(None))
+    with handlers.condition(data={"y": Y}):
+        assert infer.calibrate(mcmc, KEY, num_fits=60, **QUIET).p_value > 0.01
+        with handlers.scale(scale=4.0):
+            fits = infer.fit_many(mcmc, KEY, [()] * 4, **QUIET)["result"]
+    for fit in fits:
+        assert mean_of(fit) == pytest.approx(Y.sum() / 13, abs=0.03)
+        assert fit.samples["centre"].std() == pytest.approx(52**-0.5, rel=0.15)
+
+
+def test_rows_that_the_model_masks_are_no_part_of_the_error():
+    padded = np.append(Y, [np.nan] * 12)
+    whole = infer.cross_validate(sampler(), KEY, (Y,), **QUIET)
+
+    def model(y):
+        centre = ppl.sample("centre", dist.Normal())
+        ppl.sample("y", dist.Normal(centre, 1).mask(~np.isnan(y)), obs=y)
+
+    found = infer.cross_validate(sampler(model), KEY, (padded,), **QUIET)
+    assert not found.pointwise[12:].any()
+    assert found.elpd_se == pytest.approx(whole.elpd_se, rel=0.1)
+
+
+def test_a_score_that_rests_on_few_draws_is_a_trouble():
+    with pytest.warns(ConvergenceWarning, match="show signs"):
+        found = infer.cross_validate(sampler(), KEY, (np.array([0, 0, 9.0]),), **QUIET)
+    assert "few_weights" in found.fits["troubles"][2]
+
+
 def test_a_directory_resumes_and_notices_a_change(tmp_path):
     run = lambda mcmc, **more: infer.fit_many(
         mcmc, KEY, [Y, -Y], directory=tmp_path, **QUIET, **more
@@ -148,6 +226,11 @@ def test_a_mixture_is_cross_validated():
     )
 
 
+def censored():
+    waits = dist.Exponential(ppl.sample("rate", dist.LogNormal()))
+    ppl.sample("y", dist.RightCensoredDistribution(waits, True).expand([2]), obs=np.ones(2))
+
+
 def counts(y=None, prior_scale=1.0):
     rate = ppl.sample("rate", dist.LogNormal(0, prior_scale).expand([2]))
     ppl.sample("y", dist.Poisson(rate).expand([3, 2]), obs=y)
@@ -180,11 +263,21 @@ def test_calibration_passes_a_right_model_and_fails_a_wrong_one(tmp_path):
             lambda: infer.calibrate(sampler(lambda: ppl.factor("f", 0.0) or location(Y)), KEY),
             "factor 'f'",
         ),
+        (lambda: infer.calibrate(sampler(censored), KEY), "censoring of site 'y'"),
     ],
 )
 def test_bad_requests_are_refused_at_once(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_a_subclass_s_own_run_is_not_passed_over():
+    class Logged(MCMC):
+        def run(self, *args):
+            super().run(*args)
+
+    with pytest.raises(NotImplementedError, match="`run` of Logged"):
+        infer.fit_many(Logged(NUTS(location), 10, 10), KEY, [Y])
 
 
 @pytest.mark.parametrize(

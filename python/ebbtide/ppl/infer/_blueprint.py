@@ -8,7 +8,7 @@ from typing import Any
 from ebbtide._core import Array, Closure, is_traced
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.tracing import flatten, trace_flat
-from ebbtide._ext import transform
+from ebbtide._ext import ppl_inspect, transform
 from ebbtide.ppl.infer._kernel import Kernel
 from ebbtide.ppl.infer._latents import Call
 from ebbtide.ppl.infer._posterior import Posterior
@@ -24,6 +24,11 @@ class _Hole:
 
 def _traced_already(*args: Any, **kwargs: Any) -> None:
     raise RuntimeError("this function was traced under jit or vmap, and cannot be called again")
+
+
+def _as_leaf(x: Any) -> Any:
+    """What stands for an array may hold a traced one."""
+    return x.__jax_array__() if hasattr(type(x), "__jax_array__") else x
 
 
 def _filled(leaves: Sequence[Any], values: Sequence[Array]) -> list[Any]:
@@ -70,12 +75,18 @@ class Blueprint:
                 self._model = weakref.ref(kernel.model)
         self._closure = lifted(density.closure)
         self.density = density._replace(closure=self._closure[0], call=None)
-        self._arguments = flatten(tree_map(hidden, arguments))
+        self._arguments = flatten(tree_map(lambda x: hidden(_as_leaf(x)), arguments))
         before = len(unknowns)
         self.kernel = kernel._mapped(
             hidden, _traced_already, strategy if is_uniform else _traced_already
         )
         self._has_unknown_settings = len(unknowns) > before
+
+    def indexing(self, unknowns: Sequence[Array]) -> list[Array]:
+        """Those that an index in the model depends on."""
+        closure, holes = self._closure
+        found = ppl_inspect.indexing_captures(closure, _filled(holes, unknowns))
+        return [x for x in found if x is not None]
 
     def bind(self, values: Sequence[Array]) -> tuple[Kernel, Posterior]:
         """With a concrete value for each of the unknowns."""

@@ -1,6 +1,7 @@
 """Simulation-based calibration (Talts and others, 2018)."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Unpack
@@ -10,13 +11,13 @@ import numpy as np
 from ebbtide import random
 from ebbtide.ppl import handlers
 from ebbtide.ppl._stack import Message
+from ebbtide.ppl.distributions.censored import is_censored
 from ebbtide.ppl.infer._blueprint import Arguments
 from ebbtide.ppl.infer._fit import Fit
 from ebbtide.ppl.infer._kernel import checked_count
 from ebbtide.ppl.infer._latents import Call, Model, batch_shape_of, sketch
-from ebbtide.ppl.infer._many import FitTable, Fitter, SweepOptions, kernel_of
+from ebbtide.ppl.infer._many import FitTable, Fitter, SweepOptions, Varied, model_of
 from ebbtide.ppl.infer._predictive import Predictive
-from ebbtide.ppl.infer.hmc_gibbs import GivenSites
 from ebbtide.ppl.infer.mcmc import MCMC
 from ebbtide.scipy.special import gammaincc
 
@@ -80,16 +81,13 @@ class Calibration:
 
 
 class _RankFitter(Fitter):
-    trusted = "_gibbs_sites"
-
     def __init__(self, mcmc: MCMC, call: Call) -> None:
-        super().__init__(mcmc, GivenSites(call.model))
-        self._args, self._kwargs = call.args, call.kwargs
+        super().__init__(mcmc, Varied(call, functools.partial(handlers.condition, None)))
 
     def arguments(self, item: Any) -> Arguments:
-        return self._args, {**self._kwargs, "_gibbs_sites": item[0]}
+        return (item[0],), {}
 
-    def result(self, fit: Fit, item: Any) -> dict[str, np.ndarray]:
+    def columns(self, fit: Fit, item: Any) -> dict[str, Any]:
         _, truths, chance = item
         ranks = {}
         for name, draws in fit.get_samples().items():
@@ -97,13 +95,18 @@ class _RankFitter(Fitter):
                 spaced = draws[:: len(draws) // _RANKED_DRAWS][:_RANKED_DRAWS]
                 ties = (spaced == truths[name]).sum(0)  # They are broken at random.
                 ranks[name] = (spaced < truths[name]).sum(0) + (chance * (ties + 1)).astype(int)
-        return ranks
+        return {"result": ranks}
 
 
 class _Simulating(handlers.uncondition):
     """Draws each observed site in the shape of its data, which may be larger than its own."""
 
     def process_message(self, msg: Message) -> None:
+        if msg["type"] == "sample" and is_censored(msg["fn"]):
+            raise ValueError(
+                f"calibration cannot simulate the censoring of site '{msg['name']}': "
+                "its draws do not depend on the flags"
+            )
         if msg["type"] != "sample" or not msg["is_observed"]:
             return
         if msg["infer"].get("is_auxiliary"):
@@ -129,23 +132,30 @@ def calibrate(
     `observed` names. They are drawn from the model, or from a `simulator` with the same arguments
     and sites. The other options are as for `fit_many`.
     """
-    call = Call(kernel_of(mcmc).model, tuple(args), kwargs or {})
-    if mcmc.num_chains * (mcmc.num_samples // mcmc.thinning) < _RANKED_DRAWS:
-        raise ValueError(f"calibration needs at least {_RANKED_DRAWS} draws from each fit")
-    found = sketch(call)
-    names = {*found.observed, *([observed] if isinstance(observed, str) else observed)}
-    if not names or not names <= {*found.observed, *found.latents}:
-        raise ValueError(f"observed must name the sites that are data, among {list(found.latents)}")
-    prior_key, tie_key, key = random.split(rng_key, 3)
-    count = checked_count("num_fits", num_fits, 1)
-    prior = Predictive(_Simulating(simulator or call.model), num_samples=count)
-    drawn = {n: np.asarray(x) for n, x in prior(prior_key, *call.args, **call.kwargs).items()}
-    latents = [name for name in found.latents if name in drawn and name not in names]
-    items = (
-        ({n: drawn[n][i, ...] for n in sorted(names)}, {n: drawn[n][i] for n in latents}, chance)
-        for i, chance in enumerate(np.asarray(random.uniform(tie_key, (count,))))
-    )
-    fits = _RankFitter(mcmc, call).over(key, items, options)
+    with model_of(mcmc) as model:
+        call = Call(model, tuple(args), kwargs or {})
+        if mcmc.num_chains * (mcmc.num_samples // mcmc.thinning) < _RANKED_DRAWS:
+            raise ValueError(f"calibration needs at least {_RANKED_DRAWS} draws from each fit")
+        found = sketch(call)
+        names = {*found.observed, *([observed] if isinstance(observed, str) else observed)}
+        if not names or not names <= {*found.observed, *found.latents}:
+            raise ValueError(
+                f"observed must name the sites that are data, among {list(found.latents)}"
+            )
+        prior_key, tie_key, key = random.split(rng_key, 3)
+        count = checked_count("num_fits", num_fits, 1)
+        prior = Predictive(_Simulating(simulator or call.model), num_samples=count)
+        drawn = {n: np.asarray(x) for n, x in prior(prior_key, *call.args, **call.kwargs).items()}
+        latents = [name for name in found.latents if name in drawn and name not in names]
+        items = (
+            (
+                {n: drawn[n][i, ...] for n in sorted(names)},
+                {n: drawn[n][i] for n in latents},
+                chance,
+            )
+            for i, chance in enumerate(np.asarray(random.uniform(tie_key, (count,))))
+        )
+        fits = _RankFitter(mcmc, call).over(key, items, options)
     rows = [ranks for ranks in fits["result"] if ranks is not None]
     return Calibration(
         {n: np.stack([row[n] for row in rows]) for n in rows[0]} if rows else {}, fits

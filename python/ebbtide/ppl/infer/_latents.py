@@ -37,6 +37,13 @@ _INFERENCE = Messenger()  # At the bottom of the stack while inference runs a mo
 _WOULD_KEEP_VALUES = (handlers.seed, handlers.trace)
 
 
+def handlers_around_inference() -> list[Messenger]:
+    """Those of the user's that a model is run under."""
+    if state.stack and state.stack[0] is _INFERENCE:
+        return []
+    return [h for h in state.stack if not isinstance(h, _WOULD_KEEP_VALUES)]
+
+
 class Call(NamedTuple):
     """A model with its arguments."""
 
@@ -47,14 +54,12 @@ class Call(NamedTuple):
     def sites(self, *inner_to_outer: Messenger) -> Sites:
         """Runs it under the handlers, and under those that the user has put around inference."""
         outer = state.stack
-        is_nested = bool(outer) and outer[0] is _INFERENCE
-        around = [] if is_nested else [h for h in outer if not isinstance(h, _WOULD_KEEP_VALUES)]
         ours = inner_to_outer[::-1]
         last_resorts = [h for h in ours if isinstance(h, Constrained | Initialised | Scored)]
         state.stack = [
             _INFERENCE,
             *last_resorts,
-            *around,
+            *handlers_around_inference(),
             *(h for h in ours if h not in last_resorts),
         ]
         ppl_inspect.count_models_in_trace(1)

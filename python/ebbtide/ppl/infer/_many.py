@@ -1,28 +1,29 @@
 """One model, fitted to many data sets."""
 
+import contextlib
 import copy
 import math
 import os
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
 from ebbtide import random, vmap
-from ebbtide._core import Array, Closure, Trace, as_array
-from ebbtide._engine.tracing import cache_for, flatten, function_name
+from ebbtide._engine.tracing import function_name
 from ebbtide._engine.warning import warn_user
 from ebbtide._sweep import SweepFailure, sweep
 from ebbtide._sweep.outcomes import attempt
-from ebbtide.ppl.infer._blueprint import Arguments, Blueprint
+from ebbtide.ppl._stack import Messenger, only_under
+from ebbtide.ppl.infer._blueprint import Arguments
+from ebbtide.ppl.infer._enumeration import under
 from ebbtide.ppl.infer._fit import Fit, by_name
 from ebbtide.ppl.infer._health import ConvergenceWarning
 from ebbtide.ppl.infer._job import Job
 from ebbtide.ppl.infer._kernel import Kernel
-from ebbtide.ppl.infer._latents import Model
-from ebbtide.ppl.infer._posterior import Posterior
+from ebbtide.ppl.infer._latents import Call, Model, handlers_around_inference
 from ebbtide.ppl.infer._results import Results
+from ebbtide.ppl.infer._shared_traces import SharedTraces
 from ebbtide.ppl.infer._together import Threads
 from ebbtide.ppl.infer.mcmc import MCMC
 from ebbtide.ppl.util import identity
@@ -30,7 +31,6 @@ from ebbtide.ppl.util import identity
 if TYPE_CHECKING:
     from concurrent.futures import Executor
 
-_MOST_SHAPES = 16  # Whose traces are kept at a time.
 _MOST_SHOWN = 12
 _FIGURES = ("r_hat", "effective_draws", "num_divergent", "energy_fraction")
 _Keyed = tuple[np.ndarray, Any]  # An item, after its key.
@@ -84,94 +84,34 @@ class FitTable(Sequence[dict[str, Any]]):
         return "\n".join([*lines, f"and {more} more"] if more > 0 else lines)
 
 
-def _varies(leaf: Any, whole_numbers_vary: bool) -> bool:
-    """Whether a trace may leave it open. Integers may be indices, which tracing must check."""
-    if type(leaf) not in (np.ndarray, Array):
-        return isinstance(leaf, float | np.floating)
-    return leaf.dtype.kind in ("fbiu" if whole_numbers_vary else "fb")
+class Varied:
+    """A call of a model, under the handler that `vary` makes of this model's only argument."""
 
+    def __init__(self, call: Call, vary: Callable[[Any], Messenger]) -> None:
+        self._call, self._vary, self.__name__ = call, vary, function_name(call.model)
 
-def _identity_of(leaf: Any) -> Any:
-    if type(leaf) in (np.ndarray, Array):
-        return leaf.shape, leaf.dtype, np.asarray(leaf).tobytes()
-    if leaf is None or type(leaf) in (int, bool, str):
-        return type(leaf), leaf
-    raise TypeError("it may change without our seeing")
-
-
-class _Traces:
-    """The kernel's model, traced once for each shape of its arguments where the model allows."""
-
-    def __init__(self) -> None:
-        self._known: dict[Any, tuple[Blueprint, Closure] | None] = {}
-        self._lock = threading.Lock()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Traces, ()
-
-    def bind(
-        self, kernel: Kernel, arguments: Arguments, trusted: str | None
-    ) -> tuple[Kernel, Posterior]:
-        """The keyword argument that is `trusted` holds no index that could be out of range."""
-        leaves, tree = flatten(arguments)
-        ours = {id(leaf) for leaf in flatten(arguments[1].get(trusted or ""))[0]}
-        opened = {i: as_array(x) for i, x in enumerate(leaves) if _varies(x, id(x) in ours)}
-        try:
-            parts = (
-                (opened[i].shape, opened[i].dtype) if i in opened else _identity_of(x)
-                for i, x in enumerate(leaves)
-            )
-            shape = tree, *parts
-            hash(shape)
-        except TypeError:
-            return kernel, Posterior(kernel._density(*arguments, None))
-        with self._lock:
-            if shape not in self._known:
-                if len(self._known) == _MOST_SHAPES:
-                    del self._known[next(iter(self._known))]
-                self._known[shape] = _traced(kernel, leaves, tree, opened)
-            known = self._known[shape]
-        if known is None:
-            return kernel, Posterior(kernel._density(*arguments, None))
-        return known[0].bind(known[1](list(opened.values()), cache_for(kernel.model)))
-
-
-def _traced(
-    kernel: Kernel, leaves: list[Any], tree: Any, opened: Mapping[int, Array]
-) -> tuple[Blueprint, Closure] | None:
-    """With the closure from the opened leaves to its unknowns. None if the model needs their
-    values, or fails: tracing it on each data set then gives the true result or error."""
-    graph, unknowns = Trace(function_name(kernel.model), True), list[Array]()
-    try:
-        own = [graph.input(opened[i]) if i in opened else x for i, x in enumerate(leaves)]
-        blueprint = Blueprint(kernel, tree.unflatten(own), None, unknowns)
-        graph.set_outputs(unknowns)
-        own.clear()
-        unknowns.clear()
-        return blueprint, graph.close()
-    except (TypeError, ValueError, AttributeError, LookupError, NotImplementedError):
-        return None
-    finally:
-        graph.abandon()
+    def __call__(self, what_varies: Any) -> Any:
+        model, args, kwargs = self._call
+        with self._vary(what_varies):
+            return model(*args, **kwargs)
 
 
 class Fitter:
     """Runs `mcmc`, with `model` in place of its own, on one item of a sweep after another."""
 
-    trusted: str | None = None
-
-    def __init__(self, mcmc: MCMC, model: Model | None = None) -> None:
-        self._kernel, self._mcmc = kernel_of(mcmc)._mapped(identity, model), mcmc._settings_alone()
-        self._traces, self._threads = _Traces(), Threads()
+    def __init__(self, mcmc: MCMC, model: Model) -> None:
+        self._kernel, self._mcmc = _kernel_of(mcmc)._mapped(identity, model), mcmc._settings_alone()
+        self._traces, self._threads = SharedTraces(trusted=isinstance(model, Varied)), Threads()
 
     def arguments(self, item: Any) -> Arguments:
         raise NotImplementedError
 
-    def result(self, fit: Fit, item: Any) -> Any:
+    def columns(self, fit: Fit, item: Any) -> dict[str, Any]:
+        """The row's "result", and any other column that it changes."""
         raise NotImplementedError
 
     def _start(self, keyed: _Keyed) -> Job:
-        bound = self._traces.bind(self._kernel, self.arguments(keyed[1]), self.trusted)
+        bound = self._traces.bind(self._kernel, self.arguments(keyed[1]))
         watch, settings = self._threads.watch, copy.copy(self._mcmc)
         job = Job(settings, *bound, (), None, None, watch=watch, num_fits=self._num_fits)
         return job.begun(keyed[0])
@@ -179,7 +119,7 @@ class Fitter:
     def _row(self, found: Results, item: Any) -> dict[str, Any]:
         fit = Fit(by_name(found.samples), by_name(found.extra_fields), found.health)
         row = {name: getattr(found.health, name) for name in (*_FIGURES, "troubles")}
-        return row | {"error": None, "result": self.result(fit, item)}
+        return row | {"error": None} | self.columns(fit, item)
 
     def __call__(self, keyed: _Keyed) -> dict[str, Any]:
         return self._row(self._start(keyed).finish(), keyed[1])
@@ -229,17 +169,29 @@ def _as_row(outcome: Any) -> dict[str, Any]:
     return figures | {"troubles": (), "error": outcome.error, "result": None}
 
 
-def kernel_of(mcmc: MCMC) -> Kernel:
+def _kernel_of(mcmc: MCMC) -> Kernel:
     kernel = mcmc._kernel_in_c() if isinstance(mcmc, MCMC) else None
     if kernel is None or kernel.model is None:
         raise TypeError("many fits need an MCMC whose kernel is built in, and made from a model")
+    if type(mcmc).run is not MCMC.run:
+        raise NotImplementedError(f"many fits would not call the `run` of {type(mcmc).__name__}")
     mcmc._refuse("for many fits: give a directory", "post_warmup_state")
     return kernel
 
 
+@contextlib.contextmanager
+def model_of(mcmc: MCMC) -> Iterator[Model]:
+    """With the handlers that are around this call moved into it, so that every thread has them."""
+    model = _kernel_of(mcmc).model
+    for handler in reversed(handlers_around_inference()):
+        model = under(handler, model)
+    with only_under([]):
+        yield model
+
+
 class _DataSetFitter(Fitter):
-    def __init__(self, mcmc: MCMC, keep: Callable[[Fit], Any]) -> None:
-        super().__init__(mcmc)
+    def __init__(self, mcmc: MCMC, model: Model, keep: Callable[[Fit], Any]) -> None:
+        super().__init__(mcmc, model)
         self._keep = keep
 
     def arguments(self, item: Any) -> Arguments:
@@ -247,8 +199,8 @@ class _DataSetFitter(Fitter):
             return (), dict(item)
         return (item if isinstance(item, tuple) else (item,)), {}
 
-    def result(self, fit: Fit, item: Any) -> Any:
-        return self._keep(fit)
+    def columns(self, fit: Fit, item: Any) -> dict[str, Any]:
+        return {"result": self._keep(fit)}
 
 
 def fit_many(
@@ -266,4 +218,7 @@ def fit_many(
     Fits run on threads. `directory`, `executor`, `retry_failed`, `on_change` and `progress_bar`
     are as for `ebbtide.sweep`.
     """
-    return _DataSetFitter(mcmc, keep).over(rng_key, data_sets, options)
+    if isinstance(data_sets, Mapping):
+        raise TypeError("data_sets is a list with an item for each fit, not a dict")
+    with model_of(mcmc) as model:
+        return _DataSetFitter(mcmc, model, keep).over(rng_key, data_sets, options)

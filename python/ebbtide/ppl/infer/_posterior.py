@@ -282,6 +282,13 @@ class Posterior:
             return self.tree.unflatten(parts)
         return {site.name: part for site, part in zip(sites, parts)}
 
+    def check_indices(self) -> None:
+        """Raises IndexError for one that was unknown in the trace, and is an argument's doing."""
+        if self._density.call is not None:
+            # The model may have captured traced data, or need the handlers that it had.
+            with contextlib.suppress(UnexpectedTracerError, ValueError, TypeError):
+                sketch(self._density.call)
+
     def fail_to_start(self, position: Any, choices: Any) -> NoReturn:
         """Raises ValueError for bad input, and otherwise says what is not finite at this point."""
         if self._density.call is not None:

@@ -76,11 +76,14 @@ def run_traced(
         (_sample_types(mcmc, blueprint), fields),
     )
 
+    has_open_indices = bool(blueprint.indexing(unknowns))
     leaves, tree = flatten((unknowns, key, init_params))
 
     def start(own: list[Any], count: int, threads: Threads) -> Job:
         values, own_key, first = tree.unflatten(own)
         bound = blueprint.bind(values)
+        if has_open_indices:
+            bound[1].check_indices()
         job = Job(copy.copy(plain), *bound, names, first, None, None, threads.watch, count)
         return job.begun(own_key)
 
