@@ -33,16 +33,23 @@ static bool visit_ancestors(ebb_graph *g, PyObject *seen, const ebb_val *values,
     return ebb_graph_note(g, sound ? EBB_OK : EBB_ERR_NOMEM);
 }
 
-/* Follows each result of a loop or branch apart from the others, within the open graph alone. */
-static bool flows_into(ebb_graph *g, ebb_val source, const ebb_val *values, size_t nvalues) {
-    ebb_body body = ebb_graph_so_far(g);
-    body.depth = 2; /* It may have loops. */
-    ebb_flow *flow = ebb_graph_owner(g, source) == g ? ebb_flow_new(g, &body) : NULL;
+/* Marks what depends on `source`. It follows each result of a loop or branch apart from the others,
+ * within the open graph alone. NULL if the source is from outside that, or after an error. */
+static ebb_flow *flow_from(ebb_graph *g, ebb_body *body, ebb_val source) {
+    *body = ebb_graph_so_far(g);
+    body->depth = 2; /* It may have loops. */
+    ebb_flow *flow = ebb_graph_owner(g, source) == g ? ebb_flow_new(g, body) : NULL;
     if (!flow)
-        return false;
+        return NULL;
     flow->marks[source.node] = true;
-    bool sound = ebb_flow_forward(g, flow, EBB_FLOW_VALUES), found = false;
-    for (size_t i = 0; sound && i < nvalues; i++)
+    return ebb_flow_forward(g, flow, EBB_FLOW_VALUES) ? flow : NULL;
+}
+
+static bool flows_into(ebb_graph *g, ebb_val source, const ebb_val *values, size_t nvalues) {
+    ebb_body body;
+    const ebb_flow *flow = flow_from(g, &body, source);
+    bool found = false;
+    for (size_t i = 0; flow && i < nvalues; i++)
         found |= values[i].trace == source.trace && flow->marks[values[i].node];
     return found;
 }
@@ -72,6 +79,24 @@ EBB_PY_OP_MANY(used_sources, "values:V sources:V surely:b?") {
         if (ebb_is_none(results[i]) && !ebb_is_none(perhaps[i]) &&
             flows_into(g, perhaps[i], a[0].vals, a[0].n))
             results[i] = perhaps[i];
+}
+
+/* The reductions and slices of what depends on `source` that are too small to have an axis of its
+ * size. Flags are left out, since checks reduce them. */
+EBB_PY_OP_MANY(shrunk_from, "source:v") {
+    ebb_body body;
+    const ebb_flow *flow = flow_from(g, &body, a[0].val);
+    ebb_list found = {0};
+    for (uint32_t i = 0; flow && i < body.nnodes; i++) {
+        const ebb_node *node = &body.nodes[i];
+        bool shrinks = node->prim->op == EBB_OP_REDUCE || node->prim->op == EBB_OP_SLICE;
+        if (shrinks && flow->marks[node->in[0]] && node->type.dtype != EBB_BOOL &&
+            ebb_type_size(node->type) % ebb_size(g, a[0].val) != 0)
+            ebb_list_add(g, &found, (ebb_val){.node = i, .trace = a[0].val.trace});
+    }
+    ebb_val *results = ebb_py_results(call, found.count);
+    for (size_t i = 0; results && i < found.count; i++)
+        results[i] = found.items[i];
 }
 
 EBB_PY_FUNCTION(count_models_in_trace, "change:i -> None") {

@@ -426,3 +426,13 @@ def test_the_tail_of_importance_weights_has_its_known_shape(rate):
     guide = lambda: ppl.sample("x", dist.Exponential(ppl.param("rate")))
     found = infer.psis_diagnostic(KEY, {"rate": rate}, model, guide, num_particles=200_000)
     assert found == pytest.approx(1 - 1 / rate, abs=0.1)
+
+
+def test_a_guide_that_joins_a_plate_s_members_is_counted_once_in_the_weighted_bound():
+    def model():
+        with ppl.plate("rows", 3):
+            ppl.sample("z", dist.Normal())
+
+    guide = lambda: ppl.sample("z", dist.Normal().expand([3]).to_event(1))
+    loss = infer.RenyiELBO(0, 4).loss(random.key(0), {}, model, guide)
+    assert loss == pytest.approx(0, abs=1e-5)

@@ -266,3 +266,20 @@ def test_a_weighted_chain_of_the_second_order_sums_over_all_paths(weight, length
         total += np.prod(moves[z[:-2], z[1:-1], z[2:]] * stats.norm.pdf(data, z[2:]))
     found = -potential_energy(model, (), {}, {}, enum=True)
     assert found == pytest.approx(weight * np.log(total), rel=1e-5)
+
+
+@pytest.mark.parametrize("axis", [None, 0, -1])
+def test_weights_that_are_normalised_over_the_values_of_a_discrete_site_are_refused(axis):
+    def model():
+        share = ppl.sample("share", dist.Beta(1, 1))
+        weights = jnp.exp(ppl.sample("z", dist.Bernoulli(share))[..., None] * jnp.arange(3.0))
+        mean = (weights / weights.sum(axis, keepdims=True))[..., 2]
+        ppl.sample("y", dist.Normal(mean, 1), obs=2.0)
+
+    energy = lambda: potential_energy(model, (), {}, {"share": 0.0}, enum=True)
+    if axis != -1:
+        with pytest.raises(ValueError, match="discrete site 'z'"):
+            energy()
+        return
+    means = np.array([1 / 3, np.exp(2) / np.exp([0, 1, 2]).sum()])
+    np.testing.assert_allclose(energy(), -np.log(stats.norm.pdf(2, means).mean() / 4))

@@ -8,7 +8,9 @@ from typing import Any
 import ebbtide
 from ebbtide import nn, random
 from ebbtide import numpy as jnp
+from ebbtide._core import is_traced
 from ebbtide._engine.array_types import PyTree
+from ebbtide._ext import ppl_inspect
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import (
     Shape,
@@ -37,10 +39,11 @@ from ebbtide.ppl.infer._latents import (
     shapes_in,
     site_log_prob,
     sketch,
+    with_origin,
 )
 from ebbtide.ppl.primitives import factor
 from ebbtide.scipy.special import logsumexp
-from ebbtide.tree_util import tree_map
+from ebbtide.tree_util import tree_leaves, tree_map
 
 Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
 
@@ -49,7 +52,8 @@ class _Shell(Distribution):
     """What the rest of inference sees of a site whose density has become a factor: no density, and
     no axes but the last `kept` of the batch."""
 
-    def __init__(self, original: Distribution, kept: int) -> None:
+    def __init__(self, original: Distribution, kept: int, on_draw: Callable[[], None]) -> None:
+        self._on_draw = on_draw
         self._original, self._dropped = original, len(without_last(original.batch_shape, kept))
         self._batch_shape = original.batch_shape[self._dropped :]
         self._event_shape, self._validate_args = original.event_shape, False
@@ -59,6 +63,7 @@ class _Shell(Distribution):
         return self._original.support
 
     def sample(self, key: Any, sample_shape: Shape = ()) -> Any:
+        self._on_draw()
         first = (slice(None),) * len(sample_shape) + (0,) * self._dropped
         return self._original.sample(key, sample_shape)[first]
 
@@ -79,6 +84,8 @@ class Enumeration(Messenger):
         self.supports: dict[str, Any] = {}
         self.has_chain = False
         self._subsampled: set[str] = set()
+        self._drawn: set[str] = set()  # Sites whose draws are a slice of a variable's axis.
+        self._origins: dict[str, Any] = {}
         self._first_own = 0  # Any variables before this are another program's.
         self._spread_out: set[str] = set()  # The variables that no outer handler has set.
         # By a message's id, until it has its value: the message before outer handlers saw it.
@@ -94,11 +101,21 @@ class Enumeration(Messenger):
         return self._spread_out.intersection(self.plain.discrete_parents.get(msg["name"], ()))
 
     def _require_axes(self, msg: Message, found: list[Variable]) -> None:
-        for name in sorted(self._parents(msg) - {variable.name for variable in found}):
-            raise ValueError(
-                f"site '{msg['name']}' reduces or indexes the leading axis that holds the values "
-                f"of the discrete site '{name}', so that cannot be summed out: use DiscreteHMCGibbs"
-            )
+        kept = {variable.name for variable in found}
+        for name in sorted(self._parents(msg)):
+            if name not in kept or self._reads_a_reduction(msg, name):
+                raise ValueError(
+                    f"site '{msg['name']}' reduces or indexes the leading axis that holds the "
+                    f"values of the discrete site '{name}', so that cannot be summed out: give "
+                    "reductions an axis from the right, or use DiscreteHMCGibbs"
+                )
+
+    def _reads_a_reduction(self, msg: Message, parent: str) -> bool:
+        """As in `w / w.sum()`, where the axis comes back by broadcasting."""
+        origin = self._origins.get(parent)
+        shrunk = ppl_inspect.shrunk_from(origin) if is_traced(origin) and not self._drawn else ()
+        read = [x for x in tree_leaves([msg["fn"], msg["value"]]) if shrunk and is_traced(x)]
+        return bool(read) and any(x is not None for x in ppl_inspect.used_sources(read, shrunk))
 
     def _is_scored(self, msg: Message) -> bool:
         return True
@@ -120,7 +137,8 @@ class Enumeration(Messenger):
             if self._is_scored(msg):
                 self._pending[id(msg)] = {**msg, "enumerated": values}
             dims = [plate.dim for plate in msg["cond_indep_stack"]]
-            msg["fn"] = _Shell(fn, -min([0, *dims, *self._long_dims(fn.batch_shape)]))
+            kept = -min([0, *dims, *self._long_dims(fn.batch_shape)])
+            msg["fn"] = _Shell(fn, kept, functools.partial(self._drawn.add, msg["name"]))
         elif self._is_scored(msg):
             self._require_axes(msg, [])
 
@@ -138,7 +156,10 @@ class Enumeration(Messenger):
             return values[0]
         self.variables.append(Variable(name, self.next_dim, len(values), plates, msg["scale"]))
         self.next_dim -= 1
-        return values.reshape((-1,) + (1,) * (-2 - self.next_dim))
+        spread, self._origins[name] = with_origin(
+            values.reshape((-1,) + (1,) * (-2 - self.next_dim))
+        )
+        return spread
 
     def postprocess_message(self, msg: Message) -> None:
         if id(msg) not in self._pending:
@@ -181,7 +202,7 @@ class Enumeration(Messenger):
 
     def _handed_to(self, other: "Enumeration", skipped: int = 0) -> "Enumeration":
         other.variables, other.next_dim = list(self.variables), self.next_dim - skipped
-        other._spread_out = set(self._spread_out)
+        other._spread_out, other._drawn = set(self._spread_out), self._drawn
         return other
 
     def continued(self, plain: Sketch, wanted: Callable[[Message], bool]) -> "Enumeration":

@@ -187,6 +187,14 @@ def _unmasked(fn: Distribution) -> Distribution:
     return tree_map(bare, fn, is_leaf=_is_masked) if has_mask(fn) else fn
 
 
+def with_origin(value: Any) -> tuple[Any, Any]:
+    """The value with no derivative, and a node that whatever reads it is computed from, since no
+    fold looks through that."""
+    origin = lax.stop_gradient(jnp.asarray(value) * 1.0)
+    is_float = jnp.asarray(value).dtype.kind == "f"
+    return origin if is_float else jnp.where(jnp.isnan(origin), False, value), origin
+
+
 class Scored(Messenger):
     """Draws the sites for which `needs_score` is true with no derivative, and notes their log
     densities, which then carry it. A mask hides a site's term, but it is drawn all the same."""
@@ -200,10 +208,7 @@ class Scored(Messenger):
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "sample" and msg["value"] is None and self._needs_score(msg["fn"]):
             fill_in_value(msg)
-            # No fold looks through this node, so whatever reads the draw is computed from it.
-            origin, value = lax.stop_gradient(jnp.asarray(msg["value"]) * 1.0), msg["value"]
-            is_float = jnp.asarray(value).dtype.kind == "f"
-            msg["value"] = origin if is_float else jnp.where(jnp.isnan(origin), False, value)
+            msg["value"], origin = with_origin(msg["value"])
             msg["intermediates"] = []
             score = density(_unmasked(msg["fn"]), msg["value"], False)
             msg["derived"] = {"score": score, "origin": origin}

@@ -335,10 +335,7 @@ class RenyiELBO(Trace_ELBO):
             sites, guided = paired_sites(
                 own_key, params, model, guide, plates, Scored(self._needs_score)
             )
-            guided = {  # An autoguide enters only the plates that are subsampled.
-                name: {**site, "cond_indep_stack": sites.get(name, site)["cond_indep_stack"]}
-                for name, site in guided.items()
-            }
+            guided = {name: _in_plates_of(sites.get(name), site) for name, site in guided.items()}
             terms = [*_terms(sites, 1).values(), *_terms(guided, -1).values()]
             shared, weight = _shared_plates(sites, terms)
             scores = [
@@ -352,6 +349,14 @@ class RenyiELBO(Trace_ELBO):
         ratios, scores = self._each_particle(particle, key)
         bounds = rule("renyi_bound", self.alpha, jnp.moveaxis(ratios, 0, -1))
         return weight * jnp.sum(bounds + rule("score_term", bounds, scores.sum(0)))
+
+
+def _in_plates_of(site: Message | None, guided: Message) -> Message:
+    """An autoguide enters only the plates that are subsampled."""
+    if site is None or not is_latent(site) or not is_latent(guided):
+        return guided
+    has_members = site["fn"].event_dim == guided["fn"].event_dim
+    return {**guided, "cond_indep_stack": site["cond_indep_stack"] if has_members else []}
 
 
 def _shared_plates(sites: Sites, terms: list[_Term]) -> tuple[Set[CondIndepStackFrame], float]:
