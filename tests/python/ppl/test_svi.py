@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import ebbtide
 from ebbtide import lax, ppl, random
 from ebbtide import numpy as jnp
 from ebbtide.ppl import distributions as dist
@@ -220,3 +221,26 @@ def test_a_fit_that_ends_where_the_data_are_impossible_warns():
     svi = SVI(model, lambda: None, optim.Adam(0.05), Trace_ELBO())
     with pytest.warns(infer.ConvergenceWarning, match="5 of the last 5 losses"):
         svi.run(random.key(0), 100, progress_bar=False)
+
+
+def test_a_subsample_that_only_the_guide_takes_warns():
+    def guide():
+        with ppl.plate("rows", 100, subsample_size=3):
+            ppl.sample("x", dist.Normal())
+
+    model = lambda: ppl.sample("x", dist.Normal().expand([3]))
+    with pytest.warns(UserWarning, match="'rows' is in the guide but not in the model"):
+        SVI(model, guide, optim.Adam(0.05), Trace_ELBO()).init(KEY)
+
+
+@pytest.mark.parametrize("noise", [1.1e-4, 1.3e-4, 1.7e-4, 1.9e-4])
+def test_a_curvature_that_rounding_has_taken_over_is_not_believed(noise):
+    def model():
+        parts = ppl.sample("parts", dist.Normal(0, 10).expand([2]))
+        ppl.sample("y", dist.Normal(parts[0] + 0.7 * parts[1], noise), obs=0.0)
+
+    with ebbtide.enable_x64(False):
+        guide = autoguide.AutoLaplaceApproximation(model)
+        SVI(model, guide, optim.Adam(0.05), Trace_ELBO()).init(KEY)
+        with pytest.warns(UserWarning, match="64-bit"):
+            guide.get_posterior({"auto_loc": jnp.zeros(2)})

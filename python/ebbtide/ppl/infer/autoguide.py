@@ -608,14 +608,15 @@ class AutoLaplaceApproximation(_Centred):
         fitted = handlers.seed(handlers.substitute(model, params), 0)
         potential = lambda flat: potential_energy(fitted, args, kwargs, self._unpack_latent(flat))
         loc = params[f"{self.prefix}_loc"]
-        factor = staged(
-            model, lambda: rule("factor_of_precision", self._hessian_fn(potential, loc))
-        )
-        sound = jnp.isfinite(factor).all()
+        hessian = staged(model, lambda: self._hessian_fn(potential, loc))
+        factor = rule("factor_of_precision", hessian)
+        # Rounding in the Hessian reaches a variance magnified by this much.
+        inflation = jnp.sum(factor**2, -1) * jnp.diagonal(hessian)
+        sound = jnp.all(inflation * jnp.finfo(factor.dtype).eps < 0.1)
         if not is_traced(sound) and not sound:
             warnings.warn(
-                "the Hessian at the fitted point is not positive definite, so it is not a mode; "
-                "every draw will equal that point",
+                "the Hessian at the fitted point is not positive definite, so it is not a mode or "
+                "needs 64-bit floats; every draw will equal that point",
                 stacklevel=2,
             )
         return MultivariateNormal(

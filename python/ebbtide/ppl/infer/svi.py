@@ -65,6 +65,13 @@ def _free_param(site: dict[str, Any]) -> tuple[PyTree, Transform | None]:
     return transform.inv(value), transform
 
 
+def _needs_a_partner(site: dict[str, Any]) -> bool:
+    """Whether the bound is wrong unless the model has this site or plate of the guide too."""
+    if site["type"] == "plate":
+        return site["args"][1] not in (None, site["args"][0])
+    return is_latent(site) and not site["infer"].get("is_auxiliary")
+
+
 class SVI:
     """Fits the params of `guide`, and of `model`, by minimising `loss` with `optim`.
 
@@ -85,6 +92,8 @@ class SVI:
 
     def _check_guide(self, sites: Sites, guided: Sites) -> None:
         for name, site in guided.items():
+            if name not in sites and _needs_a_partner(site):
+                warnings.warn(f"'{name}' is in the guide but not in the model", stacklevel=2)
             if site["type"] == "sample":
                 refuse_known_faults(site)
             if is_latent(site) and site["fn"].is_discrete and not self.loss.can_infer_discrete:
