@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from ebbtide._core import Array
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.drafts import replacing
 from ebbtide.ppl import diagnostics
@@ -27,11 +28,14 @@ _PARTS = ("samples", "extra_fields")
 def by_name(draws: PyTree) -> dict[str, np.ndarray]:
     """The leaves, named by their paths."""
     named = draws.items() if isinstance(draws, Mapping) else [("Param", draws)]
-    return {
-        f"{name}{keystr(path)}": np.asarray(leaf)
-        for name, part in named
-        for path, leaf in tree_flatten_with_path(part)[0]
-    }
+    found = {}
+    for name, part in named:
+        if type(part) is Array:  # The usual case, and much the quicker.
+            found[f"{name}"] = np.asarray(part)
+        else:
+            leaves = tree_flatten_with_path(part)[0]
+            found |= {f"{name}{keystr(path)}": np.asarray(leaf) for path, leaf in leaves}
+    return found
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

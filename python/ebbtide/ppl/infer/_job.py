@@ -149,7 +149,7 @@ class Job:
             if self.checkpoint is not None:
                 ppl_mcmc.save(self.handle, self.checkpoint)
 
-    def finish(self) -> Results:
+    def finish(self, keeps_state: bool = True) -> Results:
         step = ppl_mcmc.step(self.handle)
         if self.progress is None:
             self._advance(step)
@@ -164,7 +164,9 @@ class Job:
         if self.state is not None and receipt.steps == ppl_mcmc.step(self.handle):
             # Checkpoints before version 3 do not count the earlier batches.
             receipt = receipt._replace(steps=receipt.steps + self.kernel._steps_taken(self.state))
-        results = Results(self.handle, self.kernel, self.posterior, self.selection, receipt)
+        results = Results(
+            self.handle, self.kernel, self.posterior, self.selection, receipt, keeps_state
+        )
         self.mcmc._receipt = receipt
         if self.mcmc.postprocess_fn is not None:
             results.samples = vmap(vmap(self.mcmc.postprocess_fn))(results.unconstrained())

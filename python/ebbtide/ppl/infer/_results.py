@@ -103,7 +103,9 @@ class Results:
         posterior: Posterior,
         selection: Selection,
         receipt: Receipt,
+        keeps_state: bool,
     ) -> None:
+        """Without `keeps_state` there is no `last_state` or `num_failures`."""
         self._kernel, self._posterior, self._extras = kernel, posterior, selection.extras
         self._earlier_steps = receipt.steps - ppl_mcmc.step(run)
         rows = slice(receipt.first_draw, receipt.first_draw + ppl_mcmc.ndraws(run))
@@ -113,7 +115,8 @@ class Results:
         self.deterministic = {s.name_in_model for s in posterior.sites if s.kind == "deterministic"}
         self._columns = {field: _column(run, field, True, rows) for field in selection.fields}
         self.health = health_of(ppl_mcmc.check(run), [site.name for site in posterior.sites])
-        self._last = [ppl_mcmc.get_field(run, field) for field in sorted(vars(Field).values())]
+        if keeps_state:
+            self._last = [ppl_mcmc.get_field(run, field) for field in sorted(vars(Field).values())]
 
     def _read(self, name: str, arrays: Any, first_chain_only: bool = False) -> Any:
         reading = self._kernel._readings[name]

@@ -57,7 +57,10 @@ class Threads:
                     _advance(jobs)
                     for place in list(jobs):
                         self.watch()
-                        finish(place, lambda i=place: (jobs.pop(i) or start(i)).finish())  # type: ignore[misc]
+                        finish(
+                            place,
+                            lambda i=place: (jobs.pop(i) or start(i)).finish(keeps_state=False),
+                        )  # type: ignore[misc]
 
         if threads == 1:
             work()
