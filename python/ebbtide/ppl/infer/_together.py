@@ -1,6 +1,7 @@
 """Running many jobs at once: on threads, and in batches where they share SIMD lanes."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -57,10 +58,7 @@ class Threads:
                     _advance(jobs)
                     for place in list(jobs):
                         self.watch()
-                        finish(
-                            place,
-                            lambda i=place: (jobs.pop(i) or start(i)).finish(keeps_state=False),
-                        )  # type: ignore[misc]
+                        finish(place, functools.partial(_results, jobs, start, place))
 
         if threads == 1:
             work()
@@ -90,6 +88,10 @@ def _batch_of(places: Iterator[int], start: Callable[[int], Job], share: int) ->
         if len(jobs) * batches >= share or not ppl_mcmc.shares_lanes(job.handle):
             break
     return jobs
+
+
+def _results(jobs: _Batch, start: Callable[[int], Job], place: int) -> Results:
+    return (jobs.pop(place) or start(place)).finish(keeps_state=False)
 
 
 def _advance(jobs: _Batch) -> None:
