@@ -33,16 +33,23 @@ static bool visit_ancestors(ebb_graph *g, PyObject *seen, const ebb_val *values,
     return ebb_graph_note(g, sound ? EBB_OK : EBB_ERR_NOMEM);
 }
 
-/* Follows each result of a loop or branch apart from the others, within the open graph alone. */
-static bool flows_into(ebb_graph *g, ebb_val source, const ebb_val *values, size_t nvalues) {
-    ebb_body body = ebb_graph_so_far(g);
-    body.depth = 2; /* It may have loops. */
-    ebb_flow *flow = ebb_graph_owner(g, source) == g ? ebb_flow_new(g, &body) : NULL;
+/* Marks what depends on `source`. It follows each result of a loop or branch apart from the others,
+ * within the open graph alone. NULL if the source is from outside that, or after an error. */
+static ebb_flow *flow_from(ebb_graph *g, ebb_body *body, ebb_val source) {
+    *body = ebb_graph_so_far(g);
+    body->depth = 2; /* It may have loops. */
+    ebb_flow *flow = ebb_graph_owner(g, source) == g ? ebb_flow_new(g, body) : NULL;
     if (!flow)
-        return false;
+        return NULL;
     flow->marks[source.node] = true;
-    bool sound = ebb_flow_forward(g, flow, EBB_FLOW_VALUES), found = false;
-    for (size_t i = 0; sound && i < nvalues; i++)
+    return ebb_flow_forward(g, flow, EBB_FLOW_VALUES) ? flow : NULL;
+}
+
+static bool flows_into(ebb_graph *g, ebb_val source, const ebb_val *values, size_t nvalues) {
+    ebb_body body;
+    const ebb_flow *flow = flow_from(g, &body, source);
+    bool found = false;
+    for (size_t i = 0; flow && i < nvalues; i++)
         found |= values[i].trace == source.trace && flow->marks[values[i].node];
     return found;
 }
@@ -74,7 +81,57 @@ EBB_PY_OP_MANY(used_sources, "values:V sources:V surely:b?") {
             results[i] = perhaps[i];
 }
 
+/* The reductions and slices of what depends on `source` that are too small to have an axis of its
+ * size. Flags are left out, since checks reduce them. */
+EBB_PY_OP_MANY(shrunk_from, "source:v") {
+    ebb_body body;
+    const ebb_flow *flow = flow_from(g, &body, a[0].val);
+    ebb_list found = {0};
+    for (uint32_t i = 0; flow && i < body.nnodes; i++) {
+        const ebb_node *node = &body.nodes[i];
+        bool shrinks = node->prim->op == EBB_OP_REDUCE || node->prim->op == EBB_OP_SLICE;
+        if (shrinks && flow->marks[node->in[0]] && node->type.dtype != EBB_BOOL &&
+            ebb_type_size(node->type) % ebb_size(g, a[0].val) != 0)
+            ebb_list_add(g, &found, (ebb_val){.node = i, .trace = a[0].val.trace});
+    }
+    ebb_val *results = ebb_py_results(call, found.count);
+    for (size_t i = 0; results && i < found.count; i++)
+        results[i] = found.items[i];
+}
+
 EBB_PY_FUNCTION(count_models_in_trace, "change:i -> None") {
     ebb_count_models_in_trace((int)a[0].integer);
     Py_RETURN_NONE;
+}
+
+static bool has_marked_index(const ebb_flow *flow) {
+    const ebb_body *body = flow->body;
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        const ebb_node *node = &body->nodes[i];
+        ebb_opcode op = node->prim->op;
+        bool reads = op == EBB_OP_SLICE || op == EBB_OP_GATHER;
+        bool writes = op == EBB_OP_UPDATE || op == EBB_OP_SCATTER;
+        for (uint32_t k = reads ? 1 : writes ? 2 : node->nin; k < node->nin; k++)
+            if (flow->marks[node->in[k]])
+                return true;
+        for (uint32_t b = 0; flow->inner && flow->inner[i] && b < node->nbodies; b++)
+            if (has_marked_index(&flow->inner[i][b]))
+                return true;
+    }
+    return false;
+}
+
+/* `captures` are the values of f's last inputs. Gives them, with None for each that no index in f
+ * depends on. */
+EBB_PY_OP_MANY(indexing_captures, "f:f captures:V") {
+    const ebb_body *body = a[0].f->body;
+    ebb_val *results = ebb_py_results(call, a[1].n);
+    for (size_t i = 0; results && i < a[1].n && a[1].n <= body->ninputs; i++) {
+        ebb_flow *flow = ebb_flow_new(g, body);
+        if (!flow)
+            return;
+        flow->marks[body->ninputs - a[1].n + i] = true;
+        if (ebb_flow_forward(g, flow, EBB_FLOW_VALUES) && has_marked_index(flow))
+            results[i] = a[1].vals[i];
+    }
 }

@@ -13,11 +13,13 @@ from ebbtide import numpy as jnp
 from ebbtide._core import is_tracing
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.tracing import cache_for, flatten, staged, trace
+from ebbtide._engine.warning import warn_user
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import shape_of
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition, refuse, refuse_known_faults
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.ppl.infer._health import ConvergenceWarning
 from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch
 from ebbtide.ppl.infer.autoguide import AutoGuide
 from ebbtide.ppl.infer.elbo import ELBO
@@ -63,6 +65,13 @@ def _free_param(site: dict[str, Any]) -> tuple[PyTree, Transform | None]:
     return transform.inv(value), transform
 
 
+def _needs_a_partner(site: dict[str, Any]) -> bool:
+    """Whether the bound is wrong unless the model has this site or plate of the guide too."""
+    if site["type"] == "plate":
+        return site["args"][1] not in (None, site["args"][0])
+    return is_latent(site) and not site["infer"].get("is_auxiliary")
+
+
 class SVI:
     """Fits the params of `guide`, and of `model`, by minimising `loss` with `optim`.
 
@@ -83,6 +92,8 @@ class SVI:
 
     def _check_guide(self, sites: Sites, guided: Sites) -> None:
         for name, site in guided.items():
+            if name not in sites and _needs_a_partner(site):
+                warnings.warn(f"'{name}' is in the guide but not in the model", stacklevel=2)
             if site["type"] == "sample":
                 refuse_known_faults(site)
             if is_latent(site) and site["fn"].is_discrete and not self.loss.can_infer_discrete:
@@ -236,7 +247,20 @@ class SVI:
             state, losses = lax.scan(lambda before, _: step(before), state, None, length=num_steps)
         else:
             state, losses = _run_in_stretches(step, state, num_steps, progress_bar)
+            _warn_if_not_finite(np.asarray(losses), stable_update)
         return SVIRunResult(self.get_params(state), state, losses)
+
+
+def _warn_if_not_finite(losses: np.ndarray, are_skipped: bool) -> None:
+    """A term that is ruled out has no gradient, so the params may drift and yet stay finite."""
+    last = ~np.isfinite(losses[-max(len(losses) // _PROGRESS_UPDATES, 1) :])
+    if last.all() if are_skipped else last.any():
+        warn_user(
+            f"These params may not be a fit: {last.sum()} of the last {len(last)} losses are not "
+            "finite. Constrain the params and the guide to what the model allows, or take smaller "
+            "steps.",
+            ConvergenceWarning,
+        )
 
 
 def _run_in_stretches(
