@@ -16,6 +16,7 @@ enum {
     OUTER_EXPANSION = 8,        /* as does one on sources this much smaller. */
     MAX_RECOMPUTED_TREE = 1000, /* Bounds the code of a huge outer product at each reader. */
     ORDERED_SIZE = 1 << 15,     /* Made in program order, or all would be alive at once. */
+    MOST_POSTPONED = 48, /* Nodes behind a write that waits for a read. Keeps planning linear. */
 
     /* Rolls and paddings, which are read where their parts lie. */
     WIDEST_BORDER = 4,             /* Each element of a border gets code of its own, */

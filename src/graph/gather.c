@@ -207,9 +207,20 @@ static ebb_val extremum_tangent(ebb_graph *g, const ebb_eqn *e, const ebb_val *d
     return ebb_tan_mul(g, sum, ebb_div(g, ebb_number_like(g, count, 1), count));
 }
 
+/* With one place, no update meets another, and the rest of the array need not be looked at. */
+static ebb_val lone_tangent(ebb_graph *g, const ebb_eqn *e, const ebb_val *d) {
+    ebb_val pair[] = {gather_at(g, e, e->in[0]), e->in[1]};
+    ebb_val tangents[] = {ebb_is_none(d[0]) ? d[0] : gather_at(g, e, d[0]), d[1]};
+    ebb_val part = ebb_combined_tangent(g, (ebb_combine)e->params[0], pair, tangents);
+    return scatter_at(g, e, ebb_tan_or_zeros(g, d[0], e->types[0]), part, EBB_COMBINE_SET);
+}
+
 static void scatter_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
     ebb_combine how = (ebb_combine)e->params[0];
-    if (how == EBB_COMBINE_MUL) {
+    bool only_adds = how == EBB_COMBINE_ADD || how == EBB_COMBINE_SET;
+    if (!only_adds && ebb_size(g, e->in[2]) == 1 && ebb_type_size(e->types[0])) {
+        *dout = lone_tangent(g, e, d);
+    } else if (how == EBB_COMBINE_MUL) {
         *dout = product_tangent(g, e, d);
     } else if (how == EBB_COMBINE_MIN || how == EBB_COMBINE_MAX) {
         *dout = extremum_tangent(g, e, d);
@@ -222,6 +233,30 @@ static void scatter_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_va
     }
 }
 
+static ebb_val is_last_by_pairs(ebb_graph *g, const ebb_eqn *e, int64_t count) {
+    int64_t pairs[] = {count, count};
+    ebb_val turn = ebb_positions(g, 2, pairs, 0);
+    ebb_val replaces = ebb_lt(g, turn, ebb_positions(g, 2, pairs, 1));
+    for (size_t i = 2; i < e->nin; i++) {
+        ebb_val index = ebb_reshape(g, e->in[i], 1, &count);
+        ebb_val own = ebb_broadcast_in_dim(g, index, 2, pairs, (int[]){0});
+        replaces = ebb_and(g, replaces, ebb_eq(g, own, index));
+    }
+    return ebb_not(g, ebb_reduce(g, replaces, EBB_COMBINE_MAX, (int[]){1}, 1));
+}
+
+/* Updates are compared with each other if there are fewer pairs than places to mark. */
+static ebb_val is_last_at_its_place(ebb_graph *g, const ebb_eqn *e) {
+    ebb_type places = e->in_types[2];
+    ebb_type marks = ebb_type_make(EBB_I64, (int)e->nin - 2, e->types[0].shape);
+    int64_t count = ebb_type_size(places);
+    if (count < ebb_type_size(marks) / count)
+        return ebb_reshape(g, is_last_by_pairs(g, e, count), places.rank, places.shape);
+    ebb_val turn = ebb_reshape(g, ebb_iota(g, EBB_I64, count), places.rank, places.shape);
+    ebb_val last = scatter_at(g, e, ebb_zeros(g, marks), turn, EBB_COMBINE_SET);
+    return ebb_eq(g, gather_at(g, e, last), turn);
+}
+
 /* Which updates reach the result: those in range and, if they overwrite, last at their place. */
 static ebb_val surviving_updates(ebb_graph *g, const ebb_eqn *e) {
     ebb_type whole = e->types[0], places = e->in_types[2], updates = e->in_types[1];
@@ -230,13 +265,8 @@ static ebb_val surviving_updates(ebb_graph *g, const ebb_eqn *e) {
         ebb_val clamped = ebb_clamp_index(g, e->in[2 + axis], 0, whole.shape[axis] - 1);
         survives = ebb_and(g, survives, ebb_eq(g, clamped, e->in[2 + axis]));
     }
-    if (e->params[0] == EBB_COMBINE_SET && ebb_type_size(places) > 1) {
-        ebb_val turn = ebb_iota(g, EBB_I64, ebb_type_size(places));
-        turn = ebb_reshape(g, turn, places.rank, places.shape);
-        ebb_val last = ebb_zeros(g, ebb_type_make(EBB_I64, (int)e->nin - 2, whole.shape));
-        last = gather_at(g, e, scatter_at(g, e, last, turn, EBB_COMBINE_SET));
-        survives = ebb_and(g, survives, ebb_eq(g, last, turn));
-    }
+    if (e->params[0] == EBB_COMBINE_SET && ebb_type_size(places) > 1)
+        survives = ebb_and(g, survives, is_last_at_its_place(g, e));
     int axes[EBB_MAX_RANK];
     for (int axis = 0; axis < places.rank; axis++)
         axes[axis] = axis;

@@ -14,6 +14,10 @@ ebb_val ebb_positions(ebb_graph *g, int rank, const int64_t *shape, int axis);
  * "and", so for them the result is MAX or MIN. */
 ebb_combine ebb_checked_combine(ebb_graph *g, ebb_combine how, ebb_dtype dtype);
 
+/* The tangent of the product, minimum or maximum of a pair, from theirs, of which one may be none.
+ */
+ebb_val ebb_combined_tangent(ebb_graph *g, ebb_combine how, const ebb_val *pair, const ebb_val *d);
+
 /* Gives an array and what goes into it one element type: the array's, unless that is weak. */
 void ebb_match_destination(ebb_graph *g, ebb_val *x, ebb_val *part);
 

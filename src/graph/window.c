@@ -302,6 +302,13 @@ static bool update_fold(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     return true;
 }
 
+ebb_val ebb_combined_tangent(ebb_graph *g, ebb_combine how, const ebb_val *pair, const ebb_val *d) {
+    if (how != EBB_COMBINE_MUL)
+        return ebb_extremum_tangent(g, ebb_combine_values(g, how, pair[0], pair[1]), pair, d);
+    ebb_val from_first = ebb_tan_mul(g, d[0], pair[1]);
+    return ebb_tan_add(g, from_first, ebb_tan_mul(g, d[1], pair[0]));
+}
+
 static void update_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
     ebb_combine how = (ebb_combine)e->params[0];
     ebb_type part_type = ebb_type_of(g, e->in[1]);
@@ -316,13 +323,7 @@ static void update_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val
         ebb_val tangents[] = {d[0], d[1]};
         if (!ebb_is_none(d[0]))
             tangents[0] = ebb_slice(g, d[0], w.starts, w.sizes, w.steps);
-        if (how == EBB_COMBINE_MUL) {
-            ebb_val from_x = ebb_tan_mul(g, tangents[0], pair[1]);
-            part = ebb_tan_add(g, from_x, ebb_tan_mul(g, tangents[1], pair[0]));
-        } else {
-            ebb_val result = ebb_combine_values(g, how, pair[0], pair[1]);
-            part = ebb_extremum_tangent(g, result, pair, tangents);
-        }
+        part = ebb_combined_tangent(g, how, pair, tangents);
         how = EBB_COMBINE_SET;
     }
     ebb_val whole = ebb_tan_or_zeros(g, d[0], e->types[0]);

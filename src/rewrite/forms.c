@@ -7,6 +7,7 @@
 #include "graph/elementwise.h"
 #include "rewrite/logarithms.h"
 #include "rewrite/products.h"
+#include "rewrite/selected_writes.h"
 #include "rewrite/thresholds.h"
 
 static bool is_unusual_reduction(const int64_t *params, ebb_type operand, ebb_type result) {
@@ -75,6 +76,7 @@ bool ebb_has_rewrite(const ebb_body *body, const ebb_node *node) {
     case EBB_OP_REDUCE:
         return is_unusual_reduction(node->params, body->nodes[node->in[0]].type, node->type);
     case EBB_OP_SCATTER: return has_many_places(body, node);
+    case EBB_OP_SELECT: return ebb_selects_writes(body, node);
     case EBB_OP_LOG: return body->nodes[node->in[0]].prim->op == EBB_OP_EXP;
     case EBB_OP_POW: return half_integer_power(body, node) != 0;
     default: return node->prim->op == EBB_OP_MATMUL;
@@ -88,9 +90,12 @@ bool ebb_rewrite_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, 
     case EBB_OP_MATMUL: return ebb_rewrite_product(g, e, out);
     case EBB_OP_REDUCE: result = rewrite_reduction(g, e); break;
     case EBB_OP_SCATTER: result = scatter_at_flat_places(g, e); break;
+    case EBB_OP_SELECT: result = ebb_select_written_places(g, e); break;
     case EBB_OP_LOG: result = ebb_short_log(g, e->in[0]); break;
     default: result = power_from_root(g, e->in[0], half_integer_power(body, node));
     }
+    if (ebb_is_none(result))
+        return false;
     *out = ebb_convert_like(g, result, e->types[0]);
     return true;
 }

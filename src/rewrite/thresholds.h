@@ -30,6 +30,9 @@ enum {
     FEWEST_JOINED_PLACES = 1024, /* Of a scatter, to repay a loop that joins its indices, */
     TARGET_FOR_EACH_PLACE = 8,   /* and a copy of its target. */
 
+    MOST_SELECTED_WRITES = 8,   /* Bounds the search from one side of a selection for the other. */
+    SIZE_FOR_EACH_WRITTEN = 32, /* Vectors select so many elements while one is written again. */
+
     /* Shortcuts. */
     MOST_OPERANDS = 4,         /* Of an elementwise primitive that they look through. */
     DEEPEST_EXPONENTIAL = 3,   /* Bounds the search of a product for exponentials, */

@@ -76,46 +76,96 @@ static uint32_t keep_order(const ebb_body *body, const body_plan *plan, uint32_t
     return stage;
 }
 
-/* As early as operands allow. Returns the last stage. */
-static uint32_t assign_stages(const ebb_body *body, const body_plan *all) {
-    node_plan *plans = all->nodes;
-    stage_floors floors = {0};
-    uint32_t last = 0;
-    for (uint32_t index = 0; index < body->nnodes; index++) {
-        const ebb_node *node = &body->nodes[index];
-        node_plan *plan = &plans[index];
-        bool fused = plan->role == ROLE_FUSED, own_index = reads_at_own_index(node, plan);
-        bool may_overwrite = plan->role == ROLE_SERIAL && (!plan->small || node->nbodies);
-        uint32_t stage = 0, apart = 0;
-        for (uint32_t i = 0; i < node->nin; i++) {
-            const node_plan *operand = &plans[node->in[i]];
-            stage = later(stage, own_index ? operand->ready_fused : operand->ready_apart);
-            apart = later(apart, operand->ready_apart);
-            if (may_overwrite && operand->overwritten)
-                stage = later(stage, operand->reads_done);
-        }
-        plan->flat = true;
-        plan->first_read_stage = UINT32_MAX;
-        if (fused || plan->role == ROLE_DEFERRED)
-            measure_element(body, plans, index);
-        if (plan->role == ROLE_DEFERRED) {
-            plan->ready_fused = stage;
-            plan->ready_apart = apart;
-            continue;
-        }
-        if (plan->role != ROLE_GIVEN)
-            stage = keep_order(body, all, index, stage, &floors);
-        plan->stage = stage;
-        plan->ready_apart = stage + fused;
-        plan->ready_fused = ebb_is_loop_reduction(node, plan) ? plan->ready_apart : stage;
-        for (uint32_t i = 0; i < node->nin; i++) {
-            node_plan *operand = &plans[node->in[i]];
-            if (!operand->small)
-                operand->reads_done = later(operand->reads_done, plan->ready_apart);
-        }
-        last = later(last, stage);
+typedef struct {
+    const ebb_body *body;
+    const body_plan *plan;
+    stage_floors floors;
+    uint32_t last;
+    uint32_t npostponed, postponed[MOST_POSTPONED]; /* In program order. */
+} staging;
+
+static bool may_overwrite(const ebb_node *node, const node_plan *plan) {
+    return plan->role == ROLE_SERIAL && (!plan->small || node->nbodies);
+}
+
+/* As early as operands allow. */
+static void assign_stage(staging *s, uint32_t index) {
+    const ebb_node *node = &s->body->nodes[index];
+    node_plan *plans = s->plan->nodes, *plan = &plans[index];
+    bool fused = plan->role == ROLE_FUSED, own_index = reads_at_own_index(node, plan);
+    bool overwrites = may_overwrite(node, plan);
+    uint32_t stage = 0, apart = 0;
+    for (uint32_t i = 0; i < node->nin; i++) {
+        const node_plan *operand = &plans[node->in[i]];
+        stage = later(stage, own_index ? operand->ready_fused : operand->ready_apart);
+        apart = later(apart, operand->ready_apart);
+        if (overwrites && operand->overwritten)
+            stage = later(stage, operand->reads_done);
     }
-    return last;
+    plan->postponed = false;
+    plan->flat = true;
+    plan->first_read_stage = UINT32_MAX;
+    if (fused || plan->role == ROLE_DEFERRED)
+        measure_element(s->body, plans, index);
+    if (plan->role == ROLE_DEFERRED) {
+        plan->ready_fused = stage;
+        plan->ready_apart = apart;
+        return;
+    }
+    if (plan->role != ROLE_GIVEN)
+        stage = keep_order(s->body, s->plan, index, stage, &s->floors);
+    plan->stage = stage;
+    plan->ready_apart = stage + fused;
+    plan->ready_fused = ebb_is_loop_reduction(node, plan) ? plan->ready_apart : stage;
+    /* Within one stage, a write that has waited for this read would still come first. */
+    uint32_t done = plan->takes_piece && s->npostponed ? stage + 1 : plan->ready_apart;
+    for (uint32_t i = 0; i < node->nin; i++) {
+        node_plan *operand = &plans[node->in[i]];
+        if (!operand->small)
+            operand->reads_done = later(operand->reads_done, done);
+    }
+    if (plan->takes_piece)
+        plans[node->in[0]].pieces_unread--;
+    s->last = later(s->last, stage);
+}
+
+/* A write lets later reads of its array's old elements go first, or it would need a copy. */
+static bool should_wait(const staging *s, uint32_t index, bool follows_postponed) {
+    const ebb_node *node = &s->body->nodes[index];
+    const node_plan *plans = s->plan->nodes;
+    bool writes = may_overwrite(node, &plans[index]) && node->prim->op != EBB_OP_SWITCH;
+    for (uint32_t i = 0; (writes || follows_postponed) && i < node->nin; i++)
+        if (plans[node->in[i]].postponed || (writes && plans[node->in[i]].pieces_unread))
+            return true;
+    return follows_postponed && ebb_node_has_effect(node);
+}
+
+/* Stages the nodes that need wait no longer, and with `gives_up` the first of them anyway. */
+static void resume_postponed(staging *s, bool gives_up) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < s->npostponed; i++) {
+        if ((i || !gives_up) && should_wait(s, s->postponed[i], kept))
+            s->postponed[kept++] = s->postponed[i];
+        else
+            assign_stage(s, s->postponed[i]);
+    }
+    s->npostponed = kept;
+}
+
+/* Returns the last stage. */
+static uint32_t assign_stages(const ebb_body *body, const body_plan *plan) {
+    staging s = {.body = body, .plan = plan};
+    for (uint32_t index = 0; index < body->nnodes; index++) {
+        if (s.npostponed)
+            resume_postponed(&s, s.npostponed == MOST_POSTPONED);
+        if ((plan->nodes[index].postponed = should_wait(&s, index, s.npostponed)))
+            s.postponed[s.npostponed++] = index;
+        else
+            assign_stage(&s, index);
+    }
+    while (s.npostponed)
+        resume_postponed(&s, true);
+    return s.last;
 }
 
 /* Moves elementwise work into the first loop that reads it, and sees what must be stored. */

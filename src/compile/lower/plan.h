@@ -19,6 +19,7 @@ typedef struct {
     float tree_size;   /* Operations in that ancestry, counted once for each path. */
     float work;        /* For one element, with what is deferred into it. */
     uint32_t nreaders;
+    uint32_t pieces_unread; /* By readers that `takes_piece` and have no stage yet. */
     uint32_t site; /* The one node through which every reader reaches it, if there is one. */
     uint32_t stage, ready_fused, ready_apart, reads_done;
     uint32_t first_read_stage, last_read_stage;
@@ -42,6 +43,8 @@ typedef struct {
     bool overwritten; /* Some reader would like to change it in place. */
     bool read_apart;  /* Some reader wants other elements than the one at its own index. */
     bool feeds_math;  /* Small, and elementwise work leads from it to an elementary function. */
+    bool takes_piece; /* It copies a small part of an array that is overwritten. */
+    bool postponed;   /* It has to wait for its stage. */
     bool stored;
     bool bundled;    /* Small and costly, and its step does it on a vector with others like it. */
     bool joins_step; /* Bundled, and not the first of them. */

@@ -174,6 +174,15 @@ static bool is_deferred_join(const ebb_body *body, const ebb_node *node, const n
            row >= SHORTEST_BORDERED_ROW;
 }
 
+/* A lazy piece of an array would stop that array from being changed in place. But one copy of the
+ * whole costs less than one of each of a stencil's pieces. */
+static bool takes_piece(const ebb_node *node, const node_plan *plans, int64_t size) {
+    if (node->prim->op != EBB_OP_SLICE && node->prim->op != EBB_OP_GATHER)
+        return false;
+    const node_plan *whole = &plans[node->in[0]];
+    return whole->overwritten && !whole->small && 2 * size <= whole->size;
+}
+
 static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t index,
                          bool has_math) {
     const ebb_node *node = &body->nodes[index];
@@ -189,11 +198,7 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
         return ROLE_SERIAL;
     if (plan->needs_memory)
         return can_alias(body, plans, node) ? ROLE_SERIAL : ROLE_FUSED;
-    /* A lazy piece of an array would stop that array from being changed in place. But one copy of
-     * the whole costs less than one of each of a stencil's pieces. */
-    bool pins = (op == EBB_OP_SLICE || op == EBB_OP_GATHER) && plans[node->in[0]].overwritten &&
-                2 * plan->size <= plans[node->in[0]].size;
-    if (pins || plan->depth > MAX_DEFERRED_DEPTH)
+    if (plan->takes_piece || plan->depth > MAX_DEFERRED_DEPTH)
         return ROLE_FUSED;
     bool outer_sum = plan->tree_size <= 1 && ebb_op_weight(op) <= 1 &&
                      plan->footprint <= plan->size / OUTER_EXPANSION;
@@ -313,6 +318,15 @@ static void pass_destination_back(const ebb_body *body, node_plan *plans, uint32
         plans[source].output = plans[index].output;
 }
 
+/* A reshape of an array in memory shares that memory, and so is changed in place with it. */
+static void note_overwritten(const ebb_body *body, node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    plans[index].overwritten = true;
+    if (node->prim->op == EBB_OP_RESHAPE && !plans[index].small &&
+        !is_computed_by_element(body->nodes[node->in[0]].prim->op))
+        plans[index].needs_memory = plans[node->in[0]].overwritten = true;
+}
+
 bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
     bool has_math = false, has_large = false;
     for (uint32_t index = 0; index < body->nnodes; index++) {
@@ -331,7 +345,7 @@ bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
         else if (node->prim->op == EBB_OP_REDUCE)
             plan->short_fold = is_made_of_scalars(&plans[node->in[0]]);
         for (uint32_t i = noverwritten(node); i--;)
-            plans[node->in[i]].overwritten = true;
+            note_overwritten(body, plans, node->in[i]);
     }
     for (uint32_t i = body->noutputs; i--;) {
         node_plan *plan = &plans[body->outputs[i]];
@@ -339,6 +353,9 @@ bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
         plan->output = i + 1;
     }
     for (uint32_t index = body->nnodes; index--;) {
+        const ebb_node *node = &body->nodes[index];
+        if ((plans[index].takes_piece = takes_piece(node, plans, plans[index].size)))
+            plans[node->in[0]].pieces_unread++;
         plans[index].role = (uint8_t)role_of(body, plans, index, has_math);
         place_demands(body, plans, index);
         if (plans[index].output)

@@ -1,0 +1,130 @@
+"""A loop that changes a few elements of a large array in each step does not copy the array."""
+
+import numpy as np
+import pytest
+
+import ebbtide
+import ebbtide.numpy as jnp
+from ebbtide import lax
+
+ROWS, COLUMNS = 500, 20
+PLACES = np.random.default_rng(0).integers(0, 9, (12, 2))
+
+
+def put(a, index, value):
+    if not isinstance(a, np.ndarray):
+        return a.at[index].set(value)
+    a = a.copy()
+    a[index] = value
+    return a
+
+
+def accepted_flip(m, a, i, j):
+    flipped = put(a, (i, j), -a[i, j])
+    return m.where((flipped[i, j] * flipped[j, i]).real > (a[i, j] * a[j, i]).real, flipped, a)
+
+
+def guarded_twice(m, a, i, j):
+    once = m.where(a[i, 0].real > 0, put(a, j, a[i] / 2), a)
+    return m.where(a[j, 1].real > 0, a, put(once, i, a[j] + 1))
+
+
+STEPS = {
+    "swap elements": lambda m, a, i, j: put(put(a, (i, j), a[j, i]), (j, i), a[i, j]),
+    "swap rows": lambda m, a, i, j: put(put(a, i, a[j]), j, a[i]),
+    "guarded": lambda m, a, i, j: m.where(a[i, j].real > 0, put(a, i, a[j] / 2), a),
+    "guarded window": lambda m, a, i, j: m.where(i > j, a, put(a, np.s_[3:9:2, ::-3], a[i, j])),
+    "guarded by column": lambda m, a, i, j: m.where(a[j].real > 0, put(a, i, a[j] - 1), a),
+    "guarded repeats": lambda m, a, i, j: m.where(i > 2, put(a, m.array([i, j]), a[:2] * 2), a),
+    "guarded twice": guarded_twice,
+    "accepted flip": accepted_flip,
+    "flat": lambda m, a, i, j: put(a.reshape(-1), i * j, a[j, i] + 1).reshape(a.shape),
+}
+
+
+def looped(step):
+    return lambda a, places: lax.scan(lambda a, at: (step(jnp, a, *at), None), a, places)[0]
+
+
+def by_numpy(step, a, places):
+    for at in places:
+        a = step(np, a, *at)
+    return a
+
+
+def scratch_bytes(function, *args):
+    return ebbtide.jit(function).lower(*args).compile().memory_analysis().temp_size_in_bytes
+
+
+@pytest.fixture
+def table():
+    return np.random.default_rng(1).normal(size=(ROWS, COLUMNS))
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_steps_are_right_and_need_no_copy(step, table):
+    got = ebbtide.jit(looped(step))(table, PLACES)
+    np.testing.assert_array_equal(got, by_numpy(step, table, PLACES))
+    assert scratch_bytes(looped(step), table, PLACES) < table.nbytes / 2
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_members_write_their_own_places(step, table):
+    tables, places = np.stack([table, -table, table[::-1]]), np.stack([PLACES, PLACES // 2, PLACES])
+    got = ebbtide.jit(ebbtide.vmap(looped(step)))(tables, places)
+    np.testing.assert_array_equal(got, [by_numpy(step, *member) for member in zip(tables, places)])
+
+
+@pytest.mark.parametrize("step", STEPS.values(), ids=STEPS)
+def test_slopes_match_a_complex_step(step, table):
+    towards = np.random.default_rng(2).normal(size=table.shape)
+    expected = np.sin(by_numpy(step, table + 1e-30j * towards, PLACES)).sum().imag * 1e30
+    slopes = ebbtide.jit(ebbtide.grad(lambda a: jnp.sin(looped(step)(a, PLACES)).sum()))(table)
+    np.testing.assert_allclose(np.vdot(slopes, towards), expected, rtol=1e-10)
+
+
+def test_a_guarded_write_past_the_end_is_dropped(table):
+    guarded = ebbtide.jit(lambda a, i, wanted: jnp.where(wanted, a.at[i].add(1.0), a))
+    for wanted in (True, False):
+        np.testing.assert_array_equal(guarded(table, ROWS, wanted), table)
+
+
+def test_effects_keep_their_order_around_a_write_that_waits(table):
+    seen = []
+
+    def function(a, i):
+        changed = a.at[i].set(7.0)
+        ebbtide.debug.callback(lambda x: seen.append(float(x)), changed[i, 0])
+        ebbtide.debug.callback(lambda x: seen.append(float(x)), i)
+        return changed, a[i]
+
+    old = ebbtide.jit(lambda a, i: function(a * 2, i))(table, 3)[1]
+    np.testing.assert_array_equal(old, table[3] * 2)
+    assert seen == [7, 3]
+
+
+@pytest.mark.parametrize(
+    ("how", "value", "slopes"),
+    [
+        ("max", 5.0, (0, 1)),
+        ("max", 3.0, (0.5, 0.5)),
+        ("min", 5.0, (1, 0)),
+        ("multiply", 0.0, (0, 3)),
+    ],
+)
+def test_slopes_of_one_combined_element(how, value, slopes):
+    def total(a, value, i):
+        return getattr(a.at[i], how)(value).sum()
+
+    gradient = ebbtide.jit(ebbtide.grad(total, (0, 1)))
+    of_array, of_value = gradient(np.arange(4.0), value, 3)
+    np.testing.assert_array_equal([*of_array, of_value], [1, 1, 1, *slopes])
+    of_array, of_value = gradient(np.arange(4.0), np.nan, 4)
+    np.testing.assert_array_equal([*of_array, of_value], [1, 1, 1, 1, 0])
+
+
+def test_the_slope_of_a_running_maximum_keeps_no_array_for_each_step(table):
+    def total(a):
+        return looped(lambda m, a, i, j: a.at[i, j].max(a[j, i]))(a, np.tile(PLACES, (9, 1))).sum()
+
+    assert scratch_bytes(ebbtide.grad(total), table) < 3 * table.nbytes
