@@ -66,9 +66,9 @@ static ebb_val joined_terms(ebb_graph *g, const sliding *s, const ebb_val *windo
                             const ebb_val *weights, size_t count) {
     ebb_dims shape = result_shape(s);
     ebb_val patches = ebb_concatenate(g, windows, count, s->channel);
-    ebb_val joined = ebb_concatenate(g, weights, count, CHANNEL);
-    int64_t groups = shape.dims[GROUP], terms = ebb_dim(g, joined, CHANNEL);
+    int64_t groups = shape.dims[GROUP], terms = ebb_dim(g, patches, s->channel);
     if (s->channel == CHANNEL) {
+        ebb_val joined = ebb_concatenate(g, weights, count, CHANNEL);
         patches = ebb_reshape(g, patches, 4, (int64_t[]){groups, shape.dims[MEMBER], terms, -1});
         joined = ebb_reshape(g, joined, 4, (int64_t[]){groups, 1, -1, terms});
         return ebb_reshape_to(g, ebb_matmul(g, joined, patches), &shape);
@@ -76,7 +76,12 @@ static ebb_val joined_terms(ebb_graph *g, const sliding *s, const ebb_val *windo
     int lone = groups == 1; /* Under vmap, a plain matrix is shared and not repeated. */
     int64_t matrices[] = {groups, -1, terms};
     patches = ebb_reshape(g, patches, 3 - lone, matrices + lone);
-    joined = ebb_matrix_transpose(g, ebb_reshape(g, joined, 3 - lone, matrices + lone));
+    /* With channels last, weights are mostly stored with their features last as well. */
+    ebb_val rows[MOST_UNROLLED_TAPS];
+    for (size_t i = 0; i < count; i++)
+        rows[i] = ebb_moveaxis(g, weights[i], FEATURE, -1);
+    int64_t factors[] = {groups, terms, -1};
+    ebb_val joined = ebb_reshape(g, ebb_concatenate(g, rows, count, 1), 3 - lone, factors + lone);
     return ebb_reshape_to(g, ebb_matmul(g, patches, joined), &shape);
 }
 

@@ -12,6 +12,7 @@ from ebbtide._core import Array, as_array
 from ebbtide._engine.tracing import staged
 from ebbtide._ext import scipy as ops
 from ebbtide._transforms.control import fori_loop
+from ebbtide._transforms.linear import vjp
 from ebbtide.errors import ShapeError
 from ebbtide.lax._shapes import dynamic_slice, pad
 from ebbtide.numpy._arguments import cast, option
@@ -131,6 +132,61 @@ def reduce_window(
     return staged(computation, build)
 
 
+class _Sliding(NamedTuple):
+    strides: Sequence[int]
+    padding: Any
+    gaps: Sequence[int]
+    spacings: Sequence[int]
+    has_adjacent_channels: bool
+
+    def reaches(self, weights: Array) -> list[int]:
+        return [(width - 1) * gap + 1 for width, gap in zip(weights.shape[3:], self.spacings)]
+
+
+def _correlated(x: Array, weights: Array, how: _Sliding) -> Array:
+    """Of (members, channels, space...) and (groups, features, channels, widths...)."""
+    groups, features, channels = weights.shape[:3]
+    # Vectors run along the channels where those are many and adjacent, or rows are short.
+    last = groups == 1 and channels >= 8 and (how.has_adjacent_channels or x.shape[-1] < 16)
+    x = jnp.moveaxis(x, 1, -1) if last else x
+    x = _padded(x, 0, how.padding, how.reaches(weights), how.strides, how.gaps, 2 - last)
+    x = x[None] if last else x.reshape(len(x), groups, channels, *x.shape[2:]).swapaxes(0, 1)
+    y = ops.slide(x, weights, how.strides, how.spacings, last)
+    if last:
+        return jnp.moveaxis(y[0], -1, 1)
+    return y.swapaxes(0, 1).reshape(x.shape[1], groups * features, *y.shape[3:])
+
+
+def _spread_sizes(x: Array, weights: Array, how: _Sliding) -> list[int]:
+    axes = zip(x.shape[2:], how.gaps, how.padding, how.reaches(weights))
+    return [(size - 1) * gap + sum(ends) + 2 - reach for size, gap, ends, reach in axes]
+
+
+def _only_spreads(x: Array, weights: Array, how: _Sliding) -> bool:
+    """Whether it is the transpose of a strided convolution."""
+    return (
+        not isinstance(how.padding, str)
+        and len(how.padding) == len(how.gaps) == len(how.spacings) == x.ndim - 2
+        and list(how.strides) == [1] * (x.ndim - 2)
+        and max(how.gaps, default=1) > 1
+        and jnp.issubdtype(jnp.result_type(x, weights), jnp.floating)
+        and min(x.dtype.itemsize, weights.dtype.itemsize) >= 4  # Or each tap would be rounded.
+        and min(x.size, weights.size, *how.spacings, *_spread_sizes(x, weights, how)) > 0
+    )
+
+
+def _spread_out(x: Array, weights: Array, how: _Sliding) -> Array:
+    """As that transpose, it does no work on the zeros between the elements of x."""
+    axes = zip(how.padding, how.reaches(weights))
+    padding = [[reach - 1 - end for end in ends] for ends, reach in axes]
+    strided = how._replace(strides=how.gaps, padding=padding, gaps=how.strides)
+    turned = jnp.flip(weights, range(3, weights.ndim)).swapaxes(1, 2)
+    shape = len(x), len(weights) * weights.shape[1], *_spread_sizes(x, weights, how)
+    result = jnp.zeros(shape, jnp.result_type(x, weights))
+    pullback = vjp(lambda y: _correlated(y, turned, strided), result)[1]
+    return as_array(pullback(x.astype(result.dtype))[0])
+
+
 def conv_general_dilated(
     lhs: Any,
     rhs: Any,
@@ -163,18 +219,10 @@ def conv_general_dilated(
                 f"weights from {channels} features to {features}, in {groups} group(s), do not "
                 f"suit an input with {x.shape[1]}"
             )
-        reaches = [(width - 1) * spacing + 1 for width, spacing in zip(widths, spacings)]
-        # Vectors run along the channels where those are many and adjacent, or rows are short.
-        last = groups == 1 and channels >= 8 and (layout.lhs_spec[1] > 1 or x.shape[-1] < 16)
-        x = jnp.moveaxis(x, 1, -1) if last else x
-        x = _padded(x, 0, padding, reaches, window_strides, gaps, 2 - last)
-        x = x[None] if last else x.reshape(len(x), groups, channels, *x.shape[2:]).swapaxes(0, 1)
         weights = weights.reshape(groups, features // groups, channels, *widths)
-        y = ops.slide(x, weights, window_strides, spacings, last)
-        y = (
-            jnp.moveaxis(y[0], -1, 1)
-            if last
-            else y.swapaxes(0, 1).reshape(len(x[0]), features, *y.shape[3:])
+        sliding = _Sliding(window_strides, padding, gaps, spacings, layout.lhs_spec[1] > 1)
+        y = (_spread_out if _only_spreads(x, weights, sliding) else _correlated)(
+            x, weights, sliding
         )
         return jnp.moveaxis(y, tuple(range(y.ndim)), tuple(layout.out_spec))
 

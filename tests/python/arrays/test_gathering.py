@@ -101,6 +101,23 @@ def test_a_transposed_convolution_is_the_transpose(padding):
     assert_allclose((back * x).sum(), (y * y).sum())
 
 
+@pytest.mark.parametrize(
+    ("width", "gap", "spacing", "ends", "groups"),
+    [(3, 2, 1, (2, 1), 1), (4, 3, 2, (-1, 9), 2), (2, 4, 1, (0, 0), 1), (35, 5, 1, (20, 20), 1)],
+)
+def test_a_dilated_input_meets_only_the_weights_in_reach(width, gap, spacing, ends, groups):
+    rng = np.random.default_rng(0)
+    x, w = rng.normal(size=(2, 8 * groups, 7)), rng.normal(size=(8 * groups, 8, width))
+    x[1, 0, 3] = np.nan
+    expected = np.zeros((2, len(w), 6 * gap + sum(ends) + 1 - (width - 1) * spacing))
+    for i, tap, feature in np.ndindex(7, width, len(w)):
+        place, first = i * gap + ends[0] - tap * spacing, feature // 8 * 8
+        if 0 <= place < expected.shape[2]:
+            expected[:, feature, place] += x[:, first : first + 8, i] @ w[feature, :, tap]
+    got = lax.conv_general_dilated(x, w, [1], [ends], [gap], [spacing], None, groups)
+    assert_allclose(got, expected, atol=1e-13)
+
+
 @pytest.mark.parametrize("shape", [(5, 3), (3, 3), (2, 4)])
 def test_reflections_are_lapacks(shape):
     a = np.random.default_rng(0).normal(size=(2, *shape))
