@@ -31,6 +31,24 @@ static ebb_val float_function(ebb_graph *g, ebb_opcode op, ebb_val x) {
     return unary(g, op, kinds, ebb_convert_like(g, x, ebb_inexact_type(g, ebb_type_of(g, x))));
 }
 
+static bool is_negative_number(ebb_graph *g, ebb_val x) {
+    double value = 0;
+    return ebb_uniform_value(g, x, &value) && value < 0;
+}
+
+/* A negative number wraps to a huge unsigned one, which suits sums and masks but not their order.
+ * Returns the type to work in. */
+static ebb_dtype keep_order_with_unsigned(ebb_graph *g, ebb_opcode op, ebb_dtype dtype,
+                                          ebb_val *negative) {
+    if (op == EBB_OP_MIN)
+        ebb_graph_fail(g, EBB_ERR_VALUE,
+                       "a negative number does not fit in %s; convert the array with astype first",
+                       ebb_dtype_name(dtype));
+    if (op == EBB_OP_MAX)
+        *negative = ebb_zeros(g, ebb_type_of(g, *negative));
+    return op == EBB_OP_LT || op == EBB_OP_LE ? EBB_F32 : dtype;
+}
+
 /* Gives a pair one element type and shape, and returns those. A node's operands may differ from
  * it in weakness, so that alone needs no conversion. */
 static ebb_type match(ebb_graph *g, ebb_opcode op, ebb_val *pair) {
@@ -45,6 +63,8 @@ static ebb_type match(ebb_graph *g, ebb_opcode op, ebb_val *pair) {
         else if (op < EBB_OP_AND || op > EBB_OP_XOR)
             ebb_require_room(g, pair[b.weak], common.dtype);
     }
+    if (a.weak != b.weak && ebb_is_unsigned(common.dtype) && is_negative_number(g, pair[b.weak]))
+        common.dtype = keep_order_with_unsigned(g, op, common.dtype, &pair[b.weak]);
     if (a.dtype != common.dtype)
         pair[0] = ebb_convert_like(g, pair[0], common);
     if (b.dtype != common.dtype)

@@ -158,6 +158,16 @@ def test_a_number_that_does_not_fit_is_never_wrapped():
             f(codes, 200)
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "uint32", "uint64"])
+def test_unsigned_numbers_are_above_negative_ones(dtype):
+    counts = jnp.asarray(np.array([0, 7, np.iinfo(dtype).max], dtype))
+    assert (counts > -1).all()
+    assert not (counts <= -3).any()
+    same(jnp.maximum(-1, counts), np.asarray(counts))
+    with pytest.raises(ValueError, match=f"does not fit in {dtype}"):
+        jnp.minimum(counts, -1)
+
+
 @pytest.mark.parametrize("order", ["big", "little"])
 def test_packing_bits(order):
     flags = rng.random((3, 21)) < 0.5
