@@ -58,11 +58,19 @@ bool ebb_broadcast_batches(ebb_graph *g, ebb_val *x, ebb_val *y) {
     return true;
 }
 
+/* Then turning its members costs less than repeating the matrix, and its derivative, for each. */
+static bool is_thin_beside(ebb_graph *g, ebb_val batch, ebb_val matrix) {
+    enum { FEWEST_TIMES_WIDER = 16 };
+    int64_t columns = ebb_dim(g, batch, -1), rows = ebb_dim(g, matrix, 0);
+    int64_t side = rows < ebb_dim(g, matrix, 1) ? rows : ebb_dim(g, matrix, 1);
+    return columns == 1 || FEWEST_TIMES_WIDER * columns <= side;
+}
+
 /* Both have at least two axes. No value if their batch axes do not broadcast. */
 static ebb_val product_of_matrices(ebb_graph *g, ebb_val x, ebb_val y) {
     if (ebb_rank(g, y) == 2)
         return product_with_shared(g, x, y);
-    if (ebb_rank(g, x) == 2 && ebb_dim(g, y, -1) == 1) {
+    if (ebb_rank(g, x) == 2 && is_thin_beside(g, y, x)) {
         ebb_val rows = ebb_matrix_transpose(g, y);
         return ebb_matrix_transpose(g, product_with_shared(g, rows, ebb_matrix_transpose(g, x)));
     }

@@ -31,7 +31,7 @@ enum {
     TARGET_FOR_EACH_PLACE = 8,   /* and a copy of its target. */
 
     MOST_SELECTED_WRITES = 8,   /* Bounds the search from one side of a selection for the other. */
-    SIZE_FOR_EACH_WRITTEN = 32, /* Vectors select so many elements while one is written again. */
+    SIZE_FOR_EACH_WRITTEN = 32, /* Vectors go through so many while one is written again. */
 
     /* Shortcuts. */
     MOST_OPERANDS = 4,         /* Of an elementwise primitive that they look through. */

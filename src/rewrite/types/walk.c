@@ -1,6 +1,7 @@
 /* The walk over a body that splits each node. */
 #include "rewrite/split_types.h"
 
+#include "rewrite/thresholds.h"
 #include "rewrite/types/parts.h"
 #include "transform/frame.h"
 
@@ -190,6 +191,19 @@ static void split_complex(ebb_graph *g, const ebb_eqn *e, const parts *in, parts
     }
 }
 
+/* Few places are wrapped or rounded by themselves, so that the rest of the array is not read. */
+static ebb_val fitted_where_scattered(ebb_graph *g, const ebb_eqn *e, const parts *in, ebb_val x) {
+    ebb_dtype dtype = e->types[0].dtype;
+    if (!ebb_is_narrow(dtype) || ebb_size(g, in[1].re) > ebb_size(g, x) / SIZE_FOR_EACH_WRITTEN)
+        return ebb_fitted(g, x, dtype);
+    ebb_val at[EBB_MAX_RANK];
+    size_t count = e->nin - 2;
+    for (size_t i = 0; i < count; i++)
+        at[i] = in[2 + i].re;
+    ebb_val fitted = ebb_fitted(g, ebb_gather(g, x, at, count), dtype);
+    return ebb_scatter(g, x, fitted, at, count, EBB_COMBINE_SET);
+}
+
 static void split_narrow(ebb_graph *g, const ebb_eqn *e, parts *in, parts *out) {
     ebb_opcode op = e->prim->op;
     ebb_combine how = combining_of(e);
@@ -212,7 +226,8 @@ static void split_narrow(ebb_graph *g, const ebb_eqn *e, parts *in, parts *out) 
     if (flips)
         out->re = ebb_flip_top_bit(g, out->re);
     for (size_t i = 0; !compares && !only_moves(e) && i < e->nout; i++)
-        out[i].re = ebb_fitted(g, out[i].re, e->types[i].dtype);
+        out[i].re = op == EBB_OP_SCATTER ? fitted_where_scattered(g, e, in, out->re)
+                                         : ebb_fitted(g, out[i].re, e->types[i].dtype);
 }
 
 static bool any_type_is(const ebb_eqn *e, bool (*test)(ebb_dtype)) {

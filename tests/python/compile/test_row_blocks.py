@@ -141,6 +141,13 @@ def test_no_huge_product_is_stored(use, rows):
     assert scratch_bytes(slope, x, x) < 2**28
 
 
+def test_a_matrix_shared_by_thin_members_has_one_slope():
+    shapes = (64, 48), (5, 60, 48, 3)
+    check_against_numpy(lambda m, a, x: a @ x, *shapes)
+    slope = ebbtide.grad(lambda a, x: jnp.sin(a @ x).sum())
+    assert scratch_bytes(slope, *map(np.ones, shapes)) < 300 * 64 * 48 * 8 / 4
+
+
 def test_maxima_along_both_axes():
     both = lambda m, x, y: (x @ y.T).max(1).mean() + (x @ y.T).max(0).mean()
     check_against_numpy(both, (2050, 3), (2101, 3))

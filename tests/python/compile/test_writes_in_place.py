@@ -89,6 +89,15 @@ def test_a_guarded_write_past_the_end_is_dropped(table):
         np.testing.assert_array_equal(guarded(table, ROWS, wanted), table)
 
 
+@pytest.mark.parametrize(("dtype", "start"), [("int8", 100), ("uint16", 65500), ("float16", 2048)])
+def test_narrow_elements_wrap_or_round_where_they_are_added_to(dtype, start):
+    a, places = np.full(400, start, dtype), np.array([7, 399, 7, 3, 400])
+    expected = a.astype(np.int64)
+    np.add.at(expected, places[:-1], 51)
+    got = ebbtide.jit(lambda a, i: a.at[i].add(51).astype(float))(a, places)
+    np.testing.assert_array_equal(got, expected.astype(dtype))
+
+
 def test_effects_keep_their_order_around_a_write_that_waits(table):
     seen = []
 
