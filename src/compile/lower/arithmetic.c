@@ -110,7 +110,7 @@ static lir_ref compared(lir_builder *b, lir_op op, lir_ref x, lir_ref y) {
 
 static lir_ref elementary(lir_builder *b, ebb_opcode op, lir_ref x, lir_ref y) {
     int lanes = ebb_lir_lanes(b, ebb_lir_lanes(b, x) > 1 ? x : y);
-    if (lanes == 1 && op != EBB_OP_FMOD) /* That is exact either way, and quicker inline. */
+    if (lanes == 1 && op != EBB_OP_FMOD && op != EBB_OP_LOG1P) /* Those are quicker inline. */
         return ebb_lir_libm(b, op, x, y);
     x = ebb_lir_splat(b, x, lanes);
     return ebb_vector_math(b, op, x, y ? ebb_lir_splat(b, y, lanes) : 0);
