@@ -32,6 +32,9 @@ class Device(Placement):
     def addressable_memories(self) -> list[SimpleNamespace]:
         return [self.default_memory()]
 
+    def memory_stats(self) -> None:
+        """None, as for JAX's CPU. `ebbtide.memory` has the figures."""
+
     def __repr__(self) -> str:
         return f"CpuDevice(id={self.id})"
 

@@ -16,7 +16,9 @@ from ebbtide._engine.pytree import PyTreeDef
 from ebbtide._engine.statics import parts_of
 from ebbtide._engine.trace_store import Entry, TraceStore
 from ebbtide._engine.tracing import function_name, trace_flat
+from ebbtide._transforms.abstract import described
 from ebbtide._transforms.arguments import picklable, unshared
+from ebbtide._transforms.jaxprs import ClosedJaxpr, make_jaxpr
 
 # (position or name, value) for each.
 Statics = tuple[tuple[int | str, Any], ...]
@@ -24,13 +26,13 @@ Statics = tuple[tuple[int | str, Any], ...]
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
+def as_tuple(value: Any) -> tuple[Any, ...]:
     if value is None:
         return ()
     return (value,) if isinstance(value, int | str) else tuple(value)
 
 
-def _complete_statics(
+def complete_statics(
     function: Callable[..., Any], positions: tuple[int, ...], names: tuple[str, ...]
 ) -> tuple[tuple[int, ...], tuple[str, ...]]:
     """A static argument is static whether it is passed by position or by name."""
@@ -99,7 +101,7 @@ class Jitted(_core.Jit, Decorator):
         self._function = function
         self._has_statics = bool(positions or names)
         if self._has_statics:
-            positions, names = _complete_statics(function, positions, names)
+            positions, names = complete_statics(function, positions, names)
         self._positions, self._names = positions, names
         self._store = TraceStore(self._traces, self._cache, self._hands_on_programs)
 
@@ -131,6 +133,12 @@ class Jitted(_core.Jit, Decorator):
         examples, nodes = _core.flatten((args, kwargs or None), None, True)
         closure, out_tree = self._make_closure(nodes, statics, examples)
         return Compiled(closure, nodes, out_tree)
+
+    trace = lower
+
+    def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
+        """A ShapeDtypeStruct for each result."""
+        return self.lower(*args, **kwargs).out_info
 
     # The extension calls the methods below.
 
@@ -220,6 +228,29 @@ class Compiled:
         self._closure, self._nodes, self.out_tree = closure, nodes, out_tree
         self._cache = _core.Cache()
 
+    @property
+    def out_info(self) -> Any:
+        """A ShapeDtypeStruct for each result."""
+        return described(self.out_tree, self._closure.output_types)
+
+    @property
+    def jaxpr(self) -> ClosedJaxpr:
+        """The traced function, as a list of equations."""
+        return make_jaxpr(lambda *leaves: self._closure(leaves))(*self._closure.input_types)
+
+    def as_text(self, dialect: None = None, *, debug_info: bool = False) -> str:
+        """The traced function's equations, for people to read."""
+        if dialect is not None:
+            raise NotImplementedError(f"there is no {dialect} text, since Ebbtide does not use XLA")
+        return repr(self.jaxpr)
+
+    def cost_analysis(self) -> None:
+        """None, which is how JAX says that a back end gives no estimate."""
+
+    def lower(self) -> "Compiled":
+        """Tracing and lowering are one step here."""
+        return self
+
     def compile(self, compiler_options: object = None) -> "Compiled":
         """Compiles now rather than at the first call."""
         _core.compile(self._closure, self._cache)
@@ -263,7 +294,7 @@ def jit(
     have no effect. Without `fun`, gives a decorator.
     """
     require_cpu(backend or device)
-    positions, names = _as_tuple(static_argnums), _as_tuple(static_argnames)
+    positions, names = as_tuple(static_argnums), as_tuple(static_argnames)
     if fun is None:
         return functools.partial(Jitted, positions=positions, names=names)
     if not _is_librarys_local(fun, sys._getframe(1)):

@@ -1,6 +1,5 @@
 """Loops and branches. Each call traces its functions afresh, and reuses their compiled program."""
 
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,7 +65,8 @@ def trace_loop_body(
 def _length_of(xs: Sequence[Array], length: Any, loop: str) -> int:
     if any(x.ndim == 0 for x in xs):
         raise ValueError(f"{loop} got a scalar, which has no axis to loop over{at_user_line()}")
-    lengths = [x.shape[0] for x in xs] + ([] if length is None else [operator.index(length)])
+    # As in JAX, a length such as `duration / step` is rounded down.
+    lengths = [x.shape[0] for x in xs] + ([] if length is None else [int(length)])
     if not lengths:
         raise ValueError(f"{loop} got neither arrays to loop over nor a length{at_user_line()}")
     if len(set(lengths)) > 1:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ebbtide._engine.array_types import PyTree, ShapeDtypeStruct
+from ebbtide._engine.jit import as_tuple, complete_statics
 from ebbtide._engine.pytree import flatten
 from ebbtide._engine.tracing import flatten_arrays, flatten_results, is_tracing, trace_flat
 from ebbtide._ext import transform as ops
@@ -24,28 +25,36 @@ def checkpoint(
     prevent_cse: bool = True,
     policy: Any = None,
     static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
 ) -> Callable[..., Any]:
     """`fun`, except that reverse mode recomputes its intermediate values rather than keep them.
 
     `prevent_cse` and `policy` change no result, and are ignored.
     """
+    settings: Any = {"static_argnums": static_argnums, "static_argnames": static_argnames}
     if fun is None:
-        return functools.partial(checkpoint, static_argnums=static_argnums)
+        return functools.partial(checkpoint, **settings)
     require_callable(fun, "checkpoint")
+    numbers, names = as_tuple(static_argnums), as_tuple(static_argnames)
+    if names:
+        numbers, names = complete_statics(fun, numbers, names)
 
     def recomputed(*args: Any, **kwargs: Any) -> Any:
         if not is_tracing():
             return fun(*args, **kwargs)
-        static = positions(static_argnums, len(args), "static_argnums")
+        given = [i for i in numbers if i < len(args)] if names else numbers
+        static = positions(sorted(set(given)), len(args), "static_argnums")
+        named = {name: kwargs.pop(name) for name in set(names) & kwargs.keys()}
         leaves, tree = flatten_arrays((with_replaced(args, static, [None] * len(static)), kwargs))
 
         def call(dynamic: list[Any], keywords: dict[str, Any]) -> Any:
-            return fun(*with_replaced(dynamic, static, [args[i] for i in static]), **keywords)
+            positional = with_replaced(dynamic, static, [args[i] for i in static])
+            return fun(*positional, **keywords, **named)
 
         closure, out_tree = trace_flat(call, tree, leaves, known=Known.PASSED, named=fun)
         return out_tree.unflatten(ops.checkpoint(closure, leaves))
 
-    return wrapping(recomputed, fun, checkpoint, static_argnums=static_argnums)
+    return wrapping(recomputed, fun, checkpoint, **settings)
 
 
 def eval_shape(fun: Callable[..., Any], *args: Any, **kwargs: Any) -> PyTree:

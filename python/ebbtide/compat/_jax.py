@@ -183,14 +183,15 @@ _CALLS = {
 }
 
 # `checkpoint` takes these and ignores them.
-_POLICIES = (
-    "checkpoint_dots",
-    "checkpoint_dots_with_no_batch_dims",
-    "dots_saveable",
-    "dots_with_no_batch_dims_saveable",
-    "everything_saveable",
-    "nothing_saveable",
-)
+_FIXED_POLICIES = """checkpoint_dots checkpoint_dots_with_no_batch_dims dots_saveable
+    dots_with_no_batch_dims_saveable everything_saveable nothing_saveable"""
+_POLICY_MAKERS = """offload_dot_with_no_batch_dims save_and_offload_only_these_names
+    save_any_names_but_these save_anything_except_these_names save_from_both_policies
+    save_only_these_names"""
+_POLICIES = {
+    **{name: name for name in _FIXED_POLICIES.split()},
+    **dict.fromkeys(_POLICY_MAKERS.split(), lambda *names, **places: names),
+}
 _TREE_NAMES = ("flatten", "leaves", "map", "structure", "transpose", "unflatten")
 _BACKEND = {"get_backend": _get_backend, "clear_backends": ebbtide.clear_caches}
 _VERSION = {"__version__": VERSION, "__version_info__": tuple(map(int, VERSION.split(".")))}
@@ -347,10 +348,10 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax.ad_checkpoint": {
         "checkpoint": ebbtide.checkpoint,
         "checkpoint_name": lambda x, name: x,
-        "checkpoint_policies": types.SimpleNamespace(**{name: name for name in _POLICIES}),
+        "checkpoint_policies": types.SimpleNamespace(**_POLICIES),
     },
     "jax.api_util": _API_UTIL,
-    "jax.checkpoint_policies": {name: name for name in _POLICIES},
+    "jax.checkpoint_policies": _POLICIES,
     "jax.config": {"config": ebbtide.config, "update": ebbtide.config.update},
     "jax.core": _CORE,
     "jax.custom_batching": _from(custom_batching, "custom_vmap sequential_vmap"),

@@ -11,7 +11,7 @@ import numpy as np
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._engine.array_types import PyTree
-from ebbtide._engine.pytree import tree_leaves, tree_map
+from ebbtide._engine.pytree import tree_leaves, tree_map, tree_structure
 from ebbtide._ext import arrays, ranking, special
 from ebbtide._ext.enums import Combine
 from ebbtide._ext.lax import shift_right_logical
@@ -230,7 +230,13 @@ def associative_scan(
         return tree_map(as_array, elems)
     first = tree_map(lambda x: x[-1 if reverse else 0], rows)
     others = tree_map(lambda x: x[:-1] if reverse else x[1:], rows)
-    _, running = scan(lambda total, row: (fn(total, row),) * 2, first, others, reverse=reverse)
+    structure = tree_structure(first)
+
+    def step(total: PyTree, row: PyTree) -> tuple[PyTree, PyTree]:
+        """As in JAX, `fn` may give its leaves in another container, such as a plain tuple."""
+        return (structure.unflatten(tree_leaves(fn(total, row))),) * 2
+
+    _, running = scan(step, first, others, reverse=reverse)
 
     def joined(start: Array, rest: Array) -> Array:
         stacked = jnp.concatenate([rest, start[None]] if reverse else [start[None], rest])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from types import MethodType
 from typing import Any
 
-from ebbtide._engine.jit import Decorator, Jitted, Statics
+from ebbtide._engine.jit import Compiled, Decorator, Jitted, Statics
 from ebbtide._engine.pytree import PyTreeDef, register, tree_flatten
 from ebbtide._engine.statics import all_parts_of
 from ebbtide._engine.tracing import function_name
@@ -82,6 +82,28 @@ def _jitted_on_arrays(name: str) -> Jitted:
     return _OnArrays(on_arrays, (0,), ())
 
 
+class _Lowered:
+    """A filtered function for one signature. It takes all of the arguments again."""
+
+    def __init__(self, fun: Callable[..., Any], static: tuple[Any, ...], traced: Compiled) -> None:
+        self._function, self._static = fun, static
+        self.lowered = self.compiled = traced
+
+    def as_text(self) -> str:
+        return self.lowered.as_text()
+
+    def compile(self) -> "_Lowered":
+        self.lowered.compile()
+        return self
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        arrays, static = split_arrays((self._function, args, kwargs))
+        if static != self._static:
+            raise TypeError("what is not an array differs from what was given to lower()")
+        results, static_results = self.compiled(*arrays)
+        return join_arrays(results, static_results.contents)
+
+
 class _FilterJitted(Decorator):
     def __init__(self, fun: Callable[..., Any]) -> None:
         if not callable(fun):
@@ -98,6 +120,11 @@ class _FilterJitted(Decorator):
 
     def clear_cache(self) -> None:
         self._jitted.clear_cache()
+
+    def lower(self, /, *args: Any, **kwargs: Any) -> "_Lowered":
+        """Traces the function for these arguments."""
+        arrays, static = split_arrays((self._function, args, kwargs))
+        return _Lowered(self._function, static, self._jitted.lower(static, *arrays))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         arrays, static = split_arrays((self._function, args, kwargs))

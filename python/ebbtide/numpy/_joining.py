@@ -1,7 +1,6 @@
 """Joining and splitting arrays."""
 
 import itertools
-import operator
 from typing import Any
 
 import numpy as np
@@ -163,9 +162,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
     """As `split`, but the parts need not be of equal size."""
     ary, axis = flat_unless(ary, axis)
     if is_scalar(indices_or_sections):
-        sections = operator.index(indices_or_sections)
-        if sections < 1:
-            raise ValueError(f"cannot split into {sections} sections")
+        sections = int(indices_or_sections)
+        if sections < 1 or sections != indices_or_sections:
+            raise ValueError(f"cannot split into {indices_or_sections} sections")
         each, extra = divmod(ary.shape[axis], sections)
         cuts = [i * each + min(i, extra) for i in range(1, sections)]
     else:

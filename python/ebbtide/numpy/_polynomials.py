@@ -81,11 +81,21 @@ def poly(seq_of_zeros: Any) -> Array:
 
 
 def roots(p: Any, *, strip_zeros: bool = True) -> Array:
-    """They are complex. Stripping needs known values; without it, a leading zero gives NaN."""
+    """They are complex. Stripping needs known values; without it, the missing roots are NaN."""
     p = ufuncs.to_inexact(p)
     if p.ndim != 1 or p.size == 0:
         raise ShapeError(f"roots needs a vector of coefficients, not shape {p.shape}")
-    p = _trimmed(p) if strip_zeros else p
+    if strip_zeros:
+        return _companion_roots(_trimmed(p))
+    # Moving the leading zeros to the end adds as many roots at zero, which sort first.
+    extra = (p != 0).argmax()
+    values = _companion_roots(arrays.roll(p, -extra, 0))
+    ranks = arrays.argsort(arrays.argsort(abs(values), 0), 0)
+    is_missing = ranks < extra
+    return ufuncs.where(is_missing, complex("nan+nanj"), values)[arrays.argsort(is_missing, 0)]
+
+
+def _companion_roots(p: Array) -> Array:
     values: Array = linalg.eig(eye(len(p) - 1, k=-1, dtype=p.dtype).at[:1].set(-p[1:] / p[0]))[0]
     return values
 

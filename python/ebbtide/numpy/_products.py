@@ -116,6 +116,15 @@ def _spelled(axes: Any) -> str:
     return "".join("..." if axis is Ellipsis else letters[axis] for axis in axes)
 
 
+def _in_ascii(subscripts: str) -> str:
+    """Renames the labels in order, since those of an implicit result are sorted."""
+    labels = sorted(set(subscripts) - set(",.-> "))
+    letters = sorted(string.ascii_letters)
+    if len(labels) > len(letters):
+        raise ValueError(f"einsum takes at most {len(letters)} labels, not {len(labels)}")
+    return subscripts.translate(str.maketrans(dict(zip(labels, letters))))
+
+
 def einsum(
     subscripts: Any,
     /,
@@ -135,6 +144,8 @@ def einsum(
         given = [subscripts, *operands]
         result = "->" + _spelled(given.pop()) if len(given) % 2 else ""
         subscripts, operands = ",".join(map(_spelled, given[1::2])) + result, tuple(given[::2])
+    elif not subscripts.isascii():
+        subscripts = _in_ascii(subscripts)
     return arrays.einsum(subscripts, _as(preferred_element_type, *operands))
 
 

@@ -21,6 +21,7 @@ from ebbtide.numpy._arguments import (
     parts_of,
 )
 from ebbtide.numpy._indexing import take_along_axis, unravel_index
+from ebbtide.numpy._shapes import moveaxis
 
 __all__ = [
     "argpartition",
@@ -144,21 +145,26 @@ def argwhere(a: Any, *, size: int | None = None, fill_value: Any = None) -> Arra
     return arrays.stack(nonzero(a, size=size, fill_value=fill_value), 1)
 
 
-def _unique_sized(ar: Array, size: int, fill_value: Any, equal_nan: bool) -> list[Array]:
-    """The values, the first index of each, the inverse and the counts."""
-    flat = arrays.ravel(ar)
-    order = arrays.argsort(flat, 0)
-    ranked = flat[order]
-    differs = (ranked[1:] != ranked[:-1]) & ~(ufuncs.isnan(ranked[:-1]) & equal_nan)
-    starts = arrays.pad(differs, 0, 1, 0, True)
-    firsts = flatnonzero(starts, size=size)
+def _unique_sized(rows: Array, size: int, fill_value: Any, equal_nan: bool) -> list[Array]:
+    """The distinct rows, the first index of each, the inverse and the counts."""
+    counts = arrays.zeros(size, int)
+    if not len(rows):
+        fill = arrays.convert(0 if fill_value is None else fill_value, rows.dtype)
+        values = arrays.broadcast_to(fill, (size, *rows.shape[1:]))
+        return [values, counts, counts[:0], counts]
+    table = rows.reshape(len(rows), -1)
+    order = lexsort(table.T[::-1])
+    before, after = table[order[:-1]], table[order[1:]]
+    differs = (before != after) & ~(ufuncs.isnan(before) & ufuncs.isnan(after) & equal_nan)
+    starts = arrays.pad(differs.any(1), 0, 1, 0, True)
+    firsts = order[flatnonzero(starts, size=size)]
     groups = arrays.cumulative(starts, 0, ADD) - 1
-    counts = indexing.update(arrays.zeros(size, int), groups, 1, ADD, FILL)
-    values = indexing.read(ranked, firsts, CLIP)
+    counts = indexing.update(counts, groups, 1, ADD, FILL)
+    values = rows[firsts]
     if fill_value is not None:
-        values = ufuncs.where(counts > 0, values, arrays.convert(fill_value, ar.dtype))
-    inverse = arrays.reshape(groups.at[order].set(groups), ar.shape)
-    return [values, order[firsts], inverse, counts]
+        is_found = (counts > 0).reshape(size, *[1] * (rows.ndim - 1))
+        values = ufuncs.where(is_found, values, arrays.convert(fill_value, rows.dtype))
+    return [values, firsts, groups.at[order].set(groups), counts]
 
 
 def unique(
@@ -181,9 +187,11 @@ def unique(
         if is_traced(ar):  # Taken from the operand, the values keep their derivatives.
             found[0] = ar.take(found[1], axis)
     elif axis is None:
-        found = _unique_sized(as_array(ar), size, fill_value, equal_nan)
+        found = _unique_sized(arrays.ravel(ar), size, fill_value, equal_nan)
+        found[2] = found[2].reshape(as_array(ar).shape)
     else:
-        raise NotImplementedError("unique does not support `size` with `axis`")
+        found = _unique_sized(moveaxis(ar, axis, 0), size, fill_value, equal_nan)
+        found[0] = moveaxis(found[0], 0, axis)
     wanted = [
         x for x, asked in zip(found, (True, return_index, return_inverse, return_counts)) if asked
     ]

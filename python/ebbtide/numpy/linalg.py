@@ -146,10 +146,19 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     return r if mode == "r" else QRResult(q, r)
 
 
+def _hermitian_if(hermitian: bool, a: Any, name: str) -> Array:
+    """As `eigh` does, takes the Hermitian part of a matrix that is said to be Hermitian."""
+    if not hermitian:
+        return linalg.as_matrices(a, name)
+    half = linalg.as_squares(a, name) / 2
+    return half + half.mT.conj()
+
+
 def svd(
     a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
 ) -> Any:
     """U, the singular values in falling order, and Vh."""
+    a = _hermitian_if(hermitian, a, "svd")
     if not compute_uv:
         return linalg.svdvals(a)
     u, values, vt = linalg.svd(a)
@@ -171,7 +180,7 @@ def pinv(
     a: Any, rtol: float | None = None, hermitian: bool = False, *, rcond: float | None = None
 ) -> Array:
     """The Moore-Penrose pseudo-inverse."""
-    a = linalg.as_matrices(a, "pinv")
+    a = _hermitian_if(hermitian, a, "pinv")
     cutoff = rcond if rtol is None else rtol
     return linalg.pinv(a, 10 * _rounding(a) if cutoff is None else float(cutoff))
 
@@ -201,7 +210,7 @@ def matrix_rank(M: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     M = as_array(M)
     if M.ndim < 2:
         return _reductions.any(M != 0).astype(np.int32)
-    M = linalg.as_matrices(M, "matrix_rank")
+    M = _hermitian_if(hermitian, M, "matrix_rank")
     values = svdvals(M)
     if tol is None:
         tol = values[..., 0] * (_rounding(M) if rtol is None else rtol)

@@ -116,6 +116,13 @@ def multi_transform(
     )
 
 
+def _is_hyperparameter(value: Any) -> bool:
+    """Whether it is a number, an array or a schedule, and not a flag, a type or a mask."""
+    if isinstance(value, bool | type):
+        return False
+    return isinstance(value, int | float) or hasattr(value, "shape") or callable(value)
+
+
 def inject_hyperparams(
     inner_factory: Callable[..., GradientTransformation], static_args: str | Iterable[str] = ()
 ) -> Callable[..., GradientTransformation]:
@@ -129,7 +136,7 @@ def inject_hyperparams(
         free = {
             name: value
             for name, value in bound.arguments.items()
-            if name not in static and value is not None and not isinstance(value, bool | str | type)
+            if name not in static and _is_hyperparameter(value)
         }
         schedules = {name: value for name, value in free.items() if callable(value)}
 

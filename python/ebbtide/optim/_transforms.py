@@ -217,19 +217,27 @@ def scale_by_learning_rate(
 
 
 def add_decayed_weights(weight_decay: Any = 0.0, mask: Any = None) -> GradientTransformation:
-    """Adds the parameters, times `weight_decay`, to the updates."""
+    """Adds the parameters, times `weight_decay`, to the updates. It may be a schedule."""
 
-    def decayed(updates: Updates, params: Params) -> Updates:
+    def decayed(updates: Updates, params: Params, rate: Any = weight_decay) -> Updates:
         if params is None:
             raise ValueError("weight decay needs the parameters: call update(grads, state, params)")
         return tree_map(
-            lambda update, param: None if update is None else update + weight_decay * param,
+            lambda update, param: None if update is None else update + rate * param,
             updates,
             params,
             is_leaf=lambda x: x is None,
         )
 
-    return stateless(decayed) if mask is None else masked(stateless(decayed), mask)
+    def update(updates: Updates, state: Any, params: Params) -> tuple[Updates, OptState]:
+        rate = weight_decay(state.count)
+        return decayed(updates, params, rate), ScaleByScheduleState(state.count + 1)
+
+    if callable(weight_decay):
+        step = compiled(lambda _: ScaleByScheduleState(no_steps()), update)
+    else:
+        step = stateless(decayed)
+    return step if mask is None else masked(step, mask)
 
 
 def _clipping(

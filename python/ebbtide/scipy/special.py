@@ -46,6 +46,7 @@ from ebbtide._ext.special import (
     xlog1py,
     xlogy,
 )
+from ebbtide._transforms.linear import jvp
 
 __all__ = [
     "bernoulli",
@@ -88,6 +89,8 @@ __all__ = [
     "loggamma",
     "logit",
     "logsumexp",
+    "lpmn",
+    "lpmn_values",
     "multigammaln",
     "ndtr",
     "ndtri",
@@ -220,6 +223,38 @@ def sph_harm_y(
     if diff_n:
         raise NotImplementedError("sph_harm_y gives no derivatives; differentiate it with jacfwd")
     return _special.spherical_harmonic(n, m, theta, phi)
+
+
+def lpmn_values(m: int, n: int, z: Any, is_normalized: bool) -> Array:
+    """Associated Legendre functions, along axes for the order up to m and the degree up to n.
+
+    Normalised ones have the scale of the spherical harmonics.
+    """
+    z = as_array(z) * 1.0
+    orders, degrees = _orders_and_degrees(m, n, z)
+    values = _special.spherical_harmonic(degrees, orders, jnp.arccos(z), 0).real
+    if not is_normalized:
+        ratios = jnp.sqrt(jnp.maximum((degrees + orders) * (degrees - orders + 1), 1))
+        scales = jnp.cumprod(jnp.where(orders > 0, ratios, 1), 0)
+        values = values * scales * jnp.sqrt(4 * math.pi / (2 * degrees + 1))
+    return jnp.where(orders > degrees, 0, values)
+
+
+def _orders_and_degrees(m: int, n: int, z: Array) -> tuple[Array, Array]:
+    orders, degrees = (jnp.arange(k + 1, dtype=z.dtype).reshape(-1, *[1] * z.ndim) for k in (m, n))
+    return orders[:, None], degrees
+
+
+def lpmn(m: int, n: int, z: Any) -> tuple[Array, Array]:
+    """`lpmn_values`, not normalised, and their derivatives."""
+    z = as_array(z) * 1.0
+    values, slopes = jvp(lambda z: lpmn_values(m, n, z, False), (z,), (jnp.ones_like(z),))
+    orders, degrees = _orders_and_degrees(m, n, z)
+    # At the poles the slope of the angle is infinite, so the limits are given instead.
+    sign, product = jnp.where(degrees % 2 == 1, 1, z), degrees * (degrees + 1)
+    limits = [sign * product / 2, sign * z * math.inf, -sign * product * (product - 2) / 4]
+    at_pole = jnp.select([(orders == k) & (degrees >= k) for k in range(3)], limits)
+    return values, jnp.where(abs(z) == 1, at_pole, slopes)
 
 
 def bernoulli(n: int) -> Array:

@@ -319,3 +319,20 @@ def test_virtual_subclasses_are_instances():
     assert not isinstance(1.5, Registry)
     assert Registry.register(float) is float
     assert isinstance(1.5, Registry)
+
+
+def test_filter_jit_compiles_ahead_of_time():
+    x = np.arange(3.0)
+    compiled = eqx.filter_jit(lambda x, n: (x**n, "label")).lower(x, n=2).compile()
+    value, label = compiled(x + 1, n=2)
+    assert_array_equal(value, [1, 4, 9])
+    assert label == "label"
+    with pytest.raises(TypeError, match="differs"):
+        compiled(x, n=3)
+
+
+def test_layers_take_complex_weights():
+    weight = eqx.nn.Linear(100, 50, dtype=jnp.complex64, key=random.key(0)).weight
+    assert weight.dtype == np.complex64
+    covariance = np.cov(weight.real.ravel(), weight.imag.ravel())
+    assert_allclose(covariance * 300, np.eye(2), atol=0.06)

@@ -289,3 +289,19 @@ def test_cyclic_schedules():
     assert_allclose([once(n) for n in (0, 10, 20, 60, 200)], [0.1, 0.55, 1, 0.5005, 0.001])
     cycle = {"init_value": 0, "peak_value": 1, "warmup_steps": 2, "decay_steps": 6}
     assert_allclose([optim.sgdr_schedule([cycle] * 2)(n) for n in (4, 6, 7)], [0.5, 0, 0.5])
+
+
+def test_weight_decay_may_follow_a_schedule():
+    step = optim.add_decayed_weights(lambda count: 0.5 * count)
+    state = step.init(START)
+    for count in range(3):
+        updates, state = step.update(np.ones(3), state, START)
+        assert_allclose(updates, 1 + 0.5 * count * START)
+
+
+def test_a_mask_is_no_hyperparameter():
+    params, mask = {"a": START, "b": START}, {"a": True, "b": False}
+    step = optim.inject_hyperparams(optim.add_decayed_weights)(0.5, mask)
+    updates, state = step.update(params, step.init(params), params)
+    assert list(state.hyperparams) == ["weight_decay"]
+    assert_allclose([updates["a"], updates["b"]], [1.5 * START, START])

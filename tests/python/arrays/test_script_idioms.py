@@ -1,0 +1,126 @@
+"""Arguments as scripts and libraries give them, against NumPy, SciPy and closed forms."""
+
+import collections
+
+import numpy as np
+import pytest
+import scipy.linalg
+import scipy.special
+from numpy.testing import assert_allclose, assert_array_equal
+
+import ebbtide
+import ebbtide.numpy as jnp
+from ebbtide import jit, lax
+from ebbtide.scipy import linalg, special
+from ebbtide.test_util import check_grads
+
+RNG = np.random.default_rng(0)
+V, A = RNG.normal(size=4), RNG.normal(size=(4, 4))
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (3, 5), (4, 1), (1, 4), (2, 4, 2)])
+@pytest.mark.parametrize("kind", ["real", "complex", "zero column"])
+def test_lu_of_rectangular_matrices(shape, kind):
+    rng = np.random.default_rng(1)
+    a = rng.normal(size=shape)
+    if kind == "complex":
+        a = a + 1j * rng.normal(size=shape)
+    elif kind == "zero column":
+        a[..., 0] = 0
+    for got, wanted in zip(jit(linalg.lu)(a), scipy.linalg.lu(a), strict=True):
+        assert_allclose(got, wanted, atol=1e-13)
+    if kind != "zero column" and a.ndim == 2:
+        assert_array_equal(linalg.lu_factor(a)[1], scipy.linalg.lu_factor(a)[1])
+        check_grads(lambda a: lax.linalg.lu(a)[0], (a,), 1)
+
+
+def test_a_matrix_that_is_said_to_be_hermitian_is_made_so():
+    part = (A + A.T) / 2
+    assert_allclose(jnp.linalg.svd(A, hermitian=True)[1], np.linalg.svd(part)[1])
+    assert_allclose(jnp.linalg.pinv(A, hermitian=True), np.linalg.inv(part))
+    assert jnp.linalg.matrix_rank(A - A.T, hermitian=True) == 0
+
+
+@pytest.mark.parametrize(
+    ("p", "wanted"),
+    [
+        ([0, 1, -3, 2], [1, 2, np.nan]),
+        ([0, 0, 1, -2, 0], [0, 2, np.nan, np.nan]),
+        ([1, -3, 2], [1, 2]),
+        ([0, 0, 5], [np.nan, np.nan]),
+        ([0, 0], [np.nan]),
+    ],
+)
+def test_traced_roots_survive_leading_zeros(p, wanted):
+    found = jit(lambda p: jnp.roots(p, strip_zeros=False))(np.array(p, float))
+    assert_array_equal(np.isnan(found), np.isnan(wanted))
+    assert_allclose(np.sort(found.real), wanted, atol=1e-13)
+
+
+@pytest.mark.parametrize("axis", [0, 1, -1])
+def test_traced_unique_along_an_axis(axis):
+    x = np.random.default_rng(2).integers(0, 2, (7, 2, 3))[:, [0, 1, 0]][[0, 1, 2, 1, 0]]
+    wanted = np.unique(x, True, True, True, axis)
+    count = len(wanted[1])
+    got = jit(lambda x: jnp.unique(x, True, True, True, axis, size=count + 1, fill_value=9))(x)
+    assert_array_equal(np.take(got[0], range(count), axis), wanted[0])
+    assert (np.take(got[0], count, axis) == 9).all()
+    assert_array_equal(got[1][:count], wanted[1])
+    assert_array_equal(got[2], wanted[2])
+    assert_array_equal(got[3], [*wanted[3], 0])
+
+
+def test_unique_of_nothing_is_all_filling():
+    assert_array_equal(jnp.unique(jnp.zeros(0), size=2, fill_value=7), [7, 7])
+
+
+def test_einsum_takes_any_letters():
+    assert_allclose(jnp.einsum("μν,ν->μ", A, V), A @ V)
+    assert_allclose(jnp.einsum("βa, aα", A, A), (A @ A).T)
+    assert_allclose(jnp.einsum("...α,α", A, V), A @ V)
+
+
+def test_counts_may_be_floats():
+    assert lax.scan(lambda c, _: (c + 1, None), 0, length=1 / 0.3)[0] == 3
+    assert_array_equal(jnp.split(V, 4 / 2), np.split(V, 2))
+    with pytest.raises(ValueError, match="1.5 sections"):
+        jnp.split(V, 1.5)
+
+
+def test_associative_scan_keeps_the_container_of_its_elements():
+    pair = collections.namedtuple("Pair", "total product")
+    found = lax.associative_scan(lambda a, b: (a.total + b.total, a[1] * b[1]), pair(V, V))
+    assert_allclose(found.total, V.cumsum())
+    assert_allclose(found.product, V.cumprod())
+
+
+@pytest.mark.parametrize(("m", "n"), [(5, 5), (2, 6), (4, 2)])
+def test_associated_legendre_functions(m, n):
+    z = np.array([-1, -0.7, 0, 0.3, 1])
+    values, slopes = scipy.special.assoc_legendre_p_all(n, m, z, diff_n=1)[:, :, : m + 1]
+    got = special.lpmn(m, n, z)
+    assert_allclose(got[0], values.swapaxes(0, 1), atol=1e-11)
+    assert_allclose(got[1][..., 1:-1], slopes.swapaxes(0, 1)[..., 1:-1], atol=1e-11)
+    near = scipy.special.assoc_legendre_p_all(n, m, z[[0, -1]] * (1 - 1e-15), diff_n=1)
+    near = near[1, :, : m + 1].swapaxes(0, 1)
+    limits = np.where(abs(near) > 1e6, np.copysign(np.inf, near), near)
+    assert_allclose(got[1][..., [0, -1]], limits, atol=1e-3)
+    harmonics = scipy.special.sph_legendre_p_all(n, m, np.arccos(z))[0, :, : m + 1]
+    assert_allclose(special.lpmn_values(m, n, z, True), harmonics.swapaxes(0, 1), atol=1e-13)
+
+
+def test_the_stages_of_jit():
+    f = jit(lambda x, n: {"y": jnp.sin(x[:n]) * V[:n]}, static_argnames="n")
+    assert f.eval_shape(V, n=2) == {"y": ebbtide.ShapeDtypeStruct((2,), float)}
+    traced = f.trace(V, 2)
+    assert [aval.shape for aval in traced.jaxpr.out_avals] == [(2,)]
+    assert "sin" in traced.lower().as_text()
+    compiled = traced.lower().compile()
+    assert compiled.cost_analysis() is None
+    assert_allclose(compiled(V)["y"], np.sin(V[:2]) * V[:2])
+
+
+def test_checkpoint_takes_static_arguments_by_name():
+    f = ebbtide.checkpoint(lambda x, how: getattr(jnp, how)(x), static_argnames="how")
+    assert_allclose(ebbtide.grad(f)(1.0, how="sin"), np.cos(1))
+    assert_allclose(ebbtide.grad(f)(1.0, "exp"), np.e)
