@@ -19,6 +19,7 @@ from ebbtide._ext import special
 from ebbtide._transforms import abstract, custom_batching, jaxprs, parallel
 from ebbtide._transforms.primitives import AxisData, Primitive
 from ebbtide.compat import _jax_hosts as hosts
+from ebbtide.compat import _jax_profiler as profiler
 from ebbtide.compat import _jax_rules as rules
 from ebbtide.compat import _jax_staging as staging
 from ebbtide.compat._unavailable import declarable, unavailable
@@ -417,9 +418,8 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "index_max": _updater("max"),
     },
     "jax.profiler": {
-        **unavailable("jax.profiler", "StepTraceAnnotation start_trace stop_trace trace"),
-        "TraceAnnotation": lambda name, **_: ebbtide.named_scope(name),
-        "annotate_function": lambda func, name=None, **_: ebbtide.named_call(func, name=name),
+        **_from(profiler, "StepTraceAnnotation TraceAnnotation annotate_function"),
+        **_from(profiler, "start_trace stop_trace trace"),
     },
     "jax.scipy.special": {"sph_harm": _sph_harm},
     "jax.sharding": _SHARDING,

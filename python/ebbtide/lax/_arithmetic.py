@@ -28,6 +28,12 @@ class Precision(enum.Enum):
     HIGH = 1
     HIGHEST = 2
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Precision | None":
+        spellings: dict[object, int] = {None: 0, "default": 0, "fastest": 0, "bfloat16": 0}
+        spellings |= {"high": 1, "bfloat16_3x": 1, "tensorfloat32": 1, "highest": 2, "float32": 2}
+        return cls(spellings[value]) if value in spellings else None
+
 
 PrecisionLike = Precision | str | tuple[Precision | str, Precision | str] | None
 

@@ -110,7 +110,7 @@ def variance_scaling(
         }
         if mode not in fans:
             raise ValueError(f"mode must be one of {', '.join(fans)}, not {mode!r}")
-        spread = math.sqrt(scale / fans[mode])
+        spread = (scale / fans[mode]) ** 0.5
         if distribution in _SQUARED_RADII and jnp.issubdtype(kind, jnp.complexfloating):
             share, turn = (
                 random.uniform(k, shape, jnp.finfo(kind).dtype) for k in random.split(key)

@@ -39,6 +39,13 @@ def is_scalar(x: Any) -> bool:
     return not isinstance(x, (tuple, list, range)) and getattr(x, "ndim", 0) == 0
 
 
+def count_of(x: Any, what: str) -> int:
+    """A count, which scripts often work out by division, and so as a float."""
+    if (count := int(x)) != x:
+        raise ValueError(f"{what} must be a whole number, not {x}")
+    return count
+
+
 def integers(values: Any) -> tuple[int, ...]:
     return (operator.index(values),) if is_scalar(values) else tuple(map(operator.index, values))
 

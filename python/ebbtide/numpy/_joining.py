@@ -12,6 +12,7 @@ from ebbtide.numpy._arguments import (
     along,
     axis_of,
     cast,
+    count_of,
     flat_unless,
     integers,
     is_scalar,
@@ -149,10 +150,12 @@ def delete(
     """The array, without the parts at the given indices along an axis."""
     arr, axis = flat_unless(arr, axis)
     count = arr.shape[axis]
-    if isinstance(obj, Array) and obj.ndim == 0:
-        kept = ops.iota(count - 1)  # One element goes, so the index may be traced.
-        if (known := try_concrete(obj)) is None:
-            return arr[along(axis, kept + (kept >= ufuncs.where(obj < 0, obj + count, obj)))]
+    if isinstance(obj, Array) and obj.dtype != bool and (obj.ndim == 0 or assume_unique_indices):
+        if (known := try_concrete(obj)) is None:  # It is known how many go, if not which.
+            places = ops.sort(ops.ravel(ufuncs.where(obj < 0, obj + count, obj)), 0)
+            kept = ops.iota(count - obj.size)
+            skipped = ops.searchsorted(places - ops.iota(obj.size), kept, True)
+            return arr[along(axis, kept + skipped)]
         obj = known
     gone = np.asarray(obj) if isinstance(obj, Array) else obj
     return arr[along(axis, np.delete(np.arange(count), gone))]
@@ -162,9 +165,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Array
     """As `split`, but the parts need not be of equal size."""
     ary, axis = flat_unless(ary, axis)
     if is_scalar(indices_or_sections):
-        sections = int(indices_or_sections)
-        if sections < 1 or sections != indices_or_sections:
-            raise ValueError(f"cannot split into {indices_or_sections} sections")
+        sections = count_of(indices_or_sections, "the number of sections")
+        if sections < 1:
+            raise ValueError(f"cannot split into {sections} sections")
         each, extra = divmod(ary.shape[axis], sections)
         cuts = [i * each + min(i, extra) for i in range(1, sections)]
     else:

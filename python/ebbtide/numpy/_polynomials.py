@@ -5,7 +5,7 @@ from typing import Any
 from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays, linalg, ufuncs
 from ebbtide.errors import ShapeError
-from ebbtide.numpy._arguments import option
+from ebbtide.numpy._arguments import count_of, option
 from ebbtide.numpy._creation import eye, vander
 from ebbtide.numpy._dtypes import finfo, result_type
 from ebbtide.numpy._products import convolve
@@ -128,6 +128,7 @@ def polyfit(
     """With `full`, also what `lstsq` gives and the cutoff; with `cov`, also the covariance."""
     from ebbtide.numpy.linalg import inv, lstsq
 
+    deg = count_of(deg, "the degree")
     design, y = vander(ufuncs.to_inexact(x), deg + 1), as_array(y)
     if w is not None:
         design, y = design * as_array(w)[:, None], (y.T * w).T

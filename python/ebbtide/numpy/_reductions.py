@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ebbtide._core import Array, as_array
+from ebbtide._core import Array, as_array, is_traced
 from ebbtide._engine.array_types import INEXACT_KINDS
 from ebbtide._ext import arrays, ufuncs
 from ebbtide.numpy._arguments import ADD, MUL, Axes, axes_of, cast, flat_unless, no_out
@@ -201,6 +201,9 @@ def mean(
     return cast(arrays.mean(_in_floats(a, dtype), axis, keepdims, where), dtype)
 
 
+_mean = mean  # An argument of `var` has its name.
+
+
 def var(
     a: Any,
     axis: Axes = None,
@@ -220,6 +223,8 @@ def var(
     if dtype is not None and np.dtype(dtype).kind in "biu":
         raise ValueError(f"a variance needs a floating dtype, not {np.dtype(dtype)}")
     lost = ddof if correction is None else correction
+    if mean is None and is_traced(lost):
+        mean = _mean(_in_floats(a, dtype), axis, keepdims=True, where=where)
     if mean is not None:
         squares = abs(ufuncs.to_inexact(_in_floats(a, dtype)) - mean) ** 2
         count = sum(arrays.full_like(squares, 1), axis, keepdims=keepdims, where=where)

@@ -230,7 +230,12 @@ def roll(a: Any, shift: Any, axis: Axes = None) -> Array:
     shifts, axes = [shift] if is_scalar(shift) else list(shift), integers(axis)
     (count,) = broadcast_shapes(len(shifts), len(axes))
     for i in range(count):
-        a = arrays.roll(a, shifts[i % len(shifts)], axes[i % len(axes)])
+        steps = shifts[i % len(shifts)]
+        if isinstance(steps, float | np.floating):  # NumPy and JAX round it towards zero.
+            steps = int(steps)
+        elif isinstance(steps, Array) and steps.dtype.kind == "f":
+            steps = steps.astype(int)
+        a = arrays.roll(a, steps, axes[i % len(axes)])
     return a
 
 

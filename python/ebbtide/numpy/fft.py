@@ -7,7 +7,7 @@ from typing import Any
 
 from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays, ufuncs
-from ebbtide.numpy._arguments import Axes, axes_of, axis_of, option
+from ebbtide.numpy._arguments import Axes, axes_of, axis_of, count_of, option
 
 __all__ = [
     "fft",
@@ -155,11 +155,13 @@ def irfft2(a: Any, s: Lengths = None, axes: Axes = (-2, -1), norm: str | None = 
 
 def fftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each result of `fft`, for n samples that are d apart."""
+    n = count_of(n, "the number of samples")
     return arrays.roll(arrays.progression(-(n // 2), 1, n, dtype), -(n // 2), 0) / (d * n)
 
 
 def rfftfreq(n: int, d: Any = 1.0, *, dtype: Any = None, device: Any = None) -> Array:
     """The frequency of each result of `rfft`, for n samples that are d apart."""
+    n = count_of(n, "the number of samples")
     return arrays.progression(0, 1, n // 2 + 1, dtype) / (d * n)
 
 

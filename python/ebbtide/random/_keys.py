@@ -46,12 +46,14 @@ class KeyArray(Array):
         return (retype(data[i], KeyArray) for i in range(len(self)))
 
     def __eq__(self, other: object) -> Any:
+        if other is None:
+            return False
         if not isinstance(other, KeyArray):
             raise TypeError("a key can be compared only with another key")
         return (key_data(self) == key_data(other)).all(-1)
 
     def __ne__(self, other: object) -> Any:
-        return ~(self == other)
+        return other is None or ~(self == other)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         raise TypeError("a key is not numbers; random.key_data gives its bits")

@@ -83,7 +83,7 @@ def test_einsum_takes_any_letters():
 def test_counts_may_be_floats():
     assert lax.scan(lambda c, _: (c + 1, None), 0, length=1 / 0.3)[0] == 3
     assert_array_equal(jnp.split(V, 4 / 2), np.split(V, 2))
-    with pytest.raises(ValueError, match="1.5 sections"):
+    with pytest.raises(ValueError, match="whole number"):
         jnp.split(V, 1.5)
 
 
@@ -124,3 +124,56 @@ def test_checkpoint_takes_static_arguments_by_name():
     f = ebbtide.checkpoint(lambda x, how: getattr(jnp, how)(x), static_argnames="how")
     assert_allclose(ebbtide.grad(f)(1.0, how="sin"), np.cos(1))
     assert_allclose(ebbtide.grad(f)(1.0, "exp"), np.e)
+
+
+def test_whole_floats_and_shifts():
+    assert_allclose(jnp.fft.fftfreq(5.0, 0.1), np.fft.fftfreq(5, 0.1))
+    assert_allclose(jnp.fft.rfftfreq(5.0), np.fft.rfftfreq(5))
+    assert_allclose(jnp.polyfit(V, V**2, 2.0), [1, 0, 0], atol=1e-13)
+    for roll in (jnp.roll, jit(jnp.roll)):
+        assert_array_equal(roll(V, -1.7), np.roll(V, -1))
+
+
+@pytest.mark.parametrize(
+    ("function", "setting"),
+    [
+        (lambda m, x: m.linalg.pinv(A[:3] + 1j * A[1:], rtol=x), 0.5),
+        (lambda m, x: m.linalg.pinv(np.stack([A, A]), rtol=x), np.array([0.5, 1e-9])),
+        (lambda m, x: m.linalg.lstsq(A, V, rcond=x)[0], 0.5),
+        (lambda m, x: m.linalg.lstsq(A, V, rcond=x)[0], -1.0),
+        (lambda m, x: m.var(A, 0, ddof=x, where=A < 1), 1),
+        (lambda m, x: m.std(A + 1j * V, ddof=x), 2),
+        (lambda m, x: m.kaiser(7, x), 14.0),
+        (lambda m, x: m.kaiser(1, x), -3.0),
+    ],
+)
+def test_settings_may_be_traced(function, setting):
+    wanted = function(np, setting)
+    assert_allclose(jit(lambda x: function(jnp, x))(setting), wanted)
+    assert_allclose(function(jnp, setting), wanted)
+
+
+def test_the_scale_of_first_weights_may_be_traced():
+    def spread(scale):
+        initializer = ebbtide.nn.initializers.variance_scaling(scale, "fan_in", "normal")
+        return initializer(ebbtide.random.key(0), (50, 400)).var()
+
+    assert_allclose(ebbtide.grad(spread)(2.0), 1 / 50, rtol=0.04)
+
+
+@pytest.mark.parametrize("places", [[4, 0, -1], [2, 3], 5, -7])
+def test_distinct_places_to_delete_may_be_traced(places):
+    x = np.arange(14).reshape(2, 7)
+    without = jit(lambda i: jnp.delete(x, i, 1, assume_unique_indices=True))
+    assert_array_equal(without(np.array(places)), np.delete(x, places, 1))
+
+
+def test_a_key_is_not_none():
+    assert ebbtide.random.key(0) != None  # noqa: E711
+    assert (ebbtide.random.key(0) == None) is False  # noqa: E711
+
+
+def test_precisions_have_their_names_in_text():
+    assert lax.Precision("highest") is lax.Precision("float32") is lax.Precision.HIGHEST
+    with pytest.raises(ValueError, match="best"):
+        lax.Precision("best")
