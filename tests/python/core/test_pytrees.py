@@ -83,3 +83,16 @@ def test_ravelling():
     assert flat.tolist() == [3, 1, 0, 0, 1]
     doubled = unravel(2 * flat)
     assert doubled["n"].dtype == np.int32 and doubled["w"].tolist() == [[2, 0], [0, 2]]
+
+
+def test_unravellers_of_like_trees_are_equal():
+    first, second, other = (ravel_pytree({"w": np.ones(n)})[1] for n in (2, 2, 3))
+    assert first == second != other and hash(first) == hash(second)
+    assert pickle.loads(pickle.dumps(first)) == first
+    traces = []
+    f = ebbtide.jit(lambda x, unravel: traces.append(x.shape) or unravel(x), static_argnums=1)
+    for n in (2, 2, 3):
+        flat, unravel = ravel_pytree({"w": np.arange(n)})
+        assert f(flat, unravel)["w"].tolist() == list(range(n))
+    assert traces == [(2,), (3,)]
+    assert ebbtide.jit(ebbtide.vmap(first))(np.eye(2))["w"].tolist() == [[1, 0], [0, 1]]
