@@ -133,6 +133,7 @@ _MEMBERS: dict[str, Any] = {
     "delete": lambda self: None,  # The memory goes with the last reference.
     "is_deleted": lambda self: False,
     "is_ready": lambda self: True,
+    "clone": lambda self: self.copy(),
     "copy_to_host_async": lambda self: None,
 }
 

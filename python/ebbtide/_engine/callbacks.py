@@ -5,7 +5,19 @@ from typing import Any
 
 from ebbtide import _core
 from ebbtide._engine.array_types import PyTree
-from ebbtide._engine.pytree import flatten
+from ebbtide._engine.pytree import PyTreeDef, flatten
+
+
+def _leaves_for(wanted: PyTreeDef, result: PyTree) -> list[Any]:
+    """As in JAX, one kind of sequence may stand for another, such as a list for a tuple."""
+    try:
+        return wanted.flatten_up_to(result)
+    except ValueError:
+        parts, kind = wanted.children(), (wanted.node_data() or (object,))[0]
+        are_sequences = issubclass(kind, tuple | list) and isinstance(result, tuple | list)
+        if not are_sequences or len(parts) != len(result):
+            raise
+    return [leaf for part, given in zip(parts, result) for leaf in _leaves_for(part, given)]
 
 
 def call_back(
@@ -28,6 +40,6 @@ def call_back(
     def on_leaves(*values: _core.Array) -> list[Any]:
         positional, keywords = in_tree.unflatten(values)
         result = function(*positional, **keywords)
-        return out_tree.flatten_up_to(result) if out_tree.num_leaves else []
+        return _leaves_for(out_tree, result) if out_tree.num_leaves else []
 
     return out_tree.unflatten(_core.callback(on_leaves, when, leaves, types, effect))

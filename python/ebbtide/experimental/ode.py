@@ -37,7 +37,8 @@ def odeint(
     def field(time: Any, y: PyTree, extra: tuple[Any, ...]) -> PyTree:
         rates = func(y, time, *extra)
         if tree.num_nodes == 1:
-            return as_array(rates)
+            rates = as_array(rates)
+            return rates.reshape(y.shape) if rates.size == y.size else rates
         parts = tree_leaves(rates)
         if list(map(shape, parts)) == [leaf.shape for leaf in leaves]:
             return tree.unflatten(parts)

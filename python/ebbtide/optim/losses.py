@@ -64,9 +64,12 @@ def softmax_cross_entropy(logits: Any, labels: Any, axis: nn.Axis = -1, where: A
 
 
 def softmax_cross_entropy_with_integer_labels(
-    logits: Any, labels: Any, axis: int = -1, where: Any = None
+    logits: Any, labels: Any, axis: int | tuple[int, ...] = -1, where: Any = None
 ) -> Any:
-    """Minus the log probability of each label, from the logits of all classes."""
+    """Minus the log probability of each label. Several axes of classes count as one, flattened."""
     log_probabilities = nn.log_softmax(logits, axis, where)
+    if isinstance(axis, tuple):
+        last = jnp.moveaxis(log_probabilities, axis, range(-len(axis), 0))
+        log_probabilities, axis = last.reshape(*last.shape[: -len(axis)], -1), -1
     chosen = jnp.take_along_axis(log_probabilities, jnp.expand_dims(labels, axis), axis)
     return -jnp.squeeze(chosen, axis)

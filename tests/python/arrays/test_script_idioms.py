@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import ebbtide
 import ebbtide.numpy as jnp
 from ebbtide import jit, lax
+from ebbtide.experimental import sparse
+from ebbtide.experimental.ode import odeint
 from ebbtide.scipy import linalg, special
 from ebbtide.test_util import check_grads
 
@@ -177,3 +179,21 @@ def test_precisions_have_their_names_in_text():
     assert lax.Precision("highest") is lax.Precision("float32") is lax.Precision.HIGHEST
     with pytest.raises(ValueError, match="best"):
         lax.Precision("best")
+
+
+def test_a_callback_may_give_a_list_for_a_tuple():
+    found = jit(lambda x: ebbtide.pure_callback(lambda x: [x, (-x,)], (x, [x]), x))(V)
+    assert_array_equal([found[0], *found[1]], [V, -V])
+    with pytest.raises(ValueError, match="structures do not match"):
+        ebbtide.pure_callback(lambda x: {"b": x}, {"a": V}, V)
+
+
+def test_odeint_takes_rates_in_any_shape_of_the_right_size():
+    found = odeint(lambda y, t: -y.ravel(), V.reshape(2, 2), np.array([0.0, 1.0]))
+    assert_allclose(found[1].ravel(), V / np.e, rtol=1e-6)
+
+
+def test_compressed_rows_merge_their_duplicates():
+    merged = sparse.BCSR(([1.0, 2.0, 4.0], [1, 1, 0], [0, 2, 3]), shape=(2, 2)).sum_duplicates()
+    assert_array_equal(merged.data.clone(), [3, 4])
+    assert_array_equal(merged.todense(), [[0, 3], [4, 0]])

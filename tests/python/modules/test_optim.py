@@ -305,3 +305,9 @@ def test_a_mask_is_no_hyperparameter():
     updates, state = step.update(params, step.init(params), params)
     assert list(state.hyperparams) == ["weight_decay"]
     assert_allclose([updates["a"], updates["b"]], [1.5 * START, START])
+
+
+def test_classes_may_span_several_axes():
+    logits = np.log(np.arange(1.0, 13).reshape(2, 2, 3))
+    found = optim.softmax_cross_entropy_with_integer_labels(logits, np.array([4, 0]), axis=(1, 2))
+    assert_allclose(found, -np.log([5 / 21, 7 / 57]))

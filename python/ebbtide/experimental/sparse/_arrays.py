@@ -288,6 +288,10 @@ class BCSR(JAXSparse):
     def from_scipy_sparse(cls, mat: Any, **options: Any) -> "BCSR":
         return cls.from_bcoo(BCOO.from_scipy_sparse(mat, **options))
 
+    def sum_duplicates(self, nse: int | None = None, remove_zeros: bool = True) -> "BCSR":
+        """The same array, with each place listed once. Under `jit`, give `nse`."""
+        return self.from_bcoo(self.to_bcoo().sum_duplicates(nse, remove_zeros))
+
     def to_bcoo(self) -> BCOO:
         ends = jnp.zeros(self.nse, self.indices.dtype).at[self.indptr[1:]].add(1, mode="drop")
         rows = ends.cumsum().astype(self.indices.dtype)
