@@ -9,7 +9,7 @@ import numpy as np
 
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
-from ebbtide._ext.ufuncs import to_float
+from ebbtide._ext.ufuncs import to_inexact
 from ebbtide.errors import ShapeError
 
 __all__ = ["ResizeMethod", "resize", "scale_and_translate"]
@@ -55,7 +55,7 @@ def scale_and_translate(
     precision: Any = None,
 ) -> Array:
     """The image with each place x moved to `scale * x + translation`, and zeros around it."""
-    x, kernel = to_float(image), _KERNELS.get(ResizeMethod.from_string(method))
+    x, kernel = to_inexact(image), _KERNELS.get(ResizeMethod.from_string(method))
     if kernel is None:
         raise ValueError("scale_and_translate cannot use the nearest sample")
     for axis, factor, shift in zip(spatial_dims, scale, translation, strict=True):

@@ -119,9 +119,13 @@ static ebb_val reduced_in_place(ebb_graph *g, ebb_val x, ebb_combine how, const 
 /* The weights stay factors, so that one that is 0 still has its derivative. */
 ebb_val ebb_weighted_logsumexp(ebb_graph *g, ebb_val x, ebb_val weights, const int *axes,
                                size_t naxes, ebb_val *sign) {
-    match_floats(g, &x, &weights);
+    if (ebb_is_complex(ebb_dtype_of(g, x)) || ebb_is_complex(ebb_dtype_of(g, weights)))
+        x = ebb_to_inexact(g, x);
+    else
+        match_floats(g, &x, &weights);
     ebb_val counts = ebb_not(g, is_exactly(g, weights, 0));
-    ebb_val counted = only_where(g, x, counts, -INFINITY), peak = ebb_number_like(g, x, 0);
+    ebb_val counted = only_where(g, ebb_real(g, x), counts, -INFINITY);
+    ebb_val peak = ebb_number_like(g, counted, 0);
     if (ebb_size(g, counted) > 0)
         peak = reduced_in_place(g, counted, EBB_COMBINE_MAX, axes, naxes);
     peak = ebb_stop_gradient(g, only_where(g, peak, ebb_isfinite(g, peak), 0));

@@ -67,12 +67,14 @@ static ebb_val softplus_partial(ebb_graph *g, const ebb_val *in, ebb_val out, in
 }
 
 ebb_val ebb_softplus(ebb_graph *g, ebb_val x) {
+    if (ebb_is_complex(ebb_dtype_of(g, x)))
+        return ebb_logaddexp(g, x, ebb_int(g, 0));
     EBB_FORMULA(f, "softplus", 1, softplus_formula, softplus_partial);
     return ebb_special_apply(g, &f, &x);
 }
 
 ebb_val ebb_log_expit(ebb_graph *g, ebb_val x) {
-    return ebb_neg(g, ebb_softplus(g, ebb_neg(g, ebb_to_float(g, x))));
+    return ebb_neg(g, ebb_softplus(g, ebb_neg(g, ebb_to_inexact(g, x))));
 }
 
 /* log(1 + |2p - 1| / min(p, 1 - p)), with its sign: accurate near 1/2 as well as at the ends. */

@@ -3,7 +3,7 @@
 from typing import Any
 
 from ebbtide._core import Array, as_array
-from ebbtide._ext import arrays
+from ebbtide._ext import arrays, ufuncs
 from ebbtide._ext import scipy as ops
 from ebbtide.numpy._arguments import Axes, option
 from ebbtide.numpy.fft import Lengths, _fitted, _steps
@@ -18,6 +18,9 @@ def _transformed(
         raise NotImplementedError(f"only the cosine transform of type 2 is provided, not {kind}")
     orthonormal = option("norm", norm, {None: False, "backward": False, "ortho": True})
     y = as_array(x)
+    if y.dtype.kind == "c":
+        parts = (_transformed(part, inverse, kind, s, axes, norm) for part in (y.real, y.imag))
+        return ufuncs.from_parts(*parts)
     for n, axis in _steps(y, s, axes):
         y = arrays.moveaxis(ops.dct(_fitted(y, axis, n), inverse, orthonormal), -1, axis)
     return y

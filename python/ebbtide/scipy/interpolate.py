@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ebbtide._core import Array, as_array
-from ebbtide._ext import arrays
+from ebbtide._ext import arrays, ufuncs
 from ebbtide._ext import scipy as ops
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._arguments import option
@@ -45,6 +45,13 @@ class RegularGridInterpolator:
             raise ShapeError(f"the grid has {count} axes, but the points have {len(xi)}")
         linear = option("method", method or self.method, _IS_LINEAR)
         places = [as_array(place) for place in xi]
+
+        def of_part(part: str) -> Array:
+            fill = None if self.fill_value is None else getattr(as_array(self.fill_value), part)
+            return ops.grid_interpolate(getattr(self.values, part), self.grid, places, linear, fill)
+
+        if self.values.dtype.kind == "c":
+            return ufuncs.from_parts(of_part("real"), of_part("imag"))
         return ops.grid_interpolate(self.values, self.grid, places, linear, self.fill_value)
 
 

@@ -135,7 +135,7 @@ def detrend(
     data: Any, axis: int = -1, type: str = "linear", bp: Any = 0, overwrite_data: Any = None
 ) -> Array:
     """Takes away the mean, or the least-squares line of each stretch between the places `bp`."""
-    x = jnp.moveaxis(ufuncs.to_float(data), axis, -1)
+    x = jnp.moveaxis(ufuncs.to_inexact(data), axis, -1)
     is_linear = option("type", type, {"linear": True, "constant": False})
     cuts = sorted(set(integers(bp)) - {0, x.shape[-1]}) if is_linear else []
     if cuts and not 0 < cuts[0] <= cuts[-1] < x.shape[-1]:
@@ -143,7 +143,9 @@ def detrend(
     parts = []
     for part in jnp.split(x, cuts, -1):
         count = part.shape[-1]
-        powers = jnp.vander(jnp.linspace(-1, 1, count, dtype=x.dtype), min(1 + is_linear, count))
+        powers = jnp.vander(
+            jnp.linspace(-1, 1, count, dtype=x.real.dtype), min(1 + is_linear, count)
+        )
         basis = jnp.linalg.qr(powers).Q
         parts.append(part - part @ basis @ basis.T)
     return jnp.moveaxis(jnp.concatenate(parts, -1), -1, axis)

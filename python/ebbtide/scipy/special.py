@@ -129,6 +129,8 @@ def logsumexp(
 ) -> Any:
     """log(sum(b * exp(a))); with `return_sign`, that of the sum's magnitude, and its sign."""
     a = as_array(a if where is None else jnp.where(where, a, -math.inf))
+    if b is None and return_sign and a.dtype.kind == "c":
+        b = 1
     if b is None:
         result = _special.logsumexp(a, _axes(a, axis))
         if keepdims:
@@ -140,7 +142,11 @@ def logsumexp(
     result, sign = _special.weighted_logsumexp(a, b, _axes(a, axis))
     if not keepdims:
         result, sign = result.squeeze(axis), sign.squeeze(axis)
-    return (result, sign) if return_sign else jnp.where(sign < 0, math.nan, result)
+    if return_sign:
+        return result, sign
+    if sign.dtype.kind == "c":
+        return result + 1j * jnp.angle(sign)
+    return jnp.where(sign < 0, math.nan, result)
 
 
 def softmax(x: Any, /, *, axis: Axis = None) -> Array:

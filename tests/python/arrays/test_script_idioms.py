@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import scipy.linalg
 import scipy.special
+import scipy.stats
 from numpy.testing import assert_allclose, assert_array_equal
 
 import ebbtide
@@ -13,7 +14,7 @@ import ebbtide.numpy as jnp
 from ebbtide import jit, lax
 from ebbtide.experimental import sparse
 from ebbtide.experimental.ode import odeint
-from ebbtide.scipy import linalg, special
+from ebbtide.scipy import linalg, special, stats
 from ebbtide.test_util import check_grads
 
 RNG = np.random.default_rng(0)
@@ -197,3 +198,14 @@ def test_compressed_rows_merge_their_duplicates():
     merged = sparse.BCSR(([1.0, 2.0, 4.0], [1, 1, 0], [0, 2, 3]), shape=(2, 2)).sum_duplicates()
     assert_array_equal(merged.data.clone(), [3, 4])
     assert_array_equal(merged.todense(), [[0, 3], [4, 0]])
+
+
+@pytest.mark.parametrize("d", [1, 2])
+def test_integrals_of_kernel_densities(d):
+    ours, theirs = (
+        [kind(A[:d], weights=V**2), kind(A[-d:])]
+        for kind in (stats.gaussian_kde, scipy.stats.gaussian_kde)
+    )
+    normal = V[:d], np.eye(d) + 0.5
+    assert_allclose(ours[0].integrate_gaussian(*normal), theirs[0].integrate_gaussian(*normal))
+    assert_allclose(ours[0].integrate_kde(ours[1]), theirs[0].integrate_kde(theirs[1]))

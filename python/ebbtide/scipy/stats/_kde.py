@@ -79,6 +79,19 @@ class gaussian_kde:
         kernels = self.weights, self.dataset[0], self.covariance[0, 0]
         return dist.rule("kernels_between", (*kernels, low, high))
 
+    def integrate_gaussian(self, mean: Any, cov: Any) -> Array:
+        """The integral of this density times a normal one."""
+        mean, cov = jnp.reshape(mean, self.d), jnp.reshape(cov, (self.d, self.d))
+        overlaps = multivariate_normal.pdf(self.dataset.T, mean, self.covariance + cov)
+        return jnp.dot(overlaps, self.weights)
+
+    def integrate_kde(self, other: "gaussian_kde") -> Array:
+        """The integral of the product of two such densities."""
+        if other.d != self.d:
+            raise ShapeError(f"the densities have {self.d} and {other.d} dimensions")
+        each = lax.map(lambda x: self.integrate_gaussian(x, other.covariance), other.dataset.T)
+        return jnp.dot(each, other.weights)
+
     def resample(self, key: Any, shape: Sequence[int] = ()) -> Array:
         """Draws of shape (d, *shape)."""
         first, second = random.split(key)
