@@ -204,7 +204,8 @@ class StandIn(ModuleType):
             return self._listed()
         if name.startswith("__"):
             raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
-        value = getattr(self._target, name, _ABSENT) if _is_offered(qualified) else _ABSENT
+        is_here = _is_offered(qualified) and qualified not in _jax.HOMES
+        value = getattr(self._target, name, _ABSENT) if is_here else _ABSENT
         if value is _ABSENT and (value := stand_in(qualified)) is None:
             if _may_be_lacking(qualified):
                 return unavailable(self.__name__, name)[name]

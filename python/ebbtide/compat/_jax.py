@@ -19,7 +19,6 @@ from ebbtide._ext import special
 from ebbtide._transforms import abstract, custom_batching, jaxprs, parallel
 from ebbtide._transforms.primitives import AxisData, Primitive
 from ebbtide.compat import _jax_hosts as hosts
-from ebbtide.compat import _jax_profiler as profiler
 from ebbtide.compat import _jax_rules as rules
 from ebbtide.compat import _jax_staging as staging
 from ebbtide.compat._unavailable import declarable, unavailable
@@ -33,7 +32,7 @@ _SHARED_NAMES = """Array Device ShapeDtypeStruct block_until_ready check_tracer_
     eval_shape example_libraries experimental flatten_util float0 grad hessian jacfwd jacobian
     jacrev jit jvp lax linear_transpose linearize local_device_count local_devices log_compiles
     named_call named_scope nn numpy numpy_dtype_promotion numpy_rank_promotion ops process_count
-    process_index profiler pure_callback random remat scipy test_util tree tree_util typing
+    process_index pure_callback random remat scipy test_util tree tree_util typing
     image value_and_grad vjp vmap"""
 SHARED_NAMES = frozenset(_SHARED_NAMES.split())
 
@@ -417,10 +416,6 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "index_min": _updater("min"),
         "index_max": _updater("max"),
     },
-    "jax.profiler": {
-        **_from(profiler, "StepTraceAnnotation TraceAnnotation annotate_function"),
-        **_from(profiler, "start_trace stop_trace trace"),
-    },
     "jax.scipy.special": {"sph_harm": _sph_harm},
     "jax.sharding": _SHARDING,
     "jax.stages": {
@@ -444,7 +439,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jaxlib.xla_extension": _RUNTIME,
 }
 
-# Private modules whose names are public elsewhere.
+# Modules whose names are elsewhere in ours.
 HOMES = {
     "jax._src.checkify": "ebbtide.experimental.checkify",
     "jax._src.dtypes": "ebbtide.dtypes",
@@ -462,4 +457,5 @@ HOMES = {
     "jax._src.typing": "ebbtide.typing",
     "jax.experimental.optimizers": "ebbtide.example_libraries.optimizers",
     "jax.experimental.stax": "ebbtide.example_libraries.stax",
+    "jax.profiler": "ebbtide.compat._jax_profiler",
 }

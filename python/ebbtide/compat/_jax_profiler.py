@@ -11,6 +11,15 @@ from typing import Any
 from ebbtide._engine.tracing import function_name
 from ebbtide.profiler import profile, record_function
 
+__all__ = [
+    "StepTraceAnnotation",
+    "TraceAnnotation",
+    "annotate_function",
+    "start_trace",
+    "stop_trace",
+    "trace",
+]
+
 # The profile that is recording, if any, and the file that it will be written to.
 _running: list[tuple[profile, Path]] = []
 
