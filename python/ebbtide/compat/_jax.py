@@ -32,7 +32,7 @@ _SHARED_NAMES = """Array Device ShapeDtypeStruct block_until_ready check_tracer_
     eval_shape example_libraries experimental flatten_util float0 grad hessian jacfwd jacobian
     jacrev jit jvp lax linear_transpose linearize local_device_count local_devices log_compiles
     named_call named_scope nn numpy numpy_dtype_promotion numpy_rank_promotion ops process_count
-    process_index profiler pure_callback random remat scipy test_util tree tree_util typing
+    process_index pure_callback random remat scipy test_util tree tree_util typing
     image value_and_grad vjp vmap"""
 SHARED_NAMES = frozenset(_SHARED_NAMES.split())
 
@@ -183,14 +183,15 @@ _CALLS = {
 }
 
 # `checkpoint` takes these and ignores them.
-_POLICIES = (
-    "checkpoint_dots",
-    "checkpoint_dots_with_no_batch_dims",
-    "dots_saveable",
-    "dots_with_no_batch_dims_saveable",
-    "everything_saveable",
-    "nothing_saveable",
-)
+_FIXED_POLICIES = """checkpoint_dots checkpoint_dots_with_no_batch_dims dots_saveable
+    dots_with_no_batch_dims_saveable everything_saveable nothing_saveable"""
+_POLICY_MAKERS = """offload_dot_with_no_batch_dims save_and_offload_only_these_names
+    save_any_names_but_these save_anything_except_these_names save_from_both_policies
+    save_only_these_names"""
+_POLICIES = {
+    **{name: name for name in _FIXED_POLICIES.split()},
+    **dict.fromkeys(_POLICY_MAKERS.split(), lambda *names, **places: names),
+}
 _TREE_NAMES = ("flatten", "leaves", "map", "structure", "transpose", "unflatten")
 _BACKEND = {"get_backend": _get_backend, "clear_backends": ebbtide.clear_caches}
 _VERSION = {"__version__": VERSION, "__version_info__": tuple(map(int, VERSION.split(".")))}
@@ -347,10 +348,10 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jax.ad_checkpoint": {
         "checkpoint": ebbtide.checkpoint,
         "checkpoint_name": lambda x, name: x,
-        "checkpoint_policies": types.SimpleNamespace(**{name: name for name in _POLICIES}),
+        "checkpoint_policies": types.SimpleNamespace(**_POLICIES),
     },
     "jax.api_util": _API_UTIL,
-    "jax.checkpoint_policies": {name: name for name in _POLICIES},
+    "jax.checkpoint_policies": _POLICIES,
     "jax.config": {"config": ebbtide.config, "update": ebbtide.config.update},
     "jax.core": _CORE,
     "jax.custom_batching": _from(custom_batching, "custom_vmap sequential_vmap"),
@@ -415,11 +416,6 @@ EXTRAS: dict[str, dict[str, Any]] = {
         "index_min": _updater("min"),
         "index_max": _updater("max"),
     },
-    "jax.profiler": {
-        **unavailable("jax.profiler", "StepTraceAnnotation start_trace stop_trace trace"),
-        "TraceAnnotation": lambda name, **_: ebbtide.named_scope(name),
-        "annotate_function": lambda func, name=None, **_: ebbtide.named_call(func, name=name),
-    },
     "jax.scipy.special": {"sph_harm": _sph_harm},
     "jax.sharding": _SHARDING,
     "jax.stages": {
@@ -443,7 +439,7 @@ EXTRAS: dict[str, dict[str, Any]] = {
     "jaxlib.xla_extension": _RUNTIME,
 }
 
-# Private modules whose names are public elsewhere.
+# Modules whose names are elsewhere in ours.
 HOMES = {
     "jax._src.checkify": "ebbtide.experimental.checkify",
     "jax._src.dtypes": "ebbtide.dtypes",
@@ -461,4 +457,5 @@ HOMES = {
     "jax._src.typing": "ebbtide.typing",
     "jax.experimental.optimizers": "ebbtide.example_libraries.optimizers",
     "jax.experimental.stax": "ebbtide.example_libraries.stax",
+    "jax.profiler": "ebbtide.compat._jax_profiler",
 }

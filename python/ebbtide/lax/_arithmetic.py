@@ -11,7 +11,7 @@ import numpy as np
 from ebbtide import numpy as jnp
 from ebbtide._core import Array, as_array
 from ebbtide._engine.array_types import PyTree
-from ebbtide._engine.pytree import tree_leaves, tree_map
+from ebbtide._engine.pytree import tree_leaves, tree_map, tree_structure
 from ebbtide._ext import arrays, ranking, special
 from ebbtide._ext.enums import Combine
 from ebbtide._ext.lax import shift_right_logical
@@ -27,6 +27,12 @@ class Precision(enum.Enum):
     DEFAULT = 0
     HIGH = 1
     HIGHEST = 2
+
+    @classmethod
+    def _missing_(cls, value: object) -> "Precision | None":
+        spellings: dict[object, int] = {None: 0, "default": 0, "fastest": 0, "bfloat16": 0}
+        spellings |= {"high": 1, "bfloat16_3x": 1, "tensorfloat32": 1, "highest": 2, "float32": 2}
+        return cls(spellings[value]) if value in spellings else None
 
 
 PrecisionLike = Precision | str | tuple[Precision | str, Precision | str] | None
@@ -230,7 +236,13 @@ def associative_scan(
         return tree_map(as_array, elems)
     first = tree_map(lambda x: x[-1 if reverse else 0], rows)
     others = tree_map(lambda x: x[:-1] if reverse else x[1:], rows)
-    _, running = scan(lambda total, row: (fn(total, row),) * 2, first, others, reverse=reverse)
+    structure = tree_structure(first)
+
+    def step(total: PyTree, row: PyTree) -> tuple[PyTree, PyTree]:
+        """As in JAX, `fn` may give its leaves in another container, such as a plain tuple."""
+        return (structure.unflatten(tree_leaves(fn(total, row))),) * 2
+
+    _, running = scan(step, first, others, reverse=reverse)
 
     def joined(start: Array, rest: Array) -> Array:
         stacked = jnp.concatenate([rest, start[None]] if reverse else [start[None], rest])

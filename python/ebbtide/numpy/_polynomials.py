@@ -5,7 +5,7 @@ from typing import Any
 from ebbtide._core import Array, as_array
 from ebbtide._ext import arrays, linalg, ufuncs
 from ebbtide.errors import ShapeError
-from ebbtide.numpy._arguments import option
+from ebbtide.numpy._arguments import count_of, option
 from ebbtide.numpy._creation import eye, vander
 from ebbtide.numpy._dtypes import finfo, result_type
 from ebbtide.numpy._products import convolve
@@ -81,11 +81,21 @@ def poly(seq_of_zeros: Any) -> Array:
 
 
 def roots(p: Any, *, strip_zeros: bool = True) -> Array:
-    """They are complex. Stripping needs known values; without it, a leading zero gives NaN."""
+    """They are complex. Stripping needs known values; without it, the missing roots are NaN."""
     p = ufuncs.to_inexact(p)
     if p.ndim != 1 or p.size == 0:
         raise ShapeError(f"roots needs a vector of coefficients, not shape {p.shape}")
-    p = _trimmed(p) if strip_zeros else p
+    if strip_zeros:
+        return _companion_roots(_trimmed(p))
+    # Moving the leading zeros to the end adds as many roots at zero, which sort first.
+    extra = (p != 0).argmax()
+    values = _companion_roots(arrays.roll(p, -extra, 0))
+    ranks = arrays.argsort(arrays.argsort(abs(values), 0), 0)
+    is_missing = ranks < extra
+    return ufuncs.where(is_missing, complex("nan+nanj"), values)[arrays.argsort(is_missing, 0)]
+
+
+def _companion_roots(p: Array) -> Array:
     values: Array = linalg.eig(eye(len(p) - 1, k=-1, dtype=p.dtype).at[:1].set(-p[1:] / p[0]))[0]
     return values
 
@@ -118,6 +128,7 @@ def polyfit(
     """With `full`, also what `lstsq` gives and the cutoff; with `cov`, also the covariance."""
     from ebbtide.numpy.linalg import inv, lstsq
 
+    deg = count_of(deg, "the degree")
     design, y = vander(ufuncs.to_inexact(x), deg + 1), as_array(y)
     if w is not None:
         design, y = design * as_array(w)[:, None], (y.T * w).T

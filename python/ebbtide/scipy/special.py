@@ -46,6 +46,7 @@ from ebbtide._ext.special import (
     xlog1py,
     xlogy,
 )
+from ebbtide._transforms.linear import jvp
 
 __all__ = [
     "bernoulli",
@@ -88,6 +89,8 @@ __all__ = [
     "loggamma",
     "logit",
     "logsumexp",
+    "lpmn",
+    "lpmn_values",
     "multigammaln",
     "ndtr",
     "ndtri",
@@ -126,6 +129,8 @@ def logsumexp(
 ) -> Any:
     """log(sum(b * exp(a))); with `return_sign`, that of the sum's magnitude, and its sign."""
     a = as_array(a if where is None else jnp.where(where, a, -math.inf))
+    if b is None and return_sign and a.dtype.kind == "c":
+        b = 1
     if b is None:
         result = _special.logsumexp(a, _axes(a, axis))
         if keepdims:
@@ -137,7 +142,11 @@ def logsumexp(
     result, sign = _special.weighted_logsumexp(a, b, _axes(a, axis))
     if not keepdims:
         result, sign = result.squeeze(axis), sign.squeeze(axis)
-    return (result, sign) if return_sign else jnp.where(sign < 0, math.nan, result)
+    if return_sign:
+        return result, sign
+    if sign.dtype.kind == "c":
+        return result + 1j * jnp.angle(sign)
+    return jnp.where(sign < 0, math.nan, result)
 
 
 def softmax(x: Any, /, *, axis: Axis = None) -> Array:
@@ -220,6 +229,38 @@ def sph_harm_y(
     if diff_n:
         raise NotImplementedError("sph_harm_y gives no derivatives; differentiate it with jacfwd")
     return _special.spherical_harmonic(n, m, theta, phi)
+
+
+def lpmn_values(m: int, n: int, z: Any, is_normalized: bool) -> Array:
+    """Associated Legendre functions, along axes for the order up to m and the degree up to n.
+
+    Normalised ones have the scale of the spherical harmonics.
+    """
+    z = as_array(z) * 1.0
+    orders, degrees = _orders_and_degrees(m, n, z)
+    values = _special.spherical_harmonic(degrees, orders, jnp.arccos(z), 0).real
+    if not is_normalized:
+        ratios = jnp.sqrt(jnp.maximum((degrees + orders) * (degrees - orders + 1), 1))
+        scales = jnp.cumprod(jnp.where(orders > 0, ratios, 1), 0)
+        values = values * scales * jnp.sqrt(4 * math.pi / (2 * degrees + 1))
+    return jnp.where(orders > degrees, 0, values)
+
+
+def _orders_and_degrees(m: int, n: int, z: Array) -> tuple[Array, Array]:
+    orders, degrees = (jnp.arange(k + 1, dtype=z.dtype).reshape(-1, *[1] * z.ndim) for k in (m, n))
+    return orders[:, None], degrees
+
+
+def lpmn(m: int, n: int, z: Any) -> tuple[Array, Array]:
+    """`lpmn_values`, not normalised, and their derivatives."""
+    z = as_array(z) * 1.0
+    values, slopes = jvp(lambda z: lpmn_values(m, n, z, False), (z,), (jnp.ones_like(z),))
+    orders, degrees = _orders_and_degrees(m, n, z)
+    # At the poles the slope of the angle is infinite, so the limits are given instead.
+    sign, product = jnp.where(degrees % 2 == 1, 1, z), degrees * (degrees + 1)
+    limits = [sign * product / 2, sign * z * math.inf, -sign * product * (product - 2) / 4]
+    at_pole = jnp.select([(orders == k) & (degrees >= k) for k in range(3)], limits)
+    return values, jnp.where(abs(z) == 1, at_pole, slopes)
 
 
 def bernoulli(n: int) -> Array:
