@@ -203,7 +203,12 @@ FUNCTIONS: dict[str, Function] = {
     "log_softmax": _along_one(lambda x, dim: ebbtide.nn.log_softmax(x, dim)),
     "cumsum": _along_one(lambda x, dim: jnp.cumsum(_widened(x), dim)),
     "cumprod": _along_one(lambda x, dim: jnp.cumprod(_widened(x), dim)),
+    "logcumsumexp": _along_one(lambda x, dim: ebbtide.lax.cumlogsumexp(x, dim % x.ndim)),
     "diff": _diff,
+    "cross": lambda x, other, dim=None: jnp.cross(
+        x, other, axis=x.shape.index(3) if dim is None else dim
+    ),
+    "rot90": lambda x, k=1, dims=(0, 1): jnp.rot90(x, k, tuple(dims)),
     "argsort": _argsort,
     "roll": lambda x, shifts, dims=(): jnp.roll(x, shifts, sizes_of((dims,)) or None),
     "index_select": _index_select,

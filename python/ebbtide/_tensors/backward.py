@@ -16,8 +16,15 @@ MOST_PUT_OFF = 32
 
 def _accumulate(slot: Any, term: Node) -> None:
     found = Tensor._of(term)
+    if slot.gradient is None:
+        slot.gradient = found
+        return
     with set_grad_enabled(True):
-        slot.gradient = found if slot.gradient is None else apply(jnp.add, slot.gradient, found)
+        total = apply(jnp.add, slot.gradient, found)
+    if total.requires_grad:
+        slot.gradient = total
+    else:
+        slot.gradient._store(total._node)
 
 
 def _put_off(order: list[Node], leaves: list[Any], weights: Node | None) -> None:
@@ -30,7 +37,7 @@ def _put_off(order: list[Node], leaves: list[Any], weights: Node | None) -> None
 
 
 def _read_gradient(self: Tensor) -> Any:
-    slot = self._node.slot
+    slot = self._node.slot or self._node.retained
     if slot is None:
         return None
     if slot.put_off is None:
@@ -74,10 +81,10 @@ def backward(
 ) -> None:
     """Computes this value and adds its gradient to each parameter's; then drops the graph."""
     weights, order = _weights(self, gradient), gradients.history(self._node)
-    leaves = [node for node in order if node.slot]
+    leaves = [node for node in order if node.slot or node.retained]
     if inputs is not None:
         slots = {x._node.slot for x in ([inputs] if isinstance(inputs, Tensor) else inputs)}
-        leaves = [node for node in leaves if node.slot in slots]
+        leaves = [node for node in leaves if node.slot in slots or node.retained]
     # An acquisition's gradient is wanted in its points, and seldom in the hyperparameters.
     dear = set() if create_graph else gradients.behind_kept_values(order)
     if dear and (cheap := [node for node in leaves if node.slot not in dear]):
@@ -85,7 +92,7 @@ def backward(
         leaves = cheap
     find = gradients.recorded_gradients if create_graph else gradients.computed_gradients
     for leaf, term in zip(leaves, find(order, leaves, weights) if leaves else ()):
-        _accumulate(leaf.slot, term)
+        _accumulate(leaf.slot or leaf.retained, term)
     if not (retain_graph or create_graph):
         _drop_record(self)
 
@@ -97,8 +104,12 @@ def grad(
     retain_graph: bool | None = None,
     create_graph: bool = False,
     allow_unused: bool = False,
+    *,
+    only_inputs: bool = True,
 ) -> tuple[Tensor | None, ...]:
     """The gradients in tensors that require them, leaving every `.grad` as it is."""
+    if not only_inputs:
+        raise NotImplementedError("to add to other tensors' gradients, call backward()")
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     if not all(x.requires_grad for x in inputs):
         raise RuntimeError("each input must be a parameter, or have had requires_grad_() called")
@@ -124,4 +135,16 @@ def grad(
     return tuple(sums[key].gradient if key in sums else None for key in keys)
 
 
-MEMBERS = {"backward": backward, "grad": property(_read_gradient, _set_gradient)}
+def retain_grad(self: Tensor) -> None:
+    """Gives a computed tensor a `.grad` of its own."""
+    if not self.requires_grad:
+        raise RuntimeError("only a tensor that requires a gradient can retain one")
+    if not self.is_leaf:
+        self._node.retained = self._node.retained or Slot()
+
+
+MEMBERS = {
+    "backward": backward,
+    "retain_grad": retain_grad,
+    "grad": property(_read_gradient, _set_gradient),
+}

@@ -56,12 +56,23 @@ class Node:
     of one with a `keeper` came from its model, and would be dear to compute or to differentiate.
     """
 
-    __slots__ = ("function", "is_finite", "keeper", "operands", "slot", "tracked", "type", "value")
+    __slots__ = (
+        "function",
+        "is_finite",
+        "keeper",
+        "operands",
+        "retained",
+        "slot",
+        "tracked",
+        "type",
+        "value",
+    )
 
     def __init__(self, value: Any, slot: Slot | None = None, tracked: bool = False) -> None:
         self.value = self.type = value
         self.slot, self.tracked = slot, tracked
         self.keeper: object = None
+        self.retained: Slot | None = None  # For the gradient of a value that is computed.
         self.is_finite = False  # Whether it is known to be.
         self.function: Callable[..., Any] | None = None
         self.operands: Sequence[Node] = ()

@@ -23,6 +23,9 @@ class Size(tuple[int, ...]):
     def __add__(self, other: Any) -> "Size":
         return Size((*self, *other))
 
+    def __radd__(self, other: Any) -> "Size":
+        return Size((*other, *self))
+
     def __repr__(self) -> str:
         return f"Size({list(self)})"
 

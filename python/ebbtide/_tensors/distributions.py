@@ -1,9 +1,12 @@
 """The families of src/dist on tensors, for likelihoods and priors."""
 
+import abc
 import copy
 import re
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 import ebbtide.numpy as jnp
 from ebbtide._ext import dist
@@ -21,7 +24,34 @@ def _floats(x: Any) -> Tensor:
     return x if x.dtype.kind == "f" else x.to(get_default_dtype())
 
 
-class Distribution:
+class _Broadcast:
+    """A parameter. It is held as it was given, and read with the shape of the batch."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, distribution: Any, owner: Any = None) -> Any:
+        if distribution is None or self._name not in vars(distribution):
+            raise AttributeError(self._name)
+        value, shape = vars(distribution)[self._name], distribution.batch_shape
+        return value if value.shape == shape else value.expand(shape)
+
+    def __set__(self, distribution: Any, value: Any) -> None:
+        if self._name not in distribution._given:
+            raise AttributeError(f"this distribution was not made from {self._name}")
+        vars(distribution)[self._name] = _floats(value)
+
+
+# The modes of the families that serve as priors.
+_MODES: dict[str, Callable[[Any], Tensor]] = {
+    **dict.fromkeys(("normal", "cauchy", "laplace", "student_t"), lambda d: d.loc),
+    **dict.fromkeys(("half_normal", "half_cauchy"), lambda d: d.scale * 0),
+    "log_normal": lambda d: (d.loc - d.scale**2).exp(),
+    "gamma": lambda d: ((d.concentration - 1) / d.rate).clamp_min(0),
+}
+
+
+class Distribution(abc.ABC):
     """A family's row. One that takes `probs` or `logits` has a row for each."""
 
     _family: ClassVar[str]
@@ -66,6 +96,8 @@ class Distribution:
     def __getattr__(self, name: str) -> Any:
         if name in ("mean", "variance"):
             return self._ask(getattr(dist, name), None).expand(self.batch_shape + self.event_shape)
+        if name == "mode" and self._family in _MODES:
+            return _MODES[self._family](self)
         if name in self._conversions and name in self._arguments:
             other = vars(self)["logits" if name == "probs" else "probs"]
             converted = apply(lambda x: dist.rule(self._conversions[name], [x]), other)
@@ -93,7 +125,13 @@ class Distribution:
         return other
 
     def log_prob(self, value: Any) -> Tensor:
-        return self._ask(dist.log_prob, None, _floats(value))
+        """As in torch, a probability that has rounded to 0 or 1 leaves it finite."""
+        inside = self
+        if "probs" in self._given:
+            inside, probs = copy.copy(self), vars(self)["probs"]
+            least = float(np.finfo(probs.dtype).eps)
+            vars(inside)["probs"] = probs.clamp(least, 1 - least)
+        return inside._ask(dist.log_prob, None, _floats(value))
 
     def entropy(self) -> Tensor:
         return self._ask(dist.entropy, None).expand(self.batch_shape)
@@ -112,6 +150,9 @@ class Distribution:
     def sample(self, sample_shape: Any = ()) -> Tensor:
         with no_grad():
             return self.rsample(sample_shape)
+
+    def sample_n(self, n: int) -> Tensor:
+        return self.sample((n,))
 
 
 class Categorical(Distribution):
@@ -149,19 +190,23 @@ class Dirichlet(Distribution):
 
 
 class LKJCholesky(Distribution):
-    """Over the Cholesky factors of correlation matrices. It gives only densities."""
+    """Over the Cholesky factors of correlation matrices. It needs their size to draw."""
 
     _family, _arguments = "lkj_cholesky", ("concentration",)
 
     def log_prob(self, value: Any) -> Tensor:
         return self._ask(dist.log_prob, (*self.batch_shape, *value.shape[-2:]), value)
 
+    def sample_of_size(self, size: int, sample_shape: Any) -> Tensor:
+        shape, key = (*sample_shape, *self.batch_shape, size, size), drawn(lambda key, _: key)
+        return self._ask(dist.sample, shape, key).detach()
+
 
 def _family(name: str, *arguments: str) -> Any:
     row = name[0].lower() + re.sub("[A-Z]", r"_\g<0>", name[1:]).lower()
     fields = {"_family": row, "_arguments": arguments, "__module__": __name__}
     fields["__doc__"] = f"The {name} distribution over tensors, given {', '.join(arguments)}."
-    return type(name, (Distribution,), fields)
+    return type(name, (Distribution,), fields | {x: _Broadcast(x) for x in arguments})
 
 
 Bernoulli = _family("Bernoulli", "probs", "logits")
@@ -187,6 +232,7 @@ StudentT = _family("StudentT", "df", "loc", "scale")
 Uniform = _family("Uniform", "low", "high")
 
 
+@Distribution.register
 class Independent:
     """Takes the last batch axes of another distribution as one event."""
 

@@ -111,8 +111,8 @@ def _is_close(
 
 OF_FLOATS = """acos acosh arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh cos
 cosh deg2rad exp exp2 expm1 log log10 log1p log2 rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
-_OF_TWO = """arctan2 atan2 bitwise_and bitwise_or bitwise_xor floor_divide fmod hypot logaddexp
-logical_and logical_or logical_xor maximum minimum remainder"""
+_OF_TWO = """arctan2 atan2 bitwise_and bitwise_or bitwise_xor copysign floor_divide fmax fmin fmod
+hypot logaddexp logical_and logical_or logical_xor maximum minimum remainder"""
 _COMPARISONS = "greater greater_equal less less_equal not_equal"
 _SPECIAL = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "lgamma": "gammaln"}
 _SPECIAL |= {"digamma": "digamma", "sigmoid": "expit"}
@@ -123,7 +123,10 @@ FUNCTIONS: dict[str, Function] = {
     **{name: _of_two(getattr(jnp, name)) for name in _OF_TWO.split()},
     **{name: _of_two(getattr(operator, name)) for name in ("eq", "ne", "lt", "le", "gt", "ge")},
     **{name: _whole_or(getattr(jnp, name)) for name in ("ceil", "floor", "trunc")},
-    **{name: getattr(jnp, name) for name in ("isfinite", "isinf", "isnan", "logical_not")},
+    **{
+        name: getattr(jnp, name)
+        for name in ("isfinite", "isinf", "isnan", "logical_not", "signbit")
+    },
     **dict.fromkeys(("mul", "multiply"), _of_two(operator.mul)),
     **dict.fromkeys(("sub", "subtract"), _scaled(operator.sub)),
     **dict.fromkeys(("div", "divide"), _divide),
@@ -139,7 +142,10 @@ FUNCTIONS: dict[str, Function] = {
     "square": lambda x: x**2,
     "rsqrt": lambda x: 1 / jnp.sqrt(floats(x)),
     "relu": lambda x: ebbtide.nn.relu(x),
-    "sign": lambda x: x if x.dtype == bool else jnp.where(jnp.isnan(x), 0, jnp.sign(x)),
+    **dict.fromkeys(
+        ("sign", "sgn"), lambda x: x if x.dtype == bool else jnp.where(jnp.isnan(x), 0, jnp.sign(x))
+    ),
+    "heaviside": lambda x, values: jnp.where(x == 0, values, x > 0).astype(x.dtype),
     "bitwise_not": operator.invert,
     "round": _round,
     "logit": _logit,

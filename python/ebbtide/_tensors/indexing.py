@@ -18,13 +18,24 @@ def _subscript(item: Any) -> Any:
     if item is None or item is Ellipsis or type(item) is int:
         return item
     tensor = as_tensor(item, int if isinstance(item, list) and not item else None)
+    if tensor.dtype == np.uint8:  # The older type of masks.
+        return tensor != 0
     is_number = tensor.ndim == 0 and tensor.dtype.kind in "iu" and not is_tracing()
     return tensor.item() if is_number else tensor
 
 
+def _items(index: Any, ndim: int) -> tuple[Any, ...]:
+    """A short list of anything but plain numbers has a subscript for each axis, as a tuple has."""
+    if isinstance(index, list) and len(index) < 32:
+        with_axes = [item for item in index if item is not None and item is not Ellipsis]
+        if len(with_axes) <= ndim and not all(map(np.isscalar, index)):
+            return tuple(index)
+    return index if isinstance(index, tuple) else (index,)
+
+
 def _split(index: Any, ndim: int) -> tuple[tuple[Any, ...], tuple[Any, ...] | None]:
     """The subscripts that give a view, and those, if any, that then pick from it."""
-    items = tuple(map(_subscript, index if isinstance(index, tuple) else (index,)))
+    items = tuple(map(_subscript, _items(index, ndim)))
     if not any(isinstance(item, Tensor) for item in items):
         # With an ellipsis, NumPy gives a view even of one element.
         return (items if any(item is Ellipsis for item in items) else (*items, ...)), None

@@ -68,6 +68,9 @@ class LazyMatrix(Deferred):
     def double(self) -> "LazyMatrix":
         return self.to(dtype="float64")
 
+    def float(self) -> "LazyMatrix":
+        return self.to(dtype="float32")
+
     def detach(self) -> Any:
         with no_grad():
             return defer(lambda a: a, self)
@@ -91,7 +94,7 @@ class LazyMatrix(Deferred):
             like = matrix_type([tuple(batch), diag.shape[:-1]], [self, diag], rows, rows)
         return defer_as(like, linop.LinearOperator.add_diagonal, self, diag).with_diagonal(known)
 
-    def add_jitter(self, jitter_val: float = 1e-3) -> "LazyMatrix":
+    def add_jitter(self, jitter_val: Any = 1e-3) -> "LazyMatrix":
         return self.add_diagonal(jitter_val)
 
     def __add__(self, other: Any) -> "LazyMatrix":

@@ -12,7 +12,7 @@ from ebbtide._tensors import along_axes, backward, elementwise, indexing
 from ebbtide._tensors.along_axes import VIEWS, sizes_of
 from ebbtide._tensors.calls import apply, apply_elementwise, converted, defer
 from ebbtide._tensors.creation import full, rand, randn
-from ebbtide._tensors.descriptions import dtype_named, wanted_dtype
+from ebbtide._tensors.descriptions import TENSOR_TYPES, dtype_named, wanted_dtype
 from ebbtide._tensors.elementwise import Function
 from ebbtide._tensors.modes import taking_generator
 from ebbtide._tensors.sharing import View, ViewCell, viewed_buffer
@@ -81,10 +81,17 @@ def _copy(self: Tensor, src: Any, non_blocking: bool = False) -> Tensor:
     return self._assign(value if value.shape == shape else apply(jnp.broadcast_to, value, shape))
 
 
-def _to(self: Tensor, *targets: Any, non_blocking: bool = False, **named: Any) -> Tensor:
+def _fill_diagonal(self: Tensor, fill_value: Any) -> Tensor:
+    self[(np.arange(min(self.shape)),) * self.ndim] = fill_value
+    return self
+
+
+def _to(
+    self: Tensor, *targets: Any, non_blocking: bool = False, copy: bool = False, **named: Any
+) -> Tensor:
     dtype = wanted_dtype(*targets, **named)
     if dtype is None or dtype == self.dtype:
-        return self
+        return self.clone() if copy else self
     return converted(self, dtype)
 
 
@@ -133,7 +140,8 @@ def _reshaped_in_place(method: Function) -> Function:
 def _operator(function: Function, reflected: bool = False, call: Function = apply) -> Function:
     def method(self: Tensor, other: Any) -> Any:
         if not isinstance(other, (Tensor, int, float, np.generic)):
-            if isinstance(other, Deferred) or not is_operand(other):
+            is_placeholder = type(other) is list and not other  # As in `if x != []`.
+            if is_placeholder or isinstance(other, Deferred) or not is_operand(other):
                 return NotImplemented
             other = as_tensor(other)
         return call(function, other, self) if reflected else call(function, self, other)
@@ -204,6 +212,17 @@ def _split(self: Tensor, split_size: Any, dim: int = 0) -> tuple[Tensor, ...]:
     if sum(sizes) != length:
         raise RuntimeError(f"the sizes {list(sizes)} do not add up to {length}")
     return tuple(self.narrow(dim, end - size, size) for size, end in zip(sizes, np.cumsum(sizes)))
+
+
+def _tensor_split(self: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
+    parts = np.array_split(range(self.shape[dim]), as_tensor(indices_or_sections).tolist())
+    return tuple(self.narrow(dim, part[0] if len(part) else 0, len(part)) for part in parts)
+
+
+def _type(self: Tensor, dtype: Any = None) -> Any:
+    if dtype is not None:
+        return self.to(dtype=dtype_named(dtype))
+    return next(f"torch.{name}Tensor" for name, own in TENSOR_TYPES.items() if self.dtype == own)
 
 
 def _nonzero(self: Tensor, *, as_tuple: bool = False) -> Any:
@@ -290,6 +309,7 @@ _COMPOSED: dict[str, Function] = {
     "take": lambda self, index: self.flatten()[index],
     "bincount": lambda self, *, minlength=0: as_tensor(np.bincount(self.array, None, minlength)),
     "split": _split,
+    "tensor_split": _tensor_split,
     "chunk": lambda self, chunks, dim=0: _split(
         self, -(-self.shape[dim] // chunks) or [0] * chunks, dim
     ),
@@ -302,6 +322,7 @@ _COMPOSED: dict[str, Function] = {
     "tile": _with_sizes(jnp.tile),
     "equal": lambda self, other: self.shape == other.shape and bool((self == other).all()),
     "allclose": lambda self, *args, **options: bool(self.isclose(*args, **options).all()),
+    "is_complex": lambda self: self.dtype.kind == "c",
     "is_floating_point": lambda self: self.dtype.kind == "f",
 }
 
@@ -367,6 +388,10 @@ def _members() -> dict[str, Any]:
                 lambda self, a=0, b=1: self.copy_(a + (b - a) * rand(self.shape, self.dtype))
             ),
             "bernoulli_": taking_generator(lambda self, p=0.5: self.copy_(rand(self.shape) < p)),
+            "exponential_": taking_generator(
+                lambda self, lambd=1: self.copy_(-(-rand(self.shape, self.dtype)).log1p() / lambd)
+            ),
+            "fill_diagonal_": _fill_diagonal,
             "element_size": lambda self: self.dtype.itemsize,
             "grad_fn": property(lambda self: None if self.is_leaf else self._node.function),
             "T": property(members["t"]),
@@ -375,7 +400,7 @@ def _members() -> dict[str, Any]:
             "view_as": lambda self, other: self.view(other.shape),
             "reshape_as": lambda self, other: self.view(other.shape),
             "expand_as": lambda self, other: self.expand(other.shape),
-            "type": lambda self, dtype: self.to(dtype=dtype_named(dtype)),
+            "type": _type,
             "type_as": lambda self, other: self.to(other),
             "zero_": lambda self: self.copy_(0),
             "cuda": lambda self, *device: self.to("cuda"),

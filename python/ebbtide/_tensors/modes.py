@@ -1,7 +1,7 @@
 """What governs new tensors: gradient tracking, the default type, and the random stream."""
 
-import contextlib
 import functools
+import inspect
 import itertools
 import os
 import threading
@@ -88,18 +88,63 @@ class set_grad_enabled:
         _thread.tracks_gradients = self._before
 
 
-@contextlib.contextmanager
-def no_grad() -> Any:
+class _GradMode:
+    """A context manager, or a decorator with or without parentheses."""
+
+    _mode: bool
+
+    def __new__(cls, function: Any = None) -> Any:
+        return cls()(function) if callable(function) else super().__new__(cls)
+
+    def __init__(self) -> None:
+        self._before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self._before.append(_thread.tracks_gradients)
+        _thread.tracks_gradients = self._mode
+
+    def __exit__(self, *exception: object) -> None:
+        _thread.tracks_gradients = self._before.pop()
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*args: Any, **kwargs: Any) -> Any:
+            with set_grad_enabled(self._mode):
+                return function(*args, **kwargs)
+
+        def generate(*args: Any, **kwargs: Any) -> Any:
+            resume, sent = self(function(*args, **kwargs).send), None
+            try:
+                while True:
+                    sent = yield resume(sent)
+            except StopIteration as end:
+                return end.value
+
+        return functools.wraps(function)(
+            generate if inspect.isgeneratorfunction(function) else call
+        )
+
+
+class no_grad(_GradMode):
     """A context manager or decorator, within which results carry no gradient."""
-    with set_grad_enabled(False):
-        yield
+
+    _mode = False
 
 
-@contextlib.contextmanager
-def enable_grad() -> Any:
+class enable_grad(_GradMode):
     """A context manager or decorator, within which results carry gradients again."""
-    with set_grad_enabled(True):
-        yield
+
+    _mode = True
+
+
+class inference_mode(_GradMode):
+    """As `no_grad`, unless `mode` is false."""
+
+    def __new__(cls, mode: Any = True) -> Any:
+        return super().__new__(cls, mode)
+
+    def __init__(self, mode: bool = True) -> None:
+        super().__init__()
+        self._mode = not mode
 
 
 class wide_types:

@@ -84,9 +84,9 @@ class Cell:
             self.buffer[...] = _value(node)
         self.node = node
 
-    def shared(self, may_begin: bool) -> np.ndarray[Any, Any] | None:
+    def shared(self) -> np.ndarray[Any, Any] | None:
         """The NumPy array that holds the elements, if there is one or one may be made."""
-        if self.buffer is None and may_begin and (self.node.slot or not self.node.tracked):
+        if self.buffer is None and (self.node.slot or not self.node.tracked):
             self.buffer = np.array(_value(self.node))
         return self.buffer
 
@@ -159,13 +159,27 @@ class ViewCell(Cell):
             self.seen = self.base.node
         super().write(node)
 
-    def shared(self, may_begin: bool) -> np.ndarray[Any, Any] | None:
-        """A part begins no sharing, since that would copy the whole."""
+    def shared(self) -> np.ndarray[Any, Any] | None:
+        self.layout()
         if self.base is None:
-            return super().shared(may_begin)
-        whole = self.base.shared(False)
-        part = None if whole is None else self.view(whole)
-        return part if part is not None and np.may_share_memory(whole, part) else None
+            return super().shared()
+        whole = self.base.shared()
+        return None if whole is None else self.view(whole)
+
+
+class SnapshotCell(Cell):
+    """Another tensor's elements as they were. A write reaches that tensor, while it lives."""
+
+    __slots__ = ("source",)
+
+    def __init__(self, node: Node, source: Any) -> None:
+        super().__init__(node)
+        self.source = weakref.ref(source)
+
+    def write(self, node: Node) -> None:
+        if (source := self.source()) is not None:
+            source.data.copy_(_value(node))
+        super().write(node)
 
 
 class DetachedCell(Cell):
@@ -198,6 +212,6 @@ class DetachedCell(Cell):
             self.seen = _value(base.node)
         super().write(node)
 
-    def shared(self, may_begin: bool) -> np.ndarray[Any, Any] | None:
+    def shared(self) -> np.ndarray[Any, Any] | None:
         base = self.base()
-        return super().shared(may_begin) if base is None else base.shared(may_begin)
+        return super().shared() if base is None else base.shared()

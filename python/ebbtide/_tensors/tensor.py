@@ -21,6 +21,7 @@ from ebbtide._tensors.modes import (
 from ebbtide._tensors.sharing import (
     Cell,
     DetachedCell,
+    SnapshotCell,
     holding,
     replacing,
 )
@@ -36,7 +37,7 @@ class Deferred:
     _of_matrices: ClassVar[type["Deferred"]]  # The subclass that holds an operator.
     __defer__: ClassVar[Any]  # `calls.defer`, for ebbtide.linop when it is given tensors.
     device = Device()
-    is_cuda = False
+    is_cuda = is_sparse = False
 
     @classmethod
     def _of(cls, node: Node) -> Self:
@@ -75,9 +76,12 @@ class Deferred:
 
 
 def _plain(data: Any) -> Any:
+    """In a list, a tensor of one element is a number, whatever its shape."""
     if isinstance(data, (list, tuple)):
         return [_plain(item) for item in data]
-    return np.asarray(data.array) if isinstance(data, Tensor) else data
+    if not isinstance(data, Tensor):
+        return data
+    return np.asarray(data.array).reshape(() if data.numel() == 1 else data.shape)
 
 
 def _is_untyped(data: Any) -> bool:
@@ -107,7 +111,7 @@ def as_tensor(data: Any, dtype: Any = None, device: Any = None) -> "Tensor":
 
 def legacy_tensor(args: tuple[Any, ...], dtype: Any) -> "Tensor":
     """What torch's typed constructors make: zeros of the given sizes, or a copy of the data."""
-    if all(isinstance(size, int) for size in args):
+    if all(isinstance(size, (int, np.integer)) for size in args):
         args = (Size(args or (0,)),)
     (data,) = args
     if isinstance(data, Tensor) and data.dtype == dtype:
@@ -170,8 +174,8 @@ class Tensor(Deferred):
         return values_of([self._node])[0]
 
     def numpy(self, *, force: bool = False) -> np.ndarray[Any, Any]:
-        """It shares the tensor's elements, unless that has a gradient or is part of another."""
-        shared = None if self.requires_grad or is_tracing() else self._shared().shared(True)
+        """It shares the tensor's elements, unless that has a gradient."""
+        shared = None if self.requires_grad or is_tracing() else self._shared().shared()
         return np.array(self.array) if shared is None else shared.view()
 
     def __jax_array__(self) -> Array:
@@ -183,10 +187,15 @@ class Tensor(Deferred):
         return self.array
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
-        return np.array(self.__jax_array__(), dtype)
+        value = self.__jax_array__()
+        return np.array(value, dtype) if copy else np.asarray(self.numpy(), dtype)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        """NumPy's functions give a tensor for a tensor."""
+        return sharing(np.asarray(array))
 
     def __dlpack__(self, **options: Any) -> Any:
-        return self.__array__().__dlpack__(**options)
+        return self.__array__(copy=True).__dlpack__(**options)
 
     def __dlpack_device__(self) -> Any:
         return np.empty(0).__dlpack_device__()
@@ -227,6 +236,9 @@ class Tensor(Deferred):
     def __iter__(self) -> Iterator["Tensor"]:
         return (self[i] for i in range(len(self)))
 
+    def __reversed__(self) -> "Tensor":
+        return self.flip(0)
+
     __hash__ = object.__hash__
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -263,6 +275,11 @@ class Tensor(Deferred):
         alias = Tensor._of(cell.node)
         alias._cell = cell
         return alias
+
+    def _snapshot(self) -> "Tensor":
+        kept = Tensor._of(Node(self.array))
+        kept._cell = SnapshotCell(kept._own, self)
+        return kept
 
     def detach_(self) -> Self:
         if self.is_leaf:

@@ -23,6 +23,7 @@ class Module:
 
     training = True
     _buffer_names: tuple[str, ...] = ()
+    _unsaved: tuple[str, ...] = ()
     _priors: tuple[tuple[str, Callable[[Any], Any], Any], ...] = ()
     _added_losses: tuple[str, ...] = ()
 
@@ -49,11 +50,17 @@ class Module:
 
     # Registering.
 
-    def register_parameter(self, name: str, parameter: Parameter | None) -> None:
-        vars(self)[name] = parameter
+    def register_parameter(
+        self, name: str, parameter: Parameter | None = None, *, param: Parameter | None = None
+    ) -> None:
+        """`param` is torch's spelling."""
+        vars(self)[name] = parameter if param is None else param
 
-    def register_buffer(self, name: str, tensor: Any) -> None:
+    def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:
+        """One that is not `persistent` is left out of `state_dict()`."""
         vars(self)[name] = None if tensor is None else as_tensor(tensor)
+        if not persistent:
+            self._unsaved = (*self._unsaved, name)
         self._buffer_names = tuple(dict.fromkeys((*self._buffer_names, name)))
 
     def add_module(self, name: str, module: "Module") -> None:
@@ -144,11 +151,15 @@ class Module:
             (prefix + name, x) for prefix, module in self._walk("", ()) for name, x in own(module)
         )
 
-    def named_parameters(self) -> Iterator[tuple[str, Tensor]]:
-        return _first_of_each(self._named(Module._own_parameters))
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        found = self._named(Module._own_parameters) if recurse else self._own_parameters()
+        return ((f"{prefix}.{name}" if prefix else name, x) for name, x in _first_of_each(found))
 
-    def parameters(self) -> Iterator[Tensor]:
-        return (x for _, x in self.named_parameters())
+    def parameters(self, recurse: bool = True) -> Iterator[Tensor]:
+        pairs = self.named_parameters() if recurse else self._own_parameters()
+        return (x for _, x in pairs)
 
     def named_buffers(self) -> Iterator[tuple[str, Tensor]]:
         return _first_of_each(self._named(Module._own_buffers))
@@ -295,12 +306,17 @@ class Module:
 
     # Saving.
 
+    def _own_state(self) -> list[tuple[str, Tensor]]:
+        own = self._own_parameters() + self._own_buffers()
+        return [(name, x) for name, x in own if name not in self._unsaved]
+
     def _state(self) -> dict[str, Tensor]:
-        return dict(self._named(lambda module: module._own_parameters() + module._own_buffers()))
+        return dict(self._named(Module._own_state))
 
     def state_dict(self) -> dict[str, Tensor]:
-        """The values of the parameters and buffers now. Later training does not change them."""
-        return {name: as_tensor(x.array) for name, x in self._state().items()}
+        """The values of the parameters and buffers now. Later training does not change them, but
+        a write to one reaches the module."""
+        return {name: x._snapshot() for name, x in self._state().items()}
 
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> UnmatchedKeys:
         """Changes nothing unless every value fits."""
@@ -341,7 +357,10 @@ def clear_gradients(parameters: Iterable[Tensor], set_to_none: bool) -> None:
     for parameter in parameters:
         slot = parameter._node.slot
         if slot is not None and (slot.gradient is not None or slot.put_off != []):
-            parameter.grad = None if set_to_none else full(parameter.shape, 0, parameter.dtype)
+            zeros = None if set_to_none else full(parameter.shape, 0, parameter.dtype)
+            if zeros is not None and slot.gradient is not None:
+                zeros = slot.gradient.detach_().zero_()
+            parameter.grad = zeros
 
 
 class Constrained:
@@ -349,6 +368,7 @@ class Constrained:
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._raw = f"raw_{name}"
+        setattr(owner, f"_set_{name}", lambda module, value: self.__set__(module, value))
 
     def __get__(self, module: Module | None, owner: type | None = None) -> Any:
         if module is None:
@@ -386,7 +406,11 @@ class ModuleList(Module):
         return len(list(iter(self)))
 
     def __getitem__(self, index: Any) -> Any:
-        return list(iter(self))[index]
+        found = list(iter(self))[index]
+        return self._of_members(found) if isinstance(index, slice) else found
+
+    def _of_members(self, members: list[Any]) -> Any:
+        return ModuleList(members)
 
     def __setitem__(self, index: int, module: Module) -> None:
         self.add_module(str(range(len(self))[index]), module)

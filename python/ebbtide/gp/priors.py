@@ -31,6 +31,9 @@ __all__ = [
 ]
 
 
+_OF_DISTRIBUTIONS = "batch_shape cdf event_shape icdf mean mode rsample stddev variance"
+
+
 def _rule(name: str, *values: Any) -> Tensor:
     """One of the formulas in src/dist/rules.c."""
     return apply(lambda *arrays: dist.rule(name, arrays), *map(as_tensor, values))
@@ -57,13 +60,13 @@ class _OfFamily(Prior):
         distribution = self._family(*args, **kwargs)
         if kwargs.get("validate_args") is not False:
             distribution._validate()
-        self._hold(transform, **{name: getattr(distribution, name) for name in distribution._given})
+        self._hold(transform, **{name: vars(distribution)[name] for name in distribution._given})
 
     def _distribution(self) -> Any:
         return self._family(**dict(self._own_buffers()))
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("mean", "variance", "stddev", "batch_shape", "event_shape", "cdf", "icdf"):
+        if name not in _OF_DISTRIBUTIONS.split():
             raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
         return getattr(self._distribution(), name)
 
@@ -77,8 +80,6 @@ class _OfFamily(Prior):
 
     def sample(self, sample_shape: Any = ()) -> Tensor:
         return self._distribution().sample(sample_shape)
-
-    rsample = sample
 
 
 class NormalPrior(_OfFamily):
@@ -158,12 +159,19 @@ class LKJCholeskyFactorPrior(Prior):
     def log_prob(self, x: Any) -> Tensor:
         return self._of_factor(self.transform(x))
 
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return _families.LKJCholesky(self.eta).sample_of_size(self.n, sample_shape)
+
 
 class LKJPrior(LKJCholeskyFactorPrior):
     """Over a correlation matrix. As in GPyTorch, its density is that of the matrix's factor."""
 
     def log_prob(self, x: Any) -> Tensor:
         return self._of_factor(apply(jnp.linalg.cholesky, self.transform(x)))
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        lower = super().sample(sample_shape)
+        return lower @ lower.mT
 
 
 class LKJCovariancePrior(LKJPrior):
@@ -177,6 +185,13 @@ class LKJCovariancePrior(LKJPrior):
         spreads = x.diagonal(0, -2, -1).sqrt()
         correlations = x / (spreads[..., None] * spreads[..., None, :])
         return super().log_prob(correlations) + self.sd_prior.log_prob(spreads)
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        correlations = super().sample(sample_shape)
+        is_shared = self.sd_prior.sample().shape[-1:] != (self.n,)
+        leading = correlations.shape[: -1 if is_shared else -2]
+        spreads = self.sd_prior.sample(leading).view(correlations.shape[:-1])
+        return correlations * spreads[..., None] * spreads[..., None, :]
 
 
 class SmoothedBoxPrior(Prior):
@@ -206,3 +221,6 @@ class HorseshoePrior(Prior):
 
     def log_prob(self, x: Any) -> Tensor:
         return _rule("horseshoe_log_prob", self.scale, self.transform(x))
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return _families.Normal(0, _families.HalfCauchy(self.scale).sample(sample_shape)).sample()

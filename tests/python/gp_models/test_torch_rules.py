@@ -156,3 +156,81 @@ def test_a_convolution_correlates(torch):
     x, weight = np.arange(6.0) ** 2, np.array([1.0, -3, 2])
     found = torch.nn.functional.conv1d(torch.tensor(x)[None], torch.tensor(weight)[None, None])
     assert found[0].tolist() == np.correlate(x, weight).tolist()
+
+
+def test_a_listed_tensor_of_one_element_is_a_number(torch):
+    scores = [torch.tensor([2.0]), torch.tensor([[3.0]])]
+    assert torch.tensor(scores).tolist() == torch.Tensor(scores).tolist() == [2, 3]
+    assert torch.Tensor(np.int64(3)).shape == (3,)
+    assert (torch.ones(2) != []) is True
+
+
+def test_a_list_of_subscripts_is_a_tuple_and_bytes_are_a_mask(torch):
+    x = torch.arange(12).view(3, 4)
+    assert x[[torch.tensor([0, 1]), torch.tensor([1, 2])]].tolist() == [1, 6]
+    assert x[[slice(None), 1]].tolist() == [1, 5, 9]
+    assert x[[np.int64(2), 0]][:, 0].tolist() == [8, 0]
+    assert x[0][torch.tensor([1, 0, 0, 1], dtype=torch.uint8)].tolist() == [0, 3]
+
+
+def test_numpy_shares_the_elements_of_views_and_gives_tensors_back(torch):
+    x = torch.zeros(2, 2)
+    x[0].numpy()[1] = 5
+    np.asarray(x)[1, 1] = 7
+    np.array(x)[0, 0] = 9
+    columns = x.T.detach().numpy()
+    x[1, 0] = 3
+    assert x.tolist() == columns.T.tolist() == [[0, 5], [3, 7]]
+    assert np.delete(x, 0, axis=0).equal(x[1:])
+    assert np.negative(x).equal(-x)
+
+
+def test_a_write_to_a_state_reaches_the_module_and_training_leaves_it(torch):
+    layer = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.ReLU())[:1][0]
+    layer.register_buffer("scratch", torch.ones(1), persistent=False)
+    layer.state_dict()["bias"][:] = 2
+    state = layer.state_dict()
+    state["bias"].mul_(3)
+    assert layer.bias.tolist() == [6, 6]
+    layer.bias.data += 1
+    assert (list(state), state["bias"].tolist()) == (["weight", "bias"], [6, 6])
+
+
+def test_gradients_change_in_place_and_can_be_retained(torch):
+    x = torch.ones(2, requires_grad=True)
+    x.sum().backward()
+    held, y = x.grad, 2 * x
+    y.retain_grad()
+    (y * y).sum().backward()
+    assert (held.tolist(), y.grad.tolist()) == ([9, 9], [4, 4])
+    assert torch.nn.utils.clip_grad_norm_([x], 3, norm_type=1).item() == 18
+    assert_allclose(held, 1.5, 1e-6)
+    torch.optim.SGD([x]).zero_grad(set_to_none=False)
+    assert held.tolist() == [0, 0]
+
+
+def test_no_grad_decorates_generators_and_can_be_entered_again(torch):
+    x, mode = torch.ones(1, requires_grad=True), torch.no_grad()
+
+    @torch.no_grad
+    def doubles():
+        yield 2 * x
+
+    assert [(y.requires_grad, torch.is_grad_enabled()) for y in doubles()] == [(False, True)]
+    with mode, mode, torch.inference_mode(False):
+        assert (2 * x).requires_grad
+    assert torch.is_grad_enabled()
+
+
+def test_parameters_broadcast_and_a_certain_outcome_has_a_finite_density(torch):
+    assert torch.distributions.Normal(torch.zeros(3), 2).scale.tolist() == [2, 2, 2]
+    found = torch.distributions.Bernoulli(torch.tensor([0.0, 1.0])).log_prob(torch.tensor([1, 0]))
+    assert_allclose(found, math.log(2**-23), 1e-6)
+
+
+def test_schedules_start_from_the_rate_of_now(torch):
+    optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)], 1.0)
+    cosine = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, 2)
+    torch.optim.lr_scheduler.MultiStepLR(optimizer, [0], 0.1)
+    cosine.step()
+    assert cosine.get_last_lr() == pytest.approx([0.05])

@@ -18,6 +18,7 @@ from ebbtide._tensors.modes import (
     default_generator,
     enable_grad,
     get_rng_state,
+    inference_mode,
     is_grad_enabled,
     print_options,
     set_grad_enabled,
@@ -124,7 +125,7 @@ long = int64 = np.dtype("int64")
 int8, int16, uint8 = map(np.dtype, ("int8", "int16", "uint8"))
 bool = np.dtype("bool")
 finfo, iinfo, e, inf, nan, pi, newaxis = np.finfo, np.iinfo, np.e, np.inf, np.nan, np.pi, None
-device, inference_mode, set_default_device = Device, no_grad, require_cpu
+device, set_default_device = Device, require_cpu
 seed, initial_seed = default_generator.seed, default_generator.initial_seed
 
 

@@ -30,6 +30,7 @@ __all__ = [
     "combinations",
     "concat",
     "concatenate",
+    "cumulative_trapezoid",
     "dstack",
     "einsum",
     "hstack",
@@ -37,12 +38,14 @@ __all__ = [
     "isin",
     "meshgrid",
     "pdist",
+    "row_stack",
     "searchsorted",
     "stack",
     "std_mean",
     "tensordot",
     "trapezoid",
     "trapz",
+    "unravel_index",
     "var_mean",
     "vstack",
     "where",
@@ -53,7 +56,8 @@ def _as_function(name: str) -> Callable[..., Any]:
     def function(input: Any, *args: Any, out: Any = None, **kwargs: Any) -> Any:
         if isinstance(input, (int, float)) and args and isinstance(args[0], Tensor):
             input = as_tensor(input, args[0].dtype if args[0].is_floating_point() else None)
-        target = input if isinstance(input, LazyMatrix) else as_tensor(input)
+        is_lazy = isinstance(input, LazyMatrix) and hasattr(input, name)
+        target = input if is_lazy else as_tensor(input)
         result = getattr(target, name)(*args, **kwargs)
         if out is not None and out.shape != result.shape:
             out.data = out.new_zeros(result.shape)
@@ -202,15 +206,31 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -
     return apply(jnp.trapezoid, y, x, dx, dim)
 
 
-trapz = trapezoid
+trapz, row_stack = trapezoid, vstack
+
+
+def cumulative_trapezoid(
+    y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1
+) -> Tensor:
+    """That integral, up to each point after the first."""
+    heights = y.movedim(dim, -1)
+    widths = dx if x is None else (x if x.ndim == 1 else x.movedim(dim, -1)).diff()
+    return ((heights[..., 1:] + heights[..., :-1]) * widths / 2).cumsum(-1).movedim(-1, dim)
+
+
+def unravel_index(indices: Tensor, shape: Any) -> tuple[Tensor, ...]:
+    """For places in a flattened tensor of this shape, those along each axis."""
+    return tuple(map(as_tensor, np.unravel_index(indices.numpy(), shape)))
 
 
 def _with_mean(name: str) -> Callable[..., Any]:
-    def moments(input: Tensor, dim: Any = None, *, keepdim: bool = False, **options: Any) -> Any:
+    def moments(
+        input: Tensor, dim: Any = None, unbiased: bool = True, keepdim: bool = False, **options: Any
+    ) -> Any:
         """A measure of spread, and the mean."""
         keepdim = options.pop("keepdims", keepdim)
         mean = input.mean(None if isinstance(dim, bool) else dim, keepdim)
-        return getattr(input, name)(dim, keepdim=keepdim, **options), mean
+        return getattr(input, name)(dim, unbiased, keepdim, **options), mean
 
     return moments
 

@@ -1,5 +1,7 @@
 """The names that torch's linear algebra had before `torch.linalg`."""
 
+from typing import NamedTuple
+
 from ebbtide.compat.torch import linalg
 from ebbtide.compat.torch.linalg import pinv as pinverse
 from ebbtide.compat.torch.linalg import slogdet
@@ -8,15 +10,21 @@ from ebbtide.gp import Tensor
 __all__ = ["cholesky", "pinverse", "slogdet", "svd", "triangular_solve"]
 
 
+class _Singular(NamedTuple):
+    U: Tensor
+    S: Tensor
+    V: Tensor
+
+
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """The triangular factor."""
     return linalg.cholesky(input, upper=upper)
 
 
-def svd(input: Tensor, some: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+def svd(input: Tensor, some: bool = True) -> _Singular:
     """U, the singular values and V, which is not transposed."""
     left, values, right = linalg.svd(input, not some)
-    return left, values, right.mT
+    return _Singular(left, values, right.mT)
 
 
 def triangular_solve(

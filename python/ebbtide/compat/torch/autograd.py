@@ -1,5 +1,6 @@
 """Gradients that are returned rather than stored."""
 
+import contextlib
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -8,7 +9,15 @@ from ebbtide._tensors.modes import enable_grad, no_grad, set_grad_enabled
 from ebbtide.compat.torch._combining import stack
 from ebbtide.gp import Tensor, grad
 
-__all__ = ["Variable", "enable_grad", "functional", "grad", "no_grad", "set_grad_enabled"]
+__all__ = [
+    "Variable",
+    "enable_grad",
+    "functional",
+    "grad",
+    "no_grad",
+    "set_detect_anomaly",
+    "set_grad_enabled",
+]
 
 
 def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
@@ -16,7 +25,18 @@ def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
     return data.detach().requires_grad_(requires_grad)
 
 
-def _jacobian(func: Callable[[Tensor], Any], inputs: Tensor, create_graph: bool = False) -> Any:
+def set_detect_anomaly(mode: bool) -> contextlib.nullcontext[None]:
+    """An aid to debugging in torch, which changes no result. Here it does nothing."""
+    return contextlib.nullcontext()
+
+
+def _jacobian(
+    func: Callable[[Tensor], Any],
+    inputs: Tensor,
+    create_graph: bool = False,
+    *,
+    vectorize: bool = False,
+) -> Any:
     """Of a function of one tensor, by one backward pass for each element of its result."""
     if not isinstance(inputs, Tensor):
         raise NotImplementedError("a Jacobian or Hessian takes a function of one tensor")
@@ -28,7 +48,13 @@ def _jacobian(func: Callable[[Tensor], Any], inputs: Tensor, create_graph: bool 
         return stack(rows).view((*y.shape, *x.shape))
 
 
-def _hessian(func: Callable[[Tensor], Tensor], inputs: Tensor, create_graph: bool = False) -> Any:
+def _hessian(
+    func: Callable[[Tensor], Tensor],
+    inputs: Tensor,
+    create_graph: bool = False,
+    *,
+    vectorize: bool = False,
+) -> Any:
     return _jacobian(lambda x: grad(func(x), x, create_graph=True)[0], inputs, create_graph)
 
 

@@ -23,6 +23,7 @@ __all__ = [
     "cond",
     "cross",
     "det",
+    "diagonal",
     "eigh",
     "eigvalsh",
     "inv",
@@ -41,6 +42,7 @@ __all__ = [
     "solve_triangular",
     "svd",
     "svdvals",
+    "vecdot",
     "vector_norm",
 ]
 
@@ -53,6 +55,17 @@ class _Factor(NamedTuple):
 class _Spectrum(NamedTuple):
     eigenvalues: Tensor
     eigenvectors: Tensor
+
+
+class _Orthogonal(NamedTuple):
+    Q: Tensor
+    R: Tensor
+
+
+class _Singular(NamedTuple):
+    U: Tensor
+    S: Tensor
+    Vh: Tensor
 
 
 class _Fit(NamedTuple):
@@ -71,10 +84,16 @@ def _mirrored(a: Array, upper: bool) -> Array:
 
 
 def norm(
-    input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, *, axis: Any = None
+    input: Tensor,
+    ord: Any = None,
+    dim: Any = None,
+    keepdim: bool = False,
+    *,
+    axis: Any = None,
+    keepdims: bool = False,
 ) -> Tensor:
     """Of vectors or of matrices, by the number of axes."""
-    dim = axis if dim is None else dim
+    input, dim, keepdim = as_tensor(input), axis if dim is None else dim, keepdim or keepdims
     axes = range(input.ndim) if dim is None else along_axes.sizes_of((dim,))
     if ord is None or len(axes) == 1:
         return vector_norm(input, 2 if ord is None else ord, dim, keepdim)
@@ -102,19 +121,31 @@ def inv(A: Tensor) -> Tensor:
     return as_tensor(A).inverse()
 
 
-def pinv(A: Tensor) -> Tensor:
-    """The pseudoinverse."""
-    return apply(jnp.linalg.pinv, A, max(A.shape[-2:]) * float(np.finfo(A.dtype).eps))
+def pinv(A: Tensor, rcond: float | None = None, *, rtol: float | None = None) -> Tensor:
+    """The pseudoinverse, without the singular values below a share of the largest."""
+    rounding = max(A.shape[-2:]) * float(np.finfo(A.dtype).eps)
+    share = next(x for x in (rcond, rtol, rounding) if x is not None)
+    return apply(jnp.linalg.pinv, as_tensor(A), share)
+
+
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """Of the last two axes, by default."""
+    return A.diagonal(offset, dim1, dim2)
+
+
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The inner products along an axis."""
+    return (x * y).sum(dim)
 
 
 def det(A: Tensor) -> Tensor:
     """The determinant."""
-    return A.det()
+    return as_tensor(A).det()
 
 
 def slogdet(A: Tensor) -> _Determinant:
     """The determinant's sign, and the log of its size."""
-    return _Determinant(*apply(lambda a: tuple(jnp.linalg.slogdet(a)), A))
+    return _Determinant(*apply(lambda a: tuple(jnp.linalg.slogdet(a)), as_tensor(A)))
 
 
 def _factor(input: Tensor, upper: bool) -> Tensor:
@@ -159,7 +190,9 @@ def solve_triangular(
 def eigh(input: Tensor, UPLO: str = "L") -> _Spectrum:
     """The eigenvalues, rising, and the eigenvectors as columns."""
     upper = {"L": False, "U": True}[UPLO.upper()]
-    return _Spectrum(*apply(lambda a: tuple(jnp.linalg.eigh(_mirrored(a, upper))), input))
+    return _Spectrum(
+        *apply(lambda a: tuple(jnp.linalg.eigh(_mirrored(a, upper))), as_tensor(input))
+    )
 
 
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
@@ -167,29 +200,30 @@ def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     return eigh(input, UPLO).eigenvalues
 
 
-def qr(A: Tensor, mode: str = "reduced") -> tuple[Tensor, Tensor]:
+def qr(A: Tensor, mode: str = "reduced") -> _Orthogonal:
     """Q and R."""
-    return apply(lambda a: tuple(jnp.linalg.qr(a, {"reduced": mode, "complete": mode}[mode])), A)
+    mode = {"reduced": mode, "complete": mode}[mode]
+    return _Orthogonal(*apply(lambda a: tuple(jnp.linalg.qr(a, mode)), as_tensor(A)))
 
 
-def svd(A: Tensor, full_matrices: bool = True) -> tuple[Tensor, Tensor, Tensor]:
+def svd(A: Tensor, full_matrices: bool = True) -> _Singular:
     """U, the singular values and V'."""
-    return apply(lambda a: tuple(jnp.linalg.svd(a, full_matrices)), A)
+    return _Singular(*apply(lambda a: tuple(jnp.linalg.svd(a, full_matrices)), as_tensor(A)))
 
 
 def svdvals(A: Tensor) -> Tensor:
     """The singular values, falling."""
-    return apply(jnp.linalg.svdvals, A)
+    return apply(jnp.linalg.svdvals, as_tensor(A))
 
 
 def cond(A: Tensor, p: Any = None) -> Tensor:
     """The condition number."""
-    return apply(jnp.linalg.cond, A, p)
+    return apply(jnp.linalg.cond, as_tensor(A), p)
 
 
 def matrix_rank(A: Tensor) -> Tensor:
     """How many singular values are more than rounding."""
-    return apply(jnp.linalg.matrix_rank, A).long()
+    return apply(jnp.linalg.matrix_rank, as_tensor(A)).long()
 
 
 def matrix_norm(A: Tensor, ord: Any = "fro", dim: Any = (-2, -1), keepdim: bool = False) -> Tensor:

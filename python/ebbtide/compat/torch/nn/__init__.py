@@ -69,6 +69,10 @@ class Linear(Module):
         self.weight = _uniform(in_features, out_features, in_features, **kind)
         self.bias = _uniform(in_features, out_features, **kind) if bias else None
 
+    def reset_parameters(self) -> None:
+        for x in self.parameters():
+            x.data.copy_(_uniform(self.in_features, *x.shape))
+
     def forward(self, x: Tensor) -> Tensor:
         return functional.linear(x, self.weight, self.bias)
 
@@ -138,6 +142,9 @@ class Sequential(ModuleList):
         named = layers[0] if layers and isinstance(layers[0], dict) else dict(enumerate(layers))
         for name, layer in named.items():
             self.add_module(str(name), layer)
+
+    def _of_members(self, members: list[Any]) -> Any:
+        return Sequential(*members)
 
     def forward(self, x: Any) -> Any:
         for layer in self:

@@ -17,6 +17,9 @@ class ParameterList(ModuleList):
     def append(self, module: Any) -> Any:
         return super().append(_as_parameter(module))
 
+    def _of_members(self, members: list[Any]) -> Any:
+        return ParameterList(members)
+
     def __iter__(self) -> Iterator[Any]:
         return (x for _, x in self._own_parameters())
 

@@ -32,6 +32,7 @@ __all__ = [
     "nll_loss",
     "normalize",
     "one_hot",
+    "pad",
     "pdist",
     "relu",
     "sigmoid",
@@ -44,11 +45,22 @@ __all__ = [
 sigmoid, tanh, log_softmax = (FROM_METHODS[name] for name in ("sigmoid", "tanh", "log_softmax"))
 
 
-def softplus(input: Tensor, beta: float = 1.0) -> Tensor:
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta x)) / beta`, a smooth form of `max(x, 0)`."""
     if beta == 0:
         raise ValueError("beta cannot be 0")
-    return apply(ebbtide.nn.softplus, input) if beta == 1 else softplus(input * beta) / beta
+    smooth = apply(ebbtide.nn.softplus, input) if beta == 1 else softplus(input * beta) / beta
+    # From 20 on, the two differ by less than 3e-9.
+    return smooth if threshold >= 20 else input.where(input * beta > threshold, smooth)
+
+
+def pad(input: Tensor, pad: Any, mode: str = "constant", value: Any = None) -> Tensor:
+    """`pad` has the widths before and after the last axis, then those of the one before it."""
+    widths = [(0, 0)] * (input.ndim - len(pad) // 2) + list(zip(pad[::2], pad[1::2]))[::-1]
+    if mode == "constant":
+        return apply(ebbtide.numpy.pad, input, widths, constant_values=value or 0)
+    ours = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}[mode]
+    return apply(ebbtide.numpy.pad, input, widths, ours)
 
 
 def relu(input: Tensor, inplace: bool = False) -> Tensor:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from ebbtide._engine import update_rules as _update_rules
+import ebbtide.numpy as jnp
+from ebbtide._core import Array
 from ebbtide.compat.torch._combining import cat
-from ebbtide.gp import Tensor, apply
+from ebbtide.gp import Tensor, apply, as_tensor
 
 __all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
 
@@ -14,14 +15,24 @@ def _with_gradients(parameters: Iterable[Tensor]) -> list[Tensor]:
     return [x for x in given if x.grad is not None]
 
 
-def clip_grad_norm_(parameters: Iterable[Tensor], max_norm: float) -> Tensor:
+def _clipped(max_norm: float, order: float, *gradients: Array) -> tuple[Array, ...]:
+    norm = jnp.linalg.vector_norm(jnp.concatenate([x.ravel() for x in gradients]), ord=order)
+    share = jnp.minimum(max_norm / (norm + 1e-6), 1)
+    return norm, *(x * share for x in gradients)
+
+
+def clip_grad_norm_(
+    parameters: Iterable[Tensor], max_norm: float, norm_type: float = 2.0
+) -> Tensor:
     """Scales the gradients together, and gives their norm before that."""
     holders = _with_gradients(parameters)
+    if not holders:
+        return as_tensor(0.0)
     gradients = [x.grad for x in holders]
-    clipped = apply(lambda *arrays: _update_rules.clip_by_global_norm(max_norm, arrays), *gradients)
-    for holder, gradient in zip(holders, clipped):
-        holder.grad = gradient
-    return apply(lambda *arrays: _update_rules.global_norm(arrays), *gradients)
+    norm, *clipped = apply(_clipped, float(max_norm), float(norm_type), *gradients)
+    for gradient, value in zip(gradients, clipped):
+        gradient.copy_(value)
+    return norm
 
 
 def clip_grad_value_(parameters: Iterable[Tensor], clip_value: float) -> None:

@@ -64,7 +64,8 @@ class MultiStepLR(ExponentialLR):
         self, optimizer: Optimizer, milestones: Iterable[float], gamma: float = 0.1
     ) -> None:
         super().__init__(optimizer, gamma)
-        self.milestones = list(milestones)
+        self.milestones, self.last_epoch = list(milestones), -1
+        self.step()
 
     def _cuts_due(self) -> int:
         return self.milestones.count(self.last_epoch)
@@ -73,33 +74,37 @@ class MultiStepLR(ExponentialLR):
 class LambdaLR(ExponentialLR):
     """The first rates, times a function of the number of steps."""
 
+    eta_min = 0.0
+    _chains = False  # Whether a step starts from the rate of now, which others may have changed.
+
     def __init__(self, optimizer: Optimizer, lr_lambda: Callable[[int], float]) -> None:
         self.optimizer, self.lr_lambda, self.last_epoch = optimizer, lr_lambda, -1
         self.base_lrs = self.get_last_lr()
         self.step()
 
-    def _rate(self, first: float) -> float:
-        return first * self.lr_lambda(self.last_epoch)
-
     def step(self) -> None:
         self.last_epoch += 1
+        share, floor = self.lr_lambda(self.last_epoch), self.eta_min
+        before = self.lr_lambda(self.last_epoch - 1) if self._chains and self.last_epoch else 0
         for group, first in zip(self.optimizer.param_groups, self.base_lrs):
-            group["lr"] = self._rate(first)
+            span = (group["lr"] - floor) / before if before else first - floor
+            group["lr"] = floor + span * share
 
 
 class CosineAnnealingLR(LambdaLR):
     """Half a cosine, down to `eta_min` in `T_max` steps."""
 
+    _chains = True
+
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         self.eta_min = eta_min
         super().__init__(optimizer, lambda steps: (1 + math.cos(math.pi * steps / T_max)) / 2)
 
-    def _rate(self, first: float) -> float:
-        return self.eta_min + super()._rate(first - self.eta_min)
-
 
 class CosineAnnealingWarmRestarts(CosineAnnealingLR):
     """Starts again after `T_0` steps, and then after each period, `T_mult` times as long."""
+
+    _chains = False
 
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0
@@ -119,6 +124,8 @@ class CosineAnnealingWarmRestarts(CosineAnnealingLR):
 class LinearLR(LambdaLR):
     """A factor that goes evenly from one value to another."""
 
+    _chains = True
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -133,6 +140,8 @@ class LinearLR(LambdaLR):
 class ReduceLROnPlateau(_Schedule):
     """Cuts the rates when more than `patience` steps have brought no gain above `threshold`."""
 
+    _is_relative, cooldown, cooldown_counter, eps = True, 0, 0, 1e-8
+
     def __init__(
         self,
         optimizer: Optimizer,
@@ -140,9 +149,13 @@ class ReduceLROnPlateau(_Schedule):
         factor: float = 0.1,
         patience: int = 10,
         threshold: float = 1e-4,
-        *,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
         min_lr: float = 0,
+        eps: float = 1e-8,
     ) -> None:
+        self._is_relative = {"rel": True, "abs": False}[threshold_mode]
+        self.cooldown, self.cooldown_counter, self.eps = cooldown, 0, eps
         if mode not in ("min", "max"):
             raise ValueError(f"mode must be 'min' or 'max', not {mode!r}")
         self.optimizer, self.factor, self.patience = optimizer, factor, patience
@@ -151,9 +164,15 @@ class ReduceLROnPlateau(_Schedule):
 
     def step(self, metrics: Any) -> None:
         self.num_bad_epochs += 1
-        if self._sign * float(metrics) < self._sign * self.best * (1 - self._sign * self.threshold):
+        gain = self._sign * self.threshold
+        goal = self.best * (1 - gain) if self._is_relative else self.best - gain
+        if self._sign * float(metrics) < self._sign * goal:
             self.best, self.num_bad_epochs = float(metrics), 0
+        if self.cooldown_counter:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
         if self.num_bad_epochs > self.patience:
-            self.num_bad_epochs = 0
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
             for group in self.optimizer.param_groups:
-                group["lr"] = min(group["lr"], max(group["lr"] * self.factor, self.min_lr))
+                lower = max(group["lr"] * self.factor, self.min_lr)
+                if group["lr"] - lower > self.eps:
+                    group["lr"] = lower
