@@ -12,7 +12,7 @@ from ebbtide._tensors.calls import array_type, defer, defer_as
 from ebbtide._tensors.creation import randn
 from ebbtide._tensors.deferred import values_of
 from ebbtide._tensors.descriptions import Size
-from ebbtide._tensors.distributions import Normal
+from ebbtide._tensors.distributions import Distribution, Normal
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.modes import no_grad
 from ebbtide._tensors.tensor import Tensor, as_tensor
@@ -51,6 +51,7 @@ def covariance_from(covariance: Any, precision: Any, lower: Any) -> Any:
     return covariance if precision is None else precision.inverse()
 
 
+@Distribution.register
 class MultivariateNormal:
     """A normal distribution over vectors, whose covariance may be a lazy operator."""
 
@@ -113,6 +114,18 @@ class MultivariateNormal:
     def loc(self) -> Tensor:
         return self._flat(self._mean)
 
+    @loc.setter
+    def loc(self, value: Any) -> None:
+        moved = self._like(self._shaped(as_tensor(value)), self._covariance)
+        vars(self).update(vars(moved))
+
+    def _ordered_as(self, other: "MultivariateNormal") -> "MultivariateNormal":
+        """The same distribution, with the covariance's rows laid out as the other's are."""
+        if self._interleaved == other._interleaved or self.event_shape != other.event_shape:
+            return self
+        rows = other._flat(self._shaped(as_tensor(range(self.event_shape.numel()))))
+        return other._like(self._mean, self._covariance[..., rows, :][..., rows])
+
     @property
     def lazy_covariance_matrix(self) -> LazyMatrix:
         return self._covariance.expand(*self.batch_shape, -1, -1)
@@ -170,11 +183,21 @@ class MultivariateNormal:
         covariance = self.lazy_covariance_matrix[(*batch, ...)][..., rows, :][..., rows]
         return self.loc[(*batch, ...)][..., rows], covariance
 
-    def __getitem__(self, index: Any) -> "MultivariateNormal":
-        """Members of the batch; and, along the last axis, a slice or a vector of points."""
+    def __getitem__(self, index: Any) -> Any:
+        """Members of the batch; and, along the last axis, a slice or a vector of points.
+
+        At one point, the members of the batch become the values, which are independent. With no
+        batch, that is a `Normal`.
+        """
         *batch, points = self._subscripts(index)
-        if not (isinstance(points, slice) or jnp.ndim(points) == 1):
-            raise NotImplementedError("only a slice or a vector picks points")
+        rank = 1 if isinstance(points, slice) else jnp.ndim(points)
+        if rank > 1:
+            raise NotImplementedError("only an integer, a slice or a vector picks points")
+        if rank == 0:
+            mean, variance = (x[(*batch, points)] for x in (self.mean, self.variance))
+            if mean.ndim == 0:
+                return Normal(mean, variance.sqrt())
+            return MultivariateNormal(mean, defer(linop.DiagLinearOperator, variance))
         return MultivariateNormal(*self._marginal(batch, points))
 
     def unsqueeze(self, dim: int) -> Self:
@@ -215,7 +238,8 @@ class MultivariateNormal:
 
     def __add__(self, other: Any) -> Self:
         if isinstance(other, MultivariateNormal):
-            return self._like(self._mean + other._mean, self._covariance + other._covariance)
+            covariance = self._covariance + other._ordered_as(self)._covariance
+            return self._like(self._mean + other._mean, covariance)
         return self._like(self._mean + other, self._covariance)
 
     def __mul__(self, other: float) -> Self:
@@ -309,8 +333,10 @@ class MultitaskMultivariateNormal(MultivariateNormal):
     @classmethod
     def from_independent_mvns(cls, mvns: Sequence[MultivariateNormal]) -> Self:
         def stacked(tensors: Any, axis: int) -> Tensor:
-            return defer(lambda *parts: jnp.stack(parts, axis), *tensors)
+            return defer(lambda *parts: jnp.stack(jnp.broadcast_arrays(*parts), axis), *tensors)
 
+        if len({x.event_shape for x in mvns}) != 1:
+            raise ShapeError(f"the tasks' shapes differ: {[tuple(x.event_shape) for x in mvns]}")
         covariance = as_matrix(stacked((x.covariance_matrix for x in mvns), -3))
         covariance = covariance.with_diagonal(stacked((x.variance for x in mvns), -2))
         return cls.from_batch_mvn(
@@ -335,4 +361,6 @@ def kl_divergence(q: MultivariateNormal, p: MultivariateNormal) -> Tensor:
     def between(*parts: Any) -> Array:
         return numerics.kl(numerics.Normal(*parts[:2]), numerics.Normal(*parts[2:]))
 
+    if isinstance(q, MultivariateNormal):
+        p = p._ordered_as(q)
     return defer(between, q.loc, q._covariance, p.loc, p._covariance)

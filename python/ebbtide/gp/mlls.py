@@ -16,6 +16,7 @@ from ebbtide.gp.module import Module, ModuleList
 __all__ = [
     "AddedLossTerm",
     "DeepApproximateMLL",
+    "DeepPredictiveLogLikelihood",
     "ExactMarginalLogLikelihood",
     "GammaRobustVariationalELBO",
     "KLGaussianAddedLossTerm",
@@ -171,6 +172,16 @@ class PredictiveLogLikelihood(_ApproximateMarginalLogLikelihood):
     """The objective of Jankowiak, Pleiss and Gardner (2020)."""
 
     _term = "log_marginal"
+
+
+class DeepPredictiveLogLikelihood(_ApproximateMarginalLogLikelihood):
+    """That objective for a `DSPP`, whose prediction is a mixture."""
+
+    def _log_likelihood_term(
+        self, output: MultivariateNormal, target: Any, **kwargs: Any
+    ) -> Tensor:
+        terms = self.likelihood.log_marginal(target, output, **kwargs)
+        return (terms.movedim(0, -1) + self.model.quad_weights).logsumexp(-1).sum(-1)
 
 
 class GammaRobustVariationalELBO(_ApproximateMarginalLogLikelihood):

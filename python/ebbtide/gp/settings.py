@@ -31,6 +31,7 @@ __all__ = [
     "max_preconditioner_size",
     "max_root_decomposition_size",
     "memory_efficient",
+    "min_fixed_noise",
     "min_preconditioning_size",
     "min_variance",
     "minres_tolerance",
@@ -40,6 +41,7 @@ __all__ = [
     "num_trace_samples",
     "preconditioner_tolerance",
     "prior_mode",
+    "skip_logdet_forward",
     "skip_posterior_variances",
     "terminate_cg_by_size",
     "trace_mode",
@@ -187,6 +189,12 @@ class min_variance(_ByType):
     default: ClassVar[dict[str, float]] = {"float32": 0.0, "float64": 0.0}
 
 
+class min_fixed_noise(_ByType):
+    """Fixed noise variances are raised to this when they are given."""
+
+    default: ClassVar[dict[str, float]] = {"float32": 0.0, "float64": 0.0}
+
+
 setting_keepers.append(_with_current_jitter)
 
 
@@ -224,6 +232,7 @@ minres_tolerance = _approximation("minres_tolerance", 0.0001)
 num_contour_quadrature = _approximation("num_contour_quadrature", 15)
 num_trace_samples = _approximation("num_trace_samples", 10)
 preconditioner_tolerance = _approximation("preconditioner_tolerance", 0.001)
+skip_logdet_forward = _approximation("skip_logdet_forward")
 skip_posterior_variances = _approximation("skip_posterior_variances")
 terminate_cg_by_size = _approximation("terminate_cg_by_size")
 trace_mode = _approximation("trace_mode")

@@ -181,3 +181,52 @@ def test_toeplitz_operators_and_iterative_functions():
     assert_allclose(linop.linear_cg(a, b, tolerance=1e-12), np.linalg.solve(dense, b))
     terms, weights, *_ = linop.contour_integral_quad(a, b)
     assert_allclose((terms * weights).sum(0), linalg.sqrtm(dense) @ b)
+
+
+def test_tasks_laid_out_differently_add_and_diverge_by_their_values():
+    mean, covariance = X[:3], rbf(X, X) + np.eye(6)
+    by_task = np.arange(6).reshape(3, 2).T.ravel()
+    normal = gp.distributions.MultitaskMultivariateNormal
+    first = normal(mean, covariance)
+    second = normal(mean, covariance[np.ix_(by_task, by_task)], interleaved=False)
+    assert_allclose((first + second).covariance_matrix, 2 * covariance)
+    assert_allclose(gp.distributions.kl_divergence(second, first), 0, atol=1e-12)
+
+
+def test_a_hamming_kernel_counts_the_symbols_that_differ():
+    words = RNG.integers(3, size=(5, 4))
+    distances = (words[:, None] != words).sum(-1)
+    found = kernels.HammingIMQKernel(3)(np.eye(3)[words].reshape(5, -1)).to_dense()
+    assert_allclose(found.detach(), ((1 + START) / (START + distances)) ** START)
+
+
+def test_negative_binomial_counts_have_the_mean_that_is_asked():
+    likelihood = likelihoods.NegativeBinomialLikelihood().initialize(probs=0.25)
+    found = likelihood(np.zeros(3)).log_prob(np.arange(3))
+    assert_allclose(found.detach(), stats.nbinom.logpmf(range(3), 3 * START, 0.75))
+
+
+def test_spectral_deltas_start_at_the_frequency_of_the_data():
+    x, kernel = np.arange(200) / 20, kernels.SpectralDeltaKernel(1, 50)
+    kernel.initialize_from_data(x, np.sin(2 * np.pi * 3 * x))
+    assert_allclose((kernel.Z / kernel.lengthscale).detach(), 3, atol=0.051)
+
+
+def test_the_weights_of_the_training_points_can_be_read(kit):
+    strategy = kit.Exact(X, Y).eval().prediction_strategy
+    assert_allclose(strategy.mean_cache, np.linalg.solve(rbf(X, X) + (START + 1e-4) * np.eye(6), Y))
+
+
+def test_a_variational_fantasy_has_its_models_modules(kit):
+    model = kit.Sparse(X)
+    model.likelihood, model.covar_module = likelihoods.GaussianLikelihood(), model.kernel
+    model.kernel.outputscale = 3.0
+    fantasy = model.get_fantasy_model(NEW, Y[:3], covar_module=model.kernel)
+    assert fantasy.covar_module.outputscale.item() == pytest.approx(3)
+    with pytest.raises(NotImplementedError, match="no other covar_module"):
+        model.get_fantasy_model(NEW, Y[:3], covar_module=kernels.RBFKernel())
+
+
+def test_correlations_are_drawn_with_the_spread_of_their_prior():
+    draws = gp.priors.LKJPrior(3, 2.0).sample((2000,)).numpy()
+    assert draws[:, 0, 1].var() == pytest.approx(1 / 6, rel=0.1)

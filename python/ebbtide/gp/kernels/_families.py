@@ -9,7 +9,8 @@ import numpy as np
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
 from ebbtide._tensors.creation import rand, randn
-from ebbtide._tensors.tensor import as_tensor
+from ebbtide._tensors.tensor import Tensor, as_tensor
+from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import as_points
 from ebbtide.gp.kernels._base import FormulaKernel
@@ -167,6 +168,19 @@ class CosineKernel(FormulaKernel):
     _formula = staticmethod(partial(numerics.kernel, "cosine"))
 
 
+def spectrum_of(x: Tensor, y: Tensor) -> tuple[np.ndarray[Any, Any], Tensor]:
+    """The share of the power up to each whole number of cycles, and the span that they are over."""
+    powers = abs(np.fft.rfft(y.numpy().reshape(-1, y.shape[-1]))) ** 2
+    spans = (x.amax(-2, True) - x.amin(-2, True)) * x.shape[-2] / (x.shape[-2] - 1)
+    return np.cumsum(powers.sum(0)) / powers.sum(), spans
+
+
+def least_gaps(x: Tensor) -> Tensor:
+    """In each dimension, the least distance between two different coordinates."""
+    gaps = x.reshape(-1, x.shape[-1]).sort(0).values.diff(dim=0)
+    return gaps.masked_fill(gaps == 0, math.inf).amin(0)
+
+
 class SpectralMixtureKernel(FormulaKernel):
     """In each dimension, the spectrum is a mixture of normals; the dimensions multiply."""
 
@@ -202,21 +216,18 @@ class SpectralMixtureKernel(FormulaKernel):
     def initialize_from_data(self, train_x: Any, train_y: Any) -> None:
         """Draws frequencies below the highest that the points resolve, and widths to their span."""
         x = self._active(as_points(train_x)).detach()
-        x = x.reshape(-1, x.shape[-1]).sort(0).values
-        gaps = x[1:] - x[:-1]
-        least = gaps.masked_fill(gaps == 0, math.inf).amin(0)
+        x = x.reshape(-1, x.shape[-1])
         shape = self.raw_mixture_means.shape
-        self.mixture_scales = 1 / (randn(shape) * (x[-1] - x[0])).abs()
-        self.mixture_means = rand(shape) / (2 * least)
+        self.mixture_scales = 1 / (randn(shape) * (x.amax(0) - x.amin(0))).abs()
+        self.mixture_means = rand(shape) / (2 * least_gaps(x))
         self.mixture_weights = as_tensor(train_y).std() / self.num_mixtures
 
     def initialize_from_data_empspect(self, train_x: Any, train_y: Any) -> None:
         """Gives each term an equal share of the power of evenly spaced observations."""
         x, y = self._active(as_points(train_x)).detach(), as_tensor(train_y).detach()
-        powers = abs(np.fft.rfft(y.numpy().reshape(-1, y.shape[-1]))) ** 2
-        shares = np.cumsum(powers.sum(0)) / powers.sum()
+        shares, spans = spectrum_of(x, y)
         edges = np.searchsorted(shares, np.linspace(0.01, 0.99, 2 * self.num_mixtures + 1))
-        spans = (x.amax(-2) - x.amin(-2))[..., None, None, :] * x.shape[-2] / (x.shape[-2] - 1)
+        spans = spans.unsqueeze(-2)
         cycles, widths = np.maximum(edges[1::2], 0.01), np.maximum(np.diff(edges[::2]) / 2, 0.1)
         self.mixture_means = as_tensor(cycles)[:, None, None] / spans
         self.mixture_scales = as_tensor(widths)[:, None, None] / spans
@@ -240,6 +251,45 @@ class PiecewisePolynomialKernel(FormulaKernel):
     @property
     def _formula(self) -> Any:  # type: ignore[override]
         return partial(numerics.piecewise_polynomial, self.q)
+
+
+def _of_mismatches(size: int, x1: Array, x2: Array, diag: bool, alpha: Array, beta: Array) -> Array:
+    distance = jnp.maximum(x1.shape[-1] // size - numerics.kernel("linear", x1, x2, diag), 0)
+    alpha, beta = (x if diag else x[..., None] for x in (alpha, beta))
+    return ((1 + alpha) / (alpha + distance)) ** beta
+
+
+class HammingIMQKernel(FormulaKernel):
+    """`((1 + alpha) / (alpha + d)) ** beta`, for the Hamming distance d between two sequences.
+
+    A point is its symbols' one-hot vectors, one after another.
+    """
+
+    alpha, beta = Constrained(), Constrained()
+    _operands: ClassVar[dict[str, int]] = {"alpha": 1, "beta": 1}
+
+    def __init__(
+        self,
+        vocab_size: int,
+        batch_shape: Any = None,
+        alpha_prior: Any = None,
+        alpha_constraint: Any = None,
+        beta_prior: Any = None,
+        beta_constraint: Any = None,
+    ) -> None:
+        super().__init__(batch_shape=batch_shape)
+        self.vocab_size = vocab_size
+        self._add_positive("alpha", (1,), alpha_constraint, alpha_prior)
+        self._add_positive("beta", (1,), beta_constraint, beta_prior)
+
+    def _active(self, x: Tensor) -> Tensor:
+        if x.shape[-1] % self.vocab_size:
+            raise ShapeError(f"{x.shape[-1]} values are not whole symbols of {self.vocab_size}")
+        return x.to(self.raw_alpha.dtype)
+
+    @property
+    def _formula(self) -> Any:  # type: ignore[override]
+        return partial(_of_mismatches, self.vocab_size)
 
 
 class GaussianSymmetrizedKLKernel(FormulaKernel):

@@ -6,6 +6,8 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import is_tracing
@@ -14,8 +16,10 @@ from ebbtide._tensors.creation import rand, randn
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp import _numerics as numerics
+from ebbtide.gp._checks import as_points
 from ebbtide.gp.constraints import Interval
 from ebbtide.gp.kernels._base import Kernel, StructuredKernel
+from ebbtide.gp.kernels._families import least_gaps, spectrum_of
 from ebbtide.gp.module import Constrained
 from ebbtide.gp.utils.interactions import interaction_terms
 
@@ -87,6 +91,19 @@ class SpectralDeltaKernel(_OfWaves):
 
     def _frequencies(self, dimensions: int) -> Tensor:
         return 2 * math.pi * self.Z.mT
+
+    def initialize_from_data(self, train_x: Any, train_y: Any) -> None:
+        """Draws the frequencies from the spectrum of evenly spaced observations."""
+        x, y = self._active(as_points(train_x)).detach(), as_tensor(train_y).detach()
+        shares, spans = spectrum_of(x, y)
+        edges = np.maximum(np.arange(len(shares) + 1) - 0.5, 1e-3)
+        cycles = np.interp(rand(self.raw_Z.shape).numpy(), [0, *shares], edges)
+        self.Z = as_tensor(cycles) * self.lengthscale / spans.reshape(-1, x.shape[-1]).amax(0)
+
+    def initialize_from_data_simple(self, train_x: Any, train_y: Any) -> None:
+        """Draws them below the highest that the points resolve."""
+        gaps = least_gaps(self._active(as_points(train_x)).detach())
+        self.Z = (1 - rand(self.raw_Z.shape)) * self.lengthscale / (2 * gaps)
 
 
 class ArcKernel(StructuredKernel):

@@ -1,5 +1,6 @@
 """The base classes of likelihoods, which take expectations by sampling or by quadrature."""
 
+import copy
 import math
 from typing import Any, Self
 
@@ -25,6 +26,10 @@ class Likelihood(Module):
         if isinstance(input, MultivariateNormal):
             return self.marginal(input, *args, **kwargs)
         return self.forward(as_tensor(input), *args, **kwargs)
+
+    def get_fantasy_likelihood(self) -> Self:
+        """A copy, for a model with more observations."""
+        return copy.deepcopy(self)
 
     def marginal(self, function_dist: MultivariateNormal, *args: Any, **kwargs: Any) -> Any:
         """By sampling, along a new first axis. In training, points are sampled independently."""

@@ -7,12 +7,20 @@ import ebbtide.numpy as jnp
 from ebbtide._core import Array
 from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import randn
-from ebbtide._tensors.distributions import Bernoulli, Beta, Categorical, Laplace, Poisson, StudentT
+from ebbtide._tensors.distributions import (
+    Bernoulli,
+    Beta,
+    Categorical,
+    Laplace,
+    NegativeBinomial,
+    Poisson,
+    StudentT,
+)
 from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import as_targets, is_inherited
-from ebbtide.gp.constraints import GreaterThan, Positive
+from ebbtide.gp.constraints import GreaterThan, Interval, Positive
 from ebbtide.gp.distributions import MultivariateNormal
 from ebbtide.gp.likelihoods._base import Likelihood, _OneDimensionalLikelihood, per_point
 from ebbtide.gp.module import Constrained
@@ -60,6 +68,28 @@ class PoissonLikelihood(_OneDimensionalLikelihood):
 
     def forward(self, function_samples: Tensor) -> Any:
         return Poisson(apply(ebbtide.nn.softplus, function_samples))
+
+
+class NegativeBinomialLikelihood(_OneDimensionalLikelihood):
+    """Counts that spread more than Poisson's. Softplus(f) is their mean, or with
+    `num_failures_param` the number of failures."""
+
+    probs = Constrained()
+
+    def __init__(
+        self,
+        batch_shape: Any = (),
+        probs_prior: Any = None,
+        probs_constraint: Any = None,
+        num_failures_param: bool = False,
+    ) -> None:
+        allowed = probs_constraint or Interval(0, 1)
+        self._add_hyperparameter("probs", (*batch_shape, 1), allowed, probs_prior)
+        self.num_failures_param = num_failures_param
+
+    def forward(self, function_samples: Tensor) -> Any:
+        size, probs = apply(ebbtide.nn.softplus, function_samples), self.probs
+        return NegativeBinomial(size if self.num_failures_param else size * (1 / probs - 1), probs)
 
 
 class LaplaceLikelihood(_OneDimensionalLikelihood):

@@ -1,7 +1,7 @@
 """Gaussian likelihoods, which exact models need."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
@@ -15,10 +15,12 @@ from ebbtide._tensors.modes import is_grad_enabled
 from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
+from ebbtide.gp import settings
 from ebbtide.gp._checks import (
     as_points,
     as_targets,
     is_inherited,
+    joined_points,
     refuse_unknown,
     require_finite,
     require_tasks,
@@ -214,7 +216,20 @@ class FixedNoiseGaussianLikelihood(_GaussianLikelihoodBase):
         variances = require_finite("noise variances", as_tensor(value))
         if (variances < 0).any():
             raise ValueError(f"a noise variance cannot be {variances.min().item():g}")
-        self.noise_covar.noise = variances
+        least = settings.min_fixed_noise.value(variances.dtype)
+        self.noise_covar.noise = variances.clamp_min(least) if least else variances
+
+    def _extend(self, noise: Any) -> None:
+        if noise is None:
+            raise ValueError("with a fixed-noise likelihood, new observations need noise=")
+        parts = (as_tensor(x)[..., None] for x in (self.noise_covar.noise, noise))
+        self.noise = joined_points("noise variances", *parts)[..., 0]
+
+    def get_fantasy_likelihood(self, noise: Any = None) -> Self:
+        """A copy, with these variances after its own."""
+        other = super().get_fantasy_likelihood()
+        other._extend(noise)
+        return other
 
     @property
     def second_noise(self) -> Any:

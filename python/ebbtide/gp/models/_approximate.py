@@ -24,6 +24,14 @@ class _Updated(ExactGP):
     def forward(self, x: Any) -> Any:
         return self.model(x)
 
+    @property
+    def mean_module(self) -> Any:
+        return self.model.mean_module
+
+    @property
+    def covar_module(self) -> Any:
+        return self.model.covar_module
+
 
 class ApproximateGP(GP):
     """A process whose posterior comes from a variational strategy."""
@@ -50,8 +58,9 @@ class ApproximateGP(GP):
             )
         if not isinstance(likelihood, GaussianLikelihood):
             raise NotImplementedError("a fantasy needs a GaussianLikelihood as model.likelihood")
-        if given := [name for name, module in modules.items() if module is not None]:
+        own = {None, *self.modules()}
+        if others := [name for name, module in modules.items() if module not in own]:
             raise NotImplementedError(
-                f"a fantasy keeps the model's own prior, so takes no {given[0]}"
+                f"a fantasy keeps the model's own prior, so takes no other {others[0]}"
             )
         return _Updated(copy.deepcopy(self), inputs, targets).eval()

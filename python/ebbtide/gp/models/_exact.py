@@ -1,10 +1,11 @@
 """Models conditioned exactly on their data."""
 
 import copy
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import ebbtide.numpy as jnp
 from ebbtide._tensors.calls import defer
+from ebbtide._tensors.matrix import LazyMatrix
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
@@ -20,6 +21,28 @@ from ebbtide.gp.likelihoods import (
     _GaussianLikelihoodBase,
 )
 from ebbtide.gp.models._base import GP
+
+
+class _Conditioning(NamedTuple):
+    """The observations' distribution and their values, with GPyTorch's names for what follows."""
+
+    observed: MultivariateNormal
+    targets: Tensor
+
+    @property
+    def lik_train_train_covar(self) -> LazyMatrix:
+        return self.observed.lazy_covariance_matrix
+
+    @property
+    def mean_cache(self) -> Tensor:
+        """The weights of the training points in a predicted mean."""
+        residuals = (self.targets - self.observed.loc).unsqueeze(-1)
+        return self.lik_train_train_covar.solve(residuals).squeeze(-1).detach()
+
+    @property
+    def covar_cache(self) -> Tensor:
+        """R, where R R' is the inverse of the observations' covariance."""
+        return self.lik_train_train_covar.root_inv_decomposition().root.to_dense().detach()
 
 
 class ExactGP(GP):
@@ -80,9 +103,7 @@ class ExactGP(GP):
         points = [joined_points("training inputs", *pair) for pair in pairs]
         model.set_train_data(points, joined(self.train_targets, targets), strict=False)
         if isinstance(self.likelihood, FixedNoiseGaussianLikelihood):
-            if noise is None:
-                raise ValueError("with a fixed-noise likelihood, new observations need noise=")
-            model.likelihood.noise = joined(self.likelihood.noise_covar.noise, noise)
+            model.likelihood._extend(noise)
         return model
 
     def _convert(self, dtype: Any) -> None:
@@ -97,6 +118,29 @@ class ExactGP(GP):
         if not isinstance(prior, MultivariateNormal):
             raise TypeError(f"forward() must return a MultivariateNormal, not {prior!r}")
         return prior
+
+    def _conditioning(self, known: tuple[Tensor, ...], kwargs: dict[str, Any]) -> _Conditioning:
+        prior = self._prior(*known, **kwargs)
+        self.likelihood._require_noise_for(prior.event_shape)
+        observed = self.likelihood(prior, known)
+        y = observed._flat(as_targets(self.train_targets, prior.event_shape))
+        return _Conditioning(observed, y.to(observed.mean.dtype))
+
+    @property
+    def prediction_strategy(self) -> _Conditioning | None:
+        """What predictions are conditioned on now. Setting it to None drops what is kept."""
+        if self.training or self.train_inputs is None or self.train_targets is None:
+            return None
+        return self._conditioning(self.train_inputs, {})
+
+    @prediction_strategy.setter
+    def prediction_strategy(self, strategy: None) -> None:
+        if strategy is not None:
+            raise NotImplementedError("a model predicts from its own data; see set_train_data")
+        self._clear_cache()
+
+    def _clear_cache(self) -> None:
+        keeper_of(self).clear()
 
     def __call__(self, *args: Any, **kwargs: Any) -> MultivariateNormal:
         inputs = [require_finite("inputs", as_points(x)) for x in args]
@@ -120,12 +164,7 @@ class ExactGP(GP):
             raise NotImplementedError(
                 "an ExactGP predicts only from an interleaved multitask prior"
             )
-        prior = self._prior(*known, **kwargs)
-        self.likelihood._require_noise_for(prior.event_shape)
-        observed = self.likelihood(prior, known)
-        y = observed._flat(as_targets(self.train_targets, prior.event_shape)).to(
-            observed.mean.dtype
-        )
+        observed, y = self._conditioning(known, kwargs)
         fit = keeper_of(self).fit(numerics.fit, observed.loc, observed._covariance, y)
         mean, covariance = predict(fit, joint.loc, joint._covariance, y.shape[-1])
         tasks = joint.event_shape[1:]

@@ -6,7 +6,7 @@ import ebbtide.numpy as jnp
 from ebbtide._core import Array
 from ebbtide._tensors.calls import defer
 from ebbtide._tensors.creation import randn
-from ebbtide._tensors.tensor import Tensor
+from ebbtide._tensors.tensor import Parameter, Tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import settings
 from ebbtide.gp._checks import as_points, require_finite
@@ -15,7 +15,7 @@ from ebbtide.gp.models._approximate import ApproximateGP
 from ebbtide.gp.models._base import GP
 from ebbtide.gp.module import Module
 
-__all__ = ["AbstractDeepGP", "AbstractDeepGPLayer", "DeepGP", "DeepGPLayer"]
+__all__ = ["DSPP", "AbstractDeepGP", "AbstractDeepGPLayer", "DSPPLayer", "DeepGP", "DeepGPLayer"]
 
 
 class DeepGPLayer(ApproximateGP):
@@ -47,12 +47,18 @@ class DeepGPLayer(ApproximateGP):
         covariance = output._covariance.with_diagonal(defer(apart, together.variance))
         return MultivariateNormal(defer(apart, together.mean), covariance)
 
+    def _noise(self, inputs: MultitaskMultivariateNormal) -> Tensor:
+        """Where to take each input, in standard deviations from its mean."""
+        return randn(inputs.mean.shape, inputs.mean.dtype)
+
+    def _sample_count(self) -> int:
+        return settings.num_likelihood_samples.value()
+
     def __call__(  # type: ignore[override]
         self, inputs: Any, are_samples: bool = False, **kwargs: Any
     ) -> MultivariateNormal:
         if isinstance(inputs, MultitaskMultivariateNormal):
-            noise = randn(inputs.mean.shape, inputs.mean.dtype)
-            inputs, are_samples = inputs.mean + inputs.stddev * noise, True
+            inputs, are_samples = inputs.mean + inputs.stddev * self._noise(inputs), True
         x = require_finite("inputs", as_points(inputs))
         if x.shape[-1] != self.input_dims:
             raise ShapeError(f"the layer takes {self.input_dims} dimensions, not {x.shape[-1]}")
@@ -63,7 +69,7 @@ class DeepGPLayer(ApproximateGP):
             output = MultitaskMultivariateNormal.from_batch_mvn(output)
         if are_samples:
             return output
-        return output.expand((settings.num_likelihood_samples.value(), *output.batch_shape))
+        return output.expand((self._sample_count(), *output.batch_shape))
 
 
 class _AllLayers:
@@ -81,6 +87,46 @@ class DeepGP(GP):
     @property
     def variational_strategy(self) -> _AllLayers:
         return _AllLayers(self)
+
+
+class DSPPLayer(DeepGPLayer):
+    """In place of samples of its inputs, it takes them at learned sites."""
+
+    def __init__(
+        self,
+        variational_strategy: Module,
+        input_dims: int,
+        output_dims: int | None,
+        num_quad_sites: int = 3,
+        quad_sites: Any = None,
+    ) -> None:
+        if num_quad_sites < 1:
+            raise ValueError(f"num_quad_sites must be at least 1, not {num_quad_sites}")
+        super().__init__(variational_strategy, input_dims, output_dims)
+        self.num_quad_sites = num_quad_sites
+        self.quad_sites = (
+            Parameter(randn((num_quad_sites, input_dims))) if quad_sites is None else quad_sites
+        )
+
+    def _noise(self, inputs: MultitaskMultivariateNormal) -> Tensor:
+        between = [1] * (inputs.mean.ndim - 2)
+        return self.quad_sites.view(self.num_quad_sites, *between, self.input_dims)
+
+    def _sample_count(self) -> int:
+        return self.num_quad_sites
+
+
+class DSPP(DeepGP):
+    """A deep sigma point process (Jankowiak, Pleiss and Gardner, 2020): a mixture over sites."""
+
+    def __init__(self, num_quad_sites: int) -> None:
+        self.num_quad_sites = num_quad_sites
+        self.raw_quad_weights = Parameter(randn((num_quad_sites,)))
+
+    @property
+    def quad_weights(self) -> Tensor:
+        """The logarithms of the mixture's weights."""
+        return self.raw_quad_weights.log_softmax(-1)
 
 
 AbstractDeepGP, AbstractDeepGPLayer = DeepGP, DeepGPLayer

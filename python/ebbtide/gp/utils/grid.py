@@ -11,7 +11,13 @@ from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.gp._checks import as_points
 from ebbtide.gp.module import Module
 
-__all__ = ["ScaleToBounds", "choose_grid_size", "create_data_from_grid", "create_grid"]
+__all__ = [
+    "ScaleToBounds",
+    "choose_grid_size",
+    "create_data_from_grid",
+    "create_grid",
+    "scale_to_bounds",
+]
 
 
 class ScaleToBounds(Module):
@@ -28,6 +34,11 @@ class ScaleToBounds(Module):
             self.min_val.data, self.max_val.data = low, high
         share = ((x if self.training else x.clamp(low, high)) - low) / (high - low)
         return 0.95 * (self.lower_bound + share * (self.upper_bound - self.lower_bound))
+
+
+def scale_to_bounds(x: Tensor, lower_bound: float, upper_bound: float) -> Tensor:
+    """The same, by the range of x itself."""
+    return ScaleToBounds(lower_bound, upper_bound)(x)
 
 
 def choose_grid_size(

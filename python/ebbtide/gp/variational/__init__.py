@@ -13,11 +13,13 @@ from ebbtide.gp.variational._multitask import (
     LMCVariationalStrategy,
 )
 from ebbtide.gp.variational._strategies import UnwhitenedVariationalStrategy, VariationalStrategy
+from ebbtide.gp.variational._symmetric import CiqVariationalStrategy
 from ebbtide.gp.variational._variants import (
     BatchDecoupledVariationalStrategy,
     GridInterpolationVariationalStrategy,
     OrthogonallyDecoupledVariationalStrategy,
 )
+from ebbtide.gp.variational.nearest_neighbor_variational_strategy import NNVariationalStrategy
 
 LargeBatchVariationalStrategy = VariationalStrategy  # It already streams its rows.
 MultitaskVariationalStrategy = IndependentMultitaskVariationalStrategy
@@ -25,6 +27,7 @@ MultitaskVariationalStrategy = IndependentMultitaskVariationalStrategy
 __all__ = [
     "BatchDecoupledVariationalStrategy",
     "CholeskyVariationalDistribution",
+    "CiqVariationalStrategy",
     "DeltaVariationalDistribution",
     "GridInterpolationVariationalStrategy",
     "IndependentMultitaskVariationalStrategy",
@@ -32,6 +35,7 @@ __all__ = [
     "LargeBatchVariationalStrategy",
     "MeanFieldVariationalDistribution",
     "MultitaskVariationalStrategy",
+    "NNVariationalStrategy",
     "NaturalVariationalDistribution",
     "OrthogonallyDecoupledVariationalStrategy",
     "UnwhitenedVariationalStrategy",
