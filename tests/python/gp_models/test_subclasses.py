@@ -189,3 +189,40 @@ def test_task_indices_may_have_a_unit_axis_where_the_tasks_are(kit):
     model = kit.Sparse(np.arange(6.0).reshape(2, 3, 1), wrap=wrap)
     f = model(X.reshape(1, 3, 1), task_indices=[[0, 1, 1]])
     assert f.mean.tolist() == model(X, task_indices=[0, 1, 1]).mean.tolist()
+
+
+@pytest.mark.parametrize("name", ["RBFKernel", "MaternKernel", "RQKernel", "CosineKernel"])
+def test_a_subclass_may_measure_distances_in_its_own_way(name):
+    plain = getattr(gp.kernels, name)
+
+    class Stretched(plain):
+        def covar_dist(self, x1, x2, **options):
+            return super().covar_dist(x1**2, x2**2, **options)
+
+    x = np.arange(260)[:, None] / 256
+    found, wanted = Stretched()(x), plain()(x**2 / np.log(2))
+    assert_allclose(found.to_dense().detach(), wanted.to_dense().detach(), atol=1e-12)
+    assert_allclose(Stretched()(x, diag=True).detach(), 1)
+
+
+def test_a_distance_that_would_be_ignored_is_refused():
+    class Stretched(gp.kernels.PeriodicKernel):
+        def covar_dist(self, x1, x2, **options):
+            return 2 * super().covar_dist(x1, x2, **options)
+
+    with pytest.raises(NotImplementedError, match="covar_dist"):
+        Stretched()([0.0, 1.0])
+
+
+@pytest.mark.parametrize("scaled", [False, True])
+def test_a_sum_over_dimensions_heeds_its_kernels_call_and_active_dimensions(scaled):
+    class Doubled(gp.kernels.RBFKernel):
+        def __call__(self, x1, x2=None, **options):
+            return super().__call__(2 * x1, None if x2 is None else 2 * x2, **options)
+
+    x, kernel = np.random.default_rng(0).normal(size=(4, 3)), Doubled(active_dims=[2, 0])
+    total = gp.kernels.AdditiveStructureKernel(
+        gp.kernels.ScaleKernel(kernel) if scaled else kernel, 2
+    )
+    lines = np.exp(-2 * ((x[:, None] - x) / np.log(2)) ** 2) * np.log(2) ** scaled
+    assert_allclose(total(x).to_dense().detach(), lines[..., 0] + lines[..., 2])

@@ -144,16 +144,20 @@ class Kernel(Module):
 
     def __call__(self, x1: Any, x2: Any = None, diag: bool = False, **params: Any) -> Any:
         is_square = x2 is None or x2 is x1
-        x1 = self._active(require_finite("kernel's inputs", as_points(x1)))
-        x2 = x1 if is_square else self._active(require_finite("kernel's inputs", as_points(x2)))
+        first = require_finite("kernel's inputs", as_points(x1))
+        second = first if is_square else require_finite("kernel's inputs", as_points(x2))
+        x1 = self._active(first)
+        x2 = x1 if is_square else self._active(second)
         if x1.shape[-1] != x2.shape[-1]:
             raise ShapeError(
                 f"points of shapes {tuple(x1.shape)} and {tuple(x2.shape)} differ in dimension"
             )
-        if not is_inherited(self, "forward"):
+        if not is_inherited(self, "forward", "covar_dist"):
             return _tracing.of_users_kernel(self, x1, x2, diag, params)
         if params.pop("last_dim_is_batch", False):
-            lines = self._along_each(x1, x2, params)
+            if not is_inherited(self, "__call__"):
+                raise NotImplementedError("last_dim_is_batch cannot pass through your __call__")
+            lines = self._along_each(first, second, params)
             matrix = as_matrix(
                 defer(lambda *parts: jnp.stack([a.to_dense() for a in parts], -3), *lines)
             )
@@ -167,21 +171,27 @@ class Kernel(Module):
         self, axis: int, x1: Tensor, x2: Tensor, count: int, params: dict[str, Any]
     ) -> LazyMatrix:
         """Between points that lie along one of `count` axes, given as their one coordinate."""
-        if any(kernel.ard_num_dims not in (None, 1) for kernel in (self, *self.sub_kernels())):
+        kernels = self, *self.sub_kernels()
+        chooses = any(vars(kernel).get("active_dims") is not None for kernel in kernels)
+        if chooses or any(kernel.ard_num_dims not in (None, 1) for kernel in kernels):
             unit = identities((), count, x1.dtype)[axis]
             x1, x2 = (x1 * unit,) * 2 if x1 is x2 else (x1 * unit, x2 * unit)
-        if is_inherited(self, "forward"):
-            return self._matrix(x1, x2, params)
-        return _tracing.of_users_kernel(self, x1, x2, False, params)
+        if chooses or not is_inherited(self, "__call__", "forward", "covar_dist"):
+            return as_matrix(self(x1, x2, **params))
+        return self._matrix(x1, x2, params)
 
     def _by_lags(self, x: Tensor, params: dict[str, Any]) -> LazyMatrix:
         """Of points that are evenly spaced along a line."""
         return defer(_from_first_row, self._matrix(x[:1], x, params))
 
-    def _along_each(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> list[LazyMatrix]:
-        firsts = x1.split(1, -1)
-        pairs = zip(firsts, firsts if x1 is x2 else x2.split(1, -1))
-        return [self._along(d, *pair, len(firsts), params) for d, pair in enumerate(pairs)]
+    def _along_each(
+        self, x1: Tensor, x2: Tensor, params: dict[str, Any], axes: Any = None
+    ) -> list[LazyMatrix]:
+        """By default, along each of its active dimensions."""
+        firsts, dims = x1.split(1, -1), vars(self).get("active_dims")
+        seconds = firsts if x1 is x2 else x2.split(1, -1)
+        axes = axes or (range(len(firsts)) if dims is None else dims.tolist())
+        return [self._along(d, firsts[d], seconds[d], len(firsts), params) for d in axes]
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         """Of points that have only their active dimensions."""
@@ -204,11 +214,30 @@ class FormulaKernel(Kernel):
     # The attributes that follow (x1, x2, diag), each with how many of its axes are not batch axes.
     _operands: ClassVar[dict[str, int]]
     _formula: Callable[..., Array]
+    # If it is of the distance over its first operand, whether it asks `covar_dist` for squares.
+    _takes_squares: bool | None = None
 
     def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
         if params.get("last_dim_is_batch"):
             raise NotImplementedError("last_dim_is_batch is taken by a call, and not by forward")
-        return apply(self._formula, x1, x2, diag, *(getattr(self, name) for name in self._operands))
+        operands = [getattr(self, name) for name in self._operands]
+        if is_inherited(self, "covar_dist"):
+            return apply(self._formula, x1, x2, diag, *operands)
+        return self._by_own_distance(x1, x2, diag, *operands)
+
+    def _by_own_distance(
+        self, x1: Tensor, x2: Tensor, diag: bool, scale: Tensor, *others: Tensor
+    ) -> Tensor:
+        """For a subclass's `covar_dist`: the formula between 0 and a point at that distance."""
+        if self._takes_squares is None:
+            raise NotImplementedError(f"{type(self).__name__} would not use its covar_dist")
+        options = {"square_dist": True} if self._takes_squares else {}
+        found = self.covar_dist(x1 / scale, x2 / scale, diag=diag, **options)
+        distances = found.clamp_min(1e-30).sqrt() if self._takes_squares else found
+        points = (distances if diag else distances.flatten(-2)).unsqueeze(-1)
+        unit = identities((), 1, points.dtype)
+        values = apply(self._formula, points, points.detach() * 0, True, unit, *others)
+        return values.view(distances.shape)
 
     def _as_operator(self) -> Callable[..., linop.LinearOperator]:
         return functools.partial(_operator, self._formula)

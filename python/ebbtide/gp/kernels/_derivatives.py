@@ -10,6 +10,7 @@ from ebbtide._core import Array
 from ebbtide._tensors.calls import defer
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.tensor import Tensor
+from ebbtide.gp._checks import is_inherited
 from ebbtide.gp.kernels._base import StructuredKernel
 from ebbtide.gp.kernels._families import MaternKernel, PolynomialKernel, RBFKernel
 
@@ -36,6 +37,8 @@ class _WithDerivatives(StructuredKernel):
     _formula: Callable[..., Array]
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        if not is_inherited(self, "covar_dist"):
+            raise NotImplementedError(f"{type(self).__name__} would not use its covar_dist")
         formula, orders = self._formula, self._orders
         (parameter,) = (getattr(self, name) for name in self._operands)
 

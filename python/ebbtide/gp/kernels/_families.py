@@ -35,11 +35,13 @@ class _OfDistance(FormulaKernel):
 class RBFKernel(_OfDistance):
     """exp(-r^2 / 2), for the distance r in length scales."""
 
-    _is_of_lags = True
+    _is_of_lags = _takes_squares = True
 
 
 class MaternKernel(_OfDistance):
     """On one dimension, an exact model with these takes linear time."""
+
+    _takes_squares = False
 
     def __init__(self, nu: float = 2.5, **kwargs: Any) -> None:
         if nu not in (0.5, 1.5, 2.5):
@@ -55,7 +57,7 @@ class MaternKernel(_OfDistance):
 class RQKernel(FormulaKernel):
     """The rational quadratic `(1 + r**2 / (2 alpha)) ** -alpha`, with r in length scales."""
 
-    has_lengthscale = is_stationary = _is_of_lags = True
+    has_lengthscale = is_stationary = _is_of_lags = _takes_squares = True
     alpha = Constrained()
     _operands: ClassVar[dict[str, int]] = {"lengthscale": 2, "alpha": 1}
 
@@ -156,6 +158,7 @@ class CosineKernel(FormulaKernel):
     """cos(pi r / period_length): as in GPyTorch, that length is half of the period."""
 
     is_stationary = _is_of_lags = True
+    _takes_squares = False
     period_length = Constrained()
     _operands: ClassVar[dict[str, int]] = {"period_length": 2}
 

@@ -26,7 +26,7 @@ _MARGIN = 2.01
 def _serves_by_lags(kernel: Kernel) -> bool:
     """Matérn kernels have a quicker way."""
     is_suited = kernel._is_of_lags or isinstance(kernel, _Composite)
-    return is_suited and is_inherited(kernel, "forward")
+    return is_suited and is_inherited(kernel, "__call__", "forward", "covar_dist")
 
 
 class GridKernel(StructuredKernel):
@@ -79,7 +79,8 @@ class GridKernel(StructuredKernel):
                 return self.base_kernel._by_lags(x1, params)
             factors = self._on_lines([line.to(x1.dtype) for line in self.grid], params)
             return defer(linop.KroneckerProductLinearOperator, *factors[::-1])
-        return functools.reduce(operator.mul, self.base_kernel._along_each(x1, x2, params))
+        lines = self.base_kernel._along_each(x1, x2, params, range(x1.shape[-1]))
+        return functools.reduce(operator.mul, lines)
 
 
 def _interpolated(x1: Array, x2: Array, origin: Array, step: Array, *factors: Any) -> Any:
@@ -173,7 +174,7 @@ class GridInterpolationKernel(GridKernel):
         if (
             self.grid_sizes is None
             or self.num_dims not in (None, 1)
-            or not is_inherited(self, "forward")
+            or not is_inherited(self, "__call__", "forward")
         ):
             return super()._along(axis, x1, x2, count, params)
 
