@@ -73,6 +73,17 @@ ebb_val ebb_gp_squared_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paire
     return are_points(g, &x1, &x2) ? squared_distance(g, x1, x2, paired, EBB_NONE) : ebb_poison();
 }
 
+/* For a function with a kink at 0, whose root would magnify the rounding of f32 products. */
+static ebb_val sharp_squared_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired,
+                                      ebb_val lengthscale) {
+    if (paired || ebb_dim(g, x1, -1) <= FEW_DIMENSIONS)
+        return squared_distance(g, x1, x2, paired, lengthscale);
+    ebb_dtype dtype = ebb_dtype_of(g, squared_distance(g, x1, x2, false, lengthscale));
+    ebb_val first = ebb_convert(g, x1, EBB_F64);
+    ebb_val second = ebb_same_val(x1, x2) ? first : ebb_convert(g, x2, EBB_F64);
+    return ebb_convert(g, by_products(g, first, second, lengthscale), dtype);
+}
+
 static ebb_val root_of(ebb_graph *g, ebb_val squared) {
     ebb_val zero = ebb_number_like(g, squared, 0), is_zero = ebb_eq(g, squared, zero);
     return ebb_where(g, is_zero, zero, ebb_sqrt(g, squared));
@@ -80,8 +91,9 @@ static ebb_val root_of(ebb_graph *g, ebb_val squared) {
 
 ebb_val ebb_gp_scaled_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired,
                                ebb_val lengthscale) {
-    return are_points(g, &x1, &x2) ? root_of(g, squared_distance(g, x1, x2, paired, lengthscale))
-                                   : ebb_poison();
+    return are_points(g, &x1, &x2)
+               ? root_of(g, sharp_squared_distance(g, x1, x2, paired, lengthscale))
+               : ebb_poison();
 }
 
 ebb_val ebb_gp_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired) {
@@ -154,7 +166,9 @@ ebb_val ebb_gp_covariance(ebb_graph *g, ebb_val x1, ebb_val x2, bool paired, voi
         x2 = on_circles(g, k, x2, origin);
         lengthscale = EBB_NONE;
     }
-    ebb_val squared = squared_distance(g, x1, x2, paired, lengthscale);
+    ebb_val squared = k->family == EBB_GP_MATERN_1_2
+                          ? sharp_squared_distance(g, x1, x2, paired, lengthscale)
+                          : squared_distance(g, x1, x2, paired, lengthscale);
     switch (k->family) {
     case EBB_GP_RBF:
     case EBB_GP_PERIODIC: return ebb_exp(g, ebb_scale(g, squared, -0.5));

@@ -7,6 +7,8 @@
 #include "ebbtide/index.h"
 #include "linop/structure.h"
 
+enum { SMALL_GRID = 512 };
+
 const ebb_linop *ebb_linop_interpolation(ebb_graph *g, ebb_val first, ebb_val offsets,
                                          ebb_val weights, int64_t columns) {
     ebb_linop parts = {.kind = EBB_LINOP_INTERPOLATION};
@@ -144,7 +146,10 @@ static ebb_val gram_of(ebb_graph *g, const ebb_linop *a, const ebb_linop *b, ebb
         return ebb_concatenate(g, parts, 2, down ? 0 : 1);
     }
     two_grids p = {interpolation_in(a), interpolation_in(b), noise};
+    /* The gradient stores a row's products. Blocks stay long enough to outweigh their sums. */
     int64_t n = ebb_linop_rows(a), width = ebb_size(g, p.w->z);
+    if (ebb_linop_columns(p.w) <= SMALL_GRID && ebb_linop_columns(p.v) <= SMALL_GRID)
+        width *= ebb_size(g, p.v->z) / 4;
     if (a != b)
         return ebb_stream_sum(g, n, width, products_across_grids, &p);
     ebb_val cells = ebb_stream_sum(g, n, width, products_by_cell, &p);

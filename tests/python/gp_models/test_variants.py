@@ -230,3 +230,10 @@ def test_a_variational_fantasy_has_its_models_modules(kit):
 def test_correlations_are_drawn_with_the_spread_of_their_prior():
     draws = gp.priors.LKJPrior(3, 2.0).sample((2000,)).numpy()
     assert draws[:, 0, 1].var() == pytest.approx(1 / 6, rel=0.1)
+
+
+def test_a_kink_keeps_its_height_where_points_of_many_dimensions_meet():
+    x = RNG.uniform(size=(30, 40)).astype("float32")
+    found = kernels.MaternKernel(0.5).float()(x, x.copy()).to_dense().detach()
+    assert found.dtype == np.float32
+    assert_allclose(found, np.exp(-np.linalg.norm(x[:, None] - x, axis=-1) / START), atol=1e-6)
