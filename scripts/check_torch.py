@@ -62,7 +62,7 @@ SKIPPED = """backward bernoulli cuda data detach_ device dropout empty empty_lik
 manual_seed multinomial new_empty normal normal_ poisson rand rand_like randint randn randn_like
 randperm save uniform_ get_rng_state get_num_threads no_grad enable_grad inference_mode finfo dtype
 eigh qr svd Size grad load LinAlgError Generator seed initial_seed randint_like bernoulli_ new lstsq
-use_deterministic_algorithms iinfo"""
+use_deterministic_algorithms iinfo exponential_"""
 Call = tuple[tuple[Any, ...], dict[str, Any]]
 
 

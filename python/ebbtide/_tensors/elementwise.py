@@ -111,7 +111,7 @@ def _is_close(
 
 OF_FLOATS = """acos acosh arccos arccosh arcsin arcsinh arctan arctanh asin asinh atan atanh cos
 cosh deg2rad exp exp2 expm1 log log10 log1p log2 rad2deg reciprocal sin sinc sinh sqrt tan tanh"""
-_OF_TWO = """arctan2 atan2 bitwise_and bitwise_or bitwise_xor copysign floor_divide fmax fmin fmod
+_OF_TWO = """arctan2 atan2 bitwise_and bitwise_or bitwise_xor copysign floor_divide fmod
 hypot logaddexp logical_and logical_or logical_xor maximum minimum remainder"""
 _COMPARISONS = "greater greater_equal less less_equal not_equal"
 _SPECIAL = {"erf": "erf", "erfc": "erfc", "erfinv": "erfinv", "lgamma": "gammaln"}
@@ -134,6 +134,8 @@ FUNCTIONS: dict[str, Function] = {
     **dict.fromkeys(("abs", "absolute"), absolute),
     **dict.fromkeys(("neg", "negative"), operator.neg),
     **{name: _of_two(getattr(jnp, name)) for name in _COMPARISONS.split()},
+    "fmax": _of_two(lambda x, y: jnp.where((x >= y) | jnp.isnan(y), x, y)),
+    "fmin": _of_two(lambda x, y: jnp.where((x <= y) | jnp.isnan(y), x, y)),
     "frac": lambda x: x - jnp.trunc(x),
     "xlogy": lambda x, other: ebbtide.scipy.special.xlogy(*map(floats, promoted(x, other))),
     "add": _scaled(operator.add),

@@ -24,6 +24,7 @@ class Module:
     training = True
     _buffer_names: tuple[str, ...] = ()
     _unsaved: tuple[str, ...] = ()
+    _before_calls: tuple[Callable[[Any], None], ...] = ()
     _priors: tuple[tuple[str, Callable[[Any], Any], Any], ...] = ()
     _added_losses: tuple[str, ...] = ()
 
@@ -41,6 +42,8 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward()")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for prepare in self._before_calls:
+            prepare(self)
         return self.forward(*args, **kwargs)
 
     def __repr__(self) -> str:

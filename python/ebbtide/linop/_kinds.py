@@ -114,18 +114,27 @@ class KroneckerProductLinearOperator(LinearOperator, kind=Kind.KRONECKER):
         self._parts = _folded(linop.kronecker, linear_ops)._parts
 
 
-class BlockDiagLinearOperator(LinearOperator):
-    """The members of the last batch axis, one after another along the diagonal."""
+def _blocks(members: Any, block_dim: int) -> LinearOperator:
+    op = to_linear_operator(members)
+    if block_dim in (-3, op.ndim - 3):
+        return op
+    if not 0 <= block_dim + op.ndim * (block_dim < 0) < op.ndim - 2:
+        raise ValueError(f"axis {block_dim} of shape {op.shape} is not a batch axis")
+    return to_linear_operator(jnp.moveaxis(op.to_dense(), block_dim, -3))
 
-    def __init__(self, base_linear_op: Any) -> None:
-        self._become(linop.block_diagonal(to_linear_operator(base_linear_op), False))
+
+class BlockDiagLinearOperator(LinearOperator):
+    """The members of a batch axis, one after another along the diagonal."""
+
+    def __init__(self, base_linear_op: Any, block_dim: int = -3) -> None:
+        self._become(linop.block_diagonal(_blocks(base_linear_op, block_dim), False))
 
 
 class BlockInterleavedLinearOperator(LinearOperator):
     """The same, but the members take turns, row by row."""
 
-    def __init__(self, base_linear_op: Any) -> None:
-        self._become(linop.block_diagonal(to_linear_operator(base_linear_op), True))
+    def __init__(self, base_linear_op: Any, block_dim: int = -3) -> None:
+        self._become(linop.block_diagonal(_blocks(base_linear_op, block_dim), True))
 
 
 def _evaluate(covariance: Callable[..., Any], diag: bool, x1: Array, x2: Array) -> tuple[Array]:

@@ -234,3 +234,12 @@ def test_schedules_start_from_the_rate_of_now(torch):
     torch.optim.lr_scheduler.MultiStepLR(optimizer, [0], 0.1)
     cosine.step()
     assert cosine.get_last_lr() == pytest.approx([0.05])
+
+
+def test_a_spectral_norm_brings_the_largest_singular_value_to_one(torch):
+    layer = torch.nn.utils.spectral_norm(torch.nn.Linear(3, 2, False), n_power_iterations=30)
+    layer.weight_orig.data.copy_(torch.tensor([[4.0, 0, 0], [0, 0, 1]]))
+    found = layer(torch.eye(3))
+    found.sum().backward()
+    assert_allclose(found.detach(), [[1, 0], [0, 0], [0, 0.25]], atol=1e-6)
+    assert_allclose(layer.weight_orig.grad, [[-1 / 16, 0.25, 0.25], [0.25] * 3], atol=1e-6)

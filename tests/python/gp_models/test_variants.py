@@ -237,3 +237,15 @@ def test_a_kink_keeps_its_height_where_points_of_many_dimensions_meet():
     found = kernels.MaternKernel(0.5).float()(x, x.copy()).to_dense().detach()
     assert found.dtype == np.float32
     assert_allclose(found, np.exp(-np.linalg.norm(x[:, None] - x, axis=-1) / START), atol=1e-6)
+
+
+def test_blocks_may_come_from_any_batch_axis():
+    blocks = RNG.normal(size=(2, 3, 2, 2))
+    found = linop.BlockDiagLinearOperator(blocks, block_dim=0).to_dense()
+    assert_allclose(found[1], linalg.block_diag(*blocks[:, 1]), 1e-6)
+
+
+def test_correlated_task_noise_can_be_set():
+    likelihood = likelihoods.MultitaskGaussianLikelihood(3, rank=2)
+    likelihood.task_noise_covar = NEW @ NEW.T
+    assert_allclose(likelihood.task_noise_covar.detach(), NEW @ NEW.T, atol=1e-12)

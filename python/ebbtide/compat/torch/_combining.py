@@ -199,10 +199,14 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     return apply(jnp.tensordot, a, b, dims)
 
 
-def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1) -> Tensor:
-    """An integral by the trapezium rule."""
+def _require_places(x: Tensor | None, y: Tensor) -> None:
     if x is not None and x.ndim not in (1, y.ndim):
         raise NotImplementedError("the places must be a vector, or have the axes of the values")
+
+
+def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1) -> Tensor:
+    """An integral by the trapezium rule."""
+    _require_places(x, y)
     return apply(jnp.trapezoid, y, x, dx, dim)
 
 
@@ -213,6 +217,7 @@ def cumulative_trapezoid(
     y: Tensor, x: Tensor | None = None, *, dx: float = 1, dim: int = -1
 ) -> Tensor:
     """That integral, up to each point after the first."""
+    _require_places(x, y)
     heights = y.movedim(dim, -1)
     widths = dx if x is None else (x if x.ndim == 1 else x.movedim(dim, -1)).diff()
     return ((heights[..., 1:] + heights[..., :-1]) * widths / 2).cumsum(-1).movedim(-1, dim)

@@ -3,6 +3,8 @@
 import warnings
 from typing import Any, Self
 
+import numpy as np
+
 import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import Array
@@ -345,6 +347,15 @@ class MultitaskGaussianLikelihood(_GaussianLikelihoodBase):
     @property
     def task_noise_covar(self) -> Tensor:
         return self.task_noise_covar_factor @ self.task_noise_covar_factor.mT
+
+    @task_noise_covar.setter
+    def task_noise_covar(self, value: Any) -> None:
+        """Takes the nearest matrix of this rank."""
+        if not self.rank:
+            raise AttributeError("with a rank of 0 there are only task noises, and no covariance")
+        values, vectors = np.linalg.eigh(as_tensor(value).numpy())
+        factor = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
+        self.task_noise_covar_factor.data.copy_(factor[..., -self.rank :])
 
     def _own_variances(self, event_shape: tuple[int, ...], *params: Any, **kwargs: Any) -> Tensor:
         if len(event_shape) < 2 or event_shape[-1] != self.num_tasks:

@@ -1,13 +1,22 @@
-"""Clipping gradients, and parameters as one vector."""
+"""Clipping gradients, bounding weights, and parameters as one vector."""
 
 from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
 from ebbtide.compat.torch._combining import cat
-from ebbtide.gp import Tensor, apply, as_tensor
+from ebbtide.compat.torch._creation import randn
+from ebbtide.compat.torch.nn.functional import normalize
+from ebbtide.gp import Module, Tensor, apply, as_tensor, no_grad
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+__all__ = [
+    "clip_grad_norm_",
+    "clip_grad_value_",
+    "parameters_to_vector",
+    "spectral_norm",
+    "vector_to_parameters",
+]
 
 
 def _with_gradients(parameters: Iterable[Tensor]) -> list[Tensor]:
@@ -51,3 +60,31 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
     given = list(parameters)
     for x, part in zip(given, vec.split([x.numel() for x in given])):
         x.data = part.view(x.shape)
+
+
+class _SpectralNorm(NamedTuple):
+    name: str
+    iterations: int
+    eps: float
+
+    def __call__(self, module: Any) -> None:
+        weight, left, right = (getattr(module, f"{self.name}_{end}") for end in ("orig", "u", "v"))
+        matrix = weight.flatten(1)
+        with no_grad():
+            for _ in range(self.iterations if module.training else 0):
+                right.copy_(normalize(left @ matrix, dim=0, eps=self.eps))
+                left.copy_(normalize(matrix @ right, dim=0, eps=self.eps))
+        setattr(module, self.name, weight / (left @ matrix @ right))
+
+
+def spectral_norm(
+    module: Module, name: str = "weight", n_power_iterations: int = 1, eps: float = 1e-12
+) -> Module:
+    """Each call divides the weight by its largest singular value, which training keeps track of."""
+    weight = vars(module).pop(name)
+    module.register_parameter(f"{name}_orig", weight)
+    for end, size in zip("uv", weight.flatten(1).shape):
+        module.register_buffer(f"{name}_{end}", normalize(randn(size, dtype=weight.dtype), dim=0))
+    setattr(module, name, weight.detach())
+    module._before_calls = (*module._before_calls, _SpectralNorm(name, n_power_iterations, eps))
+    return module
