@@ -214,3 +214,14 @@ def test_no_square_of_the_data_is_built(kit, name):
     with ebbtide.memory.limit(ebbtide.memory.live_bytes() + 60_000_000):
         model.loss().backward()
         assert model.eval()(model.train_inputs[0][:5]).variance.min() > 0
+
+
+def test_a_linear_model_is_solved_among_its_weights(kit):
+    x = RNG.normal(size=(20_000, 3)).astype("float32")
+    model = kit.Exact(x, x.sum(1), kernels.LinearKernel()).float()
+    model.likelihood.noise = 1e-3
+    with ebbtide.memory.limit(ebbtide.memory.live_bytes() + 20_000_000):
+        model.loss().backward()
+        found = model.eval()(np.eye(3, dtype="float32")).variance.detach()
+    precision = x.T.astype(float) @ x / 1e-3 + np.eye(3) / np.log(2)
+    assert_allclose(found, np.diag(np.linalg.inv(precision)), 1e-4)

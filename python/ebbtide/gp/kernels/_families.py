@@ -7,8 +7,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 import ebbtide.numpy as jnp
+from ebbtide import linop
 from ebbtide._core import Array
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.creation import rand, randn
+from ebbtide._tensors.matrix import LazyMatrix
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
@@ -87,6 +90,10 @@ class PeriodicKernel(FormulaKernel):
     _formula = staticmethod(partial(numerics.kernel, "periodic"))
 
 
+def _of_features(x: Array, variance: Array) -> linop.LinearOperator:
+    return linop.RootLinearOperator(x * jnp.sqrt(variance))
+
+
 class LinearKernel(FormulaKernel):
     """The inner product of two points, times a learnt variance."""
 
@@ -106,6 +113,12 @@ class LinearKernel(FormulaKernel):
     @staticmethod
     def _formula(x1: Array, x2: Array, diag: bool, variance: Array) -> Array:
         return numerics.kernel("linear", x1, x2, diag, None, variance)
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        """With more points than dimensions, its root is kept, so that solves use the low rank."""
+        if x1 is x2 and x1.shape[-1] < x1.shape[-2]:
+            return defer(_of_features, x1, self.variance)
+        return super()._matrix(x1, x2, params)
 
 
 def _polynomial(power: float, x1: Array, x2: Array, diag: bool, offset: Array) -> Array:

@@ -1,7 +1,8 @@
 """Clipping gradients, bounding weights, and parameters as one vector."""
 
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import ebbtide.numpy as jnp
 from ebbtide._core import Array
@@ -62,7 +63,8 @@ def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
         x.data = part.view(x.shape)
 
 
-class _SpectralNorm(NamedTuple):
+@dataclass(frozen=True)
+class _SpectralNorm:
     name: str
     iterations: int
     eps: float
