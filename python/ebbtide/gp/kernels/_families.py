@@ -7,9 +7,13 @@ from typing import Any, ClassVar
 import numpy as np
 
 import ebbtide.numpy as jnp
+from ebbtide import linop
 from ebbtide._core import Array
+from ebbtide._tensors.calls import defer
 from ebbtide._tensors.creation import rand, randn
-from ebbtide._tensors.tensor import as_tensor
+from ebbtide._tensors.matrix import LazyMatrix
+from ebbtide._tensors.tensor import Tensor, as_tensor
+from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp._checks import as_points
 from ebbtide.gp.kernels._base import FormulaKernel
@@ -34,11 +38,13 @@ class _OfDistance(FormulaKernel):
 class RBFKernel(_OfDistance):
     """exp(-r^2 / 2), for the distance r in length scales."""
 
-    _is_of_lags = True
+    _is_of_lags = _takes_squares = True
 
 
 class MaternKernel(_OfDistance):
     """On one dimension, an exact model with these takes linear time."""
+
+    _takes_squares = False
 
     def __init__(self, nu: float = 2.5, **kwargs: Any) -> None:
         if nu not in (0.5, 1.5, 2.5):
@@ -54,7 +60,7 @@ class MaternKernel(_OfDistance):
 class RQKernel(FormulaKernel):
     """The rational quadratic `(1 + r**2 / (2 alpha)) ** -alpha`, with r in length scales."""
 
-    has_lengthscale = is_stationary = _is_of_lags = True
+    has_lengthscale = is_stationary = _is_of_lags = _takes_squares = True
     alpha = Constrained()
     _operands: ClassVar[dict[str, int]] = {"lengthscale": 2, "alpha": 1}
 
@@ -84,6 +90,10 @@ class PeriodicKernel(FormulaKernel):
     _formula = staticmethod(partial(numerics.kernel, "periodic"))
 
 
+def _of_features(x: Array, variance: Array) -> linop.LinearOperator:
+    return linop.RootLinearOperator(x * jnp.sqrt(variance))
+
+
 class LinearKernel(FormulaKernel):
     """The inner product of two points, times a learnt variance."""
 
@@ -103,6 +113,12 @@ class LinearKernel(FormulaKernel):
     @staticmethod
     def _formula(x1: Array, x2: Array, diag: bool, variance: Array) -> Array:
         return numerics.kernel("linear", x1, x2, diag, None, variance)
+
+    def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
+        """With more points than dimensions, its root is kept, so that solves use the low rank."""
+        if x1 is x2 and x1.shape[-1] < x1.shape[-2]:
+            return defer(_of_features, x1, self.variance)
+        return super()._matrix(x1, x2, params)
 
 
 def _polynomial(power: float, x1: Array, x2: Array, diag: bool, offset: Array) -> Array:
@@ -155,6 +171,7 @@ class CosineKernel(FormulaKernel):
     """cos(pi r / period_length): as in GPyTorch, that length is half of the period."""
 
     is_stationary = _is_of_lags = True
+    _takes_squares = False
     period_length = Constrained()
     _operands: ClassVar[dict[str, int]] = {"period_length": 2}
 
@@ -165,6 +182,19 @@ class CosineKernel(FormulaKernel):
         self._add_positive("period_length", (1, 1), period_length_constraint, period_length_prior)
 
     _formula = staticmethod(partial(numerics.kernel, "cosine"))
+
+
+def spectrum_of(x: Tensor, y: Tensor) -> tuple[np.ndarray[Any, Any], Tensor]:
+    """The share of the power up to each whole number of cycles, and the span that they are over."""
+    powers = abs(np.fft.rfft(y.numpy().reshape(-1, y.shape[-1]))) ** 2
+    spans = (x.amax(-2, True) - x.amin(-2, True)) * x.shape[-2] / (x.shape[-2] - 1)
+    return np.cumsum(powers.sum(0)) / powers.sum(), spans
+
+
+def least_gaps(x: Tensor) -> Tensor:
+    """In each dimension, the least distance between two different coordinates."""
+    gaps = x.reshape(-1, x.shape[-1]).sort(0).values.diff(dim=0)
+    return gaps.masked_fill(gaps == 0, math.inf).amin(0)
 
 
 class SpectralMixtureKernel(FormulaKernel):
@@ -202,21 +232,18 @@ class SpectralMixtureKernel(FormulaKernel):
     def initialize_from_data(self, train_x: Any, train_y: Any) -> None:
         """Draws frequencies below the highest that the points resolve, and widths to their span."""
         x = self._active(as_points(train_x)).detach()
-        x = x.reshape(-1, x.shape[-1]).sort(0).values
-        gaps = x[1:] - x[:-1]
-        least = gaps.masked_fill(gaps == 0, math.inf).amin(0)
+        x = x.reshape(-1, x.shape[-1])
         shape = self.raw_mixture_means.shape
-        self.mixture_scales = 1 / (randn(shape) * (x[-1] - x[0])).abs()
-        self.mixture_means = rand(shape) / (2 * least)
+        self.mixture_scales = 1 / (randn(shape) * (x.amax(0) - x.amin(0))).abs()
+        self.mixture_means = rand(shape) / (2 * least_gaps(x))
         self.mixture_weights = as_tensor(train_y).std() / self.num_mixtures
 
     def initialize_from_data_empspect(self, train_x: Any, train_y: Any) -> None:
         """Gives each term an equal share of the power of evenly spaced observations."""
         x, y = self._active(as_points(train_x)).detach(), as_tensor(train_y).detach()
-        powers = abs(np.fft.rfft(y.numpy().reshape(-1, y.shape[-1]))) ** 2
-        shares = np.cumsum(powers.sum(0)) / powers.sum()
+        shares, spans = spectrum_of(x, y)
         edges = np.searchsorted(shares, np.linspace(0.01, 0.99, 2 * self.num_mixtures + 1))
-        spans = (x.amax(-2) - x.amin(-2))[..., None, None, :] * x.shape[-2] / (x.shape[-2] - 1)
+        spans = spans.unsqueeze(-2)
         cycles, widths = np.maximum(edges[1::2], 0.01), np.maximum(np.diff(edges[::2]) / 2, 0.1)
         self.mixture_means = as_tensor(cycles)[:, None, None] / spans
         self.mixture_scales = as_tensor(widths)[:, None, None] / spans
@@ -240,6 +267,45 @@ class PiecewisePolynomialKernel(FormulaKernel):
     @property
     def _formula(self) -> Any:  # type: ignore[override]
         return partial(numerics.piecewise_polynomial, self.q)
+
+
+def _of_mismatches(size: int, x1: Array, x2: Array, diag: bool, alpha: Array, beta: Array) -> Array:
+    distance = jnp.maximum(x1.shape[-1] // size - numerics.kernel("linear", x1, x2, diag), 0)
+    alpha, beta = (x if diag else x[..., None] for x in (alpha, beta))
+    return ((1 + alpha) / (alpha + distance)) ** beta
+
+
+class HammingIMQKernel(FormulaKernel):
+    """`((1 + alpha) / (alpha + d)) ** beta`, for the Hamming distance d between two sequences.
+
+    A point is its symbols' one-hot vectors, one after another.
+    """
+
+    alpha, beta = Constrained(), Constrained()
+    _operands: ClassVar[dict[str, int]] = {"alpha": 1, "beta": 1}
+
+    def __init__(
+        self,
+        vocab_size: int,
+        batch_shape: Any = None,
+        alpha_prior: Any = None,
+        alpha_constraint: Any = None,
+        beta_prior: Any = None,
+        beta_constraint: Any = None,
+    ) -> None:
+        super().__init__(batch_shape=batch_shape)
+        self.vocab_size = vocab_size
+        self._add_positive("alpha", (1,), alpha_constraint, alpha_prior)
+        self._add_positive("beta", (1,), beta_constraint, beta_prior)
+
+    def _active(self, x: Tensor) -> Tensor:
+        if x.shape[-1] % self.vocab_size:
+            raise ShapeError(f"{x.shape[-1]} values are not whole symbols of {self.vocab_size}")
+        return x.to(self.raw_alpha.dtype)
+
+    @property
+    def _formula(self) -> Any:  # type: ignore[override]
+        return partial(_of_mismatches, self.vocab_size)
 
 
 class GaussianSymmetrizedKLKernel(FormulaKernel):

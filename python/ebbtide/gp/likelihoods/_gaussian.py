@@ -1,7 +1,9 @@
 """Gaussian likelihoods, which exact models need."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
+
+import numpy as np
 
 import ebbtide.numpy as jnp
 from ebbtide import linop
@@ -15,10 +17,12 @@ from ebbtide._tensors.modes import is_grad_enabled
 from ebbtide._tensors.tensor import Parameter, Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
+from ebbtide.gp import settings
 from ebbtide.gp._checks import (
     as_points,
     as_targets,
     is_inherited,
+    joined_points,
     refuse_unknown,
     require_finite,
     require_tasks,
@@ -214,7 +218,20 @@ class FixedNoiseGaussianLikelihood(_GaussianLikelihoodBase):
         variances = require_finite("noise variances", as_tensor(value))
         if (variances < 0).any():
             raise ValueError(f"a noise variance cannot be {variances.min().item():g}")
-        self.noise_covar.noise = variances
+        least = settings.min_fixed_noise.value(variances.dtype)
+        self.noise_covar.noise = variances.clamp_min(least) if least else variances
+
+    def _extend(self, noise: Any) -> None:
+        if noise is None:
+            raise ValueError("with a fixed-noise likelihood, new observations need noise=")
+        parts = (as_tensor(x)[..., None] for x in (self.noise_covar.noise, noise))
+        self.noise = joined_points("noise variances", *parts)[..., 0]
+
+    def get_fantasy_likelihood(self, noise: Any = None) -> Self:
+        """A copy, with these variances after its own."""
+        other = super().get_fantasy_likelihood()
+        other._extend(noise)
+        return other
 
     @property
     def second_noise(self) -> Any:
@@ -330,6 +347,15 @@ class MultitaskGaussianLikelihood(_GaussianLikelihoodBase):
     @property
     def task_noise_covar(self) -> Tensor:
         return self.task_noise_covar_factor @ self.task_noise_covar_factor.mT
+
+    @task_noise_covar.setter
+    def task_noise_covar(self, value: Any) -> None:
+        """Takes the nearest matrix of this rank."""
+        if not self.rank:
+            raise AttributeError("with a rank of 0 there are only task noises, and no covariance")
+        values, vectors = np.linalg.eigh(as_tensor(value).numpy())
+        factor = vectors * np.sqrt(np.maximum(values, 0))[..., None, :]
+        self.task_noise_covar_factor.data.copy_(factor[..., -self.rank :])
 
     def _own_variances(self, event_shape: tuple[int, ...], *params: Any, **kwargs: Any) -> Tensor:
         if len(event_shape) < 2 or event_shape[-1] != self.num_tasks:
