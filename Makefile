@@ -67,11 +67,19 @@ test-emulated: wheel-manylinux_2_28_aarch64
 	EBBTIDE_BACKEND=native $(EMULATED)/bin/python -m pytest tests/python/compile/test_scalar_code.py \
 		tests/python/compile/test_stencils.py
 
-# This takes hours.
+# qemu aborts if the child of a threaded process starts a thread. Its cache of translations counts
+# as resident memory, and only a newer qemu than Debian 12's can bound that. This needs micromamba.
+FORKING_TESTS := forked_workers_give
+RESIDENT_TESTS := test_soak or in_flat_memory
 test-emulated-all: wheel-manylinux_2_28_aarch64
 	$(PYTHON) scripts/requirements.py test > build/emulated.txt
 	scripts/emulate-wheel $(PYTHON) dist/*aarch64.whl $(EMULATED) --requirement build/emulated.txt
-	EBBTIDE_BACKEND=native $(EMULATED)/bin/python -m pytest --numprocesses $(JOBS) --dist loadfile
+	micromamba create --yes --quiet --prefix $(abspath build/qemu) --channel conda-forge \
+		qemu-execve-aarch64=10
+	EBBTIDE_BACKEND=native $(EMULATED)/bin/python -m pytest --numprocesses $(JOBS) --dist loadfile \
+		-k 'not ($(FORKING_TESTS) or $(RESIDENT_TESTS))'
+	QEMU=$(abspath build/qemu)/bin/qemu-execve-aarch64 QEMU_TB_SIZE=16 EBBTIDE_BACKEND=native \
+		$(EMULATED)/bin/python -m pytest -k '$(RESIDENT_TESTS)' tests/python/memory tests/python/sweep
 else
 test-aarch64 test-emulated test-emulated-all:
 	@echo "The AArch64 tests are skipped: they need Debian on x86-64."
