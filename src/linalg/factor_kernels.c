@@ -15,6 +15,7 @@ static inline int64_t smaller(int64_t a, int64_t b) {
 }
 
 /* The compiler makes vectors of any width from such a loop. */
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares j.
 #define ACROSS_LEAF(j) _Pragma("GCC unroll 16") for (int j = 0; j < LEAF; j++)
 
 #define ELEMENT float

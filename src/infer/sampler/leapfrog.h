@@ -8,7 +8,7 @@
 
 /* Short loops cost as much again to count. So WITH_PAIRS runs `statement` with `npairs` as a
  * constant where that is small, and FOR_PAIRS is then unrolled. */
-#define FOR_PAIRS(i, npairs) _Pragma("GCC unroll 6") for (int64_t i = 0; i < (npairs); i++)
+#define FOR_PAIRS(i, npairs) _Pragma("GCC unroll 6") for (int64_t i = 0; (i) < (npairs); (i)++)
 #define PAIRS_CASE(count, statement)                                                               \
     {                                                                                              \
         const int64_t npairs = (count);                                                            \
