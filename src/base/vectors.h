@@ -5,9 +5,10 @@
 
 #include <stdint.h>
 
-/* Has a static function compiled for AVX2 and AVX-512 too, where the loader can choose. */
-#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) &&                            \
-    !defined(__SANITIZE_THREAD__)
+/* Has a static function compiled for AVX2 and AVX-512 too, where the loader can choose. Clang is
+ * trusted with that from the version that builds the wheels. */
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__) &&                  \
+    (!defined(__clang__) || __clang_major__ >= 22)
 #define EBB_WIDE __attribute__((target_clones("avx512f", "avx2", "default")))
 #else
 #define EBB_WIDE
