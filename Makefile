@@ -69,7 +69,8 @@ test-emulated: wheel-manylinux_2_28_aarch64
 
 # qemu aborts if the child of a threaded process starts a thread. Its cache of translations counts
 # as resident memory, and only a newer qemu than Debian 12's can bound that. This needs micromamba.
-FORKING_TESTS := forked_workers_give
+FORKING_TESTS := forked_workers_give or forking_while_threads or \
+	failures_are_recorded[processes] or the_same_anywhere[processes]
 RESIDENT_TESTS := test_soak or in_flat_memory
 test-emulated-all: wheel-manylinux_2_28_aarch64
 	$(PYTHON) scripts/requirements.py test > build/emulated.txt
