@@ -181,7 +181,7 @@ static void look_again_for_jumps(walker *w) {
 void ebb_adapt_sampler(walker *w) {
     if (is_automatic(w))
         look_again_for_jumps(w);
-    if (is_automatic(w)) {
+    if (is_automatic(w)) { /* Unless a jump was just found. */
         automatic_state *own = w->chain->automatic;
         own->credit += (double)w->chain->state->num_steps;
         own->lowest_potential = fmin(own->lowest_potential, w->chain->state->potential);
