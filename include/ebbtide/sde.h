@@ -61,7 +61,7 @@ EBB_API void ebb_sde_solve(ebb_graph *g, const ebb_sde *sde, ebb_val key, ebb_va
                            ebb_val first_path, ebb_val results[EBB_SDE_NRESULTS]);
 
 /* The same paths, of which only the mean and the unbiased variance of `observable` at each row are
- * kept. NULL observes the state. NaNs are left out. */
+ * kept. NULL observes the state. One NaN makes both NaN. */
 enum { EBB_SDE_MEAN = EBB_SDE_STATES, EBB_SDE_VARIANCE = EBB_SDE_WIENER };
 EBB_API void ebb_sde_statistics(ebb_graph *g, const ebb_sde *sde, const ebb_closure *observable,
                                 ebb_val key, ebb_val starts, ebb_val first_path,

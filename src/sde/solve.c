@@ -278,16 +278,8 @@ static bool make_plan(ebb_graph *g, const ebb_sde *sde, ebb_val starts, plan *p)
     return !ebb_graph_failed(g);
 }
 
-/* What a path adds to the sums: its deviations from `reference`, their squares, and their count. */
-static void add_terms(ebb_graph *g, ebb_val observed, ebb_val reference, ebb_val terms[3]) {
-    observed = ebb_convert(g, observed, EBB_F64);
-    ebb_val valid = ebb_eq(g, observed, observed);
-    terms[0] = only_where(g, ebb_sub(g, observed, reference), valid, 0);
-    terms[1] = ebb_square(g, terms[0]);
-    terms[2] = ebb_convert(g, valid, EBB_F64);
-}
-
-/* Without a reference, the paths' results. With one, their NaN and passage times, then the sums. */
+/* Without a reference, the paths' results. With one, their NaN and passage times, and then the sums
+ * of their deviations from it and of the squares of those. */
 static void map_paths(ebb_graph *g, const plan *p, ebb_val key, ebb_val starts, ebb_val first_path,
                       ebb_val reference, ebb_val *results) {
     int64_t n = ebb_dim(g, starts, 0);
@@ -303,9 +295,10 @@ static void map_paths(ebb_graph *g, const plan *p, ebb_val key, ebb_val starts, 
                 results);
         return;
     }
-    ebb_val outputs[5] = {own[EBB_SDE_FIRST_NAN], own[EBB_SDE_PASSAGES]};
-    add_terms(body, own[EBB_SDE_STATES], reference, outputs + 2);
-    ebb_map(g, ebb_nest_close(body, outputs, 5), xs, n, 3, results);
+    ebb_val deviation = ebb_sub(body, ebb_convert(body, own[EBB_SDE_STATES], EBB_F64), reference);
+    ebb_val outputs[] = {own[EBB_SDE_FIRST_NAN], own[EBB_SDE_PASSAGES], deviation,
+                         ebb_square(body, deviation)};
+    ebb_map(g, ebb_nest_close(body, outputs, 4), xs, n, 2, results);
 }
 
 /* Outside the map, where f64 would halve the lanes of an ensemble in f32. */
@@ -338,17 +331,18 @@ void ebb_sde_statistics(ebb_graph *g, const ebb_sde *sde, const ebb_closure *obs
     p.observable = observable;
 
     /* Sums are taken about the first path, so that a large mean does not swamp the variance. */
-    ebb_val sums[5];
-    ebb_poison_all(sums, 5);
+    ebb_val sums[4];
+    ebb_poison_all(sums, 4);
     map_paths(g, &p, key, ebb_slice_axis(g, starts, 0, 0, 1), first_path, EBB_NONE, sums);
     ebb_val reference = ebb_convert(g, ebb_stop_gradient(g, ebb_at(g, sums[0], 0)), EBB_F64);
     reference = only_where(g, reference, ebb_isfinite(g, reference), 0);
     map_paths(g, &p, key, starts, first_path, reference, sums);
 
-    ebb_val offset = ebb_div(g, sums[2], sums[4]);
+    ebb_val count = ebb_float_as(g, EBB_F64, (double)ebb_dim(g, starts, 0));
+    ebb_val offset = ebb_div(g, sums[2], count);
     ebb_val squares = ebb_sub(g, sums[3], ebb_mul(g, offset, sums[2]));
     squares = except_where(g, squares, is_below(g, squares, 0), 0);
-    ebb_val variance = ebb_div(g, squares, ebb_shift(g, sums[4], -1));
+    ebb_val variance = ebb_div(g, squares, ebb_shift(g, count, -1));
     results[EBB_SDE_MEAN] = ebb_convert(g, ebb_add(g, reference, offset), state.dtype);
     results[EBB_SDE_VARIANCE] = ebb_convert(g, variance, state.dtype);
     results[EBB_SDE_FIRST_NAN] = nan_times(g, &p, sums[0]);

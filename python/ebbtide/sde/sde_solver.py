@@ -137,7 +137,7 @@ class SDESolver:
     ) -> dict[str, Array]:
         """`time_values` (k,), and the `mean` and `variance` at each of `observable(x)` or of x.
 
-        The paths are those of `solve_many`, but are not kept. NaNs are left out.
+        The paths are those of `solve_many`, but are not kept. One NaN makes both NaN.
         """
         ensemble = Ensemble(
             self,

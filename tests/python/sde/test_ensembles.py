@@ -222,7 +222,14 @@ def test_a_nan_spoils_no_other_path():
             states(problem, None, chunk_size=None).ravel(), [4, np.nan, 6, np.nan]
         )
     with pytest.warns(RuntimeWarning, match="2 of 4"):
-        np.testing.assert_allclose(SDESolver().statistics(problem, None)["mean"][-1], 5)
+        summary = SDESolver().statistics(problem, None, chunk_size=25)
+    np.testing.assert_allclose(summary["mean"].ravel(), [problem.x0.mean() - 0.25, *[np.nan] * 3])
+    np.testing.assert_allclose(summary["variance"].ravel(), [problem.x0.var(ddof=1), *[np.nan] * 3])
+
+
+def test_an_observable_that_is_nan_for_some_paths_has_no_mean():
+    problem = SDEProblem(lambda x: 0, lambda x: 1, 1.0, 1)
+    assert np.isnan(SDESolver().statistics(problem, 100, jnp.log, chunk_size=None)["mean"]).all()
 
 
 def test_the_progress_bar_counts_rows(capsys):
