@@ -23,6 +23,7 @@ class Reading(NamedTuple):
     cells: dict[str, set[Chain]]
     imports: list[tuple[str, int, tuple[str, ...]]]  # Module, level, and the names taken from it.
     words: set[str]  # Every attribute name and string.
+    variables: set[str]  # Of the environment, that it reads by a constant name.
 
 
 def _steps(code: CodeType) -> Iterator[Step]:
@@ -57,10 +58,15 @@ def _chain(steps: list[Step], start: int) -> Chain:
     return (*chain, "__iter__") if is_iterated else chain
 
 
+def _names_a_variable(steps: list[Step], place: int) -> bool:
+    before = [name for step, name in steps[max(place - 3, 0) : place] if step != "PUSH_NULL"]
+    return before[-1:] in (["environ"], ["getenv"]) or before[-2:] == ["environ", "get"]
+
+
 def read(code: CodeType) -> Reading:
     """Covers the functions, classes and comprehensions that are defined within it."""
     steps = list(_steps(code))
-    reading = Reading([], {}, {}, [], set(code.co_names))
+    reading = Reading([], {}, {}, [], set(code.co_names), set())
     for place, (operation, argument) in enumerate(steps):
         if isinstance(argument, CodeType):
             inner = read(argument)
@@ -70,6 +76,7 @@ def read(code: CodeType) -> Reading:
                     ours.setdefault(name, set()).update(chains)
             reading.imports.extend(inner.imports)
             reading.words.update(inner.words)
+            reading.variables.update(inner.variables)
         elif operation in _GLOBAL_LOADS:
             reading.globals.setdefault(argument, set()).add(_chain(steps, place))
         elif operation in _CELL_LOADS:
@@ -78,6 +85,8 @@ def read(code: CodeType) -> Reading:
             reading.imports.append((argument, steps[place - 2][1], steps[place - 1][1] or ()))
         elif operation == "LOAD_CONST" and isinstance(argument, str):
             reading.words.add(argument)
+            if _names_a_variable(steps, place):
+                reading.variables.add(argument)
             for name in re.findall(r"@(\w+)", argument):  # As in DataFrame.query.
                 reading.globals.setdefault(name, set()).add(())
         reading.steps.append((operation, argument))

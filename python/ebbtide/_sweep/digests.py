@@ -6,6 +6,7 @@ they vary with hash seeds and object identity, and name a function without its c
 
 import hashlib
 import marshal
+import os
 import sys
 from collections.abc import Generator
 from types import FunctionType
@@ -20,6 +21,8 @@ from ebbtide._sweep.origins import is_ours
 from ebbtide._sweep.reach import Reach
 
 FUNCTION, ITEMS = "the function", "the items"
+_VARIABLE, _COMMAND = "the environment variable ", "the command line"
+_ORDER, _UNSET = "the order of the items' keys", "unset"
 MOST_DETAILS, BLOCK = 2000, 1 << 20
 _MARSHALLED = ATOMS - {range}
 
@@ -121,6 +124,19 @@ def _settings() -> dict[str, Any]:
     }
 
 
+def _circumstances(reach: Reach, items: list[Any]) -> Digests:
+    """What may differ between two runs of one study, and so counts only if the code can read it."""
+    found: dict[str, Any] = {_VARIABLE + name: os.environ.get(name) for name in reach.variables}
+    if "argv" in reach.words:
+        found[_COMMAND] = sys.argv[1:]
+    if "values" in reach.words:
+        found[_ORDER] = [list(item) for item in items if isinstance(item, dict)]
+    return {
+        (source, ""): _UNSET if x is None else _hex(_Digester().digest(x, source))
+        for source, x in found.items()
+    }
+
+
 def digests(function: Any, items: list[Any]) -> tuple[Digests, set[str]]:
     """Also gives every string that it met."""
     digester = _Digester()
@@ -137,7 +153,7 @@ def digests(function: Any, items: list[Any]) -> tuple[Digests, set[str]]:
             source, x = waiting.pop()
             found.setdefault(source, set()).add(digester.digest(x, source))
     wholes = {(source, ""): _hex(b"".join(sorted(each))) for source, each in found.items()}
-    return digester.details | wholes, digester.texts
+    return digester.details | wholes | _circumstances(digester.reach, items), digester.texts
 
 
 def outline(items: list[Any]) -> str:
@@ -147,7 +163,13 @@ def outline(items: list[Any]) -> str:
 def changes(before: set[tuple[str, str, str]], now: Digests) -> list[str]:
     """The names of what differs from every state in `before`, each as precise as is known."""
     known = {row[:2] for row in before}
-    differing = [key for key, digest in now.items() if (*key, digest) not in before]
+    differing = [
+        key
+        for key, digest in now.items()
+        if (*key, digest) not in before and digest != _UNSET
+        # A circumstance with no earlier record cannot be compared.
+        if key in known or not key[0].startswith((_VARIABLE, _COMMAND, _ORDER))
+    ]
     sources = sorted(source for source, place in differing if not place)
     names = []
     # A source that is new follows from a change to another, unless there is none.

@@ -77,6 +77,8 @@ class Reach:
     def __init__(self) -> None:
         self.globals: list[tuple[str, Any]] = []
         self.names_a_global_stream = False
+        self.words: set[str] = set()
+        self.variables: set[str] = set()
         self._met: set[tuple[int, str, frozenset[Chain]]] = set()
         self._origins = Origins()
         self._read = functools.cache(bytecode.read)
@@ -144,6 +146,8 @@ class Reach:
         if not self._origins.is_users(module):
             return self._library_function(function, module)
         reading = self._read(function.__code__)
+        self.words |= reading.words
+        self.variables |= reading.variables
         for name, chains in reading.globals.items():
             self._meet(function.__globals__, name, chains)
         if reading.globals.keys() & {"eval", "exec", "globals"} or "modules" in reading.words:

@@ -185,6 +185,48 @@ def test_the_width_of_floats_is_compared(tmp_path):
         sweep(abs, [1], tmp_path, workers=1)
 
 
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda _: os.environ["SCALE"],
+        lambda _: os.environ.get("SCALE", "1"),
+        lambda _: os.getenv("SCALE"),
+    ],
+)
+def test_an_environment_variable_that_is_read_is_compared(tmp_path, monkeypatch, read):
+    monkeypatch.setenv("SCALE", "1")
+    assert sweep(read, [0], tmp_path, workers=1) == ["1"]
+    monkeypatch.setenv("UNREAD", "2")
+    assert sweep(read, [0], tmp_path, executor=concurrent.futures.Executor()) == ["1"]
+    monkeypatch.setenv("SCALE", "2")
+    with pytest.raises(ValueError, match="environment variable SCALE;"):
+        sweep(read, [0], tmp_path, workers=1)
+
+
+def test_setting_a_variable_that_had_its_default_is_a_change(tmp_path, monkeypatch):
+    read = lambda _: os.getenv("SCALE", "1")
+    assert sweep(read, [0], tmp_path, workers=1) == ["1"]
+    monkeypatch.setenv("SCALE", "2")
+    with pytest.raises(ValueError, match="environment variable SCALE;"):
+        sweep(read, [0], tmp_path, workers=1)
+
+
+def test_a_command_line_that_is_read_is_compared(tmp_path, monkeypatch):
+    read = lambda _: sys.argv[1]
+    monkeypatch.setattr(sys, "argv", ["study.py", "1"])
+    assert sweep(read, [0], tmp_path, workers=1) == sweep(read, [0], tmp_path, workers=1) == ["1"]
+    monkeypatch.setattr(sys, "argv", ["study.py", "2"])
+    with pytest.raises(ValueError, match="command line"):
+        sweep(read, [0], tmp_path, workers=1)
+
+
+def test_the_order_of_an_items_keys_counts_if_its_values_are_listed(tmp_path):
+    listed = lambda item: list(item.values())
+    assert sweep(listed, [{"a": 1, "b": 2}], tmp_path, workers=1) == [[1, 2]]
+    with pytest.raises(ValueError, match="order of the items' keys"):
+        sweep(listed, [{"b": 2, "a": 1}], tmp_path, workers=1)
+
+
 def test_what_the_sweep_itself_changes_is_no_change(tmp_path):
     cache = {}
 
