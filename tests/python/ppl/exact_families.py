@@ -172,6 +172,9 @@ class Pair:
     def log_prob(self, x):
         return self.whole.log_prob(pair(x, self.total - x))
 
+    def sample(self, key, shape):
+        return self.whole.sample(key, shape)[..., 0]
+
 
 NORMAL = located(dist.Normal, bell, lambda z: mp.ncdf(-z), 0, lambda: 1, lambda: 0.5 - bell(0))
 CAUCHY = located(

@@ -212,6 +212,22 @@ def test_family(name, dtype):
     assert not {kind: found for kind, found in worst.items() if found[0] > LIMITS[kind]}
 
 
+@pytest.mark.parametrize("name", SCALARS)
+def test_draws_follow_the_family(name):
+    family, count = SCALARS[name], 40_000
+    usual = {"r": 0.7, "p": 2.3, "u": 0.3, "c": 12.0, "h": 9.0}
+    parameters = [usual[kind] * (1 + i / 4) for i, kind in enumerate(family.kinds)]
+    draws = np.asarray(family.make(*parameters).sample(ebbtide.random.key(0), (count,)), float)
+    exact = [mp.mpf(x) for x in parameters]
+    if not family.tails:
+        error = np.sqrt(draws.var() / count)
+        assert draws.mean() == pytest.approx(float(family.mean(*exact)), abs=5 * error)
+        return
+    for x in np.quantile(draws, [0.1, 0.5, 0.8], method="lower"):
+        below = float(family.tails(mp.mpf(x), *exact)[0])
+        assert np.mean(draws <= x) == pytest.approx(below, abs=2.5 / np.sqrt(count))
+
+
 if __name__ == "__main__":
     for name in sys.argv[2:] or FAMILIES:
         for dtype in (np.float32, np.float64):
