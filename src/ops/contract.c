@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "ops/convolution.h"
 #include "ops/labelled.h"
 
 ebb_labels ebb_labels_of(const ebb_labelled *term) {
@@ -180,22 +179,4 @@ ebb_val ebb_kron(ebb_graph *g, ebb_val x, ebb_val y) {
     }
     ebb_val blocks = ebb_reshape_to(g, x, &coarse);
     return ebb_reshape_to(g, ebb_mul(g, blocks, ebb_reshape_to(g, y, &fine)), &merged);
-}
-
-ebb_val ebb_correlate(ebb_graph *g, ebb_val x, ebb_val weights) {
-    enum { FEWEST_SLID = 64 }; /* Fewer results are better off as dot products. */
-    int64_t size = ebb_size(g, x), width = ebb_size(g, weights);
-    if (ebb_rank(g, x) != 1 || ebb_rank(g, weights) != 1 || width == 0 || width > size)
-        return ebb_graph_fail(g, EBB_ERR_SHAPE, "cannot slide weights of shape %s along shape %s",
-                              ebb_shape_text(ebb_type_of(g, weights)).text,
-                              ebb_shape_text(ebb_type_of(g, x)).text);
-    if (size - width + 1 >= (width > FEWEST_SLID ? width : FEWEST_SLID)) {
-        ebb_val rows = ebb_reshape(g, x, 4, (int64_t[]){1, 1, 1, size});
-        weights = ebb_reshape(g, weights, 4, (int64_t[]){1, 1, 1, width});
-        return ebb_ravel(g, ebb_slide(g, rows, weights, (int64_t[]){1}, (int64_t[]){1}, false));
-    }
-    ebb_val start = ebb_axis_positions(g, size - width + 1, 0, 2);
-    ebb_val position = ebb_add(g, start, ebb_axis_positions(g, width, 1, 2));
-    ebb_val terms = ebb_mul(g, ebb_gather(g, x, &position, 1), weights);
-    return ebb_reduce(g, terms, EBB_COMBINE_ADD, (int[]){1}, 1);
 }

@@ -1,6 +1,8 @@
 /* A correlation is a sum of shifted windows, one for each place in the weights. */
 #include "ops/convolution.h"
 
+#include "ebbtide/arrange.h"
+#include "ebbtide/contract.h"
 #include "graph/prims.h"
 
 enum { GROUP, MEMBER, FEATURE = MEMBER, CHANNEL, FIRST_SLIDING };
@@ -15,7 +17,8 @@ enum {
 
 typedef struct {
     ebb_val x, weights;
-    int channel;             /* The axis of x and of the result. */
+    ebb_val present; /* Optional, for one channel and feature: false where x is only padding. */
+    int channel;     /* The axis of x and of the result. */
     ebb_dims widths, window; /* The shapes of the weights, and of what one of them meets. */
     int64_t steps[EBB_MAX_RANK];
     const int64_t *spacings;
@@ -47,7 +50,11 @@ static ebb_val weights_at(ebb_graph *g, const sliding *s, ebb_val tap, ebb_val *
         one.dims[d] = 1;
     }
     *window = ebb_slice(g, s->x, starts, s->window.dims, s->steps);
-    return ebb_slice(g, s->weights, places, one.dims, NULL);
+    ebb_val weights = ebb_slice(g, s->weights, places, one.dims, NULL);
+    if (ebb_is_none(s->present))
+        return weights;
+    ebb_val meets = ebb_slice(g, s->present, starts, s->window.dims, s->steps);
+    return ebb_where(g, meets, weights, ebb_int(g, 0));
 }
 
 /* The terms of one tap, channel by channel. Its weights are brought to the axes of the result. */
@@ -136,12 +143,11 @@ static bool plan_sliding(ebb_graph *g, sliding *s, const int64_t *strides) {
     return !ebb_graph_failed(g);
 }
 
-ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strides,
-                  const int64_t *spacings, bool channels_last) {
-    ebb_val pair[] = {x, weights};
+static ebb_val slide(ebb_graph *g, sliding s, const int64_t *strides) {
+    ebb_val pair[] = {s.x, s.weights};
     ebb_promote_all(g, pair, 2);
-    sliding s = {.x = pair[0], .weights = pair[1], .spacings = spacings};
-    s.channel = channels_last ? ebb_rank(g, x) - 1 : CHANNEL;
+    s.x = pair[0];
+    s.weights = pair[1];
     if (!plan_sliding(g, &s, strides))
         return ebb_poison();
     ebb_dims shape = result_shape(&s);
@@ -167,4 +173,56 @@ ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strid
     for (; done < taps; done += count)
         sum = add_terms(g, &s, sum, ebb_int(g, done), taps - done < count ? taps - done : count);
     return sum;
+}
+
+ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strides,
+                  const int64_t *spacings, bool channels_last) {
+    int channel = channels_last ? ebb_rank(g, x) - 1 : CHANNEL;
+    return slide(g, (sliding){x, weights, .channel = channel, .spacings = spacings}, strides);
+}
+
+/* Of vectors. `present` is as in a sliding. */
+static ebb_val correlate(ebb_graph *g, ebb_val x, ebb_val weights, ebb_val present) {
+    enum { FEWEST_SLID = 64 }; /* Fewer results are better off as dot products. */
+    int64_t size = ebb_size(g, x), width = ebb_size(g, weights), count = size - width + 1;
+    bool is_masked = !ebb_is_none(present);
+    if (count >= FEWEST_SLID && (count >= width || is_masked)) {
+        const int64_t row[] = {1, 1, 1, -1}, one[] = {1};
+        sliding s = {.x = ebb_reshape(g, x, 4, row), .channel = CHANNEL, .spacings = one};
+        s.weights = ebb_reshape(g, weights, 4, row);
+        s.present = is_masked ? ebb_reshape(g, present, 4, row) : EBB_NONE;
+        return ebb_ravel(g, slide(g, s, one));
+    }
+    ebb_val start = ebb_axis_positions(g, count, 0, 2);
+    ebb_val position = ebb_add(g, start, ebb_axis_positions(g, width, 1, 2));
+    if (is_masked)
+        weights = ebb_where(g, ebb_gather(g, present, &position, 1), weights, ebb_int(g, 0));
+    ebb_val terms = ebb_mul(g, ebb_gather(g, x, &position, 1), weights);
+    return ebb_reduce(g, terms, EBB_COMBINE_ADD, (int[]){1}, 1);
+}
+
+ebb_val ebb_correlate(ebb_graph *g, ebb_val x, ebb_val weights) {
+    int64_t size = ebb_size(g, x), width = ebb_size(g, weights);
+    if (ebb_rank(g, x) != 1 || ebb_rank(g, weights) != 1 || width == 0 || width > size)
+        return ebb_graph_fail(g, EBB_ERR_SHAPE, "cannot slide weights of shape %s along shape %s",
+                              ebb_shape_text(ebb_type_of(g, weights)).text,
+                              ebb_shape_text(ebb_type_of(g, x)).text);
+    return correlate(g, x, weights, EBB_NONE);
+}
+
+static ebb_val overhanging(ebb_graph *g, ebb_val end, ebb_val weights, int64_t before,
+                           int64_t after) {
+    ebb_val place = ebb_iota(g, EBB_I64, before + ebb_size(g, end) + after);
+    ebb_val present = before ? ebb_ge(g, place, ebb_int(g, before))
+                             : ebb_lt(g, place, ebb_int(g, ebb_size(g, end)));
+    return correlate(g, ebb_pad(g, end, 0, before, after, ebb_int(g, 0)), weights, present);
+}
+
+ebb_val ebb_correlate_past_ends(ebb_graph *g, ebb_val x, ebb_val weights, int64_t before,
+                                int64_t after) {
+    int64_t size = ebb_size(g, x), met = ebb_size(g, weights) - 1;
+    ebb_val middle = ebb_correlate(g, x, weights);
+    ebb_val head = overhanging(g, ebb_slice_axis(g, x, 0, 0, met), weights, before, 0);
+    ebb_val tail = overhanging(g, ebb_slice_axis(g, x, 0, size - met, size), weights, 0, after);
+    return ebb_concatenate(g, (ebb_val[]){head, middle, tail}, 3, 0);
 }

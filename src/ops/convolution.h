@@ -12,4 +12,9 @@
 ebb_val ebb_slide(ebb_graph *g, ebb_val x, ebb_val weights, const int64_t *strides,
                   const int64_t *spacings, bool channels_last);
 
+/* As ebb_correlate, with so many more results where the weights overhang each end of x. Weights
+ * that overhang add nothing, even if they are not finite. */
+ebb_val ebb_correlate_past_ends(ebb_graph *g, ebb_val x, ebb_val weights, int64_t before,
+                                int64_t after);
+
 #endif

@@ -184,8 +184,7 @@ def convolve(
     signal = ufuncs.to_inexact(longer.astype(result_type(longer, shorter)))
     width = len(shorter)
     margins = {"full": (width - 1,) * 2, "same": (width // 2, (width - 1) // 2), "valid": (0, 0)}
-    before, after = option("mode", mode, margins)
-    return arrays.correlate(arrays.pad(signal, 0, before, after, 0), shorter[::-1])
+    return arrays.correlate(signal, shorter[::-1], *option("mode", mode, margins))
 
 
 def correlate(a: Any, v: Any, mode: str = "valid", **options: Any) -> Array:

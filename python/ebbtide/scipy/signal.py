@@ -88,7 +88,10 @@ def convolve(
     if option("method", method, {"auto": False, "direct": False, "fft": True}):
         return fftconvolve(in1, in2, mode)
     x, y = _operands(in1, in2)
-    return _direct(x, y, _kept(x, y, mode, range(x.ndim)))
+    kept = _kept(x, y, mode, range(x.ndim))
+    if x.ndim == 1 and len(x) >= len(y):
+        return jnp.convolve(x, y, mode)
+    return jnp.convolve(x, y)[kept[0]] if x.ndim == 1 else _direct(x, y, kept)
 
 
 def correlate(

@@ -11,6 +11,7 @@
 #include "graph/complex.h"
 #include "graph/elementwise.h"
 #include "ops/axes.h"
+#include "ops/convolution.h"
 #include "ops/fourier.h"
 #include "ops/integers.h"
 
@@ -110,7 +111,8 @@ EBB_PY_BINARY(matmul, ebb_matmul)
 EBB_PY_BINARY(dot, ebb_dot)
 EBB_PY_OP(outer, "a:v b:v", ebb_outer(g, a[0].val, a[1].val))
 EBB_PY_OP(kron, "a:v b:v", ebb_kron(g, a[0].val, a[1].val))
-EBB_PY_BINARY(correlate, ebb_correlate)
+EBB_PY_OP(correlate, "x:v weights:v before:i after:i",
+          ebb_correlate_past_ends(g, a[0].val, a[1].val, a[2].integer, a[3].integer))
 EBB_PY_OP(einsum, "formula:s operands:V",
           all_given(g, &a[1]) ? ebb_einsum(g, a[0].text, a[1].vals, a[1].n) : EBB_NONE)
 

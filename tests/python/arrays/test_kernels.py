@@ -10,6 +10,7 @@ from scipy import linalg, signal
 import ebbtide
 import ebbtide.numpy as jnp
 import ebbtide.scipy.linalg
+import ebbtide.scipy.signal
 from ebbtide import lax
 
 RNG = np.random.default_rng(0)
@@ -238,3 +239,17 @@ def test_transposes_that_are_taken_in_strips(shape, dtype):
 
     for ours, wanted in zip(ebbtide.jit(uses)(x, turned), uses(x, turned, np), strict=True):
         np.testing.assert_array_equal(ours, wanted)
+
+
+@pytest.mark.parametrize("mode", ["full", "same", "valid"])
+@pytest.mark.parametrize(("length", "taps"), [(5, 2), (5, 5), (200, 4), (200, 131), (130, 200)])
+@pytest.mark.parametrize(("place", "weight"), [(0, np.nan), (-1, np.inf)])
+def test_weights_that_overhang_a_convolution_add_nothing(mode, length, taps, place, weight):
+    x, weights = RNG.normal(size=length), RNG.normal(size=taps)
+    weights[place] = weight
+    for name in ("convolve", "correlate"):
+        wanted = getattr(np, name)(x, weights, mode)
+        np.testing.assert_allclose(getattr(jnp, name)(x, weights, mode), wanted, atol=1e-12)
+    if mode != "same" or length >= taps:
+        found = ebbtide.scipy.signal.convolve(x, weights, mode)
+        np.testing.assert_allclose(found, np.convolve(x, weights, mode), atol=1e-12)
