@@ -34,11 +34,11 @@ EBB_API ebb_val ebb_solve_definite(ebb_graph *g, ebb_val a, ebb_val b);
 EBB_API ebb_val ebb_inverse_definite(ebb_graph *g, ebb_val a);
 EBB_API ebb_val ebb_logdet_definite(ebb_graph *g, ebb_val a);
 
-/* a[permutation] = L U, of a square matrix, by partial pivoting. */
+/* a[permutation] = L U, of an m by n matrix, by partial pivoting. */
 typedef struct ebb_lu_factors {
     ebb_val lu;          /* U, and L below the diagonal; L's own diagonal is ones. */
-    ebb_val pivots;      /* i32 (..., n): step i swapped rows i and pivots[i]. */
-    ebb_val permutation; /* i32 (..., n). */
+    ebb_val pivots;      /* i32 (..., min(m, n)): step i swapped rows i and pivots[i]. */
+    ebb_val permutation; /* i32 (..., m). */
 } ebb_lu_factors;
 
 EBB_API ebb_lu_factors ebb_lu_factor(ebb_graph *g, ebb_val a);

@@ -130,7 +130,8 @@ EBB_INLINE int32_t pivot_lane(ebb_quad *a, int64_t n, int64_t j, int lane) {
 }
 
 static void order_rows(const batch *all, int64_t member) {
-    ebb_order_from_pivots(member_of(all, 3, member).data, member_of(all, 2, member).data, all->n);
+    ebb_order_from_pivots(member_of(all, 3, member).data, all->n, member_of(all, 2, member).data,
+                          all->columns);
 }
 
 /* Crout's order, in which each element is finished by one sum. */
@@ -253,7 +254,9 @@ ebb_status ebb_cholesky_run(ebb_context *ctx, const ebb_kernel *kernel, void *co
 }
 
 ebb_status ebb_lu_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {
-    return run_batch((batch){ctx, kernel, buffers, lu_alone, .on_lanes = lu_on_lanes});
+    bool is_square = ebb_same_shape(kernel->types[2], kernel->types[3]);
+    return run_batch(
+        (batch){ctx, kernel, buffers, lu_alone, .on_lanes = is_square ? lu_on_lanes : NULL});
 }
 
 ebb_status ebb_triangular_run(ebb_context *ctx, const ebb_kernel *kernel, void *const *buffers) {

@@ -205,5 +205,5 @@ static ebb_status lu_by_halves(ebb_context *ctx, ebb_matrix a, int64_t first, in
 }
 
 ebb_status ebb_kernel_lu(ebb_context *ctx, ebb_matrix a, int32_t *pivots) {
-    return lu_by_halves(ctx, a, 0, a.rows, pivots);
+    return lu_by_halves(ctx, a, 0, a.columns, pivots);
 }

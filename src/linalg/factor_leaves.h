@@ -123,41 +123,22 @@ EBB_INLINE void NAME(swap)(ELEMENT *restrict x, ELEMENT *restrict y, int64_t n) 
 /* Eliminates columns `first` to `stop` - 1 of a row-major matrix, updating only those, but swapping
  * whole rows. One pass down the rows eliminates a column and finds the next one's pivot. */
 EBB_WIDE static void NAME(lu_leaf)(ebb_matrix a, int64_t first, int64_t stop, int32_t *pivots) {
-    int64_t best = -1;
+    int64_t best = first;
+    for (int64_t i = first + 1; i < a.rows && first < stop; i++)
+        if (fabs((double)AT(a, i, first)) > fabs((double)AT(a, best, first)))
+            best = i;
     for (int64_t j = first; j < stop; j++) {
-        if (best < 0) {
-            best = j;
-            for (int64_t i = j + 1; i < a.rows; i++)
-                if (fabs((double)AT(a, i, j)) > fabs((double)AT(a, best, j)))
-                    best = i;
-        }
         pivots[j] = (int32_t)best;
         if (best != j)
             NAME(swap)(&AT(a, j, 0), &AT(a, best, 0), a.columns);
-        best = -1;
-        ELEMENT pivot = AT(a, j, j);
-        if (pivot == 0)
-            continue;
-        if (stop < LEAF || j + 1 == stop || !isfinite(pivot)) {
-            for (int64_t i = j + 1; i < a.rows; i++) {
-                AT(a, i, j) /= pivot;
-                NAME(subtract)(&AT(a, i, j) + 1, AT(a, i, j), &AT(a, j, j) + 1, stop - j - 1);
-            }
-            continue;
-        }
-        /* Rows are changed a whole leaf at a time, the multiplier's place included. */
-        int64_t place = j - (stop - LEAF);
-        ELEMENT kept[LEAF], taken[LEAF], largest = -1;
-        ACROSS_LEAF(k)
-            kept[k] = k != place;
-        ACROSS_LEAF(k)
-            taken[k] = k > place ? AT(a, j, stop - LEAF + k) : kept[k] - 1;
+        ELEMENT pivot = AT(a, j, j) == 0 ? 1 : AT(a, j, j), largest = -1;
+        int64_t left = stop - j - 1;
         best = j + 1;
         for (int64_t i = j + 1; i < a.rows; i++) {
-            ELEMENT *row = &AT(a, i, stop - LEAF), factor = row[place] / pivot;
-            ACROSS_LEAF(k)
-                row[k] = row[k] * kept[k] - factor * taken[k];
-            ELEMENT size = (ELEMENT)fabs((double)row[place + 1]);
+            ELEMENT *row = &AT(a, i, j);
+            *row /= pivot;
+            NAME(subtract)(row + 1, *row, &AT(a, j, j) + 1, left);
+            ELEMENT size = (ELEMENT)fabs((double)row[left > 0]);
             if (size > largest) {
                 largest = size;
                 best = i;

@@ -158,16 +158,16 @@ static void lu(member *x) {
     int32_t *pivots = matrix_of(x, 2).data, narrow[2];
     load(x, 0, x->a, WHOLE);
     memset(x->integers, 0, (size_t)x->n * sizeof *x->integers);
-    CALL(x, EBB_ZGETRF, &x->n, &x->n, x->a, &x->n, x->integers, &x->info);
+    CALL(x, EBB_ZGETRF, &x->m, &x->n, x->a, &x->m, x->integers, &x->info);
     x->info = 0; /* A singular matrix has factors too. */
-    store(x, 0, x->a, x->n, WHOLE);
+    store(x, 0, x->a, x->m, WHOLE);
     /* Pivots count from 1, so a zero in the second word shows that the library's are 64 bits. */
     memcpy(narrow, x->integers, sizeof narrow);
     for (int64_t i = 0; i < x->n; i++) {
         memcpy(&pivots[i], (char *)x->integers + i * (narrow[1] ? 4 : 8), sizeof *pivots);
         pivots[i]--;
     }
-    ebb_order_from_pivots(matrix_of(x, 3).data, pivots, x->n);
+    ebb_order_from_pivots(matrix_of(x, 3).data, x->m, pivots, x->n);
 }
 
 static void qr(member *x) {

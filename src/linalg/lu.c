@@ -47,21 +47,30 @@ ebb_val ebb_inverse_order(ebb_graph *g, ebb_val order) {
     return ebb_sum_last(g, ebb_where(g, matches, places, ebb_int_as(g, EBB_I32, 0)), 1);
 }
 
+/* x U^-1 */
+static ebb_val over_upper(ebb_graph *g, ebb_val x, ebb_val lu) {
+    x = ebb_solve_triangular(g, lu, ebb_matrix_transpose(g, x), EBB_UPPER | EBB_TRANSPOSED);
+    return ebb_matrix_transpose(g, x);
+}
+
 /* With X = L^-1 P da and S the strictly lower part of X U^-1: dL = L S and dU = X - S U. S does
- * not depend on the last pivot, so that is replaced: a singular matrix has derivatives too. */
+ * not depend on the last pivot, so that is replaced: a singular matrix has derivatives too.
+ * In the further rows of a tall matrix, dL = (P da - L dU) U^-1. */
 static void lu_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
-    ebb_val lu = e->out[0];
-    int64_t n = ebb_dim(g, lu, -1);
-    ebb_val x =
-        ebb_solve_triangular(g, lu, ebb_permute_rows(g, d[0], e->out[2]), EBB_UNIT_DIAGONAL);
+    int64_t m = ebb_dim(g, d[0], -2), n = ebb_dim(g, d[0], -1);
+    ebb_val lu = ebb_slice_axis(g, e->out[0], -2, 0, n), da = ebb_permute_rows(g, d[0], e->out[2]);
+    ebb_val x = ebb_solve_triangular(g, lu, ebb_slice_axis(g, da, -2, 0, n), EBB_UNIT_DIAGONAL);
     ebb_val in_last_row = ebb_tri(g, n, 1, 1 - n);
     ebb_val regular = ebb_where(g, in_last_row, ebb_number_like(g, lu, 1), lu);
-    ebb_val s =
-        ebb_solve_triangular(g, regular, ebb_matrix_transpose(g, x), EBB_UPPER | EBB_TRANSPOSED);
-    s = ebb_tril(g, ebb_matrix_transpose(g, s), -1);
+    ebb_val s = ebb_tril(g, over_upper(g, x, regular), -1);
     ebb_val d_lower = ebb_add(g, s, ebb_matmul(g, ebb_tril(g, lu, -1), s));
     ebb_val d_upper = ebb_sub(g, x, ebb_matmul(g, s, ebb_triu(g, lu, 0)));
     dout[0] = ebb_where(g, ebb_tri(g, n, n, -1), d_lower, d_upper);
+    if (m == n)
+        return;
+    ebb_val moved = ebb_matmul(g, ebb_slice_axis(g, e->out[0], -2, n, m), ebb_triu(g, d_upper, 0));
+    ebb_val further = over_upper(g, ebb_sub(g, ebb_slice_axis(g, da, -2, n, m), moved), lu);
+    dout[0] = ebb_concatenate(g, (ebb_val[]){dout[0], further}, 2, -2);
 }
 
 static void swap_if(ebb_graph *g, ebb_val condition, ebb_val *a, ebb_val *b) {
@@ -108,15 +117,16 @@ static void factor_in_scalars(ebb_graph *g, const ebb_eqn *e, const ebb_val *in,
 }
 
 static bool lu_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
-    int64_t n = ebb_dim(g, e->in[0], -1);
-    return n && ebb_expand_if_small(g, e, n, factor_in_scalars, out);
+    int64_t side = ebb_dim(g, e->in[0], -1);
+    bool is_square = side == ebb_dim(g, e->in[0], -2);
+    return ebb_expand_if_small(g, e, is_square ? side : INT64_MAX, factor_in_scalars, out);
 }
 
-void ebb_order_from_pivots(int32_t *order, const int32_t *pivots, int64_t n) {
-    for (int32_t i = 0; i < n; i++)
+void ebb_order_from_pivots(int32_t *order, int64_t m, const int32_t *pivots, int64_t n) {
+    for (int32_t i = 0; i < m; i++)
         order[i] = i;
     for (int32_t i = 0; i < n; i++) {
-        int32_t other = pivots[i] >= 0 && pivots[i] < n ? pivots[i] : i, moved = order[i];
+        int32_t other = pivots[i] >= 0 && pivots[i] < m ? pivots[i] : i, moved = order[i];
         order[i] = order[other];
         order[other] = moved;
     }
@@ -127,11 +137,22 @@ EBB_PRIM(lu_prim, .name = "lu_factor", .core_rank = 2, .tuple = true, .jvp = lu_
          .run_unsplit = ebb_complex_lu_run);
 
 ebb_lu_factors ebb_lu_factor(ebb_graph *g, ebb_val a) {
-    a = ebb_as_squares(g, "lu_factor", a);
+    a = ebb_as_matrices(g, "lu_factor", a);
+    int64_t m = ebb_dim(g, a, -2), n = ebb_dim(g, a, -1);
+    if (m < n) {
+        ebb_lu_factors f = ebb_lu_factor(g, ebb_slice_axis(g, a, -1, 0, m));
+        ebb_val rest = ebb_permute_rows(g, ebb_slice_axis(g, a, -1, m, n), f.permutation);
+        rest = ebb_solve_triangular(g, f.lu, rest, EBB_UNIT_DIAGONAL);
+        f.lu = ebb_concatenate(g, (ebb_val[]){f.lu, rest}, 2, -1);
+        return f;
+    }
     ebb_type types[3] = {ebb_type_of(g, a)};
-    types[1] = ebb_ending_in(g, types[0], 1, 0, NULL);
-    types[1].dtype = EBB_I32;
-    types[2] = types[1];
+    types[1] = ebb_ending_in(g, types[0], 2, 1, &n);
+    types[2] = ebb_ending_in(g, types[0], 2, 1, &m);
+    types[1].dtype = types[2].dtype = EBB_I32;
+    if (n == 0)
+        return (ebb_lu_factors){a, ebb_zeros(g, types[1]),
+                                ebb_conform(g, ebb_iota(g, EBB_I32, m), types[2])};
     ebb_val out[3];
     ebb_emit(g, &(ebb_eqn){.prim = &lu_prim, .in = &a, .nin = 1, .types = types, .nout = 3}, out);
     return (ebb_lu_factors){out[0], out[1], out[2]};
@@ -142,7 +163,7 @@ static ebb_status order_run(ebb_context *ctx, const ebb_kernel *kernel, void *co
     ebb_type type = kernel->types[0];
     int64_t n = type.shape[type.rank - 1];
     for (int64_t first = 0; first < ebb_type_size(type); first += n)
-        ebb_order_from_pivots((int32_t *)buffers[1] + first, (const int32_t *)buffers[0] + first,
+        ebb_order_from_pivots((int32_t *)buffers[1] + first, n, (const int32_t *)buffers[0] + first,
                               n);
     return EBB_OK;
 }

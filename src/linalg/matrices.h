@@ -63,8 +63,11 @@ ebb_val ebb_cholesky_with_jitter(ebb_graph *g, ebb_val a, double first, int trie
 ebb_val ebb_permute_rows(ebb_graph *g, ebb_val b, ebb_val order); /* b[..., order, :] */
 ebb_val ebb_inverse_order(ebb_graph *g, ebb_val order);
 
-/* Pivots out of range, which only a caller can supply, swap nothing. */
-void ebb_order_from_pivots(int32_t *order, const int32_t *pivots, int64_t n);
+/* Of m rows, after n swaps. Pivots out of range, which only a caller can supply, swap nothing. */
+void ebb_order_from_pivots(int32_t *order, int64_t m, const int32_t *pivots, int64_t n);
+
+/* As ebb_pinv, where the cutoffs broadcast to the batch axes. */
+ebb_val ebb_pinv_with_cutoffs(ebb_graph *g, ebb_val a, ebb_val cutoffs);
 
 /* 1 / (values[j] - values[i]), and 0 on the diagonal. */
 ebb_val ebb_inverse_gaps(ebb_graph *g, ebb_val values);

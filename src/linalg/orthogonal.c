@@ -171,6 +171,8 @@ ebb_val ebb_svd(ebb_graph *g, ebb_val a, ebb_val *u, ebb_val *vt) {
  * holds where values repeat. The matrix is tall, so no product is larger than it is.
  *   dp = -p da p + p p' da' (I - a p) + (I - p a) da' p' p */
 static void pinv_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *dout) {
+    if (ebb_is_none(d[0]))
+        return;
     ebb_val a = e->in[0], p = e->out[0], p_da = ebb_matmul(g, p, d[0]);
     ebb_val within = ebb_matmul(g, p_da, p);
     ebb_val da_t = ebb_adjoint(g, d[0]);
@@ -182,9 +184,9 @@ static void pinv_jvp(ebb_graph *g, const ebb_eqn *e, const ebb_val *d, ebb_val *
 }
 
 static bool pinv_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
-    double cutoff = (ebb_number){.integer = e->params[0]}.real;
     ebb_val u, vt, values = ebb_svd(g, e->in[0], &u, &vt);
-    ebb_val floor = ebb_scale(g, ebb_slice_axis(g, values, -1, 0, 1), cutoff);
+    ebb_val floor =
+        ebb_mul(g, ebb_slice_axis(g, values, -1, 0, 1), ebb_expand_dims(g, e->in[1], -1));
     ebb_val is_dropped = ebb_le(g, values, floor);
     ebb_val inverse = ebb_div(g, ebb_number_like(g, values, 1), values);
     inverse = ebb_where(g, is_dropped, ebb_number_like(g, values, 0), inverse);
@@ -196,12 +198,18 @@ static bool pinv_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
 EBB_PRIM(pinv_prim, .name = "pinv", .core_rank = 2, .jvp = pinv_jvp, .batch = ebb_batch_elementwise,
          .expand = pinv_expand);
 
-ebb_val ebb_pinv(ebb_graph *g, ebb_val a, double cutoff) {
+ebb_val ebb_pinv_with_cutoffs(ebb_graph *g, ebb_val a, ebb_val cutoffs) {
     a = ebb_as_matrices(g, "pinv", a);
     int64_t m = ebb_dim(g, a, -2), n = ebb_dim(g, a, -1);
     if (m < n)
-        return ebb_matrix_transpose(g, ebb_pinv(g, ebb_matrix_transpose(g, a), cutoff));
+        return ebb_matrix_transpose(g,
+                                    ebb_pinv_with_cutoffs(g, ebb_matrix_transpose(g, a), cutoffs));
     ebb_type type = ebb_ending_in(g, ebb_type_of(g, a), 2, 2, (int64_t[]){n, m});
-    int64_t param = (ebb_number){.real = cutoff}.integer;
-    return ebb_emit_one(g, &pinv_prim, type, &a, 1, &param, 1);
+    ebb_type members = ebb_ending_in(g, ebb_type_of(g, ebb_real(g, a)), 2, 0, NULL);
+    ebb_val in[] = {a, ebb_conform(g, cutoffs, members)};
+    return ebb_emit_one(g, &pinv_prim, type, in, 2, NULL, 0);
+}
+
+ebb_val ebb_pinv(ebb_graph *g, ebb_val a, double cutoff) {
+    return ebb_pinv_with_cutoffs(g, a, ebb_float(g, cutoff));
 }

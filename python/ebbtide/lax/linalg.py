@@ -8,7 +8,6 @@ from ebbtide._core import Array, as_array
 from ebbtide._ext import linalg
 from ebbtide._ext import scipy as ops
 from ebbtide._transforms.control import fori_loop, scan
-from ebbtide.scipy._elimination import packed_lu
 from ebbtide.scipy.linalg import qr as scipy_qr
 from ebbtide.scipy.linalg import schur as scipy_schur
 from ebbtide.scipy.linalg import solve_triangular
@@ -94,7 +93,7 @@ def eigh(
 
 def lu(x: Any) -> tuple[Array, ...]:
     """L and U in one matrix, the pivots, and the permutation."""
-    return packed_lu(x)
+    return linalg.lu_factor(x)
 
 
 def lu_pivots_to_permutation(pivots: Any, permutation_size: int) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebbtide._core import Array, as_array, is_traced
+from ebbtide._core import Array, as_array
 from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._ext import arrays, linalg
 from ebbtide._ext import lax as lax_ops
@@ -182,16 +182,7 @@ def pinv(
     """The Moore-Penrose pseudo-inverse."""
     a = _hermitian_if(hermitian, a, "pinv")
     cutoff = rcond if rtol is None else rtol
-    return _pseudo_inverse(a, 10 * _rounding(a) if cutoff is None else cutoff)
-
-
-def _pseudo_inverse(a: Array, cutoff: Any) -> Array:
-    """The cutoff may be traced, or differ between the matrices of a batch."""
-    if not is_traced(cutoff) and np.ndim(cutoff) == 0:
-        return linalg.pinv(a, float(cutoff))
-    u, values, vt = linalg.svd(a)
-    is_kept = values > expand_dims(cutoff, -1) * values[..., :1]
-    return vt.mT.conj() * (is_kept / where(is_kept, values, 1))[..., None, :] @ u.mT.conj()
+    return linalg.pinv(a, 10 * _rounding(a) if cutoff is None else cutoff)
 
 
 def lstsq(
@@ -202,13 +193,8 @@ def lstsq(
     if a.ndim != 2 or b.ndim not in (1, 2) or a.shape[0] != b.shape[0]:
         raise ShapeError(f"lstsq got incompatible shapes: {a.shape} and {b.shape}")
     a = linalg.as_matrices(a.astype(result_type(a, b)), "lstsq")
-    if rcond is None:
-        rcond = _rounding(a)
-    elif is_traced(rcond):
-        rcond = where(rcond < 0, np.finfo(a.dtype).eps, rcond)
-    elif rcond < 0:
-        rcond = float(np.finfo(a.dtype).eps)
-    solution, values = _pseudo_inverse(a, rcond) @ b, svdvals(a)
+    rcond = _rounding(a) if rcond is None else where(rcond < 0, np.finfo(a.dtype).eps, rcond)
+    solution, values = linalg.pinv(a, rcond) @ b, svdvals(a)
     rank = _reductions.sum(values > rcond * values[:1])
     residuals = atleast_1d(_reductions.sum(square(abs(b - a @ solution)), 0))
     if numpy_resid and (a.shape[0] <= a.shape[1] or rank < a.shape[1]):

@@ -14,7 +14,6 @@ from ebbtide._transforms.linear import jvp
 from ebbtide.errors import ShapeError
 from ebbtide.numpy import linalg as numpy_linalg
 from ebbtide.numpy._arguments import option
-from ebbtide.scipy._elimination import packed_lu
 from ebbtide.scipy._matrices import (
     companion,
     convolution_matrix,
@@ -150,7 +149,7 @@ def solve(
 
 def lu_factor(a: Any, overwrite_a: bool = False, check_finite: bool = True) -> tuple[Array, Array]:
     """The packed LU factors and the pivots, as `lu_solve` takes them."""
-    factors, pivots, _ = packed_lu(a)
+    factors, pivots, _ = linalg.lu_factor(a)
     return factors, pivots
 
 
@@ -172,7 +171,7 @@ def lu(
     a: Any, permute_l: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> tuple[Array, ...]:
     """(p, l, u) with a = p l u, or (p l, u)."""
-    factors, _, order = packed_lu(a)
+    factors, _, order = linalg.lu_factor(a)
     m, k = factors.shape[-2], min(factors.shape[-2:])
     p = (jnp.arange(m)[:, None] == order[..., None, :]).astype(factors.real.dtype)
     lower = jnp.tril(factors[..., :k], -1) + jnp.eye(m, k, dtype=factors.dtype)

@@ -66,7 +66,7 @@ EBB_PY_OP(solve, "a:v b:v", ebb_solve(g, a[0].val, a[1].val))
 EBB_PY_OP(inv, "a:v", ebb_inverse(g, a[0].val))
 EBB_PY_OP(det, "a:v", ebb_det(g, a[0].val))
 EBB_PY_OP(expm, "a:v", ebb_expm(g, a[0].val))
-EBB_PY_OP(pinv, "a:v cutoff:d", ebb_pinv(g, a[0].val, a[1].real))
+EBB_PY_OP(pinv, "a:v cutoff:v", ebb_pinv_with_cutoffs(g, a[0].val, a[1].val))
 EBB_PY_OP(as_matrices, "a:v operation:s", ebb_as_matrices(g, a[1].text, a[0].val))
 EBB_PY_OP(as_squares, "a:v operation:s", ebb_as_squares(g, a[1].text, a[0].val))
 

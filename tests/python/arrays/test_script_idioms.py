@@ -21,7 +21,7 @@ RNG = np.random.default_rng(0)
 V, A = RNG.normal(size=4), RNG.normal(size=(4, 4))
 
 
-@pytest.mark.parametrize("shape", [(5, 3), (3, 5), (4, 1), (1, 4), (2, 4, 2)])
+@pytest.mark.parametrize("shape", [(5, 3), (3, 5), (4, 1), (1, 4), (6, 4, 2), (40, 19), (19, 40)])
 @pytest.mark.parametrize("kind", ["real", "complex", "zero column"])
 def test_lu_of_rectangular_matrices(shape, kind):
     rng = np.random.default_rng(1)

@@ -14,8 +14,7 @@ from ebbtide.gp.variational._strategies import VariationalStrategy
 
 @ebbtide.custom_jvp
 def _root(matrix: Array) -> Array:
-    values, vectors = jnp.linalg.eigh(matrix)
-    return (vectors * jnp.sqrt(values)[..., None, :]) @ vectors.mT
+    return _root_and_tangent([matrix], [matrix])[0]  # A trace drops the unused tangent.
 
 
 @_root.defjvp
