@@ -455,8 +455,8 @@ ebb_val ebb_pow(ebb_graph *g, ebb_val x, ebb_val y) {
     if (!accepts(g, EBB_OP_POW, NUMBERS, type.dtype))
         return ebb_poison();
     bool real = ebb_is_inexact(type.dtype);
-    if (real &&
-        (!is_whole || power.integer > LARGEST_UNROLLED || power.integer < -LARGEST_UNROLLED))
+    int64_t least = ebb_is_float(type.dtype) ? -1 : -LARGEST_UNROLLED; /* See rewrite/forms.c. */
+    if (real && (!is_whole || power.integer > LARGEST_UNROLLED || power.integer < least))
         return emit_pair(g, EBB_OP_POW, type, pair);
     if (!real && power.integer < 0)
         return ebb_graph_fail(g, EBB_ERR_TYPE,

@@ -1,5 +1,6 @@
 #include "rewrite/forms.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -30,21 +31,32 @@ static ebb_val rewrite_reduction(ebb_graph *g, const ebb_eqn *e) {
     return ebb_convert_like(g, sum, result);
 }
 
-/* The power, if it is a small constant halfway between whole numbers; or else 0. */
-static double half_integer_power(const ebb_body *body, const ebb_node *node) {
+/* The power, if it is a constant that products, a root and a division can make; or else 0. */
+static double small_power(const ebb_body *body, const ebb_node *node) {
     const ebb_node *power = ebb_body_literal(body, node->in[1]);
     double value = 0;
     if (power && ebb_is_float(power->type.dtype))
         memcpy(&value, power->params, sizeof value);
+    if (value == floor(value))
+        return value < 0 && value >= -LARGEST_INVERSE_POWER ? value : 0;
     return fabs(value) < LARGEST_ROOT_POWER && value - floor(value) == 0.5 ? value : 0;
 }
 
-/* Only now, as the derivative of this form would be NaN at 0. */
-static ebb_val power_from_root(ebb_graph *g, ebb_val x, double power) {
-    ebb_val result = ebb_pow(g, x, ebb_number_like(g, x, 0.5));
-    if (fabs(power) > 1)
-        result = ebb_mul(g, result, ebb_whole_power(g, ebb_abs(g, x), (int64_t)fabs(power)));
-    return power < 0 ? ebb_div(g, ebb_number_like(g, x, 1), result) : result;
+/* Only now, as the derivatives of these forms would be NaN at 0, and would overflow too soon. */
+static ebb_val power_from_products(ebb_graph *g, ebb_val x, double power) {
+    double size = fabs(power);
+    ebb_val above = ebb_number_like(g, x, 1);
+    if (power < -1) { /* A large x is scaled exactly, or a subnormal result would be 1 / inf. */
+        double scale = exp2(-2 * ceil(DBL_MANT_DIG / (2 * size)));
+        ebb_val is_large = ebb_gt(g, ebb_abs(g, x), above);
+        x = ebb_where(g, is_large, ebb_scale(g, x, scale), x);
+        above = ebb_where(g, is_large, ebb_number_like(g, x, pow(scale, size)), above);
+    }
+    bool has_root = size != floor(size);
+    ebb_val result = ebb_whole_power(g, has_root ? ebb_abs(g, x) : x, (int64_t)size);
+    if (has_root)
+        result = ebb_mul(g, ebb_pow(g, x, ebb_number_like(g, x, 0.5)), result);
+    return power < 0 ? ebb_div(g, above, result) : result;
 }
 
 /* A scatter takes its terms one at a time, but vectors can make one index of its several. The terms
@@ -78,7 +90,7 @@ bool ebb_has_rewrite(const ebb_body *body, const ebb_node *node) {
     case EBB_OP_SCATTER: return has_many_places(body, node);
     case EBB_OP_SELECT: return ebb_selects_writes(body, node);
     case EBB_OP_LOG: return body->nodes[node->in[0]].prim->op == EBB_OP_EXP;
-    case EBB_OP_POW: return half_integer_power(body, node) != 0;
+    case EBB_OP_POW: return small_power(body, node) != 0;
     default: return node->prim->op == EBB_OP_MATMUL;
     }
 }
@@ -92,7 +104,7 @@ bool ebb_rewrite_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, 
     case EBB_OP_SCATTER: result = scatter_at_flat_places(g, e); break;
     case EBB_OP_SELECT: result = ebb_select_written_places(g, e); break;
     case EBB_OP_LOG: result = ebb_short_log(g, e->in[0]); break;
-    default: result = power_from_root(g, e->in[0], half_integer_power(body, node));
+    default: result = power_from_products(g, e->in[0], small_power(body, node));
     }
     if (ebb_is_none(result))
         return false;

@@ -20,6 +20,7 @@ enum {
     /* Single operations. */
     LONGEST_F32_SUM = 4096,     /* A longer one loses digits, and is accumulated in f64. */
     LARGEST_ROOT_POWER = 4,     /* Below it, a root and products round as well as pow. */
+    LARGEST_INVERSE_POWER = 16, /* Enough for the derivatives of a Lennard-Jones potential. */
     LEAST_SKIPPED_WORK = 32,    /* So much on one side of a selection repays a branch. */
     MOST_TILED_WORK = 300000,   /* A larger product repays packing its operands, */
     LONG_SUM = 256,             /* So many terms repay adding up the lanes of a vector. */
