@@ -102,8 +102,8 @@ static PyObject *or_none(PyObject *object) {
 }
 
 static bool spell_call(const arguments *call, ebb_py_key *key) {
-    int settings = ebb_py_x64() | ebb_py.ctx->check_nans << 1 | ebb_py.ctx->check_indices << 2 |
-                   ebb_py_strictness() << 3;
+    int settings = ebb_py_x64() | ebb_py.ctx->float_checks << 1 | ebb_py.ctx->check_indices << 3 |
+                   ebb_py_strictness() << 4;
     bool is_plain = call->nodes == Py_None && call->statics == Py_None;
     bool ok =
         ebb_py_key_add_word(key, settings << 1 | is_plain) &&

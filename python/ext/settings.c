@@ -79,9 +79,9 @@ EBB_PY_FUNCTION(x64_enabled, "") {
     return PyBool_FromLong(ebb_py_x64());
 }
 
-EBB_PY_FUNCTION(set_checks, "nans:b indices:b") {
-    ebb_py.ctx->check_nans = a[0].flag;
-    ebb_py.ctx->check_indices = a[1].flag;
+EBB_PY_FUNCTION(set_checks, "nans:b infs:b indices:b") {
+    ebb_py.ctx->float_checks = (a[0].flag ? EBB_CHECK_NANS : 0) | (a[1].flag ? EBB_CHECK_INFS : 0);
+    ebb_py.ctx->check_indices = a[2].flag;
     Py_RETURN_NONE;
 }
 

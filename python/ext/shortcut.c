@@ -100,8 +100,8 @@ static bool spell_call(ebb_py_spelled_call *call, const void *operation, PyObjec
     call->hash = call->nwords = call->narrays = 0;
     bool ok = !ebb_py_is_tracing() && !ebb_py.record_sites && !ebb_py_strictness() &&
               !ebb_profiling(ebb_py.ctx) && put(call, (uintptr_t)operation) &&
-              put(call, (uint64_t)ctx->backend << 3 | (unsigned)ebb_py_x64() << 2 |
-                            (unsigned)ctx->check_nans << 1 | ctx->check_indices);
+              put(call, (uint64_t)ctx->backend << 4 | (unsigned)ebb_py_x64() << 3 |
+                            ctx->float_checks << 1 | ctx->check_indices);
     for (size_t i = 0; ok && i < nargs; i++)
         ok = spell(call, args[i], operands >> i & 1, 0);
     call->nwords = ok ? call->nwords : 0;

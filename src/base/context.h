@@ -21,6 +21,8 @@ typedef struct {
     void (*destroy)(void *state);
 } ebb_service;
 
+enum { EBB_CHECK_NANS = 1, EBB_CHECK_INFS = 2 };
+
 struct ebb_context {
     ebb_ledger ledger;
     _Atomic int32_t attention; /* Unless it is 0, polls call ebb_attend. */
@@ -28,8 +30,8 @@ struct ebb_context {
     _Atomic int num_threads;
     int default_threads;
     atomic_bool x64;
-    atomic_bool check_nans;                /* Compile programs that stop at the first NaN made. */
-    atomic_bool check_indices;             /* Trace indexing that fails rather than clamps. */
+    atomic_uint float_checks;  /* Compile programs that stop at the first such value made. */
+    atomic_bool check_indices; /* Trace indexing that fails rather than clamps. */
     _Atomic(struct ebb_profile *) profile; /* The one that is recording. Set under ebb_lock. */
     ebb_service services[EBB_SERVICE_COUNT];
 };

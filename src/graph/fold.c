@@ -4,6 +4,7 @@
  * they are NaN, NaN and +0 at infinity, infinity and -0. A new rule must be known to fold.h. */
 #include <math.h>
 
+#include "base/context.h"
 #include "graph/elementwise.h"
 #include "graph/literal.h"
 
@@ -44,7 +45,11 @@ static ebb_val on_literals(ebb_graph *g, const ebb_eqn *e, ebb_dtype dtype, ebb_
         /* A literal f32 is held as a double, which would alter the bits of some NaNs. */
         return type.dtype == EBB_F32 && isnan(out.real) ? EBB_NONE : ebb_literal(g, type, out);
     }
-    return ebb_number_apply(e->prim->op, dtype, in, &out) ? ebb_literal(g, type, out) : EBB_NONE;
+    if (!ebb_number_apply(e->prim->op, dtype, in, &out))
+        return EBB_NONE;
+    bool is_sought = ebb_is_float(type.dtype) && isinf(out.real) &&
+                     ebb_graph_context(g)->float_checks & EBB_CHECK_INFS;
+    return is_sought ? EBB_NONE : ebb_literal(g, type, out);
 }
 
 static ebb_val half_power(ebb_graph *g, ebb_val x) {
@@ -72,7 +77,8 @@ static ebb_val with_real(ebb_graph *g, const ebb_eqn *e, bool c_first, double c)
         return (c_first && c != 0) || (!c_first && isfinite(c)) ? ebb_mul(g, e->in[0], e->in[1])
                                                                 : EBB_NONE;
     case EBB_OP_POW:
-        if (!c_first && c == rint(c) && fabs(c) <= LARGEST_UNROLLED_POWER)
+        if (!c_first && c == rint(c) && fabs(c) <= LARGEST_UNROLLED_POWER &&
+            (c >= -1 || ebb_is_complex(e->types[0].dtype)))
             return ebb_whole_power(g, x, (int64_t)c);
         return !c_first && c == 0.5 ? half_power(g, x) : EBB_NONE;
     default: return EBB_NONE;

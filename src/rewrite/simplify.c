@@ -14,7 +14,7 @@
 #include "transform/nan_checks.h"
 
 typedef enum {
-    CHECK_NANS,
+    CHECK_FLOATS,
     SPLIT,
     OPEN,
     UNMASK,
@@ -32,13 +32,15 @@ typedef void body_copier(ebb_graph *g, const ebb_body *body, const ebb_val *inpu
                          ebb_val *outputs);
 
 /* The passes that walk a body themselves. The rest share `rewrite`. */
-static body_copier *const copiers[NPASSES] = {
-    [CHECK_NANS] = ebb_inline_checking_nans, [SPLIT] = ebb_inline_split,
-    [UNMASK] = ebb_inline_unmasked,          [NARROW] = ebb_inline_narrowed,
-    [CUT_ROWS] = ebb_inline_by_rows,         [BLOCK] = ebb_inline_in_blocks};
+static body_copier *const copiers[NPASSES] = {[SPLIT] = ebb_inline_split,
+                                              [UNMASK] = ebb_inline_unmasked,
+                                              [NARROW] = ebb_inline_narrowed,
+                                              [CUT_ROWS] = ebb_inline_by_rows,
+                                              [BLOCK] = ebb_inline_in_blocks};
 
 typedef struct {
     pass_kind kind;
+    unsigned float_checks;
     bool may_vectorise; /* False inside a map, whose lanes are taken. */
     bool looks_first; /* Only a few small control nodes could change, so a copy may be needless. */
     bool changed_loops, changed_nodes;
@@ -202,7 +204,9 @@ static ebb_status run_pass(ebb_body **body, pass *p) {
     for (uint32_t i = 0; inputs && i < old->ninputs; i++)
         inputs[i] = ebb_input(g, p->kind == SPLIT ? ebb_memory_type(g, old->nodes[i].type)
                                                   : old->nodes[i].type);
-    if (inputs && copiers[p->kind])
+    if (inputs && p->kind == CHECK_FLOATS)
+        ebb_inline_checking_floats(g, old, p->float_checks, inputs, outputs);
+    else if (inputs && copiers[p->kind])
         copiers[p->kind](g, old, inputs, outputs);
     else if (inputs)
         rewrite(g, old, inputs, outputs, p);
@@ -319,9 +323,11 @@ static ebb_status simplify(ebb_body *body, bool may_vectorise, ebb_body **out) {
     return released_on_failure(run_passes(out, may_vectorise), out);
 }
 
-ebb_status ebb_simplify(ebb_body *body, bool check_nans, ebb_body **out) {
+ebb_status ebb_simplify(ebb_body *body, unsigned float_checks, ebb_body **out) {
     *out = ebb_body_retain(body);
-    ebb_status status = check_nans ? run_pass(out, &(pass){.kind = CHECK_NANS}) : EBB_OK;
+    ebb_status status =
+        float_checks ? run_pass(out, &(pass){.kind = CHECK_FLOATS, .float_checks = float_checks})
+                     : EBB_OK;
     /* Expanding a primitive may bring in types that have to be split in turn. */
     do {
         if (!status && (*out)->has_split_types)

@@ -6,6 +6,6 @@
 
 /* Expands primitives, chooses how products run, and tidies loops.
  * Gives: *out, one reference, with the same inputs and outputs. It may be `body` itself. */
-ebb_status ebb_simplify(ebb_body *body, bool check_nans, ebb_body **out);
+ebb_status ebb_simplify(ebb_body *body, unsigned float_checks, ebb_body **out);
 
 #endif

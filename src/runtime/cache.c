@@ -77,7 +77,7 @@ size_t ebb_cache_compilations(const ebb_cache *cache) {
 
 static bool serves(const entry *candidate, const ebb_body *body, ebb_compile_options options) {
     return candidate->hash == body->hash && candidate->options.backend == options.backend &&
-           candidate->options.check_nans == options.check_nans &&
+           candidate->options.float_checks == options.float_checks &&
            candidate->options.lanes.count == options.lanes.count &&
            candidate->options.lanes.ninputs == options.lanes.ninputs &&
            candidate->program->ctx == body->ctx &&

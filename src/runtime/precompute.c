@@ -96,7 +96,8 @@ static ebb_status rejoin(const ebb_closure *f, const remaining_body *r, ebb_clos
                                     ? by_columns(g, r->arrays[i])
                                     : ebb_constant(g, r->arrays[i]);
         /* A level that no count has may give NaN, which is no fault of the model's. */
-        (f->body->ctx->check_nans ? ebb_inline : ebb_inline_by_levels)(g, r->body, inputs, outputs);
+        (f->body->ctx->float_checks ? ebb_inline : ebb_inline_by_levels)(g, r->body, inputs,
+                                                                         outputs);
     }
     return ebb_graph_close(g, outputs, outputs ? r->body->noutputs : 0, out);
 }
@@ -174,7 +175,7 @@ static double work_on_data(const ebb_closure *f, uint8_t *of_data) {
 ebb_status ebb_precompute_if_it_pays(ebb_closure *f, ebb_closure **out) {
     enum { MOST_COPIED_BYTES = 32 << 20 };
     size_t captured = 0;
-    bool may = !f->body->has_effects && !f->body->ctx->check_nans;
+    bool may = !f->body->has_effects && !f->body->ctx->float_checks;
     for (size_t i = 0; may && i < f->ncaptures; i++)
         if ((may = f->captures[i].array != NULL))
             captured += ebb_type_bytes(ebb_array_type(f->captures[i].array));

@@ -7,7 +7,8 @@
 #include "rewrite/simplify.h"
 
 ebb_compile_options ebb_current_options(const ebb_context *ctx) {
-    return (ebb_compile_options){.backend = ebb_get_backend(ctx), .check_nans = ctx->check_nans};
+    return (ebb_compile_options){.backend = ebb_get_backend(ctx),
+                                 .float_checks = ctx->float_checks};
 }
 
 static ebb_backend backend_for(ebb_cost cost, ebb_backend asked, bool runs_once) {
@@ -52,7 +53,7 @@ static ebb_status build(ebb_program *program, ebb_body *body, ebb_compile_option
     stage_timer timer;
     start_stage(&timer, body->ctx, runs_once);
     ebb_status status =
-        end_stage(&timer, "simplify", ebb_simplify(body, options.check_nans, &simple));
+        end_stage(&timer, "simplify", ebb_simplify(body, options.float_checks, &simple));
     if (!status) {
         start_stage(&timer, body->ctx, runs_once);
         status = end_stage(

@@ -10,7 +10,7 @@
 /* What, besides a body's structure, decides the code. */
 typedef struct {
     ebb_backend backend;
-    bool check_nans;
+    unsigned float_checks;
     ebb_lanes lanes;
 } ebb_compile_options;
 

@@ -100,7 +100,7 @@ static void spell(const ebb_body *body, spelling *s) {
             s->lifted[s->nlifted++] = i;
     }
     ebb_compile_options options = ebb_current_options(body->ctx);
-    s->words[0] = (uint64_t)options.backend << 1 | options.check_nans;
+    s->words[0] = (uint64_t)options.backend << 2 | options.float_checks;
     s->count =
         body->nnodes > MOST_KEY_WORDS / 2 || holds_payload(body)
             ? SIZE_MAX

@@ -23,12 +23,11 @@ _POSITIONS = {
     "jax_numpy_rank_promotion": ("allow", "warn", "raise"),
 }
 
-_CHECKS = ("jax_debug_nans", "jax_check_indices")
+_CHECKS = ("jax_debug_nans", "jax_debug_infs", "jax_check_indices")
 _PLATFORMS = ("jax_platform_name", "jax_platforms", "jax_default_device")
 
 # Any other value would change answers, or promise errors that we do not raise.
 _FIXED = {
-    "jax_debug_infs": (False,),
     "jax_debug_key_reuse": (False,),
     "jax_default_prng_impl": ("threefry2x32",),
     "jax_high_dynamic_range_gumbel": (False,),
@@ -212,6 +211,7 @@ enable_x64 = _scoped("jax_enable_x64")
 disable_x64 = _scoped("jax_enable_x64", False)
 check_tracer_leaks = checking_leaks = _scoped("jax_check_tracer_leaks")
 debug_nans = _scoped("jax_debug_nans")
+debug_infs = _scoped("jax_debug_infs")
 checking_indices = _scoped("jax_check_indices")
 default_device = _scoped("jax_default_device")
 default_matmul_precision = _scoped("jax_default_matmul_precision")

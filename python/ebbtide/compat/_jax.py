@@ -33,7 +33,7 @@ _SHARED_NAMES = """Array Device ShapeDtypeStruct block_until_ready check_tracer_
     jacrev jit jvp lax linear_transpose linearize local_device_count local_devices log_compiles
     named_call named_scope nn numpy numpy_dtype_promotion numpy_rank_promotion ops process_count
     process_index pure_callback random remat scipy test_util tree tree_util typing
-    image value_and_grad vjp vmap"""
+    debug_infs image value_and_grad vjp vmap"""
 SHARED_NAMES = frozenset(_SHARED_NAMES.split())
 
 

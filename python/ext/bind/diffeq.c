@@ -121,7 +121,7 @@ EBB_PRIM(solve_primitive, .name = "diffeqsolve", .tuple = true, .effect = true,
          .expand = expand_solve);
 
 static bool can_wait(ebb_graph *g, const request *r) {
-    bool plain = r->problem->field && !r->options->dense && !ebb_graph_context(g)->check_nans &&
+    bool plain = r->problem->field && !r->options->dense && !ebb_graph_context(g)->float_checks &&
                  ebb_closure_ninputs(r->problem->field) == 1 + r->problem->ny;
     plain &= !r->options->tableau && !(r->options->backward && r->options->backward->tableau);
     for (size_t i = 0; i < r->options->nsaves; i++)

@@ -302,7 +302,7 @@ EBB_PY_FUNCTION(spelling, "order:o wanted:o settings:o -> Any") {
     speller s = {.places = PyDict_New(), .arrays = PyList_New(0), .named = PyList_New(0)};
     ebb_py_key_start(&s.key, NULL);
     bool ok = s.places && s.arrays && s.named && spell(&s, a[2].object) &&
-              add(&s, ebb_py.ctx->check_nans, ebb_py.ctx->check_indices);
+              add(&s, ebb_py.ctx->float_checks, ebb_py.ctx->check_indices);
     for (Py_ssize_t i = 0; ok && i < PyList_Size(a[0].object); i++)
         ok = spell_node(&s, PyList_GetItem(a[0].object, i));
     PyObject *result = NULL;

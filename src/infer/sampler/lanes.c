@@ -38,8 +38,9 @@ bool ebb_lanes_pay(const ebb_mcmc *run, const ebb_closure *gradient) {
     const ebb_mcmc_options *o = &run->options;
     ebb_cost cost = run->gradient_cost;
     double count = (double)o->num_chains * (double)o->num_fits;
-    if (count < MOST_LANES || o->kernel != EBB_MCMC_NUTS || run->nchoices || run->ctx->check_nans ||
-        gradient->body->has_split_types || cost.has_kernel || cost.has_callback)
+    if (count < MOST_LANES || o->kernel != EBB_MCMC_NUTS || run->nchoices ||
+        run->ctx->float_checks || gradient->body->has_split_types || cost.has_kernel ||
+        cost.has_callback)
         return false;
     double work = cost.work;
     if (o->num_fits > 1 && has_indices(gradient))

@@ -129,7 +129,7 @@ static ebb_status all_passes(ebb_context *ctx) {
     f = f ? ebb_split(g, f->body, &EBB_NONE) : NULL;
     const ebb_val *inputs = ebb_closure_operands(g, f, &x);
     if (inputs)
-        ebb_inline_checking_nans(g, f->body, inputs, outputs);
+        ebb_inline_checking_floats(g, f->body, EBB_CHECK_NANS | EBB_CHECK_INFS, inputs, outputs);
     ebb_closure *whole = NULL;
     ebb_status status = ebb_graph_close(g, outputs, 5, &whole);
     ebb_closure_release(whole);

@@ -92,6 +92,32 @@ def test_a_nan_that_was_passed_in_is_not_reported():
             jnp.sqrt(np.array([np.nan, -1.0]))
 
 
+@pytest.mark.parametrize("transform", [lambda f: f, jit, vmap])
+@pytest.mark.parametrize(
+    ("function", "culprit"),
+    [
+        (lambda x: jnp.exp(1000 * x) + 1, "exp"),
+        (lambda x: x + jnp.log(0.0), "log"),
+        (lambda x: (x * jnp.float64(1e300)).astype("float32"), "convert"),
+        (lambda x: lax.fori_loop(0, 20, lambda _, y: y * y, x + 1), "mul"),
+    ],
+)
+def test_the_first_infinity_is_named(transform, function, culprit):
+    function, x = transform(function), jnp.ones(3)
+    with ebbtide.debug_nans():
+        assert np.isinf(function(x)).all()
+    with ebbtide.debug_infs(), pytest.raises(FloatingPointError, match=f"{culprit} made an inf"):
+        function(x)
+
+
+def test_infinities_and_nans_are_checked_apart():
+    with ebbtide.debug_infs():
+        assert np.isnan(jnp.sqrt(-1.0))
+        assert jit(lambda x: jnp.where(x > 0, jnp.log(x), 1))(0.0) == 1
+        with ebbtide.debug_nans(), pytest.raises(FloatingPointError, match="sub made a NaN"):
+            jit(lambda x: x - x)(np.inf)
+
+
 def test_a_nan_that_is_discarded_is_not_reported():
     with ebbtide.debug_nans(True):
         assert grad(lambda x: jnp.where(x < 1, x, jnp.sqrt(x)))(-1.0) == 1
