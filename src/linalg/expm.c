@@ -1,5 +1,6 @@
 /* The matrix exponential by scaling and squaring (Higham 2005). */
 #include "ebbtide/numeric.h"
+#include "graph/iterate.h"
 #include "linalg/matrices.h"
 
 enum { SMALLEST_BRANCHED = 24 }; /* From this side on, a product costs more than a branch. */
@@ -24,7 +25,7 @@ static void pade_parts(ebb_graph *g, ebb_val a, int degree, ebb_val *parts) {
     parts[1] = ebb_matmul(g, a, parts[1]);
 }
 
-/* In f64, degree 7 is exact to rounding up to a norm of 0.95. */
+/* The approximant less the identity. In f64, degree 7 is exact to rounding up to a norm of 0.95. */
 static ebb_val pade(ebb_graph *g, ebb_val a, ebb_val norm, bool single) {
     ebb_val parts[2];
     if (single || ebb_dim(g, a, -1) < SMALLEST_BRANCHED) {
@@ -40,21 +41,39 @@ static ebb_val pade(ebb_graph *g, ebb_val a, ebb_val norm, bool single) {
                    parts);
     }
     ebb_val denominator = ebb_sub(g, parts[0], parts[1]);
-    return ebb_solve(g, denominator, ebb_add(g, parts[0], parts[1]));
+    return ebb_solve(g, denominator, ebb_scale(g, parts[1], 2));
 }
 
-/* Squares each matrix as many times as its own count says. */
+enum { RUNNING, COUNTS, REST, ONES, NSTATE };
+
+static ebb_val on_diagonal(ebb_graph *g, ebb_val values) {
+    ebb_val is_on = ebb_eye(g, EBB_BOOL, ebb_dim(g, values, -1), ebb_dim(g, values, -1), 0);
+    return ebb_where(g, is_on, ebb_expand_dims(g, values, -1), ebb_int(g, 0));
+}
+
+/* The matrix is REST plus a diagonal of ONES, each 1 or 0. An element near 1 is thus held as its
+ * distance from 1, or else the slow rates of a stiff system would be rounded away. */
+static void square_step(ebb_graph *g, const void *context, ebb_val *state) {
+    (void)context;
+    ebb_val zero = ebb_int(g, 0), goes_on = ebb_gt(g, state[COUNTS], zero);
+    ebb_val is_near = ebb_lt(g, ebb_abs(g, ebb_diagonal(g, state[REST], 0)), ebb_float(g, 0.5));
+    ebb_val ones = ebb_where(g, is_near, state[ONES], zero);
+    ebb_val x = ebb_add(g, state[REST], on_diagonal(g, ebb_sub(g, state[ONES], ones)));
+    ebb_val both = ebb_add(g, ebb_expand_dims(g, ones, -1), ebb_expand_dims(g, ones, -2));
+    ebb_val crossed = ebb_where(g, ebb_eq(g, both, zero), zero, ebb_mul(g, both, x));
+    ebb_val square = ebb_add(g, ebb_matmul(g, x, x), crossed);
+    state[REST] = ebb_where(g, goes_on, square, x);
+    state[ONES] = ones;
+    state[COUNTS] = ebb_sub(g, state[COUNTS], ebb_int(g, 1));
+    state[RUNNING] = ebb_any(g, ebb_gt(g, state[COUNTS], zero));
+}
+
+/* Squares each I + x as many times as its own count says. */
 static ebb_val square_repeatedly(ebb_graph *g, ebb_val x, ebb_val counts) {
-    ebb_val carry[] = {ebb_any(g, ebb_gt(g, counts, ebb_int(g, 0))), counts, x}, next[3];
-    ebb_graph *body = ebb_nest(g);
-    for (int i = 0; i < 3; i++)
-        next[i] = ebb_input(body, ebb_type_of(g, carry[i]));
-    ebb_val zero = ebb_int(body, 0), goes_on = ebb_gt(body, next[1], zero);
-    next[2] = ebb_where(body, goes_on, ebb_matmul(body, next[2], next[2]), next[2]);
-    next[1] = ebb_sub(body, next[1], ebb_int(body, 1));
-    next[0] = ebb_any(body, ebb_gt(body, next[1], zero));
-    ebb_loop(g, ebb_nest_close(body, next, 3), carry, next);
-    return next[2];
+    ebb_val ones = ebb_full(g, ebb_type_of(g, ebb_diagonal(g, x, 0)), 1);
+    ebb_val state[NSTATE] = {ebb_any(g, ebb_gt(g, counts, ebb_int(g, 0))), counts, x, ones};
+    ebb_iterate(g, square_step, NULL, state, NSTATE);
+    return ebb_add(g, state[REST], on_diagonal(g, state[ONES]));
 }
 
 ebb_val ebb_expm(ebb_graph *g, ebb_val a) {

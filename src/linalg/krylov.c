@@ -3,15 +3,18 @@
 #include <math.h>
 
 #include "ebbtide/numeric.h"
+#include "ebbtide/statistics.h"
 #include "graph/iterate.h"
 #include "linalg/matrices.h"
+#include "ops/integers.h"
 
 /* Every method's state starts with these. */
 enum { RUNNING, STEPS, SOLUTION, RESIDUAL, NCOMMON };
 
 typedef struct {
     const ebb_krylov_problem *problem;
-    ebb_val goal; /* For the norm of the residual. */
+    ebb_val unit, b; /* The solver counts in this unit, so that its squares stay in range. */
+    ebb_val goal;    /* For the norm of the residual. */
     int64_t restart;
     ebb_val scale; /* The larger of the norms of b and of the first residual. */
 } solver;
@@ -44,7 +47,7 @@ static ebb_val ratio(ebb_graph *g, ebb_val x, ebb_val y) {
 }
 
 static ebb_val residual_at(ebb_graph *g, const solver *s, ebb_val x) {
-    return ebb_sub(g, s->problem->b, applied(g, s->problem->product, x));
+    return ebb_sub(g, s->b, applied(g, s->problem->product, x));
 }
 
 static void decide(ebb_graph *g, const solver *s, ebb_val *state) {
@@ -57,11 +60,20 @@ static void count_step(ebb_graph *g, const solver *s, ebb_val *state) {
     decide(g, s, state);
 }
 
+/* A power of two near the largest element of b, or near 1 if b is zero. */
+static ebb_val unit_of(ebb_graph *g, ebb_val b) {
+    ebb_val largest = ebb_vector_norm(g, ebb_stop_gradient(g, b), INFINITY, (int[]){0}, 1);
+    return ebb_ldexp(g, ebb_number_like(g, b, 0.5), ebb_binary_exponent(g, largest));
+}
+
 static solver start(ebb_graph *g, const ebb_krylov_problem *p, ebb_val *state) {
-    solver s = {p, ebb_maximum(g, ebb_mul(g, p->rtol, norm(g, p->b)), p->atol), 0, norm(g, p->b)};
+    solver s = {p, .unit = unit_of(g, p->b)};
+    s.b = ebb_div(g, p->b, s.unit);
+    s.scale = norm(g, s.b);
+    s.goal = ebb_maximum(g, ebb_mul(g, p->rtol, s.scale), ebb_div(g, p->atol, s.unit));
     state[STEPS] = ebb_int_as(g, EBB_I64, 0);
-    state[SOLUTION] = p->guess;
-    state[RESIDUAL] = residual_at(g, &s, p->guess);
+    state[SOLUTION] = ebb_div(g, p->guess, s.unit);
+    state[RESIDUAL] = residual_at(g, &s, state[SOLUTION]);
     s.scale = ebb_maximum(g, s.scale, norm(g, state[RESIDUAL]));
     decide(g, &s, state);
     return s;
@@ -79,13 +91,16 @@ static ebb_val answer(ebb_graph *g, const solver *s, const ebb_val *state) {
         ebb_val floor = ebb_scale(g, s->scale, attainable(g, size));
         is_sound = ebb_le(g, size, ebb_scale(g, ebb_maximum(g, s->goal, floor), 4));
     }
-    return ebb_where(g, is_sound, state[SOLUTION], ebb_number_like(g, size, NAN));
+    return ebb_where(g, is_sound, ebb_mul(g, state[SOLUTION], s->unit),
+                     ebb_number_like(g, size, NAN));
 }
 
 /* The true residual drifts a little from the one that a recurrence tracks. */
 ebb_val ebb_krylov_status(ebb_graph *g, ebb_val residual, ebb_val b, ebb_val rtol, ebb_val atol) {
     ebb_val share = ebb_shift(g, rtol, attainable(g, b) / 16);
-    ebb_val goal = ebb_maximum(g, ebb_mul(g, share, norm(g, b)), atol), size = norm(g, residual);
+    ebb_val unit = unit_of(g, b), size = norm(g, ebb_div(g, residual, unit));
+    ebb_val goal = ebb_mul(g, share, norm(g, ebb_div(g, b, unit)));
+    goal = ebb_maximum(g, goal, ebb_div(g, atol, unit));
     ebb_val is_far = ebb_convert(g, ebb_gt(g, size, ebb_scale(g, goal, 2)), ebb_default_int(g));
     return ebb_where(g, ebb_isfinite(g, size), is_far, ebb_int(g, -1));
 }

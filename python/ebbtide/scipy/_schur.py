@@ -86,7 +86,7 @@ def solve_sylvester(A: Any, B: Any, C: Any, *, method: str = "schur", tol: float
 
 @custom_jvp
 def _root(a: Array) -> Array:
-    return as_array(_by_scipy("sqrtm", a, a))
+    return as_array(_by_scipy("sqrtm", _as_complex(a), a))
 
 
 @_root.defjvp
@@ -97,7 +97,7 @@ def _root_jvp(primals: Any, tangents: Any) -> tuple[Array, Array]:
 
 def sqrtm(A: Any, blocksize: int = 1) -> Array:
     """The principal square root of a matrix, which is complex in type."""
-    return as_array(_root(_as_complex(linalg.as_squares(A, "sqrtm"))))
+    return as_array(_root(linalg.as_squares(A, "sqrtm")))
 
 
 def funm(A: Any, func: Callable[[Array], Array], disp: bool = True) -> Any:

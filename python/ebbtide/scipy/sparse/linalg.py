@@ -96,7 +96,7 @@ def _solve(
             closures = [trace_flat(f, None, [y])[0] for f in (product, near)]
             steps = 10 * y.size if maxiter is None else maxiter
             # atol is meant for b, and a small tangent or cotangent would meet it unsolved.
-            share = jnp.minimum(jnp.linalg.norm(y) / jnp.maximum(jnp.linalg.norm(flat), 1), 1)
+            share = jnp.minimum(abs(y).max(initial=0) / abs(flat).max(initial=1), 1)
             return method(*closures, y, guess, tol, atol * share, steps, maxiter is None, *options)
 
         product, near = flattened(functions[0], "A(x)"), flattened(functions[1], "M(x)")
