@@ -33,8 +33,15 @@ ebb_val ebb_beta(ebb_graph *g, ebb_val a, ebb_val b) {
     return with_sign_of_gamma(g, value, ebb_add(g, a, b));
 }
 
-ebb_val ebb_comb(ebb_graph *g, ebb_val n, ebb_val k) {
-    match_floats(g, &n, &k);
+/* For differences of large logarithms, of which f32 would keep few digits. */
+static ebb_val in_f64(ebb_graph *g, ebb_val (*f)(ebb_graph *, ebb_val, ebb_val), ebb_val x,
+                      ebb_val y) {
+    match_floats(g, &x, &y);
+    ebb_val wide = ebb_convert(g, x, EBB_F64);
+    return ebb_convert_like(g, f(g, wide, ebb_convert(g, y, EBB_F64)), ebb_type_of(g, x));
+}
+
+static ebb_val comb(ebb_graph *g, ebb_val n, ebb_val k) {
     ebb_val rest = ebb_shift(g, ebb_sub(g, n, k), 1);
     ebb_val count = ebb_exp(g, ebb_neg(g, ebb_betaln(g, rest, ebb_shift(g, k, 1))));
     count = ebb_div(g, count, ebb_shift(g, n, 1));
@@ -47,21 +54,38 @@ ebb_val ebb_comb(ebb_graph *g, ebb_val n, ebb_val k) {
     return except_where(g, count, ebb_or(g, is_impossible, ebb_gt(g, k, n)), 0);
 }
 
-/* At a pole of gamma(z), the reflected ratio is the finite one. */
-ebb_val ebb_poch(ebb_graph *g, ebb_val z, ebb_val m) {
-    match_floats(g, &z, &m);
-    ebb_val is_pole = is_whole(g, z), reflected = taken_from(g, 1, z);
-    is_pole = ebb_and(g, is_pole, ebb_not(g, is_above(g, z, 0)));
-    ebb_val above = ebb_where(g, is_pole, reflected, ebb_add(g, z, m));
-    ebb_val below = ebb_where(g, is_pole, ebb_sub(g, reflected, m), z);
+ebb_val ebb_comb(ebb_graph *g, ebb_val n, ebb_val k) {
+    return in_f64(g, comb, n, k);
+}
+
+static ebb_val is_pole(ebb_graph *g, ebb_val z) {
+    return ebb_and(g, is_whole(g, z), ebb_not(g, is_above(g, z, 0)));
+}
+
+/* Where gamma(z) and gamma(z + m) both have poles, the reflected ratio is the finite one. Where
+ * only the first has, the reflection of that alone gives 0 with the right derivatives. */
+static ebb_val poch(ebb_graph *g, ebb_val z, ebb_val m) {
+    ebb_val sum = ebb_add(g, z, m), reflected = taken_from(g, 1, z), at_pole = is_pole(g, z);
+    ebb_val above = ebb_where(g, at_pole, reflected, sum);
+    ebb_val below = ebb_where(g, at_pole, ebb_sub(g, reflected, m), z);
     ebb_val size = ebb_lgamma(g, above);
     size = ebb_sub(g, size, ebb_lgamma(g, below));
     ebb_val rising = ebb_log_rising(g, below, m);
     size = ebb_exp(g, ebb_where(g, is_above(g, ebb_minimum(g, above, below), 0), rising, size));
     ebb_val ratio = with_sign_of_gamma(g, with_sign_of_gamma(g, size, above), below);
     ratio = except_where(g, ratio, is_exactly(g, size, 0), 0);
-    ebb_val at_pole = ebb_mul(g, ratio, alternating(g, m));
-    return ebb_where(g, is_pole, only_where(g, at_pole, is_whole(g, m), 0), ratio);
+    ebb_val finite = ebb_mul(g, ratio, alternating(g, ebb_stop_gradient(g, m)));
+    ebb_val pole = ebb_stop_gradient(g, z),
+            sine = ebb_sin(g, ebb_scale(g, ebb_sub(g, z, pole), M_PI));
+    ebb_val slope = ebb_gamma(g, sum);
+    slope = ebb_mul(g, slope, ebb_gamma(g, reflected));
+    ebb_val zero =
+        ebb_weigh(g, ebb_mul(g, sine, alternating(g, pole)), ebb_scale(g, slope, M_1_PI));
+    return ebb_where(g, at_pole, ebb_where(g, is_pole(g, sum), finite, zero), ratio);
+}
+
+ebb_val ebb_poch(ebb_graph *g, ebb_val z, ebb_val m) {
+    return in_f64(g, poch, z, m);
 }
 
 ebb_val ebb_polygammas(ebb_graph *g, ebb_val orders, ebb_val x) {

@@ -7,18 +7,19 @@
 enum { MOST_TERMS = 1 << 22 };
 
 /* A value, and its derivatives in the two upper parameters and the lower one. Its rounding error is
- * that of the largest term. */
+ * that of the largest term. `swing` is x times the slope of its series. */
 enum { VALUE, IN_A, IN_B, IN_C, NPARTS };
 typedef struct {
-    double part[NPARTS], largest_term;
+    double part[NPARTS], largest_term, swing;
 } jet;
 
-static const jet undefined = {{NAN, NAN, NAN, NAN}, INFINITY};
+static const jet undefined = {{NAN, NAN, NAN, NAN}, .largest_term = INFINITY};
 
 static jet scaled(jet f, double factor) {
     for (int i = 0; i < NPARTS; i++)
         f.part[i] *= factor;
     f.largest_term *= fabs(factor);
+    f.swing *= factor;
     return f;
 }
 
@@ -26,9 +27,11 @@ static bool loses_bits(jet f, int count) {
     return !(ldexp(f.largest_term, -count) <= fabs(f.part[VALUE]));
 }
 
-/* Near a zero no digit is sure, so a value below 1 need only have its decimals. */
+/* Near a zero no digit is sure, so there the error is measured against the slope. */
 static jet if_sound(jet f) {
-    return f.largest_term > 0x1p29 && loses_bits(f, 29) ? undefined : f;
+    bool is_multiple_zero = f.part[VALUE] == 0 && f.swing == 0 && f.largest_term < 0x1p29;
+    bool is_steep = ldexp(f.largest_term, -29) <= fabs(f.swing);
+    return loses_bits(f, 29) && !is_steep && !is_multiple_zero ? undefined : f;
 }
 
 static jet better_of(jet first, jet second) {
@@ -41,7 +44,7 @@ static bool ends_series(double a) {
 
 /* exp(log_factor) times the sum of (a)k (b)k x^k / ((c)k k!), without (b)k if `is_confluent`. */
 static jet series(double a, double b, double c, double x, bool is_confluent, double log_factor) {
-    jet sum = {{1}, 1}, term = sum;
+    jet sum = {{1}, .largest_term = 1}, term = sum;
     double settled = fmax(fmax(-a, -b), -c), *t = term.part;
     bool is_too_slow = is_confluent ? x > 1e6 : x > 1 - 1e-5;
     if (is_too_slow && !ends_series(a) && (is_confluent || !ends_series(b)))
@@ -57,6 +60,7 @@ static jet series(double a, double b, double c, double x, bool is_confluent, dou
             sum.part[i] += t[i];
             size += fabs(t[i]);
         }
+        sum.swing += (k + 1) * t[VALUE];
         double largest = sum.largest_term = fmax(sum.largest_term, fabs(t[VALUE]));
         if (!isfinite(size)) /* A polynomial's derivatives may overflow where it does not. */
             sum.part[IN_A] = sum.part[IN_B] = sum.part[IN_C] = NAN;
@@ -93,10 +97,10 @@ static double log_reciprocal_gamma(double z) {
 static jet at_one(double a, double b, double c) {
     double excess = c - a - b;
     if (!(c > 0 && c > a && c > b && excess > 0))
-        return excess <= 0 && a > 0 && b > 0 && c > 0 ? (jet){{INFINITY, NAN, NAN, NAN}, 0}
+        return excess <= 0 && a > 0 && b > 0 && c > 0 ? (jet){{INFINITY, NAN, NAN, NAN}, 0, 0}
                                                       : undefined;
     double shared = ebb_scalar_digamma(excess);
-    jet f = {{1, ebb_scalar_digamma(c - a) - shared, ebb_scalar_digamma(c - b) - shared}, 1};
+    jet f = {{1, ebb_scalar_digamma(c - a) - shared, ebb_scalar_digamma(c - b) - shared}, 1, 0};
     f.part[IN_C] = ebb_scalar_digamma(c) - shared - f.part[IN_A] - f.part[IN_B];
     double first = log_reciprocal_gamma(c - a) - log_reciprocal_gamma(c);
     return scaled(f, exp(first + (log_reciprocal_gamma(c - b) - log_reciprocal_gamma(excess))));
@@ -109,13 +113,15 @@ static jet polynomial(double a, double b, double c, double x) {
     for (int k = 0; k < MOST_TERMS && a + k != 0 && b + k != 0; k++) {
         term *= (a + k) * (b + k) * x / ((c + k) * (k + 1));
         f.part[VALUE] += term;
+        f.swing += (k + 1) * term;
         f.largest_term = fmax(f.largest_term, fabs(term));
     }
     return if_sound(f);
 }
 
 static jet with_a_and_b_swapped(jet f) {
-    return (jet){{f.part[VALUE], f.part[IN_B], f.part[IN_A], f.part[IN_C]}, f.largest_term};
+    return (jet){
+        {f.part[VALUE], f.part[IN_B], f.part[IN_A], f.part[IN_C]}, f.largest_term, f.swing};
 }
 
 /* (1 - x)^-a F(a, c - b; c; x / (x - 1)) */
