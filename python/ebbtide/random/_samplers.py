@@ -281,6 +281,10 @@ def _shaped(name: str, draw: Array, *others: Any) -> Array:
     return dist.rule(f"{name}_draw", [draw, *(jnp.asarray(x, draw.dtype) for x in others)])
 
 
+def _unless_negative(parameter: Any) -> Array:
+    return jnp.where(jnp.less(parameter, 0), math.nan, parameter)
+
+
 def rademacher(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
     """-1 or 1, with equal probability."""
     return (2 * bernoulli(key, 0.5, shape) - 1).astype(dtype or int)
@@ -306,12 +310,13 @@ def lognormal(key: Any, sigma: Any = 1.0, shape: Shape | None = None, dtype: Any
 
 def pareto(key: Any, b: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
     """Draws above 1, whose tail falls as the power b."""
-    return _shaped("pareto", exponential(key, shape_for(shape, b), dtype), b)
+    return _shaped("pareto", exponential(key, shape_for(shape, b), dtype), _unless_negative(b))
 
 
 def rayleigh(key: Any, scale: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
     """The lengths of centred normal vectors in two dimensions, of the given scale."""
-    return _shaped("rayleigh", exponential(key, shape_for(shape, scale), dtype), scale)
+    e = exponential(key, shape_for(shape, scale), dtype)
+    return _shaped("rayleigh", e, _unless_negative(scale))
 
 
 def weibull_min(
@@ -319,7 +324,7 @@ def weibull_min(
 ) -> Array:
     """Weibull draws with the given scale and concentration."""
     e = exponential(key, shape_for(shape or None, scale, concentration), dtype)
-    return _shaped("weibull", e, scale, concentration)
+    return _shaped("weibull", e, _unless_negative(scale), _unless_negative(concentration))
 
 
 def maxwell(key: Any, shape: Shape = (), dtype: Any = None) -> Array:
@@ -342,7 +347,8 @@ def triangular(
 ) -> Array:
     """Draws whose density rises evenly from `left` to `mode`, and falls to `right`."""
     u = uniform(key, shape_for(shape, left, mode, right), dtype)
-    return _shaped("triangular", u, left, mode, right)
+    is_between = jnp.less_equal(left, mode) & jnp.less_equal(mode, right)
+    return jnp.where(is_between, _shaped("triangular", u, left, mode, right), math.nan)
 
 
 def wald(key: Any, mean: Any, shape: Shape | None = None, dtype: Any = None) -> Array:
