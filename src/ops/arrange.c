@@ -1,6 +1,7 @@
 #include "ebbtide/arrange.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "ebbtide/index.h"
 #include "ebbtide/numeric.h"
@@ -10,6 +11,12 @@ static bool is_count(ebb_graph *g, const char *what, int64_t count) {
     if (count < 0 || count > EBB_MAX_ELEMENTS)
         ebb_graph_fail(g, EBB_ERR_VALUE, "%s cannot be %" PRId64, what, count);
     return !ebb_graph_failed(g);
+}
+
+/* The selection keeps the product out of a fused multiply-add, by which -1 + 5 * 0.2 is not 0. */
+ebb_val ebb_progression(ebb_graph *g, ebb_val start, ebb_val step, ebb_val i) {
+    ebb_val offset = ebb_mul(g, i, step);
+    return ebb_add(g, start, ebb_where(g, ebb_isnan(g, offset), ebb_float(g, NAN), offset));
 }
 
 ebb_val ebb_linspace(ebb_graph *g, ebb_val start, ebb_val stop, int64_t count, bool endpoint) {
@@ -28,7 +35,7 @@ ebb_val ebb_linspace(ebb_graph *g, ebb_val start, ebb_val stop, int64_t count, b
     ebb_val span = ebb_sub(g, stop, start), last = ebb_float(g, steps > 0 ? (double)steps : 1);
     ebb_val step = ebb_div(g, span, last);
     ebb_val i = ebb_along(g, ebb_iota(g, EBB_F64, count), 0, rank);
-    ebb_val points = ebb_add(g, ebb_mul(g, i, step), start);
+    ebb_val points = ebb_progression(g, start, step, i);
     return ebb_convert(g, ebb_where(g, ebb_eq(g, i, last), stop, points), dtype);
 }
 

@@ -54,4 +54,7 @@ static inline ebb_val ebb_as_position(ebb_graph *g, ebb_val index, int64_t size)
     return ebb_is_narrow(dtype) ? ebb_convert(g, index, EBB_I32) : index;
 }
 
+/* start + i step, for floats i, rounded as NumPy rounds it. */
+ebb_val ebb_progression(ebb_graph *g, ebb_val start, ebb_val step, ebb_val i);
+
 #endif

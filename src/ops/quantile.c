@@ -23,9 +23,24 @@ static ebb_val value_at_rank(ebb_graph *g, ebb_val sorted, ebb_val rank,
     share = ebb_convert_like(g, share, ebb_type_of(g, sorted));
     ebb_val from_low = ebb_mul(g, low, ebb_sub(g, ebb_float(g, 1), share));
     ebb_val mixed = ebb_add(g, from_low, ebb_mul(g, high, share));
+    ebb_val level = ebb_add(g, low, ebb_mul(g, share, ebb_sub(g, high, low)));
+    mixed = ebb_where(g, ebb_eq(g, low, high), level, mixed);
     ebb_val whole = ebb_eq(g, rank, below);
     ebb_val exact = ebb_or(g, whole, ebb_and(g, ebb_eq(g, low, high), ebb_isinf(g, low)));
     return ebb_where(g, exact, low, mixed);
+}
+
+/* In f64. A narrower q stands for the whole or half rank that rounds to it, if there is one: in
+ * f32, 0.7 of 10 is less than 7. */
+static ebb_val rank_at(ebb_graph *g, ebb_val q, ebb_val highest) {
+    ebb_dtype dtype = ebb_dtype_of(g, q);
+    ebb_val rank = ebb_mul(g, ebb_convert(g, q, EBB_F64), highest);
+    if (dtype == EBB_F64 || !ebb_is_float(dtype))
+        return rank;
+    ebb_val meant = ebb_scale(g, ebb_rint(g, ebb_scale(g, rank, 2)), 0.5);
+    ebb_val is_meant = ebb_eq(g, ebb_convert(g, ebb_div(g, meant, highest), dtype), q);
+    ebb_val moved = ebb_add(g, meant, ebb_sub(g, rank, ebb_stop_gradient(g, rank)));
+    return ebb_where(g, is_meant, moved, rank);
 }
 
 ebb_val ebb_quantile(ebb_graph *g, ebb_val x, ebb_val q, int axis, ebb_quantile_method method,
@@ -42,8 +57,8 @@ ebb_val ebb_quantile(ebb_graph *g, ebb_val x, ebb_val q, int axis, ebb_quantile_
 
     ebb_val numbers = ebb_convert(g, ebb_not(g, ebb_isnan(g, rows)), EBB_F64);
     ebb_val count = ebb_expand_dims(g, ebb_reduce(g, numbers, EBB_COMBINE_ADD, &last, 1), last);
-    q = ebb_ravel(g, ebb_convert(g, q, EBB_F64));
-    ebb_val rank = ebb_mul(g, q, ebb_shift(g, count, -1));
+    q = ebb_ravel(g, q);
+    ebb_val rank = rank_at(g, q, ebb_shift(g, count, -1));
     ebb_val values = value_at_rank(g, ebb_sort(g, rows, last), rank, method);
 
     ebb_val zero = ebb_float(g, 0), one = ebb_float(g, 1);

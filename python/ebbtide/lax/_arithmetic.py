@@ -15,6 +15,7 @@ from ebbtide._engine.pytree import tree_leaves, tree_map, tree_structure
 from ebbtide._ext import arrays, ranking, special
 from ebbtide._ext.enums import Combine
 from ebbtide._ext.lax import shift_right_logical
+from ebbtide._transforms.batching import vmap
 from ebbtide._transforms.control import scan
 from ebbtide._transforms.linear import jvp
 from ebbtide.errors import ShapeError
@@ -219,10 +220,24 @@ def argmin(operand: Any, axis: int, index_dtype: Any) -> Array:
     return jnp.argmin(operand, axis).astype(index_dtype)
 
 
+def _running(combine: Callable[..., list[Array]], rows: list[Array]) -> list[Array]:
+    """Rows are taken in order, but first in pairs if a total would pile up too much rounding."""
+    count = len(rows[0])
+    floats = [x.dtype for x in rows if jnp.issubdtype(x.dtype, jnp.inexact)]
+    if all(count**2 * float(jnp.finfo(dtype).eps) <= 1 for dtype in floats):
+        first, others = [x[0] for x in rows], [x[1:] for x in rows]
+        _, totals = scan(lambda total, row: (combine(total, row),) * 2, first, others)
+        return [jnp.concatenate([x[:1], rest]) for x, rest in zip(rows, totals)]
+    each = vmap(combine)
+    odd = _running(combine, each([x[:-1:2] for x in rows], [x[1::2] for x in rows]))
+    even = each([x[: (count - 1) // 2] for x in odd], [x[2::2] for x in rows])
+    return [x.at[1::2].set(a).at[2::2].set(b) for x, a, b in zip(rows, odd, even)]
+
+
 def associative_scan(
     fn: Callable[[Any, Any], Any], elems: PyTree, reverse: bool = False, axis: int = 0
 ) -> PyTree:
-    """The running combinations of the elements along an axis, worked out in order."""
+    """The running combinations of the elements along an axis."""
 
     def as_rows(x: Any) -> Array:
         """Each row keeps the axis, with size 1, since `fn` is written for slices."""
@@ -234,22 +249,18 @@ def associative_scan(
         raise ShapeError(f"associative_scan got axes of different sizes: {sorted(lengths)}")
     if lengths == {0}:
         return tree_map(as_array, elems)
-    first = tree_map(lambda x: x[-1 if reverse else 0], rows)
-    others = tree_map(lambda x: x[:-1] if reverse else x[1:], rows)
-    structure = tree_structure(first)
+    structure, order = tree_structure(rows), -1 if reverse else 1
 
-    def step(total: PyTree, row: PyTree) -> tuple[PyTree, PyTree]:
+    def combine(left: list[Array], right: list[Array]) -> list[Array]:
         """As in JAX, `fn` may give its leaves in another container, such as a plain tuple."""
-        return (structure.unflatten(tree_leaves(fn(total, row))),) * 2
+        return tree_leaves(fn(structure.unflatten(left), structure.unflatten(right)))
 
-    _, running = scan(step, first, others, reverse=reverse)
+    def as_given(x: Array) -> Array:
+        place = axis % (x.ndim - 1)
+        return jnp.moveaxis(jnp.squeeze(x[::order], place + 1), 0, place)
 
-    def joined(start: Array, rest: Array) -> Array:
-        stacked = jnp.concatenate([rest, start[None]] if reverse else [start[None], rest])
-        place = axis % start.ndim
-        return jnp.moveaxis(jnp.squeeze(stacked, place + 1), 0, place)
-
-    return tree_map(joined, first, running)
+    running = _running(combine, [x[::order] for x in tree_leaves(rows)])
+    return structure.unflatten(list(map(as_given, running)))
 
 
 def _cumulative(how: int) -> Callable[..., Array]:

@@ -306,7 +306,9 @@ def geomspace(
     start, stop = (asarray(end, dtype) if is_complex else end for end in (start, stop))
     sign = ufuncs.sign(start)
     magnitudes = logspace(ufuncs.log10(start / sign), ufuncs.log10(stop / sign), num, endpoint)
-    return cast(arrays.moveaxis(sign * magnitudes, 0, axis), dtype or magnitudes.dtype)
+    points = sign * magnitudes
+    points = points.at[-1:].set(stop) if endpoint else points  # The ends are exact.
+    return cast(arrays.moveaxis(points.at[:1].set(start), 0, axis), dtype or points.dtype)
 
 
 def meshgrid(

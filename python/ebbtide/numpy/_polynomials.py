@@ -7,7 +7,7 @@ from ebbtide._ext import arrays, linalg, ufuncs
 from ebbtide.errors import ShapeError
 from ebbtide.numpy._arguments import count_of, option
 from ebbtide.numpy._creation import eye, vander
-from ebbtide.numpy._dtypes import finfo, result_type
+from ebbtide.numpy._dtypes import result_type
 from ebbtide.numpy._products import convolve
 from ebbtide.numpy._searching import trim_zeros
 
@@ -126,14 +126,14 @@ def polyfit(
     cov: bool | str = False,
 ) -> Any:
     """With `full`, also what `lstsq` gives and the cutoff; with `cov`, also the covariance."""
-    from ebbtide.numpy.linalg import inv, lstsq
+    from ebbtide.numpy.linalg import _rounding, inv, lstsq
 
     deg = count_of(deg, "the degree")
     design, y = vander(ufuncs.to_inexact(x), deg + 1), as_array(y)
     if w is not None:
         design, y = design * as_array(w)[:, None], (y.T * w).T
     if rcond is None:
-        rcond = len(design) * float(finfo(design.dtype).eps)
+        rcond = _rounding(design)
     scales = arrays.norm(design, 0, False, 2)
     design = design / scales
     solution, residuals, rank, values = lstsq(design, y, rcond)

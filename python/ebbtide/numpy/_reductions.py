@@ -313,11 +313,15 @@ def _stated_axis(x: Any, axis: int | None) -> int | None:
     return axis
 
 
+def _total_type(x: Any) -> np.dtype[Any]:
+    return sum(arrays.zeros((), as_array(x).dtype)).dtype
+
+
 def cumulative_sum(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """The running sum along an axis, optionally starting with 0."""
-    totals = cumsum(x, _stated_axis(x, axis), dtype)
+    totals = cumsum(x, _stated_axis(x, axis), dtype or _total_type(x))
     return arrays.pad(totals, axis or 0, int(include_initial), 0, 0)
 
 
@@ -325,7 +329,7 @@ def cumulative_prod(
     x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
 ) -> Array:
     """The running product along an axis, optionally starting with 1."""
-    totals = cumprod(x, _stated_axis(x, axis), dtype)
+    totals = cumprod(x, _stated_axis(x, axis), dtype or _total_type(x))
     return arrays.pad(totals, axis or 0, int(include_initial), 0, 1)
 
 

@@ -45,7 +45,7 @@ _METHODS = by_name(Quantile)
 def _weighted_quantile(rows: Array, weights: Array, q: Array, skip_nan: bool) -> Array:
     """The first element of each sorted row at which the weights add up to a share q."""
     order = arrays.argsort(rows, -1)
-    rows, weights = (take_along_axis(x, order) for x in (ufuncs.to_float(rows), weights))
+    rows, weights = (take_along_axis(ufuncs.to_float(x), order) for x in (rows, weights))
     totals = ufuncs.where(ufuncs.isnan(rows), 0, weights).cumsum(-1)
     shares = totals / totals[..., -1:]
     is_before = (shares < q.reshape(*q.shape, *[1] * rows.ndim)) | (shares == 0)
@@ -188,7 +188,8 @@ def bincount(
     if length is None:
         length = max(minlength, int(concrete(x).max()) + 1 if x.size else 0)
     weights = as_array(1 if weights is None else weights)
-    weights = weights.astype(int) if weights.dtype == bool else weights
+    is_narrow = weights.dtype.itemsize < 4 and weights.dtype.kind in "biu"
+    weights = weights.astype(int) if is_narrow else weights
     return indexing.update(
         arrays.zeros(length, weights.dtype), ufuncs.maximum(x, 0), weights, ADD, FILL
     )

@@ -173,7 +173,9 @@ def svdvals(x: Any, /) -> Array:
 
 
 def _rounding(a: Array) -> float:
-    return max(a.shape[-2:]) * float(np.finfo(a.dtype).eps)
+    """The share of the largest singular value that may be noise. Long sums are in 64 bits."""
+    short, long = sorted(a.shape[-2:])
+    return max(long * math.ulp(1), min(long, 10 * short) * float(np.finfo(a.dtype).eps))
 
 
 def pinv(

@@ -54,8 +54,9 @@ EBB_PY_OP(linspace, "start:v stop:v count:i endpoint:b",
 
 /* In 64 bits whatever the setting, so that only the result is rounded. */
 EBB_PY_OP_BLOCK(progression, "start:d step:d count:i dtype:t?") {
-    ebb_val offsets = ebb_scale(g, ebb_iota(g, EBB_F64, a[2].integer), a[1].real);
-    return ebb_convert(g, ebb_shift(g, offsets, a[0].real), dtype_or_float(g, &a[3]));
+    ebb_val i = ebb_iota(g, EBB_F64, a[2].integer), start = ebb_float(g, a[0].real);
+    return ebb_convert(g, ebb_progression(g, start, ebb_float(g, a[1].real), i),
+                       dtype_or_float(g, &a[3]));
 }
 
 EBB_PY_OP_BLOCK(convert, "x:v dtype:t?") {
