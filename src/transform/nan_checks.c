@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "ebbtide/numeric.h"
 #include "transform/engines.h"
 
 enum { MESSAGE_BYTES = 512 };
@@ -33,9 +32,11 @@ static ebb_val find(ebb_graph *g, unsigned sought, const ebb_val *values, size_t
     for (size_t k = 0; k < count; k++) {
         if (!ebb_is_inexact(ebb_dtype_of(g, values[k])))
             continue;
-        ebb_val here = sought == EBB_CHECK_NANS   ? ebb_isnan(g, values[k])
-                       : sought == EBB_CHECK_INFS ? ebb_isinf(g, values[k])
-                                                  : ebb_not(g, ebb_isfinite(g, values[k]));
+        ebb_val here = ebb_isnan(g, values[k]);
+        if (sought & EBB_CHECK_INFS) {
+            ebb_val passed = sought & EBB_CHECK_NANS ? ebb_bool(g, false) : here;
+            here = ebb_not(g, ebb_or(g, passed, ebb_isfinite(g, values[k])));
+        }
         if (!by_element)
             here = ebb_any(g, here);
         found = ebb_is_none(found) ? here : ebb_or(g, found, here);
