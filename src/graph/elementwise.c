@@ -419,15 +419,14 @@ ebb_val ebb_combine_values(ebb_graph *g, ebb_combine how, ebb_val x, ebb_val y) 
 
 ebb_val ebb_whole_power(ebb_graph *g, ebb_val x, int64_t power) {
     ebb_val product = EBB_NONE;
+    x = power < 0 ? ebb_div(g, ebb_number_like(g, x, 1), x) : x;
     for (uint64_t bits = power < 0 ? -(uint64_t)power : (uint64_t)power; bits; bits >>= 1) {
         if (bits & 1)
             product = ebb_is_none(product) ? x : ebb_mul(g, product, x);
         if (bits > 1)
             x = ebb_mul(g, x, x);
     }
-    if (power == 0)
-        return ebb_full(g, ebb_type_of(g, x), 1);
-    return power < 0 ? ebb_div(g, ebb_number_like(g, x, 1), product) : product;
+    return power == 0 ? ebb_full(g, ebb_type_of(g, x), 1) : product;
 }
 
 /* A negative power gives the true value truncated, which is 0 unless x is 1 or -1. */

@@ -75,8 +75,8 @@ static ebb_val poch(ebb_graph *g, ebb_val z, ebb_val m) {
     ebb_val ratio = with_sign_of_gamma(g, with_sign_of_gamma(g, size, above), below);
     ratio = except_where(g, ratio, is_exactly(g, size, 0), 0);
     ebb_val finite = ebb_mul(g, ratio, alternating(g, ebb_stop_gradient(g, m)));
-    ebb_val pole = ebb_stop_gradient(g, z),
-            sine = ebb_sin(g, ebb_scale(g, ebb_sub(g, z, pole), M_PI));
+    ebb_val pole = ebb_stop_gradient(g, z);
+    ebb_val sine = ebb_sin(g, ebb_scale(g, ebb_sub(g, z, pole), M_PI));
     ebb_val slope = ebb_gamma(g, sum);
     slope = ebb_mul(g, slope, ebb_gamma(g, reflected));
     ebb_val zero =

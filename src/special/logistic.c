@@ -251,7 +251,8 @@ ebb_val ebb_rel_entr(ebb_graph *g, ebb_val x, ebb_val y) {
     ebb_promote_to_float(g, in, 2);
     ebb_val ratio = weight_over(g, in[0], in[1]), entropy = ebb_xlogy(g, in[0], ratio);
     /* The ratio may leave the range of floats where its logarithm does not. */
-    ebb_val own = ebb_xlogy(g, in[0], in[0]), apart = ebb_sub(g, own, ebb_xlogy(g, in[0], in[1]));
+    ebb_val log_x = ebb_log(g, in[0]);
+    ebb_val apart = ebb_mul(g, in[0], ebb_sub(g, log_x, ebb_log(g, in[1])));
     ebb_val is_huge = is_above(g, ratio, 1e30), is_tiny = is_below(g, ratio, 1e-30);
     entropy = ebb_where(g, ebb_or(g, is_huge, ebb_and(g, is_tiny, is_above(g, in[0], 0))), apart,
                         entropy);

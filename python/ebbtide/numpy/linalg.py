@@ -16,7 +16,7 @@ from ebbtide.errors import ShapeError
 from ebbtide.numpy import _reductions, _shapes
 from ebbtide.numpy._arguments import option
 from ebbtide.numpy._creation import eye
-from ebbtide.numpy._dtypes import result_type
+from ebbtide.numpy._dtypes import finfo, result_type
 from ebbtide.numpy._elementwise import isnan, square, where
 from ebbtide.numpy._joining import concatenate
 from ebbtide.numpy._norms import matrix_norm, norm, vector_norm
@@ -175,7 +175,7 @@ def svdvals(x: Any, /) -> Array:
 def _rounding(a: Array) -> float:
     """The share of the largest singular value that may be noise. Long sums are in 64 bits."""
     short, long = sorted(a.shape[-2:])
-    return max(long * math.ulp(1), min(long, 10 * short) * float(np.finfo(a.dtype).eps))
+    return max(long * math.ulp(1), min(long, 10 * short) * float(finfo(a.dtype).eps))
 
 
 def pinv(

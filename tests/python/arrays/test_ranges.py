@@ -35,6 +35,10 @@ def test_negative_powers_of_exact_numbers_are_exact():
     assert_array_equal(jit(lambda x: x**-3)(x), [0.001, -0.125, np.inf, -np.inf, 0])
 
 
+def test_a_negative_power_of_a_large_complex_number_is_small():
+    assert_allclose(jnp.asarray(1e155 + 1e155j) ** -2, -0.5e-310j, atol=1e-322)
+
+
 def test_the_cutoff_of_a_pseudo_inverse_may_be_traced_and_batched():
     a = np.stack([np.diag([2.0, 2.0, 0.1])] * 2)
     found = jit(jnp.linalg.pinv)(a, np.array([0.01, 0.1]))
@@ -139,6 +143,7 @@ def test_special_functions_in_32_bits_whose_parts_leave_the_range():
     assert special.poch(single(-1e6 - 0.5), single(3)) == pytest.approx(-9.999985e17)
     for p, q in ((1e10, 1e-30), (1e-30, 1e20)):
         assert special.rel_entr(single(p), single(q)) / p == pytest.approx(math.log(p / q))
+    assert special.rel_entr(np.inf, 1.0) == np.inf
 
 
 @pytest.mark.parametrize("z", [0.0, -1.0, -2.0, -5.0])
