@@ -11,6 +11,7 @@
 #include "graph/complex.h"
 #include "graph/elementwise.h"
 #include "ops/axes.h"
+#include "ops/convolution.h"
 #include "ops/fourier.h"
 #include "ops/integers.h"
 
@@ -53,8 +54,9 @@ EBB_PY_OP(linspace, "start:v stop:v count:i endpoint:b",
 
 /* In 64 bits whatever the setting, so that only the result is rounded. */
 EBB_PY_OP_BLOCK(progression, "start:d step:d count:i dtype:t?") {
-    ebb_val offsets = ebb_scale(g, ebb_iota(g, EBB_F64, a[2].integer), a[1].real);
-    return ebb_convert(g, ebb_shift(g, offsets, a[0].real), dtype_or_float(g, &a[3]));
+    ebb_val i = ebb_iota(g, EBB_F64, a[2].integer), start = ebb_float(g, a[0].real);
+    return ebb_convert(g, ebb_progression(g, start, ebb_float(g, a[1].real), i),
+                       dtype_or_float(g, &a[3]));
 }
 
 EBB_PY_OP_BLOCK(convert, "x:v dtype:t?") {
@@ -110,7 +112,8 @@ EBB_PY_BINARY(matmul, ebb_matmul)
 EBB_PY_BINARY(dot, ebb_dot)
 EBB_PY_OP(outer, "a:v b:v", ebb_outer(g, a[0].val, a[1].val))
 EBB_PY_OP(kron, "a:v b:v", ebb_kron(g, a[0].val, a[1].val))
-EBB_PY_BINARY(correlate, ebb_correlate)
+EBB_PY_OP(correlate, "x:v weights:v before:i after:i",
+          ebb_correlate_past_ends(g, a[0].val, a[1].val, a[2].integer, a[3].integer))
 EBB_PY_OP(einsum, "formula:s operands:V",
           all_given(g, &a[1]) ? ebb_einsum(g, a[0].text, a[1].vals, a[1].n) : EBB_NONE)
 
