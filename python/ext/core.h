@@ -49,6 +49,7 @@ bool ebb_py_check_promotion(ebb_graph *g, const char *name, bool is_elementwise,
 /* Calls a function of ebbtide._engine.extension_hooks. `format` builds its tuple of arguments. */
 PyObject *ebb_py_support(const char *function, const char *format, ...);
 
+PyObject *ebb_py_imported(const char *module_name, const char *name);
 PyTypeObject *ebb_py_add_type(PyObject *module, PyType_Spec *spec);
 void ebb_py_free_instance(PyObject *self); /* The end of every deallocator. */
 

@@ -166,16 +166,9 @@ bool ebb_py_key_add(ebb_py_key *key, PyObject *object) {
     return add_other(key, object);
 }
 
-static PyTypeObject *imported_type(const char *module_name, const char *name) {
-    PyObject *module = PyImport_ImportModule(module_name);
-    PyObject *type = module ? PyObject_GetAttrString(module, name) : NULL;
-    Py_XDECREF(module);
-    return (PyTypeObject *)type;
-}
-
 bool ebb_py_set_up_keys(PyObject *module) {
     return (openers = PyDict_New()) && PyModule_AddObjectRef(module, "openers", openers) == 0 &&
-           (function_type = imported_type("types", "FunctionType")) &&
-           (reference_type = imported_type("weakref", "ref")) &&
+           (function_type = (PyTypeObject *)ebb_py_imported("types", "FunctionType")) &&
+           (reference_type = (PyTypeObject *)ebb_py_imported("weakref", "ref")) &&
            (parts_of_name = PyUnicode_InternFromString("_parts_of"));
 }

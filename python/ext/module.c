@@ -51,6 +51,13 @@ void ebb_py_free_instance(PyObject *self) {
     Py_DECREF(type);
 }
 
+PyObject *ebb_py_imported(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
+    PyObject *found = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return found;
+}
+
 PyObject *ebb_py_support(const char *function, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);

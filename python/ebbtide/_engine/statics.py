@@ -6,12 +6,13 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable
-from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
+from itertools import repeat
+from types import CodeType, FrameType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ebbtide._core import Array, Closure, Jit, is_traced, openers
+from ebbtide._core import Array, Closure, Jit, held_by, is_traced, openers
 from ebbtide._engine.weak_tables import pop_with
 from ebbtide._ext import memory as ledger
 
@@ -143,38 +144,31 @@ def _data_of_class(kind: type) -> list[Any]:
     return [member for member in members if isinstance(member, Array | np.ndarray)]
 
 
-def _referents(x: Any) -> list[Any]:
-    if isinstance(x, FunctionType):  # Its globals are its module's.
-        return [x.__closure__, x.__defaults__, x.__kwdefaults__, x.__dict__]
-    if isinstance(x, np.ndarray):
-        return [x.base, *(x.flat[:_MOST_OBJECTS_WEIGHED] if x.dtype == object else ())]
-    if isinstance(x, type):
-        return _data_of_class(x) if "<locals>" in x.__qualname__ else []
-    if isinstance(x, Jit):  # Its traces have their own bound.
-        return [vars(x).get("_function")]
-    return gc.get_referents(x)
-
-
 def weigh(*roots: Any) -> Weight:
     """What these objects keep alive, other than through modules and their classes."""
-    pending, visited, graphs = list(roots), {id(None)}, set[int]()
-    graph_bytes, sizes = 0, dict[int, int]()
-    for x in pending:
-        if id(x) in visited or isinstance(x, ModuleType | CodeType | FrameType):
-            continue
-        visited.add(id(x))
-        if len(visited) > _MOST_OBJECTS_WEIGHED:  # Guess that the rest is like this part.
-            sizes[id(x)] = sum(sizes.values()) * len(pending) // len(visited)
-            break
-        if isinstance(x, Array):
-            if not is_traced(x):
-                address, sizes[address], _ = ledger.describe_array(x)
-            continue
-        if isinstance(x, Closure):
+    graphs, graph_bytes, sizes = set[int](), 0, dict[int, int]()
+
+    def opened(x: Any) -> list[Any] | None:
+        nonlocal graph_bytes
+        if isinstance(x, type):
+            return _data_of_class(x) if "<locals>" in x.__qualname__ else None
+        if isinstance(x, Array) and not is_traced(x):
+            address, sizes[address], _ = ledger.describe_array(x)
+        elif isinstance(x, Closure):
             graph_bytes += ledger.describe_graph(x, graphs)[1]
             sizes.update(row[:2] for row in ledger.describe_captures(x))
-        elif not isinstance(x, type):
-            sizes[id(x)] = sys.getsizeof(x, 0)
-        pending += _referents(x)
+            return gc.get_referents(x)
+        elif isinstance(x, np.ndarray):
+            sizes[id(x)] = sys.getsizeof(x)
+            return [x.base, *(x.flat[:_MOST_OBJECTS_WEIGHED] if x.dtype == object else ())]
+        elif isinstance(x, Jit):  # Its traces have their own bound.
+            return [vars(x).get("_function")]
+        return None
+
+    kinds = type, Array, Closure, np.ndarray, Jit, CodeType, FrameType
+    found, passed_over = held_by(roots, _MOST_OBJECTS_WEIGHED, kinds, opened)
+    sizes.update(zip(map(id, found), map(sys.getsizeof, found, repeat(0))))
+    if passed_over:  # Guess that the rest is like this part.
+        sizes[id(roots[0])] = sum(sizes.values()) * (len(found) + passed_over) // len(found)
     blocks = {address: size for address, size in sizes.items() if size >= _LEAST_BLOCK_BYTES}
     return Weight(graph_bytes, sum(sizes.values()) - sum(blocks.values()), blocks)

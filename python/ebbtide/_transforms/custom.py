@@ -196,9 +196,9 @@ class _Custom:
         rule = functools.partial(self._differentiate, signature)
         held, is_reverse = traced_within(self.fun, *rules, *fixed), isinstance(self, custom_vjp)
         if self.symbolic_zeros:
-            signature.held = list(held)
+            signature.held = held
             results = emit_with_held_values(closure, leaves, rule, signature.held, is_reverse)
-        elif closure.captures_traced or next(held, None) is not None:
+        elif closure.captures_traced or held:
             results = emit_with_traced_rule(closure, leaves, rule, function_name(rules[0]))
         else:
             results = emit_call(closure, leaves, rule, is_reverse)

@@ -1,13 +1,11 @@
 """Calls whose custom rule may hold traced values, and be needed after their trace has closed."""
 
 import contextlib
-import gc
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import FunctionType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 
-from ebbtide._core import Array, Closure, retype
+from ebbtide._core import Array, Closure, held_by, retype
 from ebbtide._engine.signals import raised_by_handler
 from ebbtide._engine.tracing import (
     trace_flat,
@@ -52,23 +50,11 @@ def emit_call(
     return rule_ops.custom_call(closure, args, _Rules(rule), is_reverse, sees_zeros)
 
 
-def traced_within(*roots: Any) -> Iterator[Array]:
+def traced_within(*roots: Any) -> list[Array]:
     """The usable traced values that these objects hold, other than through a module's globals."""
-    pending, seen = list(roots), set()
-    for item in pending:
-        if id(item) in seen or isinstance(item, type | ModuleType | str):
-            continue
-        seen.add(id(item))
-        if isinstance(item, Array):
-            if rule_ops.trace_of(item):
-                yield item
-        elif len(pending) > _MOST_OBJECTS_SEARCHED:
-            continue
-        elif isinstance(item, FunctionType):
-            held = (item.__closure__, item.__defaults__, item.__kwdefaults__)
-            pending += [part for part in held if part]
-        else:
-            pending += gc.get_referents(item)
+    arrays: list[Array] = []
+    held_by(roots, _MOST_OBJECTS_SEARCHED, (Array,), arrays.append)
+    return [x for x in arrays if rule_ops.trace_of(x)]
 
 
 def _refuse_higher_order(*_: Any) -> NoReturn:

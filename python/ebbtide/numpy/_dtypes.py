@@ -150,7 +150,7 @@ def _dtype_of(x: Any) -> Any:
 def finfo(dtype: Any) -> "np.finfo[Any]":
     """The limits and precision of a floating-point type."""
     found = _dtype_of(dtype)
-    library: Any = importlib.import_module("ml_dtypes") if found.name == "bfloat16" else np
+    library: Any = importlib.import_module("ml_dtypes") if found.kind == "V" else np
     limits: np.finfo[Any] = library.finfo(found)
     return limits
 

@@ -36,19 +36,12 @@ static struct { NAMES(DECLARE) } names;
 
 static PyObject *function_type, *cell_type, *partial_type, *dtype_type;
 
-static PyObject *imported(const char *module_name, const char *name) {
-    PyObject *module = PyImport_ImportModule(module_name);
-    PyObject *found = module ? PyObject_GetAttrString(module, name) : NULL;
-    Py_XDECREF(module);
-    return found;
-}
-
 EBB_PY_SETUP(records) {
 #define INTERN(id) (names.id = PyUnicode_InternFromString(#id)) &&
-    return NAMES(INTERN)(function_type = imported("types", "FunctionType")) &&
-           (cell_type = imported("types", "CellType")) &&
-           (partial_type = imported("functools", "partial")) &&
-           (dtype_type = imported("numpy", "dtype"));
+    return NAMES(INTERN)(function_type = ebb_py_imported("types", "FunctionType")) &&
+           (cell_type = ebb_py_imported("types", "CellType")) &&
+           (partial_type = ebb_py_imported("functools", "partial")) &&
+           (dtype_type = ebb_py_imported("numpy", "dtype"));
 }
 
 /* ---- Order ---- */
