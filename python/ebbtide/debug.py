@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from ebbtide._core import Array, is_tracing
-from ebbtide._engine.callbacks import call_back
-from ebbtide._engine.pytree import tree_flatten
-from ebbtide._transforms.arguments import require_callable, with_replaced
+from ebbtide._transforms.arguments import require_callable
+from ebbtide._transforms.callbacks import call_back_on_leaves
 
 __all__ = ["callback", "print"]
 
@@ -27,16 +26,13 @@ def callback(
     the forward pass. Leaves that are not arrays are passed as they are.
     """
     require_callable(callback, "debug.callback")
-    leaves, tree = tree_flatten((args, kwargs))
-    places = [place for place, leaf in enumerate(leaves) if isinstance(leaf, Array | np.ndarray)]
-    others = with_replaced(leaves, places, [None] * len(places))
 
-    def on_arrays(*arrays: Array) -> None:
-        positional, keywords = tree.unflatten(with_replaced(others, places, arrays))
+    def call(positional: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         callback(*positional, **keywords)
 
     if is_tracing():
-        call_back(on_arrays, None, tuple(leaves[place] for place in places), effect=True)
+        is_array = lambda leaf: isinstance(leaf, Array | np.ndarray)
+        call_back_on_leaves(call, None, (args, kwargs), is_array, effect=True)
     else:
         callback(*args, **kwargs)
 

@@ -5,7 +5,28 @@ from typing import Any
 
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.callbacks import call_back
+from ebbtide._engine.pytree import tree_flatten
+from ebbtide._transforms.arguments import with_replaced
 from ebbtide._transforms.custom_batching import call_back_in_batches
+
+
+def call_back_on_leaves(
+    function: Callable[..., Any],
+    result_types: PyTree,
+    args: tuple[Any, ...],
+    is_operand: Callable[[Any], bool],
+    *,
+    effect: bool,
+) -> PyTree:
+    """As `call_back`, but leaves that are not operands reach `function` as they are."""
+    leaves, tree = tree_flatten(args)
+    places = [place for place, leaf in enumerate(leaves) if is_operand(leaf)]
+    others = with_replaced(leaves, places, [None] * len(places))
+
+    def on_operands(*operands: Any) -> Any:
+        return function(*tree.unflatten(with_replaced(others, places, operands)))
+
+    return call_back(on_operands, result_types, tuple(leaves[i] for i in places), effect=effect)
 
 
 def pure_callback(

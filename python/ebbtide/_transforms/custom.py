@@ -3,12 +3,13 @@
 import functools
 import inspect
 from collections.abc import Callable, Sequence
+from itertools import filterfalse
 from types import FunctionType, MethodType
 from typing import Any
 
 from ebbtide._core import Array, retype
 from ebbtide._engine.array_types import INEXACT_KINDS, PyTree, type_text
-from ebbtide._engine.pytree import PyTreeDef, flatten, tree_flatten, tree_map
+from ebbtide._engine.pytree import PyTreeDef, flatten, tree_flatten, tree_leaves, tree_map
 from ebbtide._engine.tracing import (
     as_array,
     flatten_arrays,
@@ -35,6 +36,7 @@ from ebbtide._transforms.arguments import (
     with_replaced,
     without_keys,
 )
+from ebbtide._transforms.callbacks import call_back_on_leaves
 from ebbtide._transforms.held_values import (
     emit_call,
     emit_with_held_values,
@@ -43,7 +45,7 @@ from ebbtide._transforms.held_values import (
     traced_within,
 )
 from ebbtide._transforms.pullbacks import push_forward_lazily
-from ebbtide.errors import ShapeError
+from ebbtide.errors import ConcretizationTypeError, NonConcreteBooleanIndexError, ShapeError
 
 
 def _leaves_like(
@@ -294,15 +296,34 @@ class custom_vjp(_Custom):
             return _differentiate_lazily(fwd, bwd, signature, primals, tangents)
         result, residuals = _pair(fwd(*signature.arguments(primals)), fwd, "result, residuals")
         results = signature.results(result, "result", fwd)
+        in_types = [exact_type(x) for x in primals]
 
         def pull_back(*cotangents: Array) -> list[Array]:
-            given = bwd(*signature.fixed, residuals, signature.out_tree.unflatten(cotangents))
-            given = tuple(given) if isinstance(given, list) else given
-            return _leaves_like(given, signature.in_tree, primals, "cotangent", bwd)
+            cotangent = signature.out_tree.unflatten(cotangents)
+            return _backward(bwd, signature, in_types, residuals, cotangent)
 
         pullback, _ = trace_flat(pull_back, None, results, named=bwd)
         active = [tangent if tangent.dtype.kind in INEXACT_KINDS else None for tangent in tangents]
         return [*results, *rule_ops.push_forward(pullback, active)]
+
+
+def _backward(
+    bwd: Any, signature: _Signature, types: Sequence[Any], *args: PyTree, fills: bool = True
+) -> list[Any]:
+    """Applies a backward rule. One that needs values, as for SciPy, becomes a callback."""
+    in_tree, args = signature.in_tree, (*signature.fixed, *args)
+
+    def apply(*values: PyTree, fills: bool = True) -> list[Any]:
+        given = bwd(*values)
+        given = tuple(given) if isinstance(given, list) else given
+        return _leaves_like(given, in_tree, types, "cotangent", bwd, fills)
+
+    try:
+        return apply(*args, fills=fills)
+    except (ConcretizationTypeError, NonConcreteBooleanIndexError):
+        if traced_within(bwd, *filterfalse(is_traced, tree_leaves(args))):
+            raise  # The traced values that it holds would be gone by then.
+    return list(call_back_on_leaves(apply, list(types), args, is_traced, effect=False))
 
 
 def _differentiate_lazily(
@@ -324,13 +345,9 @@ def _differentiate_lazily(
     def pull_back(values: Sequence[Array], cotangents: Sequence[Any]) -> list[Any]:
         cotangents = with_replaced(no_tangents, inexact, cotangents)
         with standing_for(signature.held, values[len(traced) :]):
-            given = bwd(
-                *signature.fixed,
-                kept_tree.unflatten(with_replaced(kept, traced, values)),
-                _with_symbolic_zeros(signature.out_tree, cotangents, signature.out_types),
-            )
-            given = tuple(given) if isinstance(given, list) else given
-            leaves = _leaves_like(given, signature.in_tree, in_types, "cotangent", bwd, False)
+            kept_now = kept_tree.unflatten(with_replaced(kept, traced, values))
+            cotangent = _with_symbolic_zeros(signature.out_tree, cotangents, signature.out_types)
+            leaves = _backward(bwd, signature, in_types, kept_now, cotangent, fills=False)
         return [leaves[place] for place in active]
 
     changes = push_forward_lazily(

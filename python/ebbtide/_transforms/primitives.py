@@ -8,6 +8,7 @@ from ebbtide._engine.array_types import type_text
 from ebbtide._engine.callbacks import call_back
 from ebbtide._engine.tracing import trace_flat
 from ebbtide._ext import arrays, rules
+from ebbtide._ext.enums import Known
 from ebbtide._transforms.abstract import (
     ShapedArray,
     UndefinedPrimal,
@@ -103,14 +104,14 @@ class PrimitiveCall:
             raise NotImplementedError(f"{title} for '{self.primitive.name}' was never registered")
         return self.primitive.rules[kind]
 
-    def _trace(self, function: Rule, operands: list[Array]) -> Closure:
+    def _trace(self, function: Rule, operands: list[Array], known: int | None = None) -> Closure:
         def flat(*inputs: Array) -> list[Array]:
             results = self._listed(function(*map(dressed, inputs, self.kinds), **self.params))
             self.result_avals = [typeof(x) for x in results]
             self.result_kinds = [kind_of(x) for x in results]
             return [plain(x) for x in results]
 
-        return trace_flat(flat, None, operands, named=self.primitive.name)[0]
+        return trace_flat(flat, None, operands, known=known, named=self.primitive.name)[0]
 
     def trace(self, operands: list[Array]) -> Closure:
         primitive, params = self.primitive, self.params
@@ -122,8 +123,10 @@ class PrimitiveCall:
 
             return self.packed(call_back(run, self._listed(declared), args, effect=bool(effects)))
 
-        if "lowering" in primitive.rules or declared is None:
-            closure = self._trace(primitive.rules.get("lowering", primitive.impl), operands)
+        if "lowering" in primitive.rules:
+            closure = self._trace(primitive.rules["lowering"], operands)
+        elif declared is None:  # A callback needs types, but outside `jit` the values are known.
+            closure = self._trace(primitive.impl, operands, Known.SHIELDED)
         else:
             try:
                 closure = self._trace(called_back if effects else primitive.impl, operands)

@@ -185,3 +185,70 @@ def test_check_grads_finds_a_wrong_rule(mode):
     ebbtide.test_util.check_grads(lambda x, p: jnp.sin(x) * p["a"], (X, {"a": 2.0}), 3, [mode])
     with pytest.raises(AssertionError):
         ebbtide.test_util.check_grads(forward, (X,), 1, [mode])
+
+
+def outside_solver(symbolic_zeros=False):
+    """u with diag(d) u = 1, whose adjoint is solved by NumPy from a matrix that is no array."""
+
+    @functools.partial(custom_vjp, nondiff_argnums=(0,))
+    def solve(name, d, count):
+        return {"u": np.linalg.solve(np.diag(d), np.ones(3))}
+
+    def fwd(name, d, count):
+        d, count = (d.value, count.value) if symbolic_zeros else (d, count)
+        u = solve(name, d, count)
+        return u, (u["u"], d, {"solve": np.linalg.solve})
+
+    def bwd(name, residuals, cotangent):
+        u, d, tools = residuals
+        return -u * tools[name](np.diag(d), cotangent["u"]), None
+
+    solve.defvjp(fwd, bwd, symbolic_zeros=symbolic_zeros)
+    return lambda d: solve("solve", d, 2)["u"]
+
+
+@pytest.mark.parametrize("symbolic_zeros", [False, True])
+def test_a_backward_rule_may_give_its_cotangent_to_numpy(symbolic_zeros):
+    solve = outside_solver(symbolic_zeros)
+    for d in (X, 2 * X):
+        assert_allclose(grad(lambda d: jnp.sum(solve(d) ** 2))(d), -2 / d**3)
+    pullback = ebbtide.vjp(solve, X)[1]
+    for weights in (X, np.ones(3)):
+        assert_allclose(pullback(weights)[0], -weights / X**2)
+
+
+def test_a_backward_rule_that_branches_on_its_cotangent_has_one_derivative():
+    rectified = custom_vjp(jnp.sin)
+    rectified.defvjp(lambda x: (jnp.sin(x), x), lambda x, g: (g * x if g > 0 else 0 * g,))
+    assert_allclose(
+        jit(vmap(grad(lambda x: rectified(x) ** 2)))(X), [np.sin(0.5), 0, 4 * np.sin(2)]
+    )
+    with pytest.raises(ValueError, match="no derivative"):
+        grad(grad(rectified))(1.0)
+
+
+def test_a_backward_rule_cannot_wait_for_traced_values_that_it_closes_over():
+    @ebbtide.custom_gradient
+    def sine(x):
+        return jnp.sin(x), lambda g: np.asarray(g) * jnp.cos(x)
+
+    with pytest.raises(ebbtide.errors.TracerArrayConversionError):
+        grad(sine)(1.0)
+
+
+def test_the_search_for_held_values_runs_none_of_the_holders_code():
+    reads = []
+
+    class Holder:
+        def __getattribute__(self, name):
+            reads.append(name)
+            return object.__getattribute__(self, name)
+
+    def scaled(x, scale):
+        holder = Holder()
+        holder.items = [holder, *map(float, range(2000)), scale]
+        identity = custom_jvp(lambda x: x)
+        identity.defjvp(lambda x, t: (x[0], holder.items[-1] * t[0]))
+        return identity(x)
+
+    assert grad(jit(scaled))(1.0, 3.0) == 3 and set(reads) == {"items"}

@@ -256,3 +256,14 @@ def test_linear_call_uses_the_given_transpose():
 
     assert jax.jvp(scaled, (3.0,), (1.0,)) == (6, 2)
     assert_allclose(jax.grad(lambda x: jax.vmap(scaled)(x).sum())(jnp.ones(3)), -2)
+
+
+def test_a_numpy_primitive_needs_no_abstract_evaluation_outside_jit():
+    sine = core.Primitive("sine")
+    sine.def_impl(np.sin)
+    ad.primitive_jvps[sine] = lambda x, t: (sine.bind(*x), np.cos(*x) * t[0])
+    square = jax.value_and_grad(lambda x: sine.bind(2 * x) ** 2)
+    for x in (0.3, 0.7):
+        assert_allclose(square(x), (np.sin(2 * x) ** 2, 2 * np.sin(4 * x)))
+    with pytest.raises(jax.errors.TracerArrayConversionError):
+        jax.jit(square)(0.3)
