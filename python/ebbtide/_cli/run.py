@@ -18,7 +18,7 @@ from ebbtide._cli.choice import choose, installed_among
 from ebbtide._cli.survey import Survey
 from ebbtide._engine import config as _config
 from ebbtide._sweep.outcomes import DirectoryRefused
-from ebbtide.compat._finder import ENGINES
+from ebbtide.compat._finder import ENGINES, missing_message
 
 # The module that was __main__ must outlive its replacement, since this code runs from it.
 _launchers: list[ModuleType] = []
@@ -79,6 +79,15 @@ def _from_users_code(traceback: TracebackType | None) -> TracebackType | None:
     return traceback
 
 
+def _note_real_package(error: BaseException) -> None:
+    """A member that one of a native package's objects lacks may be one that the real one has."""
+    if isinstance(error, AttributeError) and not isinstance(error.obj, ModuleType):
+        kind = error.obj if isinstance(error.obj, type) else type(error.obj)
+        for package in set(ENGINES).intersection(compat.installed()):
+            if f"{kind.__module__}.".startswith(f"{compat.PACKAGES[package]}."):
+                error.add_note(missing_message(f"{package}.{kind.__name__}.{error.name}"))
+
+
 def _run(options: argparse.Namespace) -> int:
     try:
         (_run_module if options.module else _run_script)(options.argv[0])
@@ -88,6 +97,7 @@ def _run(options: argparse.Namespace) -> int:
         print(f"ebbtide: {error}", file=sys.stderr)
         return 1
     except BaseException as error:
+        _note_real_package(error)
         traceback = _from_users_code(error.__traceback__)
         sys.excepthook(type(error), error.with_traceback(traceback), traceback)
         if isinstance(error, KeyboardInterrupt):

@@ -20,6 +20,9 @@ Bindings = dict[str, str]
 _MENTION = re.compile(rf"^\s*(?:import|from) +(?:{'|'.join(ENGINES)})\b".encode(), re.MULTILINE)
 _TESTS = re.compile(r"tests?|conftest|test_\w*|\w*_test")
 
+# Objects' classes cannot be read from a script, but these members of the real ones are distinctive.
+_LACKING_MEMBERS = {"f_info": "optimistix", "in_structure": "lineax", "out_structure": "lineax"}
+
 
 class Use(NamedTuple):
     name: str
@@ -104,10 +107,13 @@ class Survey:
                 meaning = _dotted(node.value, bound)
                 if meaning and meaning.partition(".")[0] in PACKAGES and stand_in(meaning):
                     bound.setdefault(node.targets[0].id, meaning)
+        imported = {name.partition(".")[0] for name in bound.values()}
         for node in nodes:
             if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
                 if dotted := _dotted(node, bound):
                     found.append((node.lineno, Use(dotted)))
+                elif (owner := _LACKING_MEMBERS.get(node.attr)) in imported:
+                    found.append((node.lineno, Use(f"{owner}.{node.attr}")))
             elif isinstance(node, ast.Call) and (dotted := _dotted(node.func, bound)):
                 found += [(node.lineno, Use(dotted, x.arg)) for x in node.keywords if x.arg]
         for line, use in sorted(found):

@@ -212,7 +212,8 @@ class StandIn(ModuleType):
             raise AttributeError(missing_message(qualified), name=name, obj=self)
         if isinstance(value, ModuleType) and value.__name__ == _target_name(qualified):
             value = stand_in(qualified) or value
-        if callable(value) or isinstance(value, ModuleType):  # Other values may be rebound.
+        # Other values may be rebound, but not constants such as `jax.numpy.pi`.
+        if callable(value) or isinstance(value, ModuleType) or self.__name__ == "jax.numpy":
             vars(self)[name] = value
         return value
 

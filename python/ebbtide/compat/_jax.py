@@ -124,7 +124,7 @@ def _zero_from_primal(value: Any, symbolic_zeros: bool = False) -> Any:
     return tree_util.tree_map(make, value)
 
 
-def _stacked_on_devices(shards: Sequence[Any], targets: Sequence[Any]) -> Any:
+def _stacked_on_devices(shards: Sequence[Any], devices: Sequence[Any]) -> Any:
     return tree_util.tree_map(lambda *x: ebbtide.numpy.stack(x), *shards)
 
 
@@ -299,8 +299,8 @@ EXTRAS: dict[str, dict[str, Any]] = {
         **{f"tree_{name}": getattr(tree_util, f"tree_{name}") for name in _TREE_NAMES},
         "P": shardings.PartitionSpec,
         "clear_backends": ebbtide.clear_caches,
-        "device_put_replicated": lambda x, targets: _stacked_on_devices(
-            [x] * len(targets), targets
+        "device_put_replicated": lambda x, devices: _stacked_on_devices(
+            [x] * len(devices), devices
         ),
         "device_put_sharded": _stacked_on_devices,
         **_from(config, "enable_checks enable_custom_prng threefry_partitionable transfer_guard"),

@@ -93,7 +93,11 @@ Array.addressable_shards = Array.global_shards = property(lambda x: [Shard(x)]) 
 
 MODULES: dict[str, dict[str, Any]] = {
     "jax._src.distributed": {"global_state": types.SimpleNamespace(client=None, process_id=0)},
-    "jax.distributed": {"initialize": _initialize, "is_initialized": lambda: False},
+    "jax.distributed": {
+        "initialize": _initialize,
+        "is_initialized": lambda: False,
+        "shutdown": lambda: None,
+    },
     "jax.experimental.mesh_utils": {"create_device_mesh": _create_device_mesh},
     "jax.experimental.multihost_utils": {
         "assert_equal": lambda in_tree, fail_message="": None,

@@ -73,6 +73,22 @@ def test_ours_is_used_in_silence_when_it_will_do(ebbtide):
     assert "`ebbtide run --except optax`" in done.stderr
 
 
+def test_a_distinctive_member_that_ours_lacks_is_seen(ebbtide):
+    files = {"a.py": "import optimistix\nlambda fit: fit.state.f_info.f", "b.py": "fit.f_info"}
+    assert ebbtide("check", "b.py", files=files).returncode == 0
+    done = ebbtide("run", "a.py", files=files, installed=["optimistix"])
+    assert "using the installed optimistix" in done.stderr and "f_info" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("package", "made"),
+    [("optimistix", "BFGS(1, 1)"), ("diffrax", "Tsit5"), ("numpyro", "distributions.Normal()")],
+)
+def test_a_member_that_is_missed_at_run_time_names_the_option(ebbtide, package, made):
+    done = ebbtide("run", "a.py", files={"a.py": f"import {package}\n{package}.{made}.absent"})
+    assert done.stderr.count(f"`ebbtide run --except {package}`") == 1
+
+
 def test_a_hosted_package_brings_the_real_ones_that_it_needs(ebbtide):
     files = {"a.py": "import diffrax, equinox, optax\nassert equinox.is_real" + REPORT}
     done = ebbtide(
