@@ -3,12 +3,11 @@
 from typing import Any
 
 import ebbtide.numpy as jnp
+from ebbtide._engine.config import debug_nans
 from ebbtide._tensors import gradients
 from ebbtide._tensors.calls import apply
 from ebbtide._tensors.deferred import Node, Slot, values_of
-from ebbtide._tensors.modes import (
-    set_grad_enabled,
-)
+from ebbtide._tensors.modes import checks_gradients, set_grad_enabled
 from ebbtide._tensors.tensor import Tensor, as_tensor
 
 MOST_PUT_OFF = 32
@@ -25,6 +24,21 @@ def _accumulate(slot: Any, term: Node) -> None:
         slot.gradient = total
     else:
         slot.gradient._store(total._node)
+
+
+def _found(order: list[Node], targets: list[Node], weights: Any, recorded: bool) -> list[Node]:
+    find = gradients.recorded_gradients if recorded else gradients.computed_gradients
+    terms = find(order, targets, weights) if targets else []
+    for term in map(Tensor._of, terms if checks_gradients() else ()):
+        if term.isnan().any():
+            fault = f"the gradient in a tensor of shape {tuple(term.shape)} has nan values"
+            try:  # Only now, as this would also stop at a NaN that is discarded.
+                with debug_nans():
+                    gradients.computed_gradients(order, targets, weights)
+            except FloatingPointError as origin:
+                fault += f": {origin}"
+            raise RuntimeError(fault)
+    return terms
 
 
 def _put_off(order: list[Node], leaves: list[Any], weights: Node | None) -> None:
@@ -86,12 +100,11 @@ def backward(
         slots = {x._node.slot for x in ([inputs] if isinstance(inputs, Tensor) else inputs)}
         leaves = [node for node in leaves if node.slot in slots or node.retained]
     # An acquisition's gradient is wanted in its points, and seldom in the hyperparameters.
-    dear = set() if create_graph else gradients.behind_kept_values(order)
+    dear = set() if create_graph or checks_gradients() else gradients.behind_kept_values(order)
     if dear and (cheap := [node for node in leaves if node.slot not in dear]):
         _put_off(order, [node for node in leaves if node.slot in dear], weights)
         leaves = cheap
-    find = gradients.recorded_gradients if create_graph else gradients.computed_gradients
-    for leaf, term in zip(leaves, find(order, leaves, weights) if leaves else ()):
+    for leaf, term in zip(leaves, _found(order, leaves, weights, create_graph)):
         _accumulate(leaf.slot or leaf.retained, term)
     if not (retain_graph or create_graph):
         _drop_record(self)
@@ -123,8 +136,7 @@ def grad(
     order = gradients.history(outputs._node)
     keys = [x._node.slot or x._node for x in inputs]  # A parameter may have had several values.
     targets = [node for node in order if (node.slot or node) in keys]
-    find = gradients.recorded_gradients if create_graph else gradients.computed_gradients
-    terms = find(order, targets, _weights(outputs, grad_outputs)) if targets else ()
+    terms = _found(order, targets, _weights(outputs, grad_outputs), create_graph)
     sums = {node.slot or node: Slot() for node in targets}
     for node, term in zip(targets, terms):
         _accumulate(sums[node.slot or node], term)

@@ -65,6 +65,7 @@ class _Thread(threading.local):
 
 class _Process:
     default_dtype: np.dtype[Any] | None = None
+    checks_gradients = False
 
 
 _thread = _Thread()
@@ -86,6 +87,23 @@ class set_grad_enabled:
 
     def __exit__(self, *exception: object) -> None:
         _thread.tracks_gradients = self._before
+
+
+def checks_gradients() -> bool:
+    return _Process.checks_gradients
+
+
+class set_detect_anomaly:
+    """Makes a gradient that has a NaN an error: at once, and until any `with` block of it ends."""
+
+    def __init__(self, mode: bool, check_nan: bool = True) -> None:
+        self._before, _Process.checks_gradients = checks_gradients(), bool(mode and check_nan)
+
+    def __enter__(self) -> None:
+        return None
+
+    def __exit__(self, *exception: object) -> None:
+        _Process.checks_gradients = self._before
 
 
 class _GradMode:

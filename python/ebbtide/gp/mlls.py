@@ -1,5 +1,6 @@
 """Training objectives: the marginal likelihood, and bounds on it. Each is for one observation."""
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -7,6 +8,7 @@ from ebbtide._tensors.calls import apply
 from ebbtide._tensors.creation import identities
 from ebbtide._tensors.distributions import kl_of_normals
 from ebbtide._tensors.tensor import Tensor
+from ebbtide.errors import ConcretizationTypeError
 from ebbtide.gp import _numerics as numerics
 from ebbtide.gp import likelihoods
 from ebbtide.gp._checks import as_targets, is_inherited
@@ -146,7 +148,8 @@ class _ApproximateMarginalLogLikelihood(MarginalLogLikelihood):
                 and not kwargs
                 and not isinstance(likelihood, likelihoods.FixedNoiseGaussianLikelihood)
             ):
-                return sparse.sum(likelihood, self._term, y)
+                with contextlib.suppress(ConcretizationTypeError):  # It may need values.
+                    return sparse.sum(likelihood, self._term, y)
         return getattr(likelihood, self._term)(target, output, **kwargs).sum(-1)
 
     def forward(self, approximate_dist_f: MultivariateNormal, target: Any, **kwargs: Any) -> Any:

@@ -1,17 +1,22 @@
 """Gradients that are returned rather than stored."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
-from ebbtide._tensors.modes import enable_grad, no_grad, set_grad_enabled
+from ebbtide._tensors.modes import enable_grad, no_grad, set_detect_anomaly, set_grad_enabled
 from ebbtide.compat.torch._combining import stack
+from ebbtide.compat.torch.autograd import function
+from ebbtide.compat.torch.autograd.function import Function
 from ebbtide.gp import Tensor, grad
 
 __all__ = [
+    "Function",
     "Variable",
+    "detect_anomaly",
     "enable_grad",
+    "function",
     "functional",
     "grad",
     "no_grad",
@@ -25,9 +30,11 @@ def Variable(data: Tensor, requires_grad: bool = False) -> Tensor:
     return data.detach().requires_grad_(requires_grad)
 
 
-def set_detect_anomaly(mode: bool) -> contextlib.nullcontext[None]:
-    """An aid to debugging in torch, which changes no result. Here it does nothing."""
-    return contextlib.nullcontext()
+@contextlib.contextmanager
+def detect_anomaly(check_nan: bool = True) -> Iterator[None]:
+    """A context within which a gradient that has a NaN is an error."""
+    with set_detect_anomaly(True, check_nan):
+        yield
 
 
 def _jacobian(
