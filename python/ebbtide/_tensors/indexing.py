@@ -6,6 +6,7 @@ import numpy as np
 
 from ebbtide._core import Array, is_tracing, try_concrete
 from ebbtide._tensors.calls import apply
+from ebbtide._tensors.sharing import wrote_in_buffer
 from ebbtide._tensors.tensor import Tensor, as_tensor
 
 _WHOLE = slice(None)
@@ -94,4 +95,5 @@ def set_item(self: Tensor, index: Any, value: Any) -> None:
     value = as_tensor(value, self.dtype)
     while rank is not None and value.ndim > rank and value.shape[0] == 1:
         value = value[0]
-    target._assign(apply(_updated, target, value, *subscripts))
+    if picking is not None or not wrote_in_buffer(self._shared(), lambda x: x[basic], value._node):
+        target._assign(apply(_updated, target, value, *subscripts))

@@ -4,6 +4,7 @@ Arrays never change, so sharing is imitated. A write is passed from a view to it
 is worked out again when its base is no longer the node that it was made from.
 """
 
+import math
 import sys
 import weakref
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from ebbtide._tensors.modes import is_grad_enabled, set_grad_enabled, wide_types
 
 # It takes NumPy's arrays as well as ours.
 View = Callable[[Any], Any]
+
+_MANY = 1 << 14  # Fewer elements are copied as quickly as they are shared.
 
 
 def _value(node: Node) -> Array:
@@ -71,7 +74,7 @@ class Cell:
         return self.node
 
     def read(self) -> Node:
-        if self.buffer is not None and not is_tracing():
+        if self.buffer is not None:
             self._matching(self.buffer)
             # If nothing else can write to it, later reads need not compare.
             if sys.getrefcount(self.buffer) == 2 and self.buffer.flags.owndata:
@@ -105,6 +108,17 @@ def viewed_buffer(base: Cell, view: View) -> np.ndarray[Any, Any] | None:
         if 2 * part.size <= base.buffer.size and np.may_share_memory(base.buffer, part)
         else None
     )
+
+
+def wrote_in_buffer(base: Cell, view: View, node: Node) -> bool:
+    """Writes a small part in place, if it can, so that filling row by row takes linear time."""
+    size = math.prod(base.node.type.shape)
+    if size < _MANY or type(base) is not Cell or base.node.tracked or node.tracked or is_tracing():
+        return False
+    if 2 * view(base.layout()).size > size:
+        return False
+    view(base.shared())[...] = _value(node)
+    return True
 
 
 class ViewCell(Cell):
@@ -147,6 +161,8 @@ class ViewCell(Cell):
         if self.base is not None:
             if any(size > 1 and not stride for size, stride in zip(part.shape, part.strides)):
                 raise RuntimeError("this expanded tensor repeats its elements; clone() it first")
+            if wrote_in_buffer(self.base, view, node):
+                return super().write(node)
 
             def written(whole: Array, values: Array) -> Array:
                 places = view(jnp.arange(whole.size).reshape(whole.shape))

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import ebbtide
+
 
 @pytest.fixture
 def torch():
@@ -243,3 +245,23 @@ def test_a_spectral_norm_brings_the_largest_singular_value_to_one(torch):
     found.sum().backward()
     assert_allclose(found.detach(), [[1, 0], [0, 0], [0, 0.25]], atol=1e-6)
     assert_allclose(layer.weight_orig.grad, [[-1 / 16, 0.25, 0.25], [0.25] * 3], atol=1e-6)
+
+
+def test_a_large_tensor_is_filled_in_place(torch):
+    table, wanted = torch.zeros(300, 100), np.zeros((300, 100), "float32")
+    alias, column, before = table.detach(), table[:, 1], table + 0
+    for x in (table, wanted):
+        x[3] = 1.0
+        x[4, :2] += 2
+        x[5][1] = 3
+        x[6:8] = x[4:6]
+    with ebbtide.memory.limit(ebbtide.memory.live_bytes() + 50_000):
+        table[9] = table[3]
+    wanted[9] = 1
+    assert ebbtide.jit(lambda x: (table * x).sum().array)(1.0) == wanted.sum()
+    assert table.tolist() == alias.tolist() == wanted.tolist()
+    assert column.tolist() == wanted[:, 1].tolist() and not before.any()
+    weight = torch.ones(100, requires_grad=True)
+    table[0] = weight
+    (table * table).sum().backward()
+    assert weight.grad.tolist() == [2] * 100
