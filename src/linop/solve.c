@@ -45,14 +45,14 @@ static bool is_of_kernels(const ebb_linop *a) {
 
 /* Reverse mode makes a kernel's entries again, which costs less than storing each of their steps.
  */
-static ebb_val dense_and_forgotten(ebb_graph *g, const ebb_linop *a) {
+static const ebb_linop *formed_and_forgotten(ebb_graph *g, const ebb_linop *a) {
     if (!ebb_linop_ends_in_diagonal(a) || !is_of_kernels(a->a) ||
         ebb_linop_rows(a) < FEWEST_REMADE_ROWS)
-        return ebb_linop_to_dense(g, a);
+        return a;
     ebb_graph *h = ebb_nest(g);
     ebb_val matrix = ebb_linop_to_dense(h, a->a);
     ebb_checkpoint(g, ebb_nest_close(h, &matrix, 1), NULL, &matrix);
-    return ebb_linop_to_dense(g, ebb_linop_sum(g, ebb_linop_dense(g, matrix), a->b));
+    return ebb_linop_sum(g, ebb_linop_dense(g, matrix), a->b);
 }
 
 /* The matrix and its factor are alive together. */
@@ -65,7 +65,7 @@ static ebb_val dense_to_factor(ebb_graph *g, const ebb_linop *a) {
             "an exact factorisation of a matrix of type %s needs at least %.3g GB, and %.3g GB are "
             "available. Use fewer points, a sparse variational model, or an iterative solve",
             ebb_type_text(a->type).text, needed * 1e-9, available * 1e-9);
-    return dense_and_forgotten(g, a);
+    return ebb_linop_to_dense(g, formed_and_forgotten(g, a));
 }
 
 static ebb_factored factor_matrix(ebb_graph *g, ebb_val a, ebb_jitter *jitter) {
@@ -239,6 +239,9 @@ ebb_val ebb_linop_misfit_and_volume(ebb_graph *g, const ebb_linop *a, ebb_val co
         return ebb_poison();
     if (ebb_linop_is_markov(a))
         return ebb_markov_misfit_and_volume(g, a, column);
+    a = formed_and_forgotten(g, a); /* Once, so that the gradient passes over it once. */
+    if (!a)
+        return ebb_poison();
     ebb_val misfit =
         ebb_linop_is_noisy_kronecker(a)
             ? ebb_kronecker_misfit(g, a, column, jitter)

@@ -5,7 +5,8 @@
 #include "graph/body.h"
 #include "linop/linop.h"
 
-enum { BLOCK_ELEMENTS = 1 << 16, FEWEST_ROWS = 96, ROW_MULTIPLE = 32, FEW_BLOCKS = 32 };
+enum { BLOCK_ELEMENTS = 1 << 16, FEWEST_ROWS = 96, FEW_BLOCKS = 32 };
+enum { VECTOR_ROWS = 16, ROW_MULTIPLE = 2 * VECTOR_ROWS };
 
 /* Blocks are chosen by shape alone, so results do not depend on the thread count. */
 static int64_t rows_in_a_block(int64_t rows, int64_t width) {
@@ -13,9 +14,10 @@ static int64_t rows_in_a_block(int64_t rows, int64_t width) {
     size = size > FEWEST_ROWS ? size : FEWEST_ROWS;
     if (rows < 3 * size)
         return rows;
-    /* What is left over runs on one thread, so a few blocks are evened out to leave little. */
+    /* What is left over runs on one thread, so a few blocks are evened out to leave little.
+     * Rows that are whole vectors long stay aligned, and their loops have no tail. */
     int64_t pairs = (rows + 2 * size - 1) / (2 * size);
-    return rows < FEW_BLOCKS * size ? rows / (2 * pairs) : size;
+    return rows < FEW_BLOCKS * size ? rows / (2 * pairs) / VECTOR_ROWS * VECTOR_ROWS : size;
 }
 
 /* As a function of the block's first row. */
