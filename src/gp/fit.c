@@ -70,14 +70,15 @@ ebb_gp_fit ebb_gp_fit_data(ebb_graph *g, ebb_gp_normal observed, ebb_val y, ebb_
     if (!ebb_gp_is_sound(g, observed))
         return (ebb_gp_fit){ebb_poison(), NULL};
     const ebb_linop *a = observed.covariance;
-    ebb_val residual = ebb_gp_residual(g, y, observed.mean), weights, covariance;
+    ebb_val residual = ebb_gp_residual(g, y, observed.mean), weights;
     if (ebb_gp_needs_factor(a))
         return fit_of_factor(g, ebb_linop_cholesky(g, a, jitter), residual);
     if (has_few_features(a))
         return fit_weights(g, a, residual, jitter);
     if (ebb_linop_is_interpolated(a)) {
+        const ebb_linop *covariance;
         weights = ebb_squeeze(g, ebb_interpolated_posterior(g, a, residual, &covariance), -1);
-        return (ebb_gp_fit){weights, ebb_linop_dense(g, covariance)};
+        return (ebb_gp_fit){weights, covariance};
     }
     weights = ebb_linop_is_markov(a) ? residual : ebb_linop_solve(g, a, residual, jitter);
     a = ebb_linop_is_toeplitz(a) ? ebb_toeplitz_factored(g, a, jitter) : a;
@@ -130,11 +131,6 @@ static ebb_val moved_mean(ebb_graph *g, ebb_val mean, const ebb_linop *by, ebb_v
     return ebb_add(g, mean, ebb_convert(g, shift, ebb_linop_type(by).dtype));
 }
 
-static const ebb_linop *sandwich(ebb_graph *g, const ebb_linop *outside, const ebb_linop *inside) {
-    const ebb_linop *right = ebb_linop_product(g, inside, ebb_linop_transpose(g, outside));
-    return ebb_linop_product(g, outside, right);
-}
-
 static ebb_gp_normal predict_from_weights(ebb_graph *g, ebb_gp_fit fit, ebb_gp_normal rest) {
     const ebb_linop *features = root_in(rest.covariance), *left;
     if (features && fit.spread->kind == EBB_LINOP_SCALED) {
@@ -143,7 +139,7 @@ static ebb_gp_normal predict_from_weights(ebb_graph *g, ebb_gp_fit fit, ebb_gp_n
         left = ebb_linop_root(g, ebb_linop_dense(g, ebb_convert(g, root, dtype)));
         left = ebb_linop_scaled(g, left, ebb_convert(g, fit.spread->x, dtype));
     } else if ((features = ebb_linop_interpolation_in(g, without_diagonal(rest.covariance)))) {
-        left = sandwich(g, features, fit.spread);
+        left = ebb_linop_sandwich(g, features, fit.spread);
     } else {
         ebb_graph_fail(g, EBB_ERR_VALUE,
                        "the prior has lost the structure that it was fitted with");
@@ -160,7 +156,7 @@ static const ebb_linop *explained_by(ebb_graph *g, ebb_gp_fit fit, const ebb_lin
     if (factor_in(fit))
         root = ebb_linop_inverse(g, ebb_linop_transpose(g, factor_in(fit)));
     return root ? ebb_linop_root(g, ebb_linop_product(g, cross, root))
-                : sandwich(g, cross, fit.spread);
+                : ebb_linop_sandwich(g, cross, fit.spread);
 }
 
 ebb_gp_normal ebb_gp_predict(ebb_graph *g, ebb_gp_fit fit, ebb_gp_normal joint, int64_t seen) {

@@ -7,7 +7,7 @@
 #include "ebbtide/index.h"
 #include "linop/structure.h"
 
-enum { SMALL_GRID = 512 };
+enum { SMALL_GRID = 512, MANY_COLUMNS = 32, FEW_OFFSETS = 64 };
 
 const ebb_linop *ebb_linop_interpolation(ebb_graph *g, ebb_val first, ebb_val offsets,
                                          ebb_val weights, int64_t columns) {
@@ -30,14 +30,30 @@ static ebb_val columns_from(ebb_graph *g, const ebb_linop *w, ebb_val first) {
     return ebb_add(g, ebb_expand_dims(g, first, -1), w->z);
 }
 
+/* The terms of one offset. Those of all would be too many to store, if b is wide. */
+static ebb_val product_at_offset(ebb_graph *g, const ebb_linop *w, int64_t k, ebb_val b,
+                                 ebb_val sums) {
+    ebb_val places = ebb_add(g, w->x, ebb_slice_axis(g, w->z, -1, k, k + 1));
+    ebb_val weights = ebb_slice_axis(g, w->y, -1, k, k + 1);
+    if (w->flag)
+        return ebb_scatter(g, sums, ebb_mul(g, weights, b), &places, 1, EBB_COMBINE_ADD);
+    return ebb_add(g, sums, ebb_mul(g, weights, ebb_take(g, b, places, -2, EBB_BOUNDS_CLIP)));
+}
+
 ebb_val ebb_interpolation_matmul(ebb_graph *g, const ebb_linop *w, ebb_val b) {
+    int64_t shape[] = {ebb_linop_rows(w), ebb_dim(g, b, -1)}, offsets = ebb_size(g, w->z);
+    if (ebb_rank(g, b) == 2 && shape[1] >= MANY_COLUMNS && offsets <= FEW_OFFSETS) {
+        ebb_val sums = ebb_zeros(g, ebb_type_make(ebb_dtype_of(g, b), 2, shape));
+        for (int64_t k = 0; k < offsets; k++)
+            sums = product_at_offset(g, w, k, b, sums);
+        return sums;
+    }
     ebb_val places = columns_from(g, w, w->x), weights = ebb_expand_dims(g, w->y, -1);
     if (!w->flag) {
         ebb_val terms = ebb_mul(g, weights, ebb_take(g, b, places, -2, EBB_BOUNDS_CLIP));
         return ebb_reduce(g, terms, EBB_COMBINE_ADD, (int[]){-2}, 1);
     }
     ebb_val terms = ebb_mul(g, weights, ebb_expand_dims(g, b, -2));
-    int64_t shape[] = {ebb_linop_rows(w), ebb_dim(g, b, -1)};
     ebb_val sums = ebb_zeros(g, ebb_ending_in(g, ebb_type_of(g, terms), 3, 2, shape));
     terms = ebb_moveaxis(g, ebb_moveaxis(g, terms, -2, 0), -2, 0);
     sums = ebb_scatter(g, ebb_moveaxis(g, sums, -2, 0), terms, &places, 1, EBB_COMBINE_ADD);
@@ -157,23 +173,55 @@ static ebb_val gram_of(ebb_graph *g, const ebb_linop *a, const ebb_linop *b, ebb
     return placed(g, &p, cells, each, each);
 }
 
+/* R, if `a` is c W R R' W' for an R with fewer columns than the grid has points. */
+static const ebb_linop *root_on_grid(const ebb_linop *a) {
+    const ebb_linop *grid = a->kind == EBB_LINOP_SUM ? a : ebb_linop_unscaled(a)->b->a;
+    bool found = grid->kind == EBB_LINOP_ROOT && ebb_linop_columns(grid->a) < ebb_linop_rows(grid);
+    return found ? grid->a : NULL;
+}
+
+/* Given a root, W R stands for W and c I for K, so the system is only as large as K's rank. */
 typedef struct {
-    const ebb_linop *process, *w;
+    const ebb_linop *process, *root, *w;
     ebb_val noise;  /* A column. */
     ebb_val system; /* I + K G */
 } reduced;
 
+static ebb_val prior_times(ebb_graph *g, const reduced *r, ebb_val b) {
+    if (!r->root)
+        return grid_times(g, r->process, b);
+    if (r->process->kind != EBB_LINOP_SCALED)
+        return b;
+    return ebb_mul(g, ebb_expand_dims(g, ebb_expand_dims(g, r->process->x, -1), -1), b);
+}
+
+/* W' D^-1 b */
+static ebb_val evidence_of(ebb_graph *g, const reduced *r, ebb_val b) {
+    return ebb_linop_matmul(g, ebb_linop_transpose(g, r->w), ebb_div(g, b, r->noise));
+}
+
+static ebb_val columns_of_gram(ebb_graph *g, ebb_selection columns, void *payload) {
+    const reduced *r = payload;
+    ebb_val all = ebb_expand_dims(g, ebb_iota(g, EBB_I64, ebb_linop_columns(r->w)), -1);
+    ebb_val units = ebb_eq(g, all, ebb_selection_indices(g, columns));
+    return evidence_of(g, r, ebb_linop_matmul(g, r->w, ebb_convert(g, units, EBB_F64)));
+}
+
 static reduced reduced_of(ebb_graph *g, const ebb_linop *a) {
-    reduced r = {.process = a->a, .w = ebb_linop_interpolation_in(g, a->a)};
+    reduced r = {.process = a->a, .root = root_on_grid(a->a)};
+    r.w = ebb_linop_interpolation_in(g, a->a);
+    r.w = r.root ? ebb_linop_product(g, r.w, r.root) : r.w;
     r.noise = ebb_expand_dims(g, ebb_convert(g, a->b->x, EBB_F64), -1);
-    ebb_val product = grid_times(g, a->a, gram_of(g, a->a, a->a, r.noise));
+    ebb_val gram = r.root ? ebb_stream_rows(g, ebb_linop_columns(r.root), ebb_linop_rows(a),
+                                            columns_of_gram, &r, -1)
+                          : gram_of(g, a->a, a->a, r.noise);
+    ebb_val product = prior_times(g, &r, gram);
     r.system = ebb_add(g, product, ebb_identity_like(g, product));
     return r;
 }
 
 static ebb_val grid_mean(ebb_graph *g, const reduced *r, ebb_val b) {
-    ebb_val evidence = ebb_linop_matmul(g, ebb_linop_transpose(g, r->w), ebb_div(g, b, r->noise));
-    return ebb_solve(g, r->system, grid_times(g, r->process, evidence));
+    return ebb_solve(g, r->system, prior_times(g, r, evidence_of(g, r, b)));
 }
 
 ebb_val ebb_interpolated_solve(ebb_graph *g, const ebb_linop *a, ebb_val b) {
@@ -189,9 +237,14 @@ ebb_val ebb_interpolated_logdet(ebb_graph *g, const ebb_linop *a) {
 }
 
 ebb_val ebb_interpolated_posterior(ebb_graph *g, const ebb_linop *a, ebb_val column,
-                                   ebb_val *covariance) {
+                                   const ebb_linop **covariance) {
     reduced r = reduced_of(g, a);
-    ebb_val prior = grid_times(g, r.process, ebb_identity_like(g, r.system));
-    *covariance = ebb_convert(g, ebb_symmetrise(g, ebb_solve(g, r.system, prior)), a->type.dtype);
-    return ebb_convert(g, grid_mean(g, &r, column), a->type.dtype);
+    ebb_val spread = ebb_solve(g, r.system, prior_times(g, &r, ebb_identity_like(g, r.system)));
+    ebb_val mean = grid_mean(g, &r, column);
+    *covariance = ebb_linop_dense(g, ebb_convert(g, ebb_symmetrise(g, spread), a->type.dtype));
+    if (r.root) {
+        *covariance = ebb_linop_sandwich(g, r.root, *covariance);
+        mean = ebb_linop_matmul(g, r.root, mean);
+    }
+    return ebb_convert(g, mean, a->type.dtype);
 }

@@ -9,6 +9,12 @@
 ebb_val ebb_linop_misfit_and_volume(ebb_graph *g, const ebb_linop *a, ebb_val column,
                                     ebb_jitter *jitter);
 
+/* outside inside outside' */
+static inline const ebb_linop *ebb_linop_sandwich(ebb_graph *g, const ebb_linop *outside, const ebb_linop *inside) {
+    const ebb_linop *right = ebb_linop_product(g, inside, ebb_linop_transpose(g, outside));
+    return ebb_linop_product(g, outside, right);
+}
+
 /* Whether `a` is a sum of scaled Matérn kernels on one line; and whether it is a long one of those
  * plus a diagonal. */
 bool ebb_linop_is_markov_process(const ebb_linop *a);
@@ -53,6 +59,6 @@ ebb_val ebb_interpolated_logdet(ebb_graph *g, const ebb_linop *a);
 
 /* The mean, as a column, and the covariance of the values on the grid, given `column`. */
 ebb_val ebb_interpolated_posterior(ebb_graph *g, const ebb_linop *a, ebb_val column,
-                                   ebb_val *covariance);
+                                   const ebb_linop **covariance);
 
 #endif

@@ -109,9 +109,9 @@ def test_a_grid(kit, sizes):
     assert_as_if_dense(model, RNG.uniform(size=(3, len(sizes))))
 
 
-def interpolated(kit, count, dimensions, size):
+def interpolated(kit, count, dimensions, size, family=kernels.RBFKernel):
     x = RNG.uniform(size=(count, dimensions))
-    kernel = kernels.GridInterpolationKernel(kernels.RBFKernel(), size, dimensions)
+    kernel = kernels.GridInterpolationKernel(family(), size, dimensions)
     return kit.Exact(x, np.sin(3 * x.sum(1)), kernels.ScaleKernel(kernel))
 
 
@@ -121,6 +121,12 @@ def test_interpolation_from_a_grid(kit, count, dimensions, size):
     x, grid = model.train_inputs[0], model.kernel.base_kernel
     assert_allclose(grid(x).numpy(), grid.base_kernel(x).numpy(), atol=5e-3)
     assert_as_if_dense(model, RNG.uniform(0, 1.2, (3, dimensions)))
+
+
+@pytest.mark.parametrize("family", [kernels.RBFKernel, kernels.CosineKernel])
+def test_a_kernel_of_low_rank_on_a_large_grid(kit, family):
+    model = interpolated(kit, 1100, 2, 32, family)  # A cosine's range moves with its period.
+    assert_as_if_dense(model, RNG.uniform(0, 1.2, (3, 2)))
 
 
 def over_lines(kit, count):
@@ -204,6 +210,7 @@ LARGE = {
     "even": lambda kit: evenly_spaced(kit, 6000),
     "line": lambda kit: on_line(kit, np.linspace(0.1, 70, 6000, dtype="float32")),
     "sum of interpolations": lambda kit: over_lines(kit, 20_000),
+    "interpolation from a large grid": lambda kit: interpolated(kit, 10_001, 2, 100),
     "interpolation": lambda kit: interpolated(kit, 20_000, 1, 50),
 }
 

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+import ebbtide.numpy as jnp
 from ebbtide import linop
 from ebbtide._core import Array, is_tracing, try_concrete
-from ebbtide._tensors.calls import defer
+from ebbtide._tensors.calls import apply, defer
 from ebbtide._tensors.matrix import LazyMatrix
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
@@ -21,6 +22,8 @@ from ebbtide.gp.utils.grid import create_data_from_grid, create_grid
 
 # A grid that follows the data reaches this many steps beyond it.
 _MARGIN = 2.01
+_LARGE_GRID = 1024  # Below this many points, it does not pay to look at the rank.
+_COST_OF_A_WEIGHT = 75  # For each column of a root, in multiplications of a dense solve.
 
 
 def _serves_by_lags(kernel: Kernel) -> bool:
@@ -83,13 +86,50 @@ class GridKernel(StructuredKernel):
         return functools.reduce(operator.mul, lines)
 
 
-def _interpolated(x1: Array, x2: Array, origin: Array, step: Array, *factors: Any) -> Any:
-    """W K W'. With fewer points than the grid has, it is multiplied out a dimension at a time."""
+def _range_of(factor: LazyMatrix) -> Tensor | None:
+    """The eigenvectors of a covariance, but for those whose eigenvalues are only rounding."""
+    matrix = factor.to_dense().detach()
+    if matrix.ndim > 2 or not matrix.isfinite().all():
+        return None
+    values, vectors = apply(jnp.linalg.eigh, matrix)
+    rounding = len(matrix) * np.finfo(matrix.dtype).eps * values[-1]
+    return vectors[:, values > rounding] if values[0] > -rounding else None
+
+
+def _root_within(factor: Any, basis: Array, dtype: Any) -> Any:
+    """Nyström's root, whose derivatives are right even if the matrix's range moves."""
+    spanned = factor @ basis
+    lower = linop.DenseLinearOperator(basis.mT @ spanned).cholesky()
+    return linop.DenseLinearOperator(lower.solve(spanned.mT).mT.astype(dtype))
+
+
+def _of_roots(*roots: Any) -> Any:
+    return linop.RootLinearOperator(linop.KroneckerProductLinearOperator(*roots))
+
+
+def _of_low_rank(factors: list[LazyMatrix], count: int, dtype: Any) -> LazyMatrix | None:
+    """Their Kronecker product by its root, if that is the quicker way for `count` points."""
+    bases = list(map(_range_of, factors))
+    if any(basis is None for basis in bases):
+        return None
+    points, rank = (
+        math.prod(basis.shape[k] for basis in bases if basis is not None) for k in (0, 1)
+    )
+    if _COST_OF_A_WEIGHT * count * 4 ** len(factors) * rank + rank**3 > points**3:
+        return None
+    return defer(_of_roots, *(defer(_root_within, *pair, dtype) for pair in zip(factors, bases)))
+
+
+def _through_grid(x1: Array, x2: Array, origin: Array, step: Array, sizes: Any, grid: Any) -> Any:
+    """W K W'."""
+    left = numerics.interpolation(x1, origin, step, sizes)
+    right = left if x1 is x2 else numerics.interpolation(x2, origin, step, sizes)
+    return left @ (grid @ right.mT)
+
+
+def _by_lines(x1: Array, x2: Array, origin: Array, step: Array, *factors: Any) -> Any:
+    """The same, multiplied out a dimension at a time."""
     sizes = tuple(factor.shape[-1] for factor in factors)
-    if x1.ndim == x2.ndim == 2 and (len(sizes) == 1 or math.prod(sizes) < max(len(x1), len(x2))):
-        left = numerics.interpolation(x1, origin, step, sizes)
-        right = left if x1 is x2 else numerics.interpolation(x2, origin, step, sizes)
-        return left @ (linop.KroneckerProductLinearOperator(*factors) @ right.mT)
 
     def weights(x: Array, d: int) -> Any:
         flat = numerics.interpolation(
@@ -105,7 +145,8 @@ class GridInterpolationKernel(GridKernel):
     """That product, interpolated cubically from a regular grid (Wilson and Nickisch 2015).
 
     Without `grid_bounds`, the grid follows the points in training, and widens if a prediction
-    needs it to. An exact model takes time linear in its points and cubic in the grid's.
+    needs it to. An exact model takes time linear in its points and cubic in the grid's,
+    or in the kernel's rank on the grid.
     """
 
     grid_sizes: list[int] | None = None  # As in the release's pickles, which use no grid.
@@ -164,9 +205,20 @@ class GridInterpolationKernel(GridKernel):
     def _from_grid(self, x1: Tensor, x2: Tensor, on_lines: Callable[[list[Tensor]], Any]) -> Any:
         lines = self._lines_around(x1, x2)
         origin, step = np.transpose([(line[0], line[1] - line[0]) for line in lines])
-        # The kernel is stationary, so the lines may start at 0, where they round least.
-        factors = on_lines([as_tensor(line - line[0], x1.dtype) for line in lines])
-        return defer(_interpolated, x1, x2, origin, step, *factors)
+        sizes, count = tuple(map(len, lines)), max(x1.shape[-2], x2.shape[-2])
+
+        def factors(dtype: Any) -> Any:
+            # The kernel is stationary, so the lines may start at 0, where they round least.
+            return on_lines([as_tensor(line - line[0], dtype) for line in lines])
+
+        if max(x1.ndim, x2.ndim) > 2 or (len(sizes) > 1 and math.prod(sizes) >= count):
+            return defer(_by_lines, x1, x2, origin, step, *factors(x1.dtype))
+        grid = None
+        if len(sizes) > 1 and math.prod(sizes) >= _LARGE_GRID and not is_tracing():
+            grid = _of_low_rank(factors("float64"), count, x1.dtype)
+        if grid is None:
+            grid = defer(linop.KroneckerProductLinearOperator, *factors(x1.dtype))
+        return defer(_through_grid, x1, x2, origin, step, sizes, grid)
 
     def _along(
         self, axis: int, x1: Tensor, x2: Tensor, count: int, params: dict[str, Any]
