@@ -78,10 +78,12 @@ static ebb_val sharp_squared_distance(ebb_graph *g, ebb_val x1, ebb_val x2, bool
                                       ebb_val lengthscale) {
     if (paired || ebb_dim(g, x1, -1) <= FEW_DIMENSIONS)
         return squared_distance(g, x1, x2, paired, lengthscale);
-    ebb_dtype dtype = ebb_dtype_of(g, squared_distance(g, x1, x2, false, lengthscale));
+    ebb_type type = ebb_promote_types(g, ebb_type_of(g, x1), ebb_type_of(g, x2));
+    if (!ebb_is_none(lengthscale))
+        type = ebb_promote_types(g, type, ebb_type_of(g, lengthscale));
     ebb_val first = ebb_convert(g, x1, EBB_F64);
     ebb_val second = ebb_same_val(x1, x2) ? first : ebb_convert(g, x2, EBB_F64);
-    return ebb_convert(g, by_products(g, first, second, lengthscale), dtype);
+    return ebb_convert(g, by_products(g, first, second, lengthscale), type.dtype);
 }
 
 static ebb_val root_of(ebb_graph *g, ebb_val squared) {

@@ -197,7 +197,7 @@ class MultivariateNormal:
             mean, variance = (x[(*batch, points)] for x in (self.mean, self.variance))
             if mean.ndim == 0:
                 return Normal(mean, variance.sqrt())
-            return MultivariateNormal(mean, defer(linop.DiagLinearOperator, variance))
+            return independent(mean, variance)
         return MultivariateNormal(*self._marginal(batch, points))
 
     def unsqueeze(self, dim: int) -> Self:
@@ -251,6 +251,10 @@ class MultivariateNormal:
         return self * (1 / other)
 
     __radd__, __rmul__ = __add__, __mul__
+
+
+def independent(mean: Tensor, variance: Tensor) -> MultivariateNormal:
+    return MultivariateNormal(mean, defer(linop.DiagLinearOperator, variance))
 
 
 def _moved_batch(normal: MultivariateNormal, dim: int) -> MultivariateNormal:

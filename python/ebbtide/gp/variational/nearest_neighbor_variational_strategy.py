@@ -6,13 +6,12 @@ import numpy as np
 
 import ebbtide
 from ebbtide import linop
-from ebbtide._tensors.calls import defer
 from ebbtide._tensors.creation import drawn, randn
 from ebbtide._tensors.modes import no_grad
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp._checks import as_points, joined_points, require_finite
-from ebbtide.gp.distributions import MultivariateNormal, kl_divergence
+from ebbtide.gp.distributions import MultivariateNormal, independent, kl_divergence
 from ebbtide.gp.module import Module
 from ebbtide.gp.variational._distributions import MeanFieldVariationalDistribution
 from ebbtide.gp.variational._strategies import UnwhitenedVariationalStrategy
@@ -44,10 +43,6 @@ def _earlier_neighbours(points: Numbers, k: int) -> Numbers:
         nearest = np.argpartition(np.hstack([distances, within]), k - 1)[:, :k]
         found.append(np.take_along_axis(places, nearest, 1))
     return np.concatenate(found)
-
-
-def _independent(mean: Tensor, variance: Tensor) -> MultivariateNormal:
-    return MultivariateNormal(mean, defer(linop.DiagLinearOperator, variance))
 
 
 class NNVariationalStrategy(UnwhitenedVariationalStrategy):
@@ -120,7 +115,7 @@ class NNVariationalStrategy(UnwhitenedVariationalStrategy):
 
     def _divergence_of_first(self) -> Tensor:
         prior = self.model.forward(self.inducing_points[: self.k]).add_jitter(self.jitter_val)
-        return kl_divergence(_independent(*self._marginals(np.arange(self.k))), prior)
+        return kl_divergence(independent(*self._marginals(np.arange(self.k))), prior)
 
     def _divergence_of_later(self, places: Numbers) -> Tensor:
         mean, left, passed = self._given(
@@ -150,7 +145,7 @@ class NNVariationalStrategy(UnwhitenedVariationalStrategy):
             batch = self._waiting.pop(0)
             self.current_training_indices = as_tensor(batch)
             if x is None:
-                return _independent(*self._marginals(batch))
+                return independent(*self._marginals(batch))
         if x is None:
             raise ValueError("only in training mode does x=None stand for the next batch")
         return self.forward(require_finite("inputs", as_points(x)), **kwargs)
@@ -164,11 +159,11 @@ class NNVariationalStrategy(UnwhitenedVariationalStrategy):
         if self.training and x.ndim == 2:
             distances, places = self._all.query(rows)
             if not distances.any():
-                return _independent(*self._marginals(places))
+                return independent(*self._marginals(places))
         batch = self._variational_distribution.batch_shape
         if x.ndim > 2 and batch:
             raise NotImplementedError("a batch of models takes one set of points")
         mean, left, passed = self._given(
             x, self._all.query(rows, range(1, self.k + 1))[1], **kwargs
         )
-        return _independent(mean, left + passed)
+        return independent(mean, left + passed)

@@ -26,6 +26,7 @@ def _with_gradients(parameters: Iterable[Tensor]) -> list[Tensor]:
 
 
 def _clipped(max_norm: float, order: float, *gradients: Array) -> tuple[Array, ...]:
+    """Not `clip_by_global_norm`, which knows only the 2-norm and adds nothing to it."""
     norm = jnp.linalg.vector_norm(jnp.concatenate([x.ravel() for x in gradients]), ord=order)
     share = jnp.minimum(max_norm / (norm + 1e-6), 1)
     return norm, *(x * share for x in gradients)
