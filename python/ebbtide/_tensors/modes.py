@@ -51,7 +51,8 @@ class Generator:
 
     def _next_key(self) -> _core.Array:
         words = np.array([self._seed >> 32 & 0xFFFFFFFF, self._seed & 0xFFFFFFFF], np.uint32)
-        return ebbtide.random.fold_in(words, next(self._draws) & 0xFFFFFFFF)
+        count = _core.as_array(np.uint32(next(self._draws) & 0xFFFFFFFF))  # So one program serves.
+        return ebbtide.random.fold_in(words, count)
 
 
 default_generator = Generator()

@@ -62,7 +62,7 @@ class MultivariateNormal:
     _sparse: Any = None
 
     def __init__(self, mean: Any, covariance_matrix: Any, validate_args: bool = False) -> None:
-        self._mean = Tensor._of(as_tensor(mean)._node)  # As it is now, even if it is a parameter.
+        self._mean = as_tensor(mean)  # If it is a parameter, the distribution follows its updates.
         self._covariance = as_matrix(covariance_matrix)
         own, matrices = self._mean._own.type, self._covariance._own.type
         batch, count = own.shape[: -self._event_rank], math.prod(own.shape[-self._event_rank :])

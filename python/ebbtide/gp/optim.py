@@ -89,12 +89,15 @@ class Optimizer:
         if set(parameters) & set(self._parameters()):
             raise ValueError("a parameter is in more than one group")
         group: Group = self.defaults | param_group | {"params": parameters}
-        for name in (*_REFUSED, *self._refused) if type(self)._rule is not Optimizer._rule else ():
-            if group.get(name):
-                raise NotImplementedError(f"{type(self).__name__} does not support {name}")
+        self._refuse_settings(group)
         if not group.get("lr", 0) >= 0:
             raise ValueError(f"the learning rate cannot be {group['lr']}")
         self.param_groups.append(group)
+
+    def _refuse_settings(self, group: Group) -> None:
+        for name in (*_REFUSED, *self._refused) if type(self)._rule is not Optimizer._rule else ():
+            if group.get(name):
+                raise NotImplementedError(f"{type(self).__name__} does not support {name}")
 
     def _parameters(self) -> list[Tensor]:
         return [x for group in self.param_groups for x in group["params"]]
@@ -107,6 +110,7 @@ class Optimizer:
         raise NotImplementedError
 
     def _updates(self, group: Group) -> Iterator[tuple[Tensor, tuple[str, ...], Node]]:
+        self._refuse_settings(group)  # They may have been set since it was added.
         rule, given = self._rule(group)
         flags = {name: x for name, x in given.items() if isinstance(x, bool)}
         update = functools.partial(_updated, rule, bool(group.get("maximize")), flags)
@@ -225,10 +229,9 @@ class AdamW(Adam):
 
     _decay = "weight_decay"
 
-    def __init__(
-        self, params: Iterable[Any], *args: Any, weight_decay: float = 1e-2, **kwargs: Any
-    ) -> None:
-        kwargs["weight_decay"] = weight_decay
+    def __init__(self, params: Iterable[Any], *args: Any, **kwargs: Any) -> None:
+        if len(args) < 4:  # The fourth is the weight decay.
+            kwargs.setdefault("weight_decay", 1e-2)
         super().__init__(params, *args, **kwargs)
 
 
@@ -332,8 +335,6 @@ class LBFGS(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """`closure` computes the loss and its gradient. Gives the loss before the step."""
-        from scipy.optimize import minimize
-
         if closure is None:
             raise TypeError("LBFGS.step needs a closure that computes the loss and its gradient")
         parameters, losses = [x for x in self._parameters() if x.requires_grad], []
@@ -354,9 +355,13 @@ class LBFGS(Optimizer):
             slopes = (x.new_zeros(x.shape) if x.grad is None else x.grad for x in parameters)
             return float(losses[-1]), joined(slopes)
 
-        start = joined(parameters)
-        place(minimize(objective, start, jac=True, method="L-BFGS-B", options=self._options).x)
+        place(self._minimised(objective, joined(parameters)))
         return losses[0]
+
+    def _minimised(self, objective: Callable[[Any], tuple[float, Any]], x: Any) -> Any:
+        from scipy.optimize import minimize
+
+        return minimize(objective, x, jac=True, method="L-BFGS-B", options=self._options).x
 
 
 class NGD(Optimizer):

@@ -265,3 +265,41 @@ def test_a_large_tensor_is_filled_in_place(torch):
     table[0] = weight
     (table * table).sum().backward()
     assert weight.grad.tolist() == [2] * 100
+
+
+def test_a_normal_follows_the_parameters_that_it_was_made_from(torch):
+    mean, lower = torch.zeros(2, requires_grad=True), torch.eye(2, requires_grad=True)
+    normal = torch.distributions.MultivariateNormal(mean, scale_tril=lower)
+    with torch.no_grad():
+        mean += 1
+        lower *= 2
+    density = normal.log_prob(torch.tensor([3.0, 1.0]))
+    density.backward()
+    assert_allclose(density.item(), -0.5 - math.log(8 * math.pi), 1e-6)
+    assert mean.grad.tolist() == [0.5, 0]
+
+
+def test_lbfgs_heeds_its_rate_and_keeps_its_history(torch):
+    x = torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.LBFGS([x], lr=0.5, max_iter=1)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = 3 * (x - 2) ** 2
+        loss.backward()
+        return loss
+
+    for wanted in (0.5, 1.25, 1.625):  # A move of the rate, and then halves of Newton's steps.
+        optimizer.step(closure)
+        assert x.item() == wanted
+
+
+def test_optimiser_settings_by_position_and_set_late(torch):
+    x = torch.ones(1, requires_grad=True)
+    x.sum().backward()
+    optimizer = torch.optim.AdamW([x], 0.1, (0.9, 0.99), 1e-8, 0.5)
+    optimizer.step()
+    assert_allclose(x.item(), 0.85, 1e-6)
+    optimizer.param_groups[0]["amsgrad"] = True
+    with pytest.raises(NotImplementedError, match="amsgrad"):
+        optimizer.step()

@@ -31,6 +31,7 @@ from ebbtide._tensors.distributions import (
     Weibull,
     kl_of_normals,
 )
+from ebbtide._tensors.matrix import as_matrix
 from ebbtide.gp import Tensor
 from ebbtide.gp import distributions as _normals
 
@@ -68,6 +69,8 @@ __all__ = [
 class MultivariateNormal(_normals.MultivariateNormal):
     """From exactly one of a covariance, its inverse and its lower triangular factor."""
 
+    _lower: Any = None
+
     def __init__(
         self,
         loc: Any,
@@ -79,6 +82,18 @@ class MultivariateNormal(_normals.MultivariateNormal):
         super().__init__(
             loc, _normals.covariance_from(covariance_matrix, precision_matrix, scale_tril)
         )
+        self._lower = scale_tril
+
+    @property
+    def _covariance(self) -> Any:
+        """It follows updates to a factor that was given, as the mean does."""
+        if self._lower is None:
+            return vars(self)["_covariance"]
+        return as_matrix(_normals.covariance_from(None, None, self._lower))
+
+    @_covariance.setter
+    def _covariance(self, matrix: Any) -> None:
+        vars(self).update(_covariance=matrix, _lower=None)
 
 
 def kl_divergence(p: Any, q: Any) -> Tensor:

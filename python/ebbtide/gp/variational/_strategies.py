@@ -132,7 +132,9 @@ class VariationalStrategy(Module):
         joint = self.model.forward(joined_points("inducing points", points, x), **kwargs)
         if not isinstance(joint, MultivariateNormal) or len(joint.event_shape) > 1:
             raise TypeError(f"forward() must return a MultivariateNormal, not {joint!r}")
-        sparse = Sparse(joint.mean, joint._covariance, mean, covariance, self.jitter_val)
+        # As they are now, even if they are parameters: a bound reads them later.
+        prior_mean, mean = Tensor._of(joint.mean._node), Tensor._of(mean._node)
+        sparse = Sparse(prior_mean, joint._covariance, mean, covariance, self.jitter_val)
         if self.training:
             keeper_of(self).clear()
             return sparse.predict()

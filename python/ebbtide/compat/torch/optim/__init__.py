@@ -1,7 +1,8 @@
 """Optimisers."""
 
 from ebbtide.compat.torch.optim import lr_scheduler
-from ebbtide.gp.optim import LBFGS, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
+from ebbtide.compat.torch.optim._lbfgs import LBFGS
+from ebbtide.gp.optim import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
 
 __all__ = [
     "LBFGS",
