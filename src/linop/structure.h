@@ -10,7 +10,8 @@ ebb_val ebb_linop_misfit_and_volume(ebb_graph *g, const ebb_linop *a, ebb_val co
                                     ebb_jitter *jitter);
 
 /* outside inside outside' */
-static inline const ebb_linop *ebb_linop_sandwich(ebb_graph *g, const ebb_linop *outside, const ebb_linop *inside) {
+static inline const ebb_linop *ebb_linop_sandwich(ebb_graph *g, const ebb_linop *outside,
+                                                  const ebb_linop *inside) {
     const ebb_linop *right = ebb_linop_product(g, inside, ebb_linop_transpose(g, outside));
     return ebb_linop_product(g, outside, right);
 }

@@ -325,7 +325,7 @@ class LBFGS(Optimizer):
         line_search_fn: str | None = None,
     ) -> None:
         super().__init__(params, {"lr": lr})
-        self._options = {
+        self._options: dict[str, Any] = {
             "maxiter": max_iter,
             "maxfun": max_eval or max_iter * 5 // 4,
             "gtol": tolerance_grad,

@@ -129,6 +129,10 @@ def test_a_kernel_of_low_rank_on_a_large_grid(kit, family):
     assert_as_if_dense(model, RNG.uniform(0, 1.2, (3, 2)))
 
 
+def test_a_batch_of_new_points_on_a_grid(kit):
+    assert_as_if_dense(interpolated(kit, 200, 2, 12), RNG.uniform(0.1, 0.9, (3, 2, 2)))
+
+
 def over_lines(kit, count):
     x = RNG.uniform(size=(count, 3))
     line = kernels.GridInterpolationKernel(kernels.RBFKernel(), 12, grid_bounds=[(0, 1)])

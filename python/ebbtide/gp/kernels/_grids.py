@@ -92,7 +92,7 @@ def _range_of(factor: LazyMatrix) -> Tensor | None:
     if matrix.ndim > 2 or not matrix.isfinite().all():
         return None
     values, vectors = apply(jnp.linalg.eigh, matrix)
-    rounding = len(matrix) * np.finfo(matrix.dtype).eps * values[-1]
+    rounding = max(len(matrix), 32) * np.finfo(matrix.dtype).eps * values[-1]
     return vectors[:, values > rounding] if values[0] > -rounding else None
 
 
@@ -109,12 +109,10 @@ def _of_roots(*roots: Any) -> Any:
 
 def _of_low_rank(factors: list[LazyMatrix], count: int, dtype: Any) -> LazyMatrix | None:
     """Their Kronecker product by its root, if that is the quicker way for `count` points."""
-    bases = list(map(_range_of, factors))
-    if any(basis is None for basis in bases):
+    bases = [basis for basis in map(_range_of, factors) if basis is not None]
+    if len(bases) < len(factors):
         return None
-    points, rank = (
-        math.prod(basis.shape[k] for basis in bases if basis is not None) for k in (0, 1)
-    )
+    points, rank = (math.prod(basis.shape[k] for basis in bases) for k in (0, 1))
     if _COST_OF_A_WEIGHT * count * 4 ** len(factors) * rank + rank**3 > points**3:
         return None
     return defer(_of_roots, *(defer(_root_within, *pair, dtype) for pair in zip(factors, bases)))

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import ebbtide.numpy as jnp
 from ebbtide._tensors.calls import defer
-from ebbtide._tensors.matrix import LazyMatrix
+from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
@@ -165,7 +165,12 @@ class ExactGP(GP):
                 "an ExactGP predicts only from an interleaved multitask prior"
             )
         observed, y = self._conditioning(known, kwargs)
-        fit = keeper_of(self).fit(numerics.fit, observed.loc, observed._covariance, y)
+        matrix = observed._covariance
+        if joined[0].ndim > known[0].ndim and any(
+            isinstance(module, GridInterpolationKernel) for module in self.modules()
+        ):  # A batch of points has no one interpolation, so could not use a fit on the grid.
+            matrix = as_matrix(matrix.to_dense())
+        fit = keeper_of(self).fit(numerics.fit, observed.loc, matrix, y)
         mean, covariance = predict(fit, joint.loc, joint._covariance, y.shape[-1])
         tasks = joint.event_shape[1:]
         return joint._like(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
+from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._tensors.modes import enable_grad, no_grad, set_detect_anomaly, set_grad_enabled
 from ebbtide.compat.torch._combining import stack
 from ebbtide.compat.torch.autograd import function
@@ -66,3 +67,5 @@ def _hessian(
 
 
 functional = SimpleNamespace(jacobian=_jacobian, hessian=_hessian)
+
+_publish(__name__)

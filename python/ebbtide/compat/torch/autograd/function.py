@@ -63,18 +63,19 @@ def _with_backward(
         with wide_types():
             return list(map(_fitted, wanted, types))
 
-    @ebbtide.custom_jvp
-    def pull_back(arrays: Any, weights: Any) -> Any:
-        return ebbtide.pure_callback(on_values, types, arrays, weights)
-
-    @pull_back.defjvp
-    def _(arrays: Any, tangents: Any) -> Any:
+    def refuse(*_: Any) -> Any:
         raise NotImplementedError(
             f"{kind.__name__}, an autograd.Function, has no second derivative"
         )
 
+    forward = ebbtide.custom_jvp(lambda *arrays: (values, arrays))
+    backward = ebbtide.custom_jvp(
+        lambda *args: tuple(ebbtide.pure_callback(on_values, types, *args))
+    )
+    forward.defjvp(refuse)
+    backward.defjvp(refuse)
     known = ebbtide.custom_vjp(lambda *arrays: values)
-    known.defvjp(lambda *arrays: (known(*arrays), arrays), lambda *args: tuple(pull_back(*args)))
+    known.defvjp(forward, backward)
     return defer(known, *inputs)
 
 
