@@ -62,7 +62,7 @@ class MultivariateNormal:
     _sparse: Any = None
 
     def __init__(self, mean: Any, covariance_matrix: Any, validate_args: bool = False) -> None:
-        self._mean = Tensor._of(as_tensor(mean)._node)  # As it is now, even if it is a parameter.
+        self._mean = as_tensor(mean)  # If it is a parameter, the distribution follows its updates.
         self._covariance = as_matrix(covariance_matrix)
         own, matrices = self._mean._own.type, self._covariance._own.type
         batch, count = own.shape[: -self._event_rank], math.prod(own.shape[-self._event_rank :])
@@ -197,7 +197,7 @@ class MultivariateNormal:
             mean, variance = (x[(*batch, points)] for x in (self.mean, self.variance))
             if mean.ndim == 0:
                 return Normal(mean, variance.sqrt())
-            return MultivariateNormal(mean, defer(linop.DiagLinearOperator, variance))
+            return independent(mean, variance)
         return MultivariateNormal(*self._marginal(batch, points))
 
     def unsqueeze(self, dim: int) -> Self:
@@ -251,6 +251,10 @@ class MultivariateNormal:
         return self * (1 / other)
 
     __radd__, __rmul__ = __add__, __mul__
+
+
+def independent(mean: Tensor, variance: Tensor) -> MultivariateNormal:
+    return MultivariateNormal(mean, defer(linop.DiagLinearOperator, variance))
 
 
 def _moved_batch(normal: MultivariateNormal, dim: int) -> MultivariateNormal:

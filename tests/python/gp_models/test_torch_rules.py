@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+import ebbtide
+
 
 @pytest.fixture
 def torch():
@@ -243,3 +245,61 @@ def test_a_spectral_norm_brings_the_largest_singular_value_to_one(torch):
     found.sum().backward()
     assert_allclose(found.detach(), [[1, 0], [0, 0], [0, 0.25]], atol=1e-6)
     assert_allclose(layer.weight_orig.grad, [[-1 / 16, 0.25, 0.25], [0.25] * 3], atol=1e-6)
+
+
+def test_a_large_tensor_is_filled_in_place(torch):
+    table, wanted = torch.zeros(300, 100), np.zeros((300, 100), "float32")
+    alias, column, before = table.detach(), table[:, 1], table + 0
+    for x in (table, wanted):
+        x[3] = 1.0
+        x[4, :2] += 2
+        x[5][1] = 3
+        x[6:8] = x[4:6]
+    with ebbtide.memory.limit(ebbtide.memory.live_bytes() + 50_000):
+        table[9] = table[3]
+    wanted[9] = 1
+    assert ebbtide.jit(lambda x: (table * x).sum().array)(1.0) == wanted.sum()
+    assert table.tolist() == alias.tolist() == wanted.tolist()
+    assert column.tolist() == wanted[:, 1].tolist() and not before.any()
+    weight = torch.ones(100, requires_grad=True)
+    table[0] = weight
+    (table * table).sum().backward()
+    assert weight.grad.tolist() == [2] * 100
+
+
+def test_a_normal_follows_the_parameters_that_it_was_made_from(torch):
+    mean, lower = torch.zeros(2, requires_grad=True), torch.eye(2, requires_grad=True)
+    normal = torch.distributions.MultivariateNormal(mean, scale_tril=lower)
+    with torch.no_grad():
+        mean += 1
+        lower *= 2
+    density = normal.log_prob(torch.tensor([3.0, 1.0]))
+    density.backward()
+    assert_allclose(density.item(), -0.5 - math.log(8 * math.pi), 1e-6)
+    assert mean.grad.tolist() == [0.5, 0]
+
+
+def test_lbfgs_heeds_its_rate_and_keeps_its_history(torch):
+    x = torch.zeros(1, requires_grad=True)
+    optimizer = torch.optim.LBFGS([x], lr=0.5, max_iter=1)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = 3 * (x - 2) ** 2
+        loss.backward()
+        return loss
+
+    for wanted in (0.5, 1.25, 1.625):  # A move of the rate, and then halves of Newton's steps.
+        optimizer.step(closure)
+        assert x.item() == wanted
+
+
+def test_optimiser_settings_by_position_and_set_late(torch):
+    x = torch.ones(1, requires_grad=True)
+    x.sum().backward()
+    optimizer = torch.optim.AdamW([x], 0.1, (0.9, 0.99), 1e-8, 0.5)
+    optimizer.step()
+    assert_allclose(x.item(), 0.85, 1e-6)
+    optimizer.param_groups[0]["amsgrad"] = True
+    with pytest.raises(NotImplementedError, match="amsgrad"):
+        optimizer.step()

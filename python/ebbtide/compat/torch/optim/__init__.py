@@ -1,7 +1,9 @@
 """Optimisers."""
 
+from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide.compat.torch.optim import lr_scheduler
-from ebbtide.gp.optim import LBFGS, SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
+from ebbtide.compat.torch.optim._lbfgs import LBFGS
+from ebbtide.gp.optim import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Optimizer, RMSprop
 
 __all__ = [
     "LBFGS",
@@ -15,3 +17,5 @@ __all__ = [
     "RMSprop",
     "lr_scheduler",
 ]
+
+_publish(__name__)
