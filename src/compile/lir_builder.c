@@ -179,10 +179,14 @@ lir_ref ebb_lir_shuffle(lir_builder *b, lir_shuffle how, lir_ref x, lir_ref y) {
     return make(b, LIR_SHUFFLE, ebb_lir_type(b, x), ebb_lir_lanes(b, x), (int)how, x, y, 0);
 }
 
-lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane) {
-    for (int half = ebb_lir_lanes(b, x) / 2; half; half /= 2)
-        x = ebb_lir_half(b, x, (lane & half) != 0);
+lir_ref ebb_lir_piece(lir_builder *b, lir_ref x, int piece, int count) {
+    for (int half = count / 2; half; half /= 2)
+        x = ebb_lir_half(b, x, (piece & half) != 0);
     return x;
+}
+
+lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane) {
+    return ebb_lir_piece(b, x, lane, ebb_lir_lanes(b, x));
 }
 
 lir_ref ebb_lir_pack(lir_builder *b, const lir_ref *scalars, int count, int lanes) {

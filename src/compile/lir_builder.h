@@ -58,6 +58,7 @@ lir_ref ebb_lir_splat(lir_builder *b, lir_ref x, int lanes); /* x itself if it h
 lir_ref ebb_lir_half(lir_builder *b, lir_ref x, int which);
 lir_ref ebb_lir_join(lir_builder *b, lir_ref first, lir_ref second);
 lir_ref ebb_lir_shuffle(lir_builder *b, lir_shuffle how, lir_ref x, lir_ref y);
+lir_ref ebb_lir_piece(lir_builder *b, lir_ref x, int piece, int count); /* Of equal ones. */
 lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane);
 
 /* `count` scalars as a vector; the last fills the lanes that are left. */

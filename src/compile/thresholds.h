@@ -14,14 +14,13 @@ enum {
     MAX_UNROLLED_TREE = 256,    /* Bounds the code of a short reduction at each reader. */
     MAX_GENERATED_TREE = 6,     /* So few operations on an index cost less than a load, */
     OUTER_EXPANSION = 8,        /* as does one on sources this much smaller. */
+    MAX_INDEX_TREE = 2,         /* Indices may take two, to widen the start of a window. */
     MAX_RECOMPUTED_TREE = 1000, /* Bounds the code of a huge outer product at each reader. */
     ORDERED_SIZE = 1 << 15,     /* Made in program order, or all would be alive at once. */
     MOST_POSTPONED = 48, /* Nodes behind a write that waits for a read. Keeps planning linear. */
 
     /* Rolls and paddings, which are read where their parts lie. */
-    WIDEST_BORDER = 4,             /* Each element of a border gets code of its own, */
-    SHORTEST_BORDERED_ROW = 32,    /* which a row this long repays, */
-    ROW_FOR_A_COSTLY_MARGIN = 128, /* or this long, where the border calls the C library. */
+    ROW_FOR_A_COSTLY_MARGIN = 128, /* Repays a border that calls the C library. */
     MOST_DEFERRED_JOINS = 3,       /* Each multiplies the code of the next. */
 
     /* Short concatenations, which are assembled in registers. */
@@ -55,12 +54,11 @@ enum {
     POLLED_WORK = 20000000,    /* A few milliseconds, after which a nest can be stopped. */
     UNPOLLED_WORK = 1000000,   /* The same for a scan, whose steps wait for each other. */
 
-    /* Transposes. Down a long column of rows that are multiples of so many bytes, the lines fall in
-     * a few sets of the cache, and are gone before the next column wants them. */
-    ALIASED_ROW_BYTES = 512,
-    SHORTEST_CROSSED_COLUMN = 128,
-    LEAST_CROSSED_SIZE = 1 << 16, /* Of what is read. Less stays in the second cache. */
+    /* Transposes, which shuffles do in square tiles. */
+    LEAST_TILED_SIZE = 4096, /* Less would not repay the code for each row of a tile, */
+    MOST_TILE_WORK = 3000,   /* which this bounds. */
 
+    DEEPEST_LINEAR_INDEX = 8,   /* Bounds the search of an index for counters. */
     FEWEST_GATHERED = 8,        /* Fewer strided lanes are scalar loads, which may be shared. */
     MOST_INTERLEAVED_PARTS = 8, /* So many columns of a join are made in one loop. */
 

@@ -75,7 +75,9 @@ ebb_cost ebb_body_cost(const ebb_body *body) {
         } else if (op == EBB_OP_REDUCE) {
             add_work(&cost, operand_size(body, node, 0), 1);
         } else if (op == EBB_OP_UPDATE || op == EBB_OP_SCATTER) {
-            cost.work += operand_size(body, node, 1);
+            double written = operand_size(body, node, 1);
+            cost.work += written;
+            cost.wide_work += written >= WIDE_SIZE ? written : 0;
         } else {
             add_work(&cost, size, ebb_op_weight(op));
         }

@@ -5,7 +5,9 @@
 
 #include "base/types.h"
 #include "graph/elementwise.h"
+#include "rewrite/bounds.h"
 #include "rewrite/logarithms.h"
+#include "rewrite/producers.h"
 #include "rewrite/products.h"
 #include "rewrite/selected_writes.h"
 #include "rewrite/thresholds.h"
@@ -71,12 +73,51 @@ static ebb_val scatter_at_flat_places(ebb_graph *g, const ebb_eqn *e) {
     return ebb_reshape(g, flat, type.rank, type.shape);
 }
 
+/* Which side of a comparison was widened from 32 bits to meet a number that fits in them; or -1. */
+static int widened_side(const ebb_body *body, const ebb_node *node) {
+    for (int i = 0; i < 2; i++) {
+        const ebb_node *wide = &body->nodes[node->in[i]];
+        const ebb_node *number = ebb_body_literal(body, node->in[!i]);
+        if (!number || wide->prim->op != EBB_OP_CONVERT || wide->type.dtype != EBB_I64)
+            continue;
+        ebb_dtype from = body->nodes[wide->in[0]].type.dtype;
+        if ((from == EBB_I32 || from == EBB_U32) && number->params[0] >= ebb_lowest_integer(from) &&
+            number->params[0] <= ebb_highest_integer(from))
+            return i;
+    }
+    return -1;
+}
+
+static ebb_val rewrite_comparison(ebb_graph *g, const ebb_body *body, const ebb_node *node,
+                                  const ebb_eqn *e) {
+    int outcome = ebb_known_outcome(body, node), side = widened_side(body, node);
+    if (outcome >= 0)
+        return ebb_full(g, e->types[0], outcome);
+    if (!ebb_made_by(g, e->in[side], EBB_OP_CONVERT))
+        return EBB_NONE;
+    ebb_val pair[2];
+    pair[side] = ebb_operand(g, e->in[side], 0);
+    if (ebb_dtype_of(g, pair[side]) != body->nodes[body->nodes[node->in[side]].in[0]].type.dtype)
+        return EBB_NONE;
+    pair[!side] = ebb_convert_like(g, e->in[!side], ebb_type_of(g, pair[side]));
+    return ebb_emit_one(g, e->prim, e->types[0], pair, 2, NULL, 0);
+}
+
 bool ebb_has_rewrite(const ebb_body *body, const ebb_node *node) {
     switch (node->prim->op) {
     case EBB_OP_REDUCE:
         return is_unusual_reduction(node->params, body->nodes[node->in[0]].type, node->type);
     case EBB_OP_SCATTER: return has_many_places(body, node);
     case EBB_OP_SELECT: return ebb_selects_writes(body, node);
+    case EBB_OP_EQ:
+    case EBB_OP_NE:
+    case EBB_OP_LT:
+    case EBB_OP_LE:
+        return ebb_type_size(node->type) >= FEWEST_BOUNDED &&
+               (widened_side(body, node) >= 0 || ebb_known_outcome(body, node) >= 0);
+    case EBB_OP_MIN:
+    case EBB_OP_MAX:
+        return ebb_type_size(node->type) >= FEWEST_BOUNDED && ebb_known_outcome(body, node) >= 0;
     case EBB_OP_LOG: return body->nodes[node->in[0]].prim->op == EBB_OP_EXP;
     case EBB_OP_POW: return half_integer_power(body, node) != 0;
     default: return node->prim->op == EBB_OP_MATMUL;
@@ -91,6 +132,12 @@ bool ebb_rewrite_node(ebb_graph *g, const ebb_body *body, const ebb_node *node, 
     case EBB_OP_REDUCE: result = rewrite_reduction(g, e); break;
     case EBB_OP_SCATTER: result = scatter_at_flat_places(g, e); break;
     case EBB_OP_SELECT: result = ebb_select_written_places(g, e); break;
+    case EBB_OP_EQ:
+    case EBB_OP_NE:
+    case EBB_OP_LT:
+    case EBB_OP_LE: result = rewrite_comparison(g, body, node, e); break;
+    case EBB_OP_MIN:
+    case EBB_OP_MAX: result = e->in[ebb_known_outcome(body, node)]; break;
     case EBB_OP_LOG: result = ebb_short_log(g, e->in[0]); break;
     default: result = power_from_root(g, e->in[0], half_integer_power(body, node));
     }

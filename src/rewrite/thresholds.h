@@ -9,6 +9,8 @@ enum {
     EBB_LARGEST_COPIED_VIEW = 1 << 16, /* A larger copy leaves the cache, and so reads no faster. */
     HUGE_EXPANSION = 64,               /* Sources this much smaller stay in the cache. */
     RECOMPUTED_SIZE = 1 << 22,         /* Each reader makes such an outer product again. */
+    WIDEST_BORDER = 4,                 /* Each element of a border gets code of its own, */
+    SHORTEST_BORDERED_ROW = 32,        /* which a row this long repays. */
 
     /* Estimates. */
     GUESSED_TRIPS = 64,         /* Of a while loop: about those of an adaptive solve. */
@@ -29,6 +31,11 @@ enum {
 
     FEWEST_JOINED_PLACES = 1024, /* Of a scatter, to repay a loop that joins its indices, */
     TARGET_FOR_EACH_PLACE = 8,   /* and a copy of its target. */
+
+    FEWEST_BOUNDED =
+        1024, /* So many comparisons of indices repay a copy of the body without them. */
+    MOST_BOUNDED_VISITS = 48, /* Bounds the search for what an index lies between. */
+    MOST_UNWRAPPED_MOVES = 4, /* And that for a narrow integer before it was wrapped. */
 
     MOST_SELECTED_WRITES = 8,   /* Bounds the search from one side of a selection for the other. */
     SIZE_FOR_EACH_WRITTEN = 32, /* Vectors go through so many while one is written again. */

@@ -27,6 +27,7 @@ coord ebb_coord_add(lowering *lw, coord a, coord b, int64_t times) {
         a.base = sum_of(lw, a.base, times == 1 ? b.base : scaled(lw, b.base, times));
     a.offset += b.offset * times;
     a.step += b.step * times;
+    a.down += b.down * times;
     return a;
 }
 
@@ -111,10 +112,6 @@ static bool is_whole(lir_address at, int64_t step, int count, int lanes) {
     return count == lanes && step == 1 && (!at.narrow_bytes || lanes > 2);
 }
 
-static bool can_shuffle(ebb_dtype dtype, int count, int lanes) {
-    return dtype != EBB_BOOL && count == lanes && (size_t)lanes * ebb_dtype_bytes(dtype) >= 32;
-}
-
 static bool is_spread(ebb_dtype dtype, int count, int lanes) {
     return count == lanes && (dtype == EBB_BOOL || lanes >= FEWEST_GATHERED);
 }
@@ -138,17 +135,6 @@ static lir_ref load_lanes(lowering *lw, ebb_dtype dtype, lir_address from, int64
         return ebb_lir_splat(b, ebb_lir_load(b, dtype, 1, from, epoch), lanes);
     if (is_whole(from, step, count, lanes))
         return ebb_lir_load(b, dtype, lanes, from, epoch);
-    if (step == -1 && can_shuffle(dtype, count, lanes)) {
-        lir_ref x = load_lanes(lw, dtype, further(from, dtype, 1 - lanes), 1, lanes, lanes, epoch);
-        return ebb_lir_shuffle(b, LIR_REVERSED, x, x);
-    }
-    if ((step == 2 || step == 4) && epoch && can_shuffle(dtype, count, lanes)) {
-        /* With the gaps, which nothing is writing. The two overlap, to end at the last element. */
-        lir_address rest = further(from, dtype, (lanes - 1) * step / 2);
-        lir_ref first = load_lanes(lw, dtype, from, step / 2, lanes, lanes, epoch);
-        lir_ref second = load_lanes(lw, dtype, rest, step / 2, lanes, lanes, epoch);
-        return ebb_lir_shuffle(b, LIR_EVENS_THEN_ODDS, first, second);
-    }
     if (!from.narrow_bytes && is_spread(dtype, count, lanes))
         return ebb_lir_load(b, dtype, lanes, spread(lw, dtype, from, step, lanes), epoch);
     int half = lanes / 2;

@@ -4,7 +4,8 @@
 
 #include "compile/lower/access.h"
 #include "compile/lower/element.h"
-#include "compile/lower/short_rows.h"
+#include "compile/lower/shuffles.h"
+#include "rewrite/bounds.h"
 
 void ebb_new_position(lowering *lw, position *at) {
     at->id = ++lw->npositions;
@@ -26,6 +27,7 @@ coord ebb_flatten(lowering *lw, const position *at, ebb_type type) {
         strides[axis] = stride;
         flat.offset += at->axis[axis].offset * stride;
         flat.step += at->axis[axis].step * stride;
+        flat.down += at->axis[axis].down * stride;
     }
     for (int axis = 0; axis < type.rank; axis++)
         if (at->axis[axis].base)
@@ -43,7 +45,7 @@ void ebb_unflatten(lowering *lw, coord flat, ebb_type type, coord *axes) {
             axes[axis] = type.shape[axis] == 1 ? ebb_fixed(0) : flat;
         } else if (!flat.base && !flat.step) {
             axes[axis] = ebb_fixed(flat.offset / stride);
-            flat.offset %= stride;
+            flat = ebb_fixed(flat.offset % stride);
         } else {
             lir_ref whole = ebb_coord_value(lw, flat);
             lir_ref part = ebb_lir_binary(lw->b, LIR_DIV, whole, ebb_index_constant(lw, stride));
@@ -101,8 +103,8 @@ lir_ref ebb_element(frame *f, uint32_t index, const position *at) {
         coord flat = ebb_flatten(f->lw, at, type);
         if (state->value.scalars)
             x = pick_scalar(f, index, flat);
-        else if (flat.step < 2 || !(x = ebb_load_column(f->lw, state->value.at, type, at, flat)))
-            x = ebb_load(f->lw, state->value.at, flat, f->lw->reads.epoch);
+        else
+            x = ebb_load_elements(f->lw, state->value.at, type, at, flat);
     }
     state->memo_position = at->id;
     return state->memo = x;
@@ -132,23 +134,85 @@ static void locate_in_reshaped(frame *f, const ebb_node *node, const position *a
     }
 }
 
+static void locate_in_operand(frame *f, uint32_t index, const position *at, position *in);
+
+/* An index that does not wrap, as a coordinate. That is evenly spaced if it can be seen to be. */
+static coord linear_index(frame *f, uint32_t index, const position *at, int depth) {
+    const ebb_node *node = &f->body->nodes[index];
+    ebb_opcode op = node->prim->op;
+    if (op == EBB_OP_IOTA)
+        return ebb_flatten(f->lw, at, node->type);
+    if (f->plan.nodes[index].role != ROLE_DEFERRED || !depth--)
+        return ebb_coord_of(f->lw, ebb_element(f, index, at));
+    if (op == EBB_OP_CONVERT && f->body->nodes[node->in[0]].type.dtype == EBB_I32)
+        return linear_index(f, node->in[0], at, depth);
+    if (op == EBB_OP_ADD || op == EBB_OP_SUB) {
+        coord first = linear_index(f, node->in[0], at, depth);
+        return ebb_coord_add(f->lw, first, linear_index(f, node->in[1], at, depth),
+                             op == EBB_OP_ADD ? 1 : -1);
+    }
+    for (int i = 0; op == EBB_OP_MUL && i < 2; i++) {
+        ebb_bounds factor = ebb_bounds_of(f->body, node->in[i]);
+        if (factor.lowest == factor.highest && factor.lowest)
+            return ebb_coord_add(f->lw, ebb_fixed(0), linear_index(f, node->in[!i], at, depth),
+                                 factor.lowest);
+    }
+    if (!ebb_op_is_view(op))
+        return ebb_coord_of(f->lw, ebb_element(f, index, at));
+    position in;
+    locate_in_operand(f, index, at, &in);
+    return linear_index(f, node->in[0], &in, depth);
+}
+
+/* Windows are gathered at a start plus a counter. If those stay inside, whole vectors are loaded.
+ */
+static coord gathered_index(frame *f, uint32_t index, const position *at, int64_t length) {
+    lowering *lw = f->lw;
+    if (lw->reads.lanes > 1 && length <= INT32_MAX) {
+        ebb_bounds bounds = ebb_bounds_of(f->body, index);
+        if (bounds.lowest >= 0 && bounds.highest < length) {
+            coord linear = linear_index(f, index, at, DEEPEST_LINEAR_INDEX);
+            if (ebb_lir_lanes(lw->b, linear.base) == 1)
+                return linear;
+        }
+    }
+    return ebb_clamped(lw, ebb_element(f, index, at), 0, length - 1);
+}
+
 static void locate_in_gathered(frame *f, const ebb_node *node, const coord *axes, position *in) {
     ebb_type from = f->body->nodes[node->in[0]].type;
     int nindices = (int)node->nin - 1, index_rank = node->type.rank - (from.rank - nindices);
     position among_indices;
     ebb_new_position(f->lw, &among_indices);
     memcpy(among_indices.axis, axes, (size_t)index_rank * sizeof *axes);
-    for (int axis = 0; axis < nindices; axis++) {
-        lir_ref wanted = ebb_element(f, node->in[axis + 1], &among_indices);
-        in->axis[axis] = ebb_clamped(f->lw, wanted, 0, from.shape[axis] - 1);
-    }
+    for (int axis = 0; axis < nindices; axis++)
+        in->axis[axis] = gathered_index(f, node->in[axis + 1], &among_indices, from.shape[axis]);
     for (int axis = nindices; axis < from.rank; axis++)
         in->axis[axis] = axes[index_rank + axis - nindices];
 }
 
-static void locate_in_operand(frame *f, const ebb_node *node, const coord *axes, position *in) {
+/* `room` holds them if the position is flat. */
+static const coord *axes_of(lowering *lw, const position *at, ebb_type type, coord *room) {
+    if (!at->is_flat)
+        return at->axis;
+    ebb_unflatten(lw, at->flat, type, room);
+    return room;
+}
+
+/* Of a view or a gather. Not inlined, so that a long chain of them takes less stack. */
+__attribute__((noinline)) static void locate_in_operand(frame *f, uint32_t index,
+                                                        const position *at, position *in) {
+    const ebb_node *node = &f->body->nodes[index];
     ebb_type from = f->body->nodes[node->in[0]].type;
     ebb_opcode op = node->prim->op;
+    ebb_new_position(f->lw, in);
+    if (op == EBB_OP_RESHAPE ||
+        (op == EBB_OP_BROADCAST && f->plan.nodes[index].size == f->plan.nodes[node->in[0]].size)) {
+        locate_in_reshaped(f, node, at, in);
+        return;
+    }
+    coord room[EBB_MAX_RANK];
+    const coord *axes = axes_of(f->lw, at, node->type, room);
     if (op == EBB_OP_GATHER) {
         locate_in_gathered(f, node, axes, in);
         return;
@@ -196,7 +260,7 @@ typedef struct {
 
 /* Over the real lanes and every trip, as far as that is known, on an axis of this length. */
 static index_range range_of(const lowering *lw, coord at, int64_t length) {
-    if (at.step < 0 || (at.base && at.base != lw->reads.counter))
+    if (at.step < 0 || at.down || (at.base && at.base != lw->reads.counter))
         return (index_range){0, length - 1};
     int64_t reach = (lw->reads.count - 1) * at.step + (at.base ? lw->reads.last_count : 0);
     return (index_range){at.offset, at.offset + reach};
@@ -252,20 +316,11 @@ __attribute__((noinline)) static lir_ref moved_element(frame *f, uint32_t index,
     if (operand_size == 1 && op != EBB_OP_CONCAT)
         return f->nodes[node->in[0]].value.scalars[0];
     position in;
-    ebb_new_position(lw, &in);
-    if (op == EBB_OP_RESHAPE || (op == EBB_OP_BROADCAST && size == operand_size)) {
-        locate_in_reshaped(f, node, at, &in);
-        return ebb_element(f, node->in[0], &in);
-    }
-    coord unflattened[EBB_MAX_RANK];
-    const coord *axes = at->is_flat ? unflattened : at->axis;
-    if (at->is_flat)
-        ebb_unflatten(lw, at->flat, node->type, unflattened);
     if (op == EBB_OP_REDUCE)
-        return fold_terms(f, node, axes, 0, operand_size / size);
+        return fold_terms(f, node, axes_of(lw, at, node->type, in.axis), 0, operand_size / size);
     if (op == EBB_OP_CONCAT)
-        return joined_element(f, node, axes);
-    locate_in_operand(f, node, axes, &in);
+        return joined_element(f, node, axes_of(lw, at, node->type, in.axis));
+    locate_in_operand(f, index, at, &in);
     return ebb_element(f, node->in[0], &in);
 }
 

@@ -1,7 +1,7 @@
 /* One loop nest for all the elementwise nodes and reductions of a step. */
 #include "compile/lower/access.h"
 #include "compile/lower/element.h"
-#include "compile/lower/short_rows.h"
+#include "compile/lower/shuffles.h"
 #include "compile/lower/steps.h"
 #include "compile/lower/writes.h"
 
@@ -183,7 +183,7 @@ static void store_member(fused_loop *loop, member *m, const position *at) {
     const loop_nest *nest = &loop->nest;
     coord where = ebb_flatten(nest->lw, at, nest->type);
     lir_ref x = loop->f->nodes[m->index].memo;
-    if (!nest->by_columns) {
+    if (!nest->npieces || nest->vector_level != nest->nlevels - 2) {
         ebb_store(nest->lw, m->to, where, x);
         return;
     }
@@ -234,7 +234,8 @@ static void add_member(fused_loop *loop, member *m, uint32_t index) {
     const ebb_node *node = &f->body->nodes[index];
     const node_plan *plan = &f->plan.nodes[index];
     m->index = index;
-    nest->in_strips |= plan->crosses;
+    nest->seams |= plan->seams;
+    nest->across = plan->across ? plan->across : nest->across;
     m->reduces = ebb_is_loop_reduction(node, plan);
     nest->work += plan->work + (plan->stored && !m->reduces ? 2.0F : 0.0F);
     nest->widest = plan->widest > nest->widest ? plan->widest : nest->widest;

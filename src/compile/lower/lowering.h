@@ -55,10 +55,11 @@ typedef struct {
     place at;
 } value;
 
-/* An index: base + offset + lane * step. `base` is i64, or 0 for none. */
+/* An index: base + offset + lane * step. `base` is i64, or 0 for none. In a tile, the index of the
+ * next row is known to be `down` further on, unless that is 0. */
 typedef struct {
     lir_ref base;
-    int64_t offset, step;
+    int64_t offset, step, down;
 } coord;
 
 typedef struct {
@@ -72,6 +73,7 @@ typedef struct {
 typedef struct {
     lir_ref epoch;
     int lanes, count; /* The vector width of the loop, and how many of its lanes are real. */
+    int row;          /* Of a tile, which has as many rows as lanes. */
     lir_ref counter;  /* Of that loop, which starts at 0 or later. */
     int64_t last_count;
     buffer *spills;

@@ -2,7 +2,7 @@
 #include "compile/lower/nest.h"
 #include "base/context.h"
 #include "compile/lower/access.h"
-#include "compile/lower/short_rows.h"
+#include "compile/lower/shuffles.h"
 
 counted_loop ebb_begin_counting(lowering *lw, lir_ref begin, lir_ref end, int64_t stride) {
     counted_loop loop = {.index = begin, .end = end, .stride = stride};
@@ -108,17 +108,21 @@ void ebb_end_tasks(lowering *lw, const task_split *split) {
 static bool is_better_by_columns(const loop_nest *nest, int bytes) {
     int last = nest->nlevels - 1;
     int64_t length = nest->length[last], lanes = ebb_vector_bytes() / bytes;
-    return last && nest->lw->members == 1 && nest->axis[last - 1] >= nest->first_vector &&
-           ebb_shuffles_rows(length) && nest->length[last - 1] >= FEWEST_SHUFFLED_ROWS &&
+    return last && nest->axis[last - 1] >= nest->first_vector && ebb_shuffles_rows(length) &&
+           nest->length[last - 1] >= FEWEST_SHUFFLED_ROWS &&
            (float)length * nest->work <= MOST_COLUMNS_WORK &&
            nest->work * (float)(lanes - length) >= (float)(WORK_OF_SHUFFLING * length);
 }
 
 /* The innermost loop, whose elements are adjacent, unless it is too short to fill a vector. */
-static int choose_vector_level(const loop_nest *nest, int native) {
-    int last = nest->nlevels - 1;
-    if (nest->lw->members > 1 || nest->axis[last] < nest->first_vector)
+static int choose_vector_level(loop_nest *nest, int bytes) {
+    int last = nest->nlevels - 1, native = SHORTEST_VECTOR_BYTES / bytes;
+    if (nest->lw->members > 1 || nest->axis[last] < nest->first_vector || nest->length[last] <= 1)
         return -1;
+    if (is_better_by_columns(nest, bytes)) {
+        nest->npieces = (int)nest->length[last];
+        return last - 1;
+    }
     int enough = nest->work > LIGHT_WORK ? native : 3;
     for (int level = last; level >= 0 && nest->axis[level] >= nest->first_vector; level--)
         if (nest->length[level] >= (level == last ? enough : 2 * native))
@@ -138,10 +142,7 @@ static bool is_better_overlapped(const loop_nest *nest, int native) {
 static void choose_lanes(loop_nest *nest, int bytes) {
     int native = ebb_vector_bytes() / bytes;
     int64_t length = nest->length[nest->vector_level];
-    /* A strip writes whole cache lines. */
-    int vectors = nest->in_strips ? 64 / ebb_vector_bytes() : 1;
-    if (nest->by_columns)
-        vectors = 2;
+    int vectors = nest->npieces ? 2 : 1; /* An odd number of columns is shuffled in pairs. */
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
     if (vectors == 4 && nest->work > LIGHT_WORK && length >= LONGEST_LOOPS &&
@@ -174,59 +175,110 @@ static double shared_work(const loop_nest *nest) {
     return size * nest->work / (nest->vector_level < 0 ? 1 : ebb_vector_gain(nest->widest));
 }
 
-void ebb_shape_nest(loop_nest *nest) {
-    int64_t size = ebb_type_size(nest->type);
+static void list_levels(loop_nest *nest) {
     for (int axis = 0; axis < nest->type.rank && !nest->flat; axis++) {
-        if (nest->type.shape[axis] > 1) {
-            nest->axis[nest->nlevels] = axis;
-            nest->length[nest->nlevels++] = nest->type.shape[axis];
-        }
+        int64_t length = nest->type.shape[axis];
+        if (length <= 1)
+            continue;
+        if (nest->nlevels && !(nest->seams >> nest->axis[nest->nlevels - 1] & 1))
+            length *= nest->length[--nest->nlevels];
+        nest->axis[nest->nlevels] = axis;
+        nest->length[nest->nlevels++] = length;
     }
     if (!nest->nlevels) {
         nest->flat = true;
-        nest->length[nest->nlevels++] = size;
+        nest->length[nest->nlevels++] = ebb_type_size(nest->type);
     }
-    int bytes = nest->widest > 4 ? 8 : 4, native = SHORTEST_VECTOR_BYTES / bytes;
-    nest->lanes = 1;
+}
+
+/* A transposed source is read in squares, so the axis along which it is dense comes last but one.
+ */
+static bool choose_tiles(loop_nest *nest, int bytes) {
+    int last = nest->nlevels - 1, level = 0, side = ebb_vector_bytes() / bytes;
+    while (level < last && nest->axis[level] != nest->across - 1)
+        level++;
+    int64_t rows = nest->length[level], columns = nest->length[last];
+    while (side > rows || side > columns)
+        side /= 2;
+    if (level == last || nest->lw->members > 1 || nest->nsums || nest->margin ||
+        side * bytes < SHORTEST_VECTOR_BYTES || ebb_type_size(nest->type) < LEAST_TILED_SIZE ||
+        (float)side * nest->work > MOST_TILE_WORK ||
+        (!nest->may_overlap && (rows % side || columns % side)))
+        return false;
+    for (; level < last - 1; level++) {
+        nest->axis[level] = nest->axis[level + 1];
+        nest->length[level] = nest->length[level + 1];
+    }
+    nest->axis[level] = nest->across - 1;
+    nest->length[level] = rows;
+    nest->vector_level = last;
+    nest->lanes = side;
+    return nest->overlaps = true;
+}
+
+static void choose_vectors(loop_nest *nest, int bytes) {
     int last = nest->nlevels - 1;
-    nest->by_columns = is_better_by_columns(nest, bytes);
-    nest->vector_level = nest->by_columns ? last - 1
-                         : size > 1       ? choose_vector_level(nest, native)
-                                          : -1;
-    if (nest->vector_level != last || nest->length[last] < 2 * nest->margin + native)
+    nest->lanes = 1;
+    nest->vector_level = choose_vector_level(nest, bytes);
+    if (nest->vector_level != last ||
+        nest->length[last] < 2 * nest->margin + SHORTEST_VECTOR_BYTES / bytes)
         nest->margin = 0;
     nest->length[last] -= 2 * nest->margin;
-    nest->in_strips &= last && nest->vector_level == last && !nest->margin && !nest->nsums;
-    if (nest->in_strips) {
-        int across = nest->axis[last];
-        nest->axis[last] = nest->axis[last - 1];
-        nest->length[last] = nest->length[last - 1];
-        nest->axis[--nest->vector_level] = across;
-        nest->length[last - 1] = nest->type.shape[across];
-    }
     if (nest->vector_level >= 0)
         choose_lanes(nest, bytes);
-    if (nest->by_columns ||
-        (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
-         (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK))
+    if (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
+        (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK)
         nest->npieces = (int)nest->length[last];
+}
+
+static bool is_tile_rows(const loop_nest *nest, int level) {
+    return nest->in_tiles && level == nest->nlevels - 2;
+}
+
+static int stride_of(const loop_nest *nest, int level) {
+    return level == nest->vector_level || is_tile_rows(nest, level) ? nest->lanes : 1;
+}
+
+static int64_t trips_of(const loop_nest *nest, int level) {
+    int stride = stride_of(nest, level);
+    return (nest->length[level] + (nest->overlaps ? stride - 1 : 0)) / stride;
+}
+
+void ebb_shape_nest(loop_nest *nest) {
+    int bytes = nest->widest > 4 ? 8 : 4;
+    list_levels(nest);
+    if (!(nest->in_tiles = choose_tiles(nest, bytes)))
+        choose_vectors(nest, bytes);
     int64_t most = nest->first_vector ? 1 : nest->most_tasks;
-    int64_t trips = nest->length[0] / (nest->vector_level == 0 ? nest->lanes : 1);
-    trips += nest->overlaps && nest->vector_level == 0;
-    nest->split = ebb_split_work(nest->lw, trips, shared_work(nest),
+    nest->split = ebb_split_work(nest->lw, trips_of(nest, 0), shared_work(nest),
                                  most && most < MAX_NEST_TASKS ? most : MAX_NEST_TASKS);
 }
 
 static void emit_level(loop_nest *nest, int level, position *at);
 
+static void visit_position(loop_nest *nest, position *at) {
+    at->id = ++nest->lw->npositions;
+    nest->visit(nest, at);
+}
+
+static void visit_tile(loop_nest *nest, position *at) {
+    coord *row = &at->axis[nest->across - 1], first = *row;
+    row->down = 1;
+    for (nest->lw->reads.row = 0; nest->lw->reads.row < nest->lanes; nest->lw->reads.row++) {
+        row->offset = first.offset + nest->lw->reads.row;
+        visit_position(nest, at);
+    }
+    *row = first;
+}
+
 static void emit_trip(loop_nest *nest, int level, position *at, coord index) {
     *(nest->flat ? &at->flat : &at->axis[nest->axis[level]]) = index;
-    if (level + 1 < nest->nlevels) {
+    if (level + 1 < nest->nlevels)
         emit_level(nest, level + 1, at);
-    } else {
-        at->id = ++nest->lw->npositions;
-        nest->visit(nest, at);
-    }
+    else if (nest->in_tiles)
+        visit_tile(nest, at);
+    else
+        visit_position(nest, at);
 }
 
 /* Of the loop at `level`, with those inside it. */
@@ -237,13 +289,14 @@ static double work_from(const loop_nest *nest, int level) {
     return work;
 }
 
-static void emit_loop(loop_nest *nest, int level, position *at, int lanes, bool vectorised) {
+static void emit_loop(loop_nest *nest, int level, position *at) {
     lowering *lw = nest->lw;
     lir_ref zero = ebb_index_constant(lw, 0);
-    bool overlaps = vectorised && nest->overlaps;
-    int64_t length = nest->length[level],
-            last = overlaps ? length - lanes : (length / lanes - 1) * lanes;
-    lir_ref end = ebb_index_constant(lw, (length / lanes + overlaps) * lanes);
+    int lanes = stride_of(nest, level);
+    int64_t length = nest->length[level], covered = trips_of(nest, level) * lanes;
+    bool overlaps = covered > length;
+    int64_t last = (overlaps ? length : covered) - lanes;
+    lir_ref end = ebb_index_constant(lw, covered);
     counted_loop loop =
         level ? ebb_begin_counting(lw, zero, end, lanes) : ebb_begin_share(lw, &nest->split, lanes);
     ebb_poll_if_long(lw, work_from(nest, level));
@@ -253,7 +306,7 @@ static void emit_loop(loop_nest *nest, int level, position *at, int lanes, bool 
         nest->repeated_lanes = ebb_lir_binary(lw->b, LIR_SUB, loop.index, start);
     }
     coord index = ebb_coord_of(lw, start);
-    if (vectorised) {
+    if (level == nest->vector_level) {
         index = ebb_coord_add(lw, index, (coord){.offset = nest->margin, .step = 1}, 1);
         lw->reads.counter = index.base;
         lw->reads.last_count = last;
@@ -283,7 +336,7 @@ static void emit_vector_loop(loop_nest *nest, int level, position *at) {
     int64_t length = nest->length[level], left = nest->overlaps ? 0 : length % nest->lanes;
     if (length >= nest->lanes) {
         lw->reads.lanes = lw->reads.count = nest->lanes;
-        emit_loop(nest, level, at, nest->lanes, true);
+        emit_loop(nest, level, at);
     }
     if (left || nest->margin) {
         if (level == 0)
@@ -327,7 +380,7 @@ static void emit_level(loop_nest *nest, int level, position *at) {
     else if (level == nest->vector_level)
         emit_vector_loop(nest, level, at);
     else
-        emit_loop(nest, level, at, 1, false);
+        emit_loop(nest, level, at);
     if (nest->leave)
         nest->leave(nest, level, at);
 }

@@ -40,8 +40,9 @@ void ebb_end_tasks(lowering *lw, const task_split *split);
 typedef struct loop_nest {
     lowering *lw;
     ebb_type type;
-    bool flat;          /* One loop over row-major numbers will do. */
-    bool in_strips;     /* The vector loop goes outside the one over rows. Not for reductions. */
+    bool flat;      /* One loop over row-major numbers will do. */
+    uint32_t seams; /* These two as in node_plan. */
+    int across;
     bool may_overlap;   /* Visiting a position twice does no harm, if sums heed `repeated_lanes`. */
     int first_vector;   /* Earlier axes must be taken one element at a time, and in order. */
     int widest;         /* Element bytes. */
@@ -57,9 +58,9 @@ typedef struct loop_nest {
     int nlevels, vector_level, lanes, tail_lanes;
     int axis[EBB_MAX_RANK];
     int64_t length[EBB_MAX_RANK]; /* Less the margins. */
-    int npieces;     /* If the last level is not a loop: its trips, one after the other. Else 0. */
-    bool by_columns; /* Its pieces are columns, and the vectors run down them. */
-    bool overlaps;   /* The last vector overlaps the one before, and there is no tail. */
+    int npieces;   /* If the last level is not a loop: its trips, one after the other. Else 0. */
+    bool in_tiles; /* The last two levels go in squares, with a row for each lane. */
+    bool overlaps; /* The last vector overlaps the one before, and there is no tail. */
     task_split split;
 
     /* While it is emitted. */

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 
 #include "base/types.h"
+#include "rewrite/borders.h"
 
 static uint32_t later(uint32_t a, uint32_t b) {
     return a > b ? a : b;
@@ -14,18 +15,6 @@ static uint32_t later(uint32_t a, uint32_t b) {
 static bool reads_at_own_index(const ebb_node *node, const node_plan *plan) {
     return plan->role != ROLE_SERIAL &&
            (ebb_op_is_elementwise(node->prim->op) || ebb_is_loop_reduction(node, plan));
-}
-
-static bool reads_down_columns(const ebb_node *node) {
-    int last = node->type.rank - 1;
-    while (last > 0 && node->type.shape[last] == 1)
-        last--;
-    return node->prim->op == EBB_OP_TRANSPOSE && last > 0 &&
-           node->params[last - 1] > node->params[last] &&
-           node->type.shape[last] >= SHORTEST_CROSSED_COLUMN &&
-           node->type.shape[last - 1] * (int64_t)ebb_dtype_bytes(node->type.dtype) %
-                   ALIASED_ROW_BYTES ==
-               0;
 }
 
 static void measure_element(const ebb_body *body, node_plan *plans, uint32_t index) {
@@ -42,12 +31,10 @@ static void measure_element(const ebb_body *body, node_plan *plans, uint32_t ind
             plan->work += copies * LOAD_WORK;
         if (operand->size > 1 && operand->widest > plan->widest)
             plan->widest = operand->widest;
-        plan->crosses |=
-            operand->role == ROLE_DEFERRED && operand->crosses && operand->size == plan->size;
         if (operand->role == ROLE_DEFERRED && operand->margin > plan->margin)
             plan->margin = operand->margin;
     }
-    plan->crosses |= plan->footprint >= LEAST_CROSSED_SIZE && reads_down_columns(node);
+    ebb_follow_axes(body, plans, index);
     if (node->prim->op == EBB_OP_CONCAT && node->params[0] == node->type.rank - 1)
         plan->margin += (uint8_t)ebb_border_of(body, node);
 }

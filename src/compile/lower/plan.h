@@ -26,6 +26,9 @@ typedef struct {
     uint32_t step, last_step, reads_in_last_step;
     uint32_t next_dying;
     uint32_t output; /* 1 + the output whose destination it would like to be written to. */
+    uint32_t
+        seams; /* A bit for each axis of its loop that cannot be merged with the next long one. */
+    uint8_t across; /* 1 + the axis, if not its last, along which a transposed source is dense. */
     uint8_t role;
     uint8_t depth;       /* Of deferred readers above it. */
     uint8_t joins_above; /* Deferred concatenations between it and a loop. */
@@ -37,7 +40,6 @@ typedef struct {
     bool flat;       /* An element can be found from its row-major number alone. */
     bool repeated;   /* Some element would be computed more than once if it were deferred. */
     bool strided;    /* A view whose neighbouring elements lie apart. */
-    bool crosses;    /* Along its rows it reads down the columns of a large matrix. */
     bool scrambled;  /* Some loop reads it otherwise than row by row, from left to right. */
     bool needs_memory;
     bool overwritten; /* Some reader would like to change it in place. */
@@ -45,6 +47,7 @@ typedef struct {
     bool feeds_math;  /* Small, and elementwise work leads from it to an elementary function. */
     bool takes_piece; /* It copies a small part of an array that is overwritten. */
     bool postponed;   /* It has to wait for its stage. */
+    bool by_parts;    /* A deferred concatenation, whose parts go straight into a larger one. */
     bool stored;
     bool bundled;    /* Small and costly, and its step does it on a vector with others like it. */
     bool joins_step; /* Bundled, and not the first of them. */
@@ -83,11 +86,19 @@ static inline ebb_type ebb_loop_type(const ebb_body *body, const body_plan *plan
                                                             : node->type;
 }
 
+static inline int ebb_last_long_axis(ebb_type type) {
+    int axis = type.rank - 1;
+    while (axis > 0 && type.shape[axis] == 1)
+        axis--;
+    return axis;
+}
+
+/* Sets `seams` and `across`. Where there is no seam, an index may run past the end of its axis and
+ * on into the next rows. */
+void ebb_follow_axes(const ebb_body *body, node_plan *plans, uint32_t index);
+
 /* Decides each node's role. The first half of ebb_plan_body. Returns whether any is not small. */
 bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises);
-
-/* The longer of what a concatenation has before and after its longest part. */
-int64_t ebb_border_of(const ebb_body *body, const ebb_node *node);
 
 /* Marks the bundles, and reorders each stage's serial nodes so that a bundle's are adjacent.
  * `length` is that of the plan's order. False when out of memory. */

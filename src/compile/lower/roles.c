@@ -1,6 +1,7 @@
 /* Which arrays are stored at all. */
 #include "base/types.h"
 #include "compile/lower/plan.h"
+#include "rewrite/borders.h"
 
 #define NO_SITE 0U
 
@@ -33,18 +34,12 @@ static int long_axes(ebb_type type) {
     return count;
 }
 
-static int last_long_axis(ebb_type type) {
-    int axis = type.rank - 1;
-    while (axis > 0 && type.shape[axis] == 1)
-        axis--;
-    return axis;
-}
-
 static bool is_strided(const ebb_body *body, const node_plan *plans, const ebb_node *node) {
     ebb_opcode op = node->prim->op;
     if (op < EBB_OP_RESHAPE || op > EBB_OP_SLICE)
         return false;
-    int axis = last_long_axis(node->type), adjacent = last_long_axis(body->nodes[node->in[0]].type);
+    int axis = ebb_last_long_axis(node->type),
+        adjacent = ebb_last_long_axis(body->nodes[node->in[0]].type);
     return plans[node->in[0]].strided ||
            (op == EBB_OP_TRANSPOSE && node->params[axis] != adjacent) ||
            (op == EBB_OP_SLICE && (axis != adjacent || node->params[axis] != 1));
@@ -144,34 +139,33 @@ static bool can_alias(const ebb_body *body, const node_plan *plans, const ebb_no
     return true;
 }
 
-static int64_t part_length(const ebb_body *body, const ebb_node *node, uint32_t i) {
-    return body->nodes[node->in[i]].type.shape[node->params[0]];
-}
-
-int64_t ebb_border_of(const ebb_body *body, const ebb_node *node) {
-    int64_t start = 0, before = 0, longest = 0;
-    for (uint32_t i = 0; i < node->nin; start += part_length(body, node, i++)) {
-        if (part_length(body, node, i) > longest) {
-            longest = part_length(body, node, i);
-            before = start;
-        }
-    }
-    int64_t after = start - before - longest;
-    return before > after ? before : after;
-}
-
 static bool is_deferred_join(const ebb_body *body, const ebb_node *node, const node_plan *plan,
                              bool has_math) {
-    if (node->prim->op != EBB_OP_CONCAT || node->nin > 3 || plan->size <= EBB_LONGEST_SHORT_JOIN ||
+    if (!ebb_has_thin_border(body, node) || plan->size <= EBB_LONGEST_SHORT_JOIN ||
         plan->scrambled || plan->needs_memory || plan->overwritten ||
         plan->joins_above >= MOST_DEFERRED_JOINS || plan->depth > MAX_DEFERRED_DEPTH)
         return false;
-    int64_t border = ebb_border_of(body, node), row = node->type.shape[node->type.rank - 1];
-    if (has_math && node->params[0] == node->type.rank - 1 &&
-        row < ROW_FOR_A_COSTLY_MARGIN * border)
+    int last = node->type.rank - 1;
+    return !has_math || node->params[0] != last ||
+           node->type.shape[last] >= ROW_FOR_A_COSTLY_MARGIN * ebb_border_of(body, node);
+}
+
+static bool joins_columns(const ebb_node *node) {
+    int last = node->type.rank - 1;
+    return node->params[0] == last && node->nin == node->type.shape[last];
+}
+
+/* As when an array is padded along two axes. Short joins and stacks of columns have their own ways.
+ */
+static bool is_part_of_join(const ebb_body *body, const node_plan *plans, uint32_t index) {
+    const ebb_node *node = &body->nodes[index];
+    const node_plan *plan = &plans[index];
+    if (node->prim->op != EBB_OP_CONCAT || plan->nreaders != 1 || plan->needs_memory ||
+        plan->size <= EBB_LONGEST_SHORT_JOIN || plan->depth > MAX_DEFERRED_DEPTH)
         return false;
-    return border <= WIDEST_BORDER && node->type.shape[node->params[0]] > 4 * WIDEST_BORDER &&
-           row >= SHORTEST_BORDERED_ROW;
+    const ebb_node *reader = &body->nodes[plan->site];
+    return reader->prim->op == EBB_OP_CONCAT && !joins_columns(node) && !joins_columns(reader) &&
+           (plans[plan->site].role == ROLE_SERIAL || plans[plan->site].by_parts);
 }
 
 /* A lazy piece of an array would stop that array from being changed in place. But one copy of the
@@ -192,7 +186,7 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
         return ROLE_GIVEN;
     if (ebb_is_loop_reduction(node, plan))
         return ROLE_FUSED;
-    if (is_deferred_join(body, node, plan, has_math))
+    if (plan->by_parts || is_deferred_join(body, node, plan, has_math))
         return ROLE_DEFERRED;
     if (plan->small || (!is_computed_by_element(op) && !plan->short_fold))
         return ROLE_SERIAL;
@@ -200,9 +194,9 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
         return can_alias(body, plans, node) ? ROLE_SERIAL : ROLE_FUSED;
     if (plan->takes_piece || plan->depth > MAX_DEFERRED_DEPTH)
         return ROLE_FUSED;
-    bool outer_sum = plan->tree_size <= 1 && ebb_op_weight(op) <= 1 &&
-                     plan->footprint <= plan->size / OUTER_EXPANSION;
-    bool cheap = is_view(op) || outer_sum || is_cheap_to_recompute(plan);
+    bool outer_sum = plan->tree_size <= (node->type.dtype == EBB_I64 ? MAX_INDEX_TREE : 1) &&
+                     ebb_op_weight(op) <= 1 && plan->footprint <= plan->size / OUTER_EXPANSION;
+    bool cheap = is_view(op) || op == EBB_OP_BITCAST || outer_sum || is_cheap_to_recompute(plan);
     return cheap || (!plan->repeated && !ebb_is_made_early(node)) ? ROLE_DEFERRED : ROLE_FUSED;
 }
 
@@ -222,11 +216,18 @@ static demand demand_of_broadcast(const ebb_body *body, const node_plan *plans, 
     const node_plan *plan = &plans[index], *operand = &plans[node->in[0]];
     if (plan->size == operand->size)
         return EACH_ONCE;
-    bool gathered_for_each_row =
-        operand->strided && plan->size >= FEWEST_REREADS * operand->size &&
-        node->params[last_long_axis(body->nodes[node->in[0]].type)] == last_long_axis(node->type);
+    bool gathered_for_each_row = operand->strided && plan->size >= FEWEST_REREADS * operand->size &&
+                                 node->params[ebb_last_long_axis(body->nodes[node->in[0]].type)] ==
+                                     ebb_last_long_axis(node->type);
     return gathered_for_each_row && operand->size <= EBB_LARGEST_COPIED_VIEW ? IN_MEMORY
                                                                              : MANY_TIMES;
+}
+
+/* A scatter's loop is scalar, but one quick operation hides behind its stores. */
+static bool is_light_index(const ebb_body *body, const node_plan *plans, uint32_t index) {
+    ebb_opcode op = body->nodes[index].prim->op;
+    return plans[index].tree_size <= 1 && op >= EBB_OP_ADD && op <= EBB_OP_MAX &&
+           ebb_op_weight(op) == 1;
 }
 
 static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t index, uint32_t i) {
@@ -247,13 +248,15 @@ static demand demand_on(const ebb_body *body, const node_plan *plans, uint32_t i
         return (i ? plan->size == operand->size : 2 * plan->size <= operand->size) ? EACH_ONCE
                                                                                    : MANY_TIMES;
     case EBB_OP_CONCAT: /* One that is deferred reads its borders for every row. */
-        return plan->role == ROLE_DEFERRED && part_length(body, node, i) <= WIDEST_BORDER
+        return plan->role == ROLE_DEFERRED && !plan->by_parts &&
+                       ebb_part_length(body, node, i) <= WIDEST_BORDER
                    ? MANY_TIMES
                    : EACH_ONCE;
     case EBB_OP_TRANSPOSE:
     case EBB_OP_UPDATE:
     case EBB_OP_PUSH: return EACH_ONCE;
-    case EBB_OP_SCATTER: return i ? MANY_TIMES : EACH_ONCE;
+    case EBB_OP_SCATTER:
+        return !i || (i > 1 && is_light_index(body, plans, node->in[i])) ? EACH_ONCE : MANY_TIMES;
     case EBB_OP_MATMUL: return i ? IN_MEMORY : MANY_TIMES;
     case EBB_OP_SCAN:
     case EBB_OP_WHILE:
@@ -294,7 +297,8 @@ static void place_demands(const ebb_body *body, node_plan *plans, uint32_t index
         operand->scrambled |=
             !reads_along_rows(body, node, wanted) || (deferred && plan->scrambled);
         operand->nreaders++;
-        int joins = deferred ? plan->joins_above + (node->prim->op == EBB_OP_CONCAT) : 0;
+        int joins =
+            deferred && !plan->by_parts ? plan->joins_above + (node->prim->op == EBB_OP_CONCAT) : 0;
         if (joins > operand->joins_above)
             operand->joins_above = (uint8_t)joins;
         if (deferred && plan->depth >= operand->depth)
@@ -356,6 +360,7 @@ bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
         const ebb_node *node = &body->nodes[index];
         if ((plans[index].takes_piece = takes_piece(node, plans, plans[index].size)))
             plans[node->in[0]].pieces_unread++;
+        plans[index].by_parts = is_part_of_join(body, plans, index);
         plans[index].role = (uint8_t)role_of(body, plans, index, has_math);
         place_demands(body, plans, index);
         if (plans[index].output)

@@ -3,6 +3,7 @@
 #include "compile/lower/element.h"
 #include "compile/lower/steps.h"
 #include "compile/lower/writes.h"
+#include "rewrite/bounds.h"
 
 typedef struct {
     loop_nest nest;
@@ -13,8 +14,10 @@ typedef struct {
     bool takes_turns; /* `to` holds the copies. */
 } scatter_loop;
 
-static lir_ref is_within(lowering *lw, lir_ref index, int64_t length) {
+static lir_ref is_within(lowering *lw, lir_ref index, ebb_bounds known, int64_t length) {
     lir_builder *b = lw->b;
+    if (known.lowest >= 0)
+        return ebb_lir_binary(b, LIR_LT, index, ebb_index_constant(lw, length));
     lir_ref room = ebb_lir_binary(b, LIR_SUB, ebb_index_constant(lw, length - 1), index);
     lir_ref signs = ebb_lir_binary(b, LIR_OR, index, room);
     return ebb_lir_binary(b, LIR_LE, ebb_index_constant(lw, 0), signs);
@@ -41,7 +44,8 @@ static void visit_scatter(loop_nest *nest, const position *at) {
         target.axis[axis] = lw->members > 1 || scatter->scalars
                                 ? ebb_clamped(lw, wanted, 0, length - 1)
                                 : ebb_coord_of(lw, wanted);
-        inside = ebb_lir_binary(lw->b, LIR_AND, inside, is_within(lw, wanted, length));
+        ebb_bounds known = ebb_bounds_of(scatter->f->body, node->in[axis + 2]);
+        inside = ebb_lir_binary(lw->b, LIR_AND, inside, is_within(lw, wanted, known, length));
     }
     coord where = ebb_flatten(lw, &target, node->type);
     if (scatter->takes_turns) {
@@ -116,6 +120,8 @@ void ebb_lower_scatter(frame *f, uint32_t index) {
     const node_plan *plan = &f->plan.nodes[index], *updates = &f->plan.nodes[node->in[1]];
     scatter_loop scatter = {.nest = ebb_nest_over(f, node->in[1]), .f = f, .node = node};
     scatter.nest.flat = false;
+    scatter.nest.seams = UINT32_MAX;
+    scatter.nest.across = 0;
     scatter.nest.first_vector = scatter.nest.type.rank - (node->type.rank - ((int)node->nin - 2));
     scatter.nest.visit = visit_scatter;
     if (plan->small && updates->small &&

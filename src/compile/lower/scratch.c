@@ -116,7 +116,8 @@ place ebb_place_for(frame *f, uint32_t index) {
         const destination *wanted = &f->destinations[plan->output - 1];
         const buffer *space = wanted->at.buffer;
         if (space && !space->readers && space->holds == wanted->holds &&
-            (!wanted->at.narrow_bytes || plan->role == ROLE_FUSED)) {
+            (!wanted->at.narrow_bytes || plan->role == ROLE_FUSED ||
+             f->body->nodes[index].prim->op == EBB_OP_CONCAT)) {
             ebb_add_reader(wanted->at);
             return wanted->at;
         }

@@ -3,7 +3,7 @@
 
 #include "compile/lower/access.h"
 #include "compile/lower/element.h"
-#include "compile/lower/short_rows.h"
+#include "compile/lower/shuffles.h"
 #include "compile/lower/writes.h"
 
 void ebb_put(lowering *lw, place to, coord at, lir_ref x, ebb_combine how) {
@@ -83,6 +83,18 @@ static bool is_contiguous(const window *into, ebb_type part) {
     return true;
 }
 
+static uint32_t seams_of(const window *into, ebb_type part) {
+    uint32_t seams = 0;
+    int64_t span = 0;
+    for (int axis = part.rank; axis--;) {
+        if (part.shape[axis] > 1) {
+            seams |= (uint32_t)(into->strides[axis] != span) << axis;
+            span = into->strides[axis] * part.shape[axis];
+        }
+    }
+    return seams;
+}
+
 static coord nth_of(const window *into, ebb_type part, int64_t n) {
     coord at = into->start;
     for (int axis = part.rank; axis--; n /= part.shape[axis])
@@ -121,12 +133,20 @@ loop_nest ebb_nest_over(frame *f, uint32_t index) {
     return (loop_nest){.lw = f->lw,
                        .type = f->body->nodes[index].type,
                        .flat = plan->flat || !deferred,
+                       .seams = deferred ? plan->seams : 0,
+                       .across = deferred ? plan->across : 0,
                        .widest = plan->widest,
                        .margin = deferred ? plan->margin : 0,
                        .work = COPY_WORK + (deferred ? plan->work : 0)};
 }
 
+static void write_parts(frame *f, const ebb_node *node, place to, window into);
+
 static void write_window(frame *f, uint32_t index, place to, const window *into, ebb_combine how) {
+    if (f->plan.nodes[index].by_parts) {
+        write_parts(f, &f->body->nodes[index], to, *into);
+        return;
+    }
     ebb_type type = f->body->nodes[index].type;
     const lir_ref *scalars = f->nodes[index].value.scalars;
     if (scalars) {
@@ -136,8 +156,8 @@ static void write_window(frame *f, uint32_t index, place to, const window *into,
     }
     write_loop write = {ebb_nest_over(f, index), f, index, to, into, how};
     write.nest.flat &= is_contiguous(into, type);
-    write.nest.in_strips =
-        f->plan.nodes[index].role == ROLE_DEFERRED && f->plan.nodes[index].crosses;
+    write.nest.seams |= seams_of(into, type);
+    write.nest.may_overlap = write.nest.across && how == EBB_COMBINE_SET;
     write.nest.visit = visit_write;
     ebb_shape_nest(&write.nest);
     ebb_emit_nest(&write.nest);
@@ -222,17 +242,18 @@ static bool write_columns(frame *f, const ebb_node *node, place to) {
             return false;
         nest->work += i ? own.work : 0;
         nest->widest = own.widest > nest->widest ? own.widest : nest->widest;
-        nest->in_strips |= part->role == ROLE_DEFERRED && part->crosses;
+        nest->seams |= own.seams;
+        nest->across = own.across ? own.across : nest->across;
     }
     nest->flat = false;
+    nest->may_overlap = nest->across;
     nest->visit = visit_columns;
     ebb_shape_nest(nest);
     ebb_emit_nest(nest);
     return true;
 }
 
-static void write_parts(frame *f, const ebb_node *node, place to) {
-    window into = whole_of(node->type);
+static void write_parts(frame *f, const ebb_node *node, place to, window into) {
     int64_t axis = node->params[0];
     for (uint32_t i = 0; i < node->nin; i++) {
         write_window(f, node->in[i], to, &into, EBB_COMBINE_SET);
@@ -260,7 +281,7 @@ void ebb_lower_concat(frame *f, uint32_t index) {
     else if (ebb_is_short_join(f, index))
         ebb_write_short_join(f, index, joined->at);
     else if (!write_columns(f, node, joined->at))
-        write_parts(f, node, joined->at);
+        write_parts(f, node, joined->at, whole_of(node->type));
 }
 
 void ebb_put_scalar(lowering *lw, lir_ref *scalars, int64_t size, coord at, lir_ref wanted,

@@ -1,6 +1,7 @@
 /* Finding a region, and judging whether blocks pay. */
 #include "rewrite/rows/region.h"
 
+#include "rewrite/borders.h"
 #include "rewrite/layout.h"
 #include "rewrite/narrow/narrowing.h"
 #include "rewrite/rows.h"
@@ -190,13 +191,14 @@ static int find_cut(const search *s, const ebb_node *node, bool starts) {
     return UNCUTTABLE;
 }
 
-/* Whether its readers cannot share its loop. */
-static bool ends_sweep(const ebb_body *body, const ebb_node *node) {
+/* Whether the reader cannot share its loop. */
+static bool ends_sweep(const ebb_body *body, const ebb_node *node, const ebb_node *reader) {
     if (node->prim->op == EBB_OP_REDUCE)
         return ebb_type_size(body->nodes[node->in[0]].type) >
                SHORT_FOLD * ebb_type_size(node->type);
     ebb_opcode op = node->prim->op;
-    return op == EBB_OP_OTHER || op == EBB_OP_MATMUL || op == EBB_OP_CONCAT;
+    return op == EBB_OP_OTHER || op == EBB_OP_MATMUL ||
+           (op == EBB_OP_CONCAT && reader->prim->op != op && !ebb_has_thin_border(body, node));
 }
 
 /* Large work with the axis starts the region, and it spreads to whatever can read it in blocks. */
@@ -210,7 +212,7 @@ static void spread(const search *s) {
             f.standing = operand.standing > f.standing ? operand.standing : f.standing;
             f.follows_sweep |=
                 operand.standing == INSIDE &&
-                (operand.follows_sweep || ends_sweep(body, &body->nodes[node->in[i]]));
+                (operand.follows_sweep || ends_sweep(body, &body->nodes[node->in[i]], node));
         }
         bool starts = f.standing == BEFORE && index >= s->seed && is_large_work(body, node);
         int cut = starts || f.standing == INSIDE ? find_cut(s, node, starts) : UNCUTTABLE;

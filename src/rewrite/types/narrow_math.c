@@ -1,6 +1,8 @@
 /* Arithmetic on narrow types in wider ones, and on u64 in i64. */
 #include <math.h>
 
+#include "rewrite/producers.h"
+#include "rewrite/thresholds.h"
 #include "rewrite/types/parts.h"
 
 typedef ebb_val binary_fn(ebb_graph *g, ebb_val x, ebb_val y);
@@ -13,8 +15,63 @@ static int width_of(ebb_dtype dtype) {
     return 8 * (int)ebb_dtype_bytes(dtype);
 }
 
+static int64_t mask_of(ebb_dtype dtype) {
+    return ((int64_t)1 << width_of(dtype)) - 1;
+}
+
 static ebb_val low_bits(ebb_graph *g, ebb_val x, ebb_dtype dtype) {
-    return with(g, ebb_and, x, ((int64_t)1 << width_of(dtype)) - 1);
+    return with(g, ebb_and, x, mask_of(dtype));
+}
+
+/* The other operand, if x is this operation with this number; or no value. */
+static ebb_val operand_beside(ebb_graph *g, ebb_val x, ebb_opcode op, int64_t number) {
+    double found = 0;
+    bool matches = !ebb_is_none(x) && ebb_made_by(g, x, op) &&
+                   ebb_uniform_value(g, ebb_operand(g, x, 1), &found) && found == (double)number;
+    return matches ? ebb_operand(g, x, 0) : EBB_NONE;
+}
+
+typedef ebb_val source_change(ebb_graph *g, ebb_val x, ebb_dtype dtype, int depth);
+
+/* The view or concatenation x, made again from changed sources. */
+static ebb_val moved_again(ebb_graph *g, ebb_val x, source_change *change, ebb_dtype dtype,
+                           int depth) {
+    ebb_node node = *ebb_producer(g, x);
+    ebb_val *in = ebb_graph_alloc(g, node.nin, sizeof *in);
+    if (!in)
+        return ebb_poison();
+    for (uint32_t i = 0; i < node.nin; i++) {
+        in[i] = ebb_operand(g, x, i);
+        if (!i || node.prim->op == EBB_OP_CONCAT)
+            in[i] = change(g, in[i], dtype, depth - 1);
+    }
+    node.type.dtype = ebb_dtype_of(g, in[0]);
+    return ebb_emit_one(g, node.prim, node.type, in, node.nin, node.params, node.nparams);
+}
+
+/* A value with the same low bits, from before it was wrapped. */
+static ebb_val unwrapped(ebb_graph *g, ebb_val x, ebb_dtype dtype, int depth) {
+    const ebb_node *node = ebb_producer(g, x);
+    if (node && depth && (ebb_op_is_view(node->prim->op) || node->prim->op == EBB_OP_CONCAT))
+        return moved_again(g, x, unwrapped, dtype, depth);
+    int spare = 32 - width_of(dtype);
+    ebb_val loose =
+        ebb_is_unsigned(dtype)
+            ? operand_beside(g, x, EBB_OP_AND, mask_of(dtype))
+            : operand_beside(g, operand_beside(g, x, EBB_OP_SAR, spare), EBB_OP_SHL, spare);
+    return ebb_is_none(loose) ? x : loose;
+}
+
+ebb_val ebb_unwrapped(ebb_graph *g, ebb_val x, ebb_dtype dtype) {
+    return unwrapped(g, x, dtype, MOST_UNWRAPPED_MOVES);
+}
+
+/* Those of a concatenation are taken part by part, so that it can be made where it is to be stored.
+ */
+static ebb_val integer_bits(ebb_graph *g, ebb_val x, ebb_dtype dtype, int depth) {
+    if (depth && ebb_made_by(g, x, EBB_OP_CONCAT))
+        return moved_again(g, x, integer_bits, dtype, depth);
+    return low_bits(g, ebb_bitcast(g, ebb_unwrapped(g, x, dtype), EBB_U32), dtype);
 }
 
 /* Adding a number whose last place is that of x's float16 rounds x. It is f32 or f64. */
@@ -91,9 +148,9 @@ ebb_val ebb_narrow_convert(ebb_graph *g, ebb_val x, ebb_dtype from, ebb_dtype to
 
 /* The exponents of float16 and float32 differ by 112, which holds for subnormal numbers too. */
 ebb_val ebb_narrow_bits(ebb_graph *g, ebb_val x, ebb_dtype dtype) {
-    ebb_val bits = ebb_bitcast(g, x, EBB_U32);
     if (ebb_is_integer(dtype))
-        return low_bits(g, bits, dtype);
+        return integer_bits(g, x, dtype, MOST_UNWRAPPED_MOVES);
+    ebb_val bits = ebb_bitcast(g, x, EBB_U32);
     ebb_val top = with(g, ebb_shift_right, bits, 16);
     if (dtype == EBB_BF16)
         return top;
@@ -104,6 +161,8 @@ ebb_val ebb_narrow_bits(ebb_graph *g, ebb_val x, ebb_dtype dtype) {
 }
 
 ebb_val ebb_narrow_from_bits(ebb_graph *g, ebb_val bits, ebb_dtype dtype) {
+    if (ebb_is_unsigned(dtype))
+        return bits;
     if (ebb_is_integer(dtype))
         return ebb_fitted(g, ebb_bitcast(g, bits, ebb_part_of(dtype)), dtype);
     if (dtype == EBB_BF16)

@@ -33,9 +33,12 @@ ebb_val ebb_modulus_of_parts(ebb_graph *g, parts z);
 /* x, held in the wider type of `dtype`, wrapped or rounded to `dtype`. */
 ebb_val ebb_fitted(ebb_graph *g, ebb_val x, ebb_dtype dtype);
 
+/* For work that needs only the low bits of a narrow integer: x, if possible before its wrapping. */
+ebb_val ebb_unwrapped(ebb_graph *g, ebb_val x, ebb_dtype dtype);
+
 ebb_val ebb_narrow_convert(ebb_graph *g, ebb_val x, ebb_dtype from, ebb_dtype to);
 
-/* Between a value of one or two bytes and its bits, as a u32. */
+/* Between a value of one or two bytes and its bits, as a u32 whose other bits are 0. */
 ebb_val ebb_narrow_bits(ebb_graph *g, ebb_val x, ebb_dtype dtype);
 ebb_val ebb_narrow_from_bits(ebb_graph *g, ebb_val bits, ebb_dtype dtype);
 

@@ -219,7 +219,12 @@ static void split_narrow(ebb_graph *g, const ebb_eqn *e, parts *in, parts *out) 
         split_expansion(g, e, ebb_expand_combining, in, out);
         return;
     }
-    bool flips = compares && e->types[0].dtype == EBB_U64;
+    bool wraps = op == EBB_OP_NEG || (op >= EBB_OP_ADD && op <= EBB_OP_MUL) ||
+                 (op >= EBB_OP_NOT && op <= EBB_OP_XOR);
+    ebb_dtype dtype = e->types[0].dtype;
+    for (size_t i = 0; wraps && ebb_is_narrow(dtype) && ebb_is_integer(dtype) && i < e->nin; i++)
+        in[i].re = ebb_unwrapped(g, in[i].re, dtype);
+    bool flips = compares && dtype == EBB_U64;
     for (size_t i = 0; flips && i < 2 && i < e->nin; i++)
         in[i].re = ebb_flip_top_bit(g, in[i].re);
     emit_on_part(g, e, in, false, out);
