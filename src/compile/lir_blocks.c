@@ -2,7 +2,7 @@
 #include "base/context.h"
 #include "compile/lir_draft.h"
 
-/* The entries double, so they can be full only at a multiple of their first number. */
+/* The room for entries is always a multiple of their first number. */
 enum { FIRST_ENTRIES = 256, FIRST_TABLE_SIZE = 256 };
 
 static bool reserve(lir_builder *b, void *items, size_t *capacity, size_t needed, size_t bytes) {
@@ -49,6 +49,11 @@ void ebb_lir_free(lir_builder *b) {
     ebb_free(b->table);
     ebb_free(b->captures);
     ebb_free(b);
+}
+
+void ebb_lir_expect(lir_builder *b, size_t count) {
+    reserve(b, &b->entries, &b->entry_capacity, ebb_round_up(count + count / 4, FIRST_ENTRIES),
+            sizeof *b->entries);
 }
 
 ebb_status ebb_lir_status(const lir_builder *b) {

@@ -11,6 +11,7 @@ typedef struct lir_builder lir_builder;
 
 lir_builder *ebb_lir_new(ebb_context *ctx); /* NULL when out of memory. */
 void ebb_lir_free(lir_builder *b);
+void ebb_lir_expect(lir_builder *b, size_t count); /* Makes room for instructions at once. */
 ebb_status ebb_lir_status(const lir_builder *b);
 
 /* Drops dead code, fuses each product that has one use into its sum, and gives function 0 followed

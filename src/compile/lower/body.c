@@ -161,6 +161,7 @@ static bool lower_entry(lowering *lw, const ebb_body *body, const ebb_body *give
                         ebb_lanes lanes) {
     if (setjmp(lw->give_up))
         return false;
+    ebb_lir_expect(lw->b, body->nnodes);
     lw->main_pool.base = ebb_lir_param(lw->b, EBB_PARAM_SCRATCH);
     lw->pool = &lw->main_pool;
     ebb_begin_reading(lw);
@@ -186,14 +187,17 @@ static bool lower_entry(lowering *lw, const ebb_body *body, const ebb_body *give
 
 ebb_status ebb_lower(const ebb_body *body, const ebb_body *given, ebb_lanes lanes, ebb_arena *arena,
                      ebb_constants *constants, ebb_lowered *out) {
+    ebb_arena plans = {.ctx = body->ctx, .kind = EBB_MEM_SCRATCH};
     lowering lw = {.ctx = body->ctx,
-                   .arena = arena,
+                   .arena = &plans,
                    .constants = constants,
                    .members = lanes.count ? lanes.count : 1};
     lw.cold_body = has_while(body) ? body : NULL;
     lw.b = ebb_lir_new(body->ctx);
     ebb_status status = EBB_ERR_NOMEM;
-    if (lw.b && (lower_entry(&lw, body, given, lanes) || ebb_lir_status(lw.b)))
+    bool lowered = lw.b && (lower_entry(&lw, body, given, lanes) || ebb_lir_status(lw.b));
+    ebb_arena_free(&plans); /* Now, so that the later stages find its memory in the cache. */
+    if (lowered)
         status = ebb_lir_finish(lw.b, arena, &out->functions, &out->nfunctions);
     out->scratch_bytes = lw.main_pool.peak;
     out->task_scratch_bytes = lw.task_scratch_bytes;

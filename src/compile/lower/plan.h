@@ -35,22 +35,22 @@ typedef struct {
     uint8_t
         margin; /* Elements at either end of a row that deferred concatenations find elsewhere. */
     uint8_t widest; /* Element bytes, with what is deferred into it. */
-    bool small;
-    bool short_fold; /* A reduction over few enough elements to unroll at each reader. */
-    bool flat;       /* An element can be found from its row-major number alone. */
-    bool repeated;   /* Some element would be computed more than once if it were deferred. */
-    bool strided;    /* A view whose neighbouring elements lie apart. */
-    bool scrambled;  /* Some loop reads it otherwise than row by row, from left to right. */
-    bool needs_memory;
-    bool overwritten; /* Some reader would like to change it in place. */
-    bool read_apart;  /* Some reader wants other elements than the one at its own index. */
-    bool feeds_math;  /* Small, and elementwise work leads from it to an elementary function. */
-    bool takes_piece; /* It copies a small part of an array that is overwritten. */
-    bool postponed;   /* It has to wait for its stage. */
-    bool by_parts;    /* A deferred concatenation, whose parts go straight into a larger one. */
-    bool stored;
-    bool bundled;    /* Small and costly, and its step does it on a vector with others like it. */
-    bool joins_step; /* Bundled, and not the first of them. */
+    bool small : 1;
+    bool short_fold : 1; /* A reduction over few enough elements to unroll at each reader. */
+    bool flat : 1;       /* An element can be found from its row-major number alone. */
+    bool repeated : 1;   /* Some element would be computed more than once if it were deferred. */
+    bool strided : 1;    /* A view whose neighbouring elements lie apart. */
+    bool scrambled : 1;  /* Some loop reads it otherwise than row by row, from left to right. */
+    bool needs_memory : 1;
+    bool overwritten : 1; /* Some reader would like to change it in place. */
+    bool read_apart : 1;  /* Some reader wants other elements than the one at its own index. */
+    bool feeds_math : 1;  /* Small, and elementwise work leads from it to an elementary function. */
+    bool takes_piece : 1; /* It copies a small part of an array that is overwritten. */
+    bool postponed : 1;   /* It has to wait for its stage. */
+    bool by_parts : 1;    /* A deferred concatenation, whose parts go straight into a larger one. */
+    bool stored : 1;
+    bool bundled : 1; /* Small and costly, and its step does it on a vector with others like it. */
+    bool joins_step : 1; /* Bundled, and not the first of them. */
 } node_plan;
 
 typedef struct {
