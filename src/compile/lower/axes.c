@@ -77,17 +77,21 @@ void ebb_follow_axes(const ebb_body *body, node_plan *plans, uint32_t index) {
         ebb_type from = body->nodes[node->in[i]].type;
         bool deferred = operand->role == ROLE_DEFERRED;
         uint32_t seams = deferred ? operand->seams : 0;
+        uint8_t across = deferred ? operand->across : 0;
         if (ebb_is_loop_reduction(node, plan)) {
             plan->seams = seams | seams_of_folding(node, from);
+            plan->across = across;
         } else if (node->prim->op == EBB_OP_RESHAPE) {
             plan->seams = reshaped_seams(from, seams, node->type);
+            if (across)
+                plan->across = (uint8_t)__builtin_ffs(
+                    (int)reshaped_seams(from, 1U << (across - 1), node->type));
         } else if (from.rank) {
-            int dense =
-                deferred && operand->across ? operand->across - 1 : ebb_last_long_axis(from);
+            int dense = across ? across - 1 : ebb_last_long_axis(from);
             for (int axis = next_long_axis(node->type, -1), next;
                  axis >= 0 && (next = next_long_axis(node->type, axis)) >= 0; axis = next) {
                 plan->seams |= (uint32_t)!runs_on(node, i, from, seams, axis, next) << axis;
-                bool turns = node->prim->op == EBB_OP_TRANSPOSE || (deferred && operand->across);
+                bool turns = node->prim->op == EBB_OP_TRANSPOSE || across;
                 if (turns && source_axis(node, i, from, axis) == dense)
                     plan->across = (uint8_t)(axis + 1);
             }

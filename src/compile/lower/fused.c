@@ -183,7 +183,9 @@ static void store_member(fused_loop *loop, member *m, const position *at) {
     const loop_nest *nest = &loop->nest;
     coord where = ebb_flatten(nest->lw, at, nest->type);
     lir_ref x = loop->f->nodes[m->index].memo;
-    if (!nest->npieces || nest->vector_level != nest->nlevels - 2) {
+    int last = nest->nlevels - 1;
+    if (!nest->npieces || nest->vector_level != last - 1 ||
+        nest->axis[last] < nest->axis[last - 1]) {
         ebb_store(nest->lw, m->to, where, x);
         return;
     }
@@ -281,6 +283,8 @@ static void prepare_reduction(fused_loop *loop, member *m) {
     m->run = m->by_piece ? last : last + 1;
     while (m->run && folds_level(loop, m, m->run - 1))
         m->run--;
+    if (loop->nest.in_tiles && m->run == last) /* The rows of a tile would share one sum. */
+        m->run++;
     for (int level = 0; level < m->run; level++)
         m->revisits |= folds_level(loop, m, level);
     m->by_task = ntasks > 1 && folds_level(loop, m, 0);

@@ -104,14 +104,22 @@ void ebb_end_tasks(lowering *lw, const task_split *split) {
     ebb_drop_reader(slots);
 }
 
-/* Shuffles repay the work that a vector along each row would leave undone. */
+/* Whether vectors can run along one level while the short rows of another are shuffled. */
+static bool has_columns(const loop_nest *nest, int along, int short_level) {
+    int64_t length = nest->length[short_level];
+    return nest->axis[along] >= nest->first_vector && ebb_shuffles_rows(length) &&
+           nest->length[along] >= FEWEST_SHUFFLED_ROWS &&
+           (float)length * nest->work <= MOST_COLUMNS_WORK;
+}
+
+/* Shuffles repay the work that a vector along each row would leave undone, or its strided stores.
+ */
 static bool is_better_by_columns(const loop_nest *nest, int bytes) {
     int last = nest->nlevels - 1;
     int64_t length = nest->length[last], lanes = ebb_vector_bytes() / bytes;
-    return last && nest->axis[last - 1] >= nest->first_vector && ebb_shuffles_rows(length) &&
-           nest->length[last - 1] >= FEWEST_SHUFFLED_ROWS &&
-           (float)length * nest->work <= MOST_COLUMNS_WORK &&
-           nest->work * (float)(lanes - length) >= (float)(WORK_OF_SHUFFLING * length);
+    return last && has_columns(nest, last - 1, last) &&
+           (nest->axis[last] < nest->axis[last - 1] ||
+            nest->work * (float)(lanes - length) >= (float)(WORK_OF_SHUFFLING * length));
 }
 
 /* The innermost loop, whose elements are adjacent, unless it is too short to fill a vector. */
@@ -191,29 +199,50 @@ static void list_levels(loop_nest *nest) {
     }
 }
 
-/* A transposed source is read in squares, so the axis along which it is dense comes last but one.
- */
-static bool choose_tiles(loop_nest *nest, int bytes) {
-    int last = nest->nlevels - 1, level = 0, side = ebb_vector_bytes() / bytes;
-    while (level < last && nest->axis[level] != nest->across - 1)
-        level++;
-    int64_t rows = nest->length[level], columns = nest->length[last];
-    while (side > rows || side > columns)
-        side /= 2;
-    if (level == last || nest->lw->members > 1 || nest->nsums || nest->margin ||
-        side * bytes < SHORTEST_VECTOR_BYTES || ebb_type_size(nest->type) < LEAST_TILED_SIZE ||
-        (float)side * nest->work > MOST_TILE_WORK ||
-        (!nest->may_overlap && (rows % side || columns % side)))
-        return false;
-    for (; level < last - 1; level++) {
+static void move_level_in(loop_nest *nest, int level, int to) {
+    int axis = nest->axis[level];
+    int64_t length = nest->length[level];
+    for (; level < to; level++) {
         nest->axis[level] = nest->axis[level + 1];
         nest->length[level] = nest->length[level + 1];
     }
-    nest->axis[level] = nest->across - 1;
-    nest->length[level] = rows;
-    nest->vector_level = last;
-    nest->lanes = side;
-    return nest->overlaps = true;
+    nest->axis[to] = axis;
+    nest->length[to] = length;
+}
+
+/* The side of the squares in which this level and the last can be taken, or 0. */
+static int side_of_tiles(const loop_nest *nest, int level, int bytes) {
+    int side = ebb_vector_bytes() / bytes;
+    int64_t rows = nest->length[level], columns = nest->length[nest->nlevels - 1];
+    while (side > rows || side > columns)
+        side /= 2;
+    if (side * bytes < SHORTEST_VECTOR_BYTES || (float)side * nest->work > MOST_TILE_WORK)
+        return 0;
+    if (!(rows % side) && !(columns % side))
+        return side;
+    bool is_mostly_repeated = 3 * columns < 4 * (int64_t)side;
+    return nest->may_overlap && !nest->nsums && !is_mostly_repeated ? side : 0;
+}
+
+/* A transposed source is read along the axis where it is dense: in squares, or by whole rows if
+ * those are short. Sums keep their first level, for which their tasks were counted. */
+static void follow_source(loop_nest *nest, int bytes) {
+    int last = nest->nlevels - 1, level = 0;
+    while (level < last && nest->axis[level] != nest->across - 1)
+        level++;
+    if (level == last || nest->lw->members > 1 || nest->margin ||
+        ebb_type_size(nest->type) < LEAST_TILED_SIZE || (nest->nsums && !level && last > 1))
+        return;
+    int side = side_of_tiles(nest, level, bytes);
+    if (!nest->nsums && has_columns(nest, last, level)) {
+        move_level_in(nest, level, last);
+    } else if (side) {
+        move_level_in(nest, level, last - 1);
+        nest->in_tiles = true;
+        nest->vector_level = last;
+        nest->lanes = side;
+        nest->overlaps = nest->length[last - 1] % side || nest->length[last] % side;
+    }
 }
 
 static void choose_vectors(loop_nest *nest, int bytes) {
@@ -244,14 +273,24 @@ static int64_t trips_of(const loop_nest *nest, int level) {
     return (nest->length[level] + (nest->overlaps ? stride - 1 : 0)) / stride;
 }
 
+/* The rows of a tile may round differently, so two that overlap must not race. */
+static void keep_last_trips_together(task_split *split) {
+    while (split->trips_per_task < split->trips && (split->trips - 1) % split->trips_per_task == 0)
+        split->trips_per_task++;
+    split->ntasks = ebb_ceil_div(split->trips, split->trips_per_task);
+}
+
 void ebb_shape_nest(loop_nest *nest) {
     int bytes = nest->widest > 4 ? 8 : 4;
     list_levels(nest);
-    if (!(nest->in_tiles = choose_tiles(nest, bytes)))
+    follow_source(nest, bytes);
+    if (!nest->in_tiles)
         choose_vectors(nest, bytes);
     int64_t most = nest->first_vector ? 1 : nest->most_tasks;
     nest->split = ebb_split_work(nest->lw, trips_of(nest, 0), shared_work(nest),
                                  most && most < MAX_NEST_TASKS ? most : MAX_NEST_TASKS);
+    if (is_tile_rows(nest, 0) && nest->length[0] % nest->lanes)
+        keep_last_trips_together(&nest->split);
 }
 
 static void emit_level(loop_nest *nest, int level, position *at);

@@ -224,6 +224,10 @@ static void split_narrow(ebb_graph *g, const ebb_eqn *e, parts *in, parts *out) 
     ebb_dtype dtype = e->types[0].dtype;
     for (size_t i = 0; wraps && ebb_is_narrow(dtype) && ebb_is_integer(dtype) && i < e->nin; i++)
         in[i].re = ebb_unwrapped(g, in[i].re, dtype);
+    /* Gathers are quicker from a wide copy than from an argument's narrow memory. */
+    if (op == EBB_OP_GATHER && ebb_is_unsigned(dtype) &&
+        ebb_type_size(e->types[0]) > ebb_size(g, in[0].re))
+        in[0].re = ebb_fitted(g, in[0].re, dtype);
     bool flips = compares && dtype == EBB_U64;
     for (size_t i = 0; flips && i < 2 && i < e->nin; i++)
         in[i].re = ebb_flip_top_bit(g, in[i].re);

@@ -52,6 +52,30 @@ def test_work_on_a_transpose(name, dtype):
     assert_as_numpy(lambda xp, x: [TURNED[name](xp, x)], whole_numbers((131, 131), dtype))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+@pytest.mark.parametrize("shape", [(80, 96), (67, 80), (512, 528), (32, 3, 48), (5, 32, 48)])
+def test_reductions_beside_a_transpose(shape, dtype):
+    for order in itertools.permutations(range(len(shape))):
+        x = whole_numbers(shape, dtype) % 7
+        y = whole_numbers(x.transpose(order).shape, dtype) % 5
+
+        def formulas(_, x, y, order=order):
+            z = x.transpose(order) * y
+            return z, z.sum(), z.sum(0), z.sum(-1), z.max((-2, -1)), (z - y).min(-2)
+
+        assert_as_numpy(formulas, x, y)
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("channels", range(2, 10))
+def test_channels_moved_to_the_front(channels, dtype):
+    def formulas(xp, x):
+        planes = x.transpose(0, 3, 1, 2)
+        return planes, planes[:, ::-1] * 3, xp.pad(x.reshape(-1, channels).T, 5), x[0].T.sum(1)
+
+    assert_as_numpy(formulas, whole_numbers((3, 23, 37, channels), dtype))
+
+
 @pytest.mark.parametrize("side", [64, 67])
 def test_a_transpose_is_added_only_once(side):
     x = whole_numbers((side, side), "float32")
@@ -194,3 +218,34 @@ def test_narrow_integers_are_wrapped_wherever_it_shows(dtype):
         )
 
     assert_as_numpy(formulas, whole_numbers((37, 71), dtype))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "int8"])
+@pytest.mark.parametrize("shape", [(37, 3), (41, 29), (301, 67)])
+def test_every_kind_of_step_reads_narrow_arguments(shape, dtype):
+    x = whole_numbers(shape, dtype)
+    rows, square = np.arange(3 * len(x)) % len(x), x[: shape[1]]
+    halved = lambda row: lax.while_loop(lambda r: r.max() > 1, lambda r: r // 2, row)
+    running = lambda x: lax.scan(lambda c, row: (c + row, c), x[0], x)[1]
+    halves = x.copy()
+    for _ in range(16):
+        halves[halves.max(1) > 1] //= 2
+    cases = [
+        (lambda x: x, x),
+        (lambda x: x @ x[: shape[1]], x @ square),
+        (lambda x: x[rows], x[rows]),
+        (lambda x: x[rows, 1], x[rows, 1]),
+        (lambda x: x.at[np.arange(len(x))].add(x), x + x),
+        (lambda x: x.at[1:].set(x[:-1]), np.concatenate([x[:1], x[:-1]])),
+        (lambda x: jnp.sort(x, 1), np.sort(x, 1)),
+        (lambda x: jnp.cumsum(x, 0, dtype), np.cumsum(x, 0, dtype)),
+        (running, np.cumsum(x, 0, dtype) - x + x[0]),
+        (lambda x: lax.scan(lambda c, row: (row, c), x[0], x)[1][1:], x[:-1]),
+        (ebbtide.vmap(halved), halves),
+        (lambda x: lax.cond(x[0, 0] == x[0, 0] // 1, lambda x: x, lambda x: -x, x), x),
+        (lambda x: lax.fori_loop(0, 3, lambda _, c: c[::-1], x), x[::-1]),
+        (lambda x: jnp.concatenate([x.ravel()[:5], x[1], x[0]]), np.r_[x.ravel()[:5], x[1], x[0]]),
+    ]
+    for function, expected in cases:
+        np.testing.assert_array_equal(ebbtide.jit(function)(x), expected)
+        np.testing.assert_array_equal(function(jnp.asarray(x)), expected)
