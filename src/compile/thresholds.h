@@ -55,8 +55,8 @@ enum {
     UNPOLLED_WORK = 1000000,   /* The same for a scan, whose steps wait for each other. */
 
     /* Transposes, which shuffles do in square tiles. */
-    LEAST_TILED_SIZE = 4096, /* Less would not repay the code for each row of a tile, */
-    MOST_TILE_WORK = 3000,   /* which this bounds. */
+    LEAST_TILED_SIZE = 1 << 15, /* Less would not repay the code for each row of a tile, */
+    MOST_TILE_WORK = 3000,      /* which this bounds. */
 
     DEEPEST_LINEAR_INDEX = 8,   /* Bounds the search of an index for counters. */
     FEWEST_GATHERED = 8,        /* Fewer strided lanes are scalar loads, which may be shared. */

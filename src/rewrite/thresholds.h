@@ -32,8 +32,7 @@ enum {
     FEWEST_JOINED_PLACES = 1024, /* Of a scatter, to repay a loop that joins its indices, */
     TARGET_FOR_EACH_PLACE = 8,   /* and a copy of its target. */
 
-    FEWEST_BOUNDED =
-        1024, /* So many comparisons of indices repay a copy of the body without them. */
+    FEWEST_BOUNDED = 1024,    /* So many needless comparisons repay a copy of the body. */
     MOST_BOUNDED_VISITS = 48, /* Bounds the search for what an index lies between. */
     MOST_UNWRAPPED_MOVES = 4, /* And that for a narrow integer before it was wrapped. */
 

@@ -10,8 +10,7 @@ static int next_long_axis(ebb_type type, int axis) {
     return NO_AXIS;
 }
 
-/* The axis of operand i that a step along a long axis of the result moves along. Not of a reshape.
- */
+/* The axis of operand i that moves with this long axis of the result. Not for reshapes. */
 static int source_axis(const ebb_node *node, uint32_t i, ebb_type from, int axis) {
     switch (node->prim->op) {
     case EBB_OP_TRANSPOSE: return (int)node->params[axis];

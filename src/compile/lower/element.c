@@ -164,8 +164,7 @@ static coord linear_index(frame *f, uint32_t index, const position *at, int dept
     return linear_index(f, node->in[0], &in, depth);
 }
 
-/* Windows are gathered at a start plus a counter. If those stay inside, whole vectors are loaded.
- */
+/* Windows are gathered at a start plus a counter. If that stays inside, they load whole. */
 static coord gathered_index(frame *f, uint32_t index, const position *at, int64_t length) {
     lowering *lw = f->lw;
     if (lw->reads.lanes > 1 && length <= INT32_MAX) {

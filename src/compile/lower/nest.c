@@ -112,8 +112,7 @@ static bool has_columns(const loop_nest *nest, int along, int short_level) {
            (float)length * nest->work <= MOST_COLUMNS_WORK;
 }
 
-/* Shuffles repay the work that a vector along each row would leave undone, or its strided stores.
- */
+/* Shuffles repay the work that a vector along each row would leave undone, or its scatters. */
 static bool is_better_by_columns(const loop_nest *nest, int bytes) {
     int last = nest->nlevels - 1;
     int64_t length = nest->length[last], lanes = ebb_vector_bytes() / bytes;

@@ -155,8 +155,7 @@ static bool joins_columns(const ebb_node *node) {
     return node->params[0] == last && node->nin == node->type.shape[last];
 }
 
-/* As when an array is padded along two axes. Short joins and stacks of columns have their own ways.
- */
+/* As when an array is padded along two axes. Short joins and columns have their own ways. */
 static bool is_part_of_join(const ebb_body *body, const node_plan *plans, uint32_t index) {
     const ebb_node *node = &body->nodes[index];
     const node_plan *plan = &plans[index];

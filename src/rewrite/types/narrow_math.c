@@ -66,8 +66,7 @@ ebb_val ebb_unwrapped(ebb_graph *g, ebb_val x, ebb_dtype dtype) {
     return unwrapped(g, x, dtype, MOST_UNWRAPPED_MOVES);
 }
 
-/* Those of a concatenation are taken part by part, so that it can be made where it is to be stored.
- */
+/* A concatenation is masked part by part, so that it can be made in its destination. */
 static ebb_val integer_bits(ebb_graph *g, ebb_val x, ebb_dtype dtype, int depth) {
     if (depth && ebb_made_by(g, x, EBB_OP_CONCAT))
         return moved_again(g, x, integer_bits, dtype, depth);

@@ -27,7 +27,7 @@ def assert_as_numpy(formulas, *arrays):
 
 
 @pytest.mark.parametrize("dtype", [*TYPES, "bool"])
-@pytest.mark.parametrize("shape", [(67, 131), (16, 257), (9, 33, 17), (8, 5, 16, 19), (701, 403)])
+@pytest.mark.parametrize("shape", [(67, 31), (16, 2057), (9, 133, 29), (8, 15, 16, 19), (701, 403)])
 def test_every_transpose(shape, dtype):
     x = whole_numbers(shape, dtype)
     for order in itertools.permutations(range(len(shape))):
@@ -37,11 +37,11 @@ def test_every_transpose(shape, dtype):
 TURNED = {
     "beside itself": lambda xp, x: x + x.T,
     "rotated": lambda xp, x: xp.rot90(x) - xp.rot90(x, 3),
-    "strided": lambda xp, x: x[1::2, ::-2].T + x[::2, ::4].T[:1, :65],
+    "strided": lambda xp, x: x[1::2, ::-2].T + x[::2, 197:],
     "shifted": lambda xp, x: x.T[1:] - x.T[:-1],
     "padded": lambda xp, x: xp.pad(x.T, ((2, 1), (0, 3))),
-    "across a border": lambda xp, x: xp.tile(x, (3, 1)).T[:16] + 1,
-    "rolled": lambda xp, x: xp.roll(xp.tile(x, (3, 1)).T, 3, 0)[:16] + 1,
+    "across a border": lambda xp, x: xp.tile(x, (6, 1)).T[:16] + 1,
+    "rolled": lambda xp, x: xp.roll(xp.tile(x, (6, 1)).T, 3, 0)[:16] + 1,
     "widened": lambda xp, x: x.T.astype("complex128") * 2,
 }
 
@@ -49,11 +49,11 @@ TURNED = {
 @pytest.mark.parametrize("dtype", TYPES)
 @pytest.mark.parametrize("name", TURNED)
 def test_work_on_a_transpose(name, dtype):
-    assert_as_numpy(lambda xp, x: [TURNED[name](xp, x)], whole_numbers((131, 131), dtype))
+    assert_as_numpy(lambda xp, x: [TURNED[name](xp, x)], whole_numbers((393, 393), dtype))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
-@pytest.mark.parametrize("shape", [(80, 96), (67, 80), (512, 528), (32, 3, 48), (5, 32, 48)])
+@pytest.mark.parametrize("shape", [(176, 192), (177, 192), (512, 528), (32, 23, 48), (16, 48, 48)])
 def test_reductions_beside_a_transpose(shape, dtype):
     for order in itertools.permutations(range(len(shape))):
         x = whole_numbers(shape, dtype) % 7
@@ -73,10 +73,10 @@ def test_channels_moved_to_the_front(channels, dtype):
         planes = x.transpose(0, 3, 1, 2)
         return planes, planes[:, ::-1] * 3, xp.pad(x.reshape(-1, channels).T, 5), x[0].T.sum(1)
 
-    assert_as_numpy(formulas, whole_numbers((3, 23, 37, channels), dtype))
+    assert_as_numpy(formulas, whole_numbers((3, 23, 247, channels), dtype))
 
 
-@pytest.mark.parametrize("side", [64, 67])
+@pytest.mark.parametrize("side", [192, 195])
 def test_a_transpose_is_added_only_once(side):
     x = whole_numbers((side, side), "float32")
     summed = ebbtide.jit(lambda x: lax.fori_loop(0, 3, lambda i, c: c + (x * i).T, x))(x)
@@ -116,7 +116,7 @@ def random_move(rng, shape):
 @pytest.mark.parametrize("seed", range(300))
 def test_random_chains_of_moves(seed):
     rng = np.random.default_rng(seed)
-    shapes = [(37, 45, 3), (5, 18, 67), (300, 2, 3), (17, 1, 20, 16), (70, 66), (3, 4, 270, 2)]
+    shapes = [(137, 90, 3), (5, 18, 67), (300, 2, 3), (34, 1, 30, 48), (210, 166), (3, 4, 270, 2)]
     x = whole_numbers(shapes[seed % len(shapes)], rng.choice(["int64", "int32", "int8", "uint8"]))
     moves, expected = [], x
     for _ in range(rng.integers(2, 6)):
