@@ -11,6 +11,7 @@ typedef struct lir_builder lir_builder;
 
 lir_builder *ebb_lir_new(ebb_context *ctx); /* NULL when out of memory. */
 void ebb_lir_free(lir_builder *b);
+void ebb_lir_expect(lir_builder *b, size_t count); /* Makes room for instructions at once. */
 ebb_status ebb_lir_status(const lir_builder *b);
 
 /* Drops dead code, fuses each product that has one use into its sum, and gives function 0 followed
@@ -58,6 +59,7 @@ lir_ref ebb_lir_splat(lir_builder *b, lir_ref x, int lanes); /* x itself if it h
 lir_ref ebb_lir_half(lir_builder *b, lir_ref x, int which);
 lir_ref ebb_lir_join(lir_builder *b, lir_ref first, lir_ref second);
 lir_ref ebb_lir_shuffle(lir_builder *b, lir_shuffle how, lir_ref x, lir_ref y);
+lir_ref ebb_lir_piece(lir_builder *b, lir_ref x, int piece, int count); /* Of equal ones. */
 lir_ref ebb_lir_lane(lir_builder *b, lir_ref x, int lane);
 
 /* `count` scalars as a vector; the last fills the lanes that are left. */

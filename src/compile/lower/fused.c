@@ -1,7 +1,7 @@
 /* One loop nest for all the elementwise nodes and reductions of a step. */
 #include "compile/lower/access.h"
 #include "compile/lower/element.h"
-#include "compile/lower/short_rows.h"
+#include "compile/lower/shuffles.h"
 #include "compile/lower/steps.h"
 #include "compile/lower/writes.h"
 
@@ -183,7 +183,9 @@ static void store_member(fused_loop *loop, member *m, const position *at) {
     const loop_nest *nest = &loop->nest;
     coord where = ebb_flatten(nest->lw, at, nest->type);
     lir_ref x = loop->f->nodes[m->index].memo;
-    if (!nest->by_columns) {
+    int last = nest->nlevels - 1;
+    if (!nest->npieces || nest->vector_level != last - 1 ||
+        nest->axis[last] < nest->axis[last - 1]) {
         ebb_store(nest->lw, m->to, where, x);
         return;
     }
@@ -234,7 +236,8 @@ static void add_member(fused_loop *loop, member *m, uint32_t index) {
     const ebb_node *node = &f->body->nodes[index];
     const node_plan *plan = &f->plan.nodes[index];
     m->index = index;
-    nest->in_strips |= plan->crosses;
+    nest->seams |= plan->seams;
+    nest->across = plan->across ? plan->across : nest->across;
     m->reduces = ebb_is_loop_reduction(node, plan);
     nest->work += plan->work + (plan->stored && !m->reduces ? 2.0F : 0.0F);
     nest->widest = plan->widest > nest->widest ? plan->widest : nest->widest;
@@ -280,6 +283,8 @@ static void prepare_reduction(fused_loop *loop, member *m) {
     m->run = m->by_piece ? last : last + 1;
     while (m->run && folds_level(loop, m, m->run - 1))
         m->run--;
+    if (loop->nest.in_tiles && m->run == last) /* The rows of a tile would share one sum. */
+        m->run++;
     for (int level = 0; level < m->run; level++)
         m->revisits |= folds_level(loop, m, level);
     m->by_task = ntasks > 1 && folds_level(loop, m, 0);

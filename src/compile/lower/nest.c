@@ -2,7 +2,7 @@
 #include "compile/lower/nest.h"
 #include "base/context.h"
 #include "compile/lower/access.h"
-#include "compile/lower/short_rows.h"
+#include "compile/lower/shuffles.h"
 
 counted_loop ebb_begin_counting(lowering *lw, lir_ref begin, lir_ref end, int64_t stride) {
     counted_loop loop = {.index = begin, .end = end, .stride = stride};
@@ -104,21 +104,32 @@ void ebb_end_tasks(lowering *lw, const task_split *split) {
     ebb_drop_reader(slots);
 }
 
-/* Shuffles repay the work that a vector along each row would leave undone. */
+/* Whether vectors can run along one level while the short rows of another are shuffled. */
+static bool has_columns(const loop_nest *nest, int along, int short_level) {
+    int64_t length = nest->length[short_level];
+    return nest->axis[along] >= nest->first_vector && ebb_shuffles_rows(length) &&
+           nest->length[along] >= FEWEST_SHUFFLED_ROWS &&
+           (float)length * nest->work <= MOST_COLUMNS_WORK;
+}
+
+/* Shuffles repay the work that a vector along each row would leave undone, or its scatters. */
 static bool is_better_by_columns(const loop_nest *nest, int bytes) {
     int last = nest->nlevels - 1;
     int64_t length = nest->length[last], lanes = ebb_vector_bytes() / bytes;
-    return last && nest->lw->members == 1 && nest->axis[last - 1] >= nest->first_vector &&
-           ebb_shuffles_rows(length) && nest->length[last - 1] >= FEWEST_SHUFFLED_ROWS &&
-           (float)length * nest->work <= MOST_COLUMNS_WORK &&
-           nest->work * (float)(lanes - length) >= (float)(WORK_OF_SHUFFLING * length);
+    return last && has_columns(nest, last - 1, last) &&
+           (nest->axis[last] < nest->axis[last - 1] ||
+            nest->work * (float)(lanes - length) >= (float)(WORK_OF_SHUFFLING * length));
 }
 
 /* The innermost loop, whose elements are adjacent, unless it is too short to fill a vector. */
-static int choose_vector_level(const loop_nest *nest, int native) {
-    int last = nest->nlevels - 1;
-    if (nest->lw->members > 1 || nest->axis[last] < nest->first_vector)
+static int choose_vector_level(loop_nest *nest, int bytes) {
+    int last = nest->nlevels - 1, native = SHORTEST_VECTOR_BYTES / bytes;
+    if (nest->lw->members > 1 || nest->axis[last] < nest->first_vector || nest->length[last] <= 1)
         return -1;
+    if (is_better_by_columns(nest, bytes)) {
+        nest->npieces = (int)nest->length[last];
+        return last - 1;
+    }
     int enough = nest->work > LIGHT_WORK ? native : 3;
     for (int level = last; level >= 0 && nest->axis[level] >= nest->first_vector; level--)
         if (nest->length[level] >= (level == last ? enough : 2 * native))
@@ -138,10 +149,7 @@ static bool is_better_overlapped(const loop_nest *nest, int native) {
 static void choose_lanes(loop_nest *nest, int bytes) {
     int native = ebb_vector_bytes() / bytes;
     int64_t length = nest->length[nest->vector_level];
-    /* A strip writes whole cache lines. */
-    int vectors = nest->in_strips ? 64 / ebb_vector_bytes() : 1;
-    if (nest->by_columns)
-        vectors = 2;
+    int vectors = nest->npieces ? 2 : 1; /* An odd number of columns is shuffled in pairs. */
     if (nest->vector_level == nest->nlevels - 1)
         vectors = nest->work <= LIGHT_WORK || length >= LONG_LOOP ? 4 : 2;
     if (vectors == 4 && nest->work > LIGHT_WORK && length >= LONGEST_LOOPS &&
@@ -174,59 +182,141 @@ static double shared_work(const loop_nest *nest) {
     return size * nest->work / (nest->vector_level < 0 ? 1 : ebb_vector_gain(nest->widest));
 }
 
-void ebb_shape_nest(loop_nest *nest) {
-    int64_t size = ebb_type_size(nest->type);
+static void list_levels(loop_nest *nest) {
     for (int axis = 0; axis < nest->type.rank && !nest->flat; axis++) {
-        if (nest->type.shape[axis] > 1) {
-            nest->axis[nest->nlevels] = axis;
-            nest->length[nest->nlevels++] = nest->type.shape[axis];
-        }
+        int64_t length = nest->type.shape[axis];
+        if (length <= 1)
+            continue;
+        if (nest->nlevels && !(nest->seams >> nest->axis[nest->nlevels - 1] & 1))
+            length *= nest->length[--nest->nlevels];
+        nest->axis[nest->nlevels] = axis;
+        nest->length[nest->nlevels++] = length;
     }
     if (!nest->nlevels) {
         nest->flat = true;
-        nest->length[nest->nlevels++] = size;
+        nest->length[nest->nlevels++] = ebb_type_size(nest->type);
     }
-    int bytes = nest->widest > 4 ? 8 : 4, native = SHORTEST_VECTOR_BYTES / bytes;
-    nest->lanes = 1;
+}
+
+static void move_level_in(loop_nest *nest, int level, int to) {
+    int axis = nest->axis[level];
+    int64_t length = nest->length[level];
+    for (; level < to; level++) {
+        nest->axis[level] = nest->axis[level + 1];
+        nest->length[level] = nest->length[level + 1];
+    }
+    nest->axis[to] = axis;
+    nest->length[to] = length;
+}
+
+/* The side of the squares in which this level and the last can be taken, or 0. */
+static int side_of_tiles(const loop_nest *nest, int level, int bytes) {
+    int side = ebb_vector_bytes() / bytes;
+    int64_t rows = nest->length[level], columns = nest->length[nest->nlevels - 1];
+    while (side > rows || side > columns)
+        side /= 2;
+    if (side * bytes < SHORTEST_VECTOR_BYTES || (float)side * nest->work > MOST_TILE_WORK)
+        return 0;
+    if (!(rows % side) && !(columns % side))
+        return side;
+    bool is_mostly_repeated = 3 * columns < 4 * (int64_t)side;
+    return nest->may_overlap && !nest->nsums && !is_mostly_repeated ? side : 0;
+}
+
+/* A transposed source is read along the axis where it is dense: in squares, or by whole rows if
+ * those are short. Sums keep their first level, for which their tasks were counted. */
+static void follow_source(loop_nest *nest, int bytes) {
+    int last = nest->nlevels - 1, level = 0;
+    while (level < last && nest->axis[level] != nest->across - 1)
+        level++;
+    if (level == last || nest->lw->members > 1 || nest->margin ||
+        ebb_type_size(nest->type) < LEAST_TILED_SIZE || (nest->nsums && !level && last > 1))
+        return;
+    int side = side_of_tiles(nest, level, bytes);
+    if (!nest->nsums && has_columns(nest, last, level)) {
+        move_level_in(nest, level, last);
+    } else if (side) {
+        move_level_in(nest, level, last - 1);
+        nest->in_tiles = true;
+        nest->vector_level = last;
+        nest->lanes = side;
+        nest->overlaps = nest->length[last - 1] % side || nest->length[last] % side;
+    }
+}
+
+static void choose_vectors(loop_nest *nest, int bytes) {
     int last = nest->nlevels - 1;
-    nest->by_columns = is_better_by_columns(nest, bytes);
-    nest->vector_level = nest->by_columns ? last - 1
-                         : size > 1       ? choose_vector_level(nest, native)
-                                          : -1;
-    if (nest->vector_level != last || nest->length[last] < 2 * nest->margin + native)
+    nest->lanes = 1;
+    nest->vector_level = choose_vector_level(nest, bytes);
+    if (nest->vector_level != last ||
+        nest->length[last] < 2 * nest->margin + SHORTEST_VECTOR_BYTES / bytes)
         nest->margin = 0;
     nest->length[last] -= 2 * nest->margin;
-    nest->in_strips &= last && nest->vector_level == last && !nest->margin && !nest->nsums;
-    if (nest->in_strips) {
-        int across = nest->axis[last];
-        nest->axis[last] = nest->axis[last - 1];
-        nest->length[last] = nest->length[last - 1];
-        nest->axis[--nest->vector_level] = across;
-        nest->length[last - 1] = nest->type.shape[across];
-    }
     if (nest->vector_level >= 0)
         choose_lanes(nest, bytes);
-    if (nest->by_columns ||
-        (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
-         (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK))
+    if (last && last != nest->vector_level && nest->length[last] <= MOST_UNROLLED &&
+        (float)nest->length[last] * nest->work <= MOST_UNROLLED_WORK)
         nest->npieces = (int)nest->length[last];
+}
+
+static bool is_tile_rows(const loop_nest *nest, int level) {
+    return nest->in_tiles && level == nest->nlevels - 2;
+}
+
+static int stride_of(const loop_nest *nest, int level) {
+    return level == nest->vector_level || is_tile_rows(nest, level) ? nest->lanes : 1;
+}
+
+static int64_t trips_of(const loop_nest *nest, int level) {
+    int stride = stride_of(nest, level);
+    return (nest->length[level] + (nest->overlaps ? stride - 1 : 0)) / stride;
+}
+
+/* The rows of a tile may round differently, so two that overlap must not race. */
+static void keep_last_trips_together(task_split *split) {
+    while (split->trips_per_task < split->trips && (split->trips - 1) % split->trips_per_task == 0)
+        split->trips_per_task++;
+    split->ntasks = ebb_ceil_div(split->trips, split->trips_per_task);
+}
+
+void ebb_shape_nest(loop_nest *nest) {
+    int bytes = nest->widest > 4 ? 8 : 4;
+    list_levels(nest);
+    follow_source(nest, bytes);
+    if (!nest->in_tiles)
+        choose_vectors(nest, bytes);
     int64_t most = nest->first_vector ? 1 : nest->most_tasks;
-    int64_t trips = nest->length[0] / (nest->vector_level == 0 ? nest->lanes : 1);
-    trips += nest->overlaps && nest->vector_level == 0;
-    nest->split = ebb_split_work(nest->lw, trips, shared_work(nest),
+    nest->split = ebb_split_work(nest->lw, trips_of(nest, 0), shared_work(nest),
                                  most && most < MAX_NEST_TASKS ? most : MAX_NEST_TASKS);
+    if (is_tile_rows(nest, 0) && nest->length[0] % nest->lanes)
+        keep_last_trips_together(&nest->split);
 }
 
 static void emit_level(loop_nest *nest, int level, position *at);
 
+static void visit_position(loop_nest *nest, position *at) {
+    at->id = ++nest->lw->npositions;
+    nest->visit(nest, at);
+}
+
+static void visit_tile(loop_nest *nest, position *at) {
+    coord *row = &at->axis[nest->across - 1], first = *row;
+    row->down = 1;
+    for (nest->lw->reads.row = 0; nest->lw->reads.row < nest->lanes; nest->lw->reads.row++) {
+        row->offset = first.offset + nest->lw->reads.row;
+        visit_position(nest, at);
+    }
+    *row = first;
+}
+
 static void emit_trip(loop_nest *nest, int level, position *at, coord index) {
     *(nest->flat ? &at->flat : &at->axis[nest->axis[level]]) = index;
-    if (level + 1 < nest->nlevels) {
+    if (level + 1 < nest->nlevels)
         emit_level(nest, level + 1, at);
-    } else {
-        at->id = ++nest->lw->npositions;
-        nest->visit(nest, at);
-    }
+    else if (nest->in_tiles)
+        visit_tile(nest, at);
+    else
+        visit_position(nest, at);
 }
 
 /* Of the loop at `level`, with those inside it. */
@@ -237,13 +327,14 @@ static double work_from(const loop_nest *nest, int level) {
     return work;
 }
 
-static void emit_loop(loop_nest *nest, int level, position *at, int lanes, bool vectorised) {
+static void emit_loop(loop_nest *nest, int level, position *at) {
     lowering *lw = nest->lw;
     lir_ref zero = ebb_index_constant(lw, 0);
-    bool overlaps = vectorised && nest->overlaps;
-    int64_t length = nest->length[level],
-            last = overlaps ? length - lanes : (length / lanes - 1) * lanes;
-    lir_ref end = ebb_index_constant(lw, (length / lanes + overlaps) * lanes);
+    int lanes = stride_of(nest, level);
+    int64_t length = nest->length[level], covered = trips_of(nest, level) * lanes;
+    bool overlaps = covered > length;
+    int64_t last = (overlaps ? length : covered) - lanes;
+    lir_ref end = ebb_index_constant(lw, covered);
     counted_loop loop =
         level ? ebb_begin_counting(lw, zero, end, lanes) : ebb_begin_share(lw, &nest->split, lanes);
     ebb_poll_if_long(lw, work_from(nest, level));
@@ -253,7 +344,7 @@ static void emit_loop(loop_nest *nest, int level, position *at, int lanes, bool 
         nest->repeated_lanes = ebb_lir_binary(lw->b, LIR_SUB, loop.index, start);
     }
     coord index = ebb_coord_of(lw, start);
-    if (vectorised) {
+    if (level == nest->vector_level) {
         index = ebb_coord_add(lw, index, (coord){.offset = nest->margin, .step = 1}, 1);
         lw->reads.counter = index.base;
         lw->reads.last_count = last;
@@ -283,7 +374,7 @@ static void emit_vector_loop(loop_nest *nest, int level, position *at) {
     int64_t length = nest->length[level], left = nest->overlaps ? 0 : length % nest->lanes;
     if (length >= nest->lanes) {
         lw->reads.lanes = lw->reads.count = nest->lanes;
-        emit_loop(nest, level, at, nest->lanes, true);
+        emit_loop(nest, level, at);
     }
     if (left || nest->margin) {
         if (level == 0)
@@ -327,7 +418,7 @@ static void emit_level(loop_nest *nest, int level, position *at) {
     else if (level == nest->vector_level)
         emit_vector_loop(nest, level, at);
     else
-        emit_loop(nest, level, at, 1, false);
+        emit_loop(nest, level, at);
     if (nest->leave)
         nest->leave(nest, level, at);
 }
