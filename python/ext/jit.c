@@ -7,6 +7,7 @@
 
 #include "base/context.h"
 #include "base/views.h"
+#include "ops/data_indices.h"
 
 /* `traces` maps the bytes of a key to a list of entries, each a list of these; see _trace_store.py.
  */
@@ -103,7 +104,7 @@ static PyObject *or_none(PyObject *object) {
 
 static bool spell_call(const arguments *call, ebb_py_key *key) {
     int settings = ebb_py_x64() | ebb_py.ctx->check_nans << 1 | ebb_py.ctx->check_indices << 2 |
-                   ebb_py_strictness() << 3;
+                   ebb_is_tracing_a_model() << 3 | ebb_py_strictness() << 4;
     bool is_plain = call->nodes == Py_None && call->statics == Py_None;
     bool ok =
         ebb_py_key_add_word(key, settings << 1 | is_plain) &&

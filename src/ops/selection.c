@@ -1,13 +1,9 @@
 #include "ops/selection.h"
-#include "graph/literal.h"
-
-#include <inttypes.h>
 
 #include "base/context.h"
 #include "ebbtide/function.h"
 #include "ebbtide/numeric.h"
-
-enum { NODES_FROM_DATA = 1000 }; /* The most that are searched for where an index came from. */
+#include "ops/data_indices.h"
 
 typedef struct {
     ebb_graph *g;
@@ -24,12 +20,6 @@ typedef struct {
 
 static bool checks(ebb_bounds bounds) {
     return bounds == EBB_BOUNDS_CHECK || bounds == EBB_BOUNDS_CHECK_FILL;
-}
-
-static void refuse_index(resolver *r, int64_t index, int64_t size) {
-    ebb_graph_fail(r->g, EBB_ERR_INDEX,
-                   "index %" PRId64 " is out of bounds for axis %d with size %" PRId64, index,
-                   r->axis, size);
 }
 
 static void add_pick(resolver *r, int64_t source_size, ebb_pick pick) {
@@ -72,83 +62,6 @@ static void add_slice(resolver *r, const ebb_subscript *slice) {
                         .step = count > 1 ? step : 1});
 }
 
-static void check_elements(resolver *r, const void *data, ebb_type type, int64_t size) {
-    for (int64_t i = 0, count = ebb_type_size(type); i < count; i++) {
-        int64_t value = type.dtype == EBB_I64   ? ((const int64_t *)data)[i]
-                        : type.dtype == EBB_I32 ? ((const int32_t *)data)[i]
-                                                : ebb_number_load(type.dtype, data, i).integer;
-        if (type.dtype == EBB_U64 && value < 0)
-            value = INT64_MAX;
-        if (value < -size || value >= size) {
-            refuse_index(r, value, size);
-            return;
-        }
-    }
-}
-
-static bool only_moves_elements(const ebb_node *node) {
-    ebb_opcode op = node->prim->op;
-    return op == EBB_OP_RESHAPE || op == EBB_OP_BROADCAST || op == EBB_OP_TRANSPOSE;
-}
-
-static _Thread_local int models_in_trace;
-
-void ebb_count_models_in_trace(int change) {
-    models_in_trace += change;
-}
-
-typedef struct {
-    ebb_graph *g;
-    int nodes_left;
-    bool allows_arithmetic, has_arithmetic, has_data;
-} origin_search;
-
-static bool needs_only_constants(origin_search *s, ebb_val x) {
-    const ebb_node *node = ebb_producer(s->g, x);
-    if (ebb_constant_array(s->g, x))
-        return s->has_data = true;
-    if (!node || s->nodes_left-- <= 0)
-        return false;
-    ebb_opcode op = node->prim->op;
-    bool computes = ebb_has_trait(node->prim, EBB_ELEMENTWISE) || op == EBB_OP_GATHER ||
-                    op == EBB_OP_CONCAT || op == EBB_OP_REDUCE || op == EBB_OP_IOTA;
-    bool given = only_moves_elements(node) || op == EBB_OP_SLICE || op == EBB_OP_CONVERT ||
-                 op == EBB_OP_LITERAL || op == EBB_OP_TABLE;
-    s->has_data |= op == EBB_OP_TABLE;
-    s->has_arithmetic |= !given;
-    given |= computes && s->allows_arithmetic;
-    for (uint32_t i = 0, count = node->nin; given && i < count; i++)
-        given = needs_only_constants(s, ebb_operand(s->g, x, i));
-    return given;
-}
-
-/* Whether x is data that the user gave, perhaps cut or converted, as a column of codes is. A
- * stencil's `arange(n) + 1` is not, and may count on being clamped. */
-static bool is_given(ebb_graph *g, ebb_val x) {
-    origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA, .allows_arithmetic = models_in_trace};
-    return needs_only_constants(&s, x) && (s.has_data || !s.has_arithmetic);
-}
-
-/* Fails if `index` is a constant with an element out of range. */
-static void check_constant(resolver *r, ebb_val index, int64_t size) {
-    ebb_graph *g = r->g;
-    const ebb_node *node;
-    if (ebb_size(g, index) == 0)
-        return;
-    while ((node = ebb_producer(g, index)) && only_moves_elements(node))
-        index = ebb_operand(g, index, 0);
-    ebb_array *array = ebb_constant_array(g, index);
-    ebb_type type = ebb_type_of(g, index);
-    if (array) {
-        check_elements(r, ebb_array_data(array), type, size);
-    } else if ((node = ebb_producer(g, index)) && node->prim->op == EBB_OP_LITERAL) {
-        check_elements(r, node->params, ebb_scalar_type(EBB_I64), size);
-    } else if (is_given(g, index) && ebb_graph_note(g, ebb_evaluate(g, index, &array))) {
-        check_elements(r, ebb_array_data(array), ebb_array_type(array), size);
-        ebb_array_release(array);
-    }
-}
-
 static void check_when_run(resolver *r, ebb_val given, ebb_val inside, int64_t size) {
     ebb_graph *g = r->g;
     ebb_val wild = ebb_where(g, inside, ebb_int(g, 0), given);
@@ -172,7 +85,7 @@ static void add_indices(resolver *r, ebb_val given) {
         return;
     }
     if (checks(r->bounds))
-        check_constant(r, given, size);
+        given = ebb_checked_index(g, given, r->axis, size);
     given = ebb_as_position(g, given, size);
     ebb_val zero = ebb_int(g, 0), length = ebb_int(g, size), index;
     if (r->bounds == EBB_BOUNDS_WRAP) {

@@ -38,8 +38,4 @@ size_t ebb_picks_indices(ebb_graph *g, const ebb_picks *s, ebb_val *indices);
 /* x, whose axes are the last of the block's, with axes of size 1 after it up to `rank` in all. */
 ebb_val ebb_picks_align(ebb_graph *g, const ebb_picks *s, ebb_val x, int rank);
 
-/* While a thread traces a model, an index that is computed from data alone is checked, as the data
- * would be. Adds `change` to the number of models that this thread is tracing. */
-void ebb_count_models_in_trace(int change);
-
 #endif

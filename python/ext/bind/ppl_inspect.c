@@ -1,9 +1,9 @@
 /* Which values of an open trace another is computed from. */
 #define EBB_PY_MODULE "ppl_inspect"
-#include "binding.h"
+#include "core.h"
 
 #include "base/memory.h"
-#include "ops/selection.h"
+#include "ops/data_indices.h"
 #include "transform/flow.h"
 
 /* Whether `node` is new to the set. */
@@ -99,9 +99,24 @@ EBB_PY_OP_MANY(shrunk_from, "source:v") {
         results[i] = found.items[i];
 }
 
+/* Whether the running code would be forgiven an array of indices that is out of range. */
+static bool counts_on_clamping(void) {
+    PyObject *zero = PyLong_FromLong(0), *index = zero ? ebb_py_as_array(zero) : NULL;
+    PyObject *answer = index ? ebb_py_support("counts_on_clamping", "(N)", index) : NULL;
+    bool clamps = answer == Py_True;
+    Py_XDECREF(answer);
+    Py_XDECREF(zero);
+    return clamps;
+}
+
 EBB_PY_FUNCTION(count_models_in_trace, "change:i -> None") {
-    ebb_count_models_in_trace((int)a[0].integer);
+    ebb_count_models_in_trace((int)a[0].integer, counts_on_clamping);
     Py_RETURN_NONE;
+}
+
+EBB_PY_OP_MANY(check_marked_indices, "") {
+    ebb_check_marked_indices(g);
+    ebb_py_results(call, 0);
 }
 
 static bool has_marked_index(const ebb_flow *flow) {

@@ -7,7 +7,7 @@ import numpy as np
 
 from ebbtide import lax, random
 from ebbtide import numpy as jnp
-from ebbtide._core import Array, Trace, as_array, is_traced, try_concrete
+from ebbtide._core import Array, Trace, as_array, is_traced, is_tracing, try_concrete
 from ebbtide._engine.array_types import ShapeDtypeStruct
 from ebbtide._engine.tracing import function_name
 from ebbtide._ext import ppl_inspect
@@ -64,7 +64,10 @@ class Call(NamedTuple):
         ]
         ppl_inspect.count_models_in_trace(1)
         try:
-            return handlers.trace(self.model).get_trace(*self.args, **self.kwargs)
+            sites = handlers.trace(self.model).get_trace(*self.args, **self.kwargs)
+            if is_tracing():
+                ppl_inspect.check_marked_indices()
+            return sites
         finally:
             ppl_inspect.count_models_in_trace(-1)
             state.stack = outer

@@ -1,0 +1,248 @@
+#include "ops/data_indices.h"
+
+#include <inttypes.h>
+
+#include "ebbtide/function.h"
+#include "graph/literal.h"
+#include "transform/frame.h"
+
+enum { NODES_FROM_DATA = 1000 }; /* The most that are searched for where an index came from. */
+
+static _Thread_local int models_in_trace;
+static _Thread_local bool (*counts_on_clamping)(void);
+
+void ebb_count_models_in_trace(int change, bool (*may_clamp)(void)) {
+    models_in_trace += change;
+    counts_on_clamping = may_clamp;
+}
+
+bool ebb_is_tracing_a_model(void) {
+    return models_in_trace > 0;
+}
+
+static bool mark_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
+    (void)g;
+    *out = e->in[0];
+    return true;
+}
+
+enum { MARK_AXIS, MARK_SIZE, MARK_NPARAMS };
+EBB_PRIM(mark, .name = "subscript", .traits = EBB_ELEMENTWISE, .batch = ebb_batch_elementwise,
+         .expand = mark_expand);
+
+static bool only_moves_elements(const ebb_node *node) {
+    ebb_opcode op = node->prim->op;
+    return op == EBB_OP_RESHAPE || op == EBB_OP_BROADCAST || op == EBB_OP_TRANSPOSE;
+}
+
+typedef struct {
+    ebb_graph *g;
+    int nodes_left;
+    bool has_arithmetic, has_data;
+} origin_search;
+
+static bool needs_only_constants(origin_search *s, ebb_val x) {
+    const ebb_node *node = ebb_producer(s->g, x);
+    if (ebb_constant_array(s->g, x))
+        return s->has_data = true;
+    if (!node || s->nodes_left-- <= 0)
+        return false;
+    ebb_opcode op = node->prim->op;
+    bool computes = ebb_has_trait(node->prim, EBB_ELEMENTWISE) || op == EBB_OP_GATHER ||
+                    op == EBB_OP_CONCAT || op == EBB_OP_REDUCE || op == EBB_OP_IOTA;
+    bool given = only_moves_elements(node) || op == EBB_OP_SLICE || op == EBB_OP_CONVERT ||
+                 op == EBB_OP_LITERAL || op == EBB_OP_TABLE;
+    s->has_data |= op == EBB_OP_TABLE;
+    s->has_arithmetic |= !given;
+    given |= computes && models_in_trace;
+    for (uint32_t i = 0, count = node->nin; given && i < count; i++)
+        given = needs_only_constants(s, ebb_operand(s->g, x, i));
+    return given;
+}
+
+static void check_elements(ebb_graph *g, const void *data, ebb_type type, const int64_t *limits) {
+    int64_t size = limits[MARK_SIZE];
+    for (int64_t i = 0, count = ebb_type_size(type); i < count; i++) {
+        int64_t value = type.dtype == EBB_I64   ? ((const int64_t *)data)[i]
+                        : type.dtype == EBB_I32 ? ((const int32_t *)data)[i]
+                                                : ebb_number_load(type.dtype, data, i).integer;
+        if (type.dtype == EBB_U64 && value < 0)
+            value = INT64_MAX;
+        if (value < -size || value >= size) {
+            ebb_graph_fail(g, EBB_ERR_INDEX,
+                           "index %" PRId64 " is out of bounds for axis %d with size %" PRId64,
+                           value, (int)limits[MARK_AXIS], size);
+            return;
+        }
+    }
+}
+
+static void check_computed(ebb_graph *g, ebb_val index, const int64_t *limits) {
+    ebb_array *array;
+    if (!ebb_graph_note(g, ebb_evaluate(g, index, &array)))
+        return;
+    check_elements(g, ebb_array_data(array), ebb_array_type(array), limits);
+    ebb_array_release(array);
+}
+
+/* Checks data that the user gave, perhaps cut or converted, as a column of codes is. A stencil's
+ * `arange(n) + 1` is no data, and may count on being clamped. False if the index is no constant. */
+static bool check_constant(ebb_graph *g, ebb_val index, const int64_t *limits) {
+    const ebb_node *node;
+    while ((node = ebb_producer(g, index)) && only_moves_elements(node))
+        index = ebb_operand(g, index, 0);
+    ebb_array *array = ebb_constant_array(g, index);
+    origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA};
+    if (array)
+        check_elements(g, ebb_array_data(array), ebb_type_of(g, index), limits);
+    else if (node && node->prim->op == EBB_OP_LITERAL)
+        check_elements(g, node->params, ebb_scalar_type(EBB_I64), limits);
+    else if (!needs_only_constants(&s, index))
+        return false;
+    else if (s.has_data || !s.has_arithmetic)
+        check_computed(g, index, limits);
+    return true;
+}
+
+ebb_val ebb_checked_index(ebb_graph *g, ebb_val index, int axis, int64_t size) {
+    int64_t limits[MARK_NPARAMS] = {[MARK_AXIS] = axis, [MARK_SIZE] = size};
+    if (ebb_size(g, index) == 0 || check_constant(g, index, limits) || !models_in_trace ||
+        counts_on_clamping())
+        return index;
+    return ebb_emit_one(g, &mark, ebb_type_of(g, index), &index, 1, limits, MARK_NPARAMS);
+}
+
+/* ---- Loops: the part of each that needs only constants is copied, and stacks its indices ---- */
+
+typedef struct {
+    ebb_val *values; /* Of each node of a body, or none where it is no constant. */
+    bool *has_data;
+} constants;
+
+typedef struct {
+    ebb_val *indices;
+    const int64_t **limits;
+    size_t count;
+} findings;
+
+static constants new_constants(ebb_graph *g, size_t count) {
+    return (constants){EBB_NEW(g, ebb_val, count), EBB_NEW(g, bool, count)};
+}
+
+static size_t count_marks(const ebb_node *node) {
+    ebb_opcode op = node->prim->op;
+    bool enters =
+        op == EBB_OP_SCAN || op == EBB_OP_MAP || ebb_has_trait(node->prim, EBB_CALLS_ITS_BODY);
+    size_t count = node->prim == &mark;
+    for (uint32_t i = 0; enters && i < node->bodies[0]->nnodes; i++)
+        count += count_marks(&node->bodies[0]->nodes[i]);
+    return count;
+}
+
+static void search_node(ebb_graph *g, const ebb_node *node, constants operands, findings *found);
+
+static void search_body(ebb_graph *g, const ebb_body *body, constants c, findings *found) {
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        const ebb_node *node = &body->nodes[i];
+        constants operands = new_constants(g, node->nin);
+        if (ebb_graph_failed(g))
+            return;
+        bool is_constant = !node->payload && !ebb_node_has_effect(node);
+        bool has_data = node->prim->op == EBB_OP_TABLE;
+        for (uint32_t k = 0; k < node->nin; k++) {
+            is_constant &= !ebb_is_none(operands.values[k] = c.values[node->in[k]]);
+            has_data |= operands.has_data[k] = c.has_data[node->in[k]];
+        }
+        search_node(g, node, operands, found);
+        if (is_constant)
+            ebb_inline_node(g, body, i, c.values);
+        for (uint32_t k = i; k < ebb_next_node(body, i); k++)
+            c.has_data[k] = has_data;
+    }
+}
+
+/* A call counts as a loop of one step. False if a carry that starts as a constant does not stay
+ * one: it is then taken out of `operands`. */
+static bool search_rows(ebb_graph *g, const ebb_node *node, constants operands, findings *found) {
+    const ebb_body *body = node->bodies[0];
+    ebb_eqn form = ebb_node_form(node);
+    ebb_layout layout = ebb_layout_of(&form);
+    size_t first = found->count;
+    bool holds = true;
+    constants c = new_constants(g, body->nnodes);
+    ebb_list args = {0}, outputs = {0};
+    ebb_graph *inner = ebb_nest(g);
+    for (size_t k = 0; k < node->nin && !ebb_graph_failed(g); k++) {
+        c.values[k] = operands.values[k];
+        c.has_data[k] = operands.has_data[k];
+        if (k < layout.ncarry + layout.nxs && !ebb_is_none(c.values[k])) {
+            ebb_list_add(g, &args, c.values[k]);
+            c.values[k] = ebb_input(inner, body->nodes[k].type);
+        }
+    }
+    search_body(inner, body, c, found);
+    for (size_t k = 0; k < layout.ncarry && !ebb_graph_failed(g); k++) {
+        if (ebb_is_none(c.values[k]))
+            continue;
+        if (ebb_is_none(c.values[body->outputs[k]])) {
+            operands.values[k] = EBB_NONE;
+            holds = false;
+        }
+        ebb_list_add(g, &outputs, c.values[body->outputs[k]]);
+    }
+    size_t nkept = outputs.count;
+    for (size_t i = first; i < found->count; i++)
+        ebb_list_add(g, &outputs, found->indices[i]);
+    ebb_closure *step = ebb_nest_close(inner, outputs.items, holds ? outputs.count : 0);
+    if (!holds || !step || found->count == first) {
+        found->count = first;
+        return holds;
+    }
+    bool reverse = node->prim->op == EBB_OP_SCAN && node->params[EBB_SCAN_REVERSE];
+    ebb_scan(g, step, args.items, nkept, ebb_is_loop(node->prim) ? layout.length : 1, reverse,
+             outputs.items);
+    for (size_t i = first; i < found->count; i++)
+        found->indices[i] = outputs.items[nkept + i - first];
+    return true;
+}
+
+static void search_node(ebb_graph *g, const ebb_node *node, constants operands, findings *found) {
+    if (node->prim == &mark) {
+        if (!ebb_is_none(operands.values[0]) && operands.has_data[0]) {
+            found->indices[found->count] = operands.values[0];
+            found->limits[found->count++] = node->params;
+        }
+    } else if (count_marks(node)) {
+        while (!search_rows(g, node, operands, found) && !ebb_graph_failed(g))
+            continue;
+    }
+}
+
+static void check_inside(ebb_graph *g, ebb_val x, size_t nmarks) {
+    ebb_node node = *ebb_producer(g, x);
+    constants operands = new_constants(g, node.nin);
+    findings found = {EBB_NEW(g, ebb_val, nmarks), EBB_NEW(g, const int64_t *, nmarks), 0};
+    for (uint32_t k = 0; k < node.nin && !ebb_graph_failed(g); k++) {
+        origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA};
+        ebb_val operand = ebb_operand(g, x, k);
+        operands.values[k] = needs_only_constants(&s, operand) ? operand : EBB_NONE;
+        operands.has_data[k] = s.has_data && ebb_rank(g, operand) > 0; /* Not a counter's start. */
+    }
+    if (!ebb_graph_failed(g))
+        search_node(g, &node, operands, &found);
+    for (size_t i = 0; i < found.count && !ebb_graph_failed(g); i++)
+        check_computed(g, found.indices[i], found.limits[i]);
+}
+
+void ebb_check_marked_indices(ebb_graph *g) {
+    ebb_val x = ebb_int(g, 0);
+    uint32_t count = ebb_graph_so_far(g).nnodes;
+    for (x.node = 0; x.node < count && !ebb_graph_failed(g); x.node++) {
+        const ebb_node *node = &ebb_graph_so_far(g).nodes[x.node];
+        size_t nmarks = count_marks(node);
+        if (node->prim == &mark)
+            check_constant(g, ebb_operand(g, x, 0), node->params);
+        else if (nmarks)
+            check_inside(g, x, nmarks);
+    }
+}
