@@ -7,6 +7,12 @@
 
 #include "ebbtide/memory.h"
 
+static bool ends_with(const char *path, Py_ssize_t length, const char *end) {
+    size_t count = strlen(end);
+    return (size_t)length >= count && memcmp(path + length - count, end, count) == 0;
+}
+
+/* That includes the standard library's decorators, which stand between our own frames. */
 static bool is_ours(PyObject *code) {
     PyObject *file = PyObject_GetAttr(code, ebb_py.names.co_filename);
     Py_ssize_t length = 0, prefix_length = PyBytes_Size(ebb_py.package_path);
@@ -15,6 +21,8 @@ static bool is_ours(PyObject *code) {
         PyErr_Clear();
     bool ours = path && length > prefix_length &&
                 memcmp(path, PyBytes_AsString(ebb_py.package_path), (size_t)prefix_length) == 0;
+    ours |= path &&
+            (ends_with(path, length, "/contextlib.py") || ends_with(path, length, "/functools.py"));
     Py_XDECREF(file);
     return ours;
 }
