@@ -6,6 +6,7 @@ from ebbtide import numpy as jnp
 from ebbtide._core import as_array
 from ebbtide.ppl._arrays import operand, shape_of
 from ebbtide.ppl._stack import Message
+from ebbtide.tree_util import tree_map
 
 
 class Step(NamedTuple):
@@ -26,6 +27,8 @@ def supply(msg: Message, value: Any) -> None:
     for those, and the rest are drawn."""
     if msg["type"] == "plate" and as_array(value).dtype.kind == "f":
         return  # It is meant for a site of the same name.
+    if msg["type"] == "mutable":
+        value = tree_map(lambda x: x, value)  # The program changes its containers in place.
     if msg["type"] != "sample":
         steps = msg.get("steps") if msg["type"] == "deterministic" else None
         msg["value"] = at_steps(as_array(value), steps) if steps else value

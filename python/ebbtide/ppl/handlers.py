@@ -47,6 +47,8 @@ def record(sites: dict[str, Message], msg: Message) -> None:
         raise ValueError(f"two sites are named '{name}'; all sites must have unique names")
     if earlier is not None and earlier["type"] == "param" and msg["type"] in _RANDOM_OR_DERIVED:
         raise ValueError(f"a param and a site are named '{name}'; all sites must have unique names")
+    if earlier is not None and earlier["type"] == "mutable" and earlier["value"] is not None:
+        msg["value"] = earlier["value"]  # With the changes so far.
     if earlier is not None and earlier["type"] != msg["type"]:
         del sites[name]  # A site takes over a plate's name, but not its place in the order.
     sites[name] = msg.copy()
@@ -126,7 +128,7 @@ class substitute(_Supplier):
         super().__init__(fn, data, substitute_fn)
 
     def process_message(self, msg: Message) -> None:
-        if msg["type"] in ("sample", "param", "plate", "deterministic"):
+        if msg["type"] in ("sample", "param", "plate", "deterministic", "mutable"):
             self._supplies(msg)
 
 

@@ -33,6 +33,7 @@ __all__ = [
     "factor",
     "get_mask",
     "module",
+    "mutable",
     "param",
     "plate",
     "plate_stack",
@@ -148,6 +149,11 @@ def _key_for_param(name: str) -> Any:
     if key is None and any(handler.integrates_latents for handler in state.stack):
         return random.key(zlib.crc32(name.encode()) >> 1)
     return key
+
+
+def mutable(name: str, init_value: Any = None) -> Any:
+    """State, usually a dict, that the program changes in place and SVI keeps from step to step."""
+    return apply_stack(_message("mutable", name, init_value, init_value))["value"]
 
 
 def deterministic(name: str, value: Any) -> Any:

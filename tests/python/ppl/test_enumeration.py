@@ -283,3 +283,100 @@ def test_weights_that_are_normalised_over_the_values_of_a_discrete_site_are_refu
         return
     means = np.array([1 / 3, np.exp(2) / np.exp([0, 1, 2]).sum()])
     np.testing.assert_allclose(energy(), -np.log(stats.norm.pdf(2, means).mean() / 4))
+
+
+def neighbours(mix):
+    def model(y=Y[:, 0]):
+        a = ppl.sample("a", dist.Normal())
+        with ppl.plate("rows", 3):
+            z = ppl.sample("z", dist.Bernoulli(0.3))
+            ppl.sample("y", dist.Normal(a * mix(z)), obs=y)
+
+    return model
+
+
+def contagion(y=Y):
+    def step(before, row):
+        with ppl.plate("series", 2):
+            now = ppl.sample("z", dist.Bernoulli(0.1 + 0.8 * jnp.roll(before, 1, -1)))
+            ppl.sample("y", dist.Normal(now + a), obs=row)
+        return now, None
+
+    a = ppl.sample("a", dist.Normal())
+    scan(step, jnp.array([0, 1]), y)
+
+
+def flipped_on_every_axis(y=Y[:, 0]):
+    a, z = ppl.sample("a", dist.Normal()), ppl.sample("z", dist.Bernoulli(0.3))
+    with ppl.plate("rows", 3):
+        ppl.sample("y", dist.Normal(jnp.flip(a * z * jnp.arange(3.0))), obs=y)
+
+
+def fitted(model, *args):
+    mcmc = infer.MCMC(infer.NUTS(model), num_warmup=5, num_samples=5, progress_bar=False)
+    mcmc.run(KEY, *args)
+    return mcmc.get_samples()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        neighbours(lambda z: jnp.roll(z, 1, -1)),
+        neighbours(lambda z: z[::-1]),
+        neighbours(lambda z: jnp.cumsum(z, -1)),
+        neighbours(lambda z: z - z.mean(-1, keepdims=True)),
+        neighbours(lambda z: jnp.sort(z, -1)),
+        contagion,
+        flipped_on_every_axis,
+    ],
+)
+def test_a_model_that_mixes_members_is_refused(model):
+    with pytest.raises(ValueError, match=r"\['z'\] cannot be summed out"):
+        fitted(model)
+
+
+def guide_of_a(y=None):
+    ppl.sample("a", dist.Normal(ppl.param("loc", 0.0)))
+
+
+def guide_of_both(y=None):
+    guide_of_a()
+    with ppl.plate("rows", 3):
+        ppl.sample("z", dist.Bernoulli(0.5), infer={"enumerate": "parallel"})
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m: infer.SVI(m, guide_of_a, ppl.optim.Adam(0.1), infer.TraceEnum_ELBO()).init(KEY),
+        lambda m: infer.SVI(m, guide_of_both, ppl.optim.Adam(1), infer.TraceEnum_ELBO()).init(KEY),
+        lambda m: infer.Predictive(m, {"a": np.ones(2)}, infer_discrete=True)(KEY),
+        lambda m: infer.log_likelihood(m, {"a": np.ones(2)}),
+        lambda m: infer.initialize_model(KEY, m),
+        lambda m: potential_energy(m, (), {}, {"a": 1.0}, enum=True),
+        lambda m: ebbtide.vmap(lambda y: fitted(m, y))(Y.T),
+    ],
+)
+@pytest.mark.filterwarnings("ignore::ebbtide.ppl.infer.ConvergenceWarning")
+def test_mixing_is_refused_wherever_sites_are_summed(use):
+    use(neighbours(lambda z: z))
+    with pytest.raises(ValueError, match="mixes the members"):
+        use(neighbours(lambda z: jnp.roll(z, 1, -1)))
+
+
+def test_a_prediction_may_mix_the_inferred_members():
+    def model():
+        with ppl.plate("rows", 3):
+            z = ppl.sample("z", dist.Bernoulli(0.3))
+            ppl.sample("y", dist.Normal(z, 0.01), obs=np.array([1.0, 0, 0]))
+            ppl.sample("next", dist.Normal(jnp.roll(z, 1, -1), 1e-6))
+
+    draws = infer.Predictive(model, num_samples=2, infer_discrete=True)(KEY)
+    np.testing.assert_allclose(draws["next"], [[0, 1, 0]] * 2, atol=1e-4)
+
+
+def test_nuts_has_no_draws_of_a_model_whose_latent_sites_are_all_summed_out():
+    def model():
+        ppl.sample("y", dist.Normal(ppl.sample("z", dist.Bernoulli(0.3))), obs=1.0)
+
+    assert fitted(model) == {}

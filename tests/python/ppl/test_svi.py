@@ -244,3 +244,65 @@ def test_a_curvature_that_rounding_has_taken_over_is_not_believed(noise):
         SVI(model, guide, optim.Adam(0.05), Trace_ELBO()).init(KEY)
         with pytest.warns(UserWarning, match="64-bit"):
             guide.get_posterior({"auto_loc": jnp.zeros(2)})
+
+
+def counting_model():
+    state = ppl.primitives.mutable("state", {"calls": 0, "mean": 0.0})
+    x = ppl.sample("x", dist.Normal())
+    ppl.primitives.mutable("state")["calls"] += 1
+    state["mean"] += (ppl.primitives.mutable("place")["value"] - state["mean"]) / state["calls"]
+    ppl.sample("y", dist.Normal(x), obs=ppl.deterministic("seen", state["mean"]))
+
+
+def moving_guide():
+    place = ppl.primitives.mutable("place", {"value": 0.0})
+    place["value"] += 1
+    ppl.sample("x", dist.Delta(ppl.param("loc", 0.0)))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [infer.Trace_ELBO(), infer.TraceMeanField_ELBO(3), infer.RenyiELBO(), infer.TraceEnum_ELBO()],
+)
+def test_mutable_state_is_kept_from_step_to_step(loss):
+    svi = infer.SVI(counting_model, moving_guide, ppl.optim.SGD(0.5), loss)
+    fit = svi.run(random.key(0), 6, progress_bar=False)
+    kept = fit.state.mutable_state
+    assert kept == {"place": {"value": 7}, "state": {"calls": 7, "mean": 4}}  # With `init`.
+    assert fit.params["loc"] == pytest.approx(2)
+    svi.evaluate(fit.state)
+    seen = infer.Predictive(counting_model, params=kept, num_samples=2)(random.key(0))["seen"]
+    np.testing.assert_allclose(seen, 4 + 3 / 8)
+    assert kept["state"]["calls"] == 7
+
+
+def test_mutable_state_is_not_dropped():
+    class Doubled(infer.Trace_ELBO):
+        def loss(self, *args):
+            return 2 * super().loss(*args)
+
+    with pytest.raises(NotImplementedError, match="loss_with_mutable_state"):
+        infer.SVI(counting_model, moving_guide, ppl.optim.SGD(1), Doubled()).run(random.key(0), 1)
+    svi = infer.SVI(counting_model, moving_guide, ppl.optim.Minimize(), infer.Trace_ELBO())
+    with pytest.raises(ValueError, match="Minimize cannot keep"):
+        svi.run(random.key(0), 1, progress_bar=False)
+
+
+def test_a_guide_with_many_draws_gives_the_sum_of_their_bounds():
+    def model():
+        x = ppl.sample("x", dist.Normal().expand([2]).to_event(1))
+        z = ppl.sample("z", dist.Bernoulli(0.5))
+        ppl.sample("y", dist.Normal(x.sum() + z), obs=3.0)
+
+    def guide():
+        loc, logit = ppl.param("loc", jnp.zeros(2)), ppl.param("logit", 0.0)
+        with ppl.plate("draws", 20000):
+            ppl.sample("x", dist.Normal(loc).to_event(1))
+            ppl.sample("z", dist.Bernoulli(logits=logit))
+
+    loss = infer.Trace_ELBO(multi_sample_guide=True)
+    svi = infer.SVI(model, guide, ppl.optim.SGD(1 / 20000), loss)
+    state, first = svi.update(svi.init(random.key(0)))
+    assert first / 20000 == pytest.approx(0.5 * np.log(2 * np.pi) + (2 + 6.5) / 2, rel=0.02)
+    np.testing.assert_allclose(svi.get_params(state)["loc"], 2.5, atol=0.05)
+    assert svi.get_params(state)["logit"] == pytest.approx(0.25 * 2.5, abs=0.08)

@@ -35,6 +35,8 @@ class _Boundary(Messenger):
         self.sites: dict[str, Message] = {}
 
     def process_message(self, msg: Message) -> None:
+        if msg["type"] == "mutable":
+            raise NotImplementedError(f"move mutable '{msg['name']}' out of the scan or cond")
         if not msg.get("is_stacked"):
             self._give_key(msg)
             self._consult_outer(msg)

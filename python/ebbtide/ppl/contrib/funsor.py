@@ -6,7 +6,7 @@ from typing import Any
 
 from ebbtide.ppl import handlers
 from ebbtide.ppl._stack import Message
-from ebbtide.ppl.infer._enumeration import discrete_values
+from ebbtide.ppl.infer._after_summing import discrete_values
 from ebbtide.ppl.infer._latents import Call, Model
 
 __all__ = ["config_enumerate", "config_kl", "infer_discrete"]

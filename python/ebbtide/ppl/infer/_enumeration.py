@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import ebbtide
@@ -25,7 +25,6 @@ from ebbtide.ppl.distributions._distribution import Distribution
 from ebbtide.ppl.infer._elimination import (
     Variable,
     along_chain,
-    choose,
     eliminate,
     over_other_plates,
     variables_of,
@@ -42,7 +41,6 @@ from ebbtide.ppl.infer._latents import (
     with_origin,
 )
 from ebbtide.ppl.primitives import factor
-from ebbtide.scipy.special import logsumexp
 from ebbtide.tree_util import tree_leaves, tree_map
 
 Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
@@ -78,6 +76,7 @@ class Enumeration(Messenger):
     def __init__(self, plain: Sketch, wanted: Callable[[Message], bool]) -> None:
         super().__init__()
         self.plain, self.wanted = plain, wanted
+        self.log_prob_of: Callable[[Message], Any] = site_log_prob
         self.variables: list[Variable] = []
         self.factors: list[Any] = []
         self.next_dim = -plain.batch_rank - 1
@@ -164,8 +163,8 @@ class Enumeration(Messenger):
     def postprocess_message(self, msg: Message) -> None:
         if id(msg) not in self._pending:
             return
-        site = {**self._pending.pop(id(msg)), "value": msg["value"]}
-        values, log_prob = site["enumerated"], rule("if_possible", site_log_prob(site))
+        site = {**self._pending.pop(id(msg)), "value": msg["value"], "sent": msg}
+        values, log_prob = site["enumerated"], rule("if_possible", self.log_prob_of(site))
         if values is msg["value"]:
             self._spread_out.update([site["name"]] if values.size > 1 else [])
             if values.size > 1 and has_mask(site["fn"]):  # Each value of a masked member weighs 1.
@@ -264,6 +263,7 @@ class Enumeration(Messenger):
         def body(carry: PyTree, x: PyTree) -> tuple[PyTree, PyTree]:
             step = self._for_one_step(0, weight)
             step.variables += before
+            step.log_prob_of = self.log_prob_of
             with step:
                 carry, y = f(carry, x)
             if own:
@@ -317,22 +317,15 @@ class _StepEnumeration(Enumeration):
         raise NotImplementedError("discrete sites cannot be summed out of nested scans")
 
 
-class _EvidenceOnly(Enumeration):
-    """A site that still has no value is about to be drawn, and says nothing of the variables."""
-
-    def _is_scored(self, msg: Message) -> bool:
-        return msg["value"] is not None
-
-
 def _spread(x: Any, shape: Shape, dtype: Any = None) -> Any:
     return broadcast_against(jnp.asarray(x, dtype), shape)
 
 
-def _every_site(msg: Message) -> bool:
+def every_site(msg: Message) -> bool:
     return True
 
 
-def marginalised(model: Model, wanted: Callable[[Message], bool] = _every_site) -> Model:
+def marginalised(model: Model, wanted: Callable[[Message], bool] = every_site) -> Model:
     """The model with its discrete latent sites summed out, by way of one more factor."""
 
     def summed(*args: Any, **kwargs: Any) -> None:
@@ -343,69 +336,6 @@ def marginalised(model: Model, wanted: Callable[[Message], bool] = _every_site) 
 
     summed.__name__ = getattr(model, "__name__", "model")
     return summed
-
-
-def discrete_values(call: Call, key: Any, *around: Messenger) -> dict[str, Any]:
-    """The discrete sites that `around` gives no value: a draw given the observations and the other
-    sites, or with no key their likeliest values."""
-    plain = sketch(call)
-    found = _EvidenceOnly(plain, _every_site)
-    inner = functools.reduce(lambda model, handler: under(handler, model), around, call.model)
-    Call(under(found, inner), call.args, call.kwargs).sites()
-    if found.has_chain:
-        raise NotImplementedError("the discrete sites of a scan cannot be inferred")
-    positions = choose(eliminate(found.factors, found.variables, key is None)[1], key)
-    return {
-        name: found.supports[name][places].reshape(plain.latents[name].shape)
-        for name, places in positions.items()
-    }
-
-
-class _ByMember(Enumeration):
-    """Keeps each site's factor with all its axes."""
-
-    def __init__(self, plain: Sketch, wanted: Callable[[Message], bool]) -> None:
-        super().__init__(plain, wanted)
-        self.by_site: dict[str, Any] = {}
-
-    def _add_factor(self, site: Message, log_prob: Any) -> None:
-        self.by_site[site["name"]] = log_prob
-
-    def predictive(self, name: str) -> Any:
-        """A site's log density given the other sites, for each member of its plates."""
-        own = variables_of(self.by_site[name], self.variables)
-        linked: dict[str, Any] = {}
-        while more := {
-            other: x
-            for other, x in self.by_site.items()
-            if other not in linked and variables_of(x, own)
-        }:
-            linked |= more
-            own = [v for v in self.variables if any(variables_of(x, [v]) for x in linked.values())]
-        shape = self.plain.observed[name]
-        members = {dim for dim in range(-len(shape), 0) if shape[dim] > 1}
-        if any(members != {p.dim for p in v.plates if p.size > 1} for v in own):
-            raise ValueError(
-                f"the members of site '{name}' share a discrete site, so have no likelihood each: "
-                "give it values, as Predictive(infer_discrete=True) draws them"
-            )
-        rest = sum(over_other_plates(x, own) for other, x in linked.items() if other != name)
-        both = jnp.broadcast_arrays(rest + self.by_site[name], rest)
-        with_it, without = (logsumexp(x, [v.dim for v in own], keepdims=True) for x in both)
-        return (with_it - without).reshape(shape)
-
-
-def summed_log_likelihoods(call: Call, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Of each observed site's members, with the discrete sites that are not `given` summed out."""
-    found = _ByMember(sketch(call), lambda msg: msg["name"] not in given)
-    inner = under(found, under(handlers.substitute(data=given), call.model))
-    sites = Call(inner, call.args, call.kwargs).sites()
-    if found.factors:
-        raise NotImplementedError("the discrete sites of a scan need values for a likelihood")
-    return {
-        name: found.predictive(name) if name in found.by_site else site_log_prob(sites[name])
-        for name in found.plain.observed
-    }
 
 
 def under(handler: Messenger, model: Model) -> Model:

@@ -1,7 +1,7 @@
 """The evidence bound, averaged exactly over the guide's discrete sites that are marked for it."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import ebbtide
 from ebbtide import numpy as jnp
@@ -12,6 +12,7 @@ from ebbtide.ppl.infer._elimination import eliminate, eliminate_some, over_other
 from ebbtide.ppl.infer._enumeration import Enumeration, under
 from ebbtide.ppl.infer._latents import (
     Call,
+    Sites,
     Sketch,
     is_latent,
     scaled,
@@ -19,6 +20,13 @@ from ebbtide.ppl.infer._latents import (
     sketch,
     total_log_prob,
 )
+
+
+class Exact(NamedTuple):
+    bound: Any
+    marked: set[str]
+    sites: Sites
+    guided: Sites
 
 
 class _MustDraw(Exception):
@@ -62,7 +70,7 @@ class _Replay(Messenger):
 
 def enumerated_bound(
     key: Any, params: Mapping[str, Any], model: Call, guide: Call, needs_score: Callable[..., bool]
-) -> Any:
+) -> Exact | None:
     """One estimate of the bound. None if no site is marked, or if they have to be drawn."""
     model_key, guide_key = random.split(key)
     fixed, seeded = handlers.substitute(data=params), handlers.seed(rng_seed=guide_key)
@@ -94,4 +102,4 @@ def enumerated_bound(
     # The mean of the costs under the guide is the slope at 0 of their cumulant function.
     log_total = lambda *tilts: eliminate([*of_guide.measures, *tilts], shared)[0]
     mean = ebbtide.jvp(log_total, [jnp.zeros_like(cost) for cost in costs], costs)[1]
-    return mean + total_log_prob(sites) - total_log_prob(guided)
+    return Exact(mean + total_log_prob(sites) - total_log_prob(guided), marked, sites, guided)

@@ -24,6 +24,7 @@ from ebbtide.ppl._arrays import Shape, default_float
 from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import site_conditions
+from ebbtide.ppl.infer._agreement import require_agreement
 from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._latents import (
     Call,
@@ -199,9 +200,11 @@ def _traced(function: Model, fill: Callable[[_Layout, Trace], None], root: bool)
 def model_density(call: Call, sums_out: bool = False, root: bool = True) -> Density:
     """With `sums_out`, it is of the continuous sites alone."""
     density = _traced(call.model, lambda layout, graph: layout.add_model(graph, call), root)
-    if sums_out and all(density.sizes.values()):
+    if sums_out and density.sizes["discrete"]:
         summed = call._replace(model=marginalised(call.model))
-        return model_density(summed, root=root)._replace(cache=density.cache)
+        of_summed = model_density(summed, root=root)
+        require_agreement(call)
+        return of_summed._replace(cache=density.cache)
     return density._replace(call=call)
 
 

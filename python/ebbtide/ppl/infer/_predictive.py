@@ -12,13 +12,14 @@ from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import Shape, shape_of
 from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions._conditions import refuse_known_faults
-from ebbtide.ppl.infer._enumeration import discrete_values, summed_log_likelihoods, under
+from ebbtide.ppl.infer._after_summing import discrete_values, summed_log_likelihoods
+from ebbtide.ppl.infer._enumeration import under
 from ebbtide.ppl.infer._latents import Call, Model, Sites, site_log_prob, sketch
 from ebbtide.ppl.util import soft_vmap
 
 Values = Mapping[str, Any]
 
-_NOT_COMPUTED = ("sample", "param", "plate")
+_NOT_COMPUTED = ("sample", "param", "plate", "mutable")
 
 
 def _batch_shape(draws: Values, batch_ndims: int) -> Shape | None:

@@ -14,13 +14,14 @@ from ebbtide._core import is_traced, try_concrete
 from ebbtide._engine.tracing import staged
 from ebbtide._ext import ppl_inspect
 from ebbtide.ppl import handlers
-from ebbtide.ppl._arrays import broadcast_against, rule
+from ebbtide.ppl._arrays import broadcast_against, rule, shape_of
 from ebbtide.ppl._stack import Message, Messenger
 from ebbtide.ppl._structure import are_equal
 from ebbtide.ppl.distributions._degenerate import Unit
 from ebbtide.ppl.distributions._distribution import Distribution
 from ebbtide.ppl.distributions.kl import kl_divergence
-from ebbtide.ppl.infer._enumeration import marginalised
+from ebbtide.ppl.infer._agreement import require_agreement
+from ebbtide.ppl.infer._enumeration import marginalised, under
 from ebbtide.ppl.infer._guide_enumeration import enumerated_bound
 from ebbtide.ppl.infer._latents import (
     Call,
@@ -44,8 +45,35 @@ __all__ = [
     "Trace_ELBO",
 ]
 
-# Each site's share of a bound, and the cost and score of each draw that has no derivative.
-Particle = tuple[dict[str, Any], dict[str, tuple[Any, Any]]]
+
+class Particle(NamedTuple):
+    shares: dict[str, Any]  # Each site's, of the bound.
+    scored: dict[str, tuple[Any, Any]]  # The cost and score of each draw that has no derivative.
+    mutable_state: dict[str, Any]
+
+
+def values_of(kind: str, *traces: Sites) -> dict[str, Any]:
+    return {
+        n: site["value"] for sites in traces for n, site in sites.items() if site["type"] == kind
+    }
+
+
+def one_draw(guided: Sites, row: Any) -> Sites:
+    """Of a guide whose sites have a first axis of draws."""
+    return {
+        name: {**site, "value": site["value"][row]} if is_latent(site) else site
+        for name, site in guided.items()
+    }
+
+
+def _count_draws(guided: Sites) -> int:
+    shapes = {name: shape_of(site["value"]) for name, site in guided.items() if is_latent(site)}
+    counts = {shape[:1] for shape in shapes.values()}
+    if len(counts) != 1 or () in counts:
+        raise ValueError(
+            f"with multi_sample_guide the guide's sites must share a first axis, but have {shapes}"
+        )
+    return counts.pop()[0]
 
 
 def paired_sites(
@@ -60,11 +88,13 @@ def paired_sites(
     model_key, guide_key = random.split(key)
     fixed = handlers.substitute(data=params)
     guided = guide.sites(fixed, *around, handlers.seed(rng_seed=guide_key))
+    updated = handlers.substitute(data={**params, **values_of("mutable", guided)})
     if sums_out:
-        model = model._replace(model=marginalised(model.model, lambda s: s["name"] not in guided))
+        summed = marginalised(under(updated, model.model), lambda s: s["name"] not in guided)
+        model = model._replace(model=summed)
     plates = [h for h in around if isinstance(h, handlers.seed)]
     sites = model.sites(
-        fixed, handlers.replay(trace=guided), *plates, handlers.seed(rng_seed=model_key)
+        updated, handlers.replay(trace=guided), *plates, handlers.seed(rng_seed=model_key)
     )
     return sites, {name: _without_unused(site, sites.get(name)) for name, site in guided.items()}
 
@@ -171,10 +201,15 @@ def _with_closed_forms(
     return sites, guided
 
 
+def _of_first(particles: Any) -> Any:
+    return tree_map(lambda x: x[0], particles)
+
+
 class ELBO:
     """A subclass defines `loss`, or `loss_with_mutable_state`."""
 
     can_infer_discrete = False
+    multi_sample_guide = False
     sum_sites = True
     _sums_out = False
 
@@ -217,22 +252,28 @@ class ELBO:
         scored = Scored(self._needs_score)
         pair = paired_sites(key, params, model, guide, scored, sums_out=self._sums_out)
         pair = _with_closed_forms(*pair, self._wants_closed_form)
-        return self._bound(*pair), _costs_and_scores(*pair)
+        return Particle(self._bound(*pair), _costs_and_scores(*pair), values_of("mutable", *pair))
 
-    def _estimate(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Any:
+    def _estimate(
+        self, key: Any, params: Mapping[str, Any], model: Call, guide: Call
+    ) -> tuple[Any, dict[str, Any]]:
+        """The bound, and the mutable state."""
+
         def particle(own_key: Any) -> Particle:
-            shares, scored = self._particle(own_key, params, model, guide)
-            return {"": sum(shares.values(), jnp.zeros(()))} if self.sum_sites else shares, scored
+            found = self._particle(own_key, params, model, guide)
+            if self.sum_sites:
+                return found._replace(shares={"": sum(found.shares.values(), jnp.zeros(()))})
+            return found
 
         if self.num_particles == 1:
-            shares, scored = particle(key)
+            shares, scored, state = particle(key)
             term = "score_term"
         else:
-            shares, scored = self._each_particle(particle, key)
-            shares = tree_map(jnp.mean, shares)
+            shares, scored, states = self._each_particle(particle, key)
+            shares, state = tree_map(jnp.mean, shares), _of_first(states)
             term, scored = "mean_score_term", tree_map(lambda x: jnp.moveaxis(x, 0, -1), scored)
         shares = _joined(shares, {name: rule(term, *pair).sum() for name, pair in scored.items()})
-        return functools.reduce(operator.add, shares.values()) if self.sum_sites else shares
+        return functools.reduce(operator.add, shares.values()) if self.sum_sites else shares, state
 
     def loss(
         self,
@@ -257,26 +298,76 @@ class ELBO:
         *args: Any,
         **kwargs: Any,
     ) -> dict[str, Any]:
-        """As `loss`, in a dict. Its "mutable_state" is None, as no site here has any."""
+        """As `loss`, in a dict with the "mutable_state" that the first particle leaves, or None."""
         calls = Call(model, args, kwargs), Call(guide, args, kwargs)
-        loss = staged(
-            model, lambda: tree_map(jnp.negative, self._estimate(rng_key, param_map, *calls))
-        )
-        return {"loss": loss, "mutable_state": None}
+
+        def build() -> dict[str, Any]:
+            bound, state = self._estimate(rng_key, param_map, *calls)
+            return {"loss": tree_map(jnp.negative, bound), "mutable_state": state or None}
+
+        return staged(model, build)
 
 
 class Trace_ELBO(ELBO):
     """Differentiates the guide's draws. Those that have no derivative, such as a discrete site's
-    or a mixture's, get a score-function gradient."""
+    or a mixture's, get a score-function gradient.
+
+    With `multi_sample_guide`, the guide's sites have a first axis of independent draws, and the loss
+    is summed over it.
+    """
 
     can_infer_discrete = True
+
+    def __init__(
+        self,
+        num_particles: int = 1,
+        vectorize_particles: bool | Callable[..., Any] = True,
+        multi_sample_guide: bool = False,
+        sum_sites: bool = True,
+    ) -> None:
+        super().__init__(num_particles, vectorize_particles, sum_sites=sum_sites)
+        self.multi_sample_guide = multi_sample_guide
 
     def _bound(self, sites: Sites, guided: Sites) -> dict[str, Any]:
         return _log_ratios(sites, guided)
 
+    def _particle(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Particle:
+        if not self.multi_sample_guide:
+            return super()._particle(key, params, model, guide)
+        model_key, guide_key = random.split(key)
+        fixed = handlers.substitute(data=params)
+        guided = guide.sites(fixed, Scored(self._needs_score), handlers.seed(rng_seed=guide_key))
+        count = _count_draws(guided)
+
+        def of_model(row: Any, own_key: Any) -> dict[str, Any]:
+            replayed = handlers.replay(trace=one_draw(guided, row))
+            sites = model.sites(fixed, replayed, handlers.seed(rng_seed=own_key))
+            if values_of("mutable", sites):
+                raise ValueError("with multi_sample_guide, the model can have no mutable state")
+            return _log_ratios(sites, {})
+
+        each = ebbtide.vmap(of_model)(jnp.arange(count), random.split(model_key, count))
+        by_draw = lambda x: jnp.reshape(x, (count, -1)).sum(1)
+        own = [term.value for name, term in _terms(guided, -1).items() if is_latent(guided[name])]
+        scored = {
+            name: (sum([*each.values(), *map(by_draw, own)]), by_draw(derived(site, "score")))
+            for name, site in guided.items()
+            if _is_scored(site)
+        }
+        shares = _joined(tree_map(jnp.sum, each), _log_ratios({}, guided))
+        return Particle(shares, scored, values_of("mutable", guided))
+
 
 class TraceMeanField_ELBO(Trace_ELBO):
     """Uses the closed form of a site's divergence from its prior, where there is one."""
+
+    def __init__(
+        self,
+        num_particles: int = 1,
+        vectorize_particles: bool | Callable[..., Any] = True,
+        sum_sites: bool = True,
+    ) -> None:
+        super().__init__(num_particles, vectorize_particles, sum_sites=sum_sites)
 
     def _wants_closed_form(self, site: Message) -> bool:
         return True
@@ -309,7 +400,16 @@ class TraceEnum_ELBO(TraceGraph_ELBO):
 
     def _particle(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Particle:
         exact = enumerated_bound(key, params, model, guide, self._needs_score)
-        return super()._particle(key, params, model, guide) if exact is None else ({"": exact}, {})
+        if exact is None:
+            return super()._particle(key, params, model, guide)
+        return Particle({"": exact.bound}, {}, values_of("mutable", exact.sites, exact.guided))
+
+    def _check_sums(self, model: Call, guide: Call, guided: Sites) -> None:
+        exact = enumerated_bound(random.key(0), {}, model, guide, self._needs_score)
+        marked = exact.marked if exact else ()
+        require_agreement(model, lambda site: site["name"] in marked or site["name"] not in guided)
+        if len(marked) > 1:
+            require_agreement(guide, lambda site: site["name"] in marked)
 
 
 class RenyiELBO(Trace_ELBO):
@@ -325,11 +425,13 @@ class RenyiELBO(Trace_ELBO):
         super().__init__(num_particles)
         self.alpha = alpha
 
-    def _estimate(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Any:
+    def _estimate(
+        self, key: Any, params: Mapping[str, Any], model: Call, guide: Call
+    ) -> tuple[Any, dict[str, Any]]:
         plate_key, key = random.split(key)
         weight = 1.0
 
-        def particle(own_key: Any) -> tuple[Any, Any]:
+        def particle(own_key: Any) -> tuple[Any, Any, Any]:
             nonlocal weight
             plates = handlers.seed(rng_seed=plate_key, hide_types=("sample", "prng_key"))
             sites, guided = paired_sites(
@@ -344,11 +446,14 @@ class RenyiELBO(Trace_ELBO):
                 if (score := derived(site, "score")) is not None
             ]
             ratio = sum((term.within(shared) for term in terms), jnp.zeros(())) / weight
-            return ratio, broadcast_against(sum(scores, jnp.zeros(())), ratio.shape)
+            score = broadcast_against(sum(scores, jnp.zeros(())), ratio.shape)
+            return ratio, score, values_of("mutable", sites, guided)
 
-        ratios, scores = self._each_particle(particle, key)
+        ratios, scores, states = self._each_particle(particle, key)
         bounds = rule("renyi_bound", self.alpha, jnp.moveaxis(ratios, 0, -1))
-        return weight * jnp.sum(bounds + rule("score_term", bounds, scores.sum(0)))
+        return weight * jnp.sum(bounds + rule("score_term", bounds, scores.sum(0))), _of_first(
+            states
+        )
 
 
 def _in_plates_of(site: Message | None, guided: Message) -> Message:

@@ -22,7 +22,7 @@ from ebbtide.ppl.distributions.transforms import Transform, biject_to
 from ebbtide.ppl.infer._health import ConvergenceWarning
 from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch
 from ebbtide.ppl.infer.autoguide import AutoGuide
-from ebbtide.ppl.infer.elbo import ELBO
+from ebbtide.ppl.infer.elbo import ELBO, TraceEnum_ELBO, one_draw, values_of
 from ebbtide.ppl.infer.util import transform_fn
 from ebbtide.ppl.optim import _for_svi
 from ebbtide.tree_util import tree_map
@@ -33,10 +33,10 @@ _PROGRESS_UPDATES = 20
 
 
 class SVIState(NamedTuple):
-    """The optimiser's state, and the key for the next step."""
+    """The optimiser's state, the values of any `mutable` sites, and the key for the next step."""
 
     optim_state: Any
-    mutable_state: None
+    mutable_state: dict[str, Any] | None
     rng_key: Any
 
 
@@ -51,6 +51,11 @@ class SVIRunResult(NamedTuple):
 def _as_float(x: Any) -> Any:
     x = jnp.asarray(x)
     return x.astype(x.dtype if x.dtype.kind == "f" else float)
+
+
+def _as_state(x: Any) -> Any:
+    x = jnp.asarray(x)
+    return x.astype(x.dtype)  # A loop keeps the type of its carry, which must not be weak.
 
 
 def _free_param(site: dict[str, Any]) -> tuple[PyTree, Transform | None]:
@@ -70,6 +75,12 @@ def _needs_a_partner(site: dict[str, Any]) -> bool:
     if site["type"] == "plate":
         return site["args"][1] not in (None, site["args"][0])
     return is_latent(site) and not site["infer"].get("is_auxiliary")
+
+
+def _has_only_loss(loss: Any) -> bool:
+    """Whether it overrides `loss`, which an inherited `loss_with_mutable_state` would pass by."""
+    methods = {"loss", "loss_with_mutable_state"}
+    return next(filter(None, (methods & vars(c).keys() for c in type(loss).__mro__))) == {"loss"}
 
 
 class SVI:
@@ -128,21 +139,17 @@ class SVI:
         def build(key: Any) -> tuple[SVIState, dict[str, Transform]]:
             next_key, model_key, guide_key = random.split(key, 3)
             guided = guide.sites(given, handlers.seed(rng_seed=guide_key))
-            shared = {
-                name: site["value"] for name, site in guided.items() if site["type"] == "param"
-            }
-            if not isinstance(self.guide, AutoGuide):  # Only to refuse bad input.
-                sketch(
-                    model._replace(
-                        model=handlers.substitute(self.model, shared | dict(init_params or {}))
-                    )
-                )
-            sites = model.sites(
-                given,
-                handlers.substitute(data=shared),
-                handlers.replay(trace=guided),
-                handlers.seed(rng_seed=model_key),
+            if getattr(self.loss, "multi_sample_guide", False):
+                guided = one_draw(guided, 0)
+            shared = values_of("param", guided) | values_of("mutable", guided)
+            whole = model._replace(
+                model=handlers.substitute(self.model, shared | dict(init_params or {}))
             )
+            if not isinstance(self.guide, AutoGuide):  # Only to refuse bad input.
+                sketch(whole)
+            if isinstance(self.loss, TraceEnum_ELBO):
+                self.loss._check_sums(whole, guide, guided)
+            sites = whole.sites(handlers.replay(trace=guided), handlers.seed(rng_seed=model_key))
             params = {
                 n: _free_param(s)
                 for part in (sites, guided)
@@ -151,7 +158,8 @@ class SVI:
             }
             self._check_guide(sites, guided)
             state = self.optim.init({name: free for name, (free, _) in params.items()})
-            return SVIState(state, None, next_key), {
+            kept = tree_map(_as_state, values_of("mutable", sites, guided))
+            return SVIState(state, kept or None, next_key), {
                 n: t for n, (_, t) in params.items() if t is not None
             }
 
@@ -169,20 +177,34 @@ class SVI:
         """The params, within their constraints."""
         return self.constrain_fn(self.optim.get_params(svi_state.optim_state))
 
-    def _loss(self, key: Any, free: Mapping[str, Any], args: Any, kwargs: Any) -> Any:
-        params = self.constrain_fn(free)
-        return self.loss.loss(
-            key, params, self.model, self.guide, *args, **kwargs, **self.static_kwargs
-        )
+    def _loss(
+        self, key: Any, free: Mapping[str, Any], kept: Any, args: Any, kwargs: Any
+    ) -> tuple[Any, Any]:
+        """With the next mutable state."""
+        params = self.constrain_fn(free) | (kept or {})
+        request = key, params, self.model, self.guide, *args
+        if not kept:
+            return self.loss.loss(*request, **kwargs, **self.static_kwargs), None
+        if _has_only_loss(self.loss):
+            raise NotImplementedError(
+                f"for mutable state, {type(self.loss).__name__} must define loss_with_mutable_state"
+            )
+        found = self.loss.loss_with_mutable_state(*request, **kwargs, **self.static_kwargs)
+        return found["loss"], found["mutable_state"]
 
     def _advance(
         self, step: Callable[..., Any], state: SVIState, forward: bool, args: Any, kwargs: Any
     ) -> tuple[SVIState, Any]:
         def build() -> tuple[SVIState, Any]:
             next_key, key = random.split(state.rng_key)
-            objective = lambda free: (self._loss(key, free, args, kwargs), None)
-            (loss, _), optim_state = step(objective, state.optim_state, forward)
-            return SVIState(optim_state, None, next_key), loss
+            kept = state.mutable_state
+            objective = lambda free: self._loss(key, free, kept, args, kwargs)
+            (loss, after), optim_state = step(objective, state.optim_state, forward)
+            if kept and after is None:
+                raise ValueError(f"{type(self.optim).__name__} cannot keep mutable state")
+            # A step whose loss is not finite may be skipped, and must leave no trace then.
+            kept = tree_map(lambda new, old: jnp.where(jnp.isfinite(loss), new, old), after, kept)
+            return SVIState(optim_state, kept, next_key), loss
 
         return staged(self.model, build)
 
@@ -213,9 +235,8 @@ class SVI:
     def evaluate(self, svi_state: SVIState, *args: Any, **kwargs: Any) -> Any:
         """The loss that the next step would see."""
         free = self.optim.get_params(svi_state.optim_state)
-        return staged(
-            self.model, lambda: self._loss(random.split(svi_state.rng_key)[1], free, args, kwargs)
-        )
+        key, kept = random.split(svi_state.rng_key)[1], svi_state.mutable_state
+        return staged(self.model, lambda: self._loss(key, free, kept, args, kwargs)[0])
 
     def run(
         self,

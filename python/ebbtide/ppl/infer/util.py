@@ -13,6 +13,7 @@ from ebbtide._engine.tracing import staged
 from ebbtide.ppl import handlers
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.ppl.infer._agreement import require_agreement
 from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._latents import (
     Call,
@@ -131,7 +132,10 @@ def potential_energy(
 ) -> Any:
     """Minus the log density of the unconstrained values `params`, Jacobians included. With `enum`,
     discrete sites are summed out."""
-    call = Call(marginalised(model) if enum else model, model_args, model_kwargs)
+    call = Call(model, model_args, model_kwargs)
+    if enum:
+        require_agreement(call)
+        call = call._replace(model=marginalised(model))
     return staged(model, lambda: _potential(call, params))
 
 
@@ -261,6 +265,7 @@ def initialize_model(
     call = Call(model, model_args, model_kwargs or {})
     latents = sketch(call).latents
     if any(latent.is_discrete for latent in latents.values()):
+        require_agreement(call)
         model = marginalised(model)
         call = call._replace(model=model)
         latents = sketch(call).latents
