@@ -1,11 +1,13 @@
-"""Values that are given for a whole scan, as one of its steps sees them."""
+"""Sites in loops, and values that are given for a whole scan as one of its steps sees them."""
 
 from typing import Any, NamedTuple
 
+from ebbtide import lax
 from ebbtide import numpy as jnp
-from ebbtide._core import as_array
+from ebbtide._core import as_array, is_tracing
+from ebbtide._ext import ppl_model
 from ebbtide.ppl._arrays import operand, shape_of
-from ebbtide.ppl._stack import Message
+from ebbtide.ppl._stack import Message, Messenger
 from ebbtide.tree_util import tree_map
 
 
@@ -14,6 +16,22 @@ class Step(NamedTuple):
 
     position: Any
     length: int
+
+
+class SameTrace(Messenger):
+    """Refuses a site in a function that is traced by itself, which may run any number of times."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._mark = lax.iota(int, 1)
+
+    def process_message(self, msg: Message) -> None:
+        is_traced_site = msg["type"] == "sample" and is_tracing()
+        if is_traced_site and not ppl_model.same_trace(self._mark, lax.iota(int, 1)):
+            raise ValueError(
+                f"site '{msg['name']}' is inside jit, vmap or a loop or branch of lax, where it "
+                "would count exactly once: use a plate, or contrib.control_flow's scan or cond"
+            )
 
 
 def at_steps(value: Any, steps: list[Step]) -> Any:

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from ebbtide import random
+from ebbtide._core import as_array, try_concrete
 from ebbtide.ppl._arrays import operand, shape_of
-from ebbtide.ppl._stack import Message, Messenger, apply_stack
+from ebbtide.ppl._stack import Message, Messenger, apply_stack, state
 from ebbtide.ppl._steps import supply
 from ebbtide.ppl.distributions._distribution import Distribution
 from ebbtide.ppl.primitives import CondIndepStackFrame, prng_key
@@ -38,6 +39,13 @@ Lookup = Callable[[Message], Any]
 _RANDOM_OR_DERIVED = ("sample", "deterministic")
 
 
+def _is_declared_again(earlier: Message, msg: Message) -> bool:
+    """Mutable state then has its changes so far, and a plate the same subsample."""
+    if earlier["type"] != msg["type"] or earlier["value"] is None:
+        return False
+    return msg["type"] == "mutable" or (msg["type"] == "plate" and earlier["args"] == msg["args"])
+
+
 def record(sites: dict[str, Message], msg: Message) -> None:
     name = msg["name"]
     earlier = sites.get(name)
@@ -47,8 +55,8 @@ def record(sites: dict[str, Message], msg: Message) -> None:
         raise ValueError(f"two sites are named '{name}'; all sites must have unique names")
     if earlier is not None and earlier["type"] == "param" and msg["type"] in _RANDOM_OR_DERIVED:
         raise ValueError(f"a param and a site are named '{name}'; all sites must have unique names")
-    if earlier is not None and earlier["type"] == "mutable" and earlier["value"] is not None:
-        msg["value"] = earlier["value"]  # With the changes so far.
+    if earlier is not None and _is_declared_again(earlier, msg):
+        msg["value"] = earlier["value"]
     if earlier is not None and earlier["type"] != msg["type"]:
         del sites[name]  # A site takes over a plate's name, but not its place in the order.
     sites[name] = msg.copy()
@@ -222,13 +230,15 @@ class mask(Messenger):
 
 
 class scale(Messenger):
-    """Multiplies log densities by a positive number or array."""
+    """Multiplies log densities by a positive number, or by an array of weights, which may be 0."""
 
     def __init__(self, fn: Model = None, scale: Any = 1.0) -> None:
         super().__init__(fn)
-        if isinstance(scale, int | float | np.ndarray) and not np.all(np.greater(scale, 0)):
-            raise ValueError(f"scale must be positive, not {scale}")
         self.scale = operand(scale)
+        known = try_concrete(as_array(self.scale))
+        is_zero = isinstance(scale, int | float) and scale == 0
+        if is_zero or (known is not None and not np.all(np.asarray(known) >= 0)):
+            raise ValueError(f"scale must be positive, not {scale if is_zero else known}")
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "sample":
@@ -274,12 +284,25 @@ class reparam(Messenger):
             raise ValueError("reparam needs a config")
         self.config = config
 
+    def _is_conditioned(self, msg: Message, suffix: str | None) -> bool:
+        """Whether a handler further out observes the site, and not its replacement."""
+        name, given = msg["name"], set[str]()
+        for handler in reversed(state.stack[: state.stack.index(self)] if suffix else []):
+            if isinstance(handler, block) and handler.hide_fn({**msg, "name": name}):
+                break
+            if isinstance(handler, scope) and "sample" not in handler.hide_types:
+                name = handler.prefix + handler.divider + name
+            elif isinstance(handler, condition) and handler.data is not None:
+                ends = ("", f"_{suffix}")
+                given.update(end for end in ends if handler.data.get(name + end) is not None)
+        return given == {""}
+
     def process_message(self, msg: Message) -> None:
         if msg["type"] != "sample":
             return
         config = self.config
         rewrite = config.get(msg["name"]) if isinstance(config, Mapping) else config(msg)
-        if rewrite is None:
+        if rewrite is None or self._is_conditioned(msg, getattr(rewrite, "suffix", None)):
             return
         fn = msg["fn"].expand_by(msg["kwargs"]["sample_shape"])
         replacement, value = rewrite(msg["name"], fn, msg["value"])
@@ -318,7 +341,7 @@ class uncondition(Messenger):
 
 
 class do(Messenger):
-    """Intervenes: the model goes on with the given value, while the site is still sampled."""
+    """Intervenes: the model goes on with the given value, while the site keeps its own."""
 
     acts_inside_scan = True
 
@@ -327,7 +350,7 @@ class do(Messenger):
         self.data = data or {}
 
     def process_message(self, msg: Message) -> None:
-        if msg["type"] != "sample" or msg.get("intervened") is self:
+        if msg["type"] not in _RANDOM_OR_DERIVED or msg.get("intervened") is self:
             return
         if self.data.get(msg["name"]) is None:
             return

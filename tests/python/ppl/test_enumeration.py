@@ -380,3 +380,34 @@ def test_nuts_has_no_draws_of_a_model_whose_latent_sites_are_all_summed_out():
         ppl.sample("y", dist.Normal(ppl.sample("z", dist.Bernoulli(0.3))), obs=1.0)
 
     assert fitted(model) == {}
+
+
+def test_masked_members_of_a_chain_are_not_taken_for_mixing():
+    def model(seen):
+        def step(before, row):
+            with ppl.plate("series", 2), handlers.mask(mask=row[1]):
+                now = ppl.sample("state", dist.Categorical(MOVES[before]))
+                ppl.sample("y", dist.Normal(now), obs=row[0])
+            return now, None
+
+        scan(step, jnp.zeros(2, int), (Y, seen))
+
+    seen = np.array([[True, True], [False, False], [False, False]])
+    expected = np.log(stats.norm.pdf(Y[0, :, None], [0, 1]) @ MOVES[0]).sum()
+    assert -potential_energy(model, (seen,), {}, {}, enum=True) == pytest.approx(expected)
+
+
+def test_the_missing_rows_of_a_discrete_covariate_are_summed_out():
+    def model():
+        with ppl.plate("rows", 2):
+            z = ppl.sample("z", dist.Bernoulli(0.3), obs=np.array([1, 0]), obs_mask=[True, False])
+            ppl.sample("y", dist.Normal(z), obs=Y[0])
+
+    each = stats.norm.pdf(Y[0, :, None], [0, 1]) * [0.7, 0.3]
+    expected = np.log(each[0, 1] * each[1].sum())
+    assert -potential_energy(model, (), {}, {}, enum=True) == pytest.approx(expected)
+
+
+def test_an_index_that_only_summing_puts_out_of_range_is_explained():
+    with pytest.raises(IndexError, match="site 'z' holds all its values along a new leading axis"):
+        fitted(neighbours(lambda z: z[np.array([2, 0, 1])]))

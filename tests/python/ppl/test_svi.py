@@ -1,5 +1,7 @@
 """Variational inference, against posteriors that have a closed form."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -9,6 +11,7 @@ from ebbtide import lax, ppl, random
 from ebbtide import numpy as jnp
 from ebbtide.ppl import distributions as dist
 from ebbtide.ppl import infer, optim
+from ebbtide.ppl.contrib.control_flow import scan
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.infer import SVI, Predictive, Trace_ELBO, autoguide
 
@@ -306,3 +309,80 @@ def test_a_guide_with_many_draws_gives_the_sum_of_their_bounds():
     assert first / 20000 == pytest.approx(0.5 * np.log(2 * np.pi) + (2 + 6.5) / 2, rel=0.02)
     np.testing.assert_allclose(svi.get_params(state)["loc"], 2.5, atol=0.05)
     assert svi.get_params(state)["logit"] == pytest.approx(0.25 * 2.5, abs=0.08)
+
+
+def test_a_subsampled_plate_that_is_entered_twice_has_the_same_members():
+    def model():
+        slope = ppl.sample("slope", dist.Normal(0, 100))
+        with ppl.plate("rows", 20, 5):
+            x = ppl.subsample(X[:, 1], 0)
+        with ppl.plate("rows", 20, 5):
+            ppl.sample("y", dist.Normal(slope * x), obs=ppl.subsample(3 * X[:, 1], 0))
+
+    guide = autoguide.AutoDelta(model, init_loc_fn=infer.init_to_feasible)
+    found = SVI(model, guide, optim.SGD(0.01), Trace_ELBO()).run(KEY, 300, progress_bar=False)
+    assert guide.median(found.params)["slope"] == pytest.approx(3, abs=1e-3)
+
+
+def test_laplace_takes_its_curvature_from_every_member_and_pickles():
+    guide = autoguide.AutoLaplaceApproximation(in_batches)
+    svi = SVI(in_batches, guide, optim.SGD(0.01), Trace_ELBO())
+    params = svi.get_params(svi.init(KEY))
+    posterior = pickle.loads(pickle.dumps(guide)).get_posterior(params)
+    np.testing.assert_allclose(posterior.covariance_matrix, COVARIANCE, rtol=1e-6)
+
+
+def in_batches():
+    weights = ppl.sample("weights", dist.Normal().expand([2]).to_event())
+    with ppl.plate("rows", 20, 3):
+        ppl.sample("y", dist.Normal(ppl.subsample(X, 1) @ weights), obs=ppl.subsample(Y, 0))
+
+
+def test_laplace_on_arguments_that_are_a_subsample():
+    def model(y):
+        mean = ppl.sample("mean", dist.Normal())
+        with ppl.plate("rows", 99, len(y)):
+            ppl.sample("y", dist.Normal(mean), obs=y)
+
+    guide = autoguide.AutoLaplaceApproximation(model)
+    svi = SVI(model, guide, optim.SGD(0.01), Trace_ELBO())
+    assert guide.get_posterior(svi.get_params(svi.init(KEY, Y))).variance == pytest.approx(0.01)
+
+
+def test_a_list_of_guides_computes_deterministic_sites_from_all_its_parts():
+    def model():
+        a, b = ppl.sample("a", dist.Normal()), ppl.sample("b", dist.Normal())
+        ppl.deterministic("total", a + b)
+
+    guide = autoguide.AutoGuideList(model)
+    for other in "ab":
+        guide.append(
+            autoguide.AutoNormal(ppl.handlers.block(ppl.handlers.seed(model, 0), hide=[other]))
+        )
+    svi = SVI(model, guide, optim.SGD(0.01), Trace_ELBO())
+    params = svi.get_params(svi.init(KEY))
+    for found in guide.median(params), guide.sample_posterior(KEY, params, sample_shape=(3, 2)):
+        np.testing.assert_allclose(found["total"], found["a"] + found["b"])
+
+
+def test_quantiles_of_what_falls_with_its_unconstrained_value():
+    def model():
+        x = ppl.sample("x", dist.TruncatedNormal(high=0.0))
+        ppl.deterministic("both", x * jnp.array([1, -1]))
+
+    guide = autoguide.AutoNormal(model)
+    SVI(model, guide, optim.SGD(0.01), Trace_ELBO()).init(KEY)
+    found = guide.quantiles({"x_auto_loc": 0.0, "x_auto_scale": 1.0}, [0.1, 0.7])
+    size = stats.lognorm(1)
+    np.testing.assert_allclose(found["x"], -size.isf([0.1, 0.7]))
+    np.testing.assert_allclose(found["both"].T, [-size.isf([0.1, 0.7]), size.ppf([0.1, 0.7])])
+
+
+def test_a_param_in_a_scan_may_have_an_array_for_a_bound():
+    def step(_, y):
+        mean = ppl.param("mean", 0.0, constraint=constraints.greater_than(jnp.zeros(()) - 9))
+        return None, ppl.sample("y", dist.Normal(mean), obs=y)
+
+    svi = SVI(lambda: scan(step, None, Y), lambda: None, optim.Minimize(), Trace_ELBO())
+    found = svi.run(KEY, 1, progress_bar=False).params["mean"]
+    assert found == pytest.approx(Y.mean(), abs=1e-4)

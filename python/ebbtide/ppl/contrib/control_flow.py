@@ -10,8 +10,8 @@ from ebbtide._core import Array
 from ebbtide._engine.array_types import PyTree
 from ebbtide._engine.tracing import flatten, function_name
 from ebbtide._ext import ppl_model
-from ebbtide.ppl._stack import Message, Messenger, state
-from ebbtide.ppl._steps import Step
+from ebbtide.ppl._stack import Message, state
+from ebbtide.ppl._steps import SameTrace, Step
 from ebbtide.ppl.distributions._distribution import Distribution
 from ebbtide.ppl.distributions._either import Either, choose
 from ebbtide.ppl.distributions._stacked import Stacked
@@ -25,7 +25,7 @@ __all__ = ["cond", "scan"]
 _VARYING = ("value", "scale", "derived")
 
 
-class _Boundary(Messenger):
+class _Boundary(SameTrace):
     """Stands between a body and outer handlers, and collects its sites. A cond has no step."""
 
     def __init__(self, step: Step | None, key: Any) -> None:
@@ -35,6 +35,7 @@ class _Boundary(Messenger):
         self.sites: dict[str, Message] = {}
 
     def process_message(self, msg: Message) -> None:
+        super().process_message(msg)
         if msg["type"] == "mutable":
             raise NotImplementedError(f"move mutable '{msg['name']}' out of the scan or cond")
         if not msg.get("is_stacked"):
@@ -85,6 +86,8 @@ class _Template:
         self.shapes = (fn.batch_shape, fn.event_shape) if msg["type"] == "sample" else None
         msg["args"] = ()
         msg["kwargs"] = {**msg["kwargs"], "rng_key": None}
+        if msg["type"] == "param":
+            parts["kwargs"] = msg.pop("kwargs")  # Its constraint may hold arrays.
         self.msg, self.parts = msg, {}
         for field, part in parts.items():
             leaves, tree = flatten(part)

@@ -19,6 +19,8 @@ def choose(pred: Any, first: PyTree, second: PyTree) -> PyTree:
 class Either(Distribution):
     def __init__(self, site: str, pred: Any, first: Distribution, second: Distribution) -> None:
         supports: list[Any] = [constraints._elementary(d.support) for d in (first, second)]
+        if {id(x) for x in supports} == {id(constraints.positive), id(constraints.nonnegative)}:
+            supports = [constraints.nonnegative] * 2
         kinds = [getattr(support, "_name", type(support)) for support in supports]
         if first.shape() != second.shape() or kinds[0] != kinds[1]:
             raise ValueError(

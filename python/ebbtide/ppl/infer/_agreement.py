@@ -80,7 +80,7 @@ class _Comparison(Enumeration):
 
     def __init__(self, plain: Sketch, summed: Choice, scored: Choice, sites: Sites) -> None:
         super().__init__(plain, summed)
-        self._scored, self.log_prob_of = scored, functools.partial(_verdict, sites)
+        self._scored, self.instead = scored, functools.partial(_verdict, sites)
 
     def _is_scored(self, msg: Message) -> bool:
         return self._scored(msg)
@@ -89,8 +89,8 @@ class _Comparison(Enumeration):
         self.factors.append(over_other_plates(log_prob, self.variables))
 
 
-def _verdict(sites: Sites, site: Message) -> Any:
-    got, sent = site_log_prob(site), site["sent"]
+def _verdict(sites: Sites, site: Message, sent: Message) -> Any:
+    got = site_log_prob(site)
     if sent["name"] not in sites:  # It is blocked.
         return jnp.zeros_like(got)
     plain, steps = sites[sent["name"]], sent.get("steps", [])
@@ -103,10 +103,10 @@ def _verdict(sites: Sites, site: Message) -> Any:
     return jnp.where(holds, 0.0, -jnp.inf)
 
 
-def _around(values: Messenger) -> list[Messenger]:
+def _around(*values: Messenger) -> list[Messenger]:
     """Other keys must not depend on how many sites are drawn."""
     others = handlers.seed(rng_seed=0, hide_types=["sample"])
-    return [_Unsettled(), values, others, handlers.seed(rng_seed=1)]
+    return [_Unsettled(), *values, others, handlers.seed(rng_seed=1)]
 
 
 def require_agreement(call: Call, summed: Choice = every_site, scored: Choice = every_site) -> None:
@@ -119,7 +119,8 @@ def require_agreement(call: Call, summed: Choice = every_site, scored: Choice = 
     def agrees_at(levels: Mapping[str, Any]) -> Any:
         sites = call.sites(*_around(_AtLevels(levels)))
         found = _Comparison(plain, summed, scored, sites)
-        call._replace(model=under(found, call.model)).sites(*_around(handlers.replay(trace=sites)))
+        again = _around(handlers.replay(trace=sites), _AtLevels({}))
+        call._replace(model=under(found, call.model)).sites(*again)
         names.extend(variable.name for variable in found.variables)
         return jnp.isfinite(eliminate(found.factors, found.variables)[0])
 

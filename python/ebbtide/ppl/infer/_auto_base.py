@@ -9,7 +9,7 @@ import ebbtide
 from ebbtide import numpy as jnp
 from ebbtide._engine.tracing import staged
 from ebbtide.ppl import handlers
-from ebbtide.ppl._arrays import Shape
+from ebbtide.ppl._arrays import Shape, add_last_axes
 from ebbtide.ppl._stack import only_under, state
 from ebbtide.ppl.distributions import (
     Delta,
@@ -30,6 +30,7 @@ from ebbtide.ppl.infer.initialization import init_to_uniform
 from ebbtide.ppl.infer.util import find_valid_initial_params, potential_energy, refuse_start
 from ebbtide.ppl.primitives import get_mask, param, plate, prng_key, sample
 from ebbtide.ppl.util import soft_vmap
+from ebbtide.tree_util import tree_map
 
 Values = dict[str, Any]
 Params = Mapping[str, Any]
@@ -211,10 +212,16 @@ class AutoGuide:
         return self._report(params, self._centre(params), 0)
 
     def quantiles(self, params: Params, quantiles: Any) -> Values:
-        """The images of the unconstrained quantiles, along a new first axis."""
+        """Along a new first axis. They are images of the unconstrained quantiles, so exact for what
+        rises or falls with one unconstrained value."""
         levels = jnp.asarray(quantiles, float)
-        free = self._free_quantiles(params, levels)
-        return self._report(params, free, levels.ndim)
+        both = self._free_quantiles(params, jnp.stack([levels, 1 - levels]))
+
+        def on_its_side(x: Any) -> Any:
+            is_low = add_last_axes(levels < 0.5, x.ndim - 1 - levels.ndim)
+            return jnp.where(is_low, x.min(0), x.max(0))
+
+        return tree_map(on_its_side, self._report(params, both, 1 + levels.ndim))
 
 
 def _members(plates: Mapping[str, plate]) -> Values:

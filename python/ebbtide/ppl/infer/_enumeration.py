@@ -11,6 +11,7 @@ from ebbtide import numpy as jnp
 from ebbtide._core import is_traced
 from ebbtide._engine.array_types import PyTree
 from ebbtide._ext import ppl_inspect
+from ebbtide.errors import ShapeError
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import (
     Shape,
@@ -76,7 +77,8 @@ class Enumeration(Messenger):
     def __init__(self, plain: Sketch, wanted: Callable[[Message], bool]) -> None:
         super().__init__()
         self.plain, self.wanted = plain, wanted
-        self.log_prob_of: Callable[[Message], Any] = site_log_prob
+        # What to sum instead of a site's density, given the site and its final message.
+        self.instead: Callable[[Message, Message], Any] | None = None
         self.variables: list[Variable] = []
         self.factors: list[Any] = []
         self.next_dim = -plain.batch_rank - 1
@@ -89,6 +91,14 @@ class Enumeration(Messenger):
         self._spread_out: set[str] = set()  # The variables that no outer handler has set.
         # By a message's id, until it has its value: the message before outer handlers saw it.
         self._pending: dict[int, Message] = {}
+
+    def __exit__(self, *exception: object) -> None:
+        if self.variables and isinstance(error := exception[1], IndexError | ShapeError):
+            error.add_note(
+                f"To be summed out, site '{self.variables[-1].name}' holds all its values along a "
+                "new leading axis, and none for each member: broadcast, or use DiscreteHMCGibbs."
+            )
+        super().__exit__(*exception)
 
     def _varies(self, shape: Shape) -> bool:
         return len(shape) > self.plain.batch_rank
@@ -130,7 +140,7 @@ class Enumeration(Messenger):
         fn, values = msg["fn"], None
         if msg["value"] is None and fn.has_enumerate_support and self.wanted(msg):
             values = self._enumerate(msg)
-            msg.update(value=values, is_observed=True)
+            msg.update(value=values, is_observed=True, infer={**msg["infer"], "is_auxiliary": True})
         value_shape = () if msg["value"] is None else shape_of(msg["value"])
         if self._varies(fn.batch_shape) or self._varies(without_last(value_shape, fn.event_dim)):
             if self._is_scored(msg):
@@ -163,8 +173,8 @@ class Enumeration(Messenger):
     def postprocess_message(self, msg: Message) -> None:
         if id(msg) not in self._pending:
             return
-        site = {**self._pending.pop(id(msg)), "value": msg["value"], "sent": msg}
-        values, log_prob = site["enumerated"], rule("if_possible", self.log_prob_of(site))
+        site = {**self._pending.pop(id(msg)), "value": msg["value"]}
+        values, log_prob = site["enumerated"], rule("if_possible", site_log_prob(site))
         if values is msg["value"]:
             self._spread_out.update([site["name"]] if values.size > 1 else [])
             if values.size > 1 and has_mask(site["fn"]):  # Each value of a masked member weighs 1.
@@ -187,6 +197,8 @@ class Enumeration(Messenger):
                     f"site '{msg['name']}' uses the discrete site '{variable.name}' outside its "
                     "plates, so that cannot be summed out: use DiscreteHMCGibbs"
                 )
+        if self.instead:
+            log_prob = broadcast_against(self.instead(site, msg), log_prob.shape)
         self._add_factor(site, log_prob)
 
     def _add_factor(self, site: Message, log_prob: Any) -> None:
@@ -263,7 +275,7 @@ class Enumeration(Messenger):
         def body(carry: PyTree, x: PyTree) -> tuple[PyTree, PyTree]:
             step = self._for_one_step(0, weight)
             step.variables += before
-            step.log_prob_of = self.log_prob_of
+            step.instead = self.instead
             with step:
                 carry, y = f(carry, x)
             if own:

@@ -1,5 +1,6 @@
 """Running a model on unconstrained values, and reading its density off the sites."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from ebbtide import numpy as jnp
 from ebbtide._core import Array, Trace, as_array, is_traced, is_tracing, try_concrete
 from ebbtide._engine.array_types import ShapeDtypeStruct
 from ebbtide._engine.tracing import function_name
+from ebbtide._engine.warning import warn_user
 from ebbtide._ext import ppl_inspect
 from ebbtide.errors import ShapeError
 from ebbtide.ppl import handlers
@@ -22,7 +24,7 @@ from ebbtide.ppl._arrays import (
     without_last,
 )
 from ebbtide.ppl._stack import Message, Messenger, fill_in_value, state
-from ebbtide.ppl._steps import at_steps, supply
+from ebbtide.ppl._steps import SameTrace, at_steps, supply
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import refuse_known_faults
 from ebbtide.ppl.distributions._distribution import Distribution, MaskedDistribution, density
@@ -33,13 +35,16 @@ Model = Callable[..., Any]
 Sites = Mapping[str, Message]
 
 
-_INFERENCE = Messenger()  # At the bottom of the stack while inference runs a model.
+class _Inference(SameTrace):
+    """At the bottom of the stack while inference runs a model."""
+
+
 _WOULD_KEEP_VALUES = (handlers.seed, handlers.trace)
 
 
 def handlers_around_inference() -> list[Messenger]:
     """Those of the user's that a model is run under."""
-    if state.stack and state.stack[0] is _INFERENCE:
+    if state.stack and isinstance(state.stack[0], _Inference):
         return []
     return [h for h in state.stack if not isinstance(h, _WOULD_KEEP_VALUES)]
 
@@ -57,7 +62,7 @@ class Call(NamedTuple):
         ours = inner_to_outer[::-1]
         last_resorts = [h for h in ours if isinstance(h, Constrained | Initialised | Scored)]
         state.stack = [
-            _INFERENCE,
+            _Inference(),
             *last_resorts,
             *handlers_around_inference(),
             *(h for h in ours if h not in last_resorts),
@@ -295,6 +300,22 @@ def _batch_rank(site: Message) -> int:
 
 def _is_data(site: Message) -> bool:
     return bool(site["is_observed"]) and not site["infer"].get("is_auxiliary")
+
+
+def warn_if_crossed(site: Message) -> None:
+    """A column of observations against a row of distributions is valid, but hardly ever meant."""
+    if site["type"] != "sample" or not _is_data(site):
+        return
+    fn = site["fn"]
+    shapes = fn.batch_shape, without_last(shape_of(site["value"]), fn.event_dim)
+    count, whole = math.prod(shapes[0]), batch_shape_of(site)
+    is_declared = len(site["cond_indep_stack"]) >= sum(size > 1 for size in whole)
+    if count > 1 and math.prod(shapes[1]) == count and math.prod(whole) > count and not is_declared:
+        warn_user(
+            f"site '{site['name']}' has observations of shape {shapes[1]} and batch shape "
+            f"{shapes[0]}, which broadcast to {whole}, so each counts many times: reshape one",
+            UserWarning,
+        )
 
 
 def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:

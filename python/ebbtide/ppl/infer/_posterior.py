@@ -35,6 +35,7 @@ from ebbtide.ppl.infer._latents import (
     scaled,
     sketch,
     unchecked_log_prob,
+    warn_if_crossed,
 )
 from ebbtide.ppl.infer.initialization import init_to_feasible, init_to_uniform
 from ebbtide.tree_util import PyTreeDef, keystr, tree_flatten_with_path
@@ -136,6 +137,7 @@ class _Layout:
         unknowns = Unknowns(graph)
         for name, site in call.sites(unknowns).items():
             if site["type"] == "sample":
+                warn_if_crossed(site)
                 self.add_sample(site, unknowns.inputs.get(name))
             elif site["type"] == "deterministic":
                 self.add_deterministic(name, site["value"])

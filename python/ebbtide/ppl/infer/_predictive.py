@@ -83,7 +83,7 @@ class Predictive:
         if isinstance(return_sites, str):
             raise TypeError(f"return_sites is a list of names, not the string {return_sites!r}")
         self.model, self.guide, self.params = model, guide, params or {}
-        self.posterior_samples = dict(posterior_samples or {})
+        self.posterior_samples = {} if posterior_samples is None else dict(posterior_samples)
         if exclude_deterministic is None:
             exclude_deterministic = not condition_deterministic
         elif condition_deterministic is not None:
@@ -106,7 +106,7 @@ class Predictive:
         self._batch_shape, self.num_samples = shape, math.prod(shape)
         # With a guide, batch_ndims counts axes of the params, each row of which is a fit.
         self._fits_ndims = (
-            batch_ndims if guide is not None and batch_ndims and not posterior_samples else 0
+            batch_ndims if guide is not None and batch_ndims and not self.posterior_samples else 0
         )
 
     @property

@@ -14,6 +14,7 @@ from ebbtide._engine.pickle_paths import publish as _publish
 from ebbtide._engine.tracing import staged
 from ebbtide.ppl import handlers
 from ebbtide.ppl._arrays import Shape, add_last_axes, rule
+from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions import (
     Delta,
     Distribution,
@@ -36,11 +37,13 @@ from ebbtide.ppl.infer._auto_base import AutoGuide, Params, Start, Values, model
 from ebbtide.ppl.infer._latents import (
     Call,
     Model,
+    holds_traced,
     support_of,
 )
 from ebbtide.ppl.infer.initialization import init_to_median
 from ebbtide.ppl.infer.util import potential_energy
 from ebbtide.ppl.primitives import param, plate, prng_key, sample
+from ebbtide.ppl.util import soft_vmap
 
 __all__ = [
     "AutoContinuous",
@@ -72,6 +75,7 @@ class AutoGuideList(AutoGuide):
         return len(self._parts)
 
     def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
+        self._call = None if holds_traced((args, kwargs)) else Call(self.model, args, kwargs)
         for part in self._parts:
             if isinstance(part, AutoGuide):
                 part._setup_prototype(*args, **kwargs)
@@ -79,15 +83,43 @@ class AutoGuideList(AutoGuide):
     def __call__(self, *args: Any, **kwargs: Any) -> Values:
         return _merged(part(*args, **kwargs) or {} for part in self._parts)
 
-    def sample_posterior(self, rng_key: Any, params: Params, *args: Any, **kwargs: Any) -> Values:
-        pairs = zip(self._parts, random.split(rng_key, len(self)))
-        return _merged(part.sample_posterior(key, params, *args, **kwargs) for part, key in pairs)
+    def _refuse_bad_start(self, params: Params) -> None:
+        """No part knows the whole start."""
+
+    def _joined(
+        self, parts: Iterable[Values], params: Params, batch_ndims: int, call: Call | None
+    ) -> Values:
+        """Deterministic sites are computed again, as a part lacks the other parts' values."""
+        values = _merged(parts)
+        computed = {name for part in self._parts for name in getattr(part, "_deterministic", ())}
+        latent = {name: x for name, x in values.items() if name not in computed}
+        if call is None or len(latent) == len(values):
+            return latent
+
+        def one(draw: Values) -> Values:
+            sites = call.sites(
+                handlers.substitute(data={**params, **draw}), handlers.seed(rng_seed=0)
+            )
+            return {name: sites[name]["value"] for name in values if name not in latent}
+
+        return latent | staged(self.model, lambda: soft_vmap(one, latent, batch_ndims))
+
+    def sample_posterior(
+        self, rng_key: Any, params: Params, *args: Any, sample_shape: Shape = (), **kwargs: Any
+    ) -> Values:
+        parts = (
+            part.sample_posterior(key, params, *args, sample_shape=sample_shape, **kwargs)
+            for part, key in zip(self._parts, random.split(rng_key, len(self)))
+        )
+        call = Call(self.model, args, kwargs) if args or kwargs else self._call
+        return self._joined(parts, params, len(sample_shape), call)
 
     def median(self, params: Params) -> Values:
-        return _merged(part.median(params) for part in self._parts)
+        return self._joined((part.median(params) for part in self._parts), params, 0, self._call)
 
     def quantiles(self, params: Params, quantiles: Any) -> Values:
-        return _merged(part.quantiles(params, quantiles) for part in self._parts)
+        parts = (part.quantiles(params, quantiles) for part in self._parts)
+        return self._joined(parts, params, jnp.ndim(jnp.asarray(quantiles)), self._call)
 
 
 def _merged(parts: Iterable[Values]) -> Values:
@@ -361,6 +393,14 @@ class AutoLowRankMultivariateNormal(_Gaussian):
         return LowRankMultivariateNormal(loc, factor * scale[:, None], scale**2)
 
 
+def _hessian(f: Callable[[Any], Any], x: Any) -> Any:
+    return ebbtide.hessian(f)(x)
+
+
+def _every_member(site: Message) -> Any:
+    return jnp.arange(site["args"][0]) if site["type"] == "plate" else None
+
+
 class AutoLaplaceApproximation(_Centred):
     """Fits the mode in unconstrained space, and takes the normal with the curvature there."""
 
@@ -368,7 +408,7 @@ class AutoLaplaceApproximation(_Centred):
         self, model: Model, *, hessian_fn: Callable[[Any, Any], Any] | None = None, **options: Any
     ) -> None:
         super().__init__(model, **options)
-        self._hessian_fn = hessian_fn or (lambda f, x: ebbtide.hessian(f)(x))
+        self._hessian_fn = hessian_fn or _hessian
 
     def _get_posterior(self) -> Distribution:
         return Delta(self._loc(), event_dim=1)
@@ -378,9 +418,16 @@ class AutoLaplaceApproximation(_Centred):
             raise RuntimeError("the curvature needs a fit whose arguments were not traced")
         model, args, kwargs = self._call
         fitted = handlers.seed(handlers.substitute(model, params), 0)
-        potential = lambda flat: potential_energy(fitted, args, kwargs, self._unpack_latent(flat))
         loc = params[f"{self.prefix}_loc"]
-        hessian = staged(model, lambda: self._hessian_fn(potential, loc))
+
+        def curvature(of: Model) -> Any:
+            potential = lambda flat: potential_energy(of, args, kwargs, self._unpack_latent(flat))
+            return staged(model, lambda: self._hessian_fn(potential, loc))
+
+        try:
+            hessian = curvature(handlers.substitute(fitted, substitute_fn=_every_member))
+        except ValueError:  # The arguments are themselves the subsample.
+            hessian = curvature(fitted)
         factor = rule("factor_of_precision", hessian)
         # Rounding in the Hessian reaches a variance magnified by this much.
         inflation = jnp.sum(factor**2, -1) * jnp.diagonal(hessian)

@@ -312,8 +312,8 @@ class Trace_ELBO(ELBO):
     """Differentiates the guide's draws. Those that have no derivative, such as a discrete site's
     or a mixture's, get a score-function gradient.
 
-    With `multi_sample_guide`, the guide's sites have a first axis of independent draws, and the loss
-    is summed over it.
+    With `multi_sample_guide`, the guide's sites have a first axis of independent draws, and the
+    loss is summed over it.
     """
 
     can_infer_discrete = True

@@ -70,6 +70,8 @@ Rewritten = tuple[Distribution | None, Any]
 class Reparam:
     """Rewrites a site. A subclass's call takes (name, fn, obs), and gives (new fn, value)."""
 
+    suffix: str | None = None  # Of the name of the site that takes its place.
+
     def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
         raise NotImplementedError
 
@@ -96,6 +98,8 @@ def _require_latent(reparam: Reparam, name: str, obs: Any) -> None:
 class LocScaleReparam(Reparam):
     """Samples `name + "_decentered"` instead. `centered` runs from 0, for a standardised site, to
     1, for no change; None makes it a param. `shape_params` are further parameters to pass on."""
+
+    suffix = "decentered"
 
     def __init__(self, centered: Any = None, shape_params: Sequence[str] = ()) -> None:
         known = None if centered is None else try_concrete(as_array(centered))
@@ -127,7 +131,7 @@ class LocScaleReparam(Reparam):
         else:
             parameters["loc"] = rule("decentred_loc", inner.loc, centered)
             parameters["scale"] = rule("decentred_scale", inner.scale, centered)
-        value = sample(f"{name}_decentered", rewrap(type(inner)(**parameters)))
+        value = sample(f"{name}_{self.suffix}", rewrap(type(inner)(**parameters)))
         if is_number and centered == 0:
             return None, AffineTransform(inner.loc, inner.scale)(value)
         return None, rule("recentred", inner.loc, inner.scale, centered, value)
@@ -144,6 +148,8 @@ _BASES_AND_MAPS: dict[type, Callable[[Any], tuple[Distribution, Any]]] = {
 class TransformReparam(Reparam):
     """Samples the base of a TransformedDistribution instead, as `name + "_base"`."""
 
+    suffix = "base"
+
     def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
         _require_latent(self, name, obs)
         inner, rewrap = _unwrapped(fn)
@@ -155,12 +161,14 @@ class TransformReparam(Reparam):
                 f"not {type(inner).__name__}"
             )
         return None, ComposeTransform(inner.transforms)(
-            sample(f"{name}_base", rewrap(inner.base_dist))
+            sample(f"{name}_{self.suffix}", rewrap(inner.base_dist))
         )
 
 
 class ExplicitReparam(Reparam):
     """Samples the image of the site under `transform` instead, as `name + "_base"`."""
+
+    suffix = "base"
 
     def __init__(self, transform: Transform | Sequence[Transform]) -> None:
         self.transform = (
@@ -170,7 +178,7 @@ class ExplicitReparam(Reparam):
     def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
         _require_latent(self, name, obs)
         return None, self.transform.inv(
-            sample(f"{name}_base", TransformedDistribution(fn, self.transform))
+            sample(f"{name}_{self.suffix}", TransformedDistribution(fn, self.transform))
         )
 
 
@@ -212,23 +220,29 @@ class DiscreteCosineReparam(UnitJacobianReparam):
 class ProjectedNormalReparam(Reparam):
     """Samples a ProjectedNormal by the standard normal vector `name + "_normal"`."""
 
+    suffix = "normal"
+
     def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
         _require_latent(self, name, obs)
         inner, rewrap = _unwrapped(fn)
         if not isinstance(inner, ProjectedNormal):
             raise ValueError(f"site '{name}' is not a ProjectedNormal")
-        noise = sample(f"{name}_normal", rewrap(Normal().expand(inner.event_shape).to_event(1)))
+        noise = sample(
+            f"{name}_{self.suffix}", rewrap(Normal().expand(inner.event_shape).to_event(1))
+        )
         return None, safe_normalize(inner.concentration + noise)
 
 
 class CircularReparam(Reparam):
     """Samples an angle on the whole line, as `name + "_unwrapped"`, so that it can cross pi."""
 
+    suffix = "unwrapped"
+
     def __call__(self, name: str, fn: Distribution, obs: Any) -> Rewritten:
         if constraints._elementary(fn.support) != constraints.circular:
             raise ValueError(f"site '{name}' is not an angle")
         flat = ImproperUniform(constraints.real, fn.batch_shape, fn.event_shape)
-        value = rule("wrapped_angle", sample(f"{name}_unwrapped", flat, obs=obs))
+        value = rule("wrapped_angle", sample(f"{name}_{self.suffix}", flat, obs=obs))
         factor(f"{name}_factor", fn.log_prob(value))
         return None, value
 

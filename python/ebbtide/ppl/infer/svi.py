@@ -20,7 +20,7 @@ from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition, refuse, refuse_known_faults
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
 from ebbtide.ppl.infer._health import ConvergenceWarning
-from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch
+from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch, warn_if_crossed
 from ebbtide.ppl.infer.autoguide import AutoGuide
 from ebbtide.ppl.infer.elbo import ELBO, TraceEnum_ELBO, one_draw, values_of
 from ebbtide.ppl.infer.util import transform_fn
@@ -111,6 +111,7 @@ class SVI:
                 message = f"site '{name}' of the guide is discrete: use TraceGraph_ELBO"
                 warnings.warn(message, stacklevel=2)
         for name, site in sites.items():
+            warn_if_crossed(site)
             if not is_latent(site):
                 continue
             if name not in guided:

@@ -1,0 +1,104 @@
+"""Models that look right, and would quietly mean something else."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ebbtide
+from ebbtide import lax, ppl, random
+from ebbtide import numpy as jnp
+from ebbtide.ppl import distributions as dist
+from ebbtide.ppl import handlers, infer
+from ebbtide.ppl.contrib.control_flow import cond, scan
+from ebbtide.ppl.infer.reparam import LocScaleReparam
+from ebbtide.ppl.infer.util import log_density, potential_energy
+
+KEY = random.key(0)
+Y = np.array([0.5, -1.0, 2.0])
+
+
+def run(model, **options):
+    infer.MCMC(infer.NUTS(model, **options), num_warmup=1, num_samples=1, progress_bar=False).run(
+        KEY
+    )
+
+
+def test_an_error_in_a_sampler_option_names_the_users_line():
+    with pytest.raises(ValueError, match=r"step_size.*test_model_faults\.py"):
+        run(lambda: ppl.sample("a", dist.Normal()), step_size=-1.0)
+
+
+@pytest.mark.parametrize(
+    "repeat",
+    [
+        lambda site: lax.cond(ppl.sample("b", dist.Normal()) > 9, site, lambda: 3.0),
+        lambda site: lax.fori_loop(0, 3, lambda i, _: site(), 0.0),
+        lambda site: ebbtide.vmap(lambda _: site())(Y),
+        lambda site: scan(lambda c, _: (c, lax.map(lambda _: site(), Y)), 0, Y),
+    ],
+)
+def test_a_site_in_a_function_that_is_traced_by_itself_is_refused(repeat):
+    def model():
+        fn = dist.Normal(ppl.sample("a", dist.Normal()))
+        repeat(lambda: ppl.sample("y", fn, obs=3.0))
+
+    with pytest.raises(ValueError, match="site 'y' is inside jit, vmap or a loop"):
+        run(model)
+
+
+def hierarchy():
+    spread = ppl.sample("spread", dist.HalfNormal(1))
+    decentred = handlers.reparam(config={"effect": LocScaleReparam(0)})
+    with handlers.scope(prefix="p"), ppl.plate("groups", 3), handlers.scale(scale=2.0), decentred:
+        effect = ppl.sample("effect", dist.Normal(1, spread))
+    ppl.deterministic("seen", ppl.deterministic("total", effect.sum()))
+
+
+def test_a_condition_on_a_rewritten_site_is_heeded():
+    found = log_density(handlers.condition(hierarchy, {"p/effect": Y}), (), {}, {"spread": 2.0})[0]
+    assert found == pytest.approx(stats.halfnorm.logpdf(2) + 2 * stats.norm.logpdf(Y, 1, 2).sum())
+
+
+def test_a_condition_on_both_forms_of_a_site_leaves_it_rewritten():
+    model = handlers.condition(hierarchy, {"p/effect": Y, "p/effect_decentered": Y})
+    sites = log_density(model, (), {}, {"spread": 2.0})[1]
+    np.testing.assert_allclose(sites["p/effect"]["value"], 1 + 2 * Y)
+
+
+@pytest.mark.parametrize("data", [{"p/effect": Y}, {"total": 1.5}])
+def test_an_intervention_on_a_computed_site_is_heeded(data):
+    draws = infer.Predictive(handlers.do(hierarchy, data), num_samples=3)(KEY)
+    np.testing.assert_allclose(draws["seen"], 1.5)
+    assert draws["p/effect"].std(0).all()
+
+
+@pytest.mark.parametrize("kind", [np.array, jnp.array, pd.Series, list])
+def test_weights_may_be_zero_but_not_negative(kind):
+    model = lambda: ppl.sample("y", dist.Normal(), obs=Y)
+    found = log_density(handlers.scale(model, kind([0.0, 1, 2])), (), {}, {})[0]
+    assert found == pytest.approx(stats.norm.logpdf(Y) @ [0, 1, 2])
+    with pytest.raises(ValueError, match="scale must be positive"):
+        handlers.scale(model, kind([1.0, -1, 2]))
+
+
+def test_a_column_of_observations_against_a_row_of_means_warns():
+    def model():
+        ppl.sample("y", dist.Normal(ppl.sample("a", dist.Normal()) * Y), obs=Y[:, None])
+
+    with pytest.warns(UserWarning, match=r"site 'y'.*broadcast to \(3, 3\)"):
+        run(model)
+
+
+def test_draws_may_be_a_data_frame():
+    draws = infer.Predictive(hierarchy, pd.DataFrame({"spread": [1e-9, 1e-9]}))(KEY)
+    np.testing.assert_allclose(draws["total"], [3, 3], rtol=1e-6)
+
+
+@pytest.mark.parametrize(("flag", "law"), [(True, stats.gamma(2)), (False, stats.lognorm(1))])
+def test_branches_may_differ_in_whether_their_support_holds_zero(flag, law):
+    branch = lambda fn: lambda _: ppl.sample("z", fn)
+    model = lambda: cond(flag, branch(dist.Gamma(2.0)), branch(dist.LogNormal()), None)
+    assert -potential_energy(model, (), {}, {"z": 0.5}) == pytest.approx(
+        law.logpdf(np.exp(0.5)) + 0.5
+    )
