@@ -75,6 +75,12 @@ const ebb_formula_function *ebb_formula_draw_named(ebb_word name);
 /* What a probability is the expit of, or no value. */
 ebb_val ebb_logits_of(ebb_graph *g, ebb_val p);
 
+/* The smaller table whose rows x picks, as `transitions[states]` does, or no value. What is
+ * computed for each row of that, `ebb_picked_like` then picks as x was. */
+ebb_val ebb_table_behind(ebb_graph *g, ebb_val x, int event_rank);
+size_t ebb_indices_behind(ebb_graph *g, ebb_val x, ebb_val *indices); /* Returns how many. */
+ebb_val ebb_picked_like(ebb_graph *g, ebb_val of_rows, ebb_val x);
+
 /* Whether x is known to hold an integer that a float32 would round. */
 bool ebb_is_long_count(ebb_graph *g, ebb_val x);
 

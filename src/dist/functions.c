@@ -82,7 +82,9 @@ static ebb_val all(ebb_graph *g, ebb_val x) {
 }
 
 static ebb_val logsumexp(ebb_graph *g, ebb_val x) {
-    return ebb_logsumexp(g, x, &LAST, 1);
+    ebb_val table = ebb_table_behind(g, x, 1);
+    return ebb_is_none(table) ? ebb_logsumexp(g, x, &LAST, 1)
+                              : ebb_picked_like(g, logsumexp(g, table), x);
 }
 
 static ebb_val weighted_logsumexp(ebb_graph *g, ebb_val x, ebb_val weights) {
@@ -166,7 +168,12 @@ static ebb_val take(ebb_graph *g, ebb_val x, ebb_val index) {
     ebb_type type = ebb_type_of(g, x);
     if (type.rank == 0)
         return ebb_graph_fail(g, EBB_ERR_SHAPE, "expected a vector of categories, not a scalar");
-    ebb_val indices[EBB_MAX_RANK];
+    ebb_val indices[EBB_MAX_RANK], table = ebb_table_behind(g, x, 1);
+    if (!ebb_is_none(table)) {
+        size_t count = ebb_indices_behind(g, x, indices);
+        indices[count] = index;
+        return ebb_gather(g, table, indices, count + 1);
+    }
     for (int axis = 0; axis < type.rank - 1; axis++) {
         indices[axis] = ebb_iota(g, ebb_dtype_of(g, index), type.shape[axis]);
         for (int later = axis + 1; later < type.rank - 1; later++)

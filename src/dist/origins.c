@@ -40,6 +40,26 @@ ebb_val ebb_logits_of(ebb_graph *g, ebb_val p) {
     return ebb_is_none(logits) ? ebb_argument_of(g, "squash", p) : logits;
 }
 
+ebb_val ebb_table_behind(ebb_graph *g, ebb_val x, int event_rank) {
+    if (event_rank == 0 || !ebb_made_by(g, x, EBB_OP_GATHER))
+        return EBB_NONE;
+    ebb_val table = ebb_operand(g, x, 0);
+    bool picks_rows = ebb_producer(g, x)->nin - 1 + event_rank == (uint32_t)ebb_rank(g, table);
+    return picks_rows && ebb_size(g, table) < ebb_size(g, x) ? table : EBB_NONE;
+}
+
+size_t ebb_indices_behind(ebb_graph *g, ebb_val x, ebb_val *indices) {
+    size_t count = ebb_made_by(g, x, EBB_OP_GATHER) ? ebb_producer(g, x)->nin - 1 : 0;
+    for (size_t i = 0; i < count; i++)
+        indices[i] = ebb_operand(g, x, i + 1);
+    return count;
+}
+
+ebb_val ebb_picked_like(ebb_graph *g, ebb_val of_rows, ebb_val x) {
+    ebb_val indices[EBB_MAX_RANK];
+    return ebb_gather(g, of_rows, indices, ebb_indices_behind(g, x, indices));
+}
+
 /* An operand of x if `op` made it, and otherwise x itself. */
 static ebb_val part_of(ebb_graph *g, ebb_val x, ebb_opcode op, int which) {
     return ebb_made_by(g, x, op) ? ebb_operand(g, x, which) : x;

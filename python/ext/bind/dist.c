@@ -63,8 +63,12 @@ EBB_PY_FUNCTION(describe_support, "name:s -> tuple[str | None, int, int, int]") 
 
 EBB_PY_OP_BLOCK(contains, "support:s bounds:V x:v") {
     const ebb_support *s = support_named(a[0].text);
-    return s ? ebb_formula_of(g, s->contains, s->parameters, a[1].vals, a[1].n, a[2].val, EBB_NONE)
-             : unknown(g, a[0].text);
+    if (!s)
+        return unknown(g, a[0].text);
+    ebb_val x = a[2].val, table = a[1].n ? EBB_NONE : ebb_table_behind(g, x, s->event_rank);
+    ebb_val holds = ebb_formula_of(g, s->contains, s->parameters, a[1].vals, a[1].n,
+                                   ebb_is_none(table) ? x : table, EBB_NONE);
+    return ebb_is_none(table) ? holds : ebb_picked_like(g, holds, x);
 }
 
 EBB_PY_OP_BLOCK(transform, "bijector:s parameters:V x:v inverse:b") {

@@ -6,13 +6,14 @@ from scipy import special, stats
 
 import ebbtide
 from ebbtide import numpy as jnp
-from ebbtide.nn import sigmoid
+from ebbtide.nn import sigmoid, softmax
 from ebbtide.ppl import distributions as dist
 
 rng = np.random.default_rng(0)
 X, COUNTS = rng.normal(size=200), rng.poisson(3, 200)
 SIZES, SHARES = np.exp(X), special.expit(X)
 EXPOSURE = np.where(COUNTS == 0, 0.0, 2.5)
+TABLE, PAIRS = rng.normal(size=(4, 2, 5)), rng.integers(0, 5, (2, 200))
 
 
 def mixture(count):
@@ -72,6 +73,14 @@ CASES = {
         lambda a: dist.Categorical(logits=a * X[:, None] * np.arange(3)).log_prob(COUNTS % 3),
         lambda a: a * X * (COUNTS % 3) - special.logsumexp(a * X[:, None] * np.arange(3), 1),
     ),
+    "rows_of_logits": (
+        lambda a: dist.Categorical(logits=(a * TABLE)[COUNTS % 3, 0]).log_prob(PAIRS),
+        lambda a: special.log_softmax(a * TABLE[:3], -1)[COUNTS % 3, 0, PAIRS],
+    ),
+    "rows_of_probs": (
+        lambda a: dist.Categorical(softmax(a * TABLE[:3, 1])[COUNTS % 3]).log_prob(PAIRS),
+        lambda a: special.log_softmax(a * TABLE[:3], -1)[COUNTS % 3, 1, PAIRS],
+    ),
     "small_counts": negative_binomial(COUNTS),
     "float_counts": negative_binomial(COUNTS * 4.0),
     "large_counts": negative_binomial(COUNTS * 100),
@@ -97,3 +106,15 @@ def test_a_negative_variance_gives_no_density():
 
 def test_a_flat_density_passes_nan_on():
     assert np.isnan(dist.Beta(1, 1).log_prob(np.nan))
+
+
+@pytest.mark.parametrize("filler", [-np.inf, np.nan])
+def test_a_row_that_is_never_picked_adds_nothing(filler):
+    picked = lambda a: (a + np.array([[0, 0], [filler, filler]]))[np.zeros(5, int)]
+    total = lambda a: dist.Categorical(logits=picked(a)).log_prob(1).sum()
+    np.testing.assert_allclose(ebbtide.jit(ebbtide.grad(total))(np.zeros(2)), [-2.5, 2.5])
+
+
+def test_picked_rows_are_checked_one_by_one():
+    holds = ebbtide.jit(lambda p: dist.constraints.simplex(p[np.array([0, 1, 0])]))
+    assert holds(np.array([[0.5, 0.5], [0.5, 0.6]])).tolist() == [True, False, True]
