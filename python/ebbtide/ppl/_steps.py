@@ -48,7 +48,8 @@ def supply(msg: Message, value: Any) -> None:
     if msg["type"] == "mutable":
         value = tree_map(lambda x: x, value)  # The program changes its containers in place.
     if msg["type"] != "sample":
-        steps = msg.get("steps") if msg["type"] == "deterministic" else None
+        has_rows = msg["type"] == "plate" and len(shape_of(value)) > 1
+        steps = msg.get("steps") if has_rows or msg["type"] == "deterministic" else None
         msg["value"] = at_steps(as_array(value), steps) if steps else value
         return
     value, fn = operand(value), msg["fn"]

@@ -13,7 +13,7 @@ from ebbtide.ppl._arrays import operand, shape_of
 from ebbtide.ppl._stack import Message, Messenger, apply_stack, state
 from ebbtide.ppl._steps import supply
 from ebbtide.ppl.distributions._distribution import Distribution
-from ebbtide.ppl.primitives import CondIndepStackFrame, prng_key
+from ebbtide.ppl.primitives import CondIndepStackFrame, is_subsampled, key_from_seed
 
 __all__ = [
     "Messenger",
@@ -41,9 +41,16 @@ _RANDOM_OR_DERIVED = ("sample", "deterministic")
 
 def _is_declared_again(earlier: Message, msg: Message) -> bool:
     """Mutable state then has its changes so far, and a plate the same subsample."""
-    if earlier["type"] != msg["type"] or earlier["value"] is None:
-        return False
-    return msg["type"] == "mutable" or (msg["type"] == "plate" and earlier["args"] == msg["args"])
+    if is_subsampled(earlier) and is_subsampled(msg):
+        return bool(earlier["args"] == msg["args"])
+    return earlier["type"] == msg["type"] == "mutable" and earlier["value"] is not None
+
+
+def _would_lose_members(earlier: Message, msg: Message) -> bool:
+    """Whether a guide's trace could no longer tell the model which members it picked."""
+    if is_subsampled(earlier) and is_subsampled(msg):
+        return bool(earlier.get("is_stacked") or msg.get("is_stacked"))
+    return is_subsampled(earlier) and msg["type"] == "sample" and not msg["is_observed"]
 
 
 def record(sites: dict[str, Message], msg: Message) -> None:
@@ -55,6 +62,8 @@ def record(sites: dict[str, Message], msg: Message) -> None:
         raise ValueError(f"two sites are named '{name}'; all sites must have unique names")
     if earlier is not None and earlier["type"] == "param" and msg["type"] in _RANDOM_OR_DERIVED:
         raise ValueError(f"a param and a site are named '{name}'; all sites must have unique names")
+    if earlier is not None and _would_lose_members(earlier, msg):
+        raise ValueError(f"the subsampled plate '{name}' needs a name of its own")
     if earlier is not None and _is_declared_again(earlier, msg):
         msg["value"] = earlier["value"]
     if earlier is not None and earlier["type"] != msg["type"]:
@@ -204,7 +213,7 @@ class block(Messenger):
         if msg["type"] != "prng_key" and self.hide_fn(msg):
             msg["stop"] = True
             if msg["value"] is None and msg["kwargs"].get("rng_key", 0) is None:
-                msg["kwargs"]["rng_key"] = prng_key()  # An outer seed will not see the site.
+                msg["kwargs"]["rng_key"] = key_from_seed()  # An outer seed will not see the site.
 
 
 class mask(Messenger):
@@ -337,7 +346,7 @@ class uncondition(Messenger):
             msg["infer"] = {**msg["infer"], "was_observed": True, "obs": msg["value"]}
             msg.update(is_observed=False, value=None)
             if msg["kwargs"]["rng_key"] is None:  # A seed further in has passed the site by.
-                msg["kwargs"]["rng_key"] = prng_key()
+                msg["kwargs"]["rng_key"] = key_from_seed()
 
 
 class do(Messenger):

@@ -139,15 +139,15 @@ def param(name: str, init_value: Any = None, **kwargs: Any) -> Any:
         return init_value
     msg = _message("param", name, None, init_value, **kwargs)
     if callable(init_value):
-        msg["fn"] = lambda make, **_: make(_key_for_param(name))
+        msg["fn"] = lambda make, **_: make(_key(zlib.crc32(name.encode()) >> 1))
     return apply_stack(msg)["value"]
 
 
-def _key_for_param(name: str) -> Any:
-    """A sampler leaves params at their initial values, so any one key serves it."""
-    key = prng_key()
+def _key(fallback: int) -> Any:
+    """A sampler needs one fixed density, so any one key serves it."""
+    key = key_from_seed()
     if key is None and any(handler.integrates_latents for handler in state.stack):
-        return random.key(zlib.crc32(name.encode()) >> 1)
+        return random.key(fallback)
     return key
 
 
@@ -168,7 +168,11 @@ def factor(name: str, log_factor: Any) -> None:
 
 
 def prng_key() -> Any:
-    """A fresh key from the enclosing `seed` handler, or None if there is none."""
+    """A fresh key from a `seed` handler. Without one: None, or a sampler's fixed key."""
+    return _key(0)
+
+
+def key_from_seed() -> Any:
     msg = _message("prng_key", None, None, rng_key=None)
     msg["fn"] = lambda rng_key: rng_key
     return apply_stack(msg)["value"]
@@ -195,6 +199,10 @@ def module(name: str, nn: Any, input_shape: Shape | None = None) -> Callable[...
 
     weights = param(name + "$params", initial)
     return lambda *args, **kwargs: apply(weights, *args, **kwargs)
+
+
+def is_subsampled(site: Message) -> bool:
+    return site["type"] == "plate" and site["args"][1] not in (None, site["args"][0])
 
 
 def _pick_members(size: int, count: int, rng_key: Any) -> Any:

@@ -102,3 +102,9 @@ def test_branches_may_differ_in_whether_their_support_holds_zero(flag, law):
     assert -potential_energy(model, (), {}, {"z": 0.5}) == pytest.approx(
         law.logpdf(np.exp(0.5)) + 0.5
     )
+
+
+def test_a_sampler_gives_a_model_one_fixed_key():
+    model = lambda: ppl.sample("a", dist.Normal(random.normal(ppl.prng_key())))
+    found = potential_energy(model, (), {}, {"a": 0.0})
+    assert -found == pytest.approx(stats.norm.logpdf(random.normal(random.key(0))))

@@ -386,3 +386,37 @@ def test_a_param_in_a_scan_may_have_an_array_for_a_bound():
     svi = SVI(lambda: scan(step, None, Y), lambda: None, optim.Minimize(), Trace_ELBO())
     found = svi.run(KEY, 1, progress_bar=False).params["mean"]
     assert found == pytest.approx(Y.mean(), abs=1e-4)
+
+
+def series(rows):
+    def step(_, row):
+        with ppl.plate("members", 10, 4) as picked:
+            ppl.sample("y", dist.Normal(ppl.sample("z", dist.Normal())), obs=row[picked])
+        return None, None
+
+    scan(step, None, rows)
+
+
+def guide_of_series(rows):
+    def step(_, row):
+        with ppl.plate("members", 10, 4) as picked:
+            ppl.sample("z", dist.Delta(row[picked]))
+        return None, None
+
+    scan(step, None, ppl.param("z_auto_loc", jnp.zeros_like(rows)))
+
+
+@pytest.mark.parametrize("guide", [guide_of_series, autoguide.AutoDelta(series)])
+def test_a_subsample_in_a_scan_is_the_guides(guide):
+    svi = SVI(series, guide, optim.SGD(0.1), Trace_ELBO())
+    found = svi.run(KEY, 200, Y.reshape(2, 10), progress_bar=False).params["z_auto_loc"]
+    np.testing.assert_allclose(found.ravel(), Y / 2, atol=1e-6)
+
+
+def test_a_latent_site_cannot_take_the_name_of_its_subsampled_plate():
+    def program():
+        with ppl.plate("z", 10, 4):
+            ppl.sample("z", dist.Normal())
+
+    with pytest.raises(ValueError, match="'z' needs a name of its own"):
+        SVI(program, program, optim.SGD(0.1), Trace_ELBO()).init(KEY)

@@ -17,7 +17,7 @@ from ebbtide.ppl.distributions._either import Either, choose
 from ebbtide.ppl.distributions._stacked import Stacked
 from ebbtide.ppl.handlers import record
 from ebbtide.ppl.infer._enumeration import Body, Enumeration
-from ebbtide.ppl.primitives import plate, prng_key
+from ebbtide.ppl.primitives import is_subsampled, key_from_seed, plate
 
 __all__ = ["cond", "scan"]
 
@@ -65,7 +65,7 @@ class _Boundary(SameTrace):
                     return
 
     def postprocess_message(self, msg: Message) -> None:
-        if msg["type"] in ("sample", "deterministic", "param"):
+        if msg["type"] in ("sample", "deterministic", "param") or is_subsampled(msg):
             record(self.sites, msg)
 
 
@@ -84,7 +84,7 @@ class _Template:
         msg["intermediates"] = [free] if free is not None and len(steps) == 1 else []
         parts["fn"] = fn if msg["type"] == "sample" else None
         self.shapes = (fn.batch_shape, fn.event_shape) if msg["type"] == "sample" else None
-        msg["args"] = ()
+        msg["args"] = msg["args"] if msg["type"] == "plate" else ()
         msg["kwargs"] = {**msg["kwargs"], "rng_key": None}
         if msg["type"] == "param":
             parts["kwargs"] = msg.pop("kwargs")  # Its constraint may hold arrays.
@@ -179,7 +179,7 @@ def scan(
 def _scan_with_sites(
     f: Body, init: PyTree, xs: PyTree, count: int, reverse: bool
 ) -> tuple[PyTree, PyTree]:
-    key = prng_key()
+    key = key_from_seed()
     templates: list[_Template] = []
 
     def body(carry: PyTree, row: tuple[Array, PyTree]) -> tuple[PyTree, PyTree]:
@@ -210,7 +210,7 @@ def cond(
     _refuse_plates("cond")
     if any(isinstance(handler, Enumeration) for handler in state.stack):
         raise NotImplementedError("with cond, use DiscreteHMCGibbs for discrete latent sites")
-    pred, key = jnp.asarray(pred, bool).reshape(()), prng_key()
+    pred, key = jnp.asarray(pred, bool).reshape(()), key_from_seed()
     branches = _Boundary(None, key), _Boundary(None, key)
     results = []
     for branch, function in zip(branches, (true_fun, false_fun)):
@@ -218,7 +218,7 @@ def cond(
             results.append(function(operand))
     if_true, if_false = (branch.sites for branch in branches)
     for name in sorted(if_true.keys() ^ if_false.keys()):
-        if (if_true | if_false)[name]["type"] != "param":
+        if (if_true | if_false)[name]["type"] not in ("param", "plate"):
             raise ValueError(f"site '{name}' must be in both branches of the cond")
     for name in if_true | if_false:
         _announce(_chosen_site(pred, if_true.get(name), if_false.get(name)))
@@ -227,7 +227,7 @@ def cond(
 
 def _chosen_site(pred: Array, first: Any, second: Any) -> Message:
     msg = {**(first or second), "is_stacked": True, "stop": False, "intermediates": []}
-    if msg["type"] == "param":
+    if msg["type"] == "param" or not (first and second):
         return msg
     if any(first.get(field) != second.get(field) for field in ("type", "is_observed")):
         raise ValueError(f"site '{msg['name']}' must be of one kind in both branches of the cond")

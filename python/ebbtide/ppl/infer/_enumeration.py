@@ -41,7 +41,7 @@ from ebbtide.ppl.infer._latents import (
     sketch,
     with_origin,
 )
-from ebbtide.ppl.primitives import factor
+from ebbtide.ppl.primitives import factor, is_subsampled
 from ebbtide.tree_util import tree_leaves, tree_map
 
 Body = Callable[[PyTree, PyTree], tuple[PyTree, PyTree]]
@@ -130,7 +130,7 @@ class Enumeration(Messenger):
         return True
 
     def process_message(self, msg: Message) -> None:
-        if msg["type"] == "plate" and msg["args"][1] not in (None, msg["args"][0]):
+        if is_subsampled(msg):
             self._subsampled.add(msg["name"])
         if msg["type"] == "deterministic":  # One that depends on a variable has no single value.
             has_grown = self.plain.deterministic.get(msg["name"]) != shapes_in(msg["value"])

@@ -25,6 +25,7 @@ from ebbtide.ppl.infer.autoguide import AutoGuide
 from ebbtide.ppl.infer.elbo import ELBO, TraceEnum_ELBO, one_draw, values_of
 from ebbtide.ppl.infer.util import transform_fn
 from ebbtide.ppl.optim import _for_svi
+from ebbtide.ppl.primitives import is_subsampled
 from ebbtide.tree_util import tree_map
 
 __all__ = ["SVI", "SVIRunResult", "SVIState"]
@@ -72,9 +73,7 @@ def _free_param(site: dict[str, Any]) -> tuple[PyTree, Transform | None]:
 
 def _needs_a_partner(site: dict[str, Any]) -> bool:
     """Whether the bound is wrong unless the model has this site or plate of the guide too."""
-    if site["type"] == "plate":
-        return site["args"][1] not in (None, site["args"][0])
-    return is_latent(site) and not site["infer"].get("is_auxiliary")
+    return is_subsampled(site) or (is_latent(site) and not site["infer"].get("is_auxiliary"))
 
 
 def _has_only_loss(loss: Any) -> bool:
