@@ -104,6 +104,8 @@ static bool counts_on_clamping(void) {
     PyObject *zero = PyLong_FromLong(0), *index = zero ? ebb_py_as_array(zero) : NULL;
     PyObject *answer = index ? ebb_py_support("counts_on_clamping", "(N)", index) : NULL;
     bool clamps = answer == Py_True;
+    if (!answer)
+        ebb_py_dismiss(NULL);
     Py_XDECREF(answer);
     Py_XDECREF(zero);
     return clamps;

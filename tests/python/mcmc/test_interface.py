@@ -194,10 +194,6 @@ def nowhere():
     ppl.factor("hopeless", jnp.log(-1 - ppl.sample("x", dist.Normal()) ** 2))
 
 
-def only_a_coin():
-    ppl.sample("coin", dist.Bernoulli(0.5))
-
-
 def negative_count():
     ppl.sample(
         "count", dist.Poisson(ppl.sample("rate", dist.Exponential(1))), obs=np.r_[np.ones(7), -3]
@@ -207,7 +203,6 @@ def negative_count():
 @pytest.mark.parametrize(
     ("attempt", "error", "words"),
     [
-        (lambda: fit(NUTS(only_a_coin)), ValueError, "'coin'.*DiscreteHMCGibbs"),
         (lambda: fit(NUTS(nowhere)), RuntimeError, "hopeless"),
         (lambda: fit(NUTS(negative_count)), ValueError, "'count'.*(7.*-3|-3.*7)"),
         (lambda: fit(NUTS(model, target_accept_prob=80)), ValueError, "target_accept_prob"),

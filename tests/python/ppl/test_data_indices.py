@@ -99,3 +99,11 @@ def test_a_carry_that_comes_to_depend_on_a_site_is_not_data():
 
     found = energy_of(with_means(means), BAD)
     assert found == pytest.approx(energy_with(EFFECTS[[0, 0, 2, 2]]))
+
+
+def test_an_installed_library_may_count_on_clamping():
+    library = {"lax": lax}
+    source = "read = lambda a, codes: lax.map(lambda code: a[code], codes)"
+    exec(compile(source, "/site-packages/library.py", "exec"), library)
+    found = energy_of(with_means(library["read"]), BAD)
+    assert found == pytest.approx(energy_with(EFFECTS[[0, 2, 2, 1]]))

@@ -411,3 +411,11 @@ def test_the_missing_rows_of_a_discrete_covariate_are_summed_out():
 def test_an_index_that_only_summing_puts_out_of_range_is_explained():
     with pytest.raises(IndexError, match="site 'z' holds all its values along a new leading axis"):
         fitted(neighbours(lambda z: z[np.array([2, 0, 1])]))
+
+
+def test_a_support_that_does_not_start_at_zero():
+    def model():
+        ppl.sample("y", dist.Normal(ppl.sample("z", dist.DiscreteUniform(2, 4))), obs=1.0)
+
+    expected = np.log(stats.norm.pdf(1, [2, 3, 4]).mean())
+    assert -potential_energy(model, (), {}, {}, enum=True) == pytest.approx(expected)

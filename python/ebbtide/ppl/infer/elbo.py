@@ -1,27 +1,20 @@
 """Bounds on the evidence, for SVI. Each `loss` is minus a Monte Carlo estimate of its bound."""
 
-import contextlib
 import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Set
-from typing import Any, NamedTuple
+from typing import Any
 
 import ebbtide
 from ebbtide import lax, random
 from ebbtide import numpy as jnp
-from ebbtide._core import is_traced, try_concrete
 from ebbtide._engine.tracing import staged
-from ebbtide._ext import ppl_inspect
 from ebbtide.ppl import handlers
-from ebbtide.ppl._arrays import broadcast_against, rule, shape_of
-from ebbtide.ppl._stack import Message, Messenger
-from ebbtide.ppl._structure import are_equal
-from ebbtide.ppl.distributions._degenerate import Unit
+from ebbtide.ppl._arrays import broadcast_against, rule
+from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions._distribution import Distribution
-from ebbtide.ppl.distributions.kl import kl_divergence
 from ebbtide.ppl.infer._agreement import require_agreement
-from ebbtide.ppl.infer._enumeration import marginalised, under
 from ebbtide.ppl.infer._guide_enumeration import enumerated_bound
 from ebbtide.ppl.infer._latents import (
     Call,
@@ -30,11 +23,24 @@ from ebbtide.ppl.infer._latents import (
     Sites,
     derived,
     is_latent,
-    scaled,
-    site_log_prob,
+)
+from ebbtide.ppl.infer._particles import (
+    Particle,
+    Term,
+    costs_and_scores,
+    count_draws,
+    is_scored,
+    joined,
+    log_ratios,
+    one_draw,
+    paired_sites,
+    plates_of,
+    terms_of,
+    values_of,
+    with_closed_forms,
 )
 from ebbtide.ppl.primitives import CondIndepStackFrame
-from ebbtide.tree_util import tree_leaves, tree_map
+from ebbtide.tree_util import tree_map
 
 __all__ = [
     "ELBO",
@@ -44,161 +50,6 @@ __all__ = [
     "TraceMeanField_ELBO",
     "Trace_ELBO",
 ]
-
-
-class Particle(NamedTuple):
-    shares: dict[str, Any]  # Each site's, of the bound.
-    scored: dict[str, tuple[Any, Any]]  # The cost and score of each draw that has no derivative.
-    mutable_state: dict[str, Any]
-
-
-def values_of(kind: str, *traces: Sites) -> dict[str, Any]:
-    return {
-        n: site["value"] for sites in traces for n, site in sites.items() if site["type"] == kind
-    }
-
-
-def one_draw(guided: Sites, row: Any) -> Sites:
-    """Of a guide whose sites have a first axis of draws."""
-    return {
-        name: {**site, "value": site["value"][row]} if is_latent(site) else site
-        for name, site in guided.items()
-    }
-
-
-def _count_draws(guided: Sites) -> int:
-    shapes = {name: shape_of(site["value"]) for name, site in guided.items() if is_latent(site)}
-    counts = {shape[:1] for shape in shapes.values()}
-    if len(counts) != 1 or () in counts:
-        raise ValueError(
-            f"with multi_sample_guide the guide's sites must share a first axis, but have {shapes}"
-        )
-    return counts.pop()[0]
-
-
-def paired_sites(
-    key: Any,
-    params: Mapping[str, Any],
-    model: Call,
-    guide: Call,
-    *around: Messenger,
-    sums_out: bool = False,
-) -> tuple[Sites, Sites]:
-    """The sites of the model and of the guide, at one draw from the guide."""
-    model_key, guide_key = random.split(key)
-    fixed = handlers.substitute(data=params)
-    guided = guide.sites(fixed, *around, handlers.seed(rng_seed=guide_key))
-    updated = handlers.substitute(data={**params, **values_of("mutable", guided)})
-    if sums_out:
-        summed = marginalised(under(updated, model.model), lambda s: s["name"] not in guided)
-        model = model._replace(model=summed)
-    plates = [h for h in around if isinstance(h, handlers.seed)]
-    sites = model.sites(
-        updated, handlers.replay(trace=guided), *plates, handlers.seed(rng_seed=model_key)
-    )
-    return sites, {name: _without_unused(site, sites.get(name)) for name, site in guided.items()}
-
-
-def _without_unused(guided: Message, site: Message | None) -> Message:
-    """A guide's draws for rows that `obs_mask` says were seen are no part of the bound."""
-    unused = site["infer"].get("unused") if site and is_latent(site) and is_latent(guided) else None
-    if site is None or unused is None or guided["fn"].batch_shape != site["fn"].batch_shape:
-        return guided
-    return {**guided, "fn": guided["fn"].mask(jnp.logical_not(unused))}
-
-
-class _Term(NamedTuple):
-    """One site's share of a bound, member by member."""
-
-    value: Any
-    plates: frozenset[CondIndepStackFrame]
-
-    def within(self, plates: Set[CondIndepStackFrame]) -> Any:
-        """Summed over all axes but those of the plates that it shares with these."""
-        kept = {plate.dim for plate in self.plates & plates}
-        summed = tuple(dim for dim in range(-self.value.ndim, 0) if dim not in kept)
-        total = jnp.sum(self.value, summed, keepdims=True)
-        return total.reshape(total.shape[total.ndim + min(kept, default=0) :])
-
-
-def _plates_of(site: Message) -> frozenset[CondIndepStackFrame]:
-    return frozenset(site["cond_indep_stack"])
-
-
-def _terms(sites: Sites, sign: int) -> dict[str, _Term]:
-    return {
-        name: _Term(sign * jnp.asarray(scaled(site, site_log_prob(site))), _plates_of(site))
-        for name, site in sites.items()
-        if site["type"] == "sample"
-    }
-
-
-def _affected(terms: list[_Term], site: Message) -> list[_Term]:
-    """Those that a draw may affect. The graph does not show it for one that Python could branch on,
-    nor for one in a loop."""
-    origin = derived(site, "origin")
-    if site.get("is_stacked") or try_concrete(origin) is not None:
-        return terms
-    return [t for t in terms if ppl_inspect.used_sources([t.value], [origin])[0] is not None]
-
-
-def _is_scored(site: Message) -> bool:
-    return derived(site, "score") is not None
-
-
-def _costs_and_scores(sites: Sites, guided: Sites) -> dict[str, tuple[Any, Any]]:
-    """Of the draws that have no derivative. Such a draw is weighed by the terms that it affects,
-    and not by the other members of its plates."""
-    scored = {name: site for name, site in guided.items() if _is_scored(site)}
-    of_model, of_guide = (_terms(sites, 1), _terms(guided, -1)) if scored else ({}, {})
-    found = {}
-    for name, site in scored.items():
-        is_averaged = name in of_model and isinstance(sites[name]["fn"], Unit)
-        terms = [term for other, term in of_model.items() if not (is_averaged and other == name)]
-        plates = _plates_of(site)
-        cost = sum(term.within(plates) for term in _affected([*terms, *of_guide.values()], site))
-        score = _Term(derived(site, "score"), plates).within(plates)
-        found[name] = broadcast_against(cost, score.shape), score
-    return found
-
-
-def _log_ratios(sites: Sites, guided: Sites) -> dict[str, Any]:
-    of_model = {name: jnp.sum(term.value) for name, term in _terms(sites, 1).items()}
-    of_guide = {name: jnp.sum(term.value) for name, term in _terms(guided, -1).items()}
-    for name in of_guide:
-        if _is_scored(guided[name]):  # Its gradient has a mean of 0, and would only add noise.
-            of_guide[name] = lax.stop_gradient(of_guide[name])
-    return _joined(of_model, of_guide)
-
-
-def _joined(first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    return {**first, **{n: first[n] + x if n in first else x for n, x in second.items()}}
-
-
-def _is_a_divergence(site: Message, guided: Message) -> bool:
-    """Whether the mean of the site's two terms is minus one. It is not if they have different
-    weights, or if the guide drew the prior's parents from the site itself."""
-    weights = ([each["scale"], getattr(each["fn"], "_mask", None)] for each in (site, guided))
-    if not are_equal(*weights, static=True):
-        return False
-    read, drawn = [x for x in tree_leaves(site["fn"]) if is_traced(x)], guided["value"]
-    return not is_traced(drawn) or ppl_inspect.used_sources(read, [drawn])[0] is None
-
-
-def _with_closed_forms(
-    sites: Sites, guided: Sites, wanted: Callable[[Message], bool]
-) -> tuple[Sites, Sites]:
-    """A factor of the model takes the place of a site's two terms."""
-    sites, guided = dict(sites), dict(guided)
-    for name in [n for n in sites if n in guided and is_latent(sites[n]) and is_latent(guided[n])]:
-        site, own = sites[name], guided[name]
-        if (wanted(site) or wanted(own)) and _is_a_divergence(site, own):
-            with contextlib.suppress(NotImplementedError):
-                copies = math.prod(site["kwargs"]["sample_shape"])
-                unit = Unit(-copies * kl_divergence(own["fn"], site["fn"]))
-                sites[name] = {**site, "fn": unit, "value": unit.sample(None)}
-                guided[name] = {**own, "fn": own["fn"].mask(False)}
-    return sites, guided
 
 
 def _of_first(particles: Any) -> Any:
@@ -251,8 +102,8 @@ class ELBO:
     def _particle(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Particle:
         scored = Scored(self._needs_score)
         pair = paired_sites(key, params, model, guide, scored, sums_out=self._sums_out)
-        pair = _with_closed_forms(*pair, self._wants_closed_form)
-        return Particle(self._bound(*pair), _costs_and_scores(*pair), values_of("mutable", *pair))
+        pair = with_closed_forms(*pair, self._wants_closed_form)
+        return Particle(self._bound(*pair), costs_and_scores(*pair), values_of("mutable", *pair))
 
     def _estimate(
         self, key: Any, params: Mapping[str, Any], model: Call, guide: Call
@@ -272,7 +123,7 @@ class ELBO:
             shares, scored, states = self._each_particle(particle, key)
             shares, state = tree_map(jnp.mean, shares), _of_first(states)
             term, scored = "mean_score_term", tree_map(lambda x: jnp.moveaxis(x, 0, -1), scored)
-        shares = _joined(shares, {name: rule(term, *pair).sum() for name, pair in scored.items()})
+        shares = joined(shares, {name: rule(term, *pair).sum() for name, pair in scored.items()})
         return functools.reduce(operator.add, shares.values()) if self.sum_sites else shares, state
 
     def loss(
@@ -329,7 +180,7 @@ class Trace_ELBO(ELBO):
         self.multi_sample_guide = multi_sample_guide
 
     def _bound(self, sites: Sites, guided: Sites) -> dict[str, Any]:
-        return _log_ratios(sites, guided)
+        return log_ratios(sites, guided)
 
     def _particle(self, key: Any, params: Mapping[str, Any], model: Call, guide: Call) -> Particle:
         if not self.multi_sample_guide:
@@ -337,24 +188,24 @@ class Trace_ELBO(ELBO):
         model_key, guide_key = random.split(key)
         fixed = handlers.substitute(data=params)
         guided = guide.sites(fixed, Scored(self._needs_score), handlers.seed(rng_seed=guide_key))
-        count = _count_draws(guided)
+        count = count_draws(guided)
 
         def of_model(row: Any, own_key: Any) -> dict[str, Any]:
             replayed = handlers.replay(trace=one_draw(guided, row))
             sites = model.sites(fixed, replayed, handlers.seed(rng_seed=own_key))
             if values_of("mutable", sites):
                 raise ValueError("with multi_sample_guide, the model can have no mutable state")
-            return _log_ratios(sites, {})
+            return log_ratios(sites, {})
 
         each = ebbtide.vmap(of_model)(jnp.arange(count), random.split(model_key, count))
         by_draw = lambda x: jnp.reshape(x, (count, -1)).sum(1)
-        own = [term.value for name, term in _terms(guided, -1).items() if is_latent(guided[name])]
+        own = [term.value for name, term in terms_of(guided, -1).items() if is_latent(guided[name])]
         scored = {
             name: (sum([*each.values(), *map(by_draw, own)]), by_draw(derived(site, "score")))
             for name, site in guided.items()
-            if _is_scored(site)
+            if is_scored(site)
         }
-        shares = _joined(tree_map(jnp.sum, each), _log_ratios({}, guided))
+        shares = joined(tree_map(jnp.sum, each), log_ratios({}, guided))
         return Particle(shares, scored, values_of("mutable", guided))
 
 
@@ -438,10 +289,10 @@ class RenyiELBO(Trace_ELBO):
                 own_key, params, model, guide, plates, Scored(self._needs_score)
             )
             guided = {name: _in_plates_of(sites.get(name), site) for name, site in guided.items()}
-            terms = [*_terms(sites, 1).values(), *_terms(guided, -1).values()]
+            terms = [*terms_of(sites, 1).values(), *terms_of(guided, -1).values()]
             shared, weight = _shared_plates(sites, terms)
             scores = [
-                _Term(score, _plates_of(site)).within(shared)
+                Term(score, plates_of(site)).within(shared)
                 for site in guided.values()
                 if (score := derived(site, "score")) is not None
             ]
@@ -451,9 +302,8 @@ class RenyiELBO(Trace_ELBO):
 
         ratios, scores, states = self._each_particle(particle, key)
         bounds = rule("renyi_bound", self.alpha, jnp.moveaxis(ratios, 0, -1))
-        return weight * jnp.sum(bounds + rule("score_term", bounds, scores.sum(0))), _of_first(
-            states
-        )
+        total = jnp.sum(bounds + rule("score_term", bounds, scores.sum(0)))
+        return weight * total, _of_first(states)
 
 
 def _in_plates_of(site: Message | None, guided: Message) -> Message:
@@ -464,7 +314,7 @@ def _in_plates_of(site: Message | None, guided: Message) -> Message:
     return {**guided, "cond_indep_stack": site["cond_indep_stack"] if has_members else []}
 
 
-def _shared_plates(sites: Sites, terms: list[_Term]) -> tuple[Set[CondIndepStackFrame], float]:
+def _shared_plates(sites: Sites, terms: list[Term]) -> tuple[Set[CondIndepStackFrame], float]:
     """The plates that hold all terms, and the factor that makes up for their subsampling."""
     each = [term.plates for term in terms]
     shared, weight = frozenset.intersection(*each) if each else frozenset(), 1.0

@@ -10,7 +10,7 @@ from ebbtide import numpy as jnp
 from ebbtide._engine.tracing import staged
 from ebbtide.ppl._arrays import rule
 from ebbtide.ppl.infer._latents import Call, Model, total_log_prob
-from ebbtide.ppl.infer.elbo import paired_sites
+from ebbtide.ppl.infer._particles import paired_sites
 
 __all__ = ["psis_diagnostic"]
 

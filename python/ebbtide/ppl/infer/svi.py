@@ -19,10 +19,12 @@ from ebbtide.ppl._arrays import shape_of
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import Condition, refuse, refuse_known_faults
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
+from ebbtide.ppl.infer._enumeration import under
 from ebbtide.ppl.infer._health import ConvergenceWarning
 from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch, warn_if_crossed
+from ebbtide.ppl.infer._particles import one_draw, values_of
 from ebbtide.ppl.infer.autoguide import AutoGuide
-from ebbtide.ppl.infer.elbo import ELBO, TraceEnum_ELBO, one_draw, values_of
+from ebbtide.ppl.infer.elbo import ELBO, TraceEnum_ELBO
 from ebbtide.ppl.infer.util import transform_fn
 from ebbtide.ppl.optim import _for_svi
 from ebbtide.ppl.primitives import is_subsampled
@@ -148,7 +150,7 @@ class SVI:
             if not isinstance(self.guide, AutoGuide):  # Only to refuse bad input.
                 sketch(whole)
             if isinstance(self.loss, TraceEnum_ELBO):
-                self.loss._check_sums(whole, guide, guided)
+                self.loss._check_sums(whole, guide._replace(model=under(given, self.guide)), guided)
             sites = whole.sites(handlers.replay(trace=guided), handlers.seed(rng_seed=model_key))
             params = {
                 n: _free_param(s)
@@ -182,15 +184,15 @@ class SVI:
     ) -> tuple[Any, Any]:
         """With the next mutable state."""
         params = self.constrain_fn(free) | (kept or {})
-        request = key, params, self.model, self.guide, *args
-        if not kept:
-            return self.loss.loss(*request, **kwargs, **self.static_kwargs), None
-        if _has_only_loss(self.loss):
+        method = "loss_with_mutable_state" if kept else "loss"
+        if kept and _has_only_loss(self.loss):
             raise NotImplementedError(
                 f"for mutable state, {type(self.loss).__name__} must define loss_with_mutable_state"
             )
-        found = self.loss.loss_with_mutable_state(*request, **kwargs, **self.static_kwargs)
-        return found["loss"], found["mutable_state"]
+        found = getattr(self.loss, method)(
+            key, params, self.model, self.guide, *args, **kwargs, **self.static_kwargs
+        )
+        return (found["loss"], found["mutable_state"]) if kept else (found, None)
 
     def _advance(
         self, step: Callable[..., Any], state: SVIState, forward: bool, args: Any, kwargs: Any
