@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from ebbtide import random
+from ebbtide._core import as_array, try_concrete
 from ebbtide.ppl._arrays import operand, shape_of
-from ebbtide.ppl._stack import Message, Messenger, apply_stack
+from ebbtide.ppl._stack import Message, Messenger, apply_stack, state
 from ebbtide.ppl._steps import supply
 from ebbtide.ppl.distributions._distribution import Distribution
-from ebbtide.ppl.primitives import CondIndepStackFrame, prng_key
+from ebbtide.ppl.primitives import CondIndepStackFrame, is_subsampled, key_from_seed
 
 __all__ = [
     "Messenger",
@@ -38,6 +39,20 @@ Lookup = Callable[[Message], Any]
 _RANDOM_OR_DERIVED = ("sample", "deterministic")
 
 
+def _is_declared_again(earlier: Message, msg: Message) -> bool:
+    """Mutable state then has its changes so far, and a plate the same subsample."""
+    if is_subsampled(earlier) and is_subsampled(msg):
+        return bool(earlier["args"] == msg["args"])
+    return earlier["type"] == msg["type"] == "mutable" and earlier["value"] is not None
+
+
+def _would_lose_members(earlier: Message, msg: Message) -> bool:
+    """Whether a guide's trace could no longer tell the model which members it picked."""
+    if is_subsampled(earlier) and is_subsampled(msg):
+        return bool(earlier.get("is_stacked") or msg.get("is_stacked"))
+    return is_subsampled(earlier) and msg["type"] == "sample" and not msg["is_observed"]
+
+
 def record(sites: dict[str, Message], msg: Message) -> None:
     name = msg["name"]
     earlier = sites.get(name)
@@ -47,6 +62,10 @@ def record(sites: dict[str, Message], msg: Message) -> None:
         raise ValueError(f"two sites are named '{name}'; all sites must have unique names")
     if earlier is not None and earlier["type"] == "param" and msg["type"] in _RANDOM_OR_DERIVED:
         raise ValueError(f"a param and a site are named '{name}'; all sites must have unique names")
+    if earlier is not None and _would_lose_members(earlier, msg):
+        raise ValueError(f"the subsampled plate '{name}' needs a name of its own")
+    if earlier is not None and _is_declared_again(earlier, msg):
+        msg["value"] = earlier["value"]
     if earlier is not None and earlier["type"] != msg["type"]:
         del sites[name]  # A site takes over a plate's name, but not its place in the order.
     sites[name] = msg.copy()
@@ -126,7 +145,7 @@ class substitute(_Supplier):
         super().__init__(fn, data, substitute_fn)
 
     def process_message(self, msg: Message) -> None:
-        if msg["type"] in ("sample", "param", "plate", "deterministic"):
+        if msg["type"] in ("sample", "param", "plate", "deterministic", "mutable"):
             self._supplies(msg)
 
 
@@ -194,7 +213,7 @@ class block(Messenger):
         if msg["type"] != "prng_key" and self.hide_fn(msg):
             msg["stop"] = True
             if msg["value"] is None and msg["kwargs"].get("rng_key", 0) is None:
-                msg["kwargs"]["rng_key"] = prng_key()  # An outer seed will not see the site.
+                msg["kwargs"]["rng_key"] = key_from_seed()  # An outer seed will not see the site.
 
 
 class mask(Messenger):
@@ -220,13 +239,15 @@ class mask(Messenger):
 
 
 class scale(Messenger):
-    """Multiplies log densities by a positive number or array."""
+    """Multiplies log densities by a positive number, or by an array of weights, which may be 0."""
 
     def __init__(self, fn: Model = None, scale: Any = 1.0) -> None:
         super().__init__(fn)
-        if isinstance(scale, int | float | np.ndarray) and not np.all(np.greater(scale, 0)):
-            raise ValueError(f"scale must be positive, not {scale}")
         self.scale = operand(scale)
+        known = try_concrete(as_array(self.scale))
+        is_zero = isinstance(scale, int | float) and scale == 0
+        if is_zero or (known is not None and not np.all(np.asarray(known) >= 0)):
+            raise ValueError(f"scale must be positive, not {scale if is_zero else known}")
 
     def process_message(self, msg: Message) -> None:
         if msg["type"] == "sample":
@@ -272,12 +293,25 @@ class reparam(Messenger):
             raise ValueError("reparam needs a config")
         self.config = config
 
+    def _is_conditioned(self, msg: Message, suffix: str | None) -> bool:
+        """Whether a handler further out observes the site, and not its replacement."""
+        name, given = msg["name"], set[str]()
+        for handler in reversed(state.stack[: state.stack.index(self)] if suffix else []):
+            if isinstance(handler, block) and handler.hide_fn({**msg, "name": name}):
+                break
+            if isinstance(handler, scope) and "sample" not in handler.hide_types:
+                name = handler.prefix + handler.divider + name
+            elif isinstance(handler, condition) and handler.data is not None:
+                ends = ("", f"_{suffix}")
+                given.update(end for end in ends if handler.data.get(name + end) is not None)
+        return given == {""}
+
     def process_message(self, msg: Message) -> None:
         if msg["type"] != "sample":
             return
         config = self.config
         rewrite = config.get(msg["name"]) if isinstance(config, Mapping) else config(msg)
-        if rewrite is None:
+        if rewrite is None or self._is_conditioned(msg, getattr(rewrite, "suffix", None)):
             return
         fn = msg["fn"].expand_by(msg["kwargs"]["sample_shape"])
         replacement, value = rewrite(msg["name"], fn, msg["value"])
@@ -312,11 +346,11 @@ class uncondition(Messenger):
             msg["infer"] = {**msg["infer"], "was_observed": True, "obs": msg["value"]}
             msg.update(is_observed=False, value=None)
             if msg["kwargs"]["rng_key"] is None:  # A seed further in has passed the site by.
-                msg["kwargs"]["rng_key"] = prng_key()
+                msg["kwargs"]["rng_key"] = key_from_seed()
 
 
 class do(Messenger):
-    """Intervenes: the model goes on with the given value, while the site is still sampled."""
+    """Intervenes: the model goes on with the given value, while the site keeps its own."""
 
     acts_inside_scan = True
 
@@ -325,7 +359,7 @@ class do(Messenger):
         self.data = data or {}
 
     def process_message(self, msg: Message) -> None:
-        if msg["type"] != "sample" or msg.get("intervened") is self:
+        if msg["type"] not in _RANDOM_OR_DERIVED or msg.get("intervened") is self:
             return
         if self.data.get(msg["name"]) is None:
             return

@@ -1,5 +1,7 @@
 """Variational inference, against posteriors that have a closed form."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -9,6 +11,7 @@ from ebbtide import lax, ppl, random
 from ebbtide import numpy as jnp
 from ebbtide.ppl import distributions as dist
 from ebbtide.ppl import infer, optim
+from ebbtide.ppl.contrib.control_flow import scan
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.infer import SVI, Predictive, Trace_ELBO, autoguide
 
@@ -244,3 +247,176 @@ def test_a_curvature_that_rounding_has_taken_over_is_not_believed(noise):
         SVI(model, guide, optim.Adam(0.05), Trace_ELBO()).init(KEY)
         with pytest.warns(UserWarning, match="64-bit"):
             guide.get_posterior({"auto_loc": jnp.zeros(2)})
+
+
+def counting_model():
+    state = ppl.primitives.mutable("state", {"calls": 0, "mean": 0.0})
+    x = ppl.sample("x", dist.Normal())
+    ppl.primitives.mutable("state")["calls"] += 1
+    state["mean"] += (ppl.primitives.mutable("place")["value"] - state["mean"]) / state["calls"]
+    ppl.sample("y", dist.Normal(x), obs=ppl.deterministic("seen", state["mean"]))
+
+
+def moving_guide():
+    place = ppl.primitives.mutable("place", {"value": 0.0})
+    place["value"] += 1
+    ppl.sample("x", dist.Delta(ppl.param("loc", 0.0)))
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [infer.Trace_ELBO(), infer.TraceMeanField_ELBO(3), infer.RenyiELBO(), infer.TraceEnum_ELBO()],
+)
+def test_mutable_state_is_kept_from_step_to_step(loss):
+    svi = infer.SVI(counting_model, moving_guide, ppl.optim.SGD(0.5), loss)
+    fit = svi.run(random.key(0), 6, progress_bar=False)
+    kept = fit.state.mutable_state
+    assert kept == {"place": {"value": 7}, "state": {"calls": 7, "mean": 4}}  # With `init`.
+    assert fit.params["loc"] == pytest.approx(2)
+    svi.evaluate(fit.state)
+    seen = infer.Predictive(counting_model, params=kept, num_samples=2)(random.key(0))["seen"]
+    np.testing.assert_allclose(seen, 4 + 3 / 8)
+    assert kept["state"]["calls"] == 7
+
+
+def test_mutable_state_is_not_dropped():
+    class Doubled(infer.Trace_ELBO):
+        def loss(self, *args):
+            return 2 * super().loss(*args)
+
+    with pytest.raises(NotImplementedError, match="loss_with_mutable_state"):
+        infer.SVI(counting_model, moving_guide, ppl.optim.SGD(1), Doubled()).run(random.key(0), 1)
+    svi = infer.SVI(counting_model, moving_guide, ppl.optim.Minimize(), infer.Trace_ELBO())
+    with pytest.raises(ValueError, match="Minimize cannot keep"):
+        svi.run(random.key(0), 1, progress_bar=False)
+
+
+def test_a_guide_with_many_draws_gives_the_sum_of_their_bounds():
+    def model():
+        x = ppl.sample("x", dist.Normal().expand([2]).to_event(1))
+        z = ppl.sample("z", dist.Bernoulli(0.5))
+        ppl.sample("y", dist.Normal(x.sum() + z), obs=3.0)
+
+    def guide():
+        loc, logit = ppl.param("loc", jnp.zeros(2)), ppl.param("logit", 0.0)
+        with ppl.plate("draws", 20000):
+            ppl.sample("x", dist.Normal(loc).to_event(1))
+            ppl.sample("z", dist.Bernoulli(logits=logit))
+
+    loss = infer.Trace_ELBO(multi_sample_guide=True)
+    svi = infer.SVI(model, guide, ppl.optim.SGD(1 / 20000), loss)
+    state, first = svi.update(svi.init(random.key(0)))
+    assert first / 20000 == pytest.approx(0.5 * np.log(2 * np.pi) + (2 + 6.5) / 2, rel=0.02)
+    np.testing.assert_allclose(svi.get_params(state)["loc"], 2.5, atol=0.05)
+    assert svi.get_params(state)["logit"] == pytest.approx(0.25 * 2.5, abs=0.08)
+
+
+def test_a_subsampled_plate_that_is_entered_twice_has_the_same_members():
+    def model():
+        slope = ppl.sample("slope", dist.Normal(0, 100))
+        with ppl.plate("rows", 20, 5):
+            x = ppl.subsample(X[:, 1], 0)
+        with ppl.plate("rows", 20, 5):
+            ppl.sample("y", dist.Normal(slope * x), obs=ppl.subsample(3 * X[:, 1], 0))
+
+    guide = autoguide.AutoDelta(model, init_loc_fn=infer.init_to_feasible)
+    found = SVI(model, guide, optim.SGD(0.01), Trace_ELBO()).run(KEY, 300, progress_bar=False)
+    assert guide.median(found.params)["slope"] == pytest.approx(3, abs=1e-3)
+
+
+def test_laplace_takes_its_curvature_from_every_member_and_pickles():
+    guide = autoguide.AutoLaplaceApproximation(in_batches)
+    svi = SVI(in_batches, guide, optim.SGD(0.01), Trace_ELBO())
+    params = svi.get_params(svi.init(KEY))
+    posterior = pickle.loads(pickle.dumps(guide)).get_posterior(params)
+    np.testing.assert_allclose(posterior.covariance_matrix, COVARIANCE, rtol=1e-6)
+
+
+def in_batches():
+    weights = ppl.sample("weights", dist.Normal().expand([2]).to_event())
+    with ppl.plate("rows", 20, 3):
+        ppl.sample("y", dist.Normal(ppl.subsample(X, 1) @ weights), obs=ppl.subsample(Y, 0))
+
+
+def test_laplace_on_arguments_that_are_a_subsample():
+    def model(y):
+        mean = ppl.sample("mean", dist.Normal())
+        with ppl.plate("rows", 99, len(y)):
+            ppl.sample("y", dist.Normal(mean), obs=y)
+
+    guide = autoguide.AutoLaplaceApproximation(model)
+    svi = SVI(model, guide, optim.SGD(0.01), Trace_ELBO())
+    assert guide.get_posterior(svi.get_params(svi.init(KEY, Y))).variance == pytest.approx(0.01)
+
+
+def test_a_list_of_guides_computes_deterministic_sites_from_all_its_parts():
+    def model():
+        a, b = ppl.sample("a", dist.Normal()), ppl.sample("b", dist.Normal())
+        ppl.deterministic("total", a + b)
+
+    guide = autoguide.AutoGuideList(model)
+    for other in "ab":
+        guide.append(
+            autoguide.AutoNormal(ppl.handlers.block(ppl.handlers.seed(model, 0), hide=[other]))
+        )
+    svi = SVI(model, guide, optim.SGD(0.01), Trace_ELBO())
+    params = svi.get_params(svi.init(KEY))
+    for found in guide.median(params), guide.sample_posterior(KEY, params, sample_shape=(3, 2)):
+        np.testing.assert_allclose(found["total"], found["a"] + found["b"])
+
+
+def test_quantiles_of_what_falls_with_its_unconstrained_value():
+    def model():
+        x = ppl.sample("x", dist.TruncatedNormal(high=0.0))
+        ppl.deterministic("both", x * jnp.array([1, -1]))
+
+    guide = autoguide.AutoNormal(model)
+    SVI(model, guide, optim.SGD(0.01), Trace_ELBO()).init(KEY)
+    found = guide.quantiles({"x_auto_loc": 0.0, "x_auto_scale": 1.0}, [0.1, 0.7])
+    size = stats.lognorm(1)
+    np.testing.assert_allclose(found["x"], -size.isf([0.1, 0.7]))
+    np.testing.assert_allclose(found["both"].T, [-size.isf([0.1, 0.7]), size.ppf([0.1, 0.7])])
+
+
+def test_a_param_in_a_scan_may_have_an_array_for_a_bound():
+    def step(_, y):
+        mean = ppl.param("mean", 0.0, constraint=constraints.greater_than(jnp.zeros(()) - 9))
+        return None, ppl.sample("y", dist.Normal(mean), obs=y)
+
+    svi = SVI(lambda: scan(step, None, Y), lambda: None, optim.Minimize(), Trace_ELBO())
+    found = svi.run(KEY, 1, progress_bar=False).params["mean"]
+    assert found == pytest.approx(Y.mean(), abs=1e-4)
+
+
+def series(rows):
+    def step(_, row):
+        with ppl.plate("members", 10, 4) as picked:
+            ppl.sample("y", dist.Normal(ppl.sample("z", dist.Normal())), obs=row[picked])
+        return None, None
+
+    scan(step, None, rows)
+
+
+def guide_of_series(rows):
+    def step(_, row):
+        with ppl.plate("members", 10, 4) as picked:
+            ppl.sample("z", dist.Delta(row[picked]))
+        return None, None
+
+    scan(step, None, ppl.param("z_auto_loc", jnp.zeros_like(rows)))
+
+
+@pytest.mark.parametrize("guide", [guide_of_series, autoguide.AutoDelta(series)])
+def test_a_subsample_in_a_scan_is_the_guides(guide):
+    svi = SVI(series, guide, optim.SGD(0.1), Trace_ELBO())
+    found = svi.run(KEY, 200, Y.reshape(2, 10), progress_bar=False).params["z_auto_loc"]
+    np.testing.assert_allclose(found.ravel(), Y / 2, atol=1e-6)
+
+
+def test_a_latent_site_cannot_take_the_name_of_its_subsampled_plate():
+    def program():
+        with ppl.plate("z", 10, 4):
+            ppl.sample("z", dist.Normal())
+
+    with pytest.raises(ValueError, match="'z' needs a name of its own"):
+        SVI(program, program, optim.SGD(0.1), Trace_ELBO()).init(KEY)

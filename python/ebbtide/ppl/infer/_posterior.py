@@ -24,6 +24,7 @@ from ebbtide.ppl._arrays import Shape, default_float
 from ebbtide.ppl._stack import Message
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import site_conditions
+from ebbtide.ppl.infer._agreement import require_agreement
 from ebbtide.ppl.infer._enumeration import marginalised
 from ebbtide.ppl.infer._latents import (
     Call,
@@ -34,6 +35,7 @@ from ebbtide.ppl.infer._latents import (
     scaled,
     sketch,
     unchecked_log_prob,
+    warn_if_crossed,
 )
 from ebbtide.ppl.infer.initialization import init_to_feasible, init_to_uniform
 from ebbtide.tree_util import PyTreeDef, keystr, tree_flatten_with_path
@@ -135,6 +137,7 @@ class _Layout:
         unknowns = Unknowns(graph)
         for name, site in call.sites(unknowns).items():
             if site["type"] == "sample":
+                warn_if_crossed(site)
                 self.add_sample(site, unknowns.inputs.get(name))
             elif site["type"] == "deterministic":
                 self.add_deterministic(name, site["value"])
@@ -199,9 +202,11 @@ def _traced(function: Model, fill: Callable[[_Layout, Trace], None], root: bool)
 def model_density(call: Call, sums_out: bool = False, root: bool = True) -> Density:
     """With `sums_out`, it is of the continuous sites alone."""
     density = _traced(call.model, lambda layout, graph: layout.add_model(graph, call), root)
-    if sums_out and all(density.sizes.values()):
+    if sums_out and density.sizes["discrete"]:
         summed = call._replace(model=marginalised(call.model))
-        return model_density(summed, root=root)._replace(cache=density.cache)
+        of_summed = model_density(summed, root=root)
+        require_agreement(call)
+        return of_summed._replace(cache=density.cache)
     return density._replace(call=call)
 
 
