@@ -129,6 +129,8 @@ static bool store_result(PyObject *result, ebb_type type, void *buffer) {
     bool ok = cleaned && PyObject_GetBuffer(cleaned, &view, PyBUF_C_CONTIGUOUS) == 0;
     if (ok) {
         memcpy(buffer, view.buf, ebb_type_bytes(type));
+        for (Py_ssize_t i = 0; type.dtype == EBB_BOOL && i < view.len; i++)
+            ((uint8_t *)buffer)[i] = ((uint8_t *)buffer)[i] != 0;
         PyBuffer_Release(&view);
     }
     Py_XDECREF(cleaned);

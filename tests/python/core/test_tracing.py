@@ -132,6 +132,12 @@ def test_a_callback_can_take_the_whole_batch(method, calls):
     assert seen == calls
 
 
+def test_a_callback_s_booleans_may_hold_any_byte():
+    flags = np.uint8([22, 0, 1]).view(bool)
+    count = ebbtide.jit(lambda: ebbtide.pure_callback(lambda: flags, flags).astype(int))
+    np.testing.assert_array_equal(count(), [1, 0, 1])
+
+
 def test_pure_callbacks():
     def f(x):
         return ebbtide.pure_callback(lambda v: {"y": np.cumsum(v)}, {"y": x}, x)["y"]
