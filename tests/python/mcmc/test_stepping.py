@@ -102,6 +102,20 @@ def test_hmc_gibbs_alternates_with_the_user_s_update(chains):
     np.testing.assert_allclose(np.cov(both), np.array([[8, -4], [-4, 8]]) / 3, atol=0.3)
 
 
+def test_hmc_gibbs_keeps_the_value_of_a_site_whose_support_it_moves():
+    def model():
+        ppl.sample("x", dist.Uniform(0, ppl.sample("top", dist.LogUniform(1, 100))))
+
+    def update(rng_key, gibbs_sites, hmc_sites):
+        inverse = dist.Uniform(0.01, 1 / xp.maximum(1, hmc_sites["x"]))
+        return {"top": 1 / inverse.sample(rng_key)}
+
+    kernel = HMCGibbs(NUTS(model), update, ["top"])
+    draws = draws_of(kernel, count=6000)
+    assert np.log10(draws["top"]).mean() == pytest.approx(1, abs=0.08)
+    assert (draws["x"] / draws["top"]).mean() == pytest.approx(0.5, abs=0.03)
+
+
 @pytest.mark.parametrize("modified", [False, True])
 @pytest.mark.parametrize("random_walk", [False, True])
 def test_mixed_hmc_finds_a_mixture(random_walk, modified):

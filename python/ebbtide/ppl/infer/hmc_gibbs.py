@@ -17,6 +17,7 @@ from ebbtide.ppl.infer._posterior import Posterior
 from ebbtide.ppl.infer._stepping import BuiltInKernel
 from ebbtide.ppl.infer.hmc import HMC, HMCState
 from ebbtide.ppl.infer.initialization import init_to_sample
+from ebbtide.ppl.infer.util import unconstrain_fn
 from ebbtide.ppl.util import identity
 
 __all__ = ["DiscreteHMCGibbs", "HMCGibbs", "HMCGibbsState"]
@@ -178,9 +179,16 @@ class HMCGibbs(MCMCKernel):
         if set(drawn) != set(old):
             raise ValueError(f"gibbs_fn must return the sites {sorted(old)}, not {sorted(drawn)}")
         new = {name: jnp.asarray(drawn[name], x.dtype).reshape(x.shape) for name, x in old.items()}
-        inner = self.inner_kernel.sample(
-            state.hmc_state, model_args, self._given(new, model_kwargs)
-        )
+        after = self._given(new, model_kwargs)
+        # The other sites keep their values even where their supports have moved. Elsewhere they
+        # are spared the rounding of the way there and back.
+        values = {name: others[name] for name in state.hmc_state.z}
+        then, now = (unconstrain_fn(self.model, model_args, k, values) for k in (before, after))
+        z = {
+            name: jnp.where(jnp.isclose(now[name], then[name], 0, 0, equal_nan=True), x, now[name])
+            for name, x in state.hmc_state.z.items()
+        }
+        inner = self.inner_kernel.sample(state.hmc_state._replace(z=z), model_args, after)
         return HMCGibbsState(new | inner.z, inner, key)
 
     def postprocess_fn(
