@@ -194,7 +194,8 @@ typedef enum ebb_mcmc_trouble {
     EBB_TROUBLE_STEP_SIZE = 32   /* The step has collapsed, or a chain accepts nothing. */
 } ebb_mcmc_trouble;
 
-/* The worst over a site's elements. NaN unless it is continuous and has 20 kept draws. */
+/* The worst over a site's elements. NaN unless it has 20 kept draws. A deterministic site is
+ * judged only if some latent site is not kept. */
 typedef struct ebb_site_health {
     unsigned troubles;
     double r_hat, effective_draws; /* As ebb_convergence gives, from at most 4,000 draws a chain. */

@@ -72,20 +72,26 @@ static ebb_status view_file(const ebb_mcmc *run, const column *c, draw_view *vie
     return ebb_npy_read_spaced(run, c, every, nrows, *owned);
 }
 
+static double element(const char *draw, ebb_dtype dtype, int64_t i) {
+    if (dtype == EBB_F32 || dtype == EBB_F64)
+        return dtype == EBB_F32 ? ((const float *)draw)[i] : ((const double *)draw)[i];
+    return dtype == EBB_I32 ? ((const int32_t *)draw)[i] : (double)((const int64_t *)draw)[i];
+}
+
 static void copy_block(draw_view view, int64_t first, ebb_chains block, double *out) {
     for (int64_t chain = 0; chain < block.nchains; chain++)
         for (int64_t row = 0; row < block.ndraws; row++, out += block.width) {
             const char *draw =
                 view.data + (size_t)chain * view.chain_stride + (size_t)row * view.row_stride;
             for (int64_t i = 0; i < block.width; i++)
-                out[i] = view.type.dtype == EBB_F32 ? ((const float *)draw)[first + i]
-                                                    : ((const double *)draw)[first + i];
+                out[i] = element(draw, view.type.dtype, first + i);
         }
 }
 
 static bool can_be_judged(ebb_type type, int64_t ndraws) {
     return ndraws >= FEWEST_STEPS && ebb_type_size(type) &&
-           (type.dtype == EBB_F32 || type.dtype == EBB_F64);
+           (type.dtype == EBB_F32 || type.dtype == EBB_F64 || type.dtype == EBB_I32 ||
+            type.dtype == EBB_I64);
 }
 
 /* An element that the support fixes has NaN for both, which fmax and fmin pass over. */
@@ -170,16 +176,27 @@ static void count_site(ebb_mcmc_health *h, ebb_site_health site, ebb_site_health
         sites[i] = site;
 }
 
+static bool keeps_every_latent(const ebb_mcmc *run) {
+    for (size_t i = 0; i < ebb_posterior_nsites(run->posterior); i++) {
+        ebb_site_kind kind = ebb_posterior_site(run->posterior, i)->kind;
+        if ((kind == EBB_SITE_CONTINUOUS || kind == EBB_SITE_DISCRETE) && !run->site_columns[i])
+            return false;
+    }
+    return true;
+}
+
 ebb_status ebb_mcmc_check(const ebb_mcmc *run, ebb_mcmc_health *out, ebb_site_health *sites) {
     EBB_DEFAULT_FLOAT_MODE;
     *out = unknown;
     check_steps(run, out);
+    bool judges_deterministic = !keeps_every_latent(run);
     ebb_status status = EBB_OK;
     for (size_t i = 0; i < ebb_posterior_nsites(run->posterior) && !status; i++) {
         ebb_site_health site = unknown_site;
         const column *c = run->site_columns[i];
         if (c && can_be_judged(c->type, ebb_mcmc_ndraws(run)) && !run->options.keep_warmup &&
-            ebb_posterior_site(run->posterior, i)->kind == EBB_SITE_CONTINUOUS)
+            (judges_deterministic ||
+             ebb_posterior_site(run->posterior, i)->kind != EBB_SITE_DETERMINISTIC))
             status = check_column(run, c, &site);
         count_site(out, site, sites, i);
     }

@@ -10,7 +10,7 @@ import pytest
 import ebbtide.numpy as xp
 import ebbtide.ppl.distributions as dist
 from ebbtide import ppl, random
-from ebbtide.ppl.infer import HMC, MCMC, NUTS, ConvergenceWarning, Fit, HMCGibbs
+from ebbtide.ppl.infer import HMC, MCMC, NUTS, ConvergenceWarning, DiscreteHMCGibbs, Fit, HMCGibbs
 from ebbtide.ppl.infer.mcmc import MCMCKernel
 
 
@@ -165,3 +165,30 @@ def test_hmc_gibbs_counts_its_divergences():
     kernel = HMCGibbs(inner, lambda rng_key, **_: {"drawn": random.normal(rng_key)}, ["drawn"])
     with pytest.warns(ConvergenceWarning, match="50 of 50 steps had divergences"):
         MCMC(kernel, 0, 50).run(random.key(0))
+
+
+def test_chains_that_disagree_only_in_a_discrete_site_are_reported():
+    def model():
+        ppl.sample("x", dist.Normal())
+        coins = ppl.sample("coins", dist.Bernoulli(0.5).expand([2]))
+        ppl.sample("heads", dist.Normal(coins.sum(), 0.05), obs=1.0)
+
+    start = {"x": np.zeros(2), "coins": np.eye(2, dtype=int)}
+    with pytest.warns(ConvergenceWarning, match="R-hat .* at 'coins'"):
+        fit(DiscreteHMCGibbs(NUTS(model)), start=start)
+
+
+def test_a_deterministic_site_is_judged_in_place_of_latent_ones_that_are_not_kept():
+    def model():
+        root = ppl.sample("root", dist.Normal(0, 10))
+        ppl.sample("square", dist.Normal(root**2, 0.1), obs=9.0)
+        ppl.deterministic("twice", 2 * root)
+
+    with pytest.warns(ConvergenceWarning, match="R-hat .* at 'twice'"):
+        fit(NUTS(model), start={"root": np.array([-3.0, 3.0])}, keep_sites=["twice"])
+
+
+def test_a_saved_fit_keeps_the_values_of_a_type_that_numpy_lacks(tmp_path):
+    values = np.array([[0.5, -3, 2.0**100]])
+    Fit({"x": np.asarray(xp.asarray(values, xp.bfloat16))}, {}, None).save(tmp_path / "fit")
+    np.testing.assert_array_equal(Fit.load(tmp_path / "fit").samples["x"], values)

@@ -70,6 +70,8 @@ class Fit:
         }
         about |= {part: list(named) for part, named in parts.items()}
         arrays = {f"{part}/{i}": x for part in parts for i, x in enumerate(parts[part].values())}
+        # The archive has no name for a type such as bfloat16, and float32 holds all its values.
+        arrays |= {name: x.astype(np.float32) for name, x in arrays.items() if x.dtype.kind == "V"}
         with replacing(path) as file:
             np.savez(file, fit=json.dumps(about), **arrays)
 

@@ -27,7 +27,7 @@ class Health(NamedTuple):
     """The diagnostics of a run. `troubles` is empty if they are all sound.
 
     The counts are of all chains' steps after warm-up. The other numbers are the worst over the
-    chains or the continuous `sites`, and are NaN where there is too little to go on.
+    chains or the `sites`, and are NaN where there is too little to go on.
     """
 
     troubles: tuple[str, ...]
