@@ -36,7 +36,7 @@ def test_each_shape_is_traced_once_and_each_fit_is_that_of_a_plain_run(strategy)
     mcmc = sampler(lambda y: calls.append(None) or location(y), init_strategy=strategy)
     data = [Y + i for i in range(10)] + [Y[:5] + i for i in range(10)]
     table = infer.fit_many(mcmc, KEY, data, **QUIET)
-    assert len(calls) <= 4 and table.failures == [] and table["r_hat"].max() < 1.02
+    assert len(calls) <= 5 and table.failures == [] and table["r_hat"].max() < 1.02
     expected = [y.sum() / (len(y) + 1) for y in data]
     np.testing.assert_allclose(list(map(mean_of, table["result"])), expected, atol=0.06)
     mcmc.run(random.fold_in(KEY, 3), data[3])
@@ -91,8 +91,55 @@ def test_64_bit_data_share_a_trace_unless_those_that_differ_are_computed_with():
     data = [(x, np.ones((12, 1)), Y + np.log(x) + i) for i in range(8)]
     with ebbtide.enable_x64(False):
         table = infer.fit_many(sampler(model), KEY, data, keep=mean_of, **QUIET)
-    assert len(calls) == 2
+    assert len(calls) == 3
     np.testing.assert_allclose(table["result"], [(Y + i).sum() / 13 for i in range(8)], atol=0.06)
+
+
+@pytest.mark.parametrize("x64", [False, True])
+@pytest.mark.parametrize(
+    ("scale", "is_given"),
+    [
+        (1.0, lambda x: isinstance(x, float)),
+        (1.0, lambda x: type(x) is float),
+        (1.0, lambda x: not hasattr(x, "shape")),
+        (np.ones(12, np.float32), lambda x: isinstance(x, np.ndarray)),
+        (np.ones(12), lambda x: np.isscalar(x[0])),
+    ],
+)
+def test_a_model_that_asks_the_type_of_its_data_gets_the_true_answer(scale, is_given, x64):
+    def model(y, scale):
+        centre = ppl.sample("centre", dist.Normal())
+        ppl.sample("y", dist.Normal(centre, scale if is_given(scale) else 100), obs=y)
+
+    data = [(Y, scale), (Y + 1, scale)]
+    with ebbtide.enable_x64(x64):
+        table = infer.fit_many(sampler(model), KEY, data, keep=mean_of, **QUIET)
+    np.testing.assert_allclose(table["result"], [y.sum() / 13 for y, _ in data], atol=0.06)
+
+
+def test_an_argument_counts_even_if_its_first_value_is_the_model_s_default():
+    model = lambda shift: location(Y + (shift if type(shift) is float else 0.0))
+    table = infer.fit_many(sampler(model), KEY, [0.0, 2.0], keep=mean_of, **QUIET)
+    np.testing.assert_allclose(table["result"], [(Y + s).sum() / 13 for s in (0, 2)], atol=0.06)
+
+
+def test_calibration_does_not_rank_the_rounding_of_a_fixed_element():
+    def model():
+        ppl.sample("correlations", dist.LKJ(4, 2.0))
+        location(Y)
+
+    with pytest.warns(ConvergenceWarning):
+        check = infer.calibrate(sampler(model, 63), KEY, num_fits=400, **QUIET)
+    assert np.diag(check.p_values["correlations"]).min() > 0.001
+
+
+def test_a_row_that_no_draw_can_explain_has_few_weights():
+    def model(y):
+        ppl.sample("y", dist.Uniform(0, 1 + ppl.sample("excess", dist.Exponential(100))), obs=y)
+
+    with pytest.warns(ConvergenceWarning):
+        result = infer.cross_validate(sampler(model, 200), KEY, (np.array([0.5, 1.5]),), **QUIET)
+    assert result.pointwise[1] == -np.inf and "few_weights" in result.fits[1]["troubles"]
 
 
 def binned(x):

@@ -82,10 +82,13 @@ class Blueprint:
         )
         self._has_unknown_settings = len(unknowns) > before
 
+    def read(self, unknowns: Sequence[Array]) -> list[Array]:
+        """Those that the model's trace depends on."""
+        return _filled(self._closure[1], unknowns)
+
     def indexing(self, unknowns: Sequence[Array]) -> list[Array]:
         """Those that an index in the model depends on."""
-        closure, holes = self._closure
-        found = ppl_inspect.indexing_captures(closure, _filled(holes, unknowns))
+        found = ppl_inspect.indexing_captures(self._closure[0], self.read(unknowns))
         return [x for x in found if x is not None]
 
     def bind(self, values: Sequence[Array]) -> tuple[Kernel, Posterior]:

@@ -22,6 +22,7 @@ from ebbtide.ppl.infer.mcmc import MCMC
 from ebbtide.scipy.special import gammaincc
 
 _RANKED_DRAWS = 63  # Few enough to be nearly independent; the 64 ranks split evenly into bins.
+_ROUNDING_STEPS = 16
 _FEWEST_IN_A_BIN, _MOST_BINS = 10, 16
 _MOST_PANELS, _PANELS_IN_A_ROW = 12, 4
 
@@ -80,6 +81,15 @@ class Calibration:
         return f"uniformity p = {self.p_value:.2g}, from {len(self.fits)} fits\n{self.fits}"
 
 
+def _rank(truth: np.ndarray, draws: np.ndarray, chance: float) -> np.ndarray:
+    """Ties are broken at random. An element that varies only by rounding, as the diagonal of a
+    correlation matrix does, ties with every draw."""
+    rounding = _ROUNDING_STEPS * np.finfo(draws.dtype).eps if draws.dtype.kind == "f" else 0
+    is_fixed = np.isclose(draws, truth, rounding, 0).all(0)
+    draws = np.where(is_fixed, truth, draws)
+    return (draws < truth).sum(0) + (chance * ((draws == truth).sum(0) + 1)).astype(int)
+
+
 class _RankFitter(Fitter):
     def __init__(self, mcmc: MCMC, call: Call) -> None:
         super().__init__(mcmc, Varied(call, functools.partial(handlers.condition, None)))
@@ -93,8 +103,7 @@ class _RankFitter(Fitter):
         for name, draws in fit.get_samples().items():
             if name in truths:
                 spaced = draws[:: len(draws) // _RANKED_DRAWS][:_RANKED_DRAWS]
-                ties = (spaced == truths[name]).sum(0)  # They are broken at random.
-                ranks[name] = (spaced < truths[name]).sum(0) + (chance * (ties + 1)).astype(int)
+                ranks[name] = _rank(truths[name], spaced, chance)
         return {"result": ranks}
 
 

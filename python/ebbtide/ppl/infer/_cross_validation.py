@@ -90,7 +90,7 @@ class _FoldFitter(Fitter):
         total, of_squares = (np.asarray(logsumexp(n * by_row, 0), np.float64) for n in (1, 2))
         is_masked = ~np.asarray(by_row).any(0)
         columns: dict[str, Any] = {"result": np.where(is_masked, 0, total - math.log(len(by_row)))}
-        if fit.health and np.any(2 * total - of_squares < math.log(_FEWEST_WEIGHTS)):
+        if fit.health and np.any(2 * total <= of_squares + math.log(_FEWEST_WEIGHTS)):
             columns["troubles"] = (*fit.health.troubles, "few_weights")
         return columns
 

@@ -82,6 +82,29 @@ def _identity_of(leaf: Any) -> Any:
     raise TypeError("it may change without our seeing")
 
 
+def _sources(values: list[Array], inputs: Mapping[int, Array]) -> set[int]:
+    used = ppl_inspect.used_sources(values, [*inputs.values()])
+    return {place for place, x in zip(inputs, used) if x is not None}
+
+
+def _outputs(posterior: Posterior) -> list[np.ndarray]:
+    """The sites' values and log densities, at an arbitrary point."""
+    closure = posterior._density.closure
+    point = [as_array(np.full(x.shape, 0.6).astype(x.dtype)) for x in closure.input_types]
+    return [np.asarray(x, np.float64) for x in closure(point) if x.dtype.kind == "f"]
+
+
+def _agree(shared: Posterior, alone: Posterior) -> bool:
+    """Not if the model can tell traced data from its own, as with `isinstance(scale, float)`."""
+    try:
+        return shared.sites == alone.sites and all(
+            x.shape == y.shape and np.allclose(x, y, 1e-4, 1e-5, equal_nan=True)
+            for x, y in zip(_outputs(shared), _outputs(alone), strict=True)
+        )
+    except Exception:  # A solve or a callback may fail at that point.
+        return False
+
+
 class SharedTraces:
     """The kernel's model, traced once for each shape of its arguments where the model allows.
 
@@ -91,17 +114,25 @@ class SharedTraces:
         self._trusted = trusted
         self._known: dict[Any, _Shared | None] = {}
         self._by_value: set[int] = set()  # The places of leaves that proved unfit to stay open.
+        self._agrees: dict[Any, bool] = {}  # For each combination of types.
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SharedTraces, (self._trusted,)
 
     def bind(self, kernel: Kernel, arguments: Arguments) -> tuple[Kernel, Posterior]:
+        leaves, tree = flatten(arguments)
+        alone = lambda: Posterior(kernel._density(*arguments, None))
         with self._lock:
-            shared, values = self._look_up(kernel, *flatten(arguments))
+            shared, values = self._look_up(kernel, leaves, tree)
         if shared is None:
-            return kernel, Posterior(kernel._density(*arguments, None))
-        return shared[0].bind(shared[1](values, cache_for(kernel.model)))
+            return kernel, alone()
+        bound = shared[0].bind(shared[1](values, cache_for(kernel.model)))
+        types = tree, *map(type, leaves)
+        with self._lock:
+            if types not in self._agrees:
+                self._agrees[types] = self._trusted or _agree(bound[1], alone())
+        return bound if self._agrees[types] else (kernel, alone())
 
     def _look_up(
         self, kernel: Kernel, leaves: list[Any], tree: Any
@@ -145,10 +176,11 @@ class SharedTraces:
                 self._as_given(i, x, inputs[i]) if i in inputs else x for i, x in enumerate(leaves)
             ]
             blueprint = Blueprint(kernel, tree.unflatten(own), None, unknowns)
-            if not self._trusted:  # An index is checked only if it is known.
-                used = ppl_inspect.used_sources(blueprint.indexing(unknowns), [*inputs.values()])
-                self._by_value.update([i for i, x in zip(inputs, used) if x is not None])
-                del used
+            if not self._trusted:
+                # An index is checked only if it is known. What is not read may have been passed
+                # over for its type, in favour of a default that the first data set happens to hold.
+                self._by_value |= _sources(blueprint.indexing(unknowns), inputs)
+                self._by_value |= inputs.keys() - _sources(blueprint.read(unknowns), inputs)
             graph.set_outputs(unknowns)
             for values in (inputs, own, unknowns):
                 values.clear()
