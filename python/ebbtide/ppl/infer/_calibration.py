@@ -84,9 +84,9 @@ class Calibration:
 def _rank(truth: np.ndarray, draws: np.ndarray, chance: float) -> np.ndarray:
     """Ties are broken at random. An element that varies only by rounding, as the diagonal of a
     correlation matrix does, ties with every draw."""
-    rounding = _ROUNDING_STEPS * np.finfo(draws.dtype).eps if draws.dtype.kind == "f" else 0
-    is_fixed = np.isclose(draws, truth, rounding, 0).all(0)
-    draws = np.where(is_fixed, truth, draws)
+    if draws.dtype.kind == "f":
+        rounding = _ROUNDING_STEPS * np.spacing(abs(truth))
+        draws = np.where(abs(draws - truth).max(0) <= rounding, truth, draws)
     return (draws < truth).sum(0) + (chance * ((draws == truth).sum(0) + 1)).astype(int)
 
 
