@@ -8,8 +8,11 @@
 #include "base/memory.h"
 #include "diffeq/failures.h"
 #include "diffeq/solve.h"
+#include "diffeq/step_sizes.h"
+#include "diffeq/thresholds.h"
 #include "ebbtide/statistics.h"
 #include "ebbtide/transform.h"
+#include "transform/frame.h"
 
 /* Going backwards, y may stray by so many tolerances and this share of its size. */
 static const double MOST_TOLERANCES = 1000, MOST_SHARE = 0.01;
@@ -49,12 +52,6 @@ static bool is_supported(ebb_graph *g, const ebb_ode_plan *plan) {
     return !fault;
 }
 
-/* A value in `g` for each of f's captures. */
-static ebb_val captured(ebb_graph *g, const ebb_closure *f, size_t index) {
-    const ebb_capture *capture = &f->captures[index];
-    return capture->array ? ebb_constant(g, capture->array) : capture->value;
-}
-
 static size_t ncaptures(const ebb_closure *f) {
     return f ? f->ncaptures : 0;
 }
@@ -66,7 +63,7 @@ static bool is_parameter(ebb_graph *g, const ebb_closure *f, size_t index) {
 static void add_parameters(ebb_graph *g, adjoint *self, const ebb_closure *f) {
     for (size_t i = 0; i < ncaptures(f); i++)
         if (is_parameter(g, f, i)) {
-            self->sources[self->nsources++] = captured(g, f, i);
+            self->sources[self->nsources++] = ebb_capture_value(g, f, i);
             self->nparameters++;
         }
 }
@@ -125,8 +122,8 @@ static ebb_closure *augment(ebb_graph *g, const adjoint *self, const ebb_closure
     ebb_inputs_like(in, self->sources + SOURCE_Y, n + self->nparameters, state + n);
     ebb_copy_values(args + 1, state, n);
     for (size_t i = 1 + n; i < nall; i++)
-        args[i] =
-            i < nargs ? ebb_input(in, ebb_closure_input_type(f, i)) : captured(in, f, i - nargs);
+        args[i] = i < nargs ? ebb_input(in, ebb_closure_input_type(f, i))
+                            : ebb_capture_value(in, f, i - nargs);
     ebb_apply(in, ebb_vjp(in, of_everything, args, NULL, rates), state + n, pulled);
     for (size_t i = 0; i < n; i++)
         rates[n + i] = ebb_neg(in, pulled[1 + i]);
@@ -136,6 +133,59 @@ static ebb_closure *augment(ebb_graph *g, const adjoint *self, const ebb_closure
         if (is_parameter(g, f, i - nargs))
             rates[place++] = ebb_neg(in, pulled[i]);
     return ebb_nest_close(in, rates, nstate);
+}
+
+/* The field or the product f, with other values for its parameters. */
+static const ebb_closure *rebound(ebb_graph *g, const ebb_closure *f, const ebb_val *parameters) {
+    ebb_val *args = f ? EBB_NEW(g, ebb_val, f->body->ninputs + f->body->noutputs) : NULL;
+    if (!args)
+        return NULL;
+    ebb_graph *in = ebb_nest(g);
+    size_t nargs = ebb_closure_ninputs(f);
+    for (size_t i = 0; i < nargs; i++)
+        args[i] = ebb_input(in, ebb_closure_input_type(f, i));
+    for (size_t i = 0; i < f->ncaptures; i++)
+        args[nargs + i] = is_parameter(g, f, i) ? *parameters++ : ebb_capture_value(in, f, i);
+    ebb_inline(in, f->body, args, args + f->body->ninputs);
+    return ebb_nest_close(in, args + f->body->ninputs, f->body->noutputs);
+}
+
+static ebb_val just_before(ebb_graph *g, const ebb_ode_plan *plan, ebb_val t) {
+    ebb_val past = ebb_ode_past_switch(g, plan, ebb_neg(g, ebb_ode_along(g, plan, t)));
+    return ebb_ode_along(g, plan, ebb_neg(g, past));
+}
+
+/* Where the field jumps, so do a and p: by the transposed term of the step taken forwards. Its
+ * times are a little early, so that a switch at which it starts lies within it. */
+static void jump_at_thresholds(ebb_graph *g, const void *context, const ebb_ode_step *back,
+                               ebb_val *y1) {
+    const adjoint *self = context;
+    ebb_ode_plan plan = *self->plan;
+    ebb_ode_problem problem = *plan.problem;
+    size_t n = plan.ny, count = n + self->nparameters;
+    ebb_val *args = EBB_NEW(g, ebb_val, 2 * count + n);
+    if (!args || !(ebb_has_choice(problem.field) || ebb_has_choice(problem.product)))
+        return;
+    ebb_val *inputs = args + count, *terms = inputs + count;
+    ebb_copy_values(args, y1, n);
+    ebb_copy_values(args + n, self->sources + SOURCE_Y + n, self->nparameters);
+    ebb_graph *in = ebb_nest(g);
+    ebb_inputs_like(in, args, count, inputs);
+    problem.field = rebound(in, problem.field, inputs + n);
+    problem.product = rebound(in, problem.product, inputs + n + self->nfield_parameters);
+    plan.problem = &problem;
+    plan.stiff_field = NULL;
+    ebb_ode_step step = {.h = back->h, .dx = back->dx, .y = inputs, .y1 = (ebb_val *)back->y};
+    step.t = just_before(in, &plan, back->t_end);
+    step.t_end = just_before(in, &plan, back->t);
+    step.thresholds = ebb_ode_find_thresholds(in, &plan, &step);
+    bool jumps = ebb_ode_threshold_term(in, &plan, &step, terms);
+    const ebb_closure *term = ebb_nest_close(in, terms, jumps ? n : 0);
+    if (!jumps)
+        return;
+    ebb_apply(g, ebb_vjp(g, term, args, NULL, terms), y1 + n, inputs);
+    for (size_t i = 0; i < count; i++)
+        y1[n + i] = ebb_add(g, y1[n + i], inputs[i]);
 }
 
 /* a . f(t, y): what moving that time does. */
@@ -170,6 +220,17 @@ static ebb_ode_options backward_options(ebb_graph *g, const ebb_ode_plan *plan) 
         options.dt0 =
             ebb_neg(g, ebb_ode_along(g, plan, ebb_abs(g, ebb_convert(g, back->dt0, EBB_F64))));
     return options;
+}
+
+/* `backward` is NULL for the forward solve. */
+static ebb_ode_outputs integrate(ebb_graph *g, const ebb_ode_problem *problem,
+                                 const ebb_ode_options *options, const adjoint *backward) {
+    ebb_ode_plan plan;
+    if (!ebb_ode_prepare(g, problem, options, &plan))
+        return (ebb_ode_outputs){0};
+    plan.amend = backward ? jump_at_thresholds : NULL;
+    plan.amend_context = backward;
+    return ebb_ode_integrate(g, &plan);
 }
 
 static ebb_val largest_of(ebb_graph *g, const ebb_val *arrays, size_t count) {
@@ -223,7 +284,7 @@ static ebb_closure *stretch_back(ebb_graph *g, const adjoint *self) {
     carry[ncarry] = time_slope(in, plan, problem.t0, state, cotangent);
     for (size_t i = 0; i < n; i++)
         carry[i] = ebb_add(in, carry[i], cotangent[i]);
-    const ebb_val *out = ebb_ode_integrate(in, &problem, &options).values;
+    const ebb_val *out = integrate(in, &problem, &options, self).values;
     if (!out)
         return ebb_nest_close(in, NULL, 0);
     ebb_val failed = has_strayed(in, plan, options.controller, ends, out + EBB_OUT_Y);
@@ -347,9 +408,9 @@ static void emit(ebb_graph *g, const adjoint *self, const ebb_closure *forward,
     ebb_val *next = args + self->nsources, *inputs = args + nargs;
     ebb_copy_values(args, self->sources, self->nsources);
     for (size_t i = 0; i < forward->ncaptures; i++)
-        *next++ = captured(g, forward, i);
+        *next++ = ebb_capture_value(g, forward, i);
     for (size_t i = 0; i < backward->ncaptures; i++)
-        *next++ = captured(g, backward, i);
+        *next++ = ebb_capture_value(g, backward, i);
     ebb_graph *in = ebb_nest(g);
     ebb_inputs_like(in, args, nargs, inputs);
     ebb_inline(in, forward->body, inputs + self->nsources, out);
@@ -369,7 +430,7 @@ ebb_ode_outputs ebb_ode_backsolve(ebb_graph *g, const ebb_ode_plan *plan) {
     ebb_graph *in = ebb_nest(g);
     const ebb_ode_plan *given =
         plan->stiff_field ? ebb_ode_with_field(g, plan, plan->stiff_field) : plan;
-    ebb_ode_outputs outputs = ebb_ode_integrate(in, given->problem, plan->options);
+    ebb_ode_outputs outputs = integrate(in, given->problem, plan->options, NULL);
     ebb_closure *forward = ebb_nest_close(in, outputs.values, outputs.values ? outputs.count : 0);
     ebb_closure *backward = backward_pass(g, &self, forward);
     ebb_val *out = ebb_ode_list(g, plan, outputs.count);

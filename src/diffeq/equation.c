@@ -148,17 +148,26 @@ ebb_closure *ebb_ode_flat_field(ebb_graph *g, const ebb_ode_plan *plan, const eb
     return ebb_nest_close(inner, &rates, 1);
 }
 
+/* NULL after an error. */
+static ebb_ode_plan *with_problem(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_problem problem) {
+    struct {
+        ebb_ode_plan plan;
+        ebb_ode_problem problem;
+    } *copy = ebb_graph_alloc(g, 1, sizeof *copy);
+    if (!copy)
+        return NULL;
+    copy->problem = problem;
+    copy->plan = *plan;
+    copy->plan.problem = &copy->problem;
+    return &copy->plan;
+}
+
 const ebb_ode_plan *ebb_ode_with_field(ebb_graph *g, const ebb_ode_plan *plan,
                                        const ebb_closure *field) {
-    ebb_ode_plan *changed = ebb_graph_alloc(g, 1, sizeof *changed);
-    ebb_ode_problem *problem = ebb_graph_alloc(g, 1, sizeof *problem);
-    if (!changed || !problem)
-        return plan;
-    *problem = *plan->problem;
-    problem->field = field;
-    *changed = *plan;
-    changed->problem = problem;
-    return changed;
+    ebb_ode_problem problem = *plan->problem;
+    problem.field = field;
+    const ebb_ode_plan *changed = with_problem(g, plan, problem);
+    return changed ? changed : plan;
 }
 
 /* field + (added - removed) / h, where any of the three may be NULL. */
@@ -188,17 +197,12 @@ static const ebb_closure *mean_field(ebb_graph *outer, const ebb_ode_plan *plan,
 const ebb_ode_plan *ebb_ode_over_step(ebb_graph *g, const ebb_ode_plan *plan,
                                       const ebb_ode_step *step) {
     const ebb_ode_problem *p = plan->problem;
-    ebb_ode_plan *steady = ebb_graph_alloc(g, 1, sizeof *steady);
-    ebb_ode_problem *problem = ebb_graph_alloc(g, 1, sizeof *problem);
-    if (!steady || !problem)
-        return plan;
-    *steady = *plan;
-    *problem = (ebb_ode_problem){.field = mean_field(g, plan, step, p->field, p->product, NULL)};
-    steady->problem = problem;
-    if (plan->stiff_field) {
+    ebb_ode_problem problem = {.field = mean_field(g, plan, step, p->field, p->product, NULL)};
+    if (plan->stiff_field)
+        problem.nonstiff = mean_field(g, plan, step, p->nonstiff, p->nonstiff_product, NULL);
+    ebb_ode_plan *steady = with_problem(g, plan, problem);
+    if (steady && plan->stiff_field)
         steady->stiff_field =
             mean_field(g, plan, step, plan->stiff_field, p->product, p->nonstiff_product);
-        problem->nonstiff = mean_field(g, plan, step, p->nonstiff, p->nonstiff_product, NULL);
-    }
-    return steady;
+    return steady ? steady : plan;
 }

@@ -6,6 +6,7 @@
 
 #include "ebbtide/nonlinear.h"
 #include "ebbtide/numeric.h"
+#include "ebbtide/transform.h"
 #include "linalg/matrices.h"
 
 enum { MOST_START_ITERATIONS = 200 };
@@ -83,6 +84,24 @@ static ebb_val inconsistency(ebb_graph *g, const ebb_ode_plan *plan, ebb_val mov
     ebb_val unit = ebb_ravel(g, units_along(g, plan->mass, 1));
     return ebb_add(g, ebb_sub(g, rates, within),
                    ebb_div(g, ebb_ode_times_mass(g, plan, moved), unit));
+}
+
+/* The constraints go on holding, which is linear in y'. */
+ebb_val ebb_ode_slope(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *field,
+                      const ebb_val *point, ebb_val rates) {
+    ebb_val rough = ebb_ode_rough_slope(g, plan, rates), miss = EBB_NONE, matrix = EBB_NONE;
+    ebb_graph *in = ebb_nest(g);
+    ebb_val slope = ebb_input(in, ebb_type_of(g, rough)), change = EBB_NONE;
+    ebb_jvp(in, field, point, (ebb_val[]){ebb_f64(in, 1), slope}, &rates, &change);
+    change = inconsistency(in, plan, ebb_sub(in, slope, rough), change);
+    const ebb_closure *f = ebb_nest_close(in, &change, 1);
+    ebb_structure structure = ebb_structure_of(g, f, EBB_LINEAR_AUTO);
+    if (structure.kind) {
+        ebb_apply(g, f, &rough, &miss);
+        return ebb_sub(g, rough, ebb_solve_map(g, &structure, ebb_linearised(g, f, &rough), miss));
+    }
+    ebb_jacfwd(g, f, &rough, 0, &miss, &matrix);
+    return ebb_sub(g, rough, ebb_solve_dense(g, EBB_LINEAR_AUTO, 0, matrix, miss));
 }
 
 ebb_val ebb_ode_make_consistent(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *at,

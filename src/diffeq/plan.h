@@ -10,6 +10,7 @@
 
 typedef struct ebb_ode_plan ebb_ode_plan;
 typedef struct ebb_ode_scheme ebb_ode_scheme;
+typedef struct ebb_ode_step ebb_ode_step;
 
 /* The first slots of the carry. */
 enum { EBB_SLOT_GO, EBB_SLOT_TIME, EBB_SLOT_STEPS, EBB_SLOT_RESULT, EBB_SLOT_Y };
@@ -50,6 +51,10 @@ struct ebb_ode_plan {
     ebb_val steps_to_knots;  /* Whether those count that come from searches in tables. */
     ebb_val dt, slack;       /* The constant step, and how near to s1 counts as there. */
     ebb_val least_dt;
+
+    /* NULL, or what changes a step's y1 once it is judged. */
+    void (*amend)(ebb_graph *g, const void *context, const ebb_ode_step *step, ebb_val *y1);
+    const void *amend_context;
 };
 
 /* Checks the request and sets up everything but the carry's slots. False after an error. */

@@ -137,8 +137,7 @@ static operand describe(ebb_graph *g, const ebb_ode_plan *plan, const ebb_captur
     return (operand){found, in_field};
 }
 
-ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan,
-                                   ebb_ode_outputs (*integrate)(ebb_graph *, ebb_ode_plan *)) {
+ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan) {
     size_t n = plan->ny, nargs = 2 * n + 2;
     ebb_val *args = ebb_ode_list(g, plan, 2 * nargs), *inputs = args + nargs;
     const ebb_val *y0 = plan->y0;
@@ -153,7 +152,7 @@ ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan,
     ebb_inputs_like(in, args, nargs, inputs);
     plan->y0 = inputs;
     plan->probed = true;
-    ebb_ode_outputs outputs = integrate(in, plan);
+    ebb_ode_outputs outputs = ebb_ode_integrate(in, plan);
     plan->y0 = y0;
     ebb_closure *f = ebb_nest_close(in, outputs.values, outputs.values ? outputs.count : 0);
     for (size_t i = 0; f && i < n; i++)

@@ -11,9 +11,8 @@
 
 bool ebb_ode_takes_probe(const ebb_ode_plan *plan);
 
-/* Builds the solve by `integrate`, with `probed` set in its plan. */
-ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan,
-                                   ebb_ode_outputs (*integrate)(ebb_graph *, ebb_ode_plan *));
+/* Builds the solve with `probed` set in its plan. */
+ebb_ode_outputs ebb_ode_with_probe(ebb_graph *g, ebb_ode_plan *plan);
 
 /* ---- probe_errors.c ---- */
 

@@ -224,7 +224,10 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     if (plan->options->controller)
         ebb_ode_adapt(g, plan, now, ds, square, accepted, step.diverged, next);
     ebb_ode_outcome outcome = {.accepted = accepted, .s = end};
+    step.thresholds = plan->probed ? ebb_ode_find_thresholds(g, plan, &step) : NULL;
     outcome.y = ebb_ode_across_thresholds(g, plan, &step);
+    if (plan->amend)
+        plan->amend(g, plan->amend_context, &step, outcome.y);
     ebb_val was_reset = ebb_ode_handle_events(g, plan, &step, &outcome, next);
 
     next[EBB_SLOT_TIME] = if_accepted(g, accepted, outcome.s, s);
@@ -359,7 +362,7 @@ static ebb_ode_outputs collect(ebb_graph *g, const ebb_ode_plan *plan, const ebb
                              plan->nhistory};
 }
 
-static ebb_ode_outputs integrate(ebb_graph *g, ebb_ode_plan *plan) {
+ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, ebb_ode_plan *plan) {
     ebb_ode_find_structure(g, plan);
     carry_everything(g, plan);
     if (ebb_graph_failed(g))
@@ -374,12 +377,6 @@ static ebb_ode_outputs integrate(ebb_graph *g, ebb_ode_plan *plan) {
     if (!plan->options->quietly)
         ebb_ode_raise_failure(g, plan, last);
     return collect(g, plan, last);
-}
-
-ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, const ebb_ode_problem *problem,
-                                  const ebb_ode_options *options) {
-    ebb_ode_plan plan;
-    return ebb_ode_prepare(g, problem, options, &plan) ? integrate(g, &plan) : (ebb_ode_outputs){0};
 }
 
 static const ebb_ode_solution *view(ebb_graph *g, const ebb_ode_plan *plan,
@@ -427,9 +424,9 @@ static const ebb_ode_solution *solve(ebb_graph *g, const ebb_ode_problem *proble
         return ebb_ode_solve_in_parts(g, &plan, solve);
     ebb_ode_check_noise(g, &plan);
     if (ebb_ode_takes_probe(&plan))
-        return view(g, &plan, ebb_ode_with_probe(g, &plan, integrate));
+        return view(g, &plan, ebb_ode_with_probe(g, &plan));
     bool backsolve = options->adjoint == EBB_ADJOINT_BACKSOLVE;
-    return view(g, &plan, backsolve ? ebb_ode_backsolve(g, &plan) : integrate(g, &plan));
+    return view(g, &plan, backsolve ? ebb_ode_backsolve(g, &plan) : ebb_ode_integrate(g, &plan));
 }
 
 const ebb_ode_solution *ebb_ode_solve(ebb_graph *g, const ebb_ode_problem *problem,

@@ -27,8 +27,7 @@ typedef struct {
 } ebb_ode_outputs;
 
 /* Both leave `values` NULL after an error. The first takes no notice of BACKSOLVE. */
-ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, const ebb_ode_problem *problem,
-                                  const ebb_ode_options *options);
+ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, ebb_ode_plan *plan);
 ebb_ode_outputs ebb_ode_backsolve(ebb_graph *g, const ebb_ode_plan *plan);
 
 /* Whether a solve will look for the pattern of its Jacobian. */

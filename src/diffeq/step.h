@@ -4,12 +4,15 @@
 
 #include "diffeq/plan.h"
 
+typedef struct ebb_ode_thresholds ebb_ode_thresholds;
+
 /* One attempt at a step. The stepper fills `y1` and what follows; the lists are given to it. */
-typedef struct {
+struct ebb_ode_step {
     ebb_val t, h, t_end;      /* In true time, as f64. */
     ebb_val earliest, latest; /* If there are jumps or stops: the times that the field may see. */
     const ebb_val *y, *state, *memo;
-    const ebb_val *dx; /* The control's increment, if there is one. */
+    const ebb_val *dx;                    /* The control's increment, if there is one. */
+    const ebb_ode_thresholds *thresholds; /* NULL if there are none, or no derivatives. */
 
     ebb_val *y1, *error; /* The error only if it is wanted. */
     ebb_val *state1;     /* Kept if the step is accepted. */
@@ -17,7 +20,7 @@ typedef struct {
     ebb_val *stages;     /* [stage][array], for the interpolant. */
     ebb_val *misfit;  /* NULL, or for a stiff or custom one to set: the error of its interpolant. */
     ebb_val diverged; /* No value, unless the stepper iterates. */
-} ebb_ode_step;
+};
 
 struct ebb_ode_scheme {
     const char *name;

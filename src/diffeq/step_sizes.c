@@ -102,6 +102,10 @@ static ebb_val beside(ebb_graph *g, const ebb_ode_plan *plan, ebb_val jump, doub
     return ebb_add(g, jump, ebb_shift(g, ulp, side * ebb_smallest_normal(plan->time_dtype)));
 }
 
+ebb_val ebb_ode_past_switch(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
+    return beside(g, plan, s, SWITCH_ULPS);
+}
+
 /* The nearer of `limit` and the next of `times`. A tie takes the derivative of the limit. */
 static ebb_val nearer(ebb_graph *g, ebb_val limit, ebb_val times, ebb_val s) {
     if (ebb_is_none(times))
@@ -125,8 +129,8 @@ void ebb_ode_bound_times(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s, ebb_
     ebb_val behind = beside(g, plan, last, 1);
     ebb_val ahead = beside(g, plan, next, -1);
     if (plan->gaps) {
-        ebb_ode_switches_near(g, plan, beside(g, plan, s, SWITCH_ULPS), &last, &next);
-        behind = ebb_maximum(g, behind, beside(g, plan, last, SWITCH_ULPS));
+        ebb_ode_switches_near(g, plan, ebb_ode_past_switch(g, plan, s), &last, &next);
+        behind = ebb_maximum(g, behind, ebb_ode_past_switch(g, plan, last));
         ahead = ebb_minimum(g, ahead, beside(g, plan, next, -SWITCH_ULPS));
     }
     behind = ebb_convert(g, ebb_ode_along(g, plan, behind), plan->time_dtype);
@@ -153,15 +157,15 @@ ebb_val ebb_ode_step_end(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *
     ebb_val limit = nearer(g, nearer(g, plan->s1, plan->jumps, s), plan->stops, s);
     ebb_val last = EBB_NONE, next = EBB_NONE;
     if (plan->gaps) {
-        ebb_ode_switches_near(g, plan, beside(g, plan, s, SWITCH_ULPS), &last, &next);
-        limit = ebb_where(g, ebb_lt(g, beside(g, plan, next, SWITCH_ULPS), limit), next, limit);
+        ebb_ode_switches_near(g, plan, ebb_ode_past_switch(g, plan, s), &last, &next);
+        limit = ebb_where(g, ebb_lt(g, ebb_ode_past_switch(g, plan, next), limit), next, limit);
     }
     ebb_val slack = ebb_scale(g, ebb_abs(g, s), 100 * DBL_EPSILON);
     ebb_val end = up_to(g, ebb_add(g, s, control), limit, slack);
     if (!ebb_is_none(plan->jumps))
         *at_jump = ebb_ge(g, end, ebb_row_at(g, plan->jumps, place_after(g, plan->jumps, s)));
     if (plan->gaps) {
-        ebb_val switches = ebb_gt(g, beside(g, plan, end, SWITCH_ULPS), next);
+        ebb_val switches = ebb_gt(g, ebb_ode_past_switch(g, plan, end), next);
         switches = ebb_and(g, switches, ebb_lt(g, end, plan->s1));
         *at_jump = ebb_is_none(*at_jump) ? switches : ebb_or(g, *at_jump, switches);
     }

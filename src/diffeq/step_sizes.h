@@ -7,6 +7,9 @@
 /* Sets the times that the field may see in a step that starts at s. */
 void ebb_ode_bound_times(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s, ebb_ode_step *step);
 
+/* The first s that is surely beyond a switch at this one. */
+ebb_val ebb_ode_past_switch(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s);
+
 void ebb_ode_prepare_steps(ebb_graph *g, ebb_ode_plan *plan);
 void ebb_ode_carry_steps(ebb_graph *g, ebb_ode_plan *plan, const ebb_ode_step *start);
 

@@ -3,6 +3,7 @@
  * linear in time, so the gaps and their slopes say where the nearest are. */
 #include <math.h>
 
+#include "diffeq/sides.h"
 #include "diffeq/step_sizes.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/transform.h"
@@ -45,15 +46,6 @@ static kind kind_of(const ebb_node *node, const kind *kinds) {
     }
 }
 
-/* Whether a timed node has a kink or a jump of its own. */
-static bool switches(const ebb_body *body, const ebb_node *node) {
-    ebb_opcode op = node->prim->op;
-    return ebb_is_float(body->nodes[node->in[0]].type.dtype) &&
-           ((op >= EBB_OP_ABS && op <= EBB_OP_RINT) || op == EBB_OP_MIN || op == EBB_OP_MAX ||
-            op == EBB_OP_LT || op == EBB_OP_LE || op == EBB_OP_FMOD ||
-            (op == EBB_OP_CONVERT && ebb_is_integer(node->type.dtype)));
-}
-
 /* The results of the closure of gaps. A phase counts the periods of a switch that recurs. A knot is
  * a gap that reads a table, and a place is where it reads. The comparisons of a search include both
  * neighbours of the time, so only its own few need be watched, however long the table is. */
@@ -89,7 +81,7 @@ static const kind *kinds_in(ebb_graph *g, const ebb_closure *f, uint32_t time) {
     for (uint32_t i = 0; kinds && i < f->body->nnodes; i++) {
         const ebb_node *node = &f->body->nodes[i];
         kinds[i] = i == time ? TIMED : i < nargs ? OTHER : kind_of(node, kinds);
-        found |= i != time && kinds[i] == TIMED && switches(f->body, node);
+        found |= i != time && kinds[i] == TIMED && ebb_chooses(f->body, node);
     }
     return found ? kinds : NULL;
 }
@@ -99,38 +91,11 @@ static bool reads_table(const ebb_node *node, const kind *kinds) {
     return selects && kinds[node->in[0]] == FIXED;
 }
 
-static uint32_t array_behind(const ebb_body *body, uint32_t index) {
-    for (;; index = body->nodes[index].in[0]) {
-        ebb_opcode op = body->nodes[index].prim->op;
-        if (op != EBB_OP_GATHER && op != EBB_OP_SLICE && op != EBB_OP_BROADCAST &&
-            op != EBB_OP_RESHAPE)
-            return index;
-    }
-}
-
-/* A search stops the derivatives of the time and of its table, but where it switches has both. */
-static const bool *find_lifted_stops(ebb_graph *g, const ebb_body *body, const kind *kinds) {
-    bool *is_lifted = EBB_NEW(g, bool, body->nnodes);
-    for (uint32_t i = body->ninputs; is_lifted && i < body->nnodes; i++) {
-        const ebb_node *node = &body->nodes[i];
-        ebb_opcode op = node->prim->op;
-        is_lifted[i] = kinds[i] == TIMED && op == EBB_OP_STOP_GRADIENT;
-        if (kinds[i] != TIMED || (op != EBB_OP_LT && op != EBB_OP_LE))
-            continue;
-        uint32_t a = array_behind(body, node->in[0]), b = array_behind(body, node->in[1]);
-        if (body->nodes[a].prim->op == EBB_OP_STOP_GRADIENT &&
-            body->nodes[b].prim->op == EBB_OP_STOP_GRADIENT)
-            is_lifted[a] = is_lifted[b] = true;
-    }
-    return is_lifted;
-}
-
 static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds, ebb_val t,
                           findings *found) {
     const ebb_body *body = f->body;
     size_t nargs = ebb_closure_ninputs(f);
     ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
-    const bool *is_lifted = find_lifted_stops(g, body, kinds);
     bool *is_from_table = EBB_NEW(g, bool, body->nnodes);
     if (ebb_graph_failed(g))
         return;
@@ -140,7 +105,7 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds,
             values[i] = ebb_convert_like(g, t, body->nodes[i].type);
     for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
         const ebb_node *node = &body->nodes[i];
-        if (is_lifted[i])
+        if (kinds[i] == TIMED && node->prim->op == EBB_OP_STOP_GRADIENT)
             values[i] = values[node->in[0]];
         else if (kinds[i] != OTHER && node->prim->op != EBB_OP_RESULT)
             ebb_inline_node(g, body, i, values);
@@ -154,7 +119,7 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds,
             ebb_list_add(g, &found->lists[PLACES], ebb_convert(g, values[node->in[1]], EBB_F64));
             is_from_table[i] = true;
         }
-        if (switches(body, node))
+        if (ebb_chooses(body, node))
             add_gaps(g, node, values, &found->lists[is_from_table[i] ? KNOTS : GAPS],
                      &found->lists[PHASES]);
     }
@@ -181,12 +146,12 @@ static ebb_val knots_fit(ebb_graph *g, const ebb_ode_plan *plan, const findings 
 
 void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
     const ebb_ode_problem *p = plan->problem;
-    if (plan->options->method == EBB_ODE_CUSTOM)
-        return;
     const ebb_closure *sources[3] = {p->field, p->product, p->stochastic ? NULL : p->control};
     const kind *kinds[3];
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 3; i++) {
+        sources[i] = ebb_ode_opened(outer, sources[i]);
         kinds[i] = kinds_in(outer, sources[i], i == 2); /* A control's second time is the end. */
+    }
     if (!kinds[0] && !kinds[1] && !kinds[2])
         return;
     findings found = {0};

@@ -1,246 +1,359 @@
 #include "diffeq/thresholds.h"
 
+#include <math.h>
+
+#include "base/memory.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/statistics.h"
+#include "transform/loops.h"
 #include "transform/observe.h"
 
-/* As shares of a step: how late the tangent may cross, and how near two crossings are to be one. */
-static const double LATEST_SHARE = 2, SAME_SHARE = 1e-3;
+/* In steps. A step over a jump mixes both sides' rates, and so may cross well before or after its
+ * tangent does, or even against it. */
+static const double NEAR_SHARE = 2, FURTHEST_SHARE = 1e4;
 
-enum { RECTIFIER_DEPTH = 5 };
+enum { HIGHEST_ORDER = 2, NARGS = 4 };
 
-static bool is_zero(const ebb_body *body, uint32_t index) {
-    const ebb_node *literal = ebb_body_literal(body, index);
-    return literal && literal->params[0] == 0;
-}
-
-/* Whether a node is plainly zero where node x is. It looks back through `depth` operations. */
-static bool vanishes_with(const ebb_body *body, uint32_t index, uint32_t x, int depth) {
-    if (index == x || is_zero(body, index))
-        return true;
-    const uint32_t *in = body->nodes[index].in;
-    switch (depth-- ? body->nodes[index].prim->op : EBB_OP_OTHER) {
-    case EBB_OP_NEG:
-    case EBB_OP_EXPM1: return vanishes_with(body, in[0], x, depth);
-    case EBB_OP_MUL:
-        return vanishes_with(body, in[0], x, depth) || vanishes_with(body, in[1], x, depth);
-    case EBB_OP_SELECT:
-        return vanishes_with(body, in[1], x, depth) && vanishes_with(body, in[2], x, depth);
-    default: return false;
-    }
-}
-
-/* Whether `user` selects by the sign of something, between sides that are both zero with it. */
-static bool is_rectifier(const ebb_body *body, uint32_t user) {
-    if (body->nodes[user].prim->op != EBB_OP_SELECT)
-        return false;
-    const uint32_t *compared = body->nodes[body->nodes[user].in[0]].in;
-    for (int k = 0; k < 2; k++)
-        if (is_zero(body, compared[k]))
-            return vanishes_with(body, user, compared[1 - k], RECTIFIER_DEPTH);
-    return false;
-}
-
-static bool compares_moving(const ebb_flow *moving, uint32_t index) {
-    const ebb_node *node = &moving->body->nodes[index];
-    return (node->prim->op == EBB_OP_LT || node->prim->op == EBB_OP_LE) &&
-           ebb_type_size(node->type) > 0 &&
-           (moving->marks[node->in[0]] || moving->marks[node->in[1]]);
-}
-
-/* Marks the comparisons that read the state and may make the field jump. NULL if there are none. */
-static const bool *find_thresholds(ebb_graph *g, const ebb_ode_plan *plan) {
-    if (!plan->probed || plan->problem->control || !ebb_is_none(plan->mass) ||
-        plan->options->method == EBB_ODE_CUSTOM || plan->problem->field->body->has_effects)
-        return NULL;
-    const ebb_body *body = plan->problem->field->body;
-    ebb_flow *moving = ebb_flow_new(g, body);
-    bool *is_threshold = EBB_NEW(g, bool, body->nnodes), found = false;
-    for (size_t i = 0; moving && i < plan->ny; i++)
-        moving->marks[1 + i] = true;
-    if (ebb_graph_failed(g) || !ebb_flow_forward(g, moving, EBB_FLOW_TANGENTS))
-        return NULL;
-    for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
-        const ebb_node *node = &body->nodes[i];
-        for (uint32_t k = 0; k < node->nin; k++)
-            if (compares_moving(moving, node->in[k]) && (k > 0 || !is_rectifier(body, i)))
-                found = is_threshold[node->in[k]] = true;
-    }
-    return found ? is_threshold : NULL;
-}
+/* A step is given by these operands, then y1, y, and what its reader captured. */
+enum { START, END, ARRAYS };
 
 typedef struct {
-    const ebb_ode_plan *plan;
-    const ebb_ode_step *step;
-    const bool *is_threshold;
+    const ebb_body *reader;
+    const ebb_val *captures;
+    int order;       /* Of the derivatives that must be right. */
+    int64_t watched; /* How many of the thresholds count at that order. */
+    ebb_val t, t_end, y, y1;
+    ebb_val sides, flipped; /* At the start; and whether they differ at the end. */
+
+    /* With no derivatives: y' at the start, each gap's slope, and the share of the step at which it
+     * closes. */
+    ebb_val slope, gap_slopes, shares;
 } crossing;
 
-/* Vectors with an element for each comparison: its result, and the difference of its operands. */
-typedef struct {
-    ebb_val sides, gaps, rates;
-} reading;
+/* One of the reader's results, with the thresholds that `flipped` on these sides, if any. */
+static ebb_val read_at(ebb_graph *g, const crossing *self, int which, ebb_val t, ebb_val y,
+                       ebb_val sides) {
+    ebb_val *args = EBB_NEW(g, ebb_val, self->reader->ninputs), results[EBB_READ_COUNT];
+    if (!args)
+        return ebb_poison();
+    ebb_graph *in = ebb_nest(g); /* Closing it drops the other results' work. */
+    args[0] = t;
+    args[1] = y;
+    args[2] = ebb_is_none(sides) ? ebb_zeros(in, self->reader->nodes[2].type) : self->flipped;
+    args[3] = ebb_is_none(sides) ? args[2] : sides;
+    ebb_copy_values(args + NARGS, self->captures, self->reader->ninputs - NARGS);
+    ebb_inline(in, self->reader, args, results);
+    ebb_apply(g, ebb_nest_close(in, results + which, 1), NULL, results);
+    return results[0];
+}
 
-/* The field at (t, y), with the results of the `forced` comparisons, if any, taken from `sides`. */
-static reading read_field(ebb_graph *g, const crossing *self, ebb_val t, ebb_val y, ebb_val forced,
-                          ebb_val sides) {
-    const ebb_ode_plan *plan = self->plan;
-    const ebb_closure *field = plan->problem->field;
-    const ebb_body *body = field->body;
-    ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes + plan->ny);
-    if (!values)
-        return (reading){y, y, y};
-    values[0] = ebb_ode_field_time(g, plan, self->step, t);
-    ebb_split_arrays(g, y, plan->y0, plan->ny, values + 1);
-    ebb_capture_values(g, field, values + 1 + plan->ny);
-    for (size_t i = 0; i <= plan->ny; i++)
-        values[i] = ebb_with_weakness(g, values[i], body->nodes[i].type);
-    ebb_list results = {0}, gaps = {0};
-    int64_t start = 0;
-    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
-        const ebb_node *node = &body->nodes[i];
-        ebb_inline_node(g, body, i, values);
-        if (!self->is_threshold[i])
-            continue;
-        ebb_list_add(g, &results, values[i]);
-        ebb_list_add(g, &gaps, ebb_sub(g, values[node->in[0]], values[node->in[1]]));
-        int64_t stop = start + ebb_type_size(node->type);
-        if (!ebb_is_none(forced)) {
-            ebb_val is_forced = ebb_slice_axis(g, forced, 0, start, stop);
-            ebb_val side = ebb_slice_axis(g, sides, 0, start, stop);
-            side = ebb_where(g, is_forced, side, ebb_ravel(g, values[i]));
-            values[i] = ebb_reshape(g, side, node->type.rank, node->type.shape);
-        }
-        start = stop;
+/* The same, a time dt on from (t, y) along `slope`. */
+static ebb_val read_after(ebb_graph *g, const crossing *self, int which, const ebb_val *point,
+                          ebb_val dt, ebb_val slope, ebb_val sides) {
+    ebb_val y = ebb_add(g, point[1], ebb_times_scalar(g, slope, dt));
+    return read_at(g, self, which, ebb_add(g, point[0], dt), y, sides);
+}
+
+static crossing compare_ends(ebb_graph *g, const ebb_body *reader, int64_t njumps, int order,
+                             const ebb_val *operands, size_t n) {
+    crossing self = {.reader = reader, .captures = operands + ARRAYS + 2 * n, .order = order};
+    int64_t count = ebb_type_size(reader->nodes[2].type);
+    self.watched = order == 1 ? njumps : count;
+    self.t = operands[START];
+    self.t_end = operands[END];
+    self.y1 = ebb_join_arrays(g, operands + ARRAYS, n);
+    self.y = ebb_join_arrays(g, operands + ARRAYS + n, n);
+    self.sides = read_at(g, &self, EBB_READ_SIDES, self.t, self.y, EBB_NONE);
+    self.flipped =
+        ebb_ne(g, self.sides, read_at(g, &self, EBB_READ_SIDES, self.t_end, self.y1, EBB_NONE));
+    if (self.watched < count) {
+        ebb_val places = ebb_iota(g, EBB_I64, count);
+        self.flipped = ebb_and(g, self.flipped, ebb_lt(g, places, ebb_i64(g, self.watched)));
     }
-    ebb_val *rates = values + body->nnodes;
-    for (size_t i = 0; i < plan->ny; i++)
-        rates[i] = ebb_conform(g, values[body->outputs[i]], ebb_type_of(g, plan->y0[i]));
-    reading found = {.sides = ebb_join_arrays(g, results.items, results.count)};
-    found.gaps = ebb_join_arrays(g, gaps.items, gaps.count);
-    found.rates = ebb_join_arrays(g, rates, plan->ny);
-    return found;
+    return self;
 }
 
-static reading read_along(ebb_graph *g, const crossing *self, ebb_val y, ebb_val rates, ebb_val dt,
-                          ebb_val forced, ebb_val sides) {
-    y = ebb_add(g, y, ebb_times_scalar(g, rates, dt));
-    return read_field(g, self, ebb_add(g, self->step->t, dt), y, forced, sides);
-}
-
-enum { WEIGHTS, JUMP, IS_ABRUPT, NMEASURES };
-
-/* What the first crossing's time loses by a unit of each gap, the field's jump there, and whether
- * that exceeds its change on the way. False if the gaps may have no forward derivative. */
-static bool measure(ebb_graph *g, const crossing *self, ebb_val y, reading start, ebb_val flipped,
-                    ebb_val *results) {
+/* Finds when the thresholds are crossed. One that stays if the others are held only follows them.
+ * False if the gaps may have no forward derivative. */
+static bool time_crossings(ebb_graph *outer, crossing *self) {
+    ebb_graph *g = ebb_nest(outer);
+    ebb_val slope = read_at(g, self, EBB_READ_SLOPE, self->t, self->y, EBB_NONE), slopes = EBB_NONE;
     ebb_graph *in = ebb_nest(g);
-    ebb_val dt = ebb_input(in, ebb_scalar_type(EBB_F64)), slopes = EBB_NONE;
-    ebb_val gaps = read_along(in, self, y, start.rates, dt, EBB_NONE, EBB_NONE).gaps;
+    ebb_val dt = ebb_input(in, ebb_scalar_type(EBB_F64)), start[2] = {self->t, self->y};
+    ebb_val gaps = read_after(in, self, EBB_READ_GAPS, start, dt, slope, EBB_NONE);
     const ebb_closure *along = ebb_nest_close(in, &gaps, 1);
-    if (!along || !ebb_has_plain_derivatives(along->body))
+    if (!along || !ebb_has_plain_derivatives(along->body)) {
+        ebb_nest_close(g, NULL, 0);
         return false;
-    ebb_val zero = ebb_f64(g, 0), one = ebb_f64(g, 1), h = self->step->h;
+    }
+    ebb_val zero = ebb_f64(g, 0), one = ebb_f64(g, 1);
     ebb_jvp(g, along, &zero, &one, &gaps, &slopes);
-    ebb_val shares = ebb_div(g, ebb_neg(g, start.gaps), ebb_mul(g, slopes, h));
-    ebb_val is_soon = ebb_le(g, shares, ebb_f64(g, LATEST_SHARE));
-    flipped = ebb_and(g, flipped, ebb_and(g, is_soon, ebb_ge(g, shares, zero)));
-    shares = ebb_where(g, flipped, shares, ebb_f64(g, LATEST_SHARE));
-    ebb_val first = ebb_reduce(g, shares, EBB_COMBINE_MIN, (int[]){0}, 1);
-    flipped = ebb_and(g, flipped, ebb_le(g, shares, ebb_shift(g, first, SAME_SHARE)));
-    ebb_val count = ebb_sum(g, ebb_convert(g, flipped, ebb_dtype_of(g, slopes)));
-    ebb_val weights = ebb_div(g, ebb_float(g, 1), ebb_mul(g, count, slopes));
-    results[WEIGHTS] = ebb_where(g, flipped, weights, ebb_float(g, 0));
-
-    dt = ebb_mul(g, first, h);
-    ebb_val before = read_along(g, self, y, start.rates, dt, flipped, start.sides).rates;
-    ebb_val after = read_along(g, self, y, start.rates, dt, flipped, ebb_not(g, start.sides)).rates;
-    ebb_val jump = ebb_sub(g, after, before); /* A side may be undefined there, as 0 / 0 is. */
-    results[JUMP] = ebb_where(g, ebb_isfinite(g, jump), jump, ebb_float(g, 0));
-    ebb_val drift = ebb_sum(g, ebb_abs(g, ebb_sub(g, before, start.rates)));
-    ebb_val is_larger = ebb_gt(g, ebb_sum(g, ebb_abs(g, results[JUMP])), drift);
-    results[IS_ABRUPT] = ebb_and(g, ebb_any(g, flipped), is_larger);
+    ebb_val h = ebb_sub(g, self->t_end, self->t);
+    ebb_val shares = ebb_div(g, ebb_neg(g, gaps), ebb_mul(g, slopes, h));
+    ebb_val sides = read_at(g, self, EBB_READ_SIDES, self->t_end, self->y1, self->sides);
+    ebb_val is_near = ebb_le(g, ebb_abs(g, shares), ebb_f64(g, FURTHEST_SHARE));
+    self->flipped = ebb_and(g, self->flipped, ebb_and(g, is_near, ebb_ne(g, sides, self->sides)));
+    ebb_val found[4] = {self->flipped, slope, slopes};
+    found[3] = ebb_where(g, self->flipped, shares, ebb_f64(g, INFINITY));
+    ebb_close_frozen(outer, g, found, 4, found);
+    self->flipped = found[0];
+    self->slope = found[1];
+    self->gap_slopes = found[2];
+    self->shares = found[3];
     return true;
 }
 
-/* Likewise, but only on a step that crosses, and with no derivatives. `start` is its first reading.
- */
-static bool measure_if_crossed(ebb_graph *outer, const crossing *self, reading *start,
-                               ebb_val *found) {
-    const ebb_ode_step *step = self->step;
-    ebb_val y = ebb_join_arrays(outer, step->y, self->plan->ny);
-    *start = read_field(outer, self, step->t, y, EBB_NONE, EBB_NONE);
-    ebb_graph *g = ebb_nest(outer);
-    ebb_val y1 = ebb_join_arrays(g, step->y1, self->plan->ny), measured[NMEASURES];
-    ebb_val sides = read_field(g, self, step->t_end, y1, EBB_NONE, EBB_NONE).sides;
-    ebb_val flipped = ebb_ne(g, sides, start->sides), any = ebb_any(g, flipped);
-    found[WEIGHTS] = ebb_zeros(g, ebb_type_of(g, start->gaps));
-    found[JUMP] = ebb_zeros(g, ebb_type_of(g, start->rates));
-    found[IS_ABRUPT] = ebb_bool(g, false);
-    ebb_copy_values(measured, found, NMEASURES);
+/* The time and y at this share of the step. They move as its start does. */
+static void point_at(ebb_graph *g, const crossing *self, ebb_val share, ebb_val *point) {
+    ebb_val dt = ebb_stop_gradient(g, ebb_mul(g, share, ebb_sub(g, self->t_end, self->t)));
+    point[0] = ebb_add(g, self->t, dt);
+    point[1] = ebb_add(g, self->y, ebb_times_scalar(g, self->slope, dt));
+}
+
+/* y' there on each of two sides, with no derivatives. */
+static void slopes_at(ebb_graph *g, const crossing *self, const ebb_val *point,
+                      const ebb_val *sides, ebb_val *slopes) {
     ebb_graph *in = ebb_nest(g);
-    bool is_measured = measure(in, self, y, *start, flipped, measured);
-    ebb_close_when(g, any, in, measured, NMEASURES, found);
-    ebb_close_frozen(outer, g, found, NMEASURES, found);
-    return is_measured;
+    for (int k = 0; k < 2; k++)
+        slopes[k] = read_at(in, self, EBB_READ_SLOPE, point[0], point[1], sides[k]);
+    ebb_close_frozen(g, in, slopes, 2, slopes);
 }
 
+/* A step of Newton's method towards threshold `place`, from a point that is taken to lie on it. */
+static ebb_val newton_delay(ebb_graph *g, const crossing *self, ebb_val gaps, ebb_val place) {
+    ebb_val gap = ebb_row_at(g, gaps, place), change = ebb_sub(g, ebb_stop_gradient(g, gap), gap);
+    return ebb_convert(g, ebb_div(g, change, ebb_row_at(g, self->gap_slopes, place)), EBB_F64);
+}
+
+/* How much later that threshold is crossed than at `point`. */
+static ebb_val delay_of(ebb_graph *g, const crossing *self, const ebb_val *point, ebb_val place) {
+    ebb_val gaps = read_at(g, self, EBB_READ_GAPS, point[0], point[1], EBB_NONE);
+    ebb_val delay = newton_delay(g, self, gaps, place);
+    if (self->order == 1)
+        return delay;
+    ebb_val slope = read_after(g, self, EBB_READ_SLOPE, point, ebb_scale(g, delay, 0.5),
+                               self->slope, self->sides);
+    gaps = read_after(g, self, EBB_READ_GAPS, point, delay, slope, EBB_NONE);
+    return ebb_add(g, delay, newton_delay(g, self, gaps, place));
+}
+
+/* Far along the tangent, the gap must have closed as foretold. Otherwise the step is a long one,
+ * and the field has no jump to shorten it. */
+static ebb_val is_reached(ebb_graph *g, const crossing *self, const ebb_val *point, ebb_val place,
+                          ebb_val share) {
+    ebb_val gap =
+        ebb_row_at(g, read_at(g, self, EBB_READ_GAPS, point[0], point[1], EBB_NONE), place);
+    ebb_val first =
+        ebb_mul(g, ebb_row_at(g, self->gap_slopes, place), ebb_sub(g, point[0], self->t));
+    ebb_val has_closed = ebb_le(g, ebb_abs(g, gap), ebb_scale(g, ebb_abs(g, first), 0.1));
+    return ebb_or(g, has_closed, ebb_le(g, ebb_abs(g, share), ebb_f64(g, NEAR_SHARE)));
+}
+
+enum { GOING, SHARES, SIDES, TERM, NSLOTS };
+
+/* Adds the next crossing's term: y goes on by the delay on the old side, and back on the new. For
+ * the second order, both ways follow the midpoint rule. */
+static void cross(ebb_graph *g, const crossing *self, ebb_val *now) {
+    ebb_val place = ebb_argmin(g, now[SHARES], 0), point[2], slopes[2];
+    ebb_val here = ebb_eq(g, ebb_iota(g, ebb_dtype_of(g, place), ebb_size(g, now[SHARES])), place);
+    ebb_val sides[2] = {now[SIDES], ebb_xor(g, now[SIDES], here)};
+    ebb_val share = ebb_row_at(g, now[SHARES], place);
+    point_at(g, self, share, point);
+    slopes_at(g, self, point, sides, slopes);
+    ebb_val delay = delay_of(g, self, point, place), jump = ebb_sub(g, slopes[0], slopes[1]);
+    ebb_val is_sound = ebb_isfinite(g, jump); /* A side may be undefined there, as 0 / 0 is. */
+    is_sound = ebb_and(g, is_sound, is_reached(g, self, point, place, share));
+    if (self->order > 1) {
+        ebb_val half = ebb_scale(g, delay, 0.5);
+        ebb_val turned = ebb_where(g, is_sound, ebb_add(g, slopes[0], jump), self->slope);
+        ebb_val onward = ebb_where(g, is_sound, slopes[0], self->slope);
+        point[1] = ebb_add(g, point[1], now[TERM]);
+        jump = read_after(g, self, EBB_READ_SLOPE, point, half, onward, sides[0]);
+        jump = ebb_sub(g, jump, read_after(g, self, EBB_READ_SLOPE, point, half, turned, sides[1]));
+    }
+    ebb_val zero = ebb_float(g, 0), moves = ebb_and(g, is_sound, ebb_ne(g, jump, zero));
+    ebb_val term = ebb_times_scalar(g, ebb_where(g, is_sound, jump, zero), delay);
+    now[TERM] = ebb_add(g, now[TERM], self->order > 1 ? term : ebb_where(g, moves, term, zero));
+    now[SIDES] = sides[1];
+    now[SHARES] = ebb_where(g, here, ebb_f64(g, INFINITY), now[SHARES]);
+    now[GOING] = ebb_any(g, ebb_isfinite(g, now[SHARES]));
+}
+
+static ebb_val cross_all(ebb_graph *g, const crossing *self, ebb_val zeros) {
+    ebb_val slots[NSLOTS] = {ebb_any(g, self->flipped), self->shares, self->sides, zeros};
+    ebb_val now[NSLOTS];
+    ebb_graph *in = ebb_nest(g);
+    if (self->watched == 1)
+        ebb_copy_values(now, slots, NSLOTS);
+    else
+        ebb_inputs_like(in, slots, NSLOTS, now);
+    cross(in, self, now);
+    if (self->watched == 1)
+        ebb_close_when(g, slots[GOING], in, now + TERM, 1, slots + TERM);
+    else
+        ebb_limited_loop(g, ebb_nest_close(in, now, NSLOTS), slots,
+                         (ebb_loop_limits){self->watched, INT64_MAX}, slots);
+    return slots[TERM];
+}
+
+/* The term as one vector, or no value if there is none. */
+static ebb_val term_of(ebb_graph *g, crossing self) {
+    ebb_val any = ebb_any(g, self.flipped), zeros = ebb_zeros(g, ebb_type_of(g, self.y));
+    ebb_graph *in = ebb_nest(g);
+    bool is_timed = time_crossings(in, &self);
+    ebb_val term = is_timed ? cross_all(in, &self, zeros) : zeros;
+    ebb_close_when(g, any, in, &term, 1, &zeros);
+    return is_timed ? zeros : EBB_NONE;
+}
+
+/* ---- From a step ---- */
+
+static ebb_val *operands_of(ebb_graph *g, const ebb_ode_step *step, size_t n) {
+    const ebb_closure *reader = step->thresholds->read;
+    ebb_val *operands = EBB_NEW(g, ebb_val, ARRAYS + 2 * n + reader->ncaptures);
+    if (!operands)
+        return NULL;
+    operands[START] = step->t;
+    operands[END] = step->t_end;
+    ebb_copy_values(operands + ARRAYS, step->y1, n);
+    ebb_copy_values(operands + ARRAYS + n, step->y, n);
+    ebb_capture_values(g, reader, operands + ARRAYS + 2 * n);
+    return operands;
+}
+
+static bool may_jump(ebb_graph *g, const ebb_ode_step *step, size_t n, crossing *self) {
+    const ebb_ode_thresholds *found = step->thresholds;
+    const ebb_val *operands = found && found->njumps ? operands_of(g, step, n) : NULL;
+    if (operands)
+        *self = compare_ends(g, found->read->body, found->njumps, 1, operands, n);
+    return operands != NULL;
+}
+
+bool ebb_ode_threshold_term(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
+                            ebb_val *terms) {
+    crossing self;
+    ebb_val term = may_jump(g, step, plan->ny, &self) ? term_of(g, self) : EBB_NONE;
+    if (!ebb_is_none(term))
+        ebb_split_arrays(g, term, plan->y0, plan->ny, terms);
+    return !ebb_is_none(term);
+}
+
+/* It does if the jump exceeds the field's change on the way there. */
 ebb_val ebb_ode_field_jumps(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step) {
-    crossing self = {plan, step, find_thresholds(g, plan)};
-    reading start;
-    ebb_val found[NMEASURES];
-    bool is_measured = self.is_threshold && measure_if_crossed(g, &self, &start, found);
-    return is_measured ? found[IS_ABRUPT] : EBB_NONE;
+    crossing self;
+    if (!may_jump(g, step, plan->ny, &self) || !time_crossings(g, &self))
+        return EBB_NONE;
+    ebb_val point[2], slopes[2], sides[2] = {self.sides, ebb_not(g, self.sides)};
+    point_at(g, &self, ebb_reduce(g, self.shares, EBB_COMBINE_MIN, (int[]){0}, 1), point);
+    slopes_at(g, &self, point, sides, slopes);
+    ebb_val jump = ebb_abs(g, ebb_sub(g, slopes[1], slopes[0]));
+    jump = ebb_sum(g, ebb_where(g, ebb_isfinite(g, jump), jump, ebb_float(g, 0)));
+    ebb_val drift = ebb_sum(g, ebb_abs(g, ebb_sub(g, slopes[0], self.slope)));
+    return ebb_and(g, ebb_any(g, self.flipped), ebb_gt(g, jump, drift));
 }
 
-/* A closure of no arguments whose derivative is the term. NULL if there is none. */
-static const ebb_closure *trace_term(ebb_graph *outer, const crossing *self) {
-    const ebb_ode_step *step = self->step;
-    size_t n = self->plan->ny;
-    ebb_graph *g = ebb_nest(outer);
-    reading start;
-    ebb_val found[NMEASURES];
-    bool is_measured = measure_if_crossed(g, self, &start, found);
-    ebb_val zero = ebb_float(g, 0), *terms = ebb_ode_list(outer, self->plan, n);
-    ebb_val gaps = ebb_where(g, ebb_ne(g, found[WEIGHTS], zero), start.gaps, zero);
-    ebb_val term = ebb_times_scalar(g, found[JUMP], ebb_sum(g, ebb_mul(g, found[WEIGHTS], gaps)));
-    term = ebb_where(g, ebb_ne(g, found[JUMP], zero), term, zero);
-    ebb_split_arrays(g, term, step->y1, n, terms);
-    const ebb_closure *f = ebb_nest_close(g, terms, n);
-    return is_measured ? f : NULL;
+/* ---- The call that gives back the ends and y1, and adds the term to its tangents ---- */
+
+enum { UNDECIDED = -1 };
+
+typedef struct {
+    ebb_body *reader;
+    int64_t njumps;
+    size_t ny;
+    int highest; /* A control's mean rate serves the first order only. */
+    int orders;  /* How many more derivatives the first was prepared for. */
+} watch;
+
+static size_t noperands(const watch *self) {
+    return ARRAYS + 2 * self->ny + self->reader->ninputs - NARGS;
 }
 
-static void emit_with_term(ebb_graph *g, ebb_body *term, const ebb_val *args, ebb_val *results);
+static void emit_watch(ebb_graph *g, watch given, const ebb_val *operands, ebb_val *results);
 
-/* The operands are y1 and then the term's. */
-static void add_term(ebb_graph *g, const ebb_val *args, const ebb_val *tangents, ebb_val *results,
-                     ebb_val *result_tangents, void *payload) {
-    ebb_body *term = payload;
-    size_t n = term->noutputs;
-    ebb_jvp_where_needed(g, term, args + n, tangents + n, results, result_tangents);
+static bool gaps_move(ebb_graph *g, const watch *self, int order, const ebb_val *tangents) {
+    ebb_flow *flow = ebb_flow_new(g, self->reader);
+    if (!flow)
+        return false;
+    flow->marks[0] = !ebb_is_none(tangents[START]);
+    for (size_t i = 0; i < self->ny; i++)
+        flow->marks[1] |= !ebb_is_none(tangents[ARRAYS + self->ny + i]);
+    for (size_t i = NARGS; i < self->reader->ninputs; i++)
+        flow->marks[i] = !ebb_is_none(tangents[ARRAYS + 2 * self->ny + i - NARGS]);
+    return ebb_flow_forward(g, flow, EBB_FLOW_TANGENTS) &&
+           flow->marks[self->reader->outputs[order == 1 ? EBB_READ_JUMP_GAPS : EBB_READ_GAPS]];
+}
+
+static void add_term(ebb_graph *g, const watch *self, int order, const ebb_val *operands,
+                     const ebb_val *tangents, ebb_val *y1_tangents) {
+    size_t count = noperands(self), n = self->ny;
+    ebb_val *inputs = EBB_NEW(g, ebb_val, count + 2 * n);
+    if (!inputs)
+        return;
+    ebb_val *terms = inputs + count, *changes = terms + n;
+    ebb_graph *in = ebb_nest(g);
+    ebb_inputs_like(in, operands, count, inputs);
+    ebb_val term = term_of(in, compare_ends(in, self->reader, self->njumps, order, inputs, n));
+    if (!ebb_is_none(term))
+        ebb_split_arrays(in, term, operands + ARRAYS, n, terms);
+    const ebb_closure *f = ebb_nest_close(in, terms, ebb_is_none(term) ? 0 : n);
+    const ebb_val *all = ebb_closure_operands(g, f, operands);
+    ebb_val *all_tangents = all ? EBB_NEW(g, ebb_val, f->body->ninputs) : NULL;
+    if (!all_tangents)
+        return;
+    ebb_copy_values(all_tangents, tangents, count);
+    ebb_jvp_where_needed(g, f->body, all, all_tangents, terms, changes);
     for (size_t i = 0; i < n; i++)
-        result_tangents[i] = ebb_tan_add(g, tangents[i], result_tangents[i]);
-    emit_with_term(g, term, args, results);
+        y1_tangents[i] = ebb_tan_add(g, y1_tangents[i], changes[i]);
 }
 
-static void release(void *term) {
-    ebb_body_release(term);
+static void differentiate(ebb_graph *g, const ebb_val *operands, const ebb_val *tangents,
+                          ebb_val *results, ebb_val *result_tangents, void *payload) {
+    watch self = *(watch *)payload;
+    int order = self.orders == UNDECIDED ? 1 + ebb_derivatives_to_come(g) : self.orders;
+    order = order < self.highest ? order : self.highest;
+    ebb_copy_values(result_tangents, tangents, ARRAYS + self.ny);
+    bool moves = gaps_move(g, &self, order, tangents), is_real = !ebb_is_observing(g);
+    if (moves && order) {
+        add_term(g, &self, order, operands, tangents, result_tangents + ARRAYS);
+    } else if (moves && is_real) {
+        crossing step = compare_ends(g, self.reader, self.njumps, 0, operands, self.ny);
+        ebb_check(
+            g, ebb_any(g, step.flipped), EBB_ERR_UNSUPPORTED,
+            "the equation has a jump or a kink at t = {}, which this derivative cannot follow: it "
+            "is a third, or a second with a control or inside a nonlinear solve. Smooth the "
+            "equation, or take constant steps",
+            &step.t, 1);
+    }
+    if (is_real)
+        self.orders = order ? order - 1 : 0;
+    emit_watch(g, self, operands, results);
 }
 
-static void emit_with_term(ebb_graph *g, ebb_body *term, const ebb_val *args, ebb_val *results) {
-    ebb_rules rules = {.jvp = add_term, .payload = ebb_body_retain(term), .destroy = release};
-    ebb_emit_observer(g, args, term->noutputs + term->ninputs, term->noutputs, rules, results);
+static void release(void *payload) {
+    ebb_body_release(((watch *)payload)->reader);
+    ebb_free(payload);
+}
+
+static void emit_watch(ebb_graph *g, watch given, const ebb_val *operands, ebb_val *results) {
+    watch *self = ebb_alloc(ebb_graph_context(g), EBB_MEM_GRAPHS, sizeof *self);
+    if (!self) {
+        ebb_graph_note(g, EBB_ERR_NOMEM);
+        return;
+    }
+    *self = given;
+    ebb_body_retain(self->reader);
+    ebb_rules rules = {.jvp = differentiate, .payload = self, .destroy = release};
+    ebb_emit_observer(g, operands, noperands(self), ARRAYS + self->ny, rules, results);
 }
 
 ebb_val *ebb_ode_across_thresholds(ebb_graph *g, const ebb_ode_plan *plan,
                                    const ebb_ode_step *step) {
-    crossing self = {plan, step, find_thresholds(g, plan)};
-    const ebb_closure *term = self.is_threshold ? trace_term(g, &self) : NULL;
-    ebb_val *args = term ? EBB_NEW(g, ebb_val, 2 * plan->ny + term->ncaptures) : NULL;
-    if (!args)
+    const ebb_val *operands = step->thresholds ? operands_of(g, step, plan->ny) : NULL;
+    if (!operands)
         return step->y1;
-    ebb_val *y1 = args + plan->ny + term->ncaptures;
-    ebb_copy_values(args, step->y1, plan->ny);
-    ebb_capture_values(g, term, args + plan->ny);
-    emit_with_term(g, term->body, args, y1);
-    return y1;
+    watch self = {step->thresholds->read->body, step->thresholds->njumps, plan->ny,
+                  plan->problem->control ? 1 : HIGHEST_ORDER, UNDECIDED};
+    ebb_val *results = ebb_ode_list(g, plan, ARRAYS + plan->ny);
+    emit_watch(g, self, operands, results);
+    return results + ARRAYS;
 }

@@ -15,7 +15,7 @@ from ebbtide._ext import diffeq
 from ebbtide.diffeq._adjoints import AbstractAdjoint, BacksolveAdjoint, RecursiveCheckpointAdjoint
 from ebbtide.diffeq._chooser import trace_chooser
 from ebbtide.diffeq._controllers import has_own_methods
-from ebbtide.diffeq._custom import trace_equation, trace_stepper
+from ebbtide.diffeq._custom import trace_stepper
 from ebbtide.diffeq._events import Event
 from ebbtide.diffeq._paths import DenseInterpolation, StepInterpolation
 from ebbtide.diffeq._progress import AbstractProgressMeter, Display, NoProgressMeter
@@ -210,7 +210,7 @@ class Call:
             if isinstance(inner, SemiImplicitEuler):
                 options["nfirst"] = self.tree.children()[0].num_leaves
             return equation
-        equation = trace_equation(request, terms, inner)
+        equation = request.outline(terms, self.stepping.stepsize_controller)
         dt0 = self.stepping.dt0
         options["stepper"], self.state_tree = trace_stepper(
             request, terms, inner, dt0, interpolates

@@ -2,27 +2,16 @@
 
 from typing import Any
 
-import ebbtide.numpy as xp
-from ebbtide._engine.array_types import PyTree, ShapeDtypeStruct
+from ebbtide._engine.array_types import ShapeDtypeStruct
 from ebbtide._engine.tracing import flatten
 from ebbtide._ext import diffeq
 from ebbtide.diffeq._request import Request, trace
 from ebbtide.diffeq._solvers import AbstractSolver
-from ebbtide.diffeq._terms import ODETerm, brownian_paths
 from ebbtide.nonlinear._arguments import require_structure
 from ebbtide.nonlinear._results import is_okay
-from ebbtide.tree_util import PyTreeDef, tree_leaves, tree_map, tree_structure
+from ebbtide.tree_util import PyTreeDef, tree_leaves, tree_structure
 
 _SAMPLES: int = diffeq.SAMPLES  # type: ignore[attr-defined]
-
-
-def trace_equation(request: Request, terms: Any, solver: AbstractSolver) -> dict[str, Any]:
-    """The solver reads the terms itself; only an ODE's field helps to choose the first step."""
-
-    def field(t: Any, y: PyTree, args: Any) -> PyTree:
-        return terms.vf(t, y, args) if isinstance(terms, ODETerm) else tree_map(xp.zeros_like, y)
-
-    return {"field": request.of_state(field)[0], "stochastic": bool(brownian_paths([terms]))}
 
 
 def trace_stepper(

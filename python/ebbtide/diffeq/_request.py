@@ -98,6 +98,20 @@ class Request:
             problem["stochastic"] = _is_stochastic(others, solver, controller)
         return problem
 
+    def outline(self, terms: Any, controller: Any) -> dict[str, Any]:
+        """Likewise, for a solver that reads the terms itself. Adaptive steps look at those of plain
+        kinds, for their first size and for where the equation switches."""
+        problem = {"stochastic": bool(brownian_paths([terms]))}
+        if isinstance(terms, ODETerm):
+            return problem | {"field": self._field([terms.vf])}
+        is_adaptive = isinstance(controller, AbstractAdaptiveStepSizeController)
+        if is_adaptive and isinstance(terms, AbstractTerm):
+            fields, others = sort_terms(terms)
+            if all(type(term) is ControlTerm for term in others):
+                problem |= self._controlled(others, [], with_area=False) if others else {}
+                return problem | {"field": self._field(fields)}
+        return problem | {"field": self._field([])}
+
     def _field(self, fields: list[Callable[..., PyTree]]) -> Closure:
         fields = fields or [lambda t, y, args: tree_map(xp.zeros_like, y)]
         total = lambda *point: add_trees([ODETerm(f).vf(*point) for f in fields])

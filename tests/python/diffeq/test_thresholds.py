@@ -5,7 +5,7 @@ import pytest
 
 import ebbtide
 import ebbtide.numpy as xp
-from ebbtide import diffeq, lax
+from ebbtide import diffeq, lax, module
 
 SOLVERS = [diffeq.Tsit5(), diffeq.Dopri8(), diffeq.Rodas5P(), diffeq.BDF(), diffeq.Kvaerno5()]
 MODES = pytest.mark.parametrize("jacobian", [ebbtide.jacfwd, ebbtide.jacrev])
@@ -92,3 +92,171 @@ def test_a_smooth_switch_keeps_its_second_derivative():
     field = lambda t, y, _: xp.where(y < 1, 1, 1 + (y - 1) ** 2)  # 1 + tan(y0 + t - 1)
     found = ebbtide.hessian(lambda y: last(field, y, end=1.5))(0.2)
     assert found == pytest.approx(2 * np.tan(0.7) / np.cos(0.7) ** 2, rel=1e-5)
+
+
+class OwnHeun(diffeq.AbstractAdaptiveSolver):
+    term_structure = diffeq.AbstractTerm
+    interpolation_cls = diffeq.LocalLinearInterpolation
+
+    def order(self, terms):
+        return 2
+
+    def init(self, terms, t0, t1, y0, args):
+        return None
+
+    def func(self, terms, t0, y0, args):
+        return terms.vf(t0, y0, args)
+
+    def step(self, terms, t0, t1, y0, args, solver_state, made_jump):
+        dx = terms.contr(t0, t1)
+        first = terms.vf_prod(t0, y0, args, dx)
+        second = terms.vf_prod(t1, y0 + first, args, dx)
+        y1 = y0 + (first + second) / 2
+        return y1, (second - first) / 2, {"y0": y0, "y1": y1}, None, diffeq.RESULTS.successful
+
+
+def solve(terms, solver, y0, args, end=2, tolerance=1e-9, **options):
+    steps = diffeq.PIDController(tolerance, tolerance)
+    options |= {"stepsize_controller": steps, "max_steps": 10**5}
+    return diffeq.diffeqsolve(terms, solver, 0, end, None, y0, args, **options).ys[-1]
+
+
+P = np.array([0.2, 1.1, 2.0])
+hessian = lambda f: ebbtide.jacfwd(ebbtide.jacfwd(f))
+by_rows = lambda row: lambda p: xp.stack([row(p, v) for v in np.eye(3)])
+HESSIANS = {
+    "forward twice": hessian,
+    "forward of reverse": lambda f: by_rows(
+        lambda p, v: ebbtide.jvp(ebbtide.grad(f), (p,), (v,))[1]
+    ),
+    "reverse twice": lambda f: by_rows(ebbtide.grad(lambda p, v: ebbtide.grad(f)(p) @ v)),
+    "around a jit": lambda f: ebbtide.jit(hessian(ebbtide.jit(f))),
+}
+
+
+@pytest.mark.parametrize("how", HESSIANS)
+@pytest.mark.parametrize("solver", SOLVERS[::2], ids=lambda solver: type(solver).__name__)
+def test_second_derivatives_across_a_jump(solver, how):
+    found = HESSIANS[how](lambda p: last(lockdown, p[0], p, solver))(P)
+    np.testing.assert_allclose(found, ebbtide.hessian(after_lockdown)(P), atol=1e-3)
+
+
+KINKS = {
+    "maximum": lambda t, y, p: p[2] * xp.maximum(y, p[1]),
+    "minimum": lambda t, y, p: -p[2] * xp.minimum(-y, -p[1]),
+    "abs": lambda t, y, p: p[2] * (y + p[1] + xp.abs(y - p[1])) / 2,
+    "where": lambda t, y, p: p[2] * xp.where(y < p[1], p[1], y),
+    "relu": lambda t, y, p: p[2] * (p[1] + ebbtide.nn.relu(y - p[1])),
+}
+
+
+@pytest.mark.parametrize("name", KINKS)
+def test_second_derivatives_across_a_kink(name):
+    exact = lambda p: p[1] * xp.exp(p[2] - 1 + p[0] / p[1])
+    found = hessian(lambda p: last(KINKS[name], p[0], p, end=1))(P)
+    np.testing.assert_allclose(found, hessian(exact)(P), rtol=1e-4)
+
+
+def test_second_derivatives_across_a_curved_and_moving_threshold():
+    field = lambda t, y, p: xp.where(y**2 < p[1] + t, y * 0 + p[2], y)
+
+    def exact(p):
+        b, c = 2 * p[0] * p[2] - 1, p[0] ** 2 - p[1]
+        t = (xp.sqrt(b**2 - 4 * p[2] ** 2 * c) - b) / (2 * p[2] ** 2)
+        return (p[0] + p[2] * t) * xp.exp(2 - t)
+
+    found = hessian(lambda p: last(field, p[0], p))(P)
+    np.testing.assert_allclose(found, hessian(exact)(P), atol=1e-4)
+
+
+def test_derivatives_that_cannot_follow_a_crossing_are_refused():
+    end = lambda level: last(lockdown, 0.2, xp.array([0, level, 2.0]), tolerance=1e-6)
+    third = ebbtide.jacfwd(ebbtide.jacfwd(ebbtide.jacfwd(end)))
+    with pytest.raises(NotImplementedError, match="jump or a kink"):
+        third(1.1)
+    assert third(100.0) == 0
+
+
+@MODES
+def test_thresholds_that_are_crossed_together_move_apart(jacobian):
+    field = lambda t, y, _: xp.where(y < 1, 1, 3)
+    np.testing.assert_allclose(
+        jacobian(lambda y: last(field, y))(xp.zeros(3)), 3 * np.eye(3), atol=1e-5
+    )
+
+
+STAIRS = {
+    "floor": lambda t, y, _: 1 + 2 * xp.floor(y),
+    "ceil": lambda t, y, _: 2 * xp.ceil(y) - 1,
+    "round": lambda t, y, _: 1 + 2 * xp.round(y - 0.5),
+    "integer": lambda t, y, _: xp.array([1.0, 3.0])[y.astype(int)],
+    "remainder": lambda t, y, _: 1 + 2 * (y - y % 1),
+    "negative remainder": lambda t, y, _: 1 + 2 * (y - (y - 5) % 1),
+    "search": lambda t, y, _: 1.0 + 2 * xp.searchsorted(xp.array([-3.0, 1, 4]), y) - 2,
+    "inner branch": lambda t, y, _: lax.cond(y < 9, lambda: xp.where(y < 1, 1.0, 3), lambda: 0.0),
+    "checked": lambda t, y, _: xp.where(module.error_if(y, y > 9, "too high") < 1, 1, 3),
+}
+
+
+@MODES
+@pytest.mark.parametrize("name", STAIRS)
+def test_steps_that_are_not_plain_comparisons(name, jacobian):
+    assert jacobian(lambda y: last(STAIRS[name], y, end=1))(0.2) == pytest.approx(3, abs=1e-5)
+
+
+def test_a_square_wave_moves_with_its_frequency():
+    field = lambda t, y, rate: xp.where(xp.sin(rate * t) >= 0, 1.0, 0.0)  # pi / rate
+    assert ebbtide.grad(lambda rate: last(field, 0.0, rate))(2.0) == pytest.approx(-np.pi / 4)
+
+
+@pytest.mark.parametrize("solver", SOLVERS[2:4], ids=lambda solver: type(solver).__name__)
+@pytest.mark.parametrize("mass", [[2.0, 0], [[2.0, 0], [2, 0]]], ids=["diagonal", "full"])
+def test_a_threshold_of_a_constrained_unknown(mass, solver):
+    def field(t, y, p):
+        rate = 2 * xp.where(y[1] < p[1] ** 2, p[2], 0.5 - 0.1 * p[2]) * y[0]
+        return xp.stack([rate, y[0] ** 2 - y[1] + (rate if np.ndim(mass) == 2 else 0)])
+
+    term = diffeq.MassMatrixTerm(field, xp.array(mass))
+    end = lambda p: solve(term, solver, xp.stack([p[0], 1.0]), p, tolerance=1e-8)[0]
+    np.testing.assert_allclose(ebbtide.grad(end)(P), ebbtide.grad(after_lockdown)(P), atol=1e-4)
+    np.testing.assert_allclose(hessian(end)(P), hessian(after_lockdown)(P), atol=1e-2)
+
+
+BACKSOLVE = diffeq.BacksolveAdjoint()
+CONTROLLED = diffeq.ControlTerm(lockdown, lambda t0, t1: (t1**2 - t0**2) / 2)
+HALF = diffeq.ODETerm(lambda t, y, p: lockdown(t, y, p) / 2)
+WAYS = {
+    "control": (CONTROLLED, diffeq.Tsit5(), {}),
+    "own solver": (diffeq.ODETerm(lockdown), OwnHeun(), {}),
+    "own solver, two terms": (diffeq.MultiTerm(HALF, HALF), OwnHeun(), {}),
+    "own solver, control": (CONTROLLED, OwnHeun(), {}),
+    "backsolve": (diffeq.ODETerm(lockdown), diffeq.Tsit5(), {"adjoint": BACKSOLVE}),
+    "backsolve, stiff": (diffeq.ODETerm(lockdown), diffeq.BDF(), {"adjoint": BACKSOLVE}),
+    "backsolve, control": (CONTROLLED, diffeq.Tsit5(), {"adjoint": BACKSOLVE}),
+}
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_every_kind_of_solve_follows_a_threshold(way):
+    terms, solver, options = WAYS[way]
+    found = ebbtide.grad(lambda p: solve(terms, solver, p[0], p, tolerance=1e-7, **options))(P)
+    np.testing.assert_allclose(found, ebbtide.grad(after_lockdown)(P), atol=1e-3)
+
+
+DOSES = {
+    "pulse": lambda t, start: (t > start) & (t < start + 0.25),
+    "periodic": lambda t, start: (t - start) % 2 < 0.25,
+    "table": lambda t, start: xp.searchsorted(start + xp.array([0, 0.25]), t) == 1,
+    "in a branch": lambda t, start: lax.cond(t > start, lambda: t < start + 0.25, lambda: False),
+}
+
+
+@pytest.mark.parametrize("name", DOSES)
+@pytest.mark.parametrize("way", ["backsolve", "own solver"])
+def test_every_kind_of_solve_follows_the_time_of_a_switch(way, name):
+    term = diffeq.ODETerm(lambda t, y, start: DOSES[name](t, start) - y)
+    _, solver, options = WAYS[way]
+    saveat = diffeq.SaveAt(ts=[1.0, 2.0])  # The first is on the switch.
+    end = lambda start: solve(term, solver, 0.0, start, tolerance=1e-8, saveat=saveat, **options)
+    wanted = np.exp(-0.75) - np.exp(-1)
+    assert ebbtide.value_and_grad(end)(1.0) == pytest.approx((wanted, wanted), abs=1e-5)
