@@ -32,9 +32,6 @@ ebb_val ebb_ode_probed_state(ebb_graph *g, ebb_val given, ebb_val fresh);
 
 /* ---- probe_sizes.c ---- */
 
-/* From 1/2 to 1 times `size`, in signs that follow no pattern that a model is likely to share. */
-ebb_val ebb_scattered(ebb_graph *g, ebb_val size, size_t which);
-
 /* How far the probe moves an array of the start, and a parameter of which nothing is known. */
 ebb_val ebb_size_of_start(ebb_graph *g, const ebb_ode_plan *plan, ebb_val y);
 ebb_val ebb_size_of_change(ebb_graph *g, ebb_val parameter);

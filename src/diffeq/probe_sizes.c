@@ -1,8 +1,6 @@
 /* The probe's direction. Its tolerance grows with it, so a parameter that it moves too far hides
  * the errors of the others; and one that it moves too little has errors below the state's
  * tolerance. */
-#include <math.h>
-
 #include "diffeq/probe.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/statistics.h"
@@ -14,17 +12,6 @@ static const double LEAST_TURNS = 10;
 
 /* The field is read this far into the interval and from y0, where no term is likely to vanish. */
 static const double ASIDE = 0.0381966;
-
-ebb_val ebb_scattered(ebb_graph *g, ebb_val size, size_t which) {
-    ebb_type type = ebb_type_of(g, size);
-    ebb_val place =
-        ebb_shift(g, ebb_iota(g, EBB_F64, ebb_type_size(type)), sqrt(2) * (double)(which + 1));
-    ebb_val turns = ebb_scale(g, ebb_square(g, place), 0.6180339887498949);
-    ebb_val spread = ebb_sub(g, turns, ebb_floor(g, turns));
-    spread = ebb_where(g, ebb_lt(g, spread, ebb_f64(g, 0.5)), ebb_shift(g, spread, -1), spread);
-    spread = ebb_reshape(g, ebb_convert(g, spread, type.dtype), type.rank, type.shape);
-    return ebb_mul(g, size, spread);
-}
 
 /* Its own size, or the size below which atol takes over from rtol. */
 ebb_val ebb_size_of_start(ebb_graph *g, const ebb_ode_plan *plan, ebb_val y) {

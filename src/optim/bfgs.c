@@ -9,6 +9,7 @@
 #include "ebbtide/transform.h"
 #include "graph/iterate.h"
 #include "graph/prims.h"
+#include "optim/answers.h"
 
 static const double sufficient_decrease = 1e-4, sufficient_flattening = 0.9;
 
@@ -157,8 +158,7 @@ static void take_step(ebb_graph *g, const void *problem, ebb_val *s) {
     decide(g, problem, found[ACCEPTED], s);
 }
 
-ebb_bfgs_result ebb_bfgs(ebb_graph *g, const ebb_bfgs_problem *problem, ebb_val start) {
-    ebb_val s[NSTATE];
+static void descend(ebb_graph *g, const ebb_bfgs_problem *problem, ebb_val start, ebb_val *s) {
     int64_t n = ebb_size(g, start);
     s[STEPS] = ebb_int_as(g, ebb_default_int(g), 0);
     s[EVALUATIONS] = ebb_int_as(g, ebb_default_int(g), 1);
@@ -169,6 +169,19 @@ ebb_bfgs_result ebb_bfgs(ebb_graph *g, const ebb_bfgs_problem *problem, ebb_val 
     s[LAST_FALL] = ebb_scale(g, ebb_vector_norm(g, s[GRADIENT], 2, NULL, 0), 0.5);
     decide(g, problem, ebb_bool(g, true), s);
     ebb_iterate(g, take_step, problem, s, NSTATE);
+}
+
+ebb_bfgs_result ebb_bfgs(ebb_graph *g, const ebb_bfgs_problem *problem, ebb_val start) {
+    ebb_val found[EBB_DESCENT_REST + NSTATE], *s = found + EBB_DESCENT_REST;
+    ebb_graph *in = ebb_nest(g);
+    descend(in, problem, ebb_input(in, ebb_type_of(g, start)), s);
+    found[EBB_DESCENT_Y] = s[X];
+    found[EBB_DESCENT_HEIGHT] = s[VALUE];
+    found[EBB_DESCENT_SUCCEEDED] = ebb_eq(in, s[STATUS], ebb_int(in, EBB_BFGS_CONVERGED));
+    ebb_val near = ebb_float(g, sqrt(ebb_epsilon_of(ebb_dtype_of(g, start))) / 10);
+    ebb_descend_surely(g, ebb_nest_close(in, found, EBB_DESCENT_REST + NSTATE), start, near, near,
+                       found);
+    s[X] = found[EBB_DESCENT_Y];
     return (ebb_bfgs_result) {
         s[X], s[VALUE], s[GRADIENT], s[INVERSE], s[STATUS], s[STEPS], s[EVALUATIONS]
     };

@@ -377,6 +377,14 @@ static ebb_val damped_step(ebb_graph *g, const ebb_nonlinear_problem *p, const e
     return solve_linear(g, p, damped, ebb_concatenate(g, targets, 2, 0));
 }
 
+/* A slope that is only rounding, as on a maximum, would fling y to where no step can be resolved.
+ */
+static ebb_val within_reach(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_val step, ebb_val y) {
+    ebb_val one = scalar(g, p, 1), reach = ebb_scale(g, ebb_maximum(g, ebb_abs(g, y), one), 100);
+    ebb_val excess = ebb_vector_norm(g, ebb_div(g, step, reach), INFINITY, (int[]){0}, 1);
+    return ebb_div(g, step, ebb_stop_gradient(g, ebb_maximum(g, excess, one)));
+}
+
 /* The damping follows how much of the predicted fall came true (More 1978). */
 static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate *now) {
     ebb_val *state = now->state, f = EBB_NONE;
@@ -399,7 +407,7 @@ static void marquardt_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_est
     state[LONGEST_COLUMNS] = ebb_maximum(g, state[LONGEST_COLUMNS], lengths);
     ebb_val grown = ebb_where(g, good, ebb_scale(g, state[REACH], 3.5), state[REACH]);
     state[REACH] = ebb_where(g, accepted, grown, ebb_scale(g, state[REACH], 0.25));
-    state[STEP] = ebb_neg(g, damped_step(g, p, state));
+    state[STEP] = within_reach(g, p, ebb_neg(g, damped_step(g, p, state)), now->y);
 }
 
 /* ---- Minima ---- */
@@ -466,6 +474,11 @@ static void bfgs_step(ebb_graph *g, const ebb_nonlinear_problem *p, ebb_estimate
     doubt_the_end(g, p, now);
     ebb_val direction = ebb_matmul(g, state[CURVATURE], state[SLOPE]);
     state[STEP] = ebb_mul(g, ebb_neg(g, state[REACH]), direction);
+}
+
+ebb_val ebb_height_of(ebb_graph *g, const ebb_nonlinear_problem *p, const ebb_val *state) {
+    ebb_val value = state[p->method == EBB_NONLINEAR_GAUSS_NEWTON ? 0 : VALUE];
+    return is_fit(p) ? ebb_dot(g, value, value) : ebb_sum(g, value);
 }
 
 static const ebb_iteration iterations[] = {

@@ -29,6 +29,9 @@ typedef struct {
 
 const ebb_iteration *ebb_iteration_of(ebb_nonlinear_method method); /* NULL if there is none. */
 
+/* What a method of least squares or minima lowers, from its state. */
+ebb_val ebb_height_of(ebb_graph *g, const ebb_nonlinear_problem *p, const ebb_val *state);
+
 /* The gradient of f, which gives a vector of one element; and that element. */
 ebb_val ebb_gradient_of(ebb_graph *g, const ebb_closure *f, ebb_val y, ebb_val *value);
 

@@ -128,6 +128,33 @@ static void advance(ebb_graph *g, const void *context, ebb_val *slots) {
     }
 }
 
+static void run(ebb_graph *g, const ebb_analysed_problem *analysed, ebb_val y0, ebb_val *slots) {
+    const ebb_nonlinear_problem *p = &analysed->problem;
+    slots[SLOT_GO] = ebb_bool(g, true);
+    slots[SLOT_STEPS] = ebb_i64(g, 0);
+    slots[SLOT_RESULT] = code(g, EBB_NONLINEAR_MAX_STEPS_REACHED);
+    slots[SLOT_Y] = y0;
+    loop context = {p, ebb_iteration_of(p->method)->start(g, p, slots + SLOT_STATE)};
+    ebb_iterate(g, advance, &context, slots, SLOT_STATE + context.nstate);
+}
+
+static void descend(ebb_graph *g, const ebb_analysed_problem *analysed, ebb_val *slots) {
+    enum { STEPS = EBB_DESCENT_REST, RESULT, COUNT };
+    const ebb_nonlinear_problem *p = &analysed->problem;
+    ebb_graph *in = ebb_nest(g);
+    run(in, analysed, ebb_input(in, ebb_type_of(g, p->y0)), slots);
+    ebb_val found[COUNT] = {[EBB_DESCENT_Y] = slots[SLOT_Y],
+                            [STEPS] = slots[SLOT_STEPS],
+                            [RESULT] = slots[SLOT_RESULT]};
+    found[EBB_DESCENT_HEIGHT] = ebb_height_of(in, p, slots + SLOT_STATE);
+    found[EBB_DESCENT_SUCCEEDED] = ebb_eq(in, found[RESULT], code(in, EBB_NONLINEAR_SUCCESSFUL));
+    ebb_descend_surely(g, ebb_nest_close(in, found, COUNT), p->y0, p->rtol, p->atol, found);
+    slots[SLOT_GO] = ebb_bool(g, false);
+    slots[SLOT_STEPS] = found[STEPS];
+    slots[SLOT_RESULT] = found[RESULT];
+    slots[SLOT_Y] = found[EBB_DESCENT_Y];
+}
+
 /* Sets the slots before SLOT_STATE to their last values. */
 static void iterate(ebb_graph *g, const ebb_nonlinear_problem *given, ebb_structure structure,
                     ebb_val *slots) {
@@ -141,13 +168,11 @@ static void iterate(ebb_graph *g, const ebb_nonlinear_problem *given, ebb_struct
             *values[i] = ebb_convert(g, *values[i], vector.dtype);
     if (!p.f)
         return;
-    slots[SLOT_GO] = ebb_bool(g, true);
-    slots[SLOT_STEPS] = ebb_i64(g, 0);
-    slots[SLOT_RESULT] = code(g, EBB_NONLINEAR_MAX_STEPS_REACHED);
-    slots[SLOT_Y] = p.y0;
     ebb_analysed_problem analysed = {p, structure};
-    loop context = {&analysed.problem, method->start(g, &analysed.problem, slots + SLOT_STATE)};
-    ebb_iterate(g, advance, &context, slots, SLOT_STATE + context.nstate);
+    if (method->goal > EBB_GOAL_ROOT)
+        descend(g, &analysed, slots);
+    else
+        run(g, &analysed, p.y0, slots);
     if (given->goal > EBB_GOAL_ROOT || method->goal <= EBB_GOAL_ROOT)
         return;
     p.f = restated(g, given, EBB_GOAL_ROOT);

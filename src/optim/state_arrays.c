@@ -1,6 +1,7 @@
 #include "optim/state_arrays.h"
 
 #include <float.h>
+#include <math.h>
 
 double ebb_epsilon_of(ebb_dtype dtype) {
     return dtype == EBB_F32 ? FLT_EPSILON : DBL_EPSILON;
@@ -38,6 +39,17 @@ ebb_val ebb_filled_rows(ebb_graph *g, int64_t count, ebb_type row, double value)
     for (int axis = 0; axis < row.rank; axis++)
         shape[axis + 1] = row.shape[axis];
     return ebb_broadcast_to(g, ebb_convert(g, ebb_f64(g, value), row.dtype), row.rank + 1, shape);
+}
+
+ebb_val ebb_scattered(ebb_graph *g, ebb_val size, size_t which) {
+    ebb_type type = ebb_type_of(g, size);
+    ebb_val place =
+        ebb_shift(g, ebb_iota(g, EBB_F64, ebb_type_size(type)), sqrt(2) * (double)(which + 1));
+    ebb_val turns = ebb_scale(g, ebb_square(g, place), 0.6180339887498949);
+    ebb_val spread = ebb_sub(g, turns, ebb_floor(g, turns));
+    spread = ebb_where(g, ebb_lt(g, spread, ebb_f64(g, 0.5)), ebb_shift(g, spread, -1), spread);
+    spread = ebb_reshape(g, ebb_convert(g, spread, type.dtype), type.rank, type.shape);
+    return ebb_mul(g, size, spread);
 }
 
 ebb_val ebb_any_nan(ebb_graph *g, const ebb_val *arrays, size_t count) {

@@ -38,6 +38,9 @@ ebb_val ebb_with_row(ebb_graph *g, ebb_val rows, ebb_val index, ebb_val row);
 /* `count` rows of the type `row`, all equal to `value`. */
 ebb_val ebb_filled_rows(ebb_graph *g, int64_t count, ebb_type row, double value);
 
+/* From 1/2 to 1 times `size`, in signs that follow no pattern that a model is likely to share. */
+ebb_val ebb_scattered(ebb_graph *g, ebb_val size, size_t which);
+
 ebb_val ebb_any_nan(ebb_graph *g, const ebb_val *arrays, size_t count);
 
 /* All elements of the arrays in one vector; and back, into arrays with the types of `like`. */

@@ -14,6 +14,7 @@ import ebbtide.numpy as xp
 from ebbtide import diffeq as dfx
 from ebbtide.nonlinear import lineax as lx
 from ebbtide.nonlinear import optimistix as optx
+from ebbtide.scipy.optimize import minimize
 
 GENERAL = [optx.Newton, optx.Chord, optx.GaussNewton, optx.LevenbergMarquardt, optx.BFGS]
 
@@ -249,3 +250,45 @@ def test_a_fit_that_stalls_at_the_edge_of_its_domain_fails():
 def test_a_complex_root(solver):
     found = optx.root_find(lambda y, _: y * y + 1, solver(1e-9, 1e-9), 0.5 + 0.5j)
     assert_allclose(found.value, 1j, atol=1e-8)
+
+
+DESCENTS = [optx.LevenbergMarquardt, optx.BFGS]
+
+
+@pytest.mark.parametrize("method", DESCENTS)
+@pytest.mark.parametrize("tolerance", [1e-3, 1e-9])
+def test_a_start_on_a_maximum_or_a_saddle_is_left(method, tolerance):
+    solver = method(tolerance, tolerance)
+    fit = lambda f, y0: optx.least_squares(lambda y, _: f(y), solver, xp.array(y0)).value
+    assert abs(fit(lambda y: 1 - y**2, 0.0)) == pytest.approx(1, abs=20 * tolerance)
+    assert xp.cos(fit(lambda y: 2 - xp.cos(y), np.pi)) > 1 - 3 * tolerance**0.5
+    a, rate = fit(lambda y: xp.stack([y[0] * y[1] - 2, y[0] ** 2 - 1]), [0.0, 0])
+    assert (abs(a), a * rate) == pytest.approx((1, 2), abs=20 * tolerance)
+    found = fit(lambda y: xp.stack([y[0] - 3, 4 - y[1] ** 2]), [1.0, 0])
+    np.testing.assert_allclose(abs(found), [3, 2], atol=20 * tolerance)
+
+
+@pytest.mark.parametrize("method", DESCENTS)
+def test_two_terms_that_start_alike_come_apart(method):
+    t = np.linspace(0, 5, 30)
+    misses = lambda y, _: y[:2] @ xp.exp(-y[2:, None] * t) - np.exp(-t) - 2 * np.exp(-4 * t)
+    found = optx.least_squares(misses, method(1e-8, 1e-8), xp.ones(4)).value
+    assert_allclose(xp.sort(found[2:]), [1, 4], rtol=1e-5)
+
+
+def test_the_top_of_an_endless_slope_is_no_minimum():
+    with pytest.raises(RuntimeError, match="BFGS"):
+        optx.minimise(lambda y, _: -(y**2), optx.BFGS(1e-6, 1e-6), 0.0)
+
+
+@pytest.mark.parametrize("method", DESCENTS)
+def test_unknowns_that_are_right_unused_or_frozen_stay(method):
+    misses = lambda y, _: xp.stack([y[0] - 1, y[1] - 2, ebbtide.lax.stop_gradient(y[3]), -y[3] * 0])
+    found = optx.least_squares(misses, method(1e-9, 1e-9), xp.array([1.0, 5, 7, 9])).value
+    assert (found[0], found[2], found[3]) == (1, 7, 9)
+
+
+def test_the_minimiser_of_scipy_leaves_a_maximum_too():
+    found = minimize(lambda y: xp.cos(y).sum(), xp.zeros(2), method="BFGS")
+    assert found.success
+    assert found.fun == pytest.approx(-2)
