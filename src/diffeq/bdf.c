@@ -279,7 +279,8 @@ void ebb_bdf_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
     bdf b = {.plan = plan, .step = step, .y = joined(g, plan, step->y)};
     predict(g, &b);
     ebb_val correction = correct(g, &b, step), change = ebb_add(g, b.predicted, correction);
-    ebb_split_arrays(g, ebb_add(g, b.y, change), plan->y0, plan->ny, step->y1);
+    ebb_split_arrays(g, change, plan->y0, plan->ny, step->y1);
+    ebb_ode_advance(g, plan, step->y1, step);
     estimate_errors(g, &b, correction, step);
     sample(g, &b, change, step);
     if (step->misfit) /* The interpolant is as good as the step. */

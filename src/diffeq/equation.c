@@ -22,6 +22,20 @@ ebb_val ebb_ode_field_time(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
     return ebb_add(g, t, ebb_stop_gradient(g, nudge));
 }
 
+/* Kahan's summation. An infinite y loses nothing. */
+void ebb_ode_advance(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *changes,
+                     ebb_ode_step *step) {
+    for (size_t i = 0; i < plan->ny; i++) {
+        ebb_val change = plan->nlost ? ebb_add(g, changes[i], step->lost[i]) : changes[i];
+        step->y1[i] = ebb_add(g, step->y[i], change);
+        if (!plan->nlost)
+            continue;
+        ebb_val lost = ebb_sub(g, change, ebb_sub(g, step->y1[i], step->y[i]));
+        lost = ebb_stop_gradient(g, lost);
+        step->lost1[i] = ebb_where(g, ebb_isnan(g, lost), ebb_float(g, 0), lost);
+    }
+}
+
 const ebb_val *ebb_ode_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_val start, ebb_val end) {
     const ebb_ode_problem *p = plan->problem;
     const ebb_closure *control = plan->scheme->levy ? p->control_with_area : p->control;

@@ -61,10 +61,11 @@ void ebb_explicit_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *ste
                    k);
     for (size_t i = 0; i < n; i++) {
         ebb_val sum = ebb_weighted_sum(g, m->b, m->stages, k + i, n);
-        step->y1[i] = ebb_add(g, step->y[i], ebb_times_scalar(g, sum, self.scale));
+        step->y1[i] = ebb_times_scalar(g, sum, self.scale);
         if (plan->options->controller || plan->options->chooser || plan->error)
             step->error[i] =
                 ebb_times_scalar(g, ebb_weighted_sum(g, m->e, m->stages, k + i, n), self.scale);
     }
+    ebb_ode_advance(g, plan, step->y1, step);
     ebb_copy_values(step->state1, k + (m->stages - 1) * n, plan->nstate);
 }

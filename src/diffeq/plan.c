@@ -178,7 +178,7 @@ static void choose_form(ebb_ode_plan *plan) {
 
 static bool allocate(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
-    size_t capacity = 32 + (EBB_MAX_STAGES + 8) * plan->ny + 2 * o->nevents + custom_states(o) +
+    size_t capacity = 32 + (EBB_MAX_STAGES + 9) * plan->ny + 2 * o->nevents + custom_states(o) +
                       ebb_ode_chooser_states(o) + 3 * ebb_closure_noutputs(plan->problem->control);
     for (size_t i = 0; i < o->nsaves; i++)
         capacity += 3 + ebb_ode_saved_arrays(plan, &o->saves[i]);

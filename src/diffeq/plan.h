@@ -40,8 +40,8 @@ struct ebb_ode_plan {
     bool stages_are_rates; /* Otherwise they are increments, with h in them. */
 
     /* Where each part's slots begin; 0 if it has none. */
-    size_t state, memo, control, history, accepted, stiff, events, dense, error, path, *saves;
-    size_t nstate, nmemo, nhistory;
+    size_t state, lost, memo, control, history, accepted, stiff, events, dense, error, path, *saves;
+    size_t nstate, nlost, nmemo, nhistory;
     ebb_val *carry;
     size_t ncarry, capacity;
     ebb_val *spare;

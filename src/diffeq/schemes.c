@@ -6,10 +6,8 @@
 /* Moves y by `changes`, which become the one stage of a linear interpolant. */
 static void advance(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *changes,
                     ebb_ode_step *step) {
-    for (size_t i = 0; i < plan->ny; i++) {
-        step->stages[i] = changes[i];
-        step->y1[i] = ebb_add(g, step->y[i], changes[i]);
-    }
+    ebb_copy_values(step->stages, changes, plan->ny);
+    ebb_ode_advance(g, plan, changes, step);
 }
 
 static void semi_implicit_euler(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {

@@ -16,8 +16,8 @@
 #include "optim/answers.h"
 #include "transform/loops.h"
 
-/* An attempt's results as one list: these, then y1, the state, the memo, the stages and the error.
- */
+/* An attempt's results as one list: these, then y1, the state, what rounding lost, the memo, the
+ * stages and the error. */
 enum { TRIED_ACCEPTED, TRIED_SQUARE, TRIED_DIVERGED, TRIED_Y };
 
 static void restore(ebb_graph *g, const char *whose, const ebb_val *given, size_t ngiven,
@@ -59,6 +59,14 @@ static void start_consistently(ebb_graph *g, ebb_ode_plan *plan, ebb_ode_step *s
                       NULL, 0);
 }
 
+/* In 32 bits, a slow change can be lost whole at every step. Noise dithers the rounding. */
+static bool follows_rounding(ebb_graph *g, const ebb_ode_plan *plan) {
+    bool is_narrow = false;
+    for (size_t i = 0; i < plan->ny; i++)
+        is_narrow |= ebb_dtype_of(g, plan->y0[i]) == EBB_F32;
+    return is_narrow && !plan->problem->stochastic;
+}
+
 static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
     ebb_val *carry = plan->carry;
@@ -75,7 +83,11 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     plan->state = EBB_SLOT_Y + plan->ny;
     plan->nstate = ebb_ode_first_state(g, plan, &start, carry + plan->state);
     resume_solver(g, plan, carry + plan->state);
-    plan->memo = plan->state + plan->nstate;
+    plan->lost = plan->state + plan->nstate;
+    plan->nlost = follows_rounding(g, plan) ? plan->ny : 0;
+    for (size_t i = 0; i < plan->nlost; i++)
+        carry[plan->lost + i] = ebb_zeros(g, ebb_type_of(g, plan->y0[i]));
+    plan->memo = plan->lost + plan->nlost;
     plan->nmemo = ebb_ode_first_memo(g, plan, carry + plan->memo);
     plan->ncarry = plan->memo + plan->nmemo;
 
@@ -119,11 +131,15 @@ static void take_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step
 static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
                         ebb_ode_step *step) {
     size_t n = plan->ny;
-    size_t count = TRIED_Y + n + plan->nstate + plan->nmemo + plan->interpolant->stages * n;
+    size_t count =
+        TRIED_Y + n + plan->nstate + plan->nlost + plan->nmemo + plan->interpolant->stages * n;
     ebb_val *tried = ebb_ode_list(g, plan, count + n);
     step->y1 = tried + TRIED_Y;
     step->state1 = step->y1 + n;
-    step->memo1 = step->state1 + plan->nstate;
+    step->lost = now + plan->lost;
+    step->lost1 = step->state1 + plan->nstate;
+    ebb_copy_values(step->lost1, step->lost, plan->nlost);
+    step->memo1 = step->lost1 + plan->nlost;
     step->stages = step->memo1 + plan->nmemo;
     step->error = tried + count;
 
@@ -156,8 +172,8 @@ static void restart_when(ebb_graph *g, const ebb_ode_plan *plan, ebb_val needed,
     bool has_mass = !ebb_is_none(plan->mass);
     if (ebb_is_none(needed) || !(plan->nstate || has_mass))
         return;
-    ebb_val *fresh = ebb_ode_list(g, plan, plan->memo), s = next[EBB_SLOT_TIME];
-    ebb_copy_values(fresh, next, plan->memo);
+    ebb_val *fresh = ebb_ode_list(g, plan, plan->lost), s = next[EBB_SLOT_TIME];
+    ebb_copy_values(fresh, next, plan->lost);
     ebb_graph *in = ebb_nest(g);
     ebb_ode_step start = {.t = ebb_ode_along(in, plan, s), .y = fresh + EBB_SLOT_Y};
     ebb_ode_bound_times(in, plan, s, &start);
@@ -166,7 +182,7 @@ static void restart_when(ebb_graph *g, const ebb_ode_plan *plan, ebb_val needed,
                          EBB_ODE_NONLINEAR_DIVERGENCE, fresh);
     ebb_ode_first_state(in, plan, &start, fresh + plan->state);
     size_t first = has_mass ? EBB_SLOT_RESULT : plan->state;
-    ebb_close_when(g, needed, in, fresh + first, plan->memo - first, next + first);
+    ebb_close_when(g, needed, in, fresh + first, plan->lost - first, next + first);
 }
 
 static ebb_val fraction_done(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
@@ -235,6 +251,11 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
         next[EBB_SLOT_Y + i] = if_accepted(g, accepted, outcome.y[i], step.y[i]);
     for (size_t i = 0; i < plan->nstate; i++)
         next[plan->state + i] = if_accepted(g, accepted, step.state1[i], step.state[i]);
+    for (size_t i = 0; i < plan->nlost; i++) {
+        ebb_val lost = if_accepted(g, accepted, step.lost1[i], step.lost[i]);
+        next[plan->lost + i] =
+            ebb_is_none(was_reset) ? lost : ebb_where(g, was_reset, ebb_float(g, 0), lost);
+    }
     for (size_t i = 0; plan->path && i < ebb_closure_noutputs(plan->problem->path); i++)
         next[plan->path + i] = if_accepted(g, accepted, next[plan->path + i], now[plan->path + i]);
     ebb_copy_values(next + plan->memo, step.memo1, plan->nmemo);

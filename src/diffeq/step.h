@@ -11,11 +11,13 @@ struct ebb_ode_step {
     ebb_val t, h, t_end;      /* In true time, as f64. */
     ebb_val earliest, latest; /* If there are jumps or stops: the times that the field may see. */
     const ebb_val *y, *state, *memo;
-    const ebb_val *dx;                    /* The control's increment, if there is one. */
+    const ebb_val *lost; /* What rounding has kept out of y, where that is followed. */
+    const ebb_val *dx;   /* The control's increment, if there is one. */
     const ebb_ode_thresholds *thresholds; /* NULL if there are none, or no derivatives. */
 
     ebb_val *y1, *error; /* The error only if it is wanted. */
     ebb_val *state1;     /* Kept if the step is accepted. */
+    ebb_val *lost1;      /* Likewise. */
     ebb_val *memo1;      /* Kept in any case. */
     ebb_val *stages;     /* [stage][array], for the interpolant. */
     ebb_val *misfit;  /* NULL, or for a stiff or custom one to set: the error of its interpolant. */
@@ -69,6 +71,10 @@ void ebb_ode_call(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *f, 
 /* The time at which the field is to be taken for t within a step. */
 ebb_val ebb_ode_field_time(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                            ebb_val t);
+
+/* Sets y1 and lost1, for these changes in y. They may be y1 itself. */
+void ebb_ode_advance(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *changes,
+                     ebb_ode_step *step);
 
 /* The control's increments between two true times, then any Levy areas. NULL without a control. */
 const ebb_val *ebb_ode_control(ebb_graph *g, const ebb_ode_plan *plan, ebb_val start, ebb_val end);

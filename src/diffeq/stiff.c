@@ -108,7 +108,8 @@ static ebb_val finish(ebb_graph *g, const stiff_step *self, const ebb_val *k, eb
     const ebb_ode_plan *plan = self->plan;
     const ebb_tableau *m = plan->tableau;
     ebb_val change = weigh_stages(g, self, k, m->b, m->explicit_b);
-    ebb_split_arrays(g, ebb_add(g, self->y, change), plan->y0, plan->ny, step->y1);
+    ebb_split_arrays(g, change, plan->y0, plan->ny, step->y1);
+    ebb_ode_advance(g, plan, step->y1, step);
     ebb_val error = weigh_stages(g, self, k, m->e, m->explicit_e);
     ebb_split_arrays(g, error, plan->y0, plan->ny, step->error);
     return change;
