@@ -49,6 +49,7 @@ struct ebb_ode_plan {
     ebb_val grid, stops, jumps; /* In s. The last two are sorted, with an infinity at each end. */
     const ebb_closure *gaps; /* t -> values that are zero where the equation switches; or NULL. */
     ebb_val steps_to_knots;  /* Whether those count that come from searches in tables. */
+    bool holds_searches;     /* They surely do, so one search serves a whole step. */
     ebb_val dt, slack;       /* The constant step, and how near to s1 counts as there. */
     ebb_val least_dt;
 

@@ -243,6 +243,9 @@ size_t ebb_ode_first_state(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
         state[plan->ny] = step->t;
         return plan->ny + 1;
     }
+    /* Most steps then end on a knot, where a light field is cheaper to read again than to mend. */
+    if (plan->holds_searches && plan->stages_are_rates && !plan->looped)
+        return 0;
     if (plan->scheme->step == reversible_heun)
         ebb_copy_values(state, step->y, plan->ny);
     else if (plan->tableau->fsal && !plan->problem->control)

@@ -122,7 +122,7 @@ static bool open_body(ebb_graph *g, const ebb_body *body, ebb_val *values) {
 
 const ebb_closure *ebb_ode_opened(ebb_graph *outer, const ebb_closure *f) {
     if (!ebb_has_choice(f))
-        return NULL;
+        return f;
     const ebb_body *body = f->body;
     ebb_val *values = EBB_NEW(outer, ebb_val, body->nnodes + body->noutputs);
     if (!values)

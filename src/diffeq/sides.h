@@ -12,7 +12,7 @@ bool ebb_chooses(const ebb_body *body, const ebb_node *node);
 bool ebb_has_choice(const ebb_closure *f);
 
 /* A copy of f in which every choice shows: both branches of a conditional are taken, searches keep
- * their derivatives, and checks and prints are gone. NULL if f is, or if it makes no choice. */
+ * their derivatives, and checks and prints are gone. It is f itself if that makes no choice. */
 const ebb_closure *ebb_ode_opened(ebb_graph *outer, const ebb_closure *f);
 
 /* A threshold is a choice that moves with t or y. `read` takes t, all of y in one vector, which

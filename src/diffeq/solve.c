@@ -1,6 +1,8 @@
 /* The loop of a solve: attempt a step, judge it, look for events, save, and go on. */
 #include "diffeq/solve.h"
 
+#include <math.h>
+
 #include "diffeq/complex_states.h"
 #include "diffeq/failures.h"
 #include "diffeq/linear.h"
@@ -11,6 +13,7 @@
 #include "diffeq/step_sizes.h"
 #include "diffeq/thresholds.h"
 #include "ebbtide/numeric.h"
+#include "ebbtide/statistics.h"
 #include "ebbtide/transform.h"
 #include "linalg/matrices.h"
 #include "optim/answers.h"
@@ -180,9 +183,24 @@ static void restart_when(ebb_graph *g, const ebb_ode_plan *plan, ebb_val needed,
     if (has_mass)
         ebb_ode_end_with(in, ebb_ode_make_consistent(in, plan, &start, fresh + EBB_SLOT_Y),
                          EBB_ODE_NONLINEAR_DIVERGENCE, fresh);
-    ebb_ode_first_state(in, plan, &start, fresh + plan->state);
+    ebb_ode_first_state(in, ebb_ode_between_switches(in, plan, s), &start, fresh + plan->state);
     size_t first = has_mass ? EBB_SLOT_RESULT : plan->state;
     ebb_close_when(g, needed, in, fresh + first, plan->lost - first, next + first);
+}
+
+/* A multistep method starts slowly, and so keeps its history over a mere kink. */
+static ebb_val if_field_jumps(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
+                              ebb_val at_switch) {
+    ebb_graph *in = ebb_nest(g);
+    ebb_ode_step beyond = {0};
+    ebb_ode_bound_times(in, plan, ebb_ode_along(in, plan, step->t_end), &beyond);
+    ebb_val y = ebb_join_arrays(in, step->y1, plan->ny);
+    ebb_val before = ebb_ode_flat_rates(in, plan, step, step->t_end, y);
+    ebb_val jump = ebb_sub(in, ebb_ode_flat_rates(in, plan, &beyond, step->t_end, y), before);
+    ebb_val rounding = ebb_scale(in, ebb_abs(in, before), sqrt(ebb_epsilon_of(plan->time_dtype)));
+    ebb_val jumps = ebb_not(in, ebb_all(in, ebb_le(in, ebb_abs(in, jump), rounding)));
+    ebb_close_when(g, at_switch, in, &jumps, 1, &at_switch);
+    return at_switch;
 }
 
 static ebb_val fraction_done(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
@@ -227,7 +245,8 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     ebb_ode_bound_times(g, plan, s, &step);
     ebb_ode_take_control(g, plan, &step, next);
 
-    const ebb_val *tried = attempt(g, plan, now, &step);
+    const ebb_ode_plan *piece = ebb_ode_between_switches(g, plan, s);
+    const ebb_val *tried = attempt(g, piece, now, &step);
     ebb_ode_verdict verdict = {.accepted = tried[TRIED_ACCEPTED], .jumped = restart};
     if (plan->options->chooser)
         verdict = ebb_ode_ask_chooser(g, plan, &step, end, now, next);
@@ -240,7 +259,7 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     if (plan->options->controller)
         ebb_ode_adapt(g, plan, now, ds, square, accepted, step.diverged, next);
     ebb_ode_outcome outcome = {.accepted = accepted, .s = end};
-    step.thresholds = plan->probed ? ebb_ode_find_thresholds(g, plan, &step) : NULL;
+    step.thresholds = plan->probed ? ebb_ode_find_thresholds(g, piece, &step) : NULL;
     outcome.y = ebb_ode_across_thresholds(g, plan, &step);
     if (plan->amend)
         plan->amend(g, plan->amend_context, &step, outcome.y);
@@ -262,6 +281,8 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     ebb_copy_values(next + plan->error, step.error, plan->error ? plan->ny : 0);
     if (!ebb_is_none(restart))
         restart = ebb_and(g, restart, accepted);
+    if (plan->gaps && plan->scheme->pace && ebb_is_none(plan->jumps))
+        restart = if_field_jumps(g, plan, &step, restart);
     if (!ebb_is_none(was_reset))
         restart = ebb_is_none(restart) ? was_reset : ebb_or(g, restart, was_reset);
     if (plan->options->chooser)

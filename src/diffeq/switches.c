@@ -1,6 +1,7 @@
 /* Times at which the field switches, as in `where(t < T, a, b)` or `t % 24 < 1`. A step over one
  * can miss a whole pulse, and has no derivative in T. Each is the zero of a gap that is piecewise
- * linear in time, so the gaps and their slopes say where the nearest are. */
+ * linear in time, so the gaps and their slopes say where the nearest are. The middles of smooth
+ * pulses are found likewise: a step that ends on one cannot fail to see it. */
 #include <math.h>
 
 #include "diffeq/sides.h"
@@ -9,27 +10,29 @@
 #include "ebbtide/transform.h"
 #include "transform/frame.h"
 
-/* More switches than this in one array, or periods in a solve, are left to the controller. */
+/* More switches than this in one array, are left to the controller. */
 enum { MOST_SWITCHES = 512 };
 
-typedef enum { FIXED, TIMED, OTHER } kind; /* TIMED is piecewise linear in time alone. */
+/* TIMED is piecewise linear in time alone, and CURVED any other function of it. */
+typedef enum { FIXED, TIMED, CURVED, OTHER } kind;
 
 static kind kind_of(const ebb_node *node, const kind *kinds) {
-    int ntimed = 0;
-    for (uint32_t k = 0; k < node->nin; k++) {
-        if (kinds[node->in[k]] == OTHER)
-            return OTHER;
-        ntimed += kinds[node->in[k]] == TIMED;
-    }
-    if (!ntimed)
-        return ebb_node_has_effect(node) ? OTHER : FIXED;
-    if (ebb_type_size(node->type) > MOST_SWITCHES || ebb_is_complex(node->type.dtype))
+    int counts[OTHER + 1] = {0};
+    for (uint32_t k = 0; k < node->nin; k++)
+        counts[kinds[node->in[k]]]++;
+    if (counts[OTHER] || ebb_node_has_effect(node))
         return OTHER;
+    if (!counts[TIMED] && !counts[CURVED])
+        return FIXED;
+    if (ebb_type_size(node->type) > MOST_SWITCHES)
+        return OTHER;
+    if (counts[CURVED] || ebb_is_complex(node->type.dtype))
+        return CURVED;
     ebb_opcode op = node->prim->op;
     switch (op) {
-    case EBB_OP_MUL: return ntimed == 1 ? TIMED : OTHER;
+    case EBB_OP_MUL: return counts[TIMED] == 1 ? TIMED : CURVED;
     case EBB_OP_DIV:
-    case EBB_OP_FMOD: return kinds[node->in[1]] == FIXED ? TIMED : OTHER;
+    case EBB_OP_FMOD: return kinds[node->in[1]] == FIXED ? TIMED : CURVED;
     case EBB_OP_CONVERT:
     case EBB_OP_STOP_GRADIENT:
     case EBB_OP_ADD:
@@ -42,8 +45,66 @@ static kind kind_of(const ebb_node *node, const kind *kinds) {
     default:
         return (op >= EBB_OP_NEG && op <= EBB_OP_RINT) || (op >= EBB_OP_MIN && op <= EBB_OP_SELECT)
                    ? TIMED
-                   : OTHER;
+                   : CURVED;
     }
+}
+
+/* Whether a node can turn a smooth operand into a narrow pulse or a steep edge, near its zero. */
+static bool sharpens(const ebb_node *node) {
+    switch (node->prim->op) {
+    case EBB_OP_EXP:
+    case EBB_OP_POW:
+    case EBB_OP_COSH:
+    case EBB_OP_TANH:
+    case EBB_OP_ATAN:
+    case EBB_OP_ERF:
+    case EBB_OP_ERFC: return true;
+    case EBB_OP_OTHER: return ebb_has_trait(node->prim, EBB_ELEMENTWISE) && node->nin == 1;
+    default: return false;
+    }
+}
+
+static bool is_multiple_of_time(const ebb_body *body, const kind *kinds, uint32_t index) {
+    while (index >= body->ninputs) {
+        const ebb_node *node = &body->nodes[index];
+        ebb_opcode op = node->prim->op;
+        if (op != EBB_OP_MUL && op != EBB_OP_DIV && op != EBB_OP_NEG && op != EBB_OP_CONVERT &&
+            op != EBB_OP_BROADCAST)
+            return false;
+        index = node->in[kinds[node->in[0]] == FIXED];
+    }
+    return true;
+}
+
+/* Where a curved node may make a pulse: nowhere; at a wave's crests and troughs, if it is compared;
+ * or wherever its operand is zero, or a wave's is a multiple of a right angle. */
+typedef enum { NOWHERE, AT_CRESTS, AT_ZEROS } pulses;
+
+static bool is_wave(const ebb_node *node) {
+    return node->prim->op == EBB_OP_SIN || node->prim->op == EBB_OP_COS;
+}
+
+static const pulses *find_pulses(ebb_graph *g, const ebb_body *body, const kind *kinds) {
+    pulses *wanted = EBB_NEW(g, pulses, 2 * (size_t)body->nnodes);
+    pulses *found = wanted ? wanted + body->nnodes : NULL;
+    for (uint32_t i = body->nnodes; wanted && i-- > body->ninputs;) {
+        const ebb_node *node = &body->nodes[i];
+        if (kinds[i] != CURVED)
+            continue;
+        pulses own = sharpens(node) ? AT_ZEROS : ebb_chooses(body, node) ? AT_CRESTS : NOWHERE;
+        own = own > wanted[i] ? own : wanted[i];
+        for (uint32_t k = 0; k < node->nin; k++)
+            wanted[node->in[k]] = own > wanted[node->in[k]] ? own : wanted[node->in[k]];
+        if (kinds[node->in[0]] != TIMED || !ebb_is_float(body->nodes[node->in[0]].type.dtype))
+            continue;
+        bool decays = node->prim->op == EBB_OP_EXP && is_multiple_of_time(body, kinds, node->in[0]);
+        bool is_square = node->prim->op == EBB_OP_MUL && kinds[node->in[1]] == TIMED;
+        if (is_wave(node))
+            found[i] = own;
+        else if (is_square || (sharpens(node) && !decays))
+            found[i] = AT_ZEROS;
+    }
+    return found;
 }
 
 /* The results of the closure of gaps. A phase counts the periods of a switch that recurs. A knot is
@@ -73,17 +134,29 @@ static void add_gaps(ebb_graph *g, const ebb_node *node, const ebb_val *values, 
     ebb_list_add(g, gaps, ebb_sub(g, past, period));
 }
 
-/* The kind of each node of f, whose input `time` is the time. NULL if none of them switches. */
+static void add_pulses(ebb_graph *g, const ebb_node *node, pulses where, ebb_val x,
+                       ebb_list *gaps) {
+    if (is_wave(node)) {
+        x = ebb_scale(g, x, (where == AT_ZEROS ? 2 : 1) / M_PI);
+        x = where == AT_CRESTS && node->prim->op == EBB_OP_SIN ? ebb_shift(g, x, 0.5) : x;
+        x = ebb_sub(g, x, ebb_floor(g, x));
+        ebb_list_add(g, gaps, ebb_shift(g, x, -1));
+    }
+    ebb_list_add(g, gaps, x);
+}
+
+/* The kind of each node of f, whose input `time` is the time. NULL if none of them switches or
+ * makes a pulse. */
 static const kind *kinds_in(ebb_graph *g, const ebb_closure *f, uint32_t time) {
     kind *kinds = f ? EBB_NEW(g, kind, f->body->nnodes) : NULL;
     size_t nargs = ebb_closure_ninputs(f);
-    bool found = false;
-    for (uint32_t i = 0; kinds && i < f->body->nnodes; i++) {
-        const ebb_node *node = &f->body->nodes[i];
-        kinds[i] = i == time ? TIMED : i < nargs ? OTHER : kind_of(node, kinds);
-        found |= i != time && kinds[i] == TIMED && ebb_chooses(f->body, node);
-    }
-    return found ? kinds : NULL;
+    for (uint32_t i = 0; kinds && i < f->body->nnodes; i++)
+        kinds[i] = i == time ? TIMED : i < nargs ? OTHER : kind_of(&f->body->nodes[i], kinds);
+    const pulses *places = kinds ? find_pulses(g, f->body, kinds) : NULL;
+    for (uint32_t i = 0; places && i < f->body->nnodes; i++)
+        if (places[i] || (kinds[i] == TIMED && ebb_chooses(f->body, &f->body->nodes[i])))
+            return kinds;
+    return NULL;
 }
 
 static bool reads_table(const ebb_node *node, const kind *kinds) {
@@ -96,6 +169,7 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds,
     const ebb_body *body = f->body;
     size_t nargs = ebb_closure_ninputs(f);
     ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
+    const pulses *places = find_pulses(g, body, kinds);
     bool *is_from_table = EBB_NEW(g, bool, body->nnodes);
     if (ebb_graph_failed(g))
         return;
@@ -107,8 +181,10 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds,
         const ebb_node *node = &body->nodes[i];
         if (kinds[i] == TIMED && node->prim->op == EBB_OP_STOP_GRADIENT)
             values[i] = values[node->in[0]];
-        else if (kinds[i] != OTHER && node->prim->op != EBB_OP_RESULT)
+        else if (kinds[i] <= TIMED && node->prim->op != EBB_OP_RESULT)
             ebb_inline_node(g, body, i, values);
+        if (places[i] && !is_from_table[node->in[0]])
+            add_pulses(g, node, places[i], values[node->in[0]], &found->lists[GAPS]);
         if (kinds[i] != TIMED)
             continue;
         for (uint32_t k = 0; k < node->nin; k++)
@@ -126,8 +202,12 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds,
 }
 
 /* Each knot takes a step, so they are stepped to only if that leaves half the steps to spare. */
+static double most_knots(const ebb_ode_plan *plan) {
+    return plan->max_steps ? (double)plan->max_steps / 2 : INFINITY;
+}
+
 static ebb_val knots_fit(ebb_graph *g, const ebb_ode_plan *plan, const findings *found) {
-    double most = plan->max_steps ? (double)plan->max_steps / 2 : INFINITY;
+    double most = most_knots(plan);
     bool recurs = found->lists[PHASES].count > 0;
     if (!recurs && (double)found->longest_table <= most)
         return ebb_bool(g, true);
@@ -165,6 +245,37 @@ void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
     plan->gaps = ebb_nest_close(g, results, NFINDINGS);
     if (plan->gaps && found.lists[KNOTS].count)
         plan->steps_to_knots = knots_fit(outer, plan, &found);
+    plan->holds_searches = found.lists[KNOTS].count && !found.lists[PHASES].count &&
+                           (double)found.longest_table <= most_knots(plan);
+}
+
+const ebb_ode_plan *ebb_ode_between_switches(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
+    const ebb_closure *f = plan->problem->field;
+    const kind *kinds = plan->holds_searches ? kinds_in(g, f, 0) : NULL;
+    ebb_val *held = kinds ? EBB_NEW(g, ebb_val, 2 * f->body->nnodes + plan->ny) : NULL;
+    if (!held)
+        return plan;
+    const ebb_body *body = f->body;
+    ebb_val *values = held + body->nnodes, *rates = values + body->nnodes;
+    ebb_val t = ebb_stop_gradient(g, ebb_ode_along(g, plan, ebb_ode_past_switch(g, plan, s)));
+    held[0] = ebb_convert_like(g, t, body->nodes[0].type);
+    ebb_capture_values(g, f, held + 1 + plan->ny);
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i))
+        if (kinds[i] <= TIMED)
+            ebb_inline_node(g, body, i, held);
+    ebb_graph *in = ebb_nest(g);
+    for (uint32_t i = 0; i < body->ninputs; i++)
+        values[i] = i <= plan->ny ? ebb_input(in, body->nodes[i].type) : held[i];
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        ebb_opcode op = body->nodes[i].prim->op;
+        if (kinds[i] == TIMED && (op == EBB_OP_LT || op == EBB_OP_LE))
+            values[i] = held[i];
+        else
+            ebb_inline_node(in, body, i, values);
+    }
+    for (size_t i = 0; i < plan->ny; i++)
+        rates[i] = values[body->outputs[i]];
+    return ebb_ode_with_field(g, plan, ebb_nest_close(in, rates, plan->ny));
 }
 
 static ebb_val extreme(ebb_graph *g, ebb_val counts, ebb_val times, ebb_combine how) {
@@ -181,7 +292,8 @@ void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past,
     ebb_jvp(g, plan->gaps, &t, &onward, values, slopes);
     past = ebb_ode_along(g, plan, ebb_convert(g, t, EBB_F64));
     ebb_val periods = ebb_mul(g, ebb_abs(g, slopes[PHASES]), ebb_sub(g, plan->s1, plan->s0));
-    ebb_val are_few = ebb_not(g, ebb_any(g, ebb_gt(g, periods, ebb_f64(g, MOST_SWITCHES))));
+    ebb_val most = ebb_f64(g, fmax(most_knots(plan), MOST_SWITCHES));
+    ebb_val are_few = ebb_not(g, ebb_any(g, ebb_gt(g, periods, most)));
     *last = ebb_f64(g, -INFINITY);
     *next = ebb_f64(g, INFINITY);
     for (int i = GAPS; i <= KNOTS; i += KNOTS - GAPS) {

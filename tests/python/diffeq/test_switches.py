@@ -6,6 +6,7 @@ import pytest
 import ebbtide
 import ebbtide.numpy as xp
 from ebbtide import diffeq
+from ebbtide.scipy.stats import norm
 
 SOLVERS = [diffeq.Tsit5(), diffeq.Rodas5P(), diffeq.BDF(), diffeq.Kvaerno5()]
 PULSES = {
@@ -122,3 +123,55 @@ def test_no_pulse_in_a_control_or_in_its_field_is_missed():
     assert end(diffeq.ControlTerm(lambda t, y, _: t, path)) == pytest.approx(-1, rel=1e-3)
     boxed = diffeq.ControlTerm(lambda t, y, _: PULSES["box"](t), lambda t0, t1: t1 - t0)
     assert end(boxed) == pytest.approx(1, rel=1e-3)
+
+
+BELLS = {
+    "Gaussian": (lambda u: xp.exp(-(u**2)), np.sqrt(np.pi)),
+    "density": (norm.pdf, 1),
+    "soliton": (lambda u: 1 / xp.cosh(u) ** 2, 2),
+    "flat top": (lambda u: 1 / (1 + u**8), np.pi / 4 / np.sin(np.pi / 8)),
+    "two edges": (lambda u: xp.tanh(u + 3) - xp.tanh(u - 3), 12),
+    "two sigmoids": (
+        lambda u: ebbtide.nn.sigmoid(u + 3) * ebbtide.nn.sigmoid(3 - u),
+        6 / (1 - np.exp(-6)),
+    ),
+    "by exponentials": (lambda u: 1 / (2 + xp.exp(u) + xp.exp(-u)), 1),
+}
+
+
+@pytest.mark.parametrize("solver", SOLVERS[:3], ids=lambda solver: type(solver).__name__)
+@pytest.mark.parametrize("name", BELLS)
+def test_no_smooth_pulse_is_missed(name, solver):
+    shape, area = BELLS[name]
+    found = solve(lambda t, y, _: 100 * shape((t - 61.3) / 0.01), 100, solver=solver)
+    assert found.ys[0] == pytest.approx(area, rel=1e-3)
+
+
+TRAINS = {
+    "crests": (lambda t: xp.sin(t) > np.cos(0.01), 0.02),
+    "von Mises": (lambda t: xp.exp(1e4 * (xp.cos(t - 1) - 1)), np.sqrt(2 * np.pi / 1e4)),
+    "zeros": (lambda t: xp.exp(-((xp.sin(t / 2 - 1) / 0.01) ** 2)), 0.02 * np.sqrt(np.pi)),
+}
+
+
+@pytest.mark.parametrize("name", TRAINS)
+def test_no_pulse_made_from_a_wave_is_missed(name):
+    shape, area = TRAINS[name]
+    assert solve(lambda t, y, _: shape(t), 10 * np.pi).ys[0] == pytest.approx(5 * area, rel=2e-2)
+
+
+def test_the_derivatives_of_a_smooth_pulse():
+    end = lambda p: solve(lambda t, y, p: xp.exp(-(((t - p[0]) / p[1]) ** 2)) * t, 100, p).ys[0]
+    found = ebbtide.grad(end)(xp.array([61.3, 0.02]))
+    np.testing.assert_allclose(found, np.sqrt(np.pi) * np.array([0.02, 61.3]), rtol=5e-3)
+
+
+def test_a_thousand_periods_are_followed():
+    assert solve(lambda t, y, _: (t + 0.5) % 1 < 0.001, 1000).ys[0] == pytest.approx(1)
+
+
+def test_a_multistep_method_keeps_its_order_over_knots():
+    ts = np.linspace(0, 100, 1000)
+    found = solve(lambda t, y, _: xp.interp(t, ts, 1 + np.sin(ts / 9)), 100, solver=diffeq.BDF())
+    assert found.ys[0] == pytest.approx(np.trapezoid(1 + np.sin(ts / 9), ts), rel=1e-4)
+    assert found.stats["num_steps"] < 1100
