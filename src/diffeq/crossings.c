@@ -34,12 +34,17 @@ ebb_val ebb_event_fires(ebb_graph *g, const ebb_ode_event *event, ebb_val before
 }
 
 /* Over a jump of the field, the interpolant's slope mixes both sides. An event there is reached at
- * the first side's rate, so y takes the derivatives of the step's first tangent. */
+ * the first side's rate, so y takes the derivatives of the midpoint rule up to there. */
 static void move_as_before_jump(ebb_graph *g, const ebb_event_search *search, ebb_val t,
                                 ebb_val *y) {
     const ebb_ode_step *step = search->step;
     ebb_val *rates = ebb_ode_list(g, search->plan, search->plan->ny), dt = ebb_sub(g, t, step->t);
     ebb_ode_rates(g, search->plan, step, step->t, step->y, rates);
+    ebb_val *middle = ebb_ode_list(g, search->plan, search->plan->ny), half = ebb_scale(g, dt, 0.5);
+    half = ebb_sub(g, half, ebb_stop_gradient(g, half)); /* The middle may be past the jump. */
+    for (size_t i = 0; i < search->plan->ny; i++)
+        middle[i] = ebb_add(g, step->y[i], ebb_times_scalar(g, rates[i], half));
+    ebb_ode_rates(g, search->plan, step, ebb_add(g, step->t, half), middle, rates);
     for (size_t i = 0; i < search->plan->ny; i++) {
         ebb_val line = ebb_add(g, step->y[i], ebb_times_scalar(g, rates[i], dt));
         ebb_val change = ebb_sub(g, line, ebb_stop_gradient(g, line));

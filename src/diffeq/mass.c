@@ -86,31 +86,13 @@ static ebb_val inconsistency(ebb_graph *g, const ebb_ode_plan *plan, ebb_val mov
                    ebb_div(g, ebb_ode_times_mass(g, plan, moved), unit));
 }
 
-/* The constraints go on holding, which is linear in y'. */
-ebb_val ebb_ode_slope(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *field,
-                      const ebb_val *point, ebb_val rates) {
-    ebb_val rough = ebb_ode_rough_slope(g, plan, rates), miss = EBB_NONE, matrix = EBB_NONE;
-    ebb_graph *in = ebb_nest(g);
-    ebb_val slope = ebb_input(in, ebb_type_of(g, rough)), change = EBB_NONE;
-    ebb_jvp(in, field, point, (ebb_val[]){ebb_f64(in, 1), slope}, &rates, &change);
-    change = inconsistency(in, plan, ebb_sub(in, slope, rough), change);
-    const ebb_closure *f = ebb_nest_close(in, &change, 1);
-    ebb_structure structure = ebb_structure_of(g, f, EBB_LINEAR_AUTO);
-    if (structure.kind) {
-        ebb_apply(g, f, &rough, &miss);
-        return ebb_sub(g, rough, ebb_solve_map(g, &structure, ebb_linearised(g, f, &rough), miss));
-    }
-    ebb_jacfwd(g, f, &rough, 0, &miss, &matrix);
-    return ebb_sub(g, rough, ebb_solve_dense(g, EBB_LINEAR_AUTO, 0, matrix, miss));
-}
-
-ebb_val ebb_ode_make_consistent(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *at,
-                                ebb_val *y) {
-    ebb_val given = ebb_join_arrays(g, y, plan->ny);
+static ebb_nonlinear_solution settle(ebb_graph *g, const ebb_ode_plan *plan,
+                                     const ebb_closure *field, ebb_val t, ebb_val given) {
     ebb_type type = ebb_type_of(g, given);
     ebb_graph *in = ebb_nest(g);
     ebb_val x = ebb_input(in, type);
-    ebb_val rates = ebb_ode_flat_rates(in, plan, at, at->t, x);
+    ebb_val rates = EBB_NONE;
+    ebb_apply(in, field, (ebb_val[]){t, x}, &rates);
     ebb_val residual = inconsistency(in, plan, ebb_sub(in, x, given), rates);
     ebb_nonlinear_problem p = {.size = sizeof p,
                                .goal = EBB_GOAL_ROOT,
@@ -129,10 +111,39 @@ ebb_val ebb_ode_make_consistent(ebb_graph *g, const ebb_ode_plan *plan, const eb
     if (!ebb_is_none(plan->atol)) {
         ebb_val *atol = ebb_ode_list(g, plan, plan->ny);
         for (size_t i = 0; i < plan->ny; i++)
-            atol[i] = ebb_conform(g, plan->atol, ebb_type_of(g, y[i]));
+            atol[i] = ebb_conform(g, plan->atol, ebb_type_of(g, plan->y0[i]));
         p.atol = ebb_minimum(g, p.atol, ebb_join_arrays(g, atol, plan->ny));
     }
-    ebb_nonlinear_solution found = ebb_nonlinear_solve(g, &p);
+    return ebb_nonlinear_solve(g, &p);
+}
+
+/* The constraints go on holding, which is linear in y'. */
+ebb_val ebb_ode_slope(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *field, ebb_val t,
+                      ebb_val y) {
+    ebb_val point[2] = {t, settle(g, plan, field, t, y).y}, rates = EBB_NONE;
+    ebb_apply(g, field, point, &rates);
+    ebb_val rough = ebb_ode_rough_slope(g, plan, rates), miss = EBB_NONE, matrix = EBB_NONE;
+    ebb_graph *in = ebb_nest(g);
+    ebb_val slope = ebb_input(in, ebb_type_of(g, rough)), change = EBB_NONE;
+    ebb_jvp(in, field, point, (ebb_val[]){ebb_f64(in, 1), slope}, &rates, &change);
+    change = inconsistency(in, plan, ebb_sub(in, slope, rough), change);
+    const ebb_closure *f = ebb_nest_close(in, &change, 1);
+    ebb_structure structure = ebb_structure_of(g, f, EBB_LINEAR_AUTO);
+    if (structure.kind) {
+        ebb_apply(g, f, &rough, &miss);
+        return ebb_sub(g, rough, ebb_solve_map(g, &structure, ebb_linearised(g, f, &rough), miss));
+    }
+    ebb_jacfwd(g, f, &rough, 0, &miss, &matrix);
+    return ebb_sub(g, rough, ebb_solve_dense(g, EBB_LINEAR_AUTO, 0, matrix, miss));
+}
+
+ebb_val ebb_ode_make_consistent(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *at,
+                                ebb_val *y) {
+    ebb_val given = ebb_join_arrays(g, y, plan->ny);
+    ebb_graph *in = ebb_nest(g);
+    ebb_val t = ebb_input(in, ebb_type_of(g, at->t));
+    ebb_val rates = ebb_ode_flat_rates(in, plan, at, t, ebb_input(in, ebb_type_of(g, given)));
+    ebb_nonlinear_solution found = settle(g, plan, ebb_nest_close(in, &rates, 1), at->t, given);
     ebb_split_arrays(g, found.y, plan->y0, plan->ny, y);
     return ebb_ne(g, found.result, ebb_int(g, EBB_NONLINEAR_SUCCESSFUL));
 }

@@ -12,9 +12,9 @@ ebb_val ebb_ode_times_mass(ebb_graph *g, const ebb_ode_plan *plan, ebb_val x);
 /* The shortest y' that gives these rates: the constraints' own part of it is left out. */
 ebb_val ebb_ode_rough_slope(ebb_graph *g, const ebb_ode_plan *plan, ebb_val rates);
 
-/* The whole y' at a `point` (t, y) that meets the constraints, where `field` gives these rates. */
-ebb_val ebb_ode_slope(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *field,
-                      const ebb_val *point, ebb_val rates);
+/* The whole y' at t, once y meets the constraints of this `field`. It takes t and the vector y. */
+ebb_val ebb_ode_slope(ebb_graph *g, const ebb_ode_plan *plan, const ebb_closure *field, ebb_val t,
+                      ebb_val y);
 
 /* Moves the arrays of y until they meet the constraints at at->t, and keeps M y. Gives whether that
  * failed. There must be a mass matrix. */

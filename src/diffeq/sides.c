@@ -1,10 +1,11 @@
 #include "diffeq/sides.h"
 
+#include "analysis/unrolling.h"
 #include "diffeq/mass.h"
 #include "ebbtide/numeric.h"
 #include "transform/flow.h"
 
-enum { RECTIFIER_DEPTH = 5 };
+enum { RECTIFIER_DEPTH = 5, LONGEST_OPENED_LOOP = 16 };
 
 static bool compares(const ebb_node *node) {
     return node->prim->op == EBB_OP_LT || node->prim->op == EBB_OP_LE;
@@ -103,6 +104,24 @@ static void open_branches(ebb_graph *g, const ebb_node *node, const ebb_val *val
     }
 }
 
+/* False, with nothing emitted, unless the node is a short loop that makes choices. */
+static bool open_loop(ebb_graph *g, const ebb_body *body, uint32_t index, ebb_val *values) {
+    const ebb_node *node = &body->nodes[index];
+    bool is_counted = node->prim->op == EBB_OP_SCAN || node->prim->op == EBB_OP_MAP;
+    if (!is_counted || node->params[0] > LONGEST_OPENED_LOOP || node->bodies[0]->depth > 2 ||
+        !has_choice(node->bodies[0]))
+        return false;
+    ebb_closure *f = ebb_unrolled(g, body, index);
+    ebb_val *own = f && !f->ncaptures ? EBB_NEW(g, ebb_val, f->body->nnodes) : NULL;
+    for (uint32_t k = 0; own && k < node->nin; k++)
+        own[k] = values[node->in[k]];
+    bool is_open = own && open_body(g, f->body, own);
+    for (uint32_t k = 0; is_open && k < node->nresults; k++)
+        values[index + 1 + k] = ebb_with_weakness(g, own[f->body->outputs[k]], node[1 + k].type);
+    ebb_closure_release(f);
+    return is_open;
+}
+
 /* `values` has a place for each node, and starts with the inputs. False after an error. */
 static bool open_body(ebb_graph *g, const ebb_body *body, ebb_val *values) {
     const bool *is_lifted = find_lifted_stops(g, body);
@@ -114,7 +133,7 @@ static bool open_body(ebb_graph *g, const ebb_body *body, ebb_val *values) {
             values[i] = values[node->in[0]];
         else if (can_open(node))
             open_branches(g, node, values, values + i + 1);
-        else if (ebb_node_nresults(node))
+        else if (ebb_node_nresults(node) && !open_loop(g, body, i, values))
             ebb_inline_node(g, body, i, values);
     }
     return !ebb_graph_failed(g);
@@ -198,6 +217,9 @@ static bool mark_thresholds(ebb_graph *g, thresholds *self) {
             if (moving->marks[in] && ebb_chooses(body, node))
                 marks[i] = rounds(node) ? JUMP : KINK;
             if (marks[in] && compares(&body->nodes[in]) && (k > 0 || !is_rectifier(body, i)))
+                marks[in] = JUMP;
+            if (marks[in] && body->nodes[in].prim->op == EBB_OP_ABS && k == 1 &&
+                node->prim->op == EBB_OP_DIV) /* x / |x| */
                 marks[in] = JUMP;
         }
     }
@@ -323,7 +345,7 @@ static const ebb_closure *trace_reader(ebb_graph *outer, const thresholds *self)
         ebb_inputs_like(in, args, 2, point);
         read_field(in, self, point, own);
         const ebb_closure *field = ebb_nest_close(in, &own[EBB_READ_SLOPE], 1);
-        results[EBB_READ_SLOPE] = ebb_ode_slope(g, plan, field, args, results[EBB_READ_SLOPE]);
+        results[EBB_READ_SLOPE] = ebb_ode_slope(g, plan, field, args[0], args[1]);
     }
     return ebb_nest_close(g, results, EBB_READ_COUNT);
 }

@@ -11,8 +11,9 @@ bool ebb_chooses(const ebb_body *body, const ebb_node *node);
 /* Whether f, which may be NULL, has such a node. */
 bool ebb_has_choice(const ebb_closure *f);
 
-/* A copy of f in which every choice shows: both branches of a conditional are taken, searches keep
- * their derivatives, and checks and prints are gone. It is f itself if that makes no choice. */
+/* A copy of f in which every choice shows: both branches of a conditional are taken, short loops
+ * are unrolled, searches keep their derivatives, and checks and prints are gone. It is f itself if
+ * that makes no choice. */
 const ebb_closure *ebb_ode_opened(ebb_graph *outer, const ebb_closure *f);
 
 /* A threshold is a choice that moves with t or y. `read` takes t, all of y in one vector, which

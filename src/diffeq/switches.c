@@ -13,6 +13,10 @@
 /* More switches than this in one array, are left to the controller. */
 enum { MOST_SWITCHES = 512 };
 
+/* A larger array of pulses or waves that is not summed is taken for one source moving over a grid.
+ */
+enum { MOST_APART = 16 };
+
 /* TIMED is piecewise linear in time alone, and CURVED any other function of it. */
 typedef enum { FIXED, TIMED, CURVED, OTHER } kind;
 
@@ -87,15 +91,20 @@ static bool is_wave(const ebb_node *node) {
 static const pulses *find_pulses(ebb_graph *g, const ebb_body *body, const kind *kinds) {
     pulses *wanted = EBB_NEW(g, pulses, 2 * (size_t)body->nnodes);
     pulses *found = wanted ? wanted + body->nnodes : NULL;
-    for (uint32_t i = body->nnodes; wanted && i-- > body->ninputs;) {
+    bool *is_summed = wanted ? EBB_NEW(g, bool, body->nnodes) : NULL;
+    for (uint32_t i = body->nnodes; is_summed && i-- > body->ninputs;) {
         const ebb_node *node = &body->nodes[i];
         if (kinds[i] != CURVED)
             continue;
         pulses own = sharpens(node) ? AT_ZEROS : ebb_chooses(body, node) ? AT_CRESTS : NOWHERE;
         own = own > wanted[i] ? own : wanted[i];
-        for (uint32_t k = 0; k < node->nin; k++)
+        bool is_few = is_summed[i] || ebb_type_size(node->type) <= MOST_APART;
+        for (uint32_t k = 0; k < node->nin; k++) {
             wanted[node->in[k]] = own > wanted[node->in[k]] ? own : wanted[node->in[k]];
-        if (kinds[node->in[0]] != TIMED || !ebb_is_float(body->nodes[node->in[0]].type.dtype))
+            is_summed[node->in[k]] |= is_few;
+        }
+        if (!is_few || kinds[node->in[0]] != TIMED ||
+            !ebb_is_float(body->nodes[node->in[0]].type.dtype))
             continue;
         bool decays = node->prim->op == EBB_OP_EXP && is_multiple_of_time(body, kinds, node->in[0]);
         bool is_square = node->prim->op == EBB_OP_MUL && kinds[node->in[1]] == TIMED;
@@ -249,10 +258,28 @@ void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
                            (double)found.longest_table <= most_knots(plan);
 }
 
+/* Marks the timed nodes in which time has not been rounded. Any other may still be on the old side
+ * of a switch just after it. */
+static const bool *find_exact(ebb_graph *g, const ebb_body *body, const kind *kinds) {
+    bool *is_exact = EBB_NEW(g, bool, body->nnodes);
+    for (uint32_t i = 0; is_exact && i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        ebb_opcode op = node->prim->op;
+        bool may_round = (op >= EBB_OP_ADD && op <= EBB_OP_DIV) ||
+                         (op == EBB_OP_CONVERT && node->type.dtype != EBB_F64 &&
+                          node->type.dtype != body->nodes[0].type.dtype);
+        is_exact[i] = kinds[i] == TIMED && !(may_round && ebb_is_float(node->type.dtype));
+        for (uint32_t k = 0; k < node->nin; k++)
+            is_exact[i] &= is_exact[node->in[k]] || kinds[node->in[k]] == FIXED;
+    }
+    return is_exact;
+}
+
 const ebb_ode_plan *ebb_ode_between_switches(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
     const ebb_closure *f = plan->problem->field;
     const kind *kinds = plan->holds_searches ? kinds_in(g, f, 0) : NULL;
-    ebb_val *held = kinds ? EBB_NEW(g, ebb_val, 2 * f->body->nnodes + plan->ny) : NULL;
+    const bool *is_exact = kinds ? find_exact(g, f->body, kinds) : NULL;
+    ebb_val *held = is_exact ? EBB_NEW(g, ebb_val, 2 * f->body->nnodes + plan->ny) : NULL;
     if (!held)
         return plan;
     const ebb_body *body = f->body;
@@ -261,14 +288,14 @@ const ebb_ode_plan *ebb_ode_between_switches(ebb_graph *g, const ebb_ode_plan *p
     held[0] = ebb_convert_like(g, t, body->nodes[0].type);
     ebb_capture_values(g, f, held + 1 + plan->ny);
     for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i))
-        if (kinds[i] <= TIMED)
+        if (is_exact[i] || kinds[i] == FIXED)
             ebb_inline_node(g, body, i, held);
     ebb_graph *in = ebb_nest(g);
     for (uint32_t i = 0; i < body->ninputs; i++)
         values[i] = i <= plan->ny ? ebb_input(in, body->nodes[i].type) : held[i];
     for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
         ebb_opcode op = body->nodes[i].prim->op;
-        if (kinds[i] == TIMED && (op == EBB_OP_LT || op == EBB_OP_LE))
+        if (is_exact[i] && (op == EBB_OP_LT || op == EBB_OP_LE))
             values[i] = held[i];
         else
             ebb_inline_node(in, body, i, values);

@@ -114,8 +114,16 @@ static void point_at(ebb_graph *g, const crossing *self, ebb_val share, ebb_val 
 static void slopes_at(ebb_graph *g, const crossing *self, const ebb_val *point,
                       const ebb_val *sides, ebb_val *slopes) {
     ebb_graph *in = ebb_nest(g);
+    ebb_dtype dtype = ebb_dtype_of(g, point[1]);
+    /* Right on a threshold, the field may test for equality or divide by zero. */
+    ebb_val aside[2], ways[2] = {ebb_sub(in, self->t_end, self->t), self->slope};
+    for (int k = 0; k < 2; k++) {
+        ebb_val ulps = ebb_scale(in, ebb_abs(in, point[k]), 4 * ebb_epsilon_of(dtype));
+        ulps = ebb_shift(in, ulps, sqrt(ebb_smallest_normal(EBB_F32)));
+        aside[k] = ebb_sub(in, point[k], ebb_mul(in, ulps, ebb_sign(in, ways[k])));
+    }
     for (int k = 0; k < 2; k++)
-        slopes[k] = read_at(in, self, EBB_READ_SLOPE, point[0], point[1], sides[k]);
+        slopes[k] = read_at(in, self, EBB_READ_SLOPE, aside[0], aside[1], sides[k]);
     ebb_close_frozen(g, in, slopes, 2, slopes);
 }
 
@@ -238,18 +246,25 @@ bool ebb_ode_threshold_term(ebb_graph *g, const ebb_ode_plan *plan, const ebb_od
     return !ebb_is_none(term);
 }
 
-/* It does if the jump exceeds the field's change on the way there. */
-ebb_val ebb_ode_field_jumps(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step) {
-    crossing self;
-    if (!may_jump(g, step, plan->ny, &self) || !time_crossings(g, &self))
+/* It does if the jump exceeds both rounding and the field's change on the way there. */
+static ebb_val is_abrupt(ebb_graph *g, crossing self) {
+    if (!time_crossings(g, &self))
         return EBB_NONE;
     ebb_val point[2], slopes[2], sides[2] = {self.sides, ebb_not(g, self.sides)};
     point_at(g, &self, ebb_reduce(g, self.shares, EBB_COMBINE_MIN, (int[]){0}, 1), point);
     slopes_at(g, &self, point, sides, slopes);
     ebb_val jump = ebb_abs(g, ebb_sub(g, slopes[1], slopes[0]));
-    jump = ebb_sum(g, ebb_where(g, ebb_isfinite(g, jump), jump, ebb_float(g, 0)));
+    ebb_val rounding = ebb_abs(g, self.slope);
+    rounding = ebb_scale(g, rounding, sqrt(ebb_epsilon_of(ebb_dtype_of(g, jump))));
+    jump = ebb_sum(g, ebb_where(g, ebb_gt(g, jump, rounding), jump, ebb_float(g, 0)));
     ebb_val drift = ebb_sum(g, ebb_abs(g, ebb_sub(g, slopes[0], self.slope)));
-    return ebb_and(g, ebb_any(g, self.flipped), ebb_gt(g, jump, drift));
+    ebb_val is_larger = ebb_and(g, ebb_isfinite(g, jump), ebb_gt(g, jump, drift));
+    return ebb_and(g, ebb_any(g, self.flipped), is_larger);
+}
+
+ebb_val ebb_ode_field_jumps(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step) {
+    crossing self;
+    return may_jump(g, step, plan->ny, &self) ? is_abrupt(g, self) : EBB_NONE;
 }
 
 /* ---- The call that gives back the ends and y1, and adds the term to its tangents ---- */
@@ -261,7 +276,8 @@ typedef struct {
     int64_t njumps;
     size_t ny;
     int highest; /* A control's mean rate serves the first order only. */
-    int orders;  /* How many more derivatives the first was prepared for. */
+    bool is_noisy;
+    int orders; /* How many more derivatives the first was prepared for. */
 } watch;
 
 static size_t noperands(const watch *self) {
@@ -306,6 +322,15 @@ static void add_term(ebb_graph *g, const watch *self, int order, const ebb_val *
         y1_tangents[i] = ebb_tan_add(g, y1_tangents[i], changes[i]);
 }
 
+static void refuse_jumps(ebb_graph *g, crossing step) {
+    ebb_val jumps = is_abrupt(g, step);
+    if (!ebb_is_none(jumps))
+        ebb_check(g, jumps, EBB_ERR_UNSUPPORTED,
+                  "the stochastic equation jumps at t = {}, which no derivative can follow. Smooth "
+                  "it, or take constant steps",
+                  &step.t, 1);
+}
+
 static void differentiate(ebb_graph *g, const ebb_val *operands, const ebb_val *tangents,
                           ebb_val *results, ebb_val *result_tangents, void *payload) {
     watch self = *(watch *)payload;
@@ -313,7 +338,10 @@ static void differentiate(ebb_graph *g, const ebb_val *operands, const ebb_val *
     order = order < self.highest ? order : self.highest;
     ebb_copy_values(result_tangents, tangents, ARRAYS + self.ny);
     bool moves = gaps_move(g, &self, order, tangents), is_real = !ebb_is_observing(g);
-    if (moves && order) {
+    if (self.is_noisy) { /* Its path crosses unseen within steps, so there is no term to add. */
+        if (is_real && gaps_move(g, &self, 1, tangents))
+            refuse_jumps(g, compare_ends(g, self.reader, self.njumps, 1, operands, self.ny));
+    } else if (moves && order) {
         add_term(g, &self, order, operands, tangents, result_tangents + ARRAYS);
     } else if (moves && is_real) {
         crossing step = compare_ends(g, self.reader, self.njumps, 0, operands, self.ny);
@@ -351,8 +379,12 @@ ebb_val *ebb_ode_across_thresholds(ebb_graph *g, const ebb_ode_plan *plan,
     const ebb_val *operands = step->thresholds ? operands_of(g, step, plan->ny) : NULL;
     if (!operands)
         return step->y1;
-    watch self = {step->thresholds->read->body, step->thresholds->njumps, plan->ny,
-                  plan->problem->control ? 1 : HIGHEST_ORDER, UNDECIDED};
+    watch self = {step->thresholds->read->body,
+                  step->thresholds->njumps,
+                  plan->ny,
+                  plan->problem->control ? 1 : HIGHEST_ORDER,
+                  plan->problem->stochastic,
+                  UNDECIDED};
     ebb_val *results = ebb_ode_list(g, plan, ARRAYS + plan->ny);
     emit_watch(g, self, operands, results);
     return results + ARRAYS;

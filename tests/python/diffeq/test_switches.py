@@ -175,3 +175,23 @@ def test_a_multistep_method_keeps_its_order_over_knots():
     found = solve(lambda t, y, _: xp.interp(t, ts, 1 + np.sin(ts / 9)), 100, solver=diffeq.BDF())
     assert found.ys[0] == pytest.approx(np.trapezoid(1 + np.sin(ts / 9), ts), rel=1e-4)
     assert found.stats["num_steps"] < 1100
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("shift", [0, 1000])
+@pytest.mark.parametrize("ends", [(0, 10), (10, 0)])
+def test_a_table_is_read_on_the_right_side_of_each_knot(ends, shift, side):
+    ts, rates = np.linspace(0, 10, 101), np.arange(102.0)
+    field = lambda t, y, _: xp.array(rates)[
+        xp.searchsorted(ts + shift, t + shift if shift else t, side=side)
+    ]
+    found = solve(field, ends[1], start=ends[0])
+    assert abs(found.ys[0]) == pytest.approx(rates[1:-1].mean() * 10, rel=5e-3)
+
+
+def test_a_source_that_moves_over_a_grid_takes_no_step_for_each_cell():
+    x = np.linspace(0, 1, 400)
+    moving = solve(lambda t, y, _: xp.exp(-((x - t) ** 2)), 1, y0=xp.zeros(400))
+    assert moving.stats["num_steps"] < 20
+    doses = solve(lambda t, y, _: xp.exp(-(((t - 1 - x[:50] * 400) / 0.001) ** 2)).sum(), 60)
+    assert doses.ys[0] == pytest.approx(0.05 * np.sqrt(np.pi), rel=1e-2)

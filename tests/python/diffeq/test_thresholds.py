@@ -194,6 +194,9 @@ STAIRS = {
     "negative remainder": lambda t, y, _: 1 + 2 * (y - (y - 5) % 1),
     "search": lambda t, y, _: 1.0 + 2 * xp.searchsorted(xp.array([-3.0, 1, 4]), y) - 2,
     "inner branch": lambda t, y, _: lax.cond(y < 9, lambda: xp.where(y < 1, 1.0, 3), lambda: 0.0),
+    "heaviside": lambda t, y, _: 1 + 2 * xp.heaviside(y - 1, 0.5),
+    "quotient": lambda t, y, _: 2 + (y - 1) / (abs(y - 1)),
+    "loop": lambda t, y, _: lax.fori_loop(0, 2, lambda i, x: x + xp.where(y < 1, 0.5, 1.5), 0.0),
     "checked": lambda t, y, _: xp.where(module.error_if(y, y > 9, "too high") < 1, 1, 3),
 }
 
@@ -260,3 +263,34 @@ def test_every_kind_of_solve_follows_the_time_of_a_switch(way, name):
     end = lambda start: solve(term, solver, 0.0, start, tolerance=1e-8, saveat=saveat, **options)
     wanted = np.exp(-0.75) - np.exp(-1)
     assert ebbtide.value_and_grad(end)(1.0) == pytest.approx((wanted, wanted), abs=1e-5)
+
+
+def test_the_second_derivative_of_an_event_on_a_threshold():
+    def time(y0):
+        drain = diffeq.ODETerm(lambda t, y, _: xp.where(y > 0, -1 - y, -0.1))
+        dry = diffeq.Event(lambda t, y, args, **_: y, diffeq.optimistix.Newton(1e-9, 1e-9))
+        options = {"stepsize_controller": diffeq.PIDController(1e-9, 1e-9), "event": dry}
+        return diffeq.diffeqsolve(drain, SOLVERS[0], 0, 9, None, y0, **options).ts[0]
+
+    assert hessian(time)(2.0) == pytest.approx(-1 / 9, rel=1e-4)
+
+
+def test_a_jump_in_a_constraint():
+    field = lambda t, y, level: xp.stack([y[1], xp.where(y[0] < level, 1, 3) - y[1]])
+    term = diffeq.MassMatrixTerm(field, xp.array([1.0, 0]))
+    end = lambda level: solve(term, diffeq.Rodas5P(), xp.zeros(2), level, tolerance=1e-3)[0]
+    assert ebbtide.grad(end)(1.0) == pytest.approx(-2, rel=1e-2)
+
+
+def test_a_jump_in_a_stochastic_equation_is_refused_and_a_kink_is_not():
+    path = diffeq.VirtualBrownianTree(0, 2, 1e-3, (), ebbtide.random.key(0))
+    noise = diffeq.ControlTerm(lambda t, y, _: 0.1, path)
+
+    def end(level, beyond):
+        drift = diffeq.ODETerm(lambda t, y, _: xp.where(y < level, 1, beyond(y - level)))
+        solver = diffeq.HalfSolver(diffeq.Heun())
+        return solve(diffeq.MultiTerm(drift, noise), solver, 0.0, None, tolerance=1e-3)
+
+    with pytest.raises(NotImplementedError, match="stochastic equation jumps"):
+        ebbtide.grad(end)(1.0, lambda x: 3 + x)
+    assert ebbtide.grad(end)(1.0, lambda x: 1 + x) == pytest.approx(1 - np.e, abs=0.4)
