@@ -157,8 +157,6 @@ static ebb_val feedback(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *n
     const ebb_ode_controller *c = plan->options->controller;
     ebb_val gain = ebb_div(g, ebb_f64(g, -0.5), ebb_ode_error_order(g, plan));
     ebb_val i = setting(g, c->icoeff, 1);
-    if (!plan->nhistory)
-        return ebb_mul(g, ebb_mul(g, gain, i), log_square);
     ebb_val p = setting(g, c->pcoeff, 0);
     ebb_val d = setting(g, c->dcoeff, 0);
     const ebb_val *past = now + plan->history;
@@ -188,6 +186,20 @@ static ebb_val foresight(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *
     return ebb_add(g, room, ebb_where(g, falling, trend, zero));
 }
 
+/* The factor itself, without history. The next step waits for the power, which is skipped where an
+ * accepted step could not grow anyway. */
+static ebb_val plain_factor(ebb_graph *g, const ebb_ode_plan *plan, ebb_val safety, ebb_val square,
+                            ebb_val accepted) {
+    ebb_val power = ebb_scale(g, setting(g, plan->options->controller->icoeff, 1), -0.5);
+    power = ebb_div(g, power, ebb_ode_error_order(g, plan));
+    ebb_val steady = ebb_pow(g, safety, ebb_div(g, ebb_f64(g, -1), power));
+    ebb_val holds = ebb_and(g, accepted, ebb_gt(g, square, steady)), factor = ebb_f64(g, 0);
+    ebb_graph *in = ebb_nest(g);
+    ebb_val wanted = ebb_exp(in, ebb_mul(in, power, ebb_log(in, square)));
+    ebb_close_when(g, ebb_not(g, holds), in, &wanted, 1, &factor);
+    return factor;
+}
+
 static void give_up_if_stalled(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
                                ebb_val dt, ebb_val square, ebb_val accepted, ebb_val diverged,
                                ebb_val *next) {
@@ -214,11 +226,14 @@ void ebb_ode_adapt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, e
     ebb_val proposed = now[plan->control];
     ebb_val taken = ebb_minimum(g, ebb_stop_gradient(g, ds), proposed);
     bool predictive = is_predictive(c);
-    ebb_val safe = ebb_mul(g, taken, setting(g, c->safety, default_safety(c)));
-    ebb_val log_square = ebb_log(g, square);
-    ebb_val log_factor = predictive ? foresight(g, plan, now, taken, log_square, accepted, next)
-                                    : feedback(g, plan, now, log_square, accepted, next);
-    ebb_val wanted = ebb_mul(g, safe, ebb_exp(g, log_factor));
+    ebb_val safety = setting(g, c->safety, default_safety(c)), factor;
+    if (predictive)
+        factor = ebb_exp(g, foresight(g, plan, now, taken, ebb_log(g, square), accepted, next));
+    else if (plan->nhistory)
+        factor = ebb_exp(g, feedback(g, plan, now, ebb_log(g, square), accepted, next));
+    else
+        factor = plain_factor(g, plan, safety, square, accepted);
+    ebb_val safe = ebb_mul(g, taken, safety), wanted = ebb_mul(g, safe, factor);
 
     /* A step that a stop cut short does not shrink the next; under PID no accepted step does. */
     ebb_val holds = accepted;
