@@ -1,5 +1,7 @@
 """Derivatives across a switch on the state, against closed forms."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -294,3 +296,31 @@ def test_a_jump_in_a_stochastic_equation_is_refused_and_a_kink_is_not():
     with pytest.raises(NotImplementedError, match="stochastic equation jumps"):
         ebbtide.grad(end)(1.0, lambda x: 3 + x)
     assert ebbtide.grad(end)(1.0, lambda x: 1 + x) == pytest.approx(1 - np.e, abs=0.4)
+
+
+def constrained(y0):
+    field = lambda t, y, _: xp.stack([STAIRS["loop"](t, y[1], None), y[0] - y[1]])
+    term = diffeq.MassMatrixTerm(field, xp.array([1.0, 0]))
+    return solve(term, diffeq.Rodas5P(), xp.stack([y0, y0]), None, tolerance=1e-4)[0]
+
+
+def forced(y0):
+    field = lambda t, y, _: xp.interp(t, np.arange(3.0), np.ones(3)) * STAIRS["floor"](t, y, None)
+    return last(field, y0, end=1, tolerance=1e-4, adjoint=BACKSOLVE)
+
+
+@pytest.mark.parametrize("end", [constrained, forced])
+def test_every_cap_gives_the_derivative_or_a_memory_error(end):
+    slope = lambda: float(ebbtide.grad(lambda y0: end(y0))(0.2))
+    assert slope() == pytest.approx(3, rel=1e-2)
+    gc.collect()
+    before, outcomes = ebbtide.memory.live_bytes(), set()
+    for room in np.geomspace(1e3, 1e8, 150).astype(int):
+        try:
+            with ebbtide.memory.limit(before + int(room)):
+                outcomes.add(round(slope()))
+        except MemoryError:
+            outcomes.add(None)
+    gc.collect()
+    assert outcomes == {None, 3}
+    assert ebbtide.memory.live_bytes() <= before
