@@ -12,7 +12,7 @@
  * tangent does, or even against it. */
 static const double NEAR_SHARE = 2, FURTHEST_SHARE = 1e4;
 
-enum { HIGHEST_ORDER = 2, NARGS = 4 };
+enum { HIGHEST_ORDER = 2, FEW_CROSSINGS = 4, NARGS = 4 };
 
 /* A step is given by these operands, then y1, y, and what its reader captured. */
 enum { START, END, ARRAYS };
@@ -73,6 +73,19 @@ static crossing compare_ends(ebb_graph *g, const ebb_body *reader, int64_t njump
     return self;
 }
 
+static bool has_tangents(const ebb_body *body) {
+    for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        const ebb_rules *rules = ebb_is_custom(node->prim) ? ebb_rules_of_call(node) : NULL;
+        if (rules && (!rules->jvp || rules->is_reverse))
+            return false;
+        for (uint32_t j = 0; !rules && j < node->nbodies; j++)
+            if (!has_tangents(node->bodies[j]))
+                return false;
+    }
+    return true;
+}
+
 /* Finds when the thresholds are crossed. One that stays if the others are held only follows them.
  * False if the gaps may have no forward derivative. */
 static bool time_crossings(ebb_graph *outer, crossing *self) {
@@ -82,7 +95,7 @@ static bool time_crossings(ebb_graph *outer, crossing *self) {
     ebb_val dt = ebb_input(in, ebb_scalar_type(EBB_F64)), start[2] = {self->t, self->y};
     ebb_val gaps = read_after(in, self, EBB_READ_GAPS, start, dt, slope, EBB_NONE);
     const ebb_closure *along = ebb_nest_close(in, &gaps, 1);
-    if (!along || !ebb_has_plain_derivatives(along->body)) {
+    if (!along || !has_tangents(along->body)) {
         ebb_nest_close(g, NULL, 0);
         return false;
     }
@@ -200,13 +213,38 @@ static ebb_val cross_all(ebb_graph *g, const crossing *self, ebb_val zeros) {
         ebb_close_when(g, slots[GOING], in, now + TERM, 1, slots + TERM);
     else
         ebb_limited_loop(g, ebb_nest_close(in, now, NSLOTS), slots,
-                         (ebb_loop_limits){self->watched, INT64_MAX}, slots);
+                         (ebb_loop_limits){.max_iterations = self->watched}, slots);
     return slots[TERM];
+}
+
+/* Each crossing costs a few readings of the field, and a layer of activations makes hundreds in a
+ * step. Their sides differ by about as much at both of its ends only if the field does jump. */
+static ebb_val is_worth_following(ebb_graph *outer, const crossing *self) {
+    if (self->order > 1 || self->watched <= FEW_CROSSINGS)
+        return ebb_any(outer, self->flipped);
+    ebb_graph *g = ebb_nest(outer);
+    ebb_val count = ebb_sum(g, ebb_convert(g, self->flipped, EBB_I64));
+    ebb_val is_worth = ebb_gt(g, count, ebb_i64(g, 0));
+    ebb_val are_many = ebb_gt(g, count, ebb_i64(g, FEW_CROSSINGS));
+    ebb_graph *in = ebb_nest(g);
+    ebb_val ends[2][2] = {{self->t, self->y}, {self->t_end, self->y1}}, jumps[2], slopes[2];
+    ebb_val sides[2] = {self->sides, ebb_not(in, self->sides)};
+    for (int end = 0; end < 2; end++) {
+        for (int k = 0; k < 2; k++)
+            slopes[k] = read_at(in, self, EBB_READ_SLOPE, ends[end][0], ends[end][1], sides[k]);
+        jumps[end] = ebb_sub(in, slopes[1], slopes[0]);
+    }
+    ebb_val change = ebb_sum(in, ebb_abs(in, ebb_sub(in, jumps[1], jumps[0])));
+    ebb_val sum = ebb_sum(in, ebb_abs(in, ebb_add(in, jumps[1], jumps[0])));
+    ebb_val is_steady = ebb_not(in, ebb_ge(in, change, ebb_scale(in, sum, 0.25)));
+    ebb_close_when(g, are_many, in, &is_steady, 1, &is_worth);
+    ebb_close_frozen(outer, g, &is_worth, 1, &is_worth);
+    return is_worth;
 }
 
 /* The term as one vector, or no value if there is none. */
 static ebb_val term_of(ebb_graph *g, crossing self) {
-    ebb_val any = ebb_any(g, self.flipped), zeros = ebb_zeros(g, ebb_type_of(g, self.y));
+    ebb_val any = is_worth_following(g, &self), zeros = ebb_zeros(g, ebb_type_of(g, self.y));
     ebb_graph *in = ebb_nest(g);
     bool is_timed = time_crossings(in, &self);
     ebb_val term = is_timed ? cross_all(in, &self, zeros) : zeros;

@@ -187,7 +187,16 @@ def test_thresholds_that_are_crossed_together_move_apart(jacobian):
     )
 
 
+def test_many_thresholds_within_one_step():
+    field = lambda t, y, level: xp.where(y < level, 1, 3)
+    end = lambda level: last(field, xp.linspace(0, 0.9, 1000), level, tolerance=1e-3).mean()
+    assert ebbtide.grad(end)(1.0) == pytest.approx(-2)
+
+
+cube = ebbtide.custom_jvp(lambda x: x**3)
+cube.defjvp(lambda xs, dxs: (xs[0] ** 3, 3 * xs[0] ** 2 * dxs[0]))
 STAIRS = {
+    "own rule": lambda t, y, _: xp.where(cube(y) < 1, 1, 3),
     "floor": lambda t, y, _: 1 + 2 * xp.floor(y),
     "ceil": lambda t, y, _: 2 * xp.ceil(y) - 1,
     "round": lambda t, y, _: 1 + 2 * xp.round(y - 0.5),
