@@ -10,6 +10,7 @@
 
 typedef struct ebb_ode_plan ebb_ode_plan;
 typedef struct ebb_ode_scheme ebb_ode_scheme;
+typedef struct ebb_ode_step ebb_ode_step;
 
 /* The first slots of the carry. */
 enum { EBB_SLOT_GO, EBB_SLOT_TIME, EBB_SLOT_STEPS, EBB_SLOT_RESULT, EBB_SLOT_Y };
@@ -39,8 +40,8 @@ struct ebb_ode_plan {
     bool stages_are_rates; /* Otherwise they are increments, with h in them. */
 
     /* Where each part's slots begin; 0 if it has none. */
-    size_t state, memo, control, history, accepted, stiff, events, dense, error, path, *saves;
-    size_t nstate, nmemo, nhistory;
+    size_t state, lost, memo, control, history, accepted, stiff, events, dense, error, path, *saves;
+    size_t nstate, nlost, nmemo, nhistory;
     ebb_val *carry;
     size_t ncarry, capacity;
     ebb_val *spare;
@@ -48,8 +49,13 @@ struct ebb_ode_plan {
     ebb_val grid, stops, jumps; /* In s. The last two are sorted, with an infinity at each end. */
     const ebb_closure *gaps; /* t -> values that are zero where the equation switches; or NULL. */
     ebb_val steps_to_knots;  /* Whether those count that come from searches in tables. */
+    bool holds_searches;     /* They surely do, so one search serves a whole step. */
     ebb_val dt, slack;       /* The constant step, and how near to s1 counts as there. */
     ebb_val least_dt;
+
+    /* NULL, or what changes a step's y1 once it is judged. */
+    void (*amend)(ebb_graph *g, const void *context, const ebb_ode_step *step, ebb_val *y1);
+    const void *amend_context;
 };
 
 /* Checks the request and sets up everything but the carry's slots. False after an error. */

@@ -6,10 +6,8 @@
 /* Moves y by `changes`, which become the one stage of a linear interpolant. */
 static void advance(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *changes,
                     ebb_ode_step *step) {
-    for (size_t i = 0; i < plan->ny; i++) {
-        step->stages[i] = changes[i];
-        step->y1[i] = ebb_add(g, step->y[i], changes[i]);
-    }
+    ebb_copy_values(step->stages, changes, plan->ny);
+    ebb_ode_advance(g, plan, changes, step);
 }
 
 static void semi_implicit_euler(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step) {
@@ -245,6 +243,9 @@ size_t ebb_ode_first_state(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode
         state[plan->ny] = step->t;
         return plan->ny + 1;
     }
+    /* Most steps then end on a knot, where a light field is cheaper to read again than to mend. */
+    if (plan->holds_searches && plan->stages_are_rates && !plan->looped)
+        return 0;
     if (plan->scheme->step == reversible_heun)
         ebb_copy_values(state, step->y, plan->ny);
     else if (plan->tableau->fsal && !plan->problem->control)

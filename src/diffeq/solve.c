@@ -1,6 +1,8 @@
 /* The loop of a solve: attempt a step, judge it, look for events, save, and go on. */
 #include "diffeq/solve.h"
 
+#include <math.h>
+
 #include "diffeq/complex_states.h"
 #include "diffeq/failures.h"
 #include "diffeq/linear.h"
@@ -11,13 +13,14 @@
 #include "diffeq/step_sizes.h"
 #include "diffeq/thresholds.h"
 #include "ebbtide/numeric.h"
+#include "ebbtide/statistics.h"
 #include "ebbtide/transform.h"
 #include "linalg/matrices.h"
 #include "optim/answers.h"
 #include "transform/loops.h"
 
-/* An attempt's results as one list: these, then y1, the state, the memo, the stages and the error.
- */
+/* An attempt's results as one list: these, then y1, the state, what rounding lost, the memo, the
+ * stages and the error. */
 enum { TRIED_ACCEPTED, TRIED_SQUARE, TRIED_DIVERGED, TRIED_Y };
 
 static void restore(ebb_graph *g, const char *whose, const ebb_val *given, size_t ngiven,
@@ -59,6 +62,14 @@ static void start_consistently(ebb_graph *g, ebb_ode_plan *plan, ebb_ode_step *s
                       NULL, 0);
 }
 
+/* In 32 bits, a slow change can be lost whole at every step. Noise dithers the rounding. */
+static bool follows_rounding(ebb_graph *g, const ebb_ode_plan *plan) {
+    bool is_narrow = false;
+    for (size_t i = 0; i < plan->ny; i++)
+        is_narrow |= ebb_dtype_of(g, plan->y0[i]) == EBB_F32;
+    return is_narrow && !plan->problem->stochastic;
+}
+
 static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     const ebb_ode_options *o = plan->options;
     ebb_val *carry = plan->carry;
@@ -75,7 +86,11 @@ static void carry_everything(ebb_graph *g, ebb_ode_plan *plan) {
     plan->state = EBB_SLOT_Y + plan->ny;
     plan->nstate = ebb_ode_first_state(g, plan, &start, carry + plan->state);
     resume_solver(g, plan, carry + plan->state);
-    plan->memo = plan->state + plan->nstate;
+    plan->lost = plan->state + plan->nstate;
+    plan->nlost = follows_rounding(g, plan) ? plan->ny : 0;
+    for (size_t i = 0; i < plan->nlost; i++)
+        carry[plan->lost + i] = ebb_zeros(g, ebb_type_of(g, plan->y0[i]));
+    plan->memo = plan->lost + plan->nlost;
     plan->nmemo = ebb_ode_first_memo(g, plan, carry + plan->memo);
     plan->ncarry = plan->memo + plan->nmemo;
 
@@ -119,11 +134,15 @@ static void take_step(ebb_graph *g, const ebb_ode_plan *plan, ebb_ode_step *step
 static ebb_val *attempt(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now,
                         ebb_ode_step *step) {
     size_t n = plan->ny;
-    size_t count = TRIED_Y + n + plan->nstate + plan->nmemo + plan->interpolant->stages * n;
+    size_t count =
+        TRIED_Y + n + plan->nstate + plan->nlost + plan->nmemo + plan->interpolant->stages * n;
     ebb_val *tried = ebb_ode_list(g, plan, count + n);
     step->y1 = tried + TRIED_Y;
     step->state1 = step->y1 + n;
-    step->memo1 = step->state1 + plan->nstate;
+    step->lost = now + plan->lost;
+    step->lost1 = step->state1 + plan->nstate;
+    ebb_copy_values(step->lost1, step->lost, plan->nlost);
+    step->memo1 = step->lost1 + plan->nlost;
     step->stages = step->memo1 + plan->nmemo;
     step->error = tried + count;
 
@@ -156,17 +175,32 @@ static void restart_when(ebb_graph *g, const ebb_ode_plan *plan, ebb_val needed,
     bool has_mass = !ebb_is_none(plan->mass);
     if (ebb_is_none(needed) || !(plan->nstate || has_mass))
         return;
-    ebb_val *fresh = ebb_ode_list(g, plan, plan->memo), s = next[EBB_SLOT_TIME];
-    ebb_copy_values(fresh, next, plan->memo);
+    ebb_val *fresh = ebb_ode_list(g, plan, plan->lost), s = next[EBB_SLOT_TIME];
+    ebb_copy_values(fresh, next, plan->lost);
     ebb_graph *in = ebb_nest(g);
     ebb_ode_step start = {.t = ebb_ode_along(in, plan, s), .y = fresh + EBB_SLOT_Y};
     ebb_ode_bound_times(in, plan, s, &start);
     if (has_mass)
         ebb_ode_end_with(in, ebb_ode_make_consistent(in, plan, &start, fresh + EBB_SLOT_Y),
                          EBB_ODE_NONLINEAR_DIVERGENCE, fresh);
-    ebb_ode_first_state(in, plan, &start, fresh + plan->state);
+    ebb_ode_first_state(in, ebb_ode_between_switches(in, plan, s), &start, fresh + plan->state);
     size_t first = has_mass ? EBB_SLOT_RESULT : plan->state;
-    ebb_close_when(g, needed, in, fresh + first, plan->memo - first, next + first);
+    ebb_close_when(g, needed, in, fresh + first, plan->lost - first, next + first);
+}
+
+/* A multistep method starts slowly, and so keeps its history over a mere kink. */
+static ebb_val if_field_jumps(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
+                              ebb_val at_switch) {
+    ebb_graph *in = ebb_nest(g);
+    ebb_ode_step beyond = {0};
+    ebb_ode_bound_times(in, plan, ebb_ode_along(in, plan, step->t_end), &beyond);
+    ebb_val y = ebb_join_arrays(in, step->y1, plan->ny);
+    ebb_val before = ebb_ode_flat_rates(in, plan, step, step->t_end, y);
+    ebb_val jump = ebb_sub(in, ebb_ode_flat_rates(in, plan, &beyond, step->t_end, y), before);
+    ebb_val rounding = ebb_scale(in, ebb_abs(in, before), sqrt(ebb_epsilon_of(plan->time_dtype)));
+    ebb_val jumps = ebb_not(in, ebb_all(in, ebb_le(in, ebb_abs(in, jump), rounding)));
+    ebb_close_when(g, at_switch, in, &jumps, 1, &at_switch);
+    return at_switch;
 }
 
 static ebb_val fraction_done(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
@@ -211,7 +245,8 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     ebb_ode_bound_times(g, plan, s, &step);
     ebb_ode_take_control(g, plan, &step, next);
 
-    const ebb_val *tried = attempt(g, plan, now, &step);
+    const ebb_ode_plan *piece = ebb_ode_between_switches(g, plan, s);
+    const ebb_val *tried = attempt(g, piece, now, &step);
     ebb_ode_verdict verdict = {.accepted = tried[TRIED_ACCEPTED], .jumped = restart};
     if (plan->options->chooser)
         verdict = ebb_ode_ask_chooser(g, plan, &step, end, now, next);
@@ -224,7 +259,10 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
     if (plan->options->controller)
         ebb_ode_adapt(g, plan, now, ds, square, accepted, step.diverged, next);
     ebb_ode_outcome outcome = {.accepted = accepted, .s = end};
+    step.thresholds = plan->probed ? ebb_ode_find_thresholds(g, piece, &step) : NULL;
     outcome.y = ebb_ode_across_thresholds(g, plan, &step);
+    if (plan->amend)
+        plan->amend(g, plan->amend_context, &step, outcome.y);
     ebb_val was_reset = ebb_ode_handle_events(g, plan, &step, &outcome, next);
 
     next[EBB_SLOT_TIME] = if_accepted(g, accepted, outcome.s, s);
@@ -232,12 +270,19 @@ static void iterate(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *now, 
         next[EBB_SLOT_Y + i] = if_accepted(g, accepted, outcome.y[i], step.y[i]);
     for (size_t i = 0; i < plan->nstate; i++)
         next[plan->state + i] = if_accepted(g, accepted, step.state1[i], step.state[i]);
+    for (size_t i = 0; i < plan->nlost; i++) {
+        ebb_val lost = if_accepted(g, accepted, step.lost1[i], step.lost[i]);
+        next[plan->lost + i] =
+            ebb_is_none(was_reset) ? lost : ebb_where(g, was_reset, ebb_float(g, 0), lost);
+    }
     for (size_t i = 0; plan->path && i < ebb_closure_noutputs(plan->problem->path); i++)
         next[plan->path + i] = if_accepted(g, accepted, next[plan->path + i], now[plan->path + i]);
     ebb_copy_values(next + plan->memo, step.memo1, plan->nmemo);
     ebb_copy_values(next + plan->error, step.error, plan->error ? plan->ny : 0);
     if (!ebb_is_none(restart))
         restart = ebb_and(g, restart, accepted);
+    if (plan->gaps && plan->scheme->pace && ebb_is_none(plan->jumps))
+        restart = if_field_jumps(g, plan, &step, restart);
     if (!ebb_is_none(was_reset))
         restart = ebb_is_none(restart) ? was_reset : ebb_or(g, restart, was_reset);
     if (plan->options->chooser)
@@ -359,7 +404,7 @@ static ebb_ode_outputs collect(ebb_graph *g, const ebb_ode_plan *plan, const ebb
                              plan->nhistory};
 }
 
-static ebb_ode_outputs integrate(ebb_graph *g, ebb_ode_plan *plan) {
+ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, ebb_ode_plan *plan) {
     ebb_ode_find_structure(g, plan);
     carry_everything(g, plan);
     if (ebb_graph_failed(g))
@@ -374,12 +419,6 @@ static ebb_ode_outputs integrate(ebb_graph *g, ebb_ode_plan *plan) {
     if (!plan->options->quietly)
         ebb_ode_raise_failure(g, plan, last);
     return collect(g, plan, last);
-}
-
-ebb_ode_outputs ebb_ode_integrate(ebb_graph *g, const ebb_ode_problem *problem,
-                                  const ebb_ode_options *options) {
-    ebb_ode_plan plan;
-    return ebb_ode_prepare(g, problem, options, &plan) ? integrate(g, &plan) : (ebb_ode_outputs){0};
 }
 
 static const ebb_ode_solution *view(ebb_graph *g, const ebb_ode_plan *plan,
@@ -427,9 +466,9 @@ static const ebb_ode_solution *solve(ebb_graph *g, const ebb_ode_problem *proble
         return ebb_ode_solve_in_parts(g, &plan, solve);
     ebb_ode_check_noise(g, &plan);
     if (ebb_ode_takes_probe(&plan))
-        return view(g, &plan, ebb_ode_with_probe(g, &plan, integrate));
+        return view(g, &plan, ebb_ode_with_probe(g, &plan));
     bool backsolve = options->adjoint == EBB_ADJOINT_BACKSOLVE;
-    return view(g, &plan, backsolve ? ebb_ode_backsolve(g, &plan) : integrate(g, &plan));
+    return view(g, &plan, backsolve ? ebb_ode_backsolve(g, &plan) : ebb_ode_integrate(g, &plan));
 }
 
 const ebb_ode_solution *ebb_ode_solve(ebb_graph *g, const ebb_ode_problem *problem,

@@ -1,58 +1,15 @@
 /* Times at which the field switches, as in `where(t < T, a, b)` or `t % 24 < 1`. A step over one
  * can miss a whole pulse, and has no derivative in T. Each is the zero of a gap that is piecewise
- * linear in time, so the gaps and their slopes say where the nearest are. */
+ * linear in time, so the gaps and their slopes say where the nearest are. The middles of smooth
+ * pulses are found likewise: a step that ends on one cannot fail to see it. */
 #include <math.h>
 
+#include "diffeq/sides.h"
 #include "diffeq/step_sizes.h"
+#include "diffeq/time_kinds.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/transform.h"
 #include "transform/frame.h"
-
-/* More switches than this in one array, or periods in a solve, are left to the controller. */
-enum { MOST_SWITCHES = 512 };
-
-typedef enum { FIXED, TIMED, OTHER } kind; /* TIMED is piecewise linear in time alone. */
-
-static kind kind_of(const ebb_node *node, const kind *kinds) {
-    int ntimed = 0;
-    for (uint32_t k = 0; k < node->nin; k++) {
-        if (kinds[node->in[k]] == OTHER)
-            return OTHER;
-        ntimed += kinds[node->in[k]] == TIMED;
-    }
-    if (!ntimed)
-        return ebb_node_has_effect(node) ? OTHER : FIXED;
-    if (ebb_type_size(node->type) > MOST_SWITCHES || ebb_is_complex(node->type.dtype))
-        return OTHER;
-    ebb_opcode op = node->prim->op;
-    switch (op) {
-    case EBB_OP_MUL: return ntimed == 1 ? TIMED : OTHER;
-    case EBB_OP_DIV:
-    case EBB_OP_FMOD: return kinds[node->in[1]] == FIXED ? TIMED : OTHER;
-    case EBB_OP_CONVERT:
-    case EBB_OP_STOP_GRADIENT:
-    case EBB_OP_ADD:
-    case EBB_OP_SUB:
-    case EBB_OP_BROADCAST:
-    case EBB_OP_SLICE:
-    case EBB_OP_GATHER:
-    case EBB_OP_CONCAT:
-    case EBB_OP_RESHAPE: return TIMED;
-    default:
-        return (op >= EBB_OP_NEG && op <= EBB_OP_RINT) || (op >= EBB_OP_MIN && op <= EBB_OP_SELECT)
-                   ? TIMED
-                   : OTHER;
-    }
-}
-
-/* Whether a timed node has a kink or a jump of its own. */
-static bool switches(const ebb_body *body, const ebb_node *node) {
-    ebb_opcode op = node->prim->op;
-    return ebb_is_float(body->nodes[node->in[0]].type.dtype) &&
-           ((op >= EBB_OP_ABS && op <= EBB_OP_RINT) || op == EBB_OP_MIN || op == EBB_OP_MAX ||
-            op == EBB_OP_LT || op == EBB_OP_LE || op == EBB_OP_FMOD ||
-            (op == EBB_OP_CONVERT && ebb_is_integer(node->type.dtype)));
-}
 
 /* The results of the closure of gaps. A phase counts the periods of a switch that recurs. A knot is
  * a gap that reads a table, and a place is where it reads. The comparisons of a search include both
@@ -81,70 +38,44 @@ static void add_gaps(ebb_graph *g, const ebb_node *node, const ebb_val *values, 
     ebb_list_add(g, gaps, ebb_sub(g, past, period));
 }
 
-/* The kind of each node of f, whose input `time` is the time. NULL if none of them switches. */
-static const kind *kinds_in(ebb_graph *g, const ebb_closure *f, uint32_t time) {
-    kind *kinds = f ? EBB_NEW(g, kind, f->body->nnodes) : NULL;
-    size_t nargs = ebb_closure_ninputs(f);
-    bool found = false;
-    for (uint32_t i = 0; kinds && i < f->body->nnodes; i++) {
-        const ebb_node *node = &f->body->nodes[i];
-        kinds[i] = i == time ? TIMED : i < nargs ? OTHER : kind_of(node, kinds);
-        found |= i != time && kinds[i] == TIMED && switches(f->body, node);
+static void add_pulses(ebb_graph *g, const ebb_node *node, ebb_pulses where, ebb_val x,
+                       ebb_list *gaps) {
+    if (ebb_is_wave(node)) {
+        x = ebb_scale(g, x, (where == EBB_AT_ZEROS ? 2 : 1) / M_PI);
+        x = where == EBB_AT_CRESTS && node->prim->op == EBB_OP_SIN ? ebb_shift(g, x, 0.5) : x;
+        x = ebb_sub(g, x, ebb_floor(g, x));
+        ebb_list_add(g, gaps, ebb_shift(g, x, -1));
     }
-    return found ? kinds : NULL;
+    ebb_list_add(g, gaps, x);
 }
 
-static bool reads_table(const ebb_node *node, const kind *kinds) {
+static bool reads_table(const ebb_node *node, const ebb_time_kind *kinds) {
     bool selects = node->prim->op == EBB_OP_GATHER || node->prim->op == EBB_OP_SLICE;
-    return selects && kinds[node->in[0]] == FIXED;
+    return selects && kinds[node->in[0]] == EBB_FIXED;
 }
 
-static uint32_t array_behind(const ebb_body *body, uint32_t index) {
-    for (;; index = body->nodes[index].in[0]) {
-        ebb_opcode op = body->nodes[index].prim->op;
-        if (op != EBB_OP_GATHER && op != EBB_OP_SLICE && op != EBB_OP_BROADCAST &&
-            op != EBB_OP_RESHAPE)
-            return index;
-    }
-}
-
-/* A search stops the derivatives of the time and of its table, but where it switches has both. */
-static const bool *find_lifted_stops(ebb_graph *g, const ebb_body *body, const kind *kinds) {
-    bool *is_lifted = EBB_NEW(g, bool, body->nnodes);
-    for (uint32_t i = body->ninputs; is_lifted && i < body->nnodes; i++) {
-        const ebb_node *node = &body->nodes[i];
-        ebb_opcode op = node->prim->op;
-        is_lifted[i] = kinds[i] == TIMED && op == EBB_OP_STOP_GRADIENT;
-        if (kinds[i] != TIMED || (op != EBB_OP_LT && op != EBB_OP_LE))
-            continue;
-        uint32_t a = array_behind(body, node->in[0]), b = array_behind(body, node->in[1]);
-        if (body->nodes[a].prim->op == EBB_OP_STOP_GRADIENT &&
-            body->nodes[b].prim->op == EBB_OP_STOP_GRADIENT)
-            is_lifted[a] = is_lifted[b] = true;
-    }
-    return is_lifted;
-}
-
-static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds, ebb_val t,
+static void find_switches(ebb_graph *g, const ebb_closure *f, const ebb_time_kind *kinds, ebb_val t,
                           findings *found) {
     const ebb_body *body = f->body;
     size_t nargs = ebb_closure_ninputs(f);
     ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
-    const bool *is_lifted = find_lifted_stops(g, body, kinds);
+    const ebb_pulses *places = ebb_find_pulses(g, body, kinds);
     bool *is_from_table = EBB_NEW(g, bool, body->nnodes);
     if (ebb_graph_failed(g))
         return;
     ebb_capture_values(g, f, values + nargs);
     for (size_t i = 0; i < nargs; i++)
-        if (kinds[i] == TIMED)
+        if (kinds[i] == EBB_TIMED)
             values[i] = ebb_convert_like(g, t, body->nodes[i].type);
     for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
         const ebb_node *node = &body->nodes[i];
-        if (is_lifted[i])
+        if (kinds[i] == EBB_TIMED && node->prim->op == EBB_OP_STOP_GRADIENT)
             values[i] = values[node->in[0]];
-        else if (kinds[i] != OTHER && node->prim->op != EBB_OP_RESULT)
+        else if (kinds[i] <= EBB_TIMED && node->prim->op != EBB_OP_RESULT)
             ebb_inline_node(g, body, i, values);
-        if (kinds[i] != TIMED)
+        if (places[i] && !is_from_table[node->in[0]])
+            add_pulses(g, node, places[i], values[node->in[0]], &found->lists[GAPS]);
+        if (kinds[i] != EBB_TIMED)
             continue;
         for (uint32_t k = 0; k < node->nin; k++)
             is_from_table[i] |= is_from_table[node->in[k]];
@@ -154,15 +85,19 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const kind *kinds,
             ebb_list_add(g, &found->lists[PLACES], ebb_convert(g, values[node->in[1]], EBB_F64));
             is_from_table[i] = true;
         }
-        if (switches(body, node))
+        if (ebb_chooses(body, node))
             add_gaps(g, node, values, &found->lists[is_from_table[i] ? KNOTS : GAPS],
                      &found->lists[PHASES]);
     }
 }
 
 /* Each knot takes a step, so they are stepped to only if that leaves half the steps to spare. */
+static double most_knots(const ebb_ode_plan *plan) {
+    return plan->max_steps ? (double)plan->max_steps / 2 : INFINITY;
+}
+
 static ebb_val knots_fit(ebb_graph *g, const ebb_ode_plan *plan, const findings *found) {
-    double most = plan->max_steps ? (double)plan->max_steps / 2 : INFINITY;
+    double most = most_knots(plan);
     bool recurs = found->lists[PHASES].count > 0;
     if (!recurs && (double)found->longest_table <= most)
         return ebb_bool(g, true);
@@ -181,12 +116,13 @@ static ebb_val knots_fit(ebb_graph *g, const ebb_ode_plan *plan, const findings 
 
 void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
     const ebb_ode_problem *p = plan->problem;
-    if (plan->options->method == EBB_ODE_CUSTOM)
-        return;
     const ebb_closure *sources[3] = {p->field, p->product, p->stochastic ? NULL : p->control};
-    const kind *kinds[3];
-    for (int i = 0; i < 3; i++)
-        kinds[i] = kinds_in(outer, sources[i], i == 2); /* A control's second time is the end. */
+    const ebb_time_kind *kinds[3];
+    for (int i = 0; i < 3; i++) {
+        sources[i] = ebb_ode_opened(outer, sources[i]);
+        kinds[i] =
+            ebb_time_kinds(outer, sources[i], i == 2); /* A control's second time is the end. */
+    }
     if (!kinds[0] && !kinds[1] && !kinds[2])
         return;
     findings found = {0};
@@ -200,6 +136,38 @@ void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
     plan->gaps = ebb_nest_close(g, results, NFINDINGS);
     if (plan->gaps && found.lists[KNOTS].count)
         plan->steps_to_knots = knots_fit(outer, plan, &found);
+    plan->holds_searches = found.lists[KNOTS].count && !found.lists[PHASES].count &&
+                           (double)found.longest_table <= most_knots(plan);
+}
+
+const ebb_ode_plan *ebb_ode_between_switches(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
+    const ebb_closure *f = plan->problem->field;
+    const ebb_time_kind *kinds = plan->holds_searches ? ebb_time_kinds(g, f, 0) : NULL;
+    const bool *is_exact = kinds ? ebb_find_exact_times(g, f->body, kinds) : NULL;
+    ebb_val *held = is_exact ? EBB_NEW(g, ebb_val, 2 * f->body->nnodes + plan->ny) : NULL;
+    if (!held)
+        return plan;
+    const ebb_body *body = f->body;
+    ebb_val *values = held + body->nnodes, *rates = values + body->nnodes;
+    ebb_val t = ebb_stop_gradient(g, ebb_ode_along(g, plan, ebb_ode_past_switch(g, plan, s)));
+    held[0] = ebb_convert_like(g, t, body->nodes[0].type);
+    ebb_capture_values(g, f, held + 1 + plan->ny);
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i))
+        if (is_exact[i] || kinds[i] == EBB_FIXED)
+            ebb_inline_node(g, body, i, held);
+    ebb_graph *in = ebb_nest(g);
+    for (uint32_t i = 0; i < body->ninputs; i++)
+        values[i] = i <= plan->ny ? ebb_input(in, body->nodes[i].type) : held[i];
+    for (uint32_t i = body->ninputs; i < body->nnodes; i = ebb_next_node(body, i)) {
+        ebb_opcode op = body->nodes[i].prim->op;
+        if (is_exact[i] && (op == EBB_OP_LT || op == EBB_OP_LE))
+            values[i] = held[i];
+        else
+            ebb_inline_node(in, body, i, values);
+    }
+    for (size_t i = 0; i < plan->ny; i++)
+        rates[i] = values[body->outputs[i]];
+    return ebb_ode_with_field(g, plan, ebb_nest_close(in, rates, plan->ny));
 }
 
 static ebb_val extreme(ebb_graph *g, ebb_val counts, ebb_val times, ebb_combine how) {
@@ -216,7 +184,8 @@ void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past,
     ebb_jvp(g, plan->gaps, &t, &onward, values, slopes);
     past = ebb_ode_along(g, plan, ebb_convert(g, t, EBB_F64));
     ebb_val periods = ebb_mul(g, ebb_abs(g, slopes[PHASES]), ebb_sub(g, plan->s1, plan->s0));
-    ebb_val are_few = ebb_not(g, ebb_any(g, ebb_gt(g, periods, ebb_f64(g, MOST_SWITCHES))));
+    ebb_val most = ebb_f64(g, fmax(most_knots(plan), EBB_MOST_SWITCHES));
+    ebb_val are_few = ebb_not(g, ebb_any(g, ebb_gt(g, periods, most)));
     *last = ebb_f64(g, -INFINITY);
     *next = ebb_f64(g, INFINITY);
     for (int i = GAPS; i <= KNOTS; i += KNOTS - GAPS) {
