@@ -306,7 +306,8 @@ static void run_loop(ebb_graph *g, const ebb_ode_plan *plan, ebb_val *last) {
     ebb_val *now = ebb_ode_list(g, plan, plan->ncarry), *next = ebb_ode_list(g, plan, plan->ncarry);
     ebb_inputs_like(body, plan->carry, plan->ncarry, now);
     iterate(body, plan, now, next);
-    ebb_loop_limits limits = {plan->max_steps, (int64_t)plan->options->tape_bytes};
+    ebb_loop_limits limits = {plan->max_steps, (int64_t)plan->options->tape_bytes,
+                              plan->options->controller || plan->options->chooser};
     ebb_limited_loop(g, ebb_nest_close(body, next, plan->ncarry), plan->carry, limits, last);
     ebb_ode_end_with(g, unfinished(g, plan, last), EBB_ODE_MAX_STEPS_REACHED, last);
 }

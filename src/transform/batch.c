@@ -2,6 +2,8 @@
  * the small operations around them, so that each member runs to completion by itself. Loops
  * that hold calls with rules of their own, or products with a shared matrix, are the exception: see
  * lockstep.h. */
+#include <string.h>
+
 #include "transform/engines.h"
 #include "transform/lockstep.h"
 
@@ -21,6 +23,10 @@ typedef struct {
     ebb_val *values;
     uint32_t *last_use; /* The number of nodes, for outputs. */
     ebb_val *rows;      /* One member's values, inside the map being built. */
+
+    /* A loop's copy in the map may round differently, and so stop elsewhere. Members must then go
+     * on from their own twins of its unbatched results, such as its count. */
+    bool *is_twin;
 } batcher;
 
 static const ebb_val *batch_nodes(ebb_graph *g, const ebb_flow *flow, const ebb_val *inputs,
@@ -147,7 +153,12 @@ static void emit_unbatched_results(const batcher *b, uint32_t index) {
 
 static void emit_in_map(batcher *b, uint32_t start, uint32_t end) {
     const ebb_body *body = b->body;
-    if (!b->rows && !(b->rows = EBB_NEW(b->g, ebb_val, body->nnodes)))
+    if (!b->rows) {
+        b->rows = EBB_NEW(b->g, ebb_val, body->nnodes);
+        b->is_twin = EBB_NEW(b->g, bool, body->nnodes);
+    }
+    bool *is_twin = b->is_twin;
+    if (!b->rows || !is_twin)
         return;
     for (uint32_t i = start; i < end; i++)
         for (uint32_t k = 0; k < body->nodes[i].nin; k++)
@@ -156,24 +167,30 @@ static void emit_in_map(batcher *b, uint32_t start, uint32_t end) {
     ebb_graph *h = ebb_frame_begin(&map);
     for (uint32_t i = start; i < end && !ebb_graph_failed(h); i = ebb_next_node(body, i)) {
         const ebb_node *node = &body->nodes[i];
-        if (!is_batched(b, i)) {
+        bool is_in_map = is_batched(b, i);
+        for (uint32_t k = 0; k < node->nin; k++)
+            is_in_map |= is_twin[node->in[k]] && !ebb_node_has_effect(node);
+        if (!is_batched(b, i))
             ebb_inline_node(b->g, body, i, b->values);
+        if (!is_in_map)
             continue;
-        }
         for (uint32_t k = 0; k < node->nin; k++) {
             uint32_t operand = node->in[k];
-            if (!is_batched(b, operand))
+            if (!is_batched(b, operand) && !is_twin[operand])
                 b->rows[operand] = ebb_frame_share(&map, b->values[operand]);
             else if (ebb_is_none(b->rows[operand]))
                 b->rows[operand] = ebb_frame_row(&map, b->values[operand]);
         }
         ebb_inline_node(h, body, i, b->rows);
-        if (ebb_is_control(node->prim))
+        if (is_batched(b, i) && ebb_is_control(node->prim))
             emit_unbatched_results(b, i);
+        for (uint32_t r = i; r < ebb_next_node(body, i); r++)
+            is_twin[r] = !is_batched(b, r) && (!is_batched(b, i) || node->prim->op == EBB_OP_WHILE);
     }
     for (uint32_t i = start; i < end; i++)
         if (is_batched(b, i) && b->last_use[i] >= end)
             ebb_frame_yield(&map, b->rows[i]);
+    memset(is_twin + start, 0, end - start);
     ebb_frame_end(&map);
     const ebb_val *result = ebb_frame_emit(&map);
     for (uint32_t i = start; result && i < end; i++)

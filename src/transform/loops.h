@@ -8,6 +8,10 @@
 typedef struct {
     int64_t max_iterations; /* A bound that the loop keeps by itself; 0 if there is none. */
     int64_t budget_bytes;   /* For the residuals of all iterations; past it they are recomputed. */
+
+    /* Each iteration chooses how far it goes, so a replay that rounds differently may need another
+     * number of them. Its derivative is as good, if it too runs to the loop's own end. */
+    bool adapts;
 } ebb_loop_limits;
 
 enum { EBB_DEFAULT_BUDGET_BYTES = 32 << 20 };

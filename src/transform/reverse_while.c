@@ -8,7 +8,7 @@
 #include "transform/reverse.h"
 #include "transform/stacks.h"
 
-enum { MAX_ITERATIONS_PARAM, BUDGET_PARAM, NPARAMS };
+enum { MAX_ITERATIONS_PARAM, BUDGET_PARAM, ADAPTS_PARAM, NPARAMS };
 enum { CELL_OVERHEAD_BYTES = 16, UNBOUNDED_CELL_BYTES = 1 << 10, MIN_SLOTS = 6, MAX_SLOTS = 24 };
 
 /* For the loops of a replay, which are not replayed in turn. */
@@ -24,7 +24,7 @@ typedef struct {
 } reversal;
 
 static ebb_frame while_frame(ebb_graph *g, ebb_loop_limits limits) {
-    int64_t params[NPARAMS] = {limits.max_iterations, limits.budget_bytes};
+    int64_t params[NPARAMS] = {limits.max_iterations, limits.budget_bytes, limits.adapts};
     ebb_eqn form = {.prim = &ebb_prim_while, .params = params, .nparams = NPARAMS, .nbodies = 1};
     return ebb_frame_like(g, &form);
 }
@@ -129,10 +129,13 @@ static void emit_backward(ebb_graph *g, const reversal *r, ebb_loop_limits limit
         carry_out(results + COUNTING_CARRIES + 1, cotangents, r->nin);
 }
 
-/* Runs `count` iterations on `state` without their effects, and fills `stack` unless it is NULL. */
-static void emit_replay(ebb_graph *g, const reversal *r, ebb_val count, ebb_val *state,
-                        ebb_val *stack) {
+/* Runs `count` iterations on `state` without their effects, and fills `stack` unless it is NULL.
+ * A loop that adapts also ends by its own condition. Gives the number that ran. */
+static ebb_val emit_replay(ebb_graph *g, const reversal *r, ebb_val count, ebb_val *state,
+                           ebb_val *stack) {
     const ebb_step *step = &r->step;
+    if (r->limits.adapts)
+        count = ebb_where(g, state[0], count, index_of(g, 0));
     ebb_frame frame = begin_counted_loop(g, count, unlimited);
     ebb_graph *h = frame.g;
     ebb_val *inputs = shared_inputs(&frame, r), *stored = EBB_NEW(h, ebb_val, step->nstored);
@@ -142,6 +145,10 @@ static void emit_replay(ebb_graph *g, const reversal *r, ebb_val count, ebb_val 
         carry_in(&frame, state, r->ncarry, inputs);
         cells = stack ? ebb_frame_carry(&frame, ebb_empty_stack(g)) : EBB_NONE;
         values = ebb_step_run(h, step, stack ? r->replay : r->advance, inputs);
+    }
+    if (values && r->limits.adapts) {
+        ebb_val *goes_on = frame.outputs.items;
+        *goes_on = ebb_and(h, *goes_on, values[step->both->body->outputs[0]]);
     }
     for (size_t k = 0; values && k < r->ncarry; k++)
         if (!ebb_is_none(state[k]))
@@ -154,10 +161,11 @@ static void emit_replay(ebb_graph *g, const reversal *r, ebb_val count, ebb_val 
     ebb_frame_end(&frame);
     const ebb_val *results = ebb_frame_emit(&frame);
     if (!results)
-        return;
+        return ebb_poison();
     carry_out(results + COUNTING_CARRIES, state, r->ncarry);
     if (stack)
         *stack = results[frame.outputs.count - 1];
+    return r->limits.adapts ? ebb_sub(g, count, results[1]) : count;
 }
 
 static ebb_val read_slot(ebb_graph *g, ebb_val slots, ebb_val index) {
@@ -189,7 +197,8 @@ enum { GOES_ON, END, TOP, POSITIONS, NSCHEDULE };
 /* If one segment is left after the top checkpoint, reverses it and drops the checkpoint. If more
  * are, runs on and adds a checkpoint. The loops of the other case run no times. */
 static void trace_replay_round(ebb_graph *g, const reversal *r, int64_t segment, int64_t nslots,
-                               ebb_val *schedule, ebb_val *slots, ebb_val *cotangents) {
+                               ebb_val total, ebb_val *schedule, ebb_val *slots,
+                               ebb_val *cotangents) {
     ebb_val *state = EBB_NEW(g, ebb_val, r->ncarry);
     if (!state)
         return;
@@ -214,8 +223,13 @@ static void trace_replay_round(ebb_graph *g, const reversal *r, int64_t segment,
     schedule[POSITIONS] = write_slot(g, schedule[POSITIONS], written, ebb_add(g, start, ahead));
 
     ebb_val count = ebb_where(g, is_last, span, zero), stack = EBB_NONE;
-    emit_replay(g, r, count, state, &stack);
-    emit_backward(g, r, unlimited, count, stack, cotangents);
+    ebb_val most = count;
+    if (r->limits.adapts) { /* The final segment may now be longer. */
+        ebb_val is_final = ebb_and(g, is_last, ebb_eq(g, schedule[END], total));
+        most = ebb_where(g, is_final, ebb_add(g, count, total), count);
+    }
+    ebb_val done = emit_replay(g, r, most, state, &stack);
+    emit_backward(g, r, unlimited, done, stack, cotangents);
     schedule[END] = ebb_sub(g, schedule[END], count);
     schedule[TOP] = ebb_where(g, is_last, below, above);
     schedule[GOES_ON] = ebb_gt(g, schedule[END], zero);
@@ -257,7 +271,8 @@ static void emit_backward_by_replay(ebb_graph *g, const reversal *r, ebb_val cou
     ebb_frame frame = while_frame(g, unlimited);
     ebb_graph *h = ebb_frame_begin(&frame);
     carry_in(&frame, first, total, inside);
-    trace_replay_round(h, r, segment, nslots, inside, inside + NSCHEDULE, inside + first_cotangent);
+    trace_replay_round(h, r, segment, nslots, count, inside, inside + NSCHEDULE,
+                       inside + first_cotangent);
     carry_on(&frame, first, total, inside);
     ebb_frame_end(&frame);
     const ebb_val *results = ebb_frame_emit(&frame);
@@ -280,6 +295,7 @@ static bool plan_replay(ebb_graph *g, reversal *r) {
     if (ebb_graph_failed(g))
         return false;
     replay->mute_all = advance->mute_all = true;
+    replay->marks[0] |= r->limits.adapts;
     if (!ebb_flow_backward(g, replay, r->ncarry))
         return false;
     for (size_t k = 0; k < r->ncarry; k++) {
@@ -296,7 +312,8 @@ void ebb_reverse_while(ebb_graph *g, const ebb_mixed *node) {
     const ebb_eqn *e = &node->e;
     reversal r = {.node = node, .ncarry = e->nout, .nin = e->nin};
     if (e->nparams == NPARAMS)
-        r.limits = (ebb_loop_limits){e->params[MAX_ITERATIONS_PARAM], e->params[BUDGET_PARAM]};
+        r.limits = (ebb_loop_limits){e->params[MAX_ITERATIONS_PARAM], e->params[BUDGET_PARAM],
+                                     e->params[ADAPTS_PARAM]};
     if (r.limits.budget_bytes <= 0)
         r.limits.budget_bytes = EBB_DEFAULT_BUDGET_BYTES;
     size_t max_bytes = r.limits.max_iterations > 0
@@ -329,7 +346,7 @@ void ebb_limited_loop(ebb_graph *g, const ebb_closure *body, const ebb_val *carr
     ebb_val *values = plain ? EBB_NEW(g, ebb_val, plain->body->nnodes) : NULL;
     if (ebb_poison_if_failed(g, results, ncarry))
         return;
-    int64_t params[NPARAMS] = {limits.max_iterations, limits.budget_bytes};
+    int64_t params[NPARAMS] = {limits.max_iterations, limits.budget_bytes, limits.adapts};
     for (size_t k = 0; k < plain->ncaptures; k++)
         values[k] = ebb_capture_value(g, plain, k);
     for (uint32_t i = plain->body->ninputs; i < plain->body->nnodes;
