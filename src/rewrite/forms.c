@@ -46,19 +46,22 @@ static double small_power(const ebb_body *body, const ebb_node *node) {
 
 /* Only now, as the derivatives of these forms would be NaN at 0, and would overflow too soon. */
 static ebb_val power_from_products(ebb_graph *g, ebb_val x, double power) {
-    double size = fabs(power);
-    ebb_val above = ebb_number_like(g, x, 1);
-    if (power < -1) { /* A large x is scaled exactly, or a subnormal result would be 1 / inf. */
-        double scale = exp2(-2 * ceil(DBL_MANT_DIG / (2 * size)));
-        ebb_val is_large = ebb_gt(g, ebb_abs(g, x), above);
-        x = ebb_where(g, is_large, ebb_scale(g, x, scale), x);
-        above = ebb_where(g, is_large, ebb_number_like(g, x, pow(scale, size)), above);
+    bool has_root = power != floor(power);
+    int64_t count = (int64_t)fabs(power);
+    ebb_val one = ebb_number_like(g, x, 1), size = ebb_abs(g, x), above = one;
+    ebb_val first = has_root ? ebb_whole_power(g, size, count) : ebb_whole_power(g, x, count / 2);
+    ebb_val second = has_root ? ebb_pow(g, x, ebb_number_like(g, x, 0.5))
+                              : ebb_whole_power(g, x, count - count / 2);
+    /* A subnormal result would be 1 / inf, though neither factor overflows. So one is scaled
+     * exactly, and not x, whose root and products other powers can then share. */
+    if (power < -1) {
+        double scale = DBL_EPSILON / 4;
+        ebb_val is_large = ebb_gt(g, size, one);
+        above = ebb_where(g, is_large, ebb_number_like(g, x, scale), one);
+        first = ebb_where(g, is_large, ebb_scale(g, first, scale), first);
     }
-    bool has_root = size != floor(size);
-    ebb_val result = ebb_whole_power(g, has_root ? ebb_abs(g, x) : x, (int64_t)size);
-    if (has_root)
-        result = ebb_mul(g, ebb_pow(g, x, ebb_number_like(g, x, 0.5)), result);
-    return power < 0 ? ebb_div(g, above, result) : result;
+    ebb_val product = ebb_mul(g, first, second);
+    return power < 0 ? ebb_div(g, above, product) : product;
 }
 
 /* A scatter takes its terms one at a time, but vectors can make one index of its several. The terms

@@ -104,6 +104,19 @@ def test_powers_that_are_made_from_roots(power):
     assert slope[0] == (0 if power > 1 else -np.inf)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_negative_powers_that_share_their_factors(dtype):
+    limits, powers = np.finfo(dtype), [*range(-16, -1), -1.5, -2.5, -3.5]
+    results = np.linspace(limits.minexp - limits.nmant, limits.maxexp - 1, 40)
+    x = np.exp2(np.outer(results, 1 / np.array(powers))).astype(dtype).ravel()
+    x = np.concatenate([x, -x])
+    for power, found in zip(powers, ebbtide.jit(lambda x: [x**p for p in powers])(x), strict=True):
+        with np.errstate(all="ignore"):
+            wanted = (x.astype(np.longdouble) ** power).astype(dtype)
+        close = {"rtol": (3 - power / 2) * limits.eps, "atol": 8 * limits.smallest_subnormal}
+        np.testing.assert_allclose(found, wanted, **close)
+
+
 @pytest.mark.parametrize("length", [2, 100])
 @pytest.mark.parametrize("spoilt", [np.nan, np.inf])
 def test_a_masked_residual_leaves_no_trace_in_the_gradient(length, spoilt):
