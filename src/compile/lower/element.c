@@ -171,7 +171,8 @@ static coord gathered_index(frame *f, uint32_t index, const position *at, int64_
         ebb_bounds bounds = ebb_bounds_of(f->body, index);
         if (bounds.lowest >= 0 && bounds.highest < length) {
             coord linear = linear_index(f, index, at, DEEPEST_LINEAR_INDEX);
-            if (ebb_lir_lanes(lw->b, linear.base) == 1)
+            /* A huge offset, which the base cancels, would overflow when it is made bytes. */
+            if (ebb_lir_lanes(lw->b, linear.base) == 1 && linear.offset == (int32_t)linear.offset)
                 return linear;
         }
     }

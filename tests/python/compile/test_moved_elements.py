@@ -169,6 +169,15 @@ def test_sliding_windows(first, hop, beyond, width, dtype):
         np.testing.assert_array_equal(ours, theirs)
 
 
+@pytest.mark.parametrize("origin", [1_700_000_000, 1_700_000_000 * 10**9, -(2**62)])
+def test_a_window_that_starts_at_a_timestamp(origin):
+    def window(x, time):
+        return x[jnp.clip(time, origin, origin + 400) + jnp.arange(1100) - origin]
+
+    x, time = whole_numbers((1501,), "float64"), np.int64(origin + 7)
+    np.testing.assert_array_equal(ebbtide.jit(window)(x, time), x[7:1107])
+
+
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
 @pytest.mark.parametrize("channels", [(), (3,)])
 def test_patches_at_starts_that_are_data(channels, dtype):
