@@ -26,13 +26,35 @@ static bool mark_expand(ebb_graph *g, const ebb_eqn *e, ebb_val *out) {
     return true;
 }
 
-enum { MARK_AXIS, MARK_SIZE, MARK_NPARAMS };
+enum { MARK_AXIS, MARK_SIZE, MARK_IS_SUM, MARK_NPARAMS };
 EBB_PRIM(mark, .name = "subscript", .traits = EBB_ELEMENTWISE, .batch = ebb_batch_elementwise,
          .expand = mark_expand);
 
 static bool only_moves_elements(const ebb_node *node) {
     ebb_opcode op = node->prim->op;
     return op == EBB_OP_RESHAPE || op == EBB_OP_BROADCAST || op == EBB_OP_TRANSPOSE;
+}
+
+static bool is_rearranged(const ebb_node *node) {
+    ebb_opcode op = node->prim->op;
+    return only_moves_elements(node) || op == EBB_OP_SLICE || op == EBB_OP_CONVERT ||
+           op == EBB_OP_LITERAL || op == EBB_OP_TABLE;
+}
+
+/* Whether codes are still codes after `node`. A place that is found by comparing or scaling
+ * measurements, as a bin is, may count on being clamped. */
+static bool passes_codes(const ebb_node *node, ebb_dtype operand) {
+    ebb_opcode op = node->prim->op;
+    bool keeps_floats = is_rearranged(node) || op == EBB_OP_GATHER || op == EBB_OP_CONCAT ||
+                        op == EBB_OP_ADD || op == EBB_OP_SUB;
+    return operand != EBB_BOOL && (keeps_floats || !ebb_is_inexact(operand));
+}
+
+static ebb_val before_moves(ebb_graph *g, ebb_val x) {
+    const ebb_node *node;
+    while ((node = ebb_producer(g, x)) && only_moves_elements(node))
+        x = ebb_operand(g, x, 0);
+    return x;
 }
 
 typedef struct {
@@ -50,66 +72,132 @@ static bool needs_only_constants(origin_search *s, ebb_val x) {
     ebb_opcode op = node->prim->op;
     bool computes = ebb_has_trait(node->prim, EBB_ELEMENTWISE) || op == EBB_OP_GATHER ||
                     op == EBB_OP_CONCAT || op == EBB_OP_REDUCE || op == EBB_OP_IOTA;
-    bool given = only_moves_elements(node) || op == EBB_OP_SLICE || op == EBB_OP_CONVERT ||
-                 op == EBB_OP_LITERAL || op == EBB_OP_TABLE;
+    bool given = is_rearranged(node);
     s->has_data |= op == EBB_OP_TABLE;
     s->has_arithmetic |= !given;
     given |= computes && models_in_trace;
-    for (uint32_t i = 0, count = node->nin; given && i < count; i++)
-        given = needs_only_constants(s, ebb_operand(s->g, x, i));
+    ebb_node user = *node;
+    for (uint32_t i = 0; given && i < user.nin; i++) {
+        ebb_val operand = ebb_operand(s->g, x, i);
+        bool had_data = s->has_data;
+        given = needs_only_constants(s, operand);
+        s->has_data &= had_data || passes_codes(&user, ebb_dtype_of(s->g, operand));
+    }
     return given;
 }
 
-static void check_elements(ebb_graph *g, const void *data, ebb_type type, const int64_t *limits) {
-    int64_t size = limits[MARK_SIZE];
-    for (int64_t i = 0, count = ebb_type_size(type); i < count; i++) {
+/* These give an element that is out of range, or else 0. A counter that looks ahead, as `t + 1`
+ * does, is let off. */
+static int64_t stray_element(const void *data, ebb_type type, const int64_t *limits) {
+    int64_t size = limits[MARK_SIZE], count = ebb_type_size(type), stray = 0, last = 0;
+    bool looks_ahead = limits[MARK_IS_SUM] && count > 1;
+    for (int64_t i = 0; i < count; i++) {
         int64_t value = type.dtype == EBB_I64   ? ((const int64_t *)data)[i]
                         : type.dtype == EBB_I32 ? ((const int32_t *)data)[i]
                                                 : ebb_number_load(type.dtype, data, i).integer;
         if (type.dtype == EBB_U64 && value < 0)
             value = INT64_MAX;
-        if (value < -size || value >= size) {
-            ebb_graph_fail(g, EBB_ERR_INDEX,
-                           "index %" PRId64 " is out of bounds for axis %d with size %" PRId64,
-                           value, (int)limits[MARK_AXIS], size);
-            return;
-        }
+        if (!stray && (value < -size || value >= size))
+            stray = value;
+        looks_ahead &= i == 0 || (value > last && value - 1 == last);
+        last = value;
     }
+    return looks_ahead ? 0 : stray;
 }
 
-static void check_computed(ebb_graph *g, ebb_val index, const int64_t *limits) {
-    ebb_array *array;
-    if (!ebb_graph_note(g, ebb_evaluate(g, index, &array)))
-        return;
-    check_elements(g, ebb_array_data(array), ebb_array_type(array), limits);
-    ebb_array_release(array);
-}
-
-/* Checks data that the user gave, perhaps cut or converted, as a column of codes is. A stencil's
- * `arange(n) + 1` is no data, and may count on being clamped. False if the index is no constant. */
-static bool check_constant(ebb_graph *g, ebb_val index, const int64_t *limits) {
-    const ebb_node *node;
-    while ((node = ebb_producer(g, index)) && only_moves_elements(node))
-        index = ebb_operand(g, index, 0);
+static int64_t stray_of(ebb_graph *g, ebb_val index, const int64_t *limits) {
+    const ebb_node *node = ebb_producer(g, index);
     ebb_array *array = ebb_constant_array(g, index);
-    origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA};
     if (array)
-        check_elements(g, ebb_array_data(array), ebb_type_of(g, index), limits);
-    else if (node && node->prim->op == EBB_OP_LITERAL)
-        check_elements(g, node->params, ebb_scalar_type(EBB_I64), limits);
-    else if (!needs_only_constants(&s, index))
-        return false;
-    else if (s.has_data || !s.has_arithmetic)
-        check_computed(g, index, limits);
-    return true;
+        return stray_element(ebb_array_data(array), ebb_type_of(g, index), limits);
+    if (node->prim->op == EBB_OP_LITERAL)
+        return stray_element(node->params, ebb_scalar_type(EBB_I64), limits);
+    if (!ebb_graph_note(g, ebb_evaluate(g, index, &array)))
+        return 0;
+    int64_t stray = stray_element(ebb_array_data(array), ebb_array_type(array), limits);
+    ebb_array_release(array);
+    return stray;
+}
+
+static void refuse(ebb_graph *g, int64_t stray, const int64_t *limits) {
+    ebb_graph_fail(g, EBB_ERR_INDEX,
+                   "index %" PRId64 " is out of bounds for axis %d with size %" PRId64, stray,
+                   (int)limits[MARK_AXIS], limits[MARK_SIZE]);
+}
+
+/* Data may have been cut or converted, as a column of codes is. A stencil's `arange(n) + 1` is no
+ * data, and may count on being clamped. */
+static bool is_data(const origin_search *s) {
+    return s->has_data || !s->has_arithmetic;
 }
 
 ebb_val ebb_checked_index(ebb_graph *g, ebb_val index, int axis, int64_t size) {
-    int64_t limits[MARK_NPARAMS] = {[MARK_AXIS] = axis, [MARK_SIZE] = size};
-    if (ebb_size(g, index) == 0 || check_constant(g, index, limits) || !models_in_trace ||
-        counts_on_clamping())
+    if (ebb_size(g, index) == 0)
+        return index;
+    ebb_val source = before_moves(g, index);
+    const ebb_node *node = ebb_producer(g, source);
+    bool is_sum = node && node->prim->op == EBB_OP_ADD;
+    int64_t limits[MARK_NPARAMS] = {[MARK_AXIS] = axis, [MARK_SIZE] = size, [MARK_IS_SUM] = is_sum};
+    origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA};
+    if (needs_only_constants(&s, source)) {
+        int64_t stray = is_data(&s) ? stray_of(g, source, limits) : 0;
+        if (stray && !s.has_arithmetic)
+            refuse(g, stray, limits);
+        if (!stray || !s.has_arithmetic)
+            return index;
+    }
+    if (!models_in_trace || counts_on_clamping())
         return index;
     return ebb_emit_one(g, &mark, ebb_type_of(g, index), &index, 1, limits, MARK_NPARAMS);
+}
+
+/* ---- Masks: what is read out of range may be thrown away ---- */
+
+static bool is_entered(const ebb_node *node) {
+    ebb_opcode op = node->prim->op;
+    return op == EBB_OP_SCAN || op == EBB_OP_MAP || ebb_has_trait(node->prim, EBB_CALLS_ITS_BODY);
+}
+
+static bool is_made_of_flags(const ebb_body *body, uint32_t i) {
+    while (is_rearranged(&body->nodes[i]) && body->nodes[i].nin)
+        i = body->nodes[i].in[0];
+    return body->nodes[i].type.dtype == EBB_BOOL;
+}
+
+/* Whether it selects or multiplies by flags that do not depend on the read. */
+static bool applies_mask(const ebb_body *body, const ebb_node *node, const bool *reads) {
+    ebb_opcode op = node->prim->op;
+    bool found = op == EBB_OP_SELECT && !reads[node->in[0]];
+    for (int k = 0; op == EBB_OP_MUL && k < 2; k++)
+        found |= !reads[node->in[k]] && is_made_of_flags(body, node->in[k]);
+    return found;
+}
+
+/* Follows what depends on the mark with these params. `reads` has a flag for each node. */
+static bool meets_mask(ebb_graph *g, const ebb_body *body, bool *reads, const int64_t *limits) {
+    for (uint32_t i = body->ninputs; reads && i < body->nnodes; i = ebb_next_node(body, i)) {
+        const ebb_node *node = &body->nodes[i];
+        bool reached = node->prim == &mark && node->params == limits;
+        bool *inner = is_entered(node) ? EBB_NEW(g, bool, node->bodies[0]->nnodes) : NULL;
+        for (uint32_t k = 0; k < node->nin; k++) {
+            reached |= reads[node->in[k]];
+            if (inner)
+                inner[k] = reads[node->in[k]];
+        }
+        if (inner ? meets_mask(g, node->bodies[0], inner, limits)
+                  : reached && applies_mask(body, node, reads))
+            return true;
+        for (uint32_t first = ebb_first_result(body, i), k = 0; k < ebb_node_nresults(node); k++)
+            reads[first + k] = inner ? inner[node->bodies[0]->outputs[k]] : reached;
+    }
+    return false;
+}
+
+static void check_marked(ebb_graph *g, ebb_val index, const int64_t *limits) {
+    int64_t stray = stray_of(g, index, limits);
+    ebb_body body = ebb_graph_so_far(g);
+    if (stray && !meets_mask(g, &body, EBB_NEW(g, bool, body.nnodes), limits))
+        refuse(g, stray, limits);
 }
 
 /* ---- Loops: the part of each that needs only constants is copied, and stacks its indices ---- */
@@ -130,11 +218,8 @@ static constants new_constants(ebb_graph *g, size_t count) {
 }
 
 static size_t count_marks(const ebb_node *node) {
-    ebb_opcode op = node->prim->op;
-    bool enters =
-        op == EBB_OP_SCAN || op == EBB_OP_MAP || ebb_has_trait(node->prim, EBB_CALLS_ITS_BODY);
     size_t count = node->prim == &mark;
-    for (uint32_t i = 0; enters && i < node->bodies[0]->nnodes; i++)
+    for (uint32_t i = 0; is_entered(node) && i < node->bodies[0]->nnodes; i++)
         count += count_marks(&node->bodies[0]->nodes[i]);
     return count;
 }
@@ -151,7 +236,9 @@ static void search_body(ebb_graph *g, const ebb_body *body, constants c, finding
         bool has_data = node->prim->op == EBB_OP_TABLE;
         for (uint32_t k = 0; k < node->nin; k++) {
             is_constant &= !ebb_is_none(operands.values[k] = c.values[node->in[k]]);
-            has_data |= operands.has_data[k] = c.has_data[node->in[k]];
+            operands.has_data[k] = c.has_data[node->in[k]];
+            has_data |=
+                operands.has_data[k] && passes_codes(node, body->nodes[node->in[k]].type.dtype);
         }
         search_node(g, node, operands, found);
         if (is_constant)
@@ -231,7 +318,7 @@ static void check_inside(ebb_graph *g, ebb_val x, size_t nmarks) {
     if (!ebb_graph_failed(g))
         search_node(g, &node, operands, &found);
     for (size_t i = 0; i < found.count && !ebb_graph_failed(g); i++)
-        check_computed(g, found.indices[i], found.limits[i]);
+        check_marked(g, found.indices[i], found.limits[i]);
 }
 
 void ebb_check_marked_indices(ebb_graph *g) {
@@ -240,9 +327,14 @@ void ebb_check_marked_indices(ebb_graph *g) {
     for (x.node = 0; x.node < count && !ebb_graph_failed(g); x.node++) {
         const ebb_node *node = &ebb_graph_so_far(g).nodes[x.node];
         size_t nmarks = count_marks(node);
-        if (node->prim == &mark)
-            check_constant(g, ebb_operand(g, x, 0), node->params);
-        else if (nmarks)
+        if (node->prim == &mark) {
+            const int64_t *limits = node->params;
+            ebb_val index = before_moves(g, ebb_operand(g, x, 0));
+            origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA};
+            if (needs_only_constants(&s, index) && is_data(&s))
+                check_marked(g, index, limits);
+        } else if (nmarks) {
             check_inside(g, x, nmarks);
+        }
     }
 }

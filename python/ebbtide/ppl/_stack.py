@@ -23,6 +23,7 @@ class Messenger:
     # see each of the scan's sites once, afterwards, stacked over the steps.
     acts_inside_scan = False
     integrates_latents = False  # Whether the density is wanted for sampling, and must be proper.
+    hides = False  # Whether it may keep a site from the handlers outside it.
 
     def __init__(self, fn: Callable[..., Any] | None = None) -> None:
         if fn is not None and not callable(fn):

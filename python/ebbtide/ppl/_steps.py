@@ -1,14 +1,17 @@
 """Sites in loops, and values that are given for a whole scan as one of its steps sees them."""
 
+import inspect
 from typing import Any, NamedTuple
 
-from ebbtide import lax
 from ebbtide import numpy as jnp
-from ebbtide._core import as_array, is_tracing
-from ebbtide._ext import ppl_model
+from ebbtide._core import as_array, current_trace, is_traced, swap_trace, try_concrete
+from ebbtide._engine.tracing import trace_flat
+from ebbtide._ext import rules
 from ebbtide.ppl._arrays import operand, shape_of
-from ebbtide.ppl._stack import Message, Messenger
-from ebbtide.tree_util import tree_map
+from ebbtide.ppl._stack import Message, Messenger, apply_stack, state
+from ebbtide.tree_util import tree_leaves, tree_map
+
+_RUN_ONCE = {f"ebbtide._transforms.{name}" for name in ("batching", "derivatives", "linear")}
 
 
 class Step(NamedTuple):
@@ -18,20 +21,55 @@ class Step(NamedTuple):
     length: int
 
 
+def _staged_depth() -> int:
+    """How many functions are being traced, other than by `vmap` or for a derivative."""
+    frame, depth = inspect.currentframe(), 0
+    while frame and (caller := frame.f_back):
+        if frame.f_code is trace_flat.__code__:
+            depth += caller.f_globals["__name__"] not in _RUN_ONCE
+        frame = caller
+    return depth
+
+
 class SameTrace(Messenger):
     """Refuses a site in a function that is traced by itself, which may run any number of times."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._mark = lax.iota(int, 1)
+        self.trace, self.depth = current_trace(), _staged_depth()
 
     def process_message(self, msg: Message) -> None:
-        is_traced_site = msg["type"] == "sample" and is_tracing()
-        if is_traced_site and not ppl_model.same_trace(self._mark, lax.iota(int, 1)):
+        if msg["type"] == "sample" and current_trace() is not self.trace:
             raise ValueError(
                 f"site '{msg['name']}' is inside jit, vmap or a loop or branch of lax, where it "
-                "would count exactly once: use a plate, or contrib.control_flow's scan or cond"
+                "would count exactly once: use a plate, or contrib.control_flow's scan or cond; "
+                "or handlers.block, if it belongs to a simulation with a key of its own"
             )
+
+
+def _outside(x: Any) -> Any:
+    """A constant that was made in an inner trace need not stay there."""
+    known = try_concrete(x) if is_traced(x) and not rules.is_perturbed(x, False) else None
+    return x if known is None else known
+
+
+def send_site(msg: Message) -> None:
+    """Under `vmap` or a derivative, a site that needs nothing from there is the model's own."""
+    home = next((h for h in state.stack[::-1] if isinstance(h, SameTrace) or h.hides), None)
+    inner = current_trace()
+    if not isinstance(home, SameTrace) or home.trace is inner or home.depth != _staged_depth():
+        apply_stack(msg)
+        return
+    parts = tree_map(_outside, {field: msg[field] for field in ("fn", "value")})
+    swap_trace(home.trace)
+    try:
+        if all(rules.trace_of(x) for x in tree_leaves([parts, msg["kwargs"]]) if is_traced(x)):
+            msg.update(parts)
+        else:
+            swap_trace(inner)
+        apply_stack(msg)
+    finally:
+        swap_trace(inner)
 
 
 def at_steps(value: Any, steps: list[Step]) -> Any:

@@ -187,7 +187,7 @@ class replay(Messenger):
 class block(Messenger):
     """Hides sites from the handlers outside it: by default, all of them."""
 
-    acts_inside_scan = True
+    acts_inside_scan = hides = True
 
     def __init__(
         self,

@@ -20,6 +20,7 @@ from ebbtide.ppl._arrays import (
     without_last,
 )
 from ebbtide.ppl._stack import Message, Messenger, apply_stack, state
+from ebbtide.ppl._steps import send_site
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import refuse_known_faults
 from ebbtide.ppl.distributions._degenerate import Unit
@@ -102,7 +103,7 @@ def sample(
         "cond_indep_stack": [],
         "infer": {} if infer is None else infer,
     }
-    apply_stack(msg)
+    send_site(msg)
     if msg["type"] == "sample" and not is_tracing():
         # Bounds may come from earlier draws. Data beyond them rule out those draws, not the model.
         has_bounds = state.stack and msg["is_observed"] and not _has_fixed_support(msg["fn"])

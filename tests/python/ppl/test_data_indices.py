@@ -83,6 +83,10 @@ def test_codes_are_checked(way):
         (lambda a, i, code: a.at[code].get(mode="fill", fill_value=0.5), [0, 2, 0, 1]),
         (lambda a, i, code: lax.cond(code < 3, lambda: a[code], lambda: a[1]), [0, 2, 1, 1]),
         (lambda a, i, code: a[i + 1], [1, 2, 2, 2]),
+        (lambda a, i, code: jnp.where(code < 3, a[code], a[1]), [0, 2, 1, 1]),
+        (lambda a, i, code: (code < 3) * a[code] + (code == 3) * a[0], [0, 2, 0, 1]),
+        (lambda a, i, code: a[jnp.searchsorted(jnp.arange(3), code)], [0, 2, 2, 1]),
+        (lambda a, i, code: a[jnp.floor(code * 1.1).astype(int)], [0, 2, 2, 1]),
         (lambda a, i, code: a[code + (a[0] > 0)], [1, 2, 2, 2]),
     ],
 )
@@ -90,6 +94,41 @@ def test_what_is_guarded_or_is_not_data_may_be_out_of_range(read, places):
     model = with_means(lambda a, codes: lax.map(lambda x: read(a, *x), (jnp.arange(4), codes)))
     found = energy_of(model, BAD)
     assert found == pytest.approx(energy_with(EFFECTS[places]))
+
+
+@pytest.mark.parametrize(
+    "each", [lax.map, lambda f, x: ebbtide.vmap(f)(x), lambda f, x: f(jnp.asarray(x))]
+)
+def test_a_counter_may_look_ahead_and_a_mask_may_come_later(each):
+    model = with_means(lambda a, times: each(lambda t: a[t + 1], times))
+    assert energy_of(model, np.arange(4)) == pytest.approx(energy_with(EFFECTS[[1, 2, 2, 2]]))
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        energy_of(model, GOOD)
+    model = with_means(lambda a, codes: jnp.where(BAD < 3, each(lambda c: a[c - 1], codes), 0.5))
+    assert energy_of(model, BAD + 1) == pytest.approx(energy_with(EFFECTS[[0, 2, 0, 1]]))
+
+
+@pytest.mark.parametrize("loops", [False, True])
+def test_a_masked_site_may_have_padded_codes(loops):
+    def model(codes):
+        a = ppl.sample("a", dist.Normal().expand([3]))
+
+        def observe(mean, code):
+            with ppl.handlers.mask(mask=code < 3):
+                ppl.sample("y", dist.Normal(mean), obs=jnp.zeros_like(mean))
+
+        if loops:
+            scan(lambda _, code: (None, observe(a[code], code)), None, codes)
+        else:
+            observe(pick(a, codes), codes)
+
+    assert energy_of(model, BAD) == pytest.approx(energy_with(EFFECTS[[0, 2, 1]]))
+
+
+def test_a_choice_that_the_read_itself_makes_is_no_mask():
+    model = with_means(lambda a, codes: jnp.where((x := pick(a, codes)) > 0, x, 0))
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        energy_of(model, BAD)
 
 
 def test_a_carry_that_comes_to_depend_on_a_site_is_not_data():

@@ -9,6 +9,7 @@ from scipy import special, stats
 import ebbtide
 from ebbtide import numpy as jnp
 from ebbtide import ppl, random
+from ebbtide.experimental.ode import odeint
 from ebbtide.ppl import distributions as dist
 from ebbtide.ppl import handlers, infer
 from ebbtide.ppl.contrib.control_flow import scan
@@ -362,6 +363,34 @@ def test_mixing_is_refused_wherever_sites_are_summed(use):
     use(neighbours(lambda z: z))
     with pytest.raises(ValueError, match="mixes the members"):
         use(neighbours(lambda z: jnp.roll(z, 1, -1)))
+
+
+def test_rounding_is_not_taken_for_mixing():
+    x = np.random.default_rng(0).normal(size=(200, 7)) * 1e4
+    slopes = np.arange(21).reshape(3, 7) / 10
+
+    def model():
+        b = ppl.sample("b", dist.Normal().expand([3, 7]).to_event(2))
+        with ppl.plate("rows", len(x)):
+            z = ppl.sample("z", dist.Categorical(np.ones(3) / 3))
+            ppl.sample("y", dist.Cauchy(jnp.einsum("...d,...d->...", b[z], x)), obs=0.0)
+
+    rows = special.logsumexp(stats.cauchy.logpdf(x @ slopes.T), 1, b=1 / 3)
+    found = potential_energy(model, (), {}, {"b": slopes}, enum=True)
+    assert found == pytest.approx(-rows.sum() - stats.norm.logpdf(slopes).sum(), rel=1e-4)
+
+
+def test_a_solve_may_fail_far_from_where_a_model_is_used():
+    def model():
+        rate = jnp.exp(ppl.sample("a", dist.Normal(-5)))
+        last = odeint(lambda u, t: rate * u**2, 1.0, jnp.array([0.0, 5.0]))[-1]
+        order = ppl.param("order", jnp.array([1, 0]))
+        z = ppl.sample("z", dist.Bernoulli(0.5))
+        ppl.sample("y", dist.Normal(last * jnp.arange(2.0)[order[z]]), obs=0.0)
+
+    density = stats.norm.pdf([0, 1 / (1 - 5 * np.exp(-5))]).mean() * stats.norm.pdf(0)
+    found = potential_energy(model, (), {}, {"a": -5.0}, enum=True)
+    assert found == pytest.approx(-np.log(density), rel=1e-4)
 
 
 def test_a_prediction_may_mix_the_inferred_members():

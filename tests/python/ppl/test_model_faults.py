@@ -34,7 +34,8 @@ def test_an_error_in_a_sampler_option_names_the_users_line():
     [
         lambda site: lax.cond(ppl.sample("b", dist.Normal()) > 9, site, lambda: 3.0),
         lambda site: lax.fori_loop(0, 3, lambda i, _: site(), 0.0),
-        lambda site: ebbtide.vmap(lambda _: site())(Y),
+        lambda site: ebbtide.vmap(lambda y: ppl.sample("y", dist.Normal(), obs=y))(Y),
+        lambda site: ebbtide.jit(ebbtide.vmap(lambda _: site()))(Y),
         lambda site: scan(lambda c, _: (c, lax.map(lambda _: site(), Y)), 0, Y),
     ],
 )
@@ -45,6 +46,29 @@ def test_a_site_in_a_function_that_is_traced_by_itself_is_refused(repeat):
 
     with pytest.raises(ValueError, match="site 'y' is inside jit, vmap or a loop"):
         run(model)
+
+
+@pytest.mark.parametrize(
+    "apply", [ebbtide.vmap, lambda f: ebbtide.grad(lambda x: (f(x) * x).sum() / 2)]
+)
+def test_a_site_under_vmap_or_grad_is_shared(apply):
+    def layer(x):
+        return x * ppl.sample("w", dist.HalfNormal(2 * jnp.ones(())))
+
+    def model():
+        means = ppl.deterministic("means", apply(layer)(Y))
+        ppl.sample("y", dist.Normal(means), obs=np.ones(3))
+
+    wanted = stats.halfnorm.logpdf(np.e, 0, 2) + 1 + stats.norm.logpdf(1, np.e * Y).sum()
+    assert potential_energy(model, (), {}, {"w": 1.0}) == pytest.approx(-wanted)
+    draws = infer.Predictive(model, num_samples=4)(KEY)
+    np.testing.assert_allclose(draws["means"], draws["w"][:, None] * Y, rtol=1e-6)
+    assert len(np.unique(draws["w"])) == 4
+    run(model)
+    guide = infer.autoguide.AutoDelta(model)
+    fit = infer.SVI(model, guide, ppl.optim.Adam(0.05), infer.Trace_ELBO())
+    found = guide.median(fit.run(KEY, 500, progress_bar=False).params)["w"]
+    assert found == pytest.approx(Y.sum() / (Y @ Y + 0.25), abs=1e-3)
 
 
 def hierarchy():

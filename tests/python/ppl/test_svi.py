@@ -420,3 +420,44 @@ def test_a_latent_site_cannot_take_the_name_of_its_subsampled_plate():
 
     with pytest.raises(ValueError, match="'z' needs a name of its own"):
         SVI(program, program, optim.SGD(0.1), Trace_ELBO()).init(KEY)
+
+
+def test_a_subclass_may_keep_sites_of_its_own():
+    class Some(autoguide.AutoDelta):
+        def __init__(self, model, sites):
+            self._sites = sites
+            super().__init__(model)
+
+    model = lambda: ppl.sample("a", dist.Normal(2))
+    guide = Some(model, ["a"])
+    fit = SVI(model, guide, optim.Adam(0.05), Trace_ELBO()).run(KEY, 500, progress_bar=False)
+    assert guide.median(fit.params)["a"] == pytest.approx(2, abs=1e-3)
+
+
+@pytest.mark.parametrize("first", [1.0, np.ones(())])
+def test_a_constraint_that_another_param_moves_is_refused(first):
+    def model():
+        ppl.param("x", 0.5, constraint=constraints.interval(0, ppl.param("top", first)))
+
+    with pytest.raises(ValueError, match="param 'x' depends on another param"):
+        SVI(model, lambda: None, optim.Adam(0.1), Trace_ELBO()).init(KEY)
+
+
+@pytest.mark.parametrize("kind", [autoguide.AutoDelta, autoguide.AutoNormal])
+@pytest.mark.parametrize("first", [1.0, np.ones(())])
+def test_a_guide_follows_a_support_that_a_param_moves(kind, first):
+    def model():
+        low = ppl.param("low", first)
+        ppl.sample("y", dist.Normal(ppl.sample("x", dist.Uniform(low, low + 1)), 0.3), obs=5.0)
+
+    guide = kind(model)
+    fit = SVI(model, guide, optim.Adam(0.02), Trace_ELBO(8)).run(KEY, 1000, progress_bar=False)
+    assert guide.median(fit.params)["x"] == pytest.approx(5, abs=0.15)
+
+
+def test_a_fit_has_a_derivative_in_its_start():
+    def fitted(first):
+        model = lambda: ppl.factor("f", -(ppl.param("x", first) ** 2))
+        return SVI(model, lambda: None, optim.SGD(0.25), Trace_ELBO()).run(KEY, 2).params["x"]
+
+    assert ebbtide.grad(fitted)(1.0) == pytest.approx(0.25)

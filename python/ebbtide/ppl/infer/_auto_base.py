@@ -56,7 +56,7 @@ class AutoGuide:
 
     def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
         call = Call(self.model, args, kwargs)
-        latents, self._deterministic = sketch(self._first_subsample(call))[:2]
+        latents, self._deterministic = sketch(self._first_subsample(call), params_move=True)[:2]
         for name, latent in latents.items():
             if latent.is_discrete:
                 raise ValueError(f"site '{name}' is discrete, and an autoguide covers none such")
@@ -75,7 +75,7 @@ class AutoGuide:
         return {each.name: each for each in ([made] if isinstance(made, plate) else made)}
 
     @property
-    def _sites(self) -> dict[str, LatentSketch]:
+    def _sketched(self) -> dict[str, LatentSketch]:
         if self._latents is None:
             raise RuntimeError("the guide has not seen the model yet: call SVI's init or run first")
         return self._latents
@@ -85,12 +85,12 @@ class AutoGuide:
         """The model's sites at a feasible point. None until the guide has seen known arguments."""
         if self._call is None:
             return None
-        free = {name: jnp.zeros(latent.shape) for name, latent in self._sites.items()}
+        free = {name: jnp.zeros(latent.shape) for name, latent in self._sketched.items()}
         return self._first_subsample(self._call).sites(Constrained(free), handlers.seed(rng_seed=0))
 
     @property
     def _supports_move(self) -> bool:
-        return any(latent.support is None for latent in self._sites.values())
+        return any(latent.support is None for latent in self._sketched.values())
 
     def _start(self, call: Call) -> Values:
         found, _ = find_valid_initial_params(
@@ -112,7 +112,7 @@ class AutoGuide:
         raise NotImplementedError
 
     def _refuse_bad_start(self, params: Params) -> None:
-        if self._call is not None and not any(x.subsampled for x in self._sites.values()):
+        if self._call is not None and not any(x.subsampled for x in self._sketched.values()):
             model, args, kwargs = self._call
             free = self._centre(params)
             fitted = handlers.seed(handlers.substitute(model, params), 0)
@@ -125,7 +125,7 @@ class AutoGuide:
     ) -> tuple[Values, Values]:
         """The sites' values, and the log Jacobians of the latent ones."""
         if not self._supports_move and not (with_deterministic and self._deterministic and call):
-            maps = {name: biject_to(latent.support) for name, latent in self._sites.items()}
+            maps = {name: biject_to(latent.support) for name, latent in self._sketched.items()}
             values = {name: maps[name](x) for name, x in free.items()}
             return values, {n: maps[n].log_abs_det_jacobian(x, values[n]) for n, x in free.items()}
         if call is None:
@@ -139,7 +139,7 @@ class AutoGuide:
 
     def _plates(self, call: Call) -> dict[str, plate]:
         plates = self._created_plates(call)
-        for latent in self._sites.values():
+        for latent in self._sketched.values():
             for name, size, count, dim in latent.subsampled:
                 if name not in plates:
                     plates[name] = plate(name, size, count, dim)
@@ -148,12 +148,12 @@ class AutoGuide:
     @contextlib.contextmanager
     def _within(self, name: str, plates: Mapping[str, plate]) -> Iterator[None]:
         with contextlib.ExitStack() as entered:
-            for plate_name, *_ in self._sites[name].subsampled:
+            for plate_name, *_ in self._sketched[name].subsampled:
                 entered.enter_context(plates[plate_name])
             yield
 
     def _site(self, name: str, value: Any, log_density: Any, log_det: Any) -> Distribution:
-        return Delta(value, log_density - log_det, self._sites[name].event_dim)
+        return Delta(value, log_density - log_det, self._sketched[name].event_dim)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Values:
         if self._latents is None:
@@ -186,7 +186,7 @@ class AutoGuide:
     ) -> Values:
         """The sites' values for a batch of unconstrained ones."""
         call = Call(self.model, args, kwargs or {}) if args or kwargs else self._call
-        sizes = {name: size for x in self._sites.values() for name, size, *_ in x.subsampled}
+        sizes = {name: size for x in self._sketched.values() for name, size, *_ in x.subsampled}
         if call is not None:
             call = _on_members(call, {name: jnp.arange(size) for name, size in sizes.items()})
         deterministic &= not sizes

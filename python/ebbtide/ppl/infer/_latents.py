@@ -28,6 +28,7 @@ from ebbtide.ppl._steps import SameTrace, at_steps, supply
 from ebbtide.ppl.distributions import constraints
 from ebbtide.ppl.distributions._conditions import refuse_known_faults
 from ebbtide.ppl.distributions._distribution import Distribution, MaskedDistribution, density
+from ebbtide.ppl.distributions._stacked import Stacked
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
 from ebbtide.tree_util import tree_flatten, tree_leaves, tree_map
 
@@ -71,11 +72,24 @@ class Call(NamedTuple):
         try:
             sites = handlers.trace(self.model).get_trace(*self.args, **self.kwargs)
             if is_tracing():
-                ppl_inspect.check_marked_indices()
+                _check_indices(sites)
             return sites
         finally:
             ppl_inspect.count_models_in_trace(-1)
             state.stack = outer
+
+
+def _check_indices(sites: Sites) -> None:
+    try:
+        ppl_inspect.check_marked_indices()
+    except IndexError:
+        for site in sites.values():  # A mask shows in the graph only once it has been applied.
+            fn = site["fn"]._first_step() if isinstance(site.get("fn"), Stacked) else site.get("fn")
+            if site["type"] == "sample" and has_mask(fn):
+                unchecked_log_prob(site)
+    else:
+        return
+    ppl_inspect.check_marked_indices()
 
 
 def is_latent(site: Message) -> bool:
@@ -203,6 +217,27 @@ def with_origin(value: Any) -> tuple[Any, Any]:
     return origin if is_float else jnp.where(jnp.isnan(origin), False, value), origin
 
 
+class ParamOrigins(Messenger):
+    """Notes the params that a fit will move, so that what is computed from them can be told."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._origins: list[Any] = []
+
+    def _noted(self, x: Any) -> Any:
+        self._origins.append(origin := with_origin(x)[1])
+        return jnp.where(jnp.isnan(origin), origin, x)  # It keeps its derivative.
+
+    def postprocess_message(self, msg: Message) -> None:
+        if msg["type"] == "param":
+            msg["value"] = tree_map(self._noted, msg["value"])
+
+    def reach(self, tree: Any) -> bool:
+        read = list(filter(is_traced, tree_leaves(tree)))
+        used = ppl_inspect.used_sources(read, self._origins) if read and self._origins else ()
+        return any(x is not None for x in used)
+
+
 class Scored(Messenger):
     """Draws the sites for which `needs_score` is true with no derivative, and notes their log
     densities, which then carry it. A mask hides a site's term, but it is drawn all the same."""
@@ -271,7 +306,7 @@ class LatentSketch(NamedTuple):
     support: Any  # None if its bounds are arrays, which may be different at the next call.
     subsampled: tuple[tuple[str, int, int, int], ...]  # Plates: name, size, subsample size, dim.
     known_support: Any = (
-        None  # With the arrays' present values, unless sites or subsamples move them.
+        None  # With the arrays' present values, unless sites, params or subsamples move them.
     )
 
 
@@ -318,7 +353,7 @@ def warn_if_crossed(site: Message) -> None:
         )
 
 
-def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:
+def _sketch_of(site: Message, free: Array, sites: Sites, params: ParamOrigins) -> LatentSketch:
     fn, plates = site["fn"], []
     for frame in site["cond_indep_stack"]:
         own = sites.get(frame.name)
@@ -329,7 +364,7 @@ def _sketch_of(site: Message, free: Array, sites: Sites) -> LatentSketch:
     is_fixed = not any(isinstance(x, Array | np.ndarray) for x in bounds)
     values = [try_concrete(x) if isinstance(x, Array) else x for x in bounds]
     is_known = all(x is not None and not (plates and shape_of(x)) for x in values)
-    known = tree.unflatten(values) if is_known else None
+    known = tree.unflatten(values) if is_known and not params.reach(bounds) else None
     fixed = support if is_fixed else None
     return LatentSketch(free.shape, fn.event_dim, fn.is_discrete, fixed, tuple(plates), known)
 
@@ -355,7 +390,7 @@ class _DiscreteParents(Messenger):
             self._discrete.append(msg["name"])
 
 
-def sketch(call: Call) -> Sketch:
+def sketch(call: Call, params_move: bool = False) -> Sketch:
     """Traces a model with nothing known of its latent values. Whatever is invalid even so is bad
     input, and raises an error that names the site, the index and the value."""
     graph = Trace(function_name(call.model))
@@ -363,12 +398,14 @@ def sketch(call: Call) -> Sketch:
         unknowns = Unknowns(graph)
         key = graph.input(random.PRNGKey(0))
         parents = _DiscreteParents(unknowns.inputs)
-        sites = call.sites(parents, unknowns, handlers.seed(rng_seed=key))
+        params = ParamOrigins()
+        moving = [params] if params_move else []
+        sites = call.sites(parents, unknowns, *moving, handlers.seed(rng_seed=key))
         for site in sites.values():
             if site["type"] == "sample":
                 refuse_known_faults(site)
         return Sketch(
-            {name: _sketch_of(sites[name], free, sites) for name, free in unknowns.inputs.items()},
+            {n: _sketch_of(sites[n], free, sites, params) for n, free in unknowns.inputs.items()},
             {n: shapes_in(s["value"]) for n, s in sites.items() if s["type"] == "deterministic"},
             max((_batch_rank(s) for s in sites.values() if s["type"] == "sample"), default=0),
             parents.found,

@@ -131,7 +131,7 @@ class _SiteBySite(AutoGuide):
         return f"{site}_{self.prefix}_{role}"
 
     def _free_dims(self, name: str) -> int:
-        latent = self._sites[name]
+        latent = self._sketched[name]
         return (
             latent.event_dim
             if latent.support is None
@@ -140,7 +140,7 @@ class _SiteBySite(AutoGuide):
 
     def _for_all_members(self, name: str, free: Any) -> Any:
         """An initial value for a subsample, repeated to fill its plates."""
-        for _, size, count, dim in self._sites[name].subsampled:
+        for _, size, count, dim in self._sketched[name].subsampled:
             free = jnp.take(free, jnp.arange(size) % count, dim - self._free_dims(name))
         return free
 
@@ -162,7 +162,7 @@ class AutoNormal(_SiteBySite):
 
     def _declare(self, name: str, start: Start, plates: Mapping[str, plate]) -> Distribution:
         dims = self._free_dims(name)
-        spread = self._for_all_members(name, jnp.full(self._sites[name].shape, self._init_scale))
+        spread = self._for_all_members(name, jnp.full(self._sketched[name].shape, self._init_scale))
         centre = lambda _: self._for_all_members(name, start()[name])
         with self._within(name, plates):
             loc = param(self._name(name, "loc"), centre, event_dim=dims)
@@ -172,16 +172,16 @@ class AutoNormal(_SiteBySite):
         return Normal(loc, scale).to_event(dims)
 
     def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
-        normals = {name: self._declare(name, start, plates) for name in self._sites}
+        normals = {name: self._declare(name, start, plates) for name in self._sketched}
         free = {name: normal.sample(prng_key()) for name, normal in normals.items()}
         return free, {name: normal.log_prob(free[name]) for name, normal in normals.items()}
 
     def _sample_sites(self, call: Call, start: Start, plates: Mapping[str, plate]) -> Values:
         """Unless a support depends on a site, each site has a density at any value it is given."""
-        supports = {name: latent.support for name, latent in self._sites.items()}
-        if not all(latent.support or latent.known_support for latent in self._sites.values()):
+        supports = {name: latent.support for name, latent in self._sketched.items()}
+        if not all(latent.support or latent.known_support for latent in self._sketched.values()):
             return super()._sample_sites(call, start, plates)
-        normals = {name: self._declare(name, start, plates) for name in self._sites}
+        normals = {name: self._declare(name, start, plates) for name in self._sketched}
         if self._supports_move:
             sites = model_sites(call, {name: normal.mean for name, normal in normals.items()})
             supports = {name: support_of(sites[name]) for name in supports}
@@ -196,14 +196,14 @@ class AutoNormal(_SiteBySite):
     def _normals(self, params: Params) -> dict[str, Normal]:
         return {
             n: Normal(params[self._name(n, "loc")], params[self._name(n, "scale")])
-            for n in self._sites
+            for n in self._sketched
         }
 
     def _centre(self, params: Params) -> Values:
-        return {name: params[self._name(name, "loc")] for name in self._sites}
+        return {name: params[self._name(name, "loc")] for name in self._sketched}
 
     def _sample_free(self, key: Any, params: Params, sample_shape: Shape) -> Values:
-        keys = random.split(key, len(self._sites))
+        keys = random.split(key, len(self._sketched))
         return {
             name: d.sample(k, sample_shape)
             for k, (name, d) in zip(keys, self._normals(params).items())
@@ -224,12 +224,12 @@ class AutoDelta(_SiteBySite):
         super().__init__(model, init_loc_fn=init_loc_fn, **options)
 
     def _constraint(self, name: str) -> Any:
-        latent = self._sites[name]
+        latent = self._sketched[name]
         return latent.support or latent.known_support or constraints.real
 
     def _draw(self, start: Start, plates: Mapping[str, plate]) -> tuple[Values, Values]:
         free = {}
-        for name, latent in self._sites.items():
+        for name, latent in self._sketched.items():
             transform = biject_to(self._constraint(name))
             initial = lambda _, n=name, t=transform: t(self._for_all_members(n, start()[n]))
             with self._within(name, plates):
@@ -246,11 +246,12 @@ class AutoDelta(_SiteBySite):
         return self._report(params, self._centre(params), 0, deterministic=False)
 
     def _site(self, name: str, value: Any, log_density: Any, log_det: Any) -> Distribution:
-        return Delta(value, event_dim=self._sites[name].event_dim)
+        return Delta(value, event_dim=self._sketched[name].event_dim)
 
     def _centre(self, params: Params) -> Values:
         return {
-            n: biject_to(self._constraint(n)).inv(params[self._name(n, "loc")]) for n in self._sites
+            n: biject_to(self._constraint(n)).inv(params[self._name(n, "loc")])
+            for n in self._sketched
         }
 
     def _sample_free(self, key: Any, params: Params, sample_shape: Shape) -> Values:
@@ -269,19 +270,19 @@ class AutoContinuous(AutoGuide):
 
     @property
     def latent_dim(self) -> int:
-        return sum(math.prod(latent.shape) for latent in self._sites.values())
+        return sum(math.prod(latent.shape) for latent in self._sketched.values())
 
     def _setup_prototype(self, *args: Any, **kwargs: Any) -> None:
         super()._setup_prototype(*args, **kwargs)
-        if not self._sites:
+        if not self._sketched:
             raise RuntimeError("the model has no latent sites")
-        for name, latent in self._sites.items():
+        for name, latent in self._sketched.items():
             if latent.subsampled:
                 raise ValueError(f"site '{name}' is in a subsampled plate: use AutoNormal")
 
     def _unpack_latent(self, flat: Any) -> Values:
         free, end = {}, 0
-        for name, latent in self._sites.items():
+        for name, latent in self._sketched.items():
             start, end = end, end + math.prod(latent.shape)
             free[name] = flat[..., start:end].reshape(flat.shape[:-1] + latent.shape)
         return free
@@ -291,7 +292,7 @@ class AutoContinuous(AutoGuide):
         """The unconstrained start, joined."""
         if self._starts_at is None:
             raise AttributeError("_init_latent is known only inside _get_posterior")
-        return jnp.concatenate([self._starts_at()[name].ravel() for name in self._sites])
+        return jnp.concatenate([self._starts_at()[name].ravel() for name in self._sketched])
 
     def _get_posterior(self) -> Distribution:
         raise NotImplementedError(f"{type(self).__name__} must define `_get_posterior`")

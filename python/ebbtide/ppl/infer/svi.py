@@ -21,7 +21,15 @@ from ebbtide.ppl.distributions._conditions import Condition, refuse, refuse_know
 from ebbtide.ppl.distributions.transforms import Transform, biject_to
 from ebbtide.ppl.infer._enumeration import under
 from ebbtide.ppl.infer._health import ConvergenceWarning
-from ebbtide.ppl.infer._latents import Call, Model, Sites, is_latent, sketch, warn_if_crossed
+from ebbtide.ppl.infer._latents import (
+    Call,
+    Model,
+    ParamOrigins,
+    Sites,
+    is_latent,
+    sketch,
+    warn_if_crossed,
+)
 from ebbtide.ppl.infer._particles import one_draw, values_of
 from ebbtide.ppl.infer.autoguide import AutoGuide
 from ebbtide.ppl.infer.elbo import ELBO, TraceEnum_ELBO
@@ -61,11 +69,16 @@ def _as_state(x: Any) -> Any:
     return x.astype(x.dtype)  # A loop keeps the type of its carry, which must not be weak.
 
 
-def _free_param(site: dict[str, Any]) -> tuple[PyTree, Transform | None]:
+def _free_param(site: dict[str, Any], params: ParamOrigins) -> tuple[PyTree, Transform | None]:
     value = tree_map(_as_float, site["value"])
     constraint = site["kwargs"].get("constraint", constraints.real)
     if constraint is constraints.real:
         return value, None
+    if params.reach(constraint):
+        raise ValueError(
+            f"the constraint of param '{site['name']}' depends on another param, and would not "
+            "follow it: give it a fixed constraint, and shift or scale its value"
+        )
     base = constraints._elementary(constraint)
     subject = f"the initial value of param '{site['name']}'"
     refuse([Condition(subject, repr(base), base.event_dim, value, base(value))])
@@ -140,7 +153,8 @@ class SVI:
 
         def build(key: Any) -> tuple[SVIState, dict[str, Transform]]:
             next_key, model_key, guide_key = random.split(key, 3)
-            guided = guide.sites(given, handlers.seed(rng_seed=guide_key))
+            origins = ParamOrigins()
+            guided = guide.sites(given, origins, handlers.seed(rng_seed=guide_key))
             if getattr(self.loss, "multi_sample_guide", False):
                 guided = one_draw(guided, 0)
             shared = values_of("param", guided) | values_of("mutable", guided)
@@ -151,9 +165,11 @@ class SVI:
                 sketch(whole)
             if isinstance(self.loss, TraceEnum_ELBO):
                 self.loss._check_sums(whole, guide._replace(model=under(given, self.guide)), guided)
-            sites = whole.sites(handlers.replay(trace=guided), handlers.seed(rng_seed=model_key))
+            sites = whole.sites(
+                handlers.replay(trace=guided), origins, handlers.seed(rng_seed=model_key)
+            )
             params = {
-                n: _free_param(s)
+                n: _free_param(s, origins)
                 for part in (sites, guided)
                 for n, s in part.items()
                 if s["type"] == "param"
