@@ -269,6 +269,25 @@ def test_a_weighted_chain_of_the_second_order_sums_over_all_paths(weight, length
     assert found == pytest.approx(weight * np.log(total), rel=1e-5)
 
 
+def test_a_longer_history_may_start_from_a_state_for_each_member():
+    moves = np.random.default_rng(0).dirichlet(np.ones(2), (2, 2))
+    starts = np.array([[0, 1], [1, 1]])
+
+    def step(last, y):
+        with ppl.plate("series", 2):
+            z = ppl.sample("z", dist.Categorical(Vindex(jnp.asarray(moves))[last[0], last[1]]))
+            ppl.sample("y", dist.Normal(z), obs=y)
+        return (last[1], z), None
+
+    totals = np.zeros(2)
+    for member, *path in itertools.product(range(2), repeat=4):
+        z = np.r_[starts[:, member], path]
+        seen = stats.norm.pdf(Y[:, member], path)
+        totals[member] += np.prod(moves[z[:-2], z[1:-1], z[2:]] * seen)
+    found = potential_energy(lambda: scan(step, tuple(starts), Y, history=2), (), {}, {}, enum=True)
+    assert found == pytest.approx(-np.log(totals).sum(), rel=1e-5)
+
+
 @pytest.mark.parametrize("axis", [None, 0, -1])
 def test_weights_that_are_normalised_over_the_values_of_a_discrete_site_are_refused(axis):
     def model():

@@ -139,7 +139,8 @@ def require_agreement(call: Call, summed: Choice = every_site, scored: Choice = 
     names: list[str] = []
 
     def agrees_at(nudges: Sequence[float], levels: Mapping[str, Any]) -> Any:
-        runs = [call.sites(*_around(by, _AtLevels(levels, by))) for by in (0, *nudges)]
+        eps = float(jnp.finfo(default_float()).eps)
+        runs = [call.sites(*_around(n * eps, _AtLevels(levels, n * eps))) for n in (0, *nudges)]
         found = _Comparison(plain, summed, scored, runs)
         again = _around(0, handlers.replay(trace=runs[0]), _AtLevels({}))
         call._replace(model=under(found, call.model)).sites(*again)
@@ -160,9 +161,7 @@ def require_agreement(call: Call, summed: Choice = every_site, scored: Choice = 
         if holds_traced(leaves):
             call = Call(call.model, *tree.unflatten(list(map(_stand_in, leaves))))
         levels = {name: draw((_POINTS, *x.shape)) for name, x in plain.latents.items()}
-        is_wrong = differs(()) and differs(
-            [n * float(jnp.finfo(default_float()).eps) for n in _NUDGES]
-        )
+        is_wrong = differs(()) and differs(_NUDGES)
     finally:
         graph.abandon()
     if is_wrong:

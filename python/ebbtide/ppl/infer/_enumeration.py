@@ -236,7 +236,7 @@ class Enumeration(Messenger):
             for skipped in skips:
                 step = self._for_one_step(skipped, weight)
                 with only_under([handlers.seed(rng_seed=key), step]):
-                    carry = tree_map(jnp.asarray, f(carry, x)[0])
+                    carry = tree_map(lambda y, y0: _spread(y, shape_of(y0)), f(carry, x)[0], init)
                 own.extend(step.variables[len(self.variables) :])
             return carry
 

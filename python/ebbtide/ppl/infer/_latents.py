@@ -84,8 +84,8 @@ def _check_indices(sites: Sites) -> None:
         ppl_inspect.check_marked_indices()
     except IndexError:
         for site in sites.values():  # A mask shows in the graph only once it has been applied.
-            fn = site["fn"]._first_step() if isinstance(site.get("fn"), Stacked) else site.get("fn")
-            if site["type"] == "sample" and has_mask(fn):
+            fn = site["fn"] if site["type"] == "sample" else None
+            if fn is not None and has_mask(fn._first_step() if isinstance(fn, Stacked) else fn):
                 unchecked_log_prob(site)
     else:
         return
