@@ -46,7 +46,8 @@ static bool is_rearranged(const ebb_node *node) {
 static bool passes_codes(const ebb_node *node, ebb_dtype operand) {
     ebb_opcode op = node->prim->op;
     bool keeps_floats = is_rearranged(node) || op == EBB_OP_GATHER || op == EBB_OP_CONCAT ||
-                        op == EBB_OP_ADD || op == EBB_OP_SUB;
+                        op == EBB_OP_ADD || op == EBB_OP_SUB ||
+                        (op >= EBB_OP_FLOOR && op <= EBB_OP_RINT);
     return operand != EBB_BOOL && (keeps_floats || !ebb_is_inexact(operand));
 }
 
