@@ -9,6 +9,7 @@ from scipy import special, stats
 import ebbtide
 from ebbtide import numpy as jnp
 from ebbtide import ppl, random
+from ebbtide.experimental.ode import odeint
 from ebbtide.ppl import distributions as dist
 from ebbtide.ppl import handlers, infer
 from ebbtide.ppl.contrib.control_flow import scan
@@ -268,6 +269,25 @@ def test_a_weighted_chain_of_the_second_order_sums_over_all_paths(weight, length
     assert found == pytest.approx(weight * np.log(total), rel=1e-5)
 
 
+def test_a_longer_history_may_start_from_a_state_for_each_member():
+    moves = np.random.default_rng(0).dirichlet(np.ones(2), (2, 2))
+    starts = np.array([[0, 1], [1, 1]])
+
+    def step(last, y):
+        with ppl.plate("series", 2):
+            z = ppl.sample("z", dist.Categorical(Vindex(jnp.asarray(moves))[last[0], last[1]]))
+            ppl.sample("y", dist.Normal(z), obs=y)
+        return (last[1], z), None
+
+    totals = np.zeros(2)
+    for member, *path in itertools.product(range(2), repeat=4):
+        z = np.r_[starts[:, member], path]
+        seen = stats.norm.pdf(Y[:, member], path)
+        totals[member] += np.prod(moves[z[:-2], z[1:-1], z[2:]] * seen)
+    found = potential_energy(lambda: scan(step, tuple(starts), Y, history=2), (), {}, {}, enum=True)
+    assert found == pytest.approx(-np.log(totals).sum(), rel=1e-5)
+
+
 @pytest.mark.parametrize("axis", [None, 0, -1])
 def test_weights_that_are_normalised_over_the_values_of_a_discrete_site_are_refused(axis):
     def model():
@@ -362,6 +382,34 @@ def test_mixing_is_refused_wherever_sites_are_summed(use):
     use(neighbours(lambda z: z))
     with pytest.raises(ValueError, match="mixes the members"):
         use(neighbours(lambda z: jnp.roll(z, 1, -1)))
+
+
+def test_rounding_is_not_taken_for_mixing():
+    x = np.random.default_rng(0).normal(size=(200, 7)) * 1e4
+    slopes = np.arange(21).reshape(3, 7) / 10
+
+    def model():
+        b = ppl.sample("b", dist.Normal().expand([3, 7]).to_event(2))
+        with ppl.plate("rows", len(x)):
+            z = ppl.sample("z", dist.Categorical(np.ones(3) / 3))
+            ppl.sample("y", dist.Cauchy(jnp.einsum("...d,...d->...", b[z], x)), obs=0.0)
+
+    rows = special.logsumexp(stats.cauchy.logpdf(x @ slopes.T), 1, b=1 / 3)
+    found = potential_energy(model, (), {}, {"b": slopes}, enum=True)
+    assert found == pytest.approx(-rows.sum() - stats.norm.logpdf(slopes).sum(), rel=1e-4)
+
+
+def test_a_solve_may_fail_far_from_where_a_model_is_used():
+    def model():
+        rate = jnp.exp(ppl.sample("a", dist.Normal(-5)))
+        last = odeint(lambda u, t: rate * u**2, 1.0, jnp.array([0.0, 5.0]))[-1]
+        order = ppl.param("order", jnp.array([1, 0]))
+        z = ppl.sample("z", dist.Bernoulli(0.5))
+        ppl.sample("y", dist.Normal(last * jnp.arange(2.0)[order[z]]), obs=0.0)
+
+    density = stats.norm.pdf([0, 1 / (1 - 5 * np.exp(-5))]).mean() * stats.norm.pdf(0)
+    found = potential_energy(model, (), {}, {"a": -5.0}, enum=True)
+    assert found == pytest.approx(-np.log(density), rel=1e-4)
 
 
 def test_a_prediction_may_mix_the_inferred_members():
