@@ -111,7 +111,7 @@ static ebb_val solve_in_basis(ebb_graph *g, const split *s, ebb_val b, ebb_jitte
     b = ebb_moveaxis(g, ebb_reshape(g, b, parted.rank, parted.shape), -2, -3);
     b = ebb_matmul_transposed(g, s->basis, ebb_reshape(g, b, wide.rank, wide.shape));
     b = ebb_moveaxis(g, ebb_reshape(g, b, turned.rank, turned.shape), -3, 0);
-    b = ebb_moveaxis(g, ebb_linop_solve(g, s->blocks, b, jitter), 0, -3);
+    b = ebb_moveaxis(g, ebb_symmetric_solve(g, s->blocks, b, jitter), 0, -3);
     b = ebb_matmul(g, s->basis, ebb_reshape(g, b, wide.rank, wide.shape));
     b = ebb_moveaxis(g, ebb_reshape(g, b, turned.rank, turned.shape), -3, -2);
     ebb_type joined = ebb_ending_in(g, s->batch, 0, 2, (int64_t[]){n, k});
@@ -136,7 +136,7 @@ ebb_val ebb_kronecker_misfit(ebb_graph *g, const ebb_linop *a, ebb_val column, e
 
 ebb_val ebb_kronecker_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {
     split s = split_of(g, a, EBB_NONE, jitter);
-    ebb_val each = ebb_linop_logdet(g, s.blocks, jitter);
+    ebb_val each = ebb_symmetric_logdet(g, s.blocks, jitter);
     return ebb_add(g, ebb_reduce(g, each, EBB_COMBINE_ADD, (int[]){0}, 1), s.noise_volume);
 }
 

@@ -95,6 +95,10 @@ void ebb_note_jitter(ebb_graph *g, ebb_jitter *jitter, ebb_val added);
 /* The Cholesky factor of a dense matrix under this policy, which may be NULL. */
 ebb_val ebb_jittered_cholesky(ebb_graph *g, ebb_val a, ebb_jitter *jitter);
 
+/* As ebb_linop_solve and ebb_linop_logdet, but a covariance is taken on trust to be symmetric. */
+ebb_val ebb_symmetric_solve(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_jitter *jitter);
+ebb_val ebb_symmetric_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter);
+
 /* `matrix` gives (..., n, n), for n above 1, from `args`, of which the first is the n points. This
  * is its block at some of those points; or "no value" if its graph does not show that an entry
  * depends on its place only through its own two points. */

@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include "base/context.h"
+#include "ebbtide/control.h"
 #include "ebbtide/transform.h"
 #include "linop/structure.h"
 
@@ -182,9 +183,35 @@ static ebb_val solve(ebb_graph *g, const ebb_linop *a, ebb_val b, void *jitter) 
     return ebb_factored_solve(g, factor_matrix(g, dense_to_factor(g, a), jitter), b, false);
 }
 
-ebb_val ebb_linop_solve(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_jitter *jitter) {
-    ebb_linop_is_square(g, "solve", a);
+static ebb_val largest_entry(ebb_graph *g, ebb_val matrices) {
+    return ebb_reduce(g, ebb_abs(g, matrices), EBB_COMBINE_MAX, (int[]){-2, -1}, 2);
+}
+
+/* A factorisation reads one triangle. The slack is for a posterior, whose terms nearly cancel. */
+static void require_symmetric(ebb_graph *g, const ebb_linop *a) {
+    if (a->kind == EBB_LINOP_SCALED || ebb_linop_ends_in_diagonal(a) || splits(a))
+        require_symmetric(g, a->a);
+    if (a->kind == EBB_LINOP_KRONECKER && splits(a))
+        require_symmetric(g, a->b);
+    if (a->kind != EBB_LINOP_DENSE || !ebb_type_bytes(a->type))
+        return;
+    ebb_val x = ebb_stop_gradient(g, ebb_linop_to_dense(g, a));
+    ebb_val gap = largest_entry(g, ebb_sub(g, x, ebb_symmetrise(g, x)));
+    ebb_val slack = ebb_scale(g, largest_entry(g, x), a->type.dtype == EBB_F32 ? 1e-2 : 1e-5);
+    ebb_val failed = ebb_ravel(g, ebb_gt(g, gap, slack));
+    ebb_check(g, ebb_reduce(g, failed, EBB_COMBINE_MAX, (int[]){0}, 1), EBB_ERR_VALUE,
+              "the matrix is not symmetric; linalg.solve and linalg.slogdet take any matrix", NULL,
+              0);
+}
+
+ebb_val ebb_symmetric_solve(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_jitter *jitter) {
     return ebb_linop_act(g, "solve", a, b, solve, jitter);
+}
+
+ebb_val ebb_linop_solve(ebb_graph *g, const ebb_linop *a, ebb_val b, ebb_jitter *jitter) {
+    if (ebb_linop_is_square(g, "solve", a))
+        require_symmetric(g, a);
+    return ebb_symmetric_solve(g, a, b, jitter);
 }
 
 static ebb_val sum_of_logs(ebb_graph *g, ebb_val x) {
@@ -226,11 +253,17 @@ static ebb_val logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {
     return ebb_factored_logdet(g, factor_matrix(g, dense_to_factor(g, a), jitter));
 }
 
-ebb_val ebb_linop_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {
+ebb_val ebb_symmetric_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {
     if (!ebb_linop_is_square(g, "logdet", a))
         return ebb_poison();
     ebb_val value = logdet(g, a, jitter);
     return ebb_conform(g, value, ebb_ending_in(g, a->type, 2, 0, NULL));
+}
+
+ebb_val ebb_linop_logdet(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {
+    if (ebb_linop_is_square(g, "logdet", a))
+        require_symmetric(g, a);
+    return ebb_symmetric_logdet(g, a, jitter);
 }
 
 ebb_val ebb_linop_misfit_and_volume(ebb_graph *g, const ebb_linop *a, ebb_val column,
@@ -245,8 +278,8 @@ ebb_val ebb_linop_misfit_and_volume(ebb_graph *g, const ebb_linop *a, ebb_val co
     ebb_val misfit =
         ebb_linop_is_noisy_kronecker(a)
             ? ebb_kronecker_misfit(g, a, column, jitter)
-            : ebb_sum_last(g, ebb_mul(g, column, ebb_linop_solve(g, a, column, jitter)), 2);
-    return ebb_add(g, misfit, ebb_linop_logdet(g, a, jitter));
+            : ebb_sum_last(g, ebb_mul(g, column, ebb_symmetric_solve(g, a, column, jitter)), 2);
+    return ebb_add(g, misfit, ebb_symmetric_logdet(g, a, jitter));
 }
 
 const ebb_linop *ebb_linop_cholesky(ebb_graph *g, const ebb_linop *a, ebb_jitter *jitter) {

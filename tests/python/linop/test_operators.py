@@ -250,3 +250,14 @@ def test_a_toeplitz_matrix_gets_jitter_or_is_refused():
     np.testing.assert_allclose(found, 1 / 300, 1e-3)
     with pytest.raises(linop.NotPSDError, match="pivot 1"):
         linop.ToeplitzLinearOperator(np.arange(1.0, 301)).logdet()
+
+
+def test_a_matrix_that_is_not_symmetric_is_refused():
+    even = linop.DenseLinearOperator(np.array([[2.0, 1 + 1e-7], [1, 2]]))
+    assert_allclose(even.logdet(), np.log(3), rtol=1e-6)
+    odd = linop.DenseLinearOperator(np.array([[2.0, 1], [0, 2]]))
+    for a in odd, (2 * odd).add_jitter(1.0), linop.KroneckerProductLinearOperator(even, odd):
+        with pytest.raises(ValueError, match="not symmetric"):
+            a.solve(np.ones(a.shape[-1]))
+        with pytest.raises(ValueError, match="not symmetric"):
+            eb.jit(linop.LinearOperator.logdet)(a)
