@@ -168,7 +168,10 @@ def _extreme(name: str, of_two: str) -> Function:
 def _median(self: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The lower of the middle two, or the first NaN."""
     if dim is None:
-        return _median(self.flatten(), 0).values
+        middle = _median(self.flatten(), 0).values
+        if not self.is_floating_point():
+            return middle
+        return self.masked_fill(self > middle, -np.inf).max()  # Ties share the gradient.
     if self.ndim == 0:
         return _sort(self)
     middle = self.argsort(dim).narrow(dim, (self.shape[dim] - 1) // 2, 1)

@@ -97,6 +97,10 @@ class Cell:
         """An array with the strides that torch's tensor would have."""
         return np.empty(self.node.type.shape, bool) if self.buffer is None else self.buffer
 
+    def holder(self) -> "Cell":
+        """The cell that it is only another name for; or else itself."""
+        return self
+
 
 def viewed_buffer(base: Cell, view: View) -> np.ndarray[Any, Any] | None:
     """A small part of the base's NumPy array, which can be read without looking at the rest."""
@@ -162,6 +166,7 @@ class ViewCell(Cell):
             if any(size > 1 and not stride for size, stride in zip(part.shape, part.strides)):
                 raise RuntimeError("this expanded tensor repeats its elements; clone() it first")
             if wrote_in_buffer(self.base, view, node):
+                self.seen = None  # The base may be written back to the node that was seen.
                 return super().write(node)
 
             def written(whole: Array, values: Array) -> Array:
@@ -184,17 +189,17 @@ class ViewCell(Cell):
 
 
 class SnapshotCell(Cell):
-    """Another tensor's elements as they were. A write reaches that tensor, while it lives."""
+    """Elements of a `source` as they were. While that lives, a write calls `tell(source, node)`."""
 
-    __slots__ = ("source",)
+    __slots__ = ("source", "tell")
 
-    def __init__(self, node: Node, source: Any) -> None:
+    def __init__(self, node: Node, source: Any, tell: Callable[[Any, Node], Any]) -> None:
         super().__init__(node)
-        self.source = weakref.ref(source)
+        self.source, self.tell = weakref.ref(source), tell
 
     def write(self, node: Node) -> None:
         if (source := self.source()) is not None:
-            source.data.copy_(_value(node))
+            self.tell(source, node)
         super().write(node)
 
 
@@ -204,17 +209,26 @@ class DetachedCell(Cell):
     __slots__ = ("_owned", "base", "seen")
 
     def __init__(self, base: Cell) -> None:
+        base = base.holder()  # Or detaching in a loop would make a chain.
         source = base.read()
         super().__init__(Node(_value(source)))
         self._owned = base if source.slot or not source.tracked else None
         self.base, self.seen = weakref.ref(base), source.value
+
+    def holder(self) -> Cell:
+        return self._owned or self
 
     def layout(self) -> np.ndarray[Any, Any]:
         return super().layout() if (base := self.base()) is None else base.layout()
 
     def read(self) -> Node:
         base = self.base()
-        if base is None or (source := base.read()).value is self.seen:
+        if base is None:
+            return super().read()
+        if (source := base.read()).value is self.seen:
+            # If nothing else can reach the elements, later reads and writes need not pass to them.
+            if type(base) is Cell and base.buffer is None and sys.getrefcount(self._owned) == 3:
+                self._owned = self.seen = None
             return super().read()
         node = holding(self.node, _value(source))
         if not is_tracing():
@@ -231,3 +245,17 @@ class DetachedCell(Cell):
     def shared(self) -> np.ndarray[Any, Any] | None:
         base = self.base()
         return super().shared() if base is None else base.shared()
+
+
+def adopted(cell: Cell, replaced: Cell | None = None) -> Cell | None:
+    """A cell that shares these elements, for a tensor to train; or None if it must copy them.
+
+    A snapshot would pass each write back to its source, and views of the `replaced` cell would make
+    a chain.
+    """
+    cell = root = cell.holder()
+    while isinstance(root, ViewCell) and root.base is not None:
+        root = root.base.holder()
+        if replaced is not None and root is replaced.holder():
+            return None
+    return None if isinstance(root, SnapshotCell) else DetachedCell(cell)

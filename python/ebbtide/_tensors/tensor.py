@@ -22,6 +22,7 @@ from ebbtide._tensors.sharing import (
     Cell,
     DetachedCell,
     SnapshotCell,
+    adopted,
     holding,
     replacing,
 )
@@ -278,7 +279,9 @@ class Tensor(Deferred):
 
     def _snapshot(self) -> "Tensor":
         kept = Tensor._of(Node(self.array))
-        kept._cell = SnapshotCell(kept._own, self)
+        kept._cell = SnapshotCell(
+            kept._own, self, lambda x, node: x.data.copy_(Tensor._of(node).array)
+        )
         return kept
 
     def detach_(self) -> Self:
@@ -293,7 +296,11 @@ class Tensor(Deferred):
 
     @data.setter
     def data(self, value: Any) -> None:
-        self._own, self._cell = holding(self._node, concrete(as_tensor(value).array)), None
+        value = as_tensor(value)
+        self._own = holding(self._node, concrete(value.array))
+        self._cell = adopted(value._shared(), self._cell)
+        if self._cell is not None:
+            self._cell.node = self._own
 
     # Writing, which reaches all that share the elements.
 
@@ -316,12 +323,13 @@ class Tensor(Deferred):
 
 
 class Parameter(Tensor):
-    """A tensor that modules list among their parameters."""
+    """A tensor that modules list among their parameters. It shares a given tensor's elements."""
 
     __slots__ = ()
 
     def __init__(self, data: Any = (), requires_grad: bool = True) -> None:
-        self._own, self._cell = Node(as_tensor(data).array), None
+        self._cell = adopted(data._shared()) if isinstance(data, Tensor) else None
+        self._own = Node(as_tensor(data).array)
         self.requires_grad = requires_grad
 
 

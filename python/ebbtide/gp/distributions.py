@@ -10,11 +10,12 @@ from ebbtide._core import Array
 from ebbtide._tensors import distributions as base_distributions
 from ebbtide._tensors.calls import array_type, defer, defer_as
 from ebbtide._tensors.creation import randn
-from ebbtide._tensors.deferred import values_of
+from ebbtide._tensors.deferred import MatrixType, Node, values_of
 from ebbtide._tensors.descriptions import Size
 from ebbtide._tensors.distributions import Distribution, Normal
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
 from ebbtide._tensors.modes import no_grad
+from ebbtide._tensors.sharing import SnapshotCell
 from ebbtide._tensors.tensor import Tensor, as_tensor
 from ebbtide.errors import ShapeError
 from ebbtide.gp import _numerics as numerics
@@ -41,6 +42,24 @@ def _at_least(variances: Array, least: float, shape: tuple[int, ...]) -> Array:
 
 def _log_density(mean: Array, covariance: Any, y: Array) -> Array:
     return numerics.log_density(numerics.Normal(mean, covariance), y.astype(mean.dtype))
+
+
+def _refuse_edited(covariance: Any) -> None:
+    raise RuntimeError(
+        "this distribution's variance was changed in place, so its covariance is no longer known; "
+        "clone() the variance before changing it"
+    )
+
+
+def _on_new_variance(normal: "MultivariateNormal", _: Node) -> None:
+    """Whether GPyTorch's covariance would change depends on how it happens to be held."""
+    old = normal._covariance
+    like = MatrixType(tuple(old.shape), old.dtype)
+    normal._covariance, normal._sparse = defer_as(like, _refuse_edited, old), None
+
+
+def _on_new_covariance(normal: "MultivariateNormal", node: Node) -> None:
+    normal._covariance, normal._sparse = as_matrix(Tensor._of(node)), None
 
 
 def covariance_from(covariance: Any, precision: Any, lower: Any) -> Any:
@@ -132,7 +151,9 @@ class MultivariateNormal:
 
     @property
     def covariance_matrix(self) -> Tensor:
-        return self.lazy_covariance_matrix.to_dense()
+        matrix = self.lazy_covariance_matrix.to_dense()
+        matrix._cell = SnapshotCell(matrix._own, self, _on_new_covariance)
+        return matrix
 
     @property
     def precision_matrix(self) -> Tensor:
@@ -147,7 +168,9 @@ class MultivariateNormal:
         """Never negative, however it rounds."""
         shape, diagonal = tuple(self._mean.shape), self._shaped(self._covariance.diagonal())
         least = settings.min_variance.value(diagonal.dtype)
-        return defer_as(array_type([shape], [diagonal]), _at_least, diagonal, least, shape)
+        found: Tensor = defer_as(array_type([shape], [diagonal]), _at_least, diagonal, least, shape)
+        found._cell = SnapshotCell(found._own, self, _on_new_variance)
+        return found
 
     @property
     def stddev(self) -> Tensor:

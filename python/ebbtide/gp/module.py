@@ -105,7 +105,7 @@ class Module:
 
     def _add_hyperparameter(self, name: str, shape: Any, constraint: Any, prior: Any) -> None:
         """The raw parameter behind the `Constrained` attribute `name`."""
-        self.register_parameter(f"raw_{name}", Parameter(full(shape, 0)))
+        self.register_parameter(f"raw_{name}", Parameter(full(shape, 0).array))
         if constraint is not None:
             self.register_constraint(f"raw_{name}", constraint)
         if prior is not None:

@@ -1,7 +1,7 @@
 """Optimisers that update parameters from their `.grad`, with torch's interface."""
 
 import functools
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -83,7 +83,7 @@ class Optimizer:
 
     def add_param_group(self, param_group: Group) -> None:
         given = param_group["params"]
-        parameters = list(dict.fromkeys([given] if isinstance(given, Tensor) else given))
+        parameters = [given] if isinstance(given, Tensor) else list(given)
         if not all(isinstance(x, Tensor) and x.is_leaf for x in parameters):
             raise TypeError("only parameters can be optimised, not values computed from them")
         if set(parameters) & set(self._parameters()):
@@ -100,7 +100,7 @@ class Optimizer:
                 raise NotImplementedError(f"{type(self).__name__} does not support {name}")
 
     def _parameters(self) -> list[Tensor]:
-        return [x for group in self.param_groups for x in group["params"]]
+        return list(dict.fromkeys(x for group in self.param_groups for x in group["params"]))
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         clear_gradients(self._parameters(), set_to_none)
@@ -109,7 +109,8 @@ class Optimizer:
         """The update rule's name and settings. `l2` times the parameter joins the gradient."""
         raise NotImplementedError
 
-    def _updates(self, group: Group) -> Iterator[tuple[Tensor, tuple[str, ...], Node]]:
+    def _updates(self, group: Group, repeat: int) -> Iterator[tuple[Tensor, tuple[str, ...], Node]]:
+        """For the parameters that the group lists more than `repeat` times."""
         self._refuse_settings(group)  # They may have been set since it was added.
         rule, given = self._rule(group)
         flags = {name: x for name, x in given.items() if isinstance(x, bool)}
@@ -117,19 +118,29 @@ class Optimizer:
         # As arrays, so that a new learning rate or count needs no new program.
         numbers = {k: as_array(float(x)) for k, x in given.items() if not (x is None or k in flags)}
         settings, names = Node(numbers), _SLOTS[rule]
-        for parameter in group["params"]:
-            if (gradient := parameter.grad) is not None:
+        for parameter, listed in Counter[Tensor](group["params"]).items():
+            if listed > repeat and (gradient := parameter.grad) is not None:
                 state = self.state.setdefault(parameter, {})
                 state.update(zip(names, map(as_tensor, state.pop("slots", ()))))  # The release's.
                 slots = [state[name].array for name in names if name in state]
+                if rule == "momentum" and repeat and state["step"] == repeat:
+                    slots = []  # In torch, no listing has momentum in the first step.
                 own = parameter.array, gradient.array, as_array(int(state.get("step", 0))), slots
                 yield parameter, names, deferred(update, [settings, Node(own)])
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates every parameter that has a gradient, in one program."""
+        """Updates every parameter that has a gradient, as many times as it is listed."""
         loss = None if closure is None else enable_grad()(closure)()
+        listings = Counter(x for group in self.param_groups for x in group["params"])
+        for repeat in range(max(listings.values(), default=0)):
+            self._update_in_one_program(repeat)
+        return loss
+
+    def _update_in_one_program(self, repeat: int) -> None:
         with wide_types():
-            updates = [update for group in self.param_groups for update in self._updates(group)]
+            updates = [x for group in self.param_groups for x in self._updates(group, repeat)]
+        if not updates:
+            return
         results = computed([node for _, _, node in updates], self)
         for (parameter, names, _), (value, slots) in zip(updates, results):
             parameter._hold(value)
@@ -137,7 +148,6 @@ class Optimizer:
             state["step"] = state.get("step", 0) + 1
             for name, slot in zip(names, slots):
                 state[name] = Tensor._of(Node(slot))
-        return loss
 
     def state_dict(self) -> dict[str, Any]:
         numbers = {x: i for i, x in enumerate(self._parameters())}
@@ -149,7 +159,7 @@ class Optimizer:
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         saved, parameters = state_dict["param_groups"], self._parameters()
-        if [len(g["params"]) for g in saved] != [len(g["params"]) for g in self.param_groups]:
+        if [len({*g["params"]}) for g in saved] != [len({*g["params"]}) for g in self.param_groups]:
             raise ValueError("the saved groups of parameters do not match this optimiser's")
         self.state = defaultdict(dict)
         self.state.update({parameters[i]: dict(s) for i, s in state_dict["state"].items()})
@@ -352,6 +362,7 @@ class LBFGS(Optimizer):
             self.zero_grad()
             with enable_grad():
                 losses.append(closure())
+            flat[:] = joined(parameters)  # The closure may have moved them, as to clamp them.
             slopes = (x.new_zeros(x.shape) if x.grad is None else x.grad for x in parameters)
             return float(losses[-1]), joined(slopes)
 

@@ -303,3 +303,106 @@ def test_optimiser_settings_by_position_and_set_late(torch):
     optimizer.param_groups[0]["amsgrad"] = True
     with pytest.raises(NotImplementedError, match="amsgrad"):
         optimizer.step()
+
+
+def test_a_view_of_a_large_tensor_sees_its_own_write_undone(torch):
+    x = torch.zeros(200, 200)
+    row = x[0].fill_(1)
+    x[0] = 0
+    assert x.sum() == row.sum() == 0
+
+
+def test_ties_share_the_gradient_of_a_median(torch):
+    x = torch.tensor([[2.0, 1, 2], [7, 2, 9]], requires_grad=True)
+    x.median().backward()
+    assert x.median() == 2
+    assert_allclose(x.grad, np.array([[1, 0, 1], [0, 1, 0]]) / 3)
+
+
+def test_a_parameter_steps_as_often_as_it_is_listed(torch):
+    twice, once = (torch.zeros(1, requires_grad=True) for _ in range(2))
+    optimizer = torch.optim.SGD([twice, once, twice], lr=1, momentum=0.5)
+    for expected in [(-2, -1), (-2 - 1.5 - 1.75, -2.5)]:
+        optimizer.zero_grad()
+        (twice + once).backward()
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        assert (twice.item(), once.item()) == expected
+
+
+def test_a_parameter_shares_the_tensor_that_it_is_given(torch):
+    x, y = torch.zeros(3), torch.zeros(2)
+    p, q = torch.nn.Parameter(x[:2]), torch.nn.Parameter(torch.ones(2))
+    q.data = y
+    (p + q).sum().backward()
+    torch.optim.SGD([p, q], lr=1).step()
+    assert (x.tolist(), y.tolist()) == ([-1, -1, 0], [-1, -1])
+    x[0] = y[1] = 5
+    assert (p.tolist(), q.tolist()) == ([5, -1], [-1, 5])
+
+
+def test_aliases_that_are_made_in_a_loop_make_no_chain(torch):
+    x, p, q = torch.zeros(2), *(torch.nn.Parameter(torch.zeros(2)) for _ in range(2))
+    alias = p.data
+    for _ in range(1100):
+        x = x.detach()
+        p.data += 1
+        q.data = q.data.view(2)
+    assert (alias + x + q).tolist() == [1100, 1100]
+
+
+def test_a_parameter_can_be_given_its_own_state(torch):
+    layer = torch.nn.Linear(1, 1)
+    layer.bias.data = layer.state_dict()["bias"]
+    layer.bias.data.fill_(3)
+    assert layer.bias.item() == 3
+
+
+def test_lbfgs_steps_from_where_its_closure_left_the_parameters(torch):
+    x = torch.tensor([9.0], requires_grad=True)
+
+    def closure():
+        x.data.clamp_(max=2)
+        loss = (x**2).sum()
+        loss.backward()
+        return loss
+
+    torch.optim.LBFGS([x], max_iter=1).step(closure)
+    assert x.item() == 1
+
+
+def test_a_compiled_function_draws_afresh(torch):
+    def sample(shift):
+        normal = ebbtide.gp.distributions.MultivariateNormal(torch.zeros(2), torch.eye(2))
+        return normal.sample().array + torch.distributions.Gamma(2.0, 1.0).sample().array + shift
+
+    found = []
+    for function in sample, ebbtide.jit(sample):
+        torch.manual_seed(1)
+        found.append([function(0.0) for _ in range(3)])
+    assert_allclose(*found, rtol=1e-5)
+    assert ebbtide.grad(lambda shift: sample(shift).sum())(0.0) == 2
+    assert ebbtide.vmap(sample)(np.zeros(3)).shape == (3, 2)
+
+
+def test_changes_to_a_distributions_spread_are_kept_or_refused(torch):
+    normal = ebbtide.gp.distributions.MultivariateNormal(torch.zeros(2), torch.eye(2))
+    normal.covariance_matrix.diagonal().add_(3)
+    assert normal.stddev.tolist() == [2, 2]
+    assert normal.variance.sqrt_().tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="changed in place"):
+        normal.variance.tolist()
+
+
+def test_a_scale_kernels_forward_takes_active_dimensions_as_chosen(torch):
+    kernels = ebbtide.gp.kernels
+
+    class Subclass(kernels.ScaleKernel):
+        def forward(self, x1, x2, **params):
+            return super().forward(x1, x2, **params)
+
+    x = torch.tensor([[1.0, 2], [3, 4]])
+    for kind in kernels.ScaleKernel, Subclass:
+        kernel = kind(kernels.LinearKernel(active_dims=[1]))
+        for found, points in (kernel.forward(x, x), x), (kernel(x).to_dense(), x[:, 1:]):
+            assert_allclose(found.detach(), math.log(2) ** 2 * points @ points.T, rtol=1e-6)

@@ -290,7 +290,18 @@ class ScaleKernel(_Composite):
 
     def _active(self, x: Tensor) -> Tensor:
         """The base kernel's active dimensions, listed here too as in GPyTorch, apply only once."""
-        return super()._active(x) if vars(self.base_kernel).get("active_dims") is None else x
+        is_left_to_base = self._base_chooses() and is_inherited(self, "forward", "covar_dist")
+        return x if is_left_to_base else super()._active(x)
+
+    def _base_chooses(self) -> bool:
+        return vars(self.base_kernel).get("active_dims") is not None
+
+    def forward(self, x1: Tensor, x2: Tensor, diag: bool = False, **params: Any) -> Tensor:
+        """The points have only their active dimensions."""
+        if not self._base_chooses():
+            return super().forward(x1, x2, diag, **params)
+        values = self.base_kernel.forward(x1, x2, diag=diag, **params).to_dense()
+        return values * (self.outputscale[..., None] if diag else self.outputscale[..., None, None])
 
     def _matrix(self, x1: Tensor, x2: Tensor, params: dict[str, Any]) -> LazyMatrix:
         return as_matrix(self.base_kernel(x1, x2, **params)).scaled(self.outputscale)

@@ -36,7 +36,7 @@ class InducingPointKernel(StructuredKernel):
         super().__init__(active_dims=active_dims)
         self.base_kernel, self.likelihood = base_kernel, likelihood
         self.inducing_points = Parameter(
-            require_finite("inducing points", as_points(inducing_points))
+            require_finite("inducing points", as_points(inducing_points)).array
         )
         self.register_added_loss_term("inducing_point_loss_term")
 

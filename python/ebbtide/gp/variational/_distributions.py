@@ -23,7 +23,7 @@ class _VariationalDistribution(Module):
         self.num_inducing_points, self.mean_init_std = num_inducing_points, mean_init_std
         self.batch_shape = as_batch_shape(batch_shape)
         for name, value in self._parameters_for(self._standard()).items():
-            self.register_parameter(name, Parameter(value))
+            self.register_parameter(name, Parameter(value.array))
 
     def shape(self) -> Size:
         return self.batch_shape + (self.num_inducing_points,)

@@ -43,7 +43,7 @@ class VariationalStrategy(Module):
             )
         self._model = (model,)  # Wrapped, so that it does not count as a submodule.
         if learn_inducing_locations:
-            self.inducing_points = Parameter(points)
+            self.inducing_points = Parameter(points.array)
         else:
             self.register_buffer("inducing_points", points.array)
         self._variational_distribution, self._jitter_val = variational_distribution, jitter_val
