@@ -5,8 +5,7 @@ from typing import Any
 
 import ebbtide
 import ebbtide.numpy as jnp
-from ebbtide._core import Array, concrete, is_tracing
-from ebbtide._tensors.deferred import replay
+from ebbtide._core import Array, concrete
 from ebbtide._tensors.modes import get_default_dtype, next_key, wide_types
 from ebbtide._tensors.tensor import Tensor, as_tensor
 
@@ -25,16 +24,13 @@ def identities(batch_shape: Sequence[int], size: int, dtype: Any = None) -> Tens
     return made(lambda dtype: jnp.broadcast_to(jnp.eye(size, dtype=dtype), shape), dtype)
 
 
-def drawn(sampler: Callable[[Array, Any], Array], dtype: Any = None, once: bool = False) -> Tensor:
-    """`sampler(key, dtype)` with the next key. A user's traced program draws each time it runs,
-    unless the value is drawn `once`, to be kept."""
-    if is_tracing() and not (once or replay.depth):
-        return made(lambda dtype: sampler(next_key(at_each_run=True), dtype), dtype)
+def drawn(sampler: Callable[[Array, Any], Array], dtype: Any = None) -> Tensor:
+    """`sampler(key, dtype)` with the next key. It is drawn now, even under a trace."""
     return made(lambda dtype: concrete(sampler(next_key(), dtype)), dtype)
 
 
-def randn(shape: Sequence[int], dtype: Any = None, once: bool = False) -> Tensor:
-    return drawn(lambda key, dtype: ebbtide.random.normal(key, tuple(shape), dtype), dtype, once)
+def randn(shape: Sequence[int], dtype: Any = None) -> Tensor:
+    return drawn(lambda key, dtype: ebbtide.random.normal(key, tuple(shape), dtype), dtype)
 
 
 def rand(shape: Sequence[int], dtype: Any = None) -> Tensor:

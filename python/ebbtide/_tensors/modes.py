@@ -12,9 +12,7 @@ import numpy as np
 
 import ebbtide
 from ebbtide import _core
-from ebbtide._engine.array_types import ShapeDtypeStruct
 from ebbtide._engine.devices import require_cpu
-from ebbtide._transforms.callbacks import io_callback
 
 T = TypeVar("T")
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
@@ -214,13 +212,8 @@ def set_rng_state(new_state: tuple[int, int]) -> None:
     default_generator.set_state(new_state)
 
 
-def next_key(at_each_run: bool = False) -> _core.Array:
-    """Taken now; or else by the program that is being traced, whenever that runs."""
-    take = _thread.generator._next_key
-    if not at_each_run:
-        return take()
-    key: _core.Array = io_callback(take, ShapeDtypeStruct((2,), np.uint32))
-    return key
+def next_key() -> _core.Array:
+    return _thread.generator._next_key()
 
 
 def taking_generator(draw: Callable[..., T]) -> Callable[..., T]:

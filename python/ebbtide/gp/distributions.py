@@ -10,7 +10,7 @@ from ebbtide._core import Array
 from ebbtide._tensors import distributions as base_distributions
 from ebbtide._tensors.calls import array_type, defer, defer_as
 from ebbtide._tensors.creation import randn
-from ebbtide._tensors.deferred import MatrixType, Node, values_of
+from ebbtide._tensors.deferred import Node, values_of
 from ebbtide._tensors.descriptions import Size
 from ebbtide._tensors.distributions import Distribution, Normal
 from ebbtide._tensors.matrix import LazyMatrix, as_matrix
@@ -42,20 +42,6 @@ def _at_least(variances: Array, least: float, shape: tuple[int, ...]) -> Array:
 
 def _log_density(mean: Array, covariance: Any, y: Array) -> Array:
     return numerics.log_density(numerics.Normal(mean, covariance), y.astype(mean.dtype))
-
-
-def _refuse_edited(covariance: Any) -> None:
-    raise RuntimeError(
-        "this distribution's variance was changed in place, so its covariance is no longer known; "
-        "clone() the variance before changing it"
-    )
-
-
-def _on_new_variance(normal: "MultivariateNormal", _: Node) -> None:
-    """Whether GPyTorch's covariance would change depends on how it happens to be held."""
-    old = normal._covariance
-    like = MatrixType(tuple(old.shape), old.dtype)
-    normal._covariance, normal._sparse = defer_as(like, _refuse_edited, old), None
 
 
 def _on_new_covariance(normal: "MultivariateNormal", node: Node) -> None:
@@ -168,9 +154,7 @@ class MultivariateNormal:
         """Never negative, however it rounds."""
         shape, diagonal = tuple(self._mean.shape), self._shaped(self._covariance.diagonal())
         least = settings.min_variance.value(diagonal.dtype)
-        found: Tensor = defer_as(array_type([shape], [diagonal]), _at_least, diagonal, least, shape)
-        found._cell = SnapshotCell(found._own, self, _on_new_variance)
-        return found
+        return defer_as(array_type([shape], [diagonal]), _at_least, diagonal, least, shape)
 
     @property
     def stddev(self) -> Tensor:

@@ -371,27 +371,12 @@ def test_lbfgs_steps_from_where_its_closure_left_the_parameters(torch):
     assert x.item() == 1
 
 
-def test_a_compiled_function_draws_afresh(torch):
-    def sample(shift):
-        normal = ebbtide.gp.distributions.MultivariateNormal(torch.zeros(2), torch.eye(2))
-        return normal.sample().array + torch.distributions.Gamma(2.0, 1.0).sample().array + shift
-
-    found = []
-    for function in sample, ebbtide.jit(sample):
-        torch.manual_seed(1)
-        found.append([function(0.0) for _ in range(3)])
-    assert_allclose(*found, rtol=1e-5)
-    assert ebbtide.grad(lambda shift: sample(shift).sum())(0.0) == 2
-    assert ebbtide.vmap(sample)(np.zeros(3)).shape == (3, 2)
-
-
-def test_changes_to_a_distributions_spread_are_kept_or_refused(torch):
+def test_a_distribution_follows_its_covariance_matrix_and_not_its_variance(torch):
     normal = ebbtide.gp.distributions.MultivariateNormal(torch.zeros(2), torch.eye(2))
     normal.covariance_matrix.diagonal().add_(3)
     assert normal.stddev.tolist() == [2, 2]
     assert normal.variance.sqrt_().tolist() == [2, 2]
-    with pytest.raises(RuntimeError, match="changed in place"):
-        normal.variance.tolist()
+    assert normal.variance.tolist() == [4, 4]
 
 
 def test_a_scale_kernels_forward_takes_active_dimensions_as_chosen(torch):

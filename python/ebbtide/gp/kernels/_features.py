@@ -67,9 +67,7 @@ class RFFKernel(_OfWaves):
         self, num_dims: Any = None, num_samples: Any = None, randn_weights: Any = None
     ) -> None:
         if randn_weights is None:
-            randn_weights = randn(
-                (*self._batch_shape, num_dims, num_samples), self.dtype, once=True
-            )
+            randn_weights = randn((*self._batch_shape, num_dims, num_samples), self.dtype)
         self.register_buffer("randn_weights", randn_weights)
 
     def _frequencies(self, dimensions: int) -> Tensor:
