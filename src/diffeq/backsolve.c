@@ -181,8 +181,10 @@ static void jump_at_thresholds(ebb_graph *g, const void *context, const ebb_ode_
     step.thresholds = ebb_ode_find_thresholds(in, &plan, &step);
     bool jumps = ebb_ode_threshold_term(in, &plan, &step, terms);
     const ebb_closure *term = ebb_nest_close(in, terms, jumps ? n : 0);
-    if (!jumps)
+    if (!jumps) { /* It may still check that there is none. */
+        ebb_apply(g, term, args, terms);
         return;
+    }
     ebb_apply(g, ebb_vjp(g, term, args, NULL, terms), y1 + n, inputs);
     for (size_t i = 0; i < count; i++)
         y1[n + i] = ebb_add(g, y1[n + i], inputs[i]);

@@ -109,6 +109,12 @@ void ebb_ode_raise_failure(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val
                       "the maximum number of solver steps was reached" WHERE
                       ". rtol is finer than float32 can resolve: loosen it, or use float64",
                       shown, 4);
+    if (plan->gaps)
+        ebb_ode_check(
+            g, plan, spent, EBB_ERR_RUNTIME,
+            "the maximum number of solver steps was reached" WHERE
+            ". Try increasing max_steps: each switch, pulse or peak in time takes a step or more",
+            shown, 4);
     if (plan->options->chooser)
         ebb_ode_check(g, plan, ebb_gt(g, result, ebb_i64(g, EBB_ODE_NONLINEAR_DIVERGENCE)),
                       EBB_ERR_RUNTIME, "the step size controller gave up" WHERE, shown, 4);

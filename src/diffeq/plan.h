@@ -15,6 +15,8 @@ typedef struct ebb_ode_step ebb_ode_step;
 /* The first slots of the carry. */
 enum { EBB_SLOT_GO, EBB_SLOT_TIME, EBB_SLOT_STEPS, EBB_SLOT_RESULT, EBB_SLOT_Y };
 
+enum { EBB_ODE_SOURCES = 3 }; /* The field, the product and the control. */
+
 struct ebb_ode_plan {
     const ebb_ode_problem *problem;
     const ebb_ode_options *options;
@@ -50,7 +52,8 @@ struct ebb_ode_plan {
     const ebb_closure *gaps; /* t -> values that are zero where the equation switches; or NULL. */
     ebb_val steps_to_knots;  /* Whether those count that come from searches in tables. */
     bool holds_searches;     /* They surely do, so one search serves a whole step. */
-    ebb_val dt, slack;       /* The constant step, and how near to s1 counts as there. */
+    const ebb_closure *turns[EBB_ODE_SOURCES]; /* See turns.h. Any may be NULL. */
+    ebb_val dt, slack; /* The constant step, and how near to s1 counts as there. */
     ebb_val least_dt;
 
     /* NULL, or what changes a step's y1 once it is judged. */

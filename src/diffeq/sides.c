@@ -1,9 +1,11 @@
 #include "diffeq/sides.h"
 
+#include <math.h>
+
 #include "analysis/unrolling.h"
 #include "diffeq/mass.h"
+#include "diffeq/step_sizes.h"
 #include "ebbtide/numeric.h"
-#include "transform/flow.h"
 
 enum { RECTIFIER_DEPTH = 5, LONGEST_OPENED_LOOP = 16 };
 
@@ -16,18 +18,125 @@ static bool has_kink(const ebb_node *node) {
     return op == EBB_OP_ABS || op == EBB_OP_MIN || op == EBB_OP_MAX;
 }
 
-static bool rounds(const ebb_node *node) {
+bool ebb_rounds(const ebb_node *node) {
     ebb_opcode op = node->prim->op;
     return (op >= EBB_OP_FLOOR && op <= EBB_OP_RINT) || op == EBB_OP_FMOD ||
            (op == EBB_OP_CONVERT && ebb_is_integer(node->type.dtype));
 }
 
 bool ebb_chooses(const ebb_body *body, const ebb_node *node) {
-    return (compares(node) || has_kink(node) || rounds(node)) &&
+    return (compares(node) || has_kink(node) || ebb_rounds(node)) &&
            ebb_is_float(body->nodes[node->in[0]].type.dtype) && ebb_type_size(node->type) > 0;
 }
 
 /* ---- Opening ---- */
+
+static uint32_t before_broadcast(const ebb_body *body, uint32_t index) {
+    while (body->nodes[index].prim->op == EBB_OP_BROADCAST ||
+           body->nodes[index].prim->op == EBB_OP_RESHAPE)
+        index = body->nodes[index].in[0];
+    return index;
+}
+
+static bool finds_extreme(const ebb_node *node) {
+    return node->prim->op == EBB_OP_REDUCE && ebb_is_float(node->type.dtype) &&
+           (node->params[0] == EBB_COMBINE_MAX || node->params[0] == EBB_COMBINE_MIN);
+}
+
+/* If the node is `x == max(x)`, as in argmax, or the same with min: that reduction. */
+static const ebb_node *matched_extreme(const ebb_body *body, const ebb_node *node) {
+    for (int k = 0; node->prim->op == EBB_OP_EQ && k < 2; k++) {
+        const ebb_node *other = &body->nodes[before_broadcast(body, node->in[k])];
+        if (finds_extreme(other) && other->in[0] == node->in[1 - k])
+            return other;
+    }
+    return NULL;
+}
+
+static bool tests_sign_bit(const ebb_body *body, const ebb_node *node) {
+    if (node->prim->op != EBB_OP_LT || !ebb_is_literal_zero(body, node->in[1]))
+        return false;
+    const ebb_node *bits = &body->nodes[node->in[0]];
+    return bits->prim->op == EBB_OP_BITCAST && ebb_is_float(body->nodes[bits->in[0]].type.dtype);
+}
+
+/* Whether the body has exp(x - something), as a softmax of x does. */
+static bool has_shifted_exp(const ebb_body *body, uint32_t x) {
+    for (uint32_t i = x; i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        const ebb_node *shifted = node->prim->op == EBB_OP_EXP ? &body->nodes[node->in[0]] : NULL;
+        if (shifted && shifted->prim->op == EBB_OP_SUB && shifted->in[0] == x)
+            return true;
+    }
+    return false;
+}
+
+/* The extreme that a softmax subtracts cancels, and so makes no kink. */
+static bool hides_choice(const ebb_body *body, const ebb_node *node) {
+    if (!finds_extreme(node))
+        return matched_extreme(body, node) || tests_sign_bit(body, node);
+    const ebb_node *x = &body->nodes[node->in[0]];
+    return ebb_type_size(x->type) > 1 && x->prim->op != EBB_OP_STOP_GRADIENT &&
+           !has_shifted_exp(body, node->in[0]);
+}
+
+static size_t reduced_axes(const ebb_node *node, int *axes) {
+    size_t count = 0;
+    for (int axis = 0; axis < EBB_MAX_RANK; axis++)
+        if (node->params[1] >> axis & 1)
+            axes[count++] = axis;
+    return count;
+}
+
+/* The reduction that `like` makes, by another rule, with the axes kept. */
+static ebb_val reduced(ebb_graph *g, const ebb_node *like, ebb_val x, ebb_combine how) {
+    int axes[EBB_MAX_RANK];
+    size_t naxes = reduced_axes(like, axes);
+    x = ebb_reduce(g, x, how, axes, naxes);
+    for (size_t k = 0; k < naxes; k++)
+        x = ebb_expand_dims(g, x, axes[k]);
+    return x;
+}
+
+/* Whether each element is ahead, as a comparison with the best of the others. A tie has one leader.
+ */
+static ebb_val is_ahead(ebb_graph *g, const ebb_node *extreme, ebb_val x) {
+    ebb_type type = ebb_type_of(g, x);
+    ebb_val places = ebb_iota(g, EBB_I32, ebb_type_size(type));
+    places = ebb_reshape(g, places, type.rank, type.shape);
+    x = extreme->params[0] == EBB_COMBINE_MAX ? x : ebb_neg(g, x);
+    ebb_val leads = ebb_eq(g, x, reduced(g, extreme, x, EBB_COMBINE_MAX));
+    ebb_val last = reduced(g, extreme, ebb_where(g, leads, places, ebb_int(g, 0)), EBB_COMBINE_MAX);
+    leads = ebb_eq(g, places, last);
+    ebb_val first = reduced(g, extreme, ebb_where(g, leads, x, ebb_float(g, 0)), EBB_COMBINE_ADD);
+    ebb_val rest = ebb_where(g, leads, ebb_float(g, -INFINITY), x);
+    return ebb_le(g, ebb_where(g, leads, reduced(g, extreme, rest, EBB_COMBINE_MAX), first), x);
+}
+
+/* The reduction, as rounds of choices between two halves. */
+static ebb_val by_halves(ebb_graph *g, const ebb_node *extreme, ebb_val x) {
+    int axes[EBB_MAX_RANK];
+    for (size_t k = reduced_axes(extreme, axes); k-- > 0;)
+        for (int64_t n = ebb_dim(g, x, axes[k]); n > 1; n -= n / 2) {
+            ebb_val low = ebb_slice_axis(g, x, axes[k], 0, n - n / 2);
+            ebb_val high = ebb_slice_axis(g, x, axes[k], n / 2, n);
+            x = (extreme->params[0] == EBB_COMBINE_MAX ? ebb_maximum : ebb_minimum)(g, low, high);
+        }
+    return ebb_reshape(g, x, extreme->type.rank, extreme->type.shape);
+}
+
+/* The value of a node that hides a choice, in terms that show it. */
+static ebb_val shown(ebb_graph *g, const ebb_body *body, const ebb_node *node,
+                     const ebb_val *values) {
+    if (finds_extreme(node))
+        return by_halves(g, node, values[node->in[0]]);
+    const ebb_node *extreme = matched_extreme(body, node);
+    if (!extreme)
+        return ebb_lt(g, values[body->nodes[node->in[0]].in[0]], ebb_float(g, 0));
+    const ebb_node *x = &body->nodes[extreme->in[0]];
+    return is_ahead(g, extreme,
+                    values[x->prim->op == EBB_OP_STOP_GRADIENT ? x->in[0] : extreme->in[0]]);
+}
 
 /* A loop need not end on the side that is not taken. */
 static bool can_open(const ebb_node *node) {
@@ -49,7 +158,7 @@ static bool has_choice(const ebb_body *body) {
         for (uint32_t j = 0; j < node->nbodies; j++)
             if (has_choice(node->bodies[j]))
                 return true;
-        if (ebb_chooses(body, node))
+        if (ebb_chooses(body, node) || hides_choice(body, node))
             return true;
     }
     return false;
@@ -131,6 +240,8 @@ static bool open_body(ebb_graph *g, const ebb_body *body, ebb_val *values) {
             break;
         if (is_lifted[i])
             values[i] = values[node->in[0]];
+        else if (hides_choice(body, node))
+            values[i] = ebb_with_weakness(g, shown(g, body, node, values), node->type);
         else if (can_open(node))
             open_branches(g, node, values, values + i + 1);
         else if (ebb_node_nresults(node) && !open_loop(g, body, i, values))
@@ -160,14 +271,14 @@ const ebb_closure *ebb_ode_opened(ebb_graph *outer, const ebb_closure *f) {
 
 /* ---- Finding thresholds ---- */
 
-static bool is_zero(const ebb_body *body, uint32_t index) {
+bool ebb_is_literal_zero(const ebb_body *body, uint32_t index) {
     const ebb_node *literal = ebb_body_literal(body, index);
     return literal && literal->params[0] == 0;
 }
 
 /* Whether a node is plainly zero where node x is. It looks back through `depth` operations. */
 static bool vanishes_with(const ebb_body *body, uint32_t index, uint32_t x, int depth) {
-    if (index == x || is_zero(body, index))
+    if (index == x || ebb_is_literal_zero(body, index))
         return true;
     const uint32_t *in = body->nodes[index].in;
     switch (depth-- ? body->nodes[index].prim->op : EBB_OP_OTHER) {
@@ -187,7 +298,7 @@ static bool is_rectifier(const ebb_body *body, uint32_t user) {
         return false;
     const uint32_t *compared = body->nodes[body->nodes[user].in[0]].in;
     for (int k = 0; k < 2; k++)
-        if (is_zero(body, compared[k]))
+        if (ebb_is_literal_zero(body, compared[k]))
             return vanishes_with(body, user, compared[1 - k], RECTIFIER_DEPTH);
     return false;
 }
@@ -200,7 +311,32 @@ typedef struct {
     const ebb_closure *field;
     roughness *marks; /* For each node. */
     int64_t counts[JUMP + 1];
+    bool has_hidden;
 } thresholds;
+
+static bool moves_threshold(const ebb_flow *moving) {
+    const ebb_body *body = moving->body;
+    for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
+        const ebb_node *node = &body->nodes[i];
+        bool may_jump = (ebb_chooses(body, node) && !has_kink(node)) ||
+                        matched_extreme(body, node) || tests_sign_bit(body, node);
+        for (uint32_t k = 0; may_jump && k < node->nin; k++) {
+            const ebb_node *in = &body->nodes[node->in[k]];
+            bool is_veiled = in->prim->op == EBB_OP_BITCAST || in->prim->op == EBB_OP_STOP_GRADIENT;
+            if (moving->marks[is_veiled ? in->in[0] : node->in[k]])
+                return true;
+        }
+    }
+    return ebb_hides_threshold(moving);
+}
+
+bool ebb_hides_threshold(const ebb_flow *moving) {
+    for (uint32_t i = 0; moving->inner && i < moving->body->nnodes; i++)
+        for (uint32_t j = 0; moving->inner[i] && j < moving->body->nodes[i].nbodies; j++)
+            if (moves_threshold(&moving->inner[i][j]))
+                return true;
+    return false;
+}
 
 static bool mark_thresholds(ebb_graph *g, thresholds *self) {
     const ebb_body *body = self->field->body;
@@ -215,7 +351,7 @@ static bool mark_thresholds(ebb_graph *g, thresholds *self) {
         for (uint32_t k = 0; k < node->nin; k++) {
             uint32_t in = node->in[k];
             if (moving->marks[in] && ebb_chooses(body, node))
-                marks[i] = rounds(node) ? JUMP : KINK;
+                marks[i] = ebb_rounds(node) ? JUMP : KINK;
             if (marks[in] && compares(&body->nodes[in]) && (k > 0 || !is_rectifier(body, i)))
                 marks[in] = JUMP;
             if (marks[in] && body->nodes[in].prim->op == EBB_OP_ABS && k == 1 &&
@@ -225,7 +361,8 @@ static bool mark_thresholds(ebb_graph *g, thresholds *self) {
     }
     for (uint32_t i = body->ninputs; i < body->nnodes; i++)
         self->counts[marks[i]] += ebb_type_size(body->nodes[i].type);
-    return self->counts[KINK] + self->counts[JUMP] > 0;
+    self->has_hidden = ebb_hides_threshold(moving);
+    return self->has_hidden || self->counts[KINK] + self->counts[JUMP] > 0;
 }
 
 /* ---- Holding their sides ---- */
@@ -267,7 +404,7 @@ static choice hold(ebb_graph *g, const ebb_node *node, const ebb_val *values, eb
                    ebb_val side) {
     ebb_opcode op = node->prim->op;
     ebb_val a = values[node->in[0]], b = node->nin > 1 ? values[node->in[1]] : ebb_neg(g, a);
-    if (rounds(node))
+    if (ebb_rounds(node))
         return hold_rounding(g, op, a, b, side);
     choice found = {value, ebb_sub(g, a, b), side};
     if (has_kink(node)) {
@@ -286,6 +423,13 @@ static ebb_val join_jumps_first(ebb_graph *g, ebb_list *lists) {
     for (size_t i = 0; i < lists[KINK].count; i++)
         ebb_list_add(g, &lists[JUMP], lists[KINK].items[i]);
     return ebb_join_arrays(g, lists[JUMP].items, lists[JUMP].count);
+}
+
+static ebb_val slight_rate(ebb_graph *g, const ebb_ode_plan *plan, ebb_val t, const ebb_val *y) {
+    ebb_val sum = ebb_f64(g, 0), elapsed = ebb_sub(g, ebb_ode_along(g, plan, t), plan->s0);
+    for (size_t i = 0; !ebb_is_none(plan->atol) && i < plan->ny; i++)
+        sum = ebb_add(g, sum, ebb_sum(g, ebb_ode_tolerance(g, plan, ebb_abs(g, y[i]))));
+    return ebb_stop_gradient(g, ebb_div(g, sum, elapsed));
 }
 
 /* As `read`, with the field in place of the slope. */
@@ -321,6 +465,7 @@ static void read_field(ebb_graph *g, const thresholds *self, const ebb_val *args
     ebb_val *rates = values + body->nnodes;
     for (size_t i = 0; i < plan->ny; i++)
         rates[i] = ebb_conform(g, values[body->outputs[i]], ebb_type_of(g, plan->y0[i]));
+    results[EBB_READ_SLIGHT] = slight_rate(g, plan, args[0], values + 1);
     results[EBB_READ_JUMP_GAPS] = ebb_join_arrays(g, gaps[JUMP].items, gaps[JUMP].count);
     results[EBB_READ_SIDES] = join_jumps_first(g, sides);
     results[EBB_READ_GAPS] = join_jumps_first(g, gaps);
@@ -363,6 +508,6 @@ const ebb_ode_thresholds *ebb_ode_find_thresholds(ebb_graph *g, const ebb_ode_pl
     const ebb_closure *read = trace_reader(g, &self);
     ebb_ode_thresholds *found = read ? EBB_NEW(g, ebb_ode_thresholds, 1) : NULL;
     if (found)
-        *found = (ebb_ode_thresholds){read, self.counts[JUMP]};
+        *found = (ebb_ode_thresholds){read, self.counts[JUMP], self.has_hidden};
     return found;
 }

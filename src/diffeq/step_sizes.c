@@ -4,6 +4,7 @@
 
 #include "diffeq/failures.h"
 #include "diffeq/step_sizes.h"
+#include "diffeq/turns.h"
 #include "ebbtide/arrange.h"
 #include "ebbtide/statistics.h"
 
@@ -155,13 +156,18 @@ ebb_val ebb_ode_step_end(ebb_graph *g, const ebb_ode_plan *plan, const ebb_val *
     if (!plan->options->controller)
         return up_to(g, ebb_add(g, plan->s0, ebb_mul(g, control, plan->dt)), plan->s1, plan->slack);
     ebb_val limit = nearer(g, nearer(g, plan->s1, plan->jumps, s), plan->stops, s);
-    ebb_val last = EBB_NONE, next = EBB_NONE;
+    ebb_val last = EBB_NONE, next = EBB_NONE, sees_rows = EBB_NONE;
     if (plan->gaps) {
-        ebb_ode_switches_near(g, plan, ebb_ode_past_switch(g, plan, s), &last, &next);
+        sees_rows = ebb_ode_switches_near(g, plan, ebb_ode_past_switch(g, plan, s), &last, &next);
         limit = ebb_where(g, ebb_lt(g, ebb_ode_past_switch(g, plan, next), limit), next, limit);
     }
     ebb_val slack = ebb_scale(g, ebb_abs(g, s), 100 * DBL_EPSILON);
     ebb_val end = up_to(g, ebb_add(g, s, control), limit, slack);
+    if (plan->turns[0] || plan->turns[1] || plan->turns[2]) {
+        ebb_val from = ebb_ode_past_switch(g, plan, s);
+        ebb_val to = ebb_where(g, sees_rows, from, beside(g, plan, end, -SWITCH_ULPS));
+        end = ebb_ode_first_turn(g, plan, from, to, end);
+    }
     if (!ebb_is_none(plan->jumps))
         *at_jump = ebb_ge(g, end, ebb_row_at(g, plan->jumps, place_after(g, plan->jumps, s)));
     if (plan->gaps) {

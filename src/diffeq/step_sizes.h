@@ -28,9 +28,10 @@ void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan);
 /* The plan for a step from s, with the comparisons of time made once if that is worth while. */
 const ebb_ode_plan *ebb_ode_between_switches(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s);
 
-/* The last such s up to `past`, and the next. Either may be infinite. */
-void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past, ebb_val *last,
-                           ebb_val *next);
+/* The last such s up to `past`, and the next. Either may be infinite. Gives whether every row of
+ * the tables that are read has its switch. */
+ebb_val ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past, ebb_val *last,
+                              ebb_val *next);
 
 /* ---- controller.c and first_step.c ---- */
 

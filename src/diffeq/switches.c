@@ -7,14 +7,19 @@
 #include "diffeq/sides.h"
 #include "diffeq/step_sizes.h"
 #include "diffeq/time_kinds.h"
+#include "diffeq/turns.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/transform.h"
 #include "transform/frame.h"
 
-/* The results of the closure of gaps. A phase counts the periods of a switch that recurs. A knot is
- * a gap that reads a table, and a place is where it reads. The comparisons of a search include both
- * neighbours of the time, so only its own few need be watched, however long the table is. */
-enum { GAPS, PHASES, KNOTS, PLACES, NFINDINGS };
+/* The results of the closure of gaps. The first three are gaps, of which only GAPS always count:
+ * REPEATS  are those of a staircase or sawtooth, and count if it has few periods, as PHASES tell.
+ * KNOTS    read a table, at PLACES, and count if few are passed. The comparisons of a search
+ * include both neighbours of the time, so only its own few need be watched. */
+enum { GAPS, REPEATS, KNOTS, PHASES, PLACES, NFINDINGS };
+
+/* The controller sees a large array of pulses for itself while more than so many are on. */
+enum { FEW_LIT = 8 };
 
 typedef struct {
     ebb_list lists[NFINDINGS];
@@ -49,9 +54,48 @@ static void add_pulses(ebb_graph *g, const ebb_node *node, ebb_pulses where, ebb
     ebb_list_add(g, gaps, x);
 }
 
-static bool reads_table(const ebb_node *node, const ebb_time_kind *kinds) {
-    bool selects = node->prim->op == EBB_OP_GATHER || node->prim->op == EBB_OP_SLICE;
-    return selects && kinds[node->in[0]] == EBB_FIXED;
+/* The list for the gaps of a node with these traits. */
+static int list_for(int traits) {
+    bool is_train = traits & EBB_IN_TRAIN && !(traits & EBB_SEARCHED);
+    return is_train ? GAPS : traits & EBB_READ ? KNOTS : traits & EBB_RECURS ? REPEATS : GAPS;
+}
+
+static bool is_overlap(const ebb_node *node, const int *traits) {
+    return node->prim->op == EBB_OP_MUL && traits[node->in[0]] & traits[node->in[1]] & EBB_CHOSEN;
+}
+
+static ebb_val few_are_lit(ebb_graph *g, ebb_val x) {
+    ebb_val count = ebb_sum(g, ebb_convert(g, ebb_convert(g, x, EBB_BOOL), EBB_I64));
+    if (ebb_dtype_of(g, x) == EBB_BOOL)
+        count = ebb_minimum(g, count, ebb_sub(g, ebb_i64(g, ebb_size(g, x)), count));
+    return ebb_le(g, count, ebb_i64(g, FEW_LIT));
+}
+
+static ebb_val either(ebb_graph *g, ebb_val maybe, ebb_val x) {
+    return ebb_is_none(maybe) ? x : ebb_or(g, maybe, x);
+}
+
+/* A large array's gaps count while it, or one that is made from it, is nearly all off. */
+static void add_large_gaps(ebb_graph *g, const ebb_body *body, const int *traits,
+                           const ebb_val *values, ebb_list *gaps) {
+    ebb_val *is_dark = EBB_NEW(g, ebb_val, body->nnodes);
+    for (uint32_t i = body->nnodes; is_dark && i-- > body->ninputs;) {
+        const ebb_node *node = &body->nodes[i];
+        if (!ebb_is_large(node) || !(traits[i] & EBB_IS_VALUE) || list_for(traits[i]) != GAPS)
+            continue;
+        if (traits[i] & EBB_CHOSEN || is_overlap(node, traits))
+            is_dark[i] = either(g, is_dark[i], few_are_lit(g, values[i]));
+        if (ebb_is_none(is_dark[i]))
+            continue;
+        for (uint32_t k = 0; k < node->nin; k++)
+            if (traits[node->in[k]] & (EBB_IS_VALUE - 1))
+                is_dark[node->in[k]] = either(g, is_dark[node->in[k]], is_dark[i]);
+        size_t first = gaps->count;
+        if (ebb_chooses(body, node))
+            add_gaps(g, node, values, gaps, &(ebb_list){0});
+        for (size_t k = first; k < gaps->count; k++)
+            gaps->items[k] = ebb_where(g, is_dark[i], gaps->items[k], ebb_float(g, NAN));
+    }
 }
 
 static void find_switches(ebb_graph *g, const ebb_closure *f, const ebb_time_kind *kinds, ebb_val t,
@@ -60,7 +104,8 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const ebb_time_kin
     size_t nargs = ebb_closure_ninputs(f);
     ebb_val *values = EBB_NEW(g, ebb_val, body->nnodes);
     const ebb_pulses *places = ebb_find_pulses(g, body, kinds);
-    bool *is_from_table = EBB_NEW(g, bool, body->nnodes);
+    const int *traits = ebb_find_time_traits(g, body, kinds, places);
+    ebb_list *lists = found->lists;
     if (ebb_graph_failed(g))
         return;
     ebb_capture_values(g, f, values + nargs);
@@ -69,26 +114,24 @@ static void find_switches(ebb_graph *g, const ebb_closure *f, const ebb_time_kin
             values[i] = ebb_convert_like(g, t, body->nodes[i].type);
     for (uint32_t i = body->ninputs; i < body->nnodes; i++) {
         const ebb_node *node = &body->nodes[i];
-        if (kinds[i] == EBB_TIMED && node->prim->op == EBB_OP_STOP_GRADIENT)
+        bool is_timed = kinds[i] == EBB_TIMED;
+        if (is_timed && node->prim->op == EBB_OP_STOP_GRADIENT)
             values[i] = values[node->in[0]];
-        else if (kinds[i] <= EBB_TIMED && node->prim->op != EBB_OP_RESULT)
+        else if ((kinds[i] <= EBB_TIMED || is_overlap(node, traits)) &&
+                 node->prim->op != EBB_OP_RESULT)
             ebb_inline_node(g, body, i, values);
-        if (places[i] && !is_from_table[node->in[0]])
-            add_pulses(g, node, places[i], values[node->in[0]], &found->lists[GAPS]);
-        if (kinds[i] != EBB_TIMED)
-            continue;
-        for (uint32_t k = 0; k < node->nin; k++)
-            is_from_table[i] |= is_from_table[node->in[k]];
-        if (reads_table(node, kinds)) {
+        if (places[i] && !(traits[node->in[0]] & EBB_READ))
+            add_pulses(g, node, places[i], values[node->in[0]],
+                       &lists[list_for(traits[node->in[0]])]);
+        if (is_timed && ebb_reads_table(node, kinds)) {
             int64_t length = body->nodes[node->in[0]].type.shape[0];
             found->longest_table = length > found->longest_table ? length : found->longest_table;
-            ebb_list_add(g, &found->lists[PLACES], ebb_convert(g, values[node->in[1]], EBB_F64));
-            is_from_table[i] = true;
+            ebb_list_add(g, &lists[PLACES], ebb_convert(g, values[node->in[1]], EBB_F64));
         }
-        if (ebb_chooses(body, node))
-            add_gaps(g, node, values, &found->lists[is_from_table[i] ? KNOTS : GAPS],
-                     &found->lists[PHASES]);
+        if (is_timed && !ebb_is_large(node) && ebb_chooses(body, node))
+            add_gaps(g, node, values, &lists[list_for(traits[i])], &lists[PHASES]);
     }
+    add_large_gaps(g, body, traits, values, &lists[GAPS]);
 }
 
 /* Each knot takes a step, so they are stepped to only if that leaves half the steps to spare. */
@@ -116,9 +159,10 @@ static ebb_val knots_fit(ebb_graph *g, const ebb_ode_plan *plan, const findings 
 
 void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
     const ebb_ode_problem *p = plan->problem;
-    const ebb_closure *sources[3] = {p->field, p->product, p->stochastic ? NULL : p->control};
-    const ebb_time_kind *kinds[3];
-    for (int i = 0; i < 3; i++) {
+    const ebb_closure *sources[EBB_ODE_SOURCES] = {p->field, p->product,
+                                                   p->stochastic ? NULL : p->control};
+    const ebb_time_kind *kinds[EBB_ODE_SOURCES];
+    for (int i = 0; i < EBB_ODE_SOURCES; i++) {
         sources[i] = ebb_ode_opened(outer, sources[i]);
         kinds[i] =
             ebb_time_kinds(outer, sources[i], i == 2); /* A control's second time is the end. */
@@ -128,16 +172,21 @@ void ebb_ode_find_switches(ebb_graph *outer, ebb_ode_plan *plan) {
     findings found = {0};
     ebb_graph *g = ebb_nest(outer);
     ebb_val t = ebb_input(g, ebb_scalar_type(plan->time_dtype)), results[NFINDINGS];
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < EBB_ODE_SOURCES; i++)
         if (kinds[i])
             find_switches(g, sources[i], kinds[i], t, &found);
     for (int i = 0; i < NFINDINGS; i++)
         results[i] = ebb_join_arrays(g, found.lists[i].items, found.lists[i].count);
     plan->gaps = ebb_nest_close(g, results, NFINDINGS);
-    if (plan->gaps && found.lists[KNOTS].count)
-        plan->steps_to_knots = knots_fit(outer, plan, &found);
-    plan->holds_searches = found.lists[KNOTS].count && !found.lists[PHASES].count &&
-                           (double)found.longest_table <= most_knots(plan);
+    if (!plan->gaps)
+        return;
+    bool has_knots = found.lists[KNOTS].count > 0;
+    bool all_fit = !found.lists[PHASES].count && (double)found.longest_table <= most_knots(plan);
+    plan->steps_to_knots = has_knots ? knots_fit(outer, plan, &found) : ebb_bool(outer, true);
+    plan->holds_searches = has_knots && all_fit;
+    for (int i = 0; i < EBB_ODE_SOURCES; i++)
+        if (kinds[i] && found.longest_table && !all_fit)
+            plan->turns[i] = ebb_ode_count_turns(outer, plan, sources[i], kinds[i]);
 }
 
 const ebb_ode_plan *ebb_ode_between_switches(ebb_graph *g, const ebb_ode_plan *plan, ebb_val s) {
@@ -175,8 +224,8 @@ static ebb_val extreme(ebb_graph *g, ebb_val counts, ebb_val times, ebb_combine 
     return ebb_reduce(g, ebb_where(g, counts, times, none), how, (int[]){0}, 1);
 }
 
-void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past, ebb_val *last,
-                           ebb_val *next) {
+ebb_val ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past, ebb_val *last,
+                              ebb_val *next) {
     ebb_val t = ebb_convert(g, ebb_ode_along(g, plan, past), plan->time_dtype);
     ebb_val onward = ebb_convert(g, ebb_ode_along(g, plan, ebb_f64(g, 1)), plan->time_dtype);
     ebb_val values[NFINDINGS], slopes[NFINDINGS];
@@ -188,16 +237,17 @@ void ebb_ode_switches_near(ebb_graph *g, const ebb_ode_plan *plan, ebb_val past,
     ebb_val are_few = ebb_not(g, ebb_any(g, ebb_gt(g, periods, most)));
     *last = ebb_f64(g, -INFINITY);
     *next = ebb_f64(g, INFINITY);
-    for (int i = GAPS; i <= KNOTS; i += KNOTS - GAPS) {
+    ebb_val counts[KNOTS + 1] = {ebb_bool(g, true), are_few, plan->steps_to_knots};
+    for (int i = GAPS; i <= KNOTS; i++) {
         if (ebb_size(g, values[i]) == 0)
             continue;
-        ebb_val counts = i == GAPS ? are_few : plan->steps_to_knots;
         ebb_val roots = ebb_sub(g, past, ebb_div(g, ebb_convert(g, values[i], EBB_F64), slopes[i]));
-        ebb_val behind = ebb_and(g, counts, ebb_le(g, roots, past));
-        ebb_val ahead = ebb_and(g, counts, ebb_gt(g, roots, past));
+        ebb_val behind = ebb_and(g, counts[i], ebb_le(g, roots, past));
+        ebb_val ahead = ebb_and(g, counts[i], ebb_gt(g, roots, past));
         behind = extreme(g, behind, roots, EBB_COMBINE_MAX);
         ahead = extreme(g, ahead, roots, EBB_COMBINE_MIN);
         *last = ebb_where(g, ebb_gt(g, behind, *last), behind, *last);
         *next = ebb_where(g, ebb_lt(g, ahead, *next), ahead, *next);
     }
+    return ebb_and(g, are_few, plan->steps_to_knots);
 }

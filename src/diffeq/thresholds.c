@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "ebbtide/numeric.h"
 #include "ebbtide/statistics.h"
+#include "graph/iterate.h"
 #include "transform/loops.h"
 #include "transform/observe.h"
 
@@ -242,6 +243,67 @@ static ebb_val is_worth_following(ebb_graph *outer, const crossing *self) {
     return is_worth;
 }
 
+/* ---- Jumps that cannot be followed ---- */
+
+/* An inner iteration makes small jumps wherever its count changes. One that matters is more than
+ * this share of the field, and so many times a slight rate. */
+static const double LEAST_JUMP_SHARE = 0.01, LEAST_JUMP_RATES = 30;
+
+enum { HALVINGS = 16 };
+enum { PERSISTS, LEFT, WIDTH, LEFT_SLOPE, RIGHT_SLOPE, NHALVED };
+
+/* y' at this share of the step's chord. Given `sides`, the thresholds keep them. */
+static ebb_val slope_on_chord(ebb_graph *g, const crossing *self, ebb_val share) {
+    ebb_val t = ebb_add(g, self->t, ebb_mul(g, share, ebb_sub(g, self->t_end, self->t)));
+    ebb_val y = ebb_add(g, self->y, ebb_times_scalar(g, ebb_sub(g, self->y1, self->y), share));
+    return read_at(g, self, EBB_READ_SLOPE, t, y, self->sides);
+}
+
+static ebb_val distance(ebb_graph *g, ebb_val a, ebb_val b) {
+    return ebb_sum(g, ebb_abs(g, ebb_sub(g, a, b)));
+}
+
+/* Keeps the half over which y' changes more. That change is half as large, unless it is a jump. */
+static void halve(ebb_graph *g, const void *self, ebb_val *now) {
+    ebb_val whole = distance(g, now[LEFT_SLOPE], now[RIGHT_SLOPE]);
+    now[WIDTH] = ebb_scale(g, now[WIDTH], 0.5);
+    ebb_val middle = ebb_add(g, now[LEFT], now[WIDTH]), slope = slope_on_chord(g, self, middle);
+    ebb_val left = distance(g, now[LEFT_SLOPE], slope),
+            right = distance(g, slope, now[RIGHT_SLOPE]);
+    ebb_val is_right = ebb_gt(g, right, left);
+    now[LEFT] = ebb_where(g, is_right, middle, now[LEFT]);
+    now[LEFT_SLOPE] = ebb_where(g, is_right, slope, now[LEFT_SLOPE]);
+    now[RIGHT_SLOPE] = ebb_where(g, is_right, now[RIGHT_SLOPE], slope);
+    ebb_val change = ebb_abs(g, ebb_sub(g, ebb_maximum(g, left, right), whole));
+    now[PERSISTS] = ebb_lt(g, change, ebb_scale(g, whole, 0.3));
+    now[PERSISTS] =
+        ebb_and(g, now[PERSISTS], ebb_gt(g, now[WIDTH], ebb_f64(g, ldexp(1, -HALVINGS))));
+}
+
+/* From the field's values alone. If the reader's own thresholds are followed, they are held. */
+static void refuse_other_jumps(ebb_graph *outer, crossing step, bool are_followed) {
+    ebb_graph *g = ebb_nest(outer);
+    const crossing *self = &step;
+    step.flipped = ebb_eq(g, step.sides, step.sides);
+    step.sides = are_followed ? step.sides : EBB_NONE;
+    ebb_val now[NHALVED] = {[LEFT] = ebb_f64(g, 0), [WIDTH] = ebb_f64(g, 1)};
+    now[LEFT_SLOPE] = slope_on_chord(g, self, now[LEFT]);
+    now[RIGHT_SLOPE] = slope_on_chord(g, self, now[WIDTH]);
+    ebb_val least = ebb_scale(g, ebb_sum(g, ebb_abs(g, now[LEFT_SLOPE])), LEAST_JUMP_SHARE);
+    ebb_val slight = read_at(g, self, EBB_READ_SLIGHT, self->t_end, self->y, EBB_NONE);
+    least = ebb_maximum(g, least, ebb_scale(g, slight, LEAST_JUMP_RATES));
+    now[PERSISTS] = ebb_gt(g, distance(g, now[LEFT_SLOPE], now[RIGHT_SLOPE]), least);
+    ebb_iterate(g, halve, self, now, NHALVED);
+    ebb_val found = ebb_le(g, now[WIDTH], ebb_f64(g, ldexp(1, -HALVINGS)));
+    found = ebb_and(g, found, ebb_gt(g, distance(g, now[LEFT_SLOPE], now[RIGHT_SLOPE]), least));
+    ebb_close_frozen(outer, g, &found, 1, &found);
+    ebb_check(outer, found, EBB_ERR_UNSUPPORTED,
+              "the equation jumps near t = {}, at a threshold that its derivative cannot follow: "
+              "one inside a long loop, or of a value from a custom_vjp. Compare whole arrays "
+              "outside the loop, use custom_jvp, or smooth the jump",
+              &self->t, 1);
+}
+
 /* The term as one vector, or no value if there is none. */
 static ebb_val term_of(ebb_graph *g, crossing self) {
     ebb_val any = is_worth_following(g, &self), zeros = ebb_zeros(g, ebb_type_of(g, self.y));
@@ -267,18 +329,20 @@ static ebb_val *operands_of(ebb_graph *g, const ebb_ode_step *step, size_t n) {
     return operands;
 }
 
-static bool may_jump(ebb_graph *g, const ebb_ode_step *step, size_t n, crossing *self) {
-    const ebb_ode_thresholds *found = step->thresholds;
-    const ebb_val *operands = found && found->njumps ? operands_of(g, step, n) : NULL;
-    if (operands)
-        *self = compare_ends(g, found->read->body, found->njumps, 1, operands, n);
-    return operands != NULL;
-}
-
 bool ebb_ode_threshold_term(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step,
                             ebb_val *terms) {
-    crossing self;
-    ebb_val term = may_jump(g, step, plan->ny, &self) ? term_of(g, self) : EBB_NONE;
+    const ebb_ode_thresholds *found = step->thresholds;
+    const ebb_val *operands = found ? operands_of(g, step, plan->ny) : NULL;
+    ebb_flow *flow = operands ? ebb_flow_new(g, found->read->body) : NULL;
+    if (!flow)
+        return false;
+    crossing self = compare_ends(g, flow->body, found->njumps, 1, operands, plan->ny);
+    ebb_val term = found->njumps ? term_of(g, self) : EBB_NONE;
+    bool are_followed = !found->njumps || !ebb_is_none(term);
+    flow->marks[1] = true;
+    if (!are_followed || (found->has_hidden && ebb_flow_forward(g, flow, EBB_FLOW_TANGENTS) &&
+                          ebb_hides_threshold(flow)))
+        refuse_other_jumps(g, self, are_followed);
     if (!ebb_is_none(term))
         ebb_split_arrays(g, term, plan->y0, plan->ny, terms);
     return !ebb_is_none(term);
@@ -301,8 +365,11 @@ static ebb_val is_abrupt(ebb_graph *g, crossing self) {
 }
 
 ebb_val ebb_ode_field_jumps(ebb_graph *g, const ebb_ode_plan *plan, const ebb_ode_step *step) {
-    crossing self;
-    return may_jump(g, step, plan->ny, &self) ? is_abrupt(g, self) : EBB_NONE;
+    const ebb_ode_thresholds *found = step->thresholds;
+    const ebb_val *operands = found && found->njumps ? operands_of(g, step, plan->ny) : NULL;
+    if (!operands)
+        return EBB_NONE;
+    return is_abrupt(g, compare_ends(g, found->read->body, found->njumps, 1, operands, plan->ny));
 }
 
 /* ---- The call that gives back the ends and y1, and adds the term to its tangents ---- */
@@ -314,7 +381,7 @@ typedef struct {
     int64_t njumps;
     size_t ny;
     int highest; /* A control's mean rate serves the first order only. */
-    bool is_noisy;
+    bool is_noisy, has_hidden;
     int orders; /* How many more derivatives the first was prepared for. */
 } watch;
 
@@ -324,25 +391,31 @@ static size_t noperands(const watch *self) {
 
 static void emit_watch(ebb_graph *g, watch given, const ebb_val *operands, ebb_val *results);
 
-static bool gaps_move(ebb_graph *g, const watch *self, int order, const ebb_val *tangents) {
+/* What these tangents move in the reader. NULL after an error. */
+static const ebb_flow *moved_by(ebb_graph *g, const watch *self, const ebb_val *tangents) {
     ebb_flow *flow = ebb_flow_new(g, self->reader);
     if (!flow)
-        return false;
+        return NULL;
     flow->marks[0] = !ebb_is_none(tangents[START]);
     for (size_t i = 0; i < self->ny; i++)
         flow->marks[1] |= !ebb_is_none(tangents[ARRAYS + self->ny + i]);
     for (size_t i = NARGS; i < self->reader->ninputs; i++)
         flow->marks[i] = !ebb_is_none(tangents[ARRAYS + 2 * self->ny + i - NARGS]);
-    return ebb_flow_forward(g, flow, EBB_FLOW_TANGENTS) &&
-           flow->marks[self->reader->outputs[order == 1 ? EBB_READ_JUMP_GAPS : EBB_READ_GAPS]];
+    return ebb_flow_forward(g, flow, EBB_FLOW_TANGENTS) ? flow : NULL;
 }
 
-static void add_term(ebb_graph *g, const watch *self, int order, const ebb_val *operands,
+static bool gaps_move(const ebb_flow *flow, int order) {
+    return flow &&
+           flow->marks[flow->body->outputs[order == 1 ? EBB_READ_JUMP_GAPS : EBB_READ_GAPS]];
+}
+
+/* False if the thresholds cannot be followed. */
+static bool add_term(ebb_graph *g, const watch *self, int order, const ebb_val *operands,
                      const ebb_val *tangents, ebb_val *y1_tangents) {
     size_t count = noperands(self), n = self->ny;
     ebb_val *inputs = EBB_NEW(g, ebb_val, count + 2 * n);
     if (!inputs)
-        return;
+        return false;
     ebb_val *terms = inputs + count, *changes = terms + n;
     ebb_graph *in = ebb_nest(g);
     ebb_inputs_like(in, operands, count, inputs);
@@ -352,12 +425,13 @@ static void add_term(ebb_graph *g, const watch *self, int order, const ebb_val *
     const ebb_closure *f = ebb_nest_close(in, terms, ebb_is_none(term) ? 0 : n);
     const ebb_val *all = ebb_closure_operands(g, f, operands);
     ebb_val *all_tangents = all ? EBB_NEW(g, ebb_val, f->body->ninputs) : NULL;
-    if (!all_tangents)
-        return;
+    if (!all_tangents || ebb_is_none(term))
+        return false;
     ebb_copy_values(all_tangents, tangents, count);
     ebb_jvp_where_needed(g, f->body, all, all_tangents, terms, changes);
     for (size_t i = 0; i < n; i++)
         y1_tangents[i] = ebb_tan_add(g, y1_tangents[i], changes[i]);
+    return true;
 }
 
 static void refuse_jumps(ebb_graph *g, crossing step) {
@@ -375,12 +449,13 @@ static void differentiate(ebb_graph *g, const ebb_val *operands, const ebb_val *
     int order = self.orders == UNDECIDED ? 1 + ebb_derivatives_to_come(g) : self.orders;
     order = order < self.highest ? order : self.highest;
     ebb_copy_values(result_tangents, tangents, ARRAYS + self.ny);
-    bool moves = gaps_move(g, &self, order, tangents), is_real = !ebb_is_observing(g);
+    const ebb_flow *flow = moved_by(g, &self, tangents);
+    bool moves = gaps_move(flow, order), is_real = !ebb_is_observing(g), are_followed = true;
     if (self.is_noisy) { /* Its path crosses unseen within steps, so there is no term to add. */
-        if (is_real && gaps_move(g, &self, 1, tangents))
+        if (is_real && gaps_move(flow, 1))
             refuse_jumps(g, compare_ends(g, self.reader, self.njumps, 1, operands, self.ny));
     } else if (moves && order) {
-        add_term(g, &self, order, operands, tangents, result_tangents + ARRAYS);
+        are_followed = add_term(g, &self, order, operands, tangents, result_tangents + ARRAYS);
     } else if (moves && is_real) {
         crossing step = compare_ends(g, self.reader, self.njumps, 0, operands, self.ny);
         ebb_check(
@@ -390,6 +465,10 @@ static void differentiate(ebb_graph *g, const ebb_val *operands, const ebb_val *
             "equation, or take constant steps",
             &step.t, 1);
     }
+    bool is_hidden = flow && self.has_hidden && !self.is_noisy && ebb_hides_threshold(flow);
+    if (is_real && (is_hidden || !are_followed))
+        refuse_other_jumps(g, compare_ends(g, self.reader, self.njumps, 1, operands, self.ny),
+                           are_followed);
     if (is_real)
         self.orders = order ? order - 1 : 0;
     emit_watch(g, self, operands, results);
@@ -422,6 +501,7 @@ ebb_val *ebb_ode_across_thresholds(ebb_graph *g, const ebb_ode_plan *plan,
                   plan->ny,
                   plan->problem->control ? 1 : HIGHEST_ORDER,
                   plan->problem->stochastic,
+                  step->thresholds->has_hidden,
                   UNDECIDED};
     ebb_val *results = ebb_ode_list(g, plan, ARRAYS + plan->ny);
     emit_watch(g, self, operands, results);

@@ -195,3 +195,93 @@ def test_a_source_that_moves_over_a_grid_takes_no_step_for_each_cell():
     assert moving.stats["num_steps"] < 20
     doses = solve(lambda t, y, _: xp.exp(-(((t - 1 - x[:50] * 400) / 0.001) ** 2)).sum(), 60)
     assert doses.ys[0] == pytest.approx(0.05 * np.sqrt(np.pi), rel=1e-2)
+
+
+PERIODIC = {
+    "remainder": lambda t: xp.where(t % 24 < 1, 1.0, 0.0),
+    "floor": lambda t: t / 24 - xp.floor(t / 24) < 1 / 24,
+    "whole hours": lambda t: t.astype(int) % 24 == 0,
+    "tent": lambda t: xp.maximum(0, 1 - abs(t % 24 - 12)),
+    "schedule": lambda t: xp.zeros(24).at[5].set(1)[t.astype(int) % 24],
+    "schedule by remainder": lambda t: xp.zeros(24).at[0].set(1)[(t % 24).astype(int)],
+    "profile": lambda t: xp.interp(t, np.arange(24.0), np.eye(24)[5], period=24),
+}
+
+
+@pytest.mark.parametrize("name", PERIODIC)
+def test_a_long_train_of_doses_is_followed_or_runs_out_of_steps(name):
+    field = lambda t, y, _: PERIODIC[name](t)
+    with pytest.raises(RuntimeError, match="increasing max_steps: each switch"):
+        solve(field, 24 * 5000)
+    steps = diffeq.PIDController(1e-9, 1e-6)
+    found = diffeq.diffeqsolve(
+        diffeq.ODETerm(field),
+        SOLVERS[0],
+        0,
+        24 * 5000,
+        None,
+        0.0,
+        None,
+        stepsize_controller=steps,
+        max_steps=None,
+    )
+    assert found.ys[0] == pytest.approx(5000, rel=1e-3)
+
+
+def test_the_steps_suffice_for_nearly_half_as_many_doses():
+    assert solve(lambda t, y, _: t % 24 < 1, 24 * 2000).ys[0] == pytest.approx(2000)
+
+
+ROWS = np.arange(30_001.0)
+READERS = {
+    "interp": lambda t, data: xp.interp(t, ROWS, data),
+    "path": lambda t, data: diffeq.LinearInterpolation(ROWS, data).evaluate(t),
+    "search": lambda t, data: data[xp.searchsorted(ROWS, t)],
+    "hold": lambda t, data: data[xp.floor(t).astype(int)],
+    "floored division": lambda t, data: data[((3 * t) // 3).astype(int)],
+    "columns": lambda t, data: xp.stack([0 * data, data])[:, t.astype(int)].sum(),
+}
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_no_spike_in_a_long_table_is_missed(name):
+    spike = 1.0 * (ROWS == 17_123)
+    field = lambda t, y, data: READERS[name](t, data)
+    for data in spike, -spike, spike + ROWS / 1e9, np.exp(-(((ROWS - 9000) / 30) ** 2)):
+        wanted = pytest.approx(np.trapezoid(data), rel=5e-3)
+        assert solve(field, 30_000, xp.asarray(data)).ys[0] == wanted
+        assert -solve(field, 0, xp.asarray(data), start=30_000).ys[0] == wanted
+    scaled = lambda t, y, size: size * field(t, y, xp.asarray(spike))
+    found = ebbtide.grad(lambda size: solve(scaled, 30_000, size).ys[0])(2.0)
+    assert found == pytest.approx(1, rel=5e-3)
+
+
+@pytest.mark.parametrize("name", READERS)
+def test_dense_data_without_spikes_takes_few_steps(name):
+    noise = 1e-5 * np.random.default_rng(0).normal(size=ROWS.size)
+    for data in 2 + np.sin(ROWS / 3000) + noise, 1 + noise:
+        found = solve(lambda t, y, data: READERS[name](t, data), 30_000, xp.asarray(data))
+        assert found.ys[0] == pytest.approx(np.trapezoid(data), rel=1e-3)
+        assert found.stats["num_steps"] < 200
+
+
+def test_a_fine_staircase_takes_few_steps_and_hides_no_pulse():
+    field = lambda t, y, _: (t // 1e-4) * 1e-6 + PULSES["daily"](t) + PULSES["box"](t)
+    found = solve(field, 100)
+    assert found.ys[0] == pytest.approx(52, rel=1e-4)
+    assert found.stats["num_steps"] < 100
+
+
+@pytest.mark.parametrize("both", [xp.logical_and, lambda a, b: (1.0 * a) * (1.0 * b)])
+def test_no_pulse_in_a_large_array_is_missed(both):
+    starts = 1.0 + np.arange(1500)
+    pulses = lambda t, y, _: 100.0 * both(t > starts, t < starts + 0.01)
+    assert solve(lambda *args: pulses(*args).sum(), 2000).ys[0] == pytest.approx(1500)
+    np.testing.assert_allclose(solve(pulses, 2000, y0=xp.zeros(1500)).ys[0], 1)
+
+
+def test_a_front_that_moves_over_a_grid_takes_no_step_for_each_cell():
+    x = np.linspace(0, 1, 20_000)
+    found = solve(lambda t, y, _: xp.where(x < t, 1.0, 2).mean(), 1)
+    assert found.ys[0] == pytest.approx(1.5, rel=1e-3)
+    assert found.stats["num_steps"] < 100

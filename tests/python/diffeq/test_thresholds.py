@@ -208,6 +208,9 @@ STAIRS = {
     "heaviside": lambda t, y, _: 1 + 2 * xp.heaviside(y - 1, 0.5),
     "quotient": lambda t, y, _: 2 + (y - 1) / (abs(y - 1)),
     "loop": lambda t, y, _: lax.fori_loop(0, 2, lambda i, x: x + xp.where(y < 1, 0.5, 1.5), 0.0),
+    "argmax": lambda t, y, _: 1.0 + xp.argmax(xp.stack([1.0, -y, y])),
+    "argmin": lambda t, y, _: xp.array([3.0, 1])[xp.argmin(xp.stack([2 - y, y])[None], axis=1)[0]],
+    "copysign": lambda t, y, _: 2 + xp.copysign(1.0, y - 1),
     "checked": lambda t, y, _: xp.where(module.error_if(y, y > 9, "too high") < 1, 1, 3),
 }
 
@@ -333,3 +336,61 @@ def test_every_cap_gives_the_derivative_or_a_memory_error(end):
     gc.collect()
     assert outcomes == {None, 3}
     assert ebbtide.memory.live_bytes() <= before
+
+
+def test_second_derivatives_across_the_kink_of_a_reduction():
+    field = lambda t, y, _: xp.stack([-y, y, 1.0]).max()  # y ends at exp(1 + y0).
+    assert ebbtide.hessian(lambda y: last(field, y))(0.2) == pytest.approx(np.exp(1.2), rel=1e-4)
+
+
+def test_a_softmax_has_no_kink_to_refuse():
+    field = lambda t, y, _: y * ebbtide.nn.softmax(xp.stack([y, 1, -y])).sum()
+    third = ebbtide.grad(ebbtide.grad(ebbtide.grad(lambda x: last(field, x**3))))
+    assert third(0.6) == pytest.approx(6 * np.exp(2), rel=1e-5)
+
+
+@ebbtide.custom_vjp
+def reverse_only(x):
+    return x
+
+
+reverse_only.defvjp(lambda x: (x, None), lambda _, cotangent: (cotangent,))
+HIDDEN = {
+    "long loop": lambda y, f: lax.fori_loop(0, 20, lambda i, x: x + f(y) / 20, 0.0),
+    "while": lambda y, f: lax.while_loop(lambda x: x < 0.1, lambda x: x + f(y), 0.0),
+    "custom_vjp": lambda y, f: f(reverse_only(y)),
+}
+ADJOINTS = [diffeq.RecursiveCheckpointAdjoint(), diffeq.BacksolveAdjoint()]
+
+
+@pytest.mark.parametrize("adjoint", ADJOINTS, ids=["steps", "backsolve"])
+@pytest.mark.parametrize("name", HIDDEN)
+def test_a_jump_that_cannot_be_followed_is_refused_and_a_kink_is_not(name, adjoint):
+    end = lambda y0, f: last(lambda t, y, _: HIDDEN[name](y, f), y0, adjoint=adjoint)
+    jump, kink = lambda y: xp.where(y < 1, 1.0, 3), lambda y: xp.where(y < 1, 1.0, y)
+    assert end(0.2, jump) == pytest.approx(4.6)
+    with pytest.raises(NotImplementedError, match="cannot follow"):
+        ebbtide.grad(end)(0.2, jump)
+    assert ebbtide.grad(end)(0.2, kink) == pytest.approx(np.exp(1.2), rel=1e-4)
+
+
+@pytest.mark.parametrize("x64", [True, False])
+def test_inner_iterations_and_extremes_are_not_taken_for_jumps(x64):
+    def cube_root(x):
+        newton = lambda z: z - (z**3 - x) / (3 * z**2)
+        return lax.while_loop(lambda z: abs(z**3 - x) > 1e-4 * abs(x), newton, 2 * xp.cbrt(x) + x)
+
+    def field(t, y, _):
+        return (
+            xp.where(y < 1, 1, 3) * cube_root(y**3) / y * ebbtide.nn.softmax(xp.stack([y, 1])).sum()
+        )
+
+    with ebbtide.enable_x64(x64):
+        found = ebbtide.grad(lambda y: last(field, y, tolerance=1e-6))(0.2)
+    assert found == pytest.approx(3, rel=1e-2)
+
+
+def test_doses_in_a_long_loop_are_not_refused():
+    doses = lambda t: lax.fori_loop(0, 20, lambda i, x: x + (t > i / 10), 0.0)
+    found = ebbtide.grad(lambda k: last(lambda t, y, k: k * doses(t), 0.0, k))(1.0)
+    assert found == pytest.approx(21)
