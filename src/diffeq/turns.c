@@ -10,7 +10,7 @@
  * which for white noise is 0.6 standard deviations. */
 static const double SPREAD_SHARE = 0.05, NOISE_FLOORS = 60;
 
-enum { GROUPS = 4, SAMPLES = 128 };
+enum { GROUPS = 4, SAMPLES = 128, BLOCK = 64 };
 
 static ebb_val finite_part(ebb_graph *g, ebb_val x) {
     x = ebb_convert(g, x, EBB_F64);
@@ -35,29 +35,84 @@ static ebb_val least_turn(ebb_graph *g, ebb_val table) {
     return ebb_maximum(g, spread, ebb_scale(g, noise, NOISE_FLOORS));
 }
 
-/* How many turns have shown by each row. One shows once the data is far enough from its extreme. */
-static ebb_val turns_by_row(ebb_graph *outer, ebb_val table, int axis) {
-    enum { COUNT, IS_RISING, EXTREME, ROW, NARGS };
-    ebb_graph *g = ebb_nest(outer);
-    int64_t length = ebb_dim(g, table, axis), shape[2] = {length, ebb_size(g, table) / length};
-    table = ebb_reshape(g, ebb_moveaxis(g, table, axis, 0), shape[1] > 1 ? 2 : 1, shape);
-    ebb_val least = least_turn(g, table), args[NARGS] = {ebb_int_as(g, EBB_I32, 0)}, now[NARGS];
-    args[EXTREME] = finite_part(g, ebb_at(g, table, 0));
-    args[IS_RISING] = ebb_isfinite(g, args[EXTREME]);
-    args[ROW] = ebb_at(g, table, 0);
+enum { COUNT, IS_RISING, EXTREME, ROWS, NARGS };
+
+/* A turn shows once the data is `least` from its extreme. The rows are replaced by the counts. */
+static void count_by_rows(ebb_graph *g, ebb_val least, ebb_val *args) {
+    ebb_val now[NARGS];
     ebb_graph *in = ebb_nest(g);
-    ebb_inputs_like(in, args, NARGS, now);
-    ebb_val x = finite_part(in, now[ROW]), fall = ebb_sub(in, now[EXTREME], x);
+    ebb_inputs_like(in, args, ROWS, now);
+    ebb_val x = finite_part(in, ebb_input(in, ebb_type_of(g, ebb_at(g, args[ROWS], 0))));
+    ebb_val fall = ebb_sub(in, now[EXTREME], x);
     ebb_val retreat = ebb_where(in, now[IS_RISING], fall, ebb_neg(in, fall));
     ebb_val turns = ebb_gt(in, retreat, least);
     ebb_val moves = ebb_or(in, turns, ebb_lt(in, retreat, ebb_f64(in, 0)));
     now[EXTREME] = ebb_where(in, moves, x, now[EXTREME]);
     now[IS_RISING] = ebb_xor(in, now[IS_RISING], turns);
-    now[ROW] = now[COUNT] = ebb_add(in, now[COUNT], ebb_convert(in, ebb_any(in, turns), EBB_I32));
-    args[ROW] = table;
-    ebb_scan(g, ebb_nest_close(in, now, NARGS), args, ROW, length, false, now);
-    ebb_close_frozen(outer, g, &now[ROW], 1, &now[ROW]);
-    return now[ROW];
+    now[ROWS] = now[COUNT] = ebb_add(in, now[COUNT], ebb_convert(in, ebb_any(in, turns), EBB_I32));
+    ebb_scan(g, ebb_nest_close(in, now, NARGS), args, ROWS, BLOCK, false, args);
+}
+
+/* Likewise, but most blocks vary too little to hold a turn. */
+static void count_in_block(ebb_graph *g, ebb_val least, ebb_val *now) {
+    ebb_val x = ebb_convert(g, now[ROWS], EBB_F64), counted[NARGS];
+    ebb_val low = ebb_reduce(g, x, EBB_COMBINE_MIN, (int[]){0}, 1);
+    ebb_val high = ebb_reduce(g, x, EBB_COMBINE_MAX, (int[]){0}, 1);
+    low = ebb_where(g, now[IS_RISING], low, ebb_minimum(g, low, now[EXTREME]));
+    high = ebb_where(g, now[IS_RISING], ebb_maximum(g, high, now[EXTREME]), high);
+    ebb_val may_turn = ebb_not(g, ebb_all(g, ebb_le(g, ebb_sub(g, high, low), least)));
+    ebb_copy_values(counted, now, NARGS);
+    now[EXTREME] = ebb_where(g, now[IS_RISING], high, low);
+    now[ROWS] = ebb_broadcast_to(g, now[COUNT], 1, (int64_t[]){BLOCK});
+    ebb_graph *in = ebb_nest(g);
+    count_by_rows(in, least, counted);
+    ebb_close_when(g, may_turn, in, counted, NARGS, now);
+}
+
+/* What the node would read at each place along this axis. Other indices that move are zero. */
+static ebb_val every_row(ebb_graph *g, const ebb_node *node, const ebb_val *values, int axis) {
+    ebb_val table = values[node->in[0]], places[EBB_MAX_RANK];
+    if (node->nin == 2)
+        return table;
+    int rank = 0;
+    for (uint32_t k = 1; k < node->nin; k++) {
+        places[k - 1] = ebb_is_none(values[node->in[k]]) ? ebb_i64(g, 0) : values[node->in[k]];
+        rank = ebb_rank(g, places[k - 1]) > rank ? ebb_rank(g, places[k - 1]) : rank;
+    }
+    if (node->prim->op == EBB_OP_GATHER) {
+        places[axis] = ebb_against(g, ebb_iota(g, EBB_I64, ebb_dim(g, table, axis)), rank + 1);
+        return ebb_gather(g, table, places, node->nin - 1);
+    }
+    int64_t sizes[EBB_MAX_RANK], steps[EBB_MAX_RANK];
+    for (int k = 0; k < node->type.rank; k++) {
+        sizes[k] = k == axis ? ebb_dim(g, table, k) : node->type.shape[k];
+        steps[k] = k == axis ? 1 : node->params[k];
+    }
+    return ebb_moveaxis(g, ebb_slice(g, table, places, sizes, steps), axis, 0);
+}
+
+/* How many turns have shown by each row. */
+static ebb_val turns_by_row(ebb_graph *outer, ebb_val table) {
+    ebb_graph *g = ebb_nest(outer);
+    int64_t length = ebb_dim(g, table, 0), width = ebb_size(g, table) / length;
+    int64_t nblocks = length / BLOCK + 1, shape[3] = {nblocks, BLOCK, width};
+    table = ebb_reshape(g, table, width > 1 ? 2 : 1, (int64_t[]){length, width});
+    ebb_val least = least_turn(g, table), args[NARGS] = {ebb_int_as(g, EBB_I32, 0)}, now[NARGS];
+    args[EXTREME] = finite_part(g, ebb_at(g, table, 0));
+    args[IS_RISING] = ebb_isfinite(g, args[EXTREME]);
+    ebb_val padding = ebb_slice_axis(g, table, 0, length - 1, length);
+    padding = ebb_repeat(g, padding, nblocks * BLOCK - length, 0);
+    table = ebb_concatenate(g, (ebb_val[]){table, padding}, 2, 0);
+    table = ebb_reshape(g, table, width > 1 ? 3 : 2, shape);
+    args[ROWS] = ebb_at(g, table, 0);
+    ebb_graph *in = ebb_nest(g);
+    ebb_inputs_like(in, args, NARGS, now);
+    count_in_block(in, least, now);
+    args[ROWS] = table;
+    ebb_scan(g, ebb_nest_close(in, now, NARGS), args, ROWS, nblocks, false, now);
+    ebb_val counts = ebb_slice_axis(g, ebb_ravel(g, now[ROWS]), 0, 0, length);
+    ebb_close_frozen(outer, g, &counts, 1, &counts);
+    return counts;
 }
 
 /* It changes both at the row where a turn shows and at the one before, which is at the peak. */
@@ -109,7 +164,8 @@ const ebb_closure *ebb_ode_count_turns(ebb_graph *outer, const ebb_ode_plan *pla
         searches |= (traits[i] & EBB_SEARCHED) != 0;
         bool is_data = traits[i] & EBB_IS_VALUE || !ebb_is_float(node->type.dtype);
         if (is_data && ebb_type_size(node->type) && !ebb_is_complex(node->type.dtype))
-            by_row[i] = turns_by_row(outer, values[node->in[0]], moving_axis(node, kinds));
+            by_row[i] =
+                turns_by_row(outer, every_row(outer, node, values, moving_axis(node, kinds)));
     }
     ebb_graph *g = ebb_nest(outer);
     ebb_val t = ebb_input(g, ebb_scalar_type(plan->time_dtype));

@@ -285,3 +285,11 @@ def test_a_front_that_moves_over_a_grid_takes_no_step_for_each_cell():
     found = solve(lambda t, y, _: xp.where(x < t, 1.0, 2).mean(), 1)
     assert found.ys[0] == pytest.approx(1.5, rel=1e-3)
     assert found.stats["num_steps"] < 100
+
+
+@pytest.mark.parametrize("others", [1, xp.array([1])], ids=["slice", "gather"])
+def test_only_the_series_that_is_read_is_searched_for_spikes(others):
+    data = xp.stack([ROWS % 50 == 0, ROWS == 17_123]).astype(float)
+    found = solve(lambda t, y, _: data[others, t.astype(int)].sum(), 30_000)
+    assert found.ys[0] == pytest.approx(1, rel=5e-3)
+    assert found.stats["num_steps"] < 400
