@@ -443,6 +443,27 @@ static void refuse_jumps(ebb_graph *g, crossing step) {
                   &step.t, 1);
 }
 
+/* Smooth functions such as softmax and hypot choose too, between forms that agree on both sides. */
+static ebb_val sides_differ(ebb_graph *outer, const crossing *self) {
+    ebb_graph *frozen = ebb_nest(outer);
+    ebb_val differ = ebb_any(frozen, self->flipped);
+    ebb_graph *g = ebb_nest(frozen);
+    ebb_val sides[2] = {self->sides, ebb_not(g, self->sides)}, first[2], last[2];
+    for (int k = 0; k < 2; k++) {
+        first[k] = read_at(g, self, EBB_READ_SLOPE, self->t, self->y, sides[k]);
+        last[k] = read_at(g, self, EBB_READ_SLOPE, self->t_end, self->y1, sides[k]);
+    }
+    ebb_val apart = ebb_abs(g, ebb_sub(g, first[0], first[1]));
+    apart = ebb_add(g, apart, ebb_abs(g, ebb_sub(g, last[0], last[1])));
+    ebb_val change = ebb_scale(g, ebb_abs(g, ebb_sub(g, last[1], first[0])), 1e-6);
+    ebb_val rounding =
+        ebb_scale(g, ebb_abs(g, first[0]), 8 * ebb_epsilon_of(ebb_dtype_of(g, apart)));
+    ebb_val found = ebb_not(g, ebb_all(g, ebb_le(g, apart, ebb_add(g, change, rounding))));
+    ebb_close_when(frozen, differ, g, &found, 1, &differ);
+    ebb_close_frozen(outer, frozen, &differ, 1, &differ);
+    return differ;
+}
+
 static void differentiate(ebb_graph *g, const ebb_val *operands, const ebb_val *tangents,
                           ebb_val *results, ebb_val *result_tangents, void *payload) {
     watch self = *(watch *)payload;
@@ -459,7 +480,7 @@ static void differentiate(ebb_graph *g, const ebb_val *operands, const ebb_val *
     } else if (moves && is_real) {
         crossing step = compare_ends(g, self.reader, self.njumps, 0, operands, self.ny);
         ebb_check(
-            g, ebb_any(g, step.flipped), EBB_ERR_UNSUPPORTED,
+            g, sides_differ(g, &step), EBB_ERR_UNSUPPORTED,
             "the equation has a jump or a kink at t = {}, which this derivative cannot follow: it "
             "is a third, or a second with a control or inside a nonlinear solve. Smooth the "
             "equation, or take constant steps",

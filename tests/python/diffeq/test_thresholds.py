@@ -343,10 +343,20 @@ def test_second_derivatives_across_the_kink_of_a_reduction():
     assert ebbtide.hessian(lambda y: last(field, y))(0.2) == pytest.approx(np.exp(1.2), rel=1e-4)
 
 
-def test_a_softmax_has_no_kink_to_refuse():
-    field = lambda t, y, _: y * ebbtide.nn.softmax(xp.stack([y, 1, -y])).sum()
-    third = ebbtide.grad(ebbtide.grad(ebbtide.grad(lambda x: last(field, x**3))))
-    assert third(0.6) == pytest.approx(6 * np.exp(2), rel=1e-5)
+SMOOTH = {
+    "softmax": (lambda y: ebbtide.nn.softmax(xp.stack([y, 0]))[0], lambda y: 1 / (1 + xp.exp(-y))),
+    "logaddexp": (lambda y: xp.logaddexp(y, 0), lambda y: xp.log(1 + xp.exp(y))),
+    "hypot": (lambda y: xp.hypot(y, 0.7), lambda y: xp.sqrt(y * y + 0.49)),
+}
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+def test_a_choice_inside_a_smooth_function_is_no_kink_to_refuse(name):
+    def third(f):
+        end = lambda y0: last(lambda t, y, _: 1 + f(y), y0)
+        return float(ebbtide.grad(ebbtide.grad(ebbtide.grad(end)))(-1.0))
+
+    assert third(SMOOTH[name][0]) == pytest.approx(third(SMOOTH[name][1]), rel=1e-5)
 
 
 @ebbtide.custom_vjp
