@@ -27,6 +27,34 @@ static ebb_place place_of_known(const ebb_node *node, int64_t source_size) {
     return expands && !is_worth_storing ? EBB_PLACE_BOTH : EBB_PLACE_OUTSIDE;
 }
 
+static void store_outside(ebb_placement *placement, uint32_t index) {
+    const ebb_node *node = &placement->live->body->nodes[index];
+    if (placement->places[index] == EBB_PLACE_BOTH && node->prim->op != EBB_OP_BROADCAST &&
+        ebb_type_size(node->type) > EBB_SMALL_ELEMENTS) {
+        placement->places[index] = EBB_PLACE_OUTSIDE;
+        placement->moves_work = true;
+    }
+}
+
+/* Some arrays would be made whole each time, however little of them `reader` needs: what a loop or
+ * a branch shares, which must be in memory, and a computed grid that is searched. */
+static void store_what_is_sampled(ebb_placement *placement, const ebb_node *reader) {
+    const ebb_node *nodes = placement->live->body->nodes;
+    if (ebb_is_control(reader->prim)) {
+        ebb_eqn form = ebb_node_form(reader);
+        ebb_layout layout = ebb_layout_of(&form);
+        for (size_t k = layout.first_operand + layout.ncarry + layout.nxs; k < reader->nin; k++)
+            store_outside(placement, reader->in[k]);
+    } else if (reader->prim->op == EBB_OP_GATHER ||
+               (reader->prim->op == EBB_OP_SLICE && ebb_type_size(reader->type) == 1)) {
+        uint32_t grid = reader->in[0];
+        grid = nodes[grid].prim->op == EBB_OP_STOP_GRADIENT ? nodes[grid].in[0] : grid;
+        if (nodes[grid].type.rank == 1 && ebb_op_is_elementwise(nodes[grid].prim->op) &&
+            nodes[grid].type.shape[0] <= MAX_EXPANDED_ELEMENTS)
+            store_outside(placement, grid);
+    }
+}
+
 bool ebb_place_nodes(ebb_graph *g, const ebb_flow *live, const ebb_val *known, bool may_not_run,
                      ebb_placement *placement) {
     const ebb_body *body = live->body;
@@ -48,8 +76,11 @@ bool ebb_place_nodes(ebb_graph *g, const ebb_flow *live, const ebb_val *known, b
             if (source_sizes[node->in[k]] > source_size)
                 source_size = source_sizes[node->in[k]];
         }
-        if (!is_known || ebb_node_has_effect(node) || (may_not_run && may_fail_or_hang(node)))
+        if (!is_known || ebb_node_has_effect(node) || (may_not_run && may_fail_or_hang(node))) {
+            if (live->marks[i])
+                store_what_is_sampled(placement, node);
             continue;
+        }
         ebb_place place = place_of_known(node, source_size);
         placement->moves_work |= place == EBB_PLACE_OUTSIDE;
         for (uint32_t r = i; r < ebb_next_node(body, i); r++) {

@@ -75,6 +75,16 @@ static uint32_t noverwritten(const ebb_node *node) {
     return op == EBB_OP_SWITCH ? node->nin : ncarry_of(node);
 }
 
+/* A branch changes an operand in place only to give it back. */
+static bool is_only_read(const ebb_body *body, uint32_t index, const node_plan *operand) {
+    if (body->nodes[index].prim->op != EBB_OP_SWITCH || operand->small)
+        return false;
+    for (uint32_t k = 1; k <= body->nodes[index].nresults; k++)
+        if (ebb_type_size(body->nodes[index + k].type) == operand->size)
+            return false;
+    return true;
+}
+
 static bool is_cheap_to_recompute(const node_plan *plan) {
     if (plan->footprint <= 1 && plan->tree_size <= MAX_GENERATED_TREE)
         return true;
@@ -195,7 +205,8 @@ static node_role role_of(const ebb_body *body, const node_plan *plans, uint32_t 
         return ROLE_FUSED;
     bool outer_sum = plan->tree_size <= (node->type.dtype == EBB_I64 ? MAX_INDEX_TREE : 1) &&
                      ebb_op_weight(op) <= 1 && plan->footprint <= plan->size / OUTER_EXPANSION;
-    bool cheap = is_view(op) || op == EBB_OP_BITCAST || outer_sum || is_cheap_to_recompute(plan);
+    bool is_free = is_view(op) || op == EBB_OP_BITCAST || op == EBB_OP_STOP_GRADIENT;
+    bool cheap = is_free || outer_sum || is_cheap_to_recompute(plan);
     return cheap || (!plan->repeated && !ebb_is_made_early(node)) ? ROLE_DEFERRED : ROLE_FUSED;
 }
 
@@ -348,7 +359,8 @@ bool ebb_choose_roles(const ebb_body *body, node_plan *plans, bool vectorises) {
         else if (node->prim->op == EBB_OP_REDUCE)
             plan->short_fold = is_made_of_scalars(&plans[node->in[0]]);
         for (uint32_t i = noverwritten(node); i--;)
-            note_overwritten(body, plans, node->in[i]);
+            if (!is_only_read(body, index, &plans[node->in[i]]))
+                note_overwritten(body, plans, node->in[i]);
     }
     for (uint32_t i = body->noutputs; i--;) {
         node_plan *plan = &plans[body->outputs[i]];

@@ -205,3 +205,21 @@ def test_a_generated_function_equals_itself_at_the_ends_of_a_stencil(length):
     for rate in np.linspace(0.3, 2.2, 300, dtype=np.float32):
         maxima, _, copies = compiled(rate, u)
         assert maxima >= 1 and copies >= 1
+
+
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_a_search_in_a_loop_copies_no_column_of_its_table(in_branch):
+    def total(table):
+        def step(level, t):
+            read = lambda: jnp.interp(t + level / 100, table[:, 0], table[:, 1])
+            return read() + (lax.cond(t > 5, read, lambda: 0.0) if in_branch else 0), None
+
+        return lax.scan(step, 0.0, jnp.arange(10.0))[0]
+
+    times = np.linspace(0, 10, 100_000)
+    table, level = np.stack([times, np.sin(times)], 1), 0
+    for t in range(10):
+        level = np.interp(t + level / 100, *table.T) * (2 if in_branch and t > 5 else 1)
+    compiled = ebbtide.jit(total)
+    assert compiled(table) == pytest.approx(level)
+    assert compiled.lower(table).compile().memory_analysis().temp_size_in_bytes < 10_000
