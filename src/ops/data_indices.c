@@ -165,17 +165,45 @@ static bool is_made_of_flags(const ebb_body *body, uint32_t i) {
     return body->nodes[i].type.dtype == EBB_BOOL;
 }
 
-/* Whether it selects or multiplies by flags that do not depend on the read. */
-static bool applies_mask(const ebb_body *body, const ebb_node *node, const bool *reads) {
-    ebb_opcode op = node->prim->op;
-    bool found = op == EBB_OP_SELECT && !reads[node->in[0]];
-    for (int k = 0; op == EBB_OP_MUL && k < 2; k++)
-        found |= !reads[node->in[k]] && is_made_of_flags(body, node->in[k]);
-    return found;
+/* The operand by whose flags the node keeps or drops what was read; or -1. */
+static int mask_operand(const ebb_body *body, const ebb_node *node, const bool *reads) {
+    if (node->prim->op == EBB_OP_SELECT)
+        return !reads[node->in[0]] && reads[node->in[1]] != reads[node->in[2]] ? 0 : -1;
+    for (int k = 0; node->prim->op == EBB_OP_MUL && k < 2; k++)
+        if (!reads[node->in[k]] && reads[node->in[!k]] && is_made_of_flags(body, node->in[k]))
+            return k;
+    return -1;
 }
 
-/* Follows what depends on the mark with these params. `reads` has a flag for each node. */
-static bool meets_mask(ebb_graph *g, const ebb_body *body, bool *reads, const int64_t *limits) {
+typedef enum { DROPS, KEEPS, UNKNOWN } verdict;
+
+/* What the flags of node `mask` do with the elements that are out of range. */
+static verdict judge_mask(ebb_graph *g, ebb_val index, const int64_t *limits, uint32_t mask,
+                          bool keeps_true) {
+    ebb_val flags = ebb_int(g, 0);
+    flags.node = mask;
+    flags = ebb_ravel(g, ebb_convert(g, before_moves(g, flags), EBB_BOOL));
+    origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA};
+    if (ebb_size(g, flags) != ebb_size(g, index) || !needs_only_constants(&s, flags))
+        return UNKNOWN;
+    int64_t size = limits[MARK_SIZE];
+    index = ebb_ravel(g, ebb_convert(g, index, EBB_I64));
+    ebb_val is_out = ebb_ge(g, index, ebb_int(g, size));
+    is_out = ebb_or(g, is_out, ebb_lt(g, index, ebb_int(g, -size)));
+    ebb_val is_kept = ebb_any(g, ebb_and(g, is_out, keeps_true ? flags : ebb_not(g, flags)));
+    ebb_array *found;
+    if (!ebb_graph_note(g, ebb_evaluate(g, is_kept, &found)))
+        return UNKNOWN;
+    bool keeps = *(const bool *)ebb_array_data(found);
+    ebb_array_release(found);
+    return keeps ? KEEPS : DROPS;
+}
+
+/* Marks what depends on the mark with these params, in `reads`, which has a flag for each node.
+ * Returns whether some of it meets a mask inside a loop or a function. */
+static bool follow_read(ebb_graph *g, const ebb_body *body, bool *reads, const int64_t *limits,
+                        bool is_inner) {
+    bool meets = false;
     for (uint32_t i = body->ninputs; reads && i < body->nnodes; i = ebb_next_node(body, i)) {
         const ebb_node *node = &body->nodes[i];
         bool reached = node->prim == &mark && node->params == limits;
@@ -185,20 +213,33 @@ static bool meets_mask(ebb_graph *g, const ebb_body *body, bool *reads, const in
             if (inner)
                 inner[k] = reads[node->in[k]];
         }
-        if (inner ? meets_mask(g, node->bodies[0], inner, limits)
-                  : reached && applies_mask(body, node, reads))
-            return true;
+        meets |= inner ? follow_read(g, node->bodies[0], inner, limits, true)
+                       : is_inner && mask_operand(body, node, reads) >= 0;
         for (uint32_t first = ebb_first_result(body, i), k = 0; k < ebb_node_nresults(node); k++)
             reads[first + k] = inner ? inner[node->bodies[0]->outputs[k]] : reached;
     }
-    return false;
+    return meets;
 }
 
-static void check_marked(ebb_graph *g, ebb_val index, const int64_t *limits) {
+/* A mask that cannot be judged is trusted only if it or the read is inside a loop or function. */
+static void check_marked(ebb_graph *g, ebb_val index, const int64_t *limits, bool is_inner) {
     int64_t stray = stray_of(g, index, limits);
     ebb_body body = ebb_graph_so_far(g);
-    if (stray && !meets_mask(g, &body, EBB_NEW(g, bool, body.nnodes), limits))
-        refuse(g, stray, limits);
+    bool *reads = stray ? EBB_NEW(g, bool, body.nnodes) : NULL;
+    if (!reads || follow_read(g, &body, reads, limits, false))
+        return;
+    for (uint32_t i = 0, count = body.nnodes; i < count; i++) {
+        body = ebb_graph_so_far(g);
+        const ebb_node *node = &body.nodes[i];
+        int k = mask_operand(&body, node, reads);
+        if (k < 0)
+            continue;
+        bool keeps_true = node->prim->op == EBB_OP_MUL || reads[node->in[1]];
+        verdict found = judge_mask(g, index, limits, node->in[k], keeps_true);
+        if (found == DROPS || (found == UNKNOWN && is_inner))
+            return;
+    }
+    refuse(g, stray, limits);
 }
 
 /* ---- Loops: the part of each that needs only constants is copied, and stacks its indices ---- */
@@ -319,7 +360,7 @@ static void check_inside(ebb_graph *g, ebb_val x, size_t nmarks) {
     if (!ebb_graph_failed(g))
         search_node(g, &node, operands, &found);
     for (size_t i = 0; i < found.count && !ebb_graph_failed(g); i++)
-        check_marked(g, found.indices[i], found.limits[i]);
+        check_marked(g, found.indices[i], found.limits[i], true);
 }
 
 void ebb_check_marked_indices(ebb_graph *g) {
@@ -333,7 +374,7 @@ void ebb_check_marked_indices(ebb_graph *g) {
             ebb_val index = before_moves(g, ebb_operand(g, x, 0));
             origin_search s = {.g = g, .nodes_left = NODES_FROM_DATA};
             if (needs_only_constants(&s, index) && is_data(&s))
-                check_marked(g, index, limits);
+                check_marked(g, index, limits, false);
         } else if (nmarks) {
             check_inside(g, x, nmarks);
         }

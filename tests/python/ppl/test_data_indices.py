@@ -125,6 +125,22 @@ def test_a_masked_site_may_have_padded_codes(loops):
     assert energy_of(model, BAD) == pytest.approx(energy_with(EFFECTS[[0, 2, 1]]))
 
 
+@pytest.mark.parametrize("read", [lambda a, codes: a[jnp.asarray(codes + 1) - 1], pick])
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x, flags: x * flags,
+        lambda x, flags: jnp.where(flags, x, 0),
+        lambda x, flags: jnp.where(~flags, 0, x),
+        lambda x, flags: jnp.where(flags, x + 1, x),
+    ],
+)
+def test_a_covariate_that_keeps_a_bad_code_is_no_mask(read, use):
+    model = with_means(lambda a, codes: use(read(a, codes), jnp.array([False, True, True, True])))
+    with pytest.raises(IndexError, match="index 3 is out of bounds"):
+        energy_of(model, BAD)
+
+
 def test_a_choice_that_the_read_itself_makes_is_no_mask():
     model = with_means(lambda a, codes: jnp.where((x := pick(a, codes)) > 0, x, 0))
     with pytest.raises(IndexError, match="index 3 is out of bounds"):
