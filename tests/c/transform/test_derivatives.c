@@ -29,7 +29,9 @@ static ebb_val decay_slope(ebb_graph *g, ebb_val rate) {
 
 static void while_loops_reverse_under_any_budget(void **state) {
     const int64_t counts[] = {0, 1, 2, 3, 17, 1000};
-    const ebb_loop_limits choices[] = {{0, 0}, {1000, 0}, {0, 1}, {1000, 1}, {0, 200}, {1000, 900}};
+    const ebb_loop_limits choices[] = {{0, 0, false},    {1000, 0, false}, {0, 1, false},
+                                       {1000, 1, false}, {0, 200, false},  {1000, 900, false},
+                                       {0, 0, true},     {0, 1, true},     {0, 200, true}};
     for (size_t i = 0; i < COUNT(counts) * COUNT(choices); i++) {
         steps = counts[i % COUNT(counts)];
         limits = choices[i / COUNT(counts)];
